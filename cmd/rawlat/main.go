@@ -1,0 +1,59 @@
+// Command rawlat measures network latency layer by layer and says where the time goes.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// commands is filled by each command's own file.
+var commands []func() *cobra.Command
+
+func main() {
+	os.Exit(int(execute(context.Background(), newRoot(), os.Args[1:])))
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "rawlat",
+		Short:         "Measure network latency layer by layer, and see where the time goes",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
+	return root
+}
+
+// execute runs one command line. Whatever fails before a command's RunE has
+// begun is wrong usage.
+func execute(ctx context.Context, root *cobra.Command, args []string) status {
+	began := false
+	for _, command := range root.Commands() {
+		if run := command.RunE; run != nil {
+			command.RunE = func(cmd *cobra.Command, args []string) error {
+				began = true
+				return run(cmd, args)
+			}
+		}
+	}
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return statusDone
+	}
+	if verdict, ok := errors.AsType[status](err); ok {
+		return verdict
+	}
+	fmt.Fprintf(root.ErrOrStderr(), "rawlat: %v\n", err)
+	if _, misused := errors.AsType[usageError](err); misused || !began {
+		fmt.Fprintf(root.ErrOrStderr(), "See '%s --help'.\n", command.CommandPath())
+		return statusUsage
+	}
+	return statusFailed
+}

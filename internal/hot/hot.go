@@ -1,0 +1,37 @@
+// Package hot keeps the Go runtime out of a timed loop.
+package hot
+
+import (
+	"time"
+	_ "unsafe" // for linkname
+)
+
+// Now reads CLOCK_MONOTONIC in nanoseconds, at half the cost of time.Now.
+//
+//go:linkname Now runtime.nanotime
+func Now() int64
+
+// Enter tells the scheduler that this goroutine is in one long system call, so
+// it is neither preempted nor waited for by the collector. Until the same
+// function calls Exit, the goroutine may call only nosplit functions, and must
+// not allocate, store a pointer or panic.
+//
+//go:linkname Enter runtime.entersyscall
+func Enter()
+
+// Exit ends what Enter began.
+//
+//go:linkname Exit runtime.exitsyscall
+func Exit()
+
+// Spin burns the CPU for d.
+//
+//go:nosplit
+func Spin(d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	for end := Now() + int64(d); Now() < end; {
+		continue
+	}
+}

@@ -1,0 +1,134 @@
+// Package testenv gives tests what they need from the machine, or skips them
+// by name. With RAWLAT_TEST_STRICT=1 a skip is a failure.
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// Skip skips the test for want of something, or fails it in strict mode.
+func Skip(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("RAWLAT_TEST_STRICT") == "1" {
+		t.Fatalf("RAWLAT_TEST_STRICT=1 forbids a skip: %s", reason)
+	}
+	t.Skip(reason)
+}
+
+// Root requires root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Skip(t, "needs root")
+	}
+}
+
+// Program requires an installed program and returns its path.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	Skip(t, "needs the program "+name)
+	return ""
+}
+
+// Module returns the root of the checkout.
+func Module() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Binary returns the path of a rawlat built from this checkout, which any user may run.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+const binaryVariable = "RAWLAT_TEST_BINARY"
+
+var build = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv(binaryVariable); path != "" {
+		return path, nil
+	}
+	dir, err := os.MkdirTemp("", "rawlat-test-")
+	if err != nil {
+		return "", err
+	}
+	built = dir
+	path := filepath.Join(dir, "rawlat")
+	cmd := exec.Command("go", "build", "-o", path, "./cmd/rawlat")
+	cmd.Dir, cmd.Env = Module(), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building rawlat: %w\n%s", err, out)
+	}
+	return path, os.Chmod(dir, 0o755)
+})
+
+var built string
+
+// Main runs a package's tests and removes what Binary built. Call it from TestMain.
+func Main(m *testing.M) {
+	status := m.Run()
+	if built != "" {
+		_ = os.RemoveAll(built)
+	}
+	os.Exit(status)
+}
+
+// Kernels lists the Debian kernels that guest tests run on.
+var Kernels = []string{"6.1", "6.12"}
+
+const guestVariable = "RAWLAT_TEST_GUEST"
+
+// InGuest reports whether this test binary was started by RunInGuests.
+func InGuest() bool { return os.Getenv(guestVariable) != "" }
+
+// RunInGuests runs the tests of this binary that match pattern as root on each
+// of Kernels under QEMU, one boot a kernel. A test that only makes sense there
+// can be its own launcher:
+//
+//	if !testenv.InGuest() {
+//		testenv.RunInGuests(t, "^"+t.Name()+"$")
+//		return
+//	}
+func RunInGuests(t *testing.T, pattern string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("boots guests, which -short leaves out")
+	}
+	for _, program := range []string{"qemu-system-x86_64", "busybox", "cpio", "depmod", "apt-cache"} {
+		Program(t, program)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	binary := Binary(t)
+	for _, kernel := range Kernels {
+		t.Run("linux-"+kernel, func(t *testing.T) {
+			cmd := exec.Command(filepath.Join(Module(), "scripts", "in-vm"), "--kernel", kernel, "--share", t.TempDir(),
+				"env", guestVariable+"="+kernel, "RAWLAT_TEST_STRICT=1", binaryVariable+"="+binary,
+				self, "-test.v", "-test.run", pattern)
+			cmd.Env = append(os.Environ(), "IN_VM_TIMEOUT=540")
+			out, err := cmd.CombinedOutput()
+			if err != nil || !strings.Contains(string(out), "--- PASS") {
+				t.Fatalf("in the guest: %v\n%s", err, out)
+			}
+			t.Logf("%s", out)
+		})
+	}
+}

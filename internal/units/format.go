@@ -1,0 +1,69 @@
+// Package units reads and writes quantities the same way in every command.
+package units
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Time writes a duration with three significant digits, such as "9.42 us".
+func Time(d time.Duration) string {
+	switch size := d.Abs(); {
+	case size < time.Microsecond:
+		return fmt.Sprintf("%d ns", d)
+	case size < time.Millisecond:
+		return Digits(float64(d)/1e3) + " us"
+	case size < time.Second:
+		return Digits(float64(d)/1e6) + " ms"
+	}
+	return Digits(d.Seconds()) + " s"
+}
+
+// Digits writes a number with three significant digits, or all its whole ones.
+func Digits(value float64) string {
+	decimals := 2
+	if size := math.Abs(value); size >= 99.95 {
+		decimals = 0
+	} else if size >= 9.995 {
+		decimals = 1
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+// Size writes a message size as ParseSizes reads it, such as "64" or "4M".
+func Size(size record.Size) string {
+	switch {
+	case size > 0 && size%(1<<20) == 0:
+		return fmt.Sprintf("%dM", size>>20)
+	case size > 0 && size%(1<<10) == 0:
+		return fmt.Sprintf("%dK", size>>10)
+	}
+	return strconv.Itoa(int(size))
+}
+
+// BitRate writes a speed such as "35.5 Gbit/s" or "10 Gbit/s".
+func BitRate(rate record.BitRate) string {
+	value, prefix := float64(rate), ""
+	for _, next := range []string{"k", "M", "G"} {
+		if value >= 999.5 {
+			value, prefix = value/1000, next
+		}
+	}
+	if value == math.Trunc(value) {
+		return fmt.Sprintf("%.0f %sbit/s", value, prefix)
+	}
+	return Digits(value) + " " + prefix + "bit/s"
+}
+
+// Count writes a whole number with thousands separators.
+func Count[T int | int64](n T) string {
+	text := strconv.FormatInt(int64(n), 10)
+	for i := len(text) - 3; i > 0 && text[i-1] != '-'; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}

@@ -1,0 +1,26 @@
+// Package version names this build.
+package version
+
+import "runtime/debug"
+
+// Both are set by the Makefile.
+var (
+	release = "0.1.0"
+	commit  string
+)
+
+// String returns the release and, where it is known, the commit.
+func String() string {
+	id := commit
+	if info, ok := debug.ReadBuildInfo(); ok && id == "" {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				id = setting.Value[:min(12, len(setting.Value))]
+			}
+		}
+	}
+	if id == "" {
+		return release
+	}
+	return release + " (commit " + id + ")"
+}

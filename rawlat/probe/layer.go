@@ -1,0 +1,86 @@
+// Package probe defines rawlat's two plugin interfaces. A Layer makes
+// exchanges; a Stamper watches them pass through the kernel.
+package probe
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Layer is one way of making an exchange. Both hosts need a Layer of the same name.
+type Layer interface {
+	Name() record.Layer
+	// Open makes one end of one flow. Its error is shown to the user as the
+	// reason why the layer was skipped, so it names the cause and the fix.
+	Open(Spec) (Endpoint, error)
+}
+
+// Operator is a Layer with several kinds of exchange. The prober measures each
+// of its Operations over a flow of its own.
+type Operator interface {
+	Layer
+	Operations() []record.Operation
+}
+
+// Spec is what a Layer is asked to open.
+type Spec struct {
+	Role      record.Role // Prober or Reflector
+	Operation record.Operation
+	// Local and Peer are the two ends of the control connection. A reflector
+	// must answer nobody but Peer.
+	Local, Peer netip.Addr
+	Path        record.Path
+	Ports       Ports       // where a reflector may listen
+	Token       Token       // of this flow, the same at both ends
+	MaxSize     record.Size // the largest message that a batch may ask for
+	Wait        record.Wait
+	DSCP        uint8
+	Stamps      record.Source // what this host uses in instrumented rounds
+}
+
+// Ports is an inclusive range of ports.
+type Ports struct{ First, Last uint16 }
+
+// Endpoint is one end of one flow. It serves every size up to Spec.MaxSize,
+// one batch at a time.
+type Endpoint interface {
+	// Address is passed, unread, to the peer's Connect.
+	Address() []byte
+	// Connect is called on the prober and then on the reflector. The address
+	// comes off the network, so it must be checked.
+	Connect(ctx context.Context, peer []byte) error
+	// Traits is called after Connect.
+	Traits() Traits
+	// Run makes or answers a whole batch, on a thread that is already pinned.
+	Run(*Batch) error
+	Close() error
+}
+
+// Traits describes a connected Endpoint.
+type Traits struct {
+	// MinSize and MaxSize bound what the endpoint can carry. A smaller size is
+	// raised to MinSize and a larger one is left out. When they are equal, the
+	// layer has that one size whatever the plan asks for.
+	MinSize, MaxSize record.Size
+	// PacketSize is the largest message that travels as one packet. Larger
+	// ones get no stamps from the kernel.
+	PacketSize record.Size
+
+	// These become the fields of the same name in record.Series.
+	Answerer record.Answerer
+	OneWay   bool
+	Bypass   bool
+	Caveat   string
+	Settings []record.Fact
+
+	// Speed is that of the link under the flow, where Spec.Path does not describe it.
+	Speed record.BitRate
+}
+
+// Watchable is an Endpoint whose packets a Stamper can recognise.
+type Watchable interface {
+	// Flow describes the packets of the batch that is about to be run.
+	Flow(*Batch) Flow
+}

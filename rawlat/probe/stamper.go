@@ -1,0 +1,69 @@
+package probe
+
+import "github.com/rawlat/rawlat/rawlat/record"
+
+// Stamper stamps other code's packets as they pass through the kernel.
+type Stamper interface {
+	Source() record.Source
+	// Load prepares the Stamper, or says why this host cannot use it. Calls
+	// after the first return the same answer at once.
+	Load() error
+	// Attach puts hooks on for one round.
+	Attach(Site) (Hooks, error)
+}
+
+// Site is where a Stamper attaches.
+type Site struct {
+	Role       record.Role
+	Interfaces []string
+	// Matches lists the kinds of flow that will be watched, so that no hook is attached in vain.
+	Matches []Match
+	// Queued asks for dev_out besides queue_out, because messages may wait in the qdisc.
+	Queued bool
+}
+
+// Hooks is a Stamper that is attached.
+type Hooks interface {
+	// Watch starts stamping one batch of a flow. Several may be watched at once.
+	Watch(Flow) (Watch, error)
+	Close() error
+}
+
+// Watch is one batch being stamped.
+type Watch interface {
+	// Collect ends the watch. It must be called exactly once.
+	Collect() (Stamps, error)
+}
+
+// Match is how the packets of a flow are recognised and numbered.
+type Match string
+
+// The ways of matching.
+const (
+	MatchFrame     Match = "frame"     // by the header, in a frame of EtherType 0x88B5
+	MatchDatagram  Match = "datagram"  // by the header, in a UDP datagram
+	MatchStream    Match = "stream"    // by the header, at the start of a TCP segment
+	MatchHandshake Match = "handshake" // by the reflector's port, and then by port and initial sequence number
+)
+
+// Flow describes the packets of one batch.
+type Flow struct {
+	Match Match  `json:"match"`
+	Token Token  `json:"token,omitempty"`
+	First uint32 `json:"first,omitempty"`
+	Count int    `json:"count"`
+	Port  uint16 `json:"port,omitempty"` // the reflector's, for MatchHandshake
+	// Socket is this host's receiving socket, for socket_in. 0 means none.
+	Socket int `json:"-"`
+}
+
+// Stamps is what a Watch saw. Row i of the columns is exchange i of the batch,
+// unless Keys is set.
+type Stamps struct {
+	Columns record.Columns `json:"columns"`
+	// Keys names each row of a MatchHandshake flow, alike on every host.
+	Keys []uint64 `json:"keys,omitempty"`
+	// Cookies is, on the prober, the socket of each such row.
+	Cookies  []uint64 `json:"-"`
+	Warnings []string `json:"warnings,omitempty"`
+}

@@ -1,0 +1,159 @@
+package record
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// On disk a stamp is its distance from the stamp before it on the same host
+// and clock, reading a batch exchange by exchange and column by column. Those
+// distances are small and alike, which is what makes the file compress.
+
+const maxColumns = 64
+
+type codedColumn struct {
+	Place
+	Clock  Clock           `json:"clock"`
+	Deltas json.RawMessage `json:"deltas"`
+}
+
+// MarshalJSON delta-codes the columns, each host's in the order of its path.
+func (c Columns) MarshalJSON() ([]byte, error) {
+	c = slices.SortedStableFunc(slices.Values(c), func(a, b Column) int {
+		return cmp.Compare(a.order(), b.order())
+	})
+	coded := make([]codedColumn, len(c))
+	for i, column := range c {
+		if len(column.Stamps) != len(c[0].Stamps) {
+			return nil, errUneven
+		}
+		coded[i] = codedColumn{column.Place, column.Clock(), append(make([]byte, 0, 2+6*len(column.Stamps)), '[')}
+	}
+	clockOf := c.clocks()
+	last := make([]Stamp, len(c))
+	for row := range c.rows() {
+		for i := range c {
+			text := coded[i].Deltas
+			if row > 0 {
+				text = append(text, ',')
+			}
+			if stamp := c[i].Stamps[row]; stamp == Missing {
+				text = append(text, "null"...)
+			} else {
+				text = strconv.AppendInt(text, int64(stamp-last[clockOf[i]]), 10)
+				last[clockOf[i]] = stamp
+			}
+			coded[i].Deltas = text
+		}
+	}
+	for i := range coded {
+		coded[i].Deltas = append(coded[i].Deltas, ']')
+	}
+	return json.Marshal(coded)
+}
+
+// UnmarshalJSON undoes MarshalJSON.
+func (c *Columns) UnmarshalJSON(data []byte) error {
+	if bytes.Count(data, []byte("{")) > maxColumns {
+		return fmt.Errorf("a batch has more than %d columns", maxColumns)
+	}
+	var coded []codedColumn
+	if err := json.Unmarshal(data, &coded); err != nil {
+		return err
+	}
+	columns := make(Columns, len(coded))
+	for i, column := range coded {
+		deltas, err := parseDeltas(column.Deltas)
+		if err != nil {
+			return err
+		}
+		if i > 0 && len(deltas) != len(columns[0].Stamps) {
+			return errUneven
+		}
+		columns[i] = Column{column.Place, deltas}
+	}
+	clockOf := columns.clocks()
+	last := make([]Stamp, len(columns))
+	for row := range columns.rows() {
+		for i := range columns {
+			stamp := &columns[i].Stamps[row]
+			if *stamp == nullDelta {
+				*stamp = Missing
+				continue
+			}
+			*stamp += last[clockOf[i]]
+			last[clockOf[i]] = *stamp
+		}
+	}
+	*c = columns
+	return nil
+}
+
+var errUneven = errors.New("the columns of a batch differ in length")
+
+const nullDelta Stamp = -1 << 63
+
+// parseDeltas reads an array of integers and nulls that encoding/json has
+// already found well-formed. It halves the time that reading a file takes.
+func parseDeltas(text []byte) ([]Stamp, error) {
+	if len(text) < 2 || text[0] != '[' {
+		return nil, errors.New("a column has no array of deltas")
+	}
+	text = bytes.TrimSpace(text[1 : len(text)-1])
+	if len(text) == 0 {
+		return nil, nil
+	}
+	count := bytes.Count(text, []byte(",")) + 1
+	if count > MaxRoundExchanges {
+		return nil, fmt.Errorf("a column has more than %d stamps", MaxRoundExchanges)
+	}
+	deltas := make([]Stamp, 0, count)
+	for field := range bytes.SplitSeq(text, []byte(",")) {
+		if field = bytes.TrimSpace(field); string(field) == "null" {
+			deltas = append(deltas, nullDelta)
+			continue
+		}
+		delta, err := strconv.Atoi(string(field))
+		if err != nil {
+			return nil, fmt.Errorf("a column holds %.20q, which is no whole number", field)
+		}
+		deltas = append(deltas, Stamp(delta))
+	}
+	return deltas, nil
+}
+
+func (c Columns) rows() int {
+	if len(c) == 0 {
+		return 0
+	}
+	return len(c[0].Stamps)
+}
+
+// clocks gives each column the index of the first one that shares its host and clock.
+func (c Columns) clocks() []int {
+	first := make([]int, len(c))
+	for i, column := range c {
+		first[i] = slices.IndexFunc(c, func(other Column) bool {
+			return other.Host == column.Host && other.Clock() == column.Clock()
+		})
+	}
+	return first
+}
+
+var (
+	hostOrder  = []Role{Prober, Observer, Reflector}
+	pointOrder = []Point{NICIn, DevIn, SocketIn, PollStart, UserRecv, Due, UserSend, SendDone, QueueOut, DevOut, NICOut}
+)
+
+func (p Place) order() int {
+	rank := 100*slices.Index(hostOrder, p.Host) + slices.Index(pointOrder, p.Point)
+	if p.Direction == Reply {
+		rank += 50
+	}
+	return rank
+}

@@ -1,0 +1,74 @@
+// Package record is the result file: its types, its reader and its writer.
+// A file holds what was measured and nothing derived, so a better analysis
+// improves old files. docs/result-file.md specifies the format.
+package record
+
+import "time"
+
+// FormatVersion is the version of the files that this package writes.
+const FormatVersion = 1
+
+// Kind says which command's results a file holds.
+type Kind string
+
+// The kinds of result file.
+const (
+	KindRun   Kind = "run"
+	KindMesh  Kind = "mesh"
+	KindWatch Kind = "watch"
+)
+
+// Header is the first line of a result file.
+type Header struct {
+	Format  int       `json:"format"`
+	Kind    Kind      `json:"kind"`
+	Version string    `json:"version"` // of the program that wrote the file
+	Started time.Time `json:"started"`
+	Label   string    `json:"label,omitempty"`
+	Command []string  `json:"command,omitempty"` // repeats the run
+
+	Plan    Plan     `json:"plan,omitzero"`
+	Lab     *Lab     `json:"lab,omitempty"`
+	Hosts   []Host   `json:"hosts,omitempty"`
+	Series  []Series `json:"series,omitempty"`
+	Skipped []Skip   `json:"skipped,omitempty"`
+
+	Warnings []string `json:"warnings,omitempty"` // what may make a figure misleading
+	Notes    []string `json:"notes,omitempty"`    // what a reader should know besides
+}
+
+// Host returns the participant with the given role, or nil.
+func (h *Header) Host(role Role) *Host {
+	for i := range h.Hosts {
+		if h.Hosts[i].Role == role {
+			return &h.Hosts[i]
+		}
+	}
+	return nil
+}
+
+// Plan holds the settings that apply to every series of a run.
+type Plan struct {
+	Rounds   int           `json:"rounds"`
+	Duration time.Duration `json:"duration_ns,omitempty"` // when the run was bounded by time
+	Stamps   Source        `json:"stamps"`                // as asked for; each Host has what was used
+	Seed     uint64        `json:"seed,string"`           // of the shuffle and of Poisson schedules
+}
+
+// Lab describes the simulated network of a run made by "rawlat lab".
+type Lab struct {
+	Topology string   `json:"topology"`         // switched, direct, routed or loopback
+	Injected []string `json:"inject,omitempty"` // as typed, such as "switch=20us"
+}
+
+// Skip is a layer that did not run, and why.
+type Skip struct {
+	Layer  Layer  `json:"layer"`
+	Reason string `json:"reason"`
+}
+
+// Trailer is the last line of a result file whose writer was not cut off.
+type Trailer struct {
+	Ended   time.Time `json:"ended"`
+	Stopped string    `json:"stopped,omitempty"` // why the run ended before its plan did
+}

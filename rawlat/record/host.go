@@ -1,0 +1,52 @@
+package record
+
+import "net/netip"
+
+// Role is a participant's part in a session.
+type Role string
+
+// The roles, from the outside of an exchange inwards.
+const (
+	Prober    Role = "prober"    // sends the request and receives the reply
+	Observer  Role = "observer"  // a bridge or router in between
+	Reflector Role = "reflector" // answers
+)
+
+// Host is one participant. Of a foreign reflector only Name is known.
+type Host struct {
+	Role    Role   `json:"role,omitempty"`
+	Name    string `json:"name"`
+	Kernel  string `json:"kernel,omitempty"`
+	Version string `json:"version,omitempty"` // of rawlat
+	BootID  string `json:"boot_id,omitempty"` // equal for hosts that share a kernel
+	CPUs    []int  `json:"cpus,omitempty"`    // where its measuring threads were pinned
+	Stamps  Source `json:"stamps,omitempty"`
+	Path    Path   `json:"path,omitzero"`
+	Facts   []Fact `json:"facts,omitempty"`
+}
+
+// Path is a host's end of the route to its peer.
+type Path struct {
+	Interface string     `json:"interface"`
+	Driver    string     `json:"driver,omitempty"`
+	Speed     BitRate    `json:"bits_per_second,omitempty"` // 0 when the driver does not say
+	MTU       int        `json:"mtu"`
+	Address   netip.Addr `json:"address,omitzero"`
+	Gateway   netip.Addr `json:"gateway,omitzero"`
+	Loopback  bool       `json:"loopback,omitempty"`
+	// Virtual means that no adapter is under the interface, so Speed limits nothing.
+	Virtual bool `json:"virtual,omitempty"`
+}
+
+// Fact is one setting of a host that bears on latency.
+type Fact struct {
+	Name    string `json:"name"`
+	Value   string `json:"value"`
+	Concern string `json:"concern,omitempty"` // how it distorts figures, and the fix
+}
+
+// BitRate is a speed in bits per second.
+type BitRate float64
+
+// Size is a number of bytes.
+type Size int

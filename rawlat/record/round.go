@@ -1,0 +1,54 @@
+package record
+
+import "time"
+
+// Round is one visit to every series, in shuffled order.
+type Round struct {
+	Index int `json:"index"`
+	// Instrumented is false in a bare round, which has no hook attached and
+	// only the prober's own stamps.
+	Instrumented bool    `json:"instrumented"`
+	Batches      []Batch `json:"batches"`
+}
+
+// Batch is one series' exchanges within one round. Several pairs' exchanges
+// follow one another. Warm-up is not recorded.
+type Batch struct {
+	Series  SeriesID      `json:"series"`
+	Offset  time.Duration `json:"offset_ns"`  // of its start, from Header.Started
+	Elapsed time.Duration `json:"elapsed_ns"` // from the first send to the last reply
+
+	// Sent is the length of every column. An exchange without the prober's
+	// user_recv stamp was lost.
+	Sent int `json:"sent"`
+	// Late counts replies that came after their timeout. They keep their stamps.
+	Late       int `json:"late,omitempty"`
+	Duplicates int `json:"duplicates,omitempty"`
+
+	Sources map[Role]Source    `json:"sources,omitempty"`
+	CPU     map[Role]Scheduled `json:"cpu,omitempty"`
+	Load    BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
+	// Warnings says what went wrong in this batch, such as a stepped clock.
+	Warnings []string `json:"warnings,omitempty"`
+
+	Columns Columns `json:"columns"`
+}
+
+// Scheduled is how a host's measuring threads fared during a batch, summed over the threads.
+type Scheduled struct {
+	Wall     time.Duration `json:"wall_ns"`
+	RunQueue time.Duration `json:"run_queue_ns"` // runnable, but kept off the CPU
+}
+
+// Source is where a host's stamps come from.
+type Source string
+
+// The stamp sources.
+const (
+	SourceAuto     Source = "auto"     // only in a plan: the best that each host has
+	SourceNone     Source = "none"     // the round trip alone
+	SourceUser     Source = "user"     // only stamps that the programs take themselves
+	SourceSocket   Source = "socket"   // SO_TIMESTAMPING in software
+	SourceHardware Source = "hardware" // the adapter's clock, besides software stamps
+	SourceEBPF     Source = "ebpf"
+)

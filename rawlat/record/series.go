@@ -1,0 +1,72 @@
+package record
+
+import "time"
+
+// Layer names the level at which an exchange is made.
+type Layer string
+
+// The layers that rawlat ships.
+const (
+	Eth       Layer = "eth"
+	UDP       Layer = "udp"
+	TCP       Layer = "tcp"
+	Handshake Layer = "handshake"
+	Verbs     Layer = "verbs"
+	RoCEEmu   Layer = "roce-emu"
+)
+
+// Operation tells apart the exchanges of a layer that has several, such as "rc-write".
+type Operation string
+
+// Wait is how an endpoint waits for a message.
+type Wait string
+
+// The ways of waiting.
+const (
+	Spin  Wait = "spin"
+	Block Wait = "block"
+)
+
+// Answerer is what turns a request into its reply.
+type Answerer string
+
+// The answerers.
+const (
+	ByProgram Answerer = "program"
+	ByKernel  Answerer = "kernel"  // a TCP handshake
+	ByAdapter Answerer = "adapter" // a one-sided RDMA operation
+)
+
+// SeriesID identifies a series within a file. Equal plans give equal ids.
+type SeriesID string
+
+// Series is one layer at one size under named conditions.
+type Series struct {
+	ID         SeriesID   `json:"id"`
+	Layer      Layer      `json:"layer"`
+	Size       Size       `json:"size_bytes"`
+	Conditions Conditions `json:"conditions"`
+	Count      int        `json:"count"` // exchanges planned, over all rounds
+
+	Answerer Answerer `json:"answerer"`
+	// OneWay means that only one direction carries Size bytes, as in an RDMA READ.
+	OneWay bool `json:"one_way,omitempty"`
+	// Bypass means that messages do not pass through the kernel.
+	Bypass bool `json:"bypass,omitempty"`
+	// Caveat must be shown wherever the series' figures are.
+	Caveat string `json:"caveat,omitempty"`
+	// Settings is what each end chose for itself, such as an RDMA device.
+	Settings map[Role][]Fact `json:"settings,omitempty"`
+}
+
+// Conditions is what, besides layer and size, tells one series from another.
+type Conditions struct {
+	Operation Operation     `json:"operation,omitempty"`
+	Wait      Wait          `json:"wait,omitempty"`
+	Rate      float64       `json:"rate_per_second,omitempty"` // of each pair; 0 is a closed loop
+	Poisson   bool          `json:"poisson,omitempty"`
+	Pause     time.Duration `json:"pause_ns,omitempty"`     // between exchanges of a closed loop
+	Load      int           `json:"load_streams,omitempty"` // bulk TCP beside the probe
+	Pairs     int           `json:"pairs,omitempty"`        // ping-pongs at once; 0 is one
+	DSCP      uint8         `json:"dscp,omitempty"`
+}
