@@ -67,3 +67,16 @@ func Count[T int | int64](n T) string {
 	}
 	return text
 }
+
+// Percent writes a share such as "12%" or "0.05%". Only the whole is "100%".
+func Percent(share float64) string {
+	percent := 100 * share
+	switch {
+	case percent > 99 && percent < 100:
+		return strconv.FormatFloat(math.Floor(percent*100)/100, 'f', -1, 64) + "%"
+	case percent != 0 && math.Abs(percent) < 9.95:
+		rounded, _ := strconv.ParseFloat(strconv.FormatFloat(percent, 'g', 2, 64), 64)
+		return strconv.FormatFloat(rounded, 'f', -1, 64) + "%"
+	}
+	return strconv.FormatFloat(percent, 'f', 0, 64) + "%"
+}

@@ -1,0 +1,52 @@
+package analysis
+
+import (
+	"encoding/json"
+	"math"
+	"time"
+
+	"gonum.org/v1/gonum/stat/distuv"
+)
+
+const confidence = 0.95
+
+// Nanos is a time in nanoseconds. One that the data cannot support is NaN,
+// which fails every comparison and is null in JSON.
+type Nanos float64
+
+var unknown = Nanos(math.NaN())
+
+// Known reports whether there is a figure.
+func (n Nanos) Known() bool { return !math.IsNaN(float64(n)) && !math.IsInf(float64(n), 0) }
+
+// Duration rounds a known figure to whole nanoseconds.
+func (n Nanos) Duration() time.Duration { return time.Duration(math.Round(float64(n))) }
+
+// MarshalJSON writes null for an unknown figure.
+func (n Nanos) MarshalJSON() ([]byte, error) {
+	if !n.Known() {
+		return []byte("null"), nil
+	}
+	return json.Marshal(float64(n))
+}
+
+// Estimate is a figure with its 95% interval. The bounds may be unknown where
+// the figure is not.
+type Estimate struct {
+	Value Nanos `json:"estimate"`
+	Low   Nanos `json:"low"`
+	High  Nanos `json:"high"`
+}
+
+// Known reports whether there is a figure.
+func (e Estimate) Known() bool { return e.Value.Known() }
+
+// Bounded reports whether the figure has an interval.
+func (e Estimate) Bounded() bool { return e.Low.Known() && e.High.Known() }
+
+func unbounded(value Nanos) Estimate { return Estimate{value, unknown, unknown} }
+
+// studentT is how many standard errors a two-sided interval reaches to each side.
+func studentT(level, freedom float64) float64 {
+	return distuv.StudentsT{Sigma: 1, Nu: freedom}.Quantile((1 + level) / 2)
+}

@@ -1,0 +1,213 @@
+package analysis
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	maxLayouts = 4
+	maxMoments = 200
+)
+
+// gatherer accumulates the batches of one series.
+type gatherer struct {
+	*Series
+	instrumented, bare roundTrips
+	breakdowns         []*breakdown
+	spans              []*spanSample
+
+	backwards int // round trips that end before they start
+	elapsed   time.Duration
+	loadBits  float64
+	scheduled map[record.Role]record.Scheduled
+}
+
+// roundTrips keeps two samples, because a timeline wants more sections than an interval does.
+type roundTrips struct{ coarse, fine sample }
+
+type spanSample struct {
+	name string
+	sample
+}
+
+func newGatherer(series record.Series) *gatherer {
+	g := &gatherer{Series: &Series{Series: series}, scheduled: map[record.Role]record.Scheduled{}}
+	g.instrumented.fine.limit, g.bare.fine.limit = maxMoments, maxMoments
+	return g
+}
+
+func (g *gatherer) add(batch *record.Batch, instrumented bool) {
+	g.Sent += batch.Sent
+	g.Late += batch.Late
+	g.Duplicates += batch.Duplicates
+	g.elapsed += batch.Elapsed
+	g.loadBits += float64(batch.Load) * batch.Elapsed.Seconds()
+	for _, role := range roles {
+		if cpu, ok := batch.CPU[role]; ok {
+			sum := g.scheduled[role]
+			g.scheduled[role] = record.Scheduled{Wall: sum.Wall + cpu.Wall, RunQueue: sum.RunQueue + cpu.RunQueue}
+		}
+	}
+	g.addSpans(batch)
+	if !instrumented {
+		g.addRoundTrips(&g.bare, batch)
+		return
+	}
+	g.addRoundTrips(&g.instrumented, batch)
+	source := sourceOf(batch)
+	g.StampSource = cmp.Or(g.StampSource, source)
+	layout := newLayout(&g.Series.Series, batch.Columns)
+	if len(layout.segments) == 0 {
+		return
+	}
+	i := slices.IndexFunc(g.breakdowns, func(b *breakdown) bool { return b.key == layout.key })
+	if i < 0 {
+		if len(g.breakdowns) == maxLayouts {
+			slices.SortStableFunc(g.breakdowns, commonestFirst)
+			g.breakdowns = g.breakdowns[:maxLayouts-1]
+		}
+		i, g.breakdowns = len(g.breakdowns), append(g.breakdowns, newBreakdown(layout, source))
+	}
+	g.breakdowns[i].add(layout, batch)
+}
+
+func commonestFirst(a, b *breakdown) int {
+	return cmp.Or(cmp.Compare(b.stamped(), a.stamped()), cmp.Compare(len(b.segments), len(a.segments)))
+}
+
+func (g *gatherer) addRoundTrips(into *roundTrips, batch *record.Batch) {
+	whole := roundTrip(batch.Columns)
+	for row := range batch.Sent {
+		if !whole.stamped(row) {
+			g.Lost++
+		} else if rtt := whole.at(row); rtt < 0 {
+			g.backwards++
+		} else {
+			into.coarse.add(rtt)
+			into.fine.add(rtt)
+		}
+	}
+	into.coarse.endRound(batch.Offset)
+	into.fine.endRound(batch.Offset)
+}
+
+func (g *gatherer) addSpans(batch *record.Batch) {
+	for _, span := range spansOf(&g.Series.Series, batch.Columns) {
+		i := slices.IndexFunc(g.spans, func(s *spanSample) bool { return s.name == span.name })
+		if i < 0 {
+			i, g.spans = len(g.spans), append(g.spans, &spanSample{name: span.name})
+		}
+		for row := range batch.Sent {
+			if span.stamped(row) && span.at(row) >= 0 {
+				g.spans[i].add(span.at(row))
+			}
+		}
+		g.spans[i].endRound(batch.Offset)
+	}
+}
+
+var roles = []record.Role{record.Prober, record.Reflector, record.Observer}
+
+func sourceOf(batch *record.Batch) string {
+	var sources []string
+	for _, role := range roles {
+		if source := string(batch.Sources[role]); source != "" && !slices.Contains(sources, source) {
+			sources = append(sources, source)
+		}
+	}
+	return strings.Join(sources, "+")
+}
+
+// finish works out the series' figures. In a run without stamps every round has been added as bare.
+func (g *gatherer) finish(withoutStamps bool) *Series {
+	g.RTT, g.BareRTT = g.instrumented.coarse.stats(), g.bare.coarse.stats()
+	g.ProbeEffect = probeEffect(g.RTT.At(P50), g.BareRTT.At(P50))
+	if withoutStamps {
+		g.RTT = g.BareRTT
+	}
+	if len(g.breakdowns) > 0 && g.RTT != nil {
+		commonest := slices.MinFunc(g.breakdowns, commonestFirst)
+		commonest.report(g.Series)
+		g.OutOfOrder = commonest.outOfOrder
+		g.Unstamped = max(0, g.RTT.Count-commonest.stamped()-g.OutOfOrder)
+		g.StampedShare = float64(commonest.stamped()) / float64(g.RTT.Count)
+	}
+	g.OutOfOrder = max(g.OutOfOrder, g.backwards)
+	g.StampSource = cmp.Or(g.StampSource, string(record.SourceNone))
+	for _, span := range g.spans {
+		if stats := span.stats(); stats != nil {
+			g.Spans = append(g.Spans, Segment{Name: span.name, Stats: stats})
+		}
+	}
+	undisturbed := &g.bare
+	if g.BareRTT == nil {
+		undisturbed = &g.instrumented
+	}
+	undisturbed.fine.endSection()
+	g.Distribution, g.Timeline = distribution(&undisturbed.fine.pooled), timeline(undisturbed.fine.sections)
+	g.finishRates()
+	return g.Series
+}
+
+func (g *gatherer) finishRates() {
+	if median := g.Undisturbed().At(P50).Value; median > 0 {
+		g.Bandwidth = record.BitRate(8 * bytesCarried(&g.Series.Series) / float64(median) * 1e9)
+	}
+	if seconds := g.elapsed.Seconds(); seconds > 0 {
+		g.Rate, g.Load = float64(g.Sent-g.Lost)/seconds, record.BitRate(g.loadBits/seconds)
+	}
+	g.RunQueue = map[record.Role]float64{}
+	for role, cpu := range g.scheduled {
+		if cpu.Wall > 0 {
+			g.RunQueue[role] = float64(cpu.RunQueue) / float64(cpu.Wall)
+		}
+	}
+}
+
+// bytesCarried is the payload of one exchange, both directions together.
+func bytesCarried(series *record.Series) float64 {
+	if series.OneWay {
+		return float64(series.Size)
+	}
+	return 2 * float64(series.Size)
+}
+
+// probeEffect treats the two medians as independent. Their rounds alternate,
+// so slow drift is in both intervals and makes this one too wide, not too narrow.
+func probeEffect(with, without Estimate) Estimate {
+	effect := with.Value - without.Value
+	reach := Nanos(math.Hypot(float64(with.High-with.Low), float64(without.High-without.Low)) / 2)
+	return Estimate{effect, effect - reach, effect + reach}
+}
+
+// distribution steps evenly up to the median, then by twentieths of a decade
+// as far into the tail as the samples support.
+func distribution(h *histogram) []Quantile {
+	var points []Quantile
+	for beyond := 1.0; beyond*float64(h.count) >= samplesBeyond; {
+		points = append(points, Quantile{beyond, Nanos(h.quantile(1 - beyond))})
+		if beyond > 0.51 {
+			beyond -= 1.0 / 32
+		} else {
+			beyond *= math.Pow(10, -1.0/20)
+		}
+	}
+	return points
+}
+
+func timeline(sections []section) []Moment {
+	moments := make([]Moment, len(sections))
+	for i, s := range sections {
+		moments[i] = Moment{s.offset, s.count, Nanos(s.values[0]), Nanos(s.values[1]), Nanos(s.max)}
+		if s.count < P99.Needs() {
+			moments[i].P99 = unknown
+		}
+	}
+	return moments
+}

@@ -1,0 +1,113 @@
+package analysis
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	maxSections = 20
+	minSections = 3
+)
+
+// section is the statistics of some consecutive rounds.
+type section struct {
+	offset time.Duration // of its first batch
+	count  int
+	max    int64
+	values [len(statistics)]float64
+}
+
+// sample gathers one quantity round by round. Besides the pooled histogram it
+// keeps a bounded number of sections, whose spread gives the intervals.
+type sample struct {
+	pooled   histogram
+	sections []section
+	limit    int // on sections; 0 is maxSections
+
+	open       histogram
+	openOffset time.Duration
+	openRounds int
+	doublings  int // a section spans 1<<doublings rounds
+}
+
+func (s *sample) add(value int64) { s.open.add(value) }
+
+// endRound closes the round that began at the given offset.
+func (s *sample) endRound(offset time.Duration) {
+	if s.open.count == 0 {
+		return
+	}
+	if s.openRounds == 0 {
+		s.openOffset = offset
+		if len(s.sections) == max(s.limit, maxSections) {
+			s.halve()
+		}
+	}
+	if s.openRounds++; s.openRounds == 1<<s.doublings {
+		s.endSection()
+	}
+}
+
+func (s *sample) endSection() {
+	if s.open.count == 0 {
+		return
+	}
+	next := section{offset: s.openOffset, count: s.open.count, max: s.open.max}
+	for i, statistic := range statistics {
+		next.values[i] = s.open.statistic(statistic)
+	}
+	s.sections = append(s.sections, next)
+	s.pooled.merge(&s.open)
+	s.open, s.openRounds = histogram{}, 0
+}
+
+// halve joins neighbouring sections. Their histograms are gone, so a joined
+// percentile is the mean of two.
+func (s *sample) halve() {
+	half := len(s.sections) / 2
+	for i := range half {
+		a, b := s.sections[2*i], s.sections[2*i+1]
+		weight := float64(b.count) / float64(a.count+b.count)
+		for j := range a.values {
+			a.values[j] += weight * (b.values[j] - a.values[j])
+		}
+		a.count, a.max = a.count+b.count, max(a.max, b.max)
+		s.sections[i] = a
+	}
+	s.sections = s.sections[:half]
+	s.doublings++
+}
+
+// stats ends the sample. It returns nil for an empty one.
+func (s *sample) stats() *Stats {
+	s.endSection()
+	if s.pooled.count == 0 {
+		return nil
+	}
+	return &Stats{
+		Count: s.pooled.count, Min: Nanos(s.pooled.min), Max: Nanos(s.pooled.max),
+		P50: s.estimate(0), P99: s.estimate(1), P999: s.estimate(2), Mean: s.estimate(3),
+	}
+}
+
+// estimate gives statistics[i] by sectioning (Asmussen and Glynn, Stochastic
+// Simulation, III.5a): the sections' spread is taken around the pooled value,
+// so the bias of a short section widens the interval and does not move it. The
+// scale is logarithmic because latencies err upwards.
+func (s *sample) estimate(i int) Estimate {
+	if s.pooled.count < statistics[i].Needs() {
+		return unbounded(unknown)
+	}
+	value, n := s.pooled.statistic(statistics[i]), float64(len(s.sections))
+	if n < minSections {
+		return unbounded(Nanos(value))
+	}
+	centre, squares := math.Log1p(value), 0.0
+	for _, section := range s.sections {
+		deviation := (math.Log1p(section.values[i]) - centre) * float64(section.count) / float64(s.pooled.count)
+		squares += deviation * deviation
+	}
+	reach := max(resolution, studentT(confidence, n-1)*math.Sqrt(squares*n/(n-1)))
+	return Estimate{Nanos(value), Nanos(max(0, math.Expm1(centre-reach))), Nanos(math.Expm1(centre + reach))}
+}

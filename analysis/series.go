@@ -1,0 +1,169 @@
+package analysis
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Series is what a run found for one series. Every time is a full round trip
+// or a part of one. Stats that were not measured are nil.
+type Series struct {
+	record.Series
+	// Name is a short label that tells the series from the others of its run.
+	Name string `json:"name"`
+
+	Sent       int `json:"sent"` // bare rounds included
+	Lost       int `json:"lost"`
+	Late       int `json:"late"`
+	Duplicates int `json:"duplicates"`
+	// Unstamped and OutOfOrder count the answered exchanges of instrumented
+	// rounds that are in RTT but not in the breakdown.
+	Unstamped  int `json:"unstamped"`
+	OutOfOrder int `json:"out_of_order"`
+
+	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
+	StampSource string `json:"stamp_source"`
+	// StampedShare is the share of RTT's exchanges that are in the breakdown.
+	StampedShare float64 `json:"stamped_share"`
+
+	RTT     *Stats `json:"rtt_ns"`      // of the instrumented rounds; of all, in a run without stamps
+	BareRTT *Stats `json:"bare_rtt_ns"` // of the rounds with no hook attached
+	// ProbeEffect is what stamping adds to the median round trip.
+	ProbeEffect Estimate `json:"probe_effect_ns"`
+
+	// StampedRTT covers the exchanges in the breakdown. The means of the
+	// components add up to its mean, and so do those of the segments.
+	StampedRTT *Stats     `json:"stamped_rtt_ns"`
+	Components Components `json:"components_ns"`
+	Switch     *Stats     `json:"switch_ns"` // the part of Network in an observed switch, both crossings
+	Segments   Segments   `json:"segments_ns"`
+	// Spans are intervals that may overlap the segments, such as SYN to SYN-ACK.
+	Spans Segments `json:"spans_ns"`
+
+	Typical *Journey `json:"typical"` // the exchanges near p50
+	Tail    *Journey `json:"tail"`    // the exchanges near p99
+
+	// Bandwidth is what the size and the median of Undisturbed imply; 0 without one.
+	Bandwidth record.BitRate `json:"bits_per_second,omitempty"`
+	// Rate is the exchanges answered in a second, by all pairs together.
+	Rate float64        `json:"achieved_per_second,omitempty"`
+	Load record.BitRate `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
+	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
+	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
+
+	// Drift is how far the median moved from the run's start to its end; 0 unless that is beyond chance.
+	Drift Nanos `json:"drift_ns,omitempty"`
+	// Humps holds the two peaks of a two-humped distribution.
+	Humps []Nanos `json:"humps_ns,omitempty"`
+
+	// Distribution and Timeline describe Undisturbed, in at most 200 points each.
+	Distribution []Quantile `json:"-"`
+	Timeline     []Moment   `json:"-"`
+}
+
+// Undisturbed returns the round trips of the bare rounds, or else those that there are.
+func (s *Series) Undisturbed() *Stats {
+	if s.BareRTT != nil {
+		return s.BareRTT
+	}
+	return s.RTT
+}
+
+// Components holds each component's time in a round trip; nil for one with no segment.
+type Components struct {
+	Network      *Stats `json:"network"`
+	Stack        *Stats `json:"stack"`
+	Userspace    *Stats `json:"userspace"`
+	Unattributed *Stats `json:"unattributed"`
+}
+
+// Of returns one component.
+func (c Components) Of(component Component) *Stats {
+	return map[Component]*Stats{
+		Network: c.Network, Stack: c.Stack, Userspace: c.Userspace, Unattributed: c.Unattributed,
+	}[component]
+}
+
+// Segment is a stretch of an exchange's path. One that lies between two clocks
+// covers both directions.
+type Segment struct {
+	Name      string      `json:"name"`
+	Component Component   `json:"component"`      // empty for a span
+	Host      record.Role `json:"host,omitempty"` // empty unless it lies within one host
+	Stats     *Stats      `json:"-"`
+}
+
+// InSwitch reports whether the segment lies within an observed switch.
+func (s Segment) InSwitch() bool { return s.Host == record.Observer }
+
+// Segments is in the order of the path.
+type Segments []Segment
+
+// Named returns the Stats of one segment, or nil.
+func (s Segments) Named(name string) *Stats {
+	for _, segment := range s {
+		if segment.Name == name {
+			return segment.Stats
+		}
+	}
+	return nil
+}
+
+// MarshalJSON writes an object from name to Stats that keeps the order.
+func (s Segments) MarshalJSON() ([]byte, error) {
+	members := make([][]byte, len(s))
+	for i, segment := range s {
+		object, err := json.Marshal(map[string]*Stats{segment.Name: segment.Stats})
+		if err != nil {
+			return nil, err
+		}
+		members[i] = object[1 : len(object)-1]
+	}
+	return append(append([]byte("{"), bytes.Join(members, []byte(","))...), '}'), nil
+}
+
+// Journey is the mean of the exchanges near one percentile. Unlike the
+// percentiles of segments, its steps add up.
+type Journey struct {
+	RTT   Nanos  `json:"rtt_ns"`
+	Steps []Step `json:"steps"` // one for each of the series' Segments
+}
+
+// Step is one segment of a journey.
+type Step struct {
+	Segment
+	Mean Nanos `json:"mean_ns"`
+}
+
+// In returns the journey's time in one component.
+func (j *Journey) In(component Component) Nanos {
+	return j.sum(func(s Segment) bool { return s.Component == component })
+}
+
+// InSwitch returns the part of Network spent in an observed switch.
+func (j *Journey) InSwitch() Nanos { return j.sum(Segment.InSwitch) }
+
+func (j *Journey) sum(counts func(Segment) bool) (total Nanos) {
+	for _, step := range j.Steps {
+		if counts(step.Segment) {
+			total += step.Mean
+		}
+	}
+	return total
+}
+
+// Quantile is one point of a distribution.
+type Quantile struct {
+	Beyond float64 // the share of exchanges that took longer
+	RTT    Nanos
+}
+
+// Moment is the round trip in one round, or in several neighbouring ones of a long run.
+type Moment struct {
+	Offset        time.Duration // from the start of the run
+	Count         int
+	P50, P99, Max Nanos // P99 is unknown where Count is too small
+}

@@ -1,0 +1,96 @@
+// Package analysis turns the raw stamps of result files into figures: the
+// breakdown, percentiles with their intervals, fits and comparisons. It prints
+// nothing, and its warnings travel with its results. docs/method.md explains
+// the arithmetic.
+package analysis
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	maxSeries        = 4096
+	maxExchanges     = math.MaxUint32 // of a series: what a histogram's bucket holds
+	maxBatchWarnings = 20
+)
+
+// Summary is what one run found.
+type Summary struct {
+	Partial bool      `json:"partial"`
+	Rounds  int       `json:"rounds"` // that the file holds
+	Series  []*Series `json:"series"`
+	// Warnings and Notes include the header's. Their text may come from the file.
+	Warnings []string      `json:"warnings"`
+	Notes    []string      `json:"notes"`
+	Header   record.Header `json:"header"`
+}
+
+// Summarize reads the rest of a run's result file. Its memory grows with the
+// number of series, and not with the number of exchanges.
+func Summarize(file *record.Reader) (*Summary, error) {
+	header := &file.Header
+	if header.Kind != record.KindRun {
+		return nil, fmt.Errorf("the file is of kind %q, and this needs the result of run or lab", header.Kind)
+	}
+	if len(header.Series) > maxSeries {
+		return nil, fmt.Errorf("the file has %d series, over the limit of %d", len(header.Series), maxSeries)
+	}
+	gatherers := map[record.SeriesID]*gatherer{}
+	for _, series := range header.Series {
+		if gatherers[series.ID] != nil {
+			return nil, fmt.Errorf("the file is corrupt: its header lists the series %q twice", series.ID)
+		}
+		gatherers[series.ID] = newGatherer(series)
+	}
+	summary := &Summary{Header: *header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...)}
+	for {
+		entry, err := file.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil && entry.Round != nil {
+			err = summary.addRound(entry.Round, gatherers)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, series := range header.Series {
+		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
+		delete(gatherers, series.ID)
+	}
+	summary.Partial = file.Partial()
+	summary.nameSeries()
+	summary.warn(file.Trailer)
+	summary.note()
+	return summary, nil
+}
+
+func (s *Summary) withoutStamps() bool { return s.Header.Plan.Stamps == record.SourceNone }
+
+func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*gatherer) error {
+	s.Rounds++
+	for i := range round.Batches {
+		batch := &round.Batches[i]
+		g := gatherers[batch.Series]
+		if g == nil {
+			return fmt.Errorf("the file is corrupt: round %d holds the series %q, which its header lacks", round.Index, batch.Series)
+		}
+		if g.Sent+batch.Sent > maxExchanges {
+			return fmt.Errorf("the series %q has more than %d exchanges, which is the limit", batch.Series, maxExchanges)
+		}
+		g.add(batch, round.Instrumented && !s.withoutStamps())
+		for _, warning := range batch.Warnings {
+			if len(s.Warnings) < len(s.Header.Warnings)+maxBatchWarnings && !slices.Contains(s.Warnings, warning) {
+				s.Warnings = append(s.Warnings, warning)
+			}
+		}
+	}
+	return nil
+}

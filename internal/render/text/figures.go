@@ -1,0 +1,57 @@
+package text
+
+import (
+	"math"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/units"
+)
+
+const withheld = "-"
+
+// micros writes a time in microseconds, the one unit of every table.
+func micros(n analysis.Nanos) string {
+	if !n.Known() {
+		return withheld
+	}
+	text := units.Digits(float64(n) / 1e3)
+	if text == "-0.00" {
+		return "0.00"
+	}
+	return text
+}
+
+func signed(n analysis.Nanos) string {
+	text := micros(n)
+	if strings.HasPrefix(text, "-") {
+		return text
+	}
+	return "+" + text
+}
+
+// bounds writes an interval, or nothing where there is none.
+func bounds(e analysis.Estimate) string {
+	if !e.Bounded() {
+		return ""
+	}
+	return micros(e.Low) + ".." + micros(e.High)
+}
+
+// margin writes the longer arm of an interval, or nothing where there is none.
+func margin(e analysis.Estimate) string {
+	if !e.Bounded() {
+		return ""
+	}
+	return "±" + micros(analysis.Nanos(math.Max(float64(e.High-e.Value), float64(e.Value-e.Low))))
+}
+
+// when returns text or nothing, for a cell that only some rows have.
+func when(applies bool, text string) string {
+	if !applies {
+		return ""
+	}
+	return text
+}
+
+func count(n int) string { return when(n > 0, units.Count(n)) }

@@ -1,0 +1,162 @@
+package text
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Summary writes a run's tables. With detail it adds every segment, interval
+// and host fact. It leaves the warnings to Warn.
+func Summary(out io.Writer, s *analysis.Summary, detail bool) error {
+	p := newPage(out)
+	p.overview(s)
+	p.roundTrips(s.Series)
+	p.breakdown("Where the time goes, us: the mean of the exchanges near p50", s.Series,
+		func(series *analysis.Series) *analysis.Journey { return series.Typical })
+	if detail {
+		p.breakdown("Where the tail's time goes, us: the mean of the exchanges near p99", s.Series,
+			func(series *analysis.Series) *analysis.Journey { return series.Tail })
+	}
+	p.conditions(s.Series, detail)
+	p.irregular(s.Series)
+	if detail {
+		p.details(s)
+	}
+	p.notes(s)
+	return p.flush()
+}
+
+// nameOf marks a series whose caveat is among the notes.
+func nameOf(series *analysis.Series) string { return series.Name + when(series.Caveat != "", " *") }
+
+func (p *page) overview(s *analysis.Summary) {
+	if s.Header.Label != "" {
+		p.heading(s.Header.Label)
+	}
+	for _, host := range s.Header.Hosts {
+		p.wrap(fmt.Sprintf("%-10.9s", Clean(string(host.Role))), host.Name+describePath(host.Path))
+	}
+	var sources, waits []string
+	sent, lost := 0, 0
+	for _, series := range s.Series {
+		sent, lost = sent+series.Sent, lost+series.Lost
+		sources = append(sources, strings.Split(series.StampSource, "+")...)
+		waits = append(waits, map[record.Wait]string{record.Spin: "spinning", record.Block: "blocking"}[series.Conditions.Wait])
+	}
+	run := fmt.Sprintf("%s exchanges in %s rounds, %s lost", units.Count(sent), units.Count(s.Rounds), cmp.Or(count(lost), "none"))
+	if waits = distinct(waits); len(waits) == 1 {
+		run += "; " + waits[0]
+	}
+	p.wrap("run       ", when(s.Partial, "PARTIAL: ")+run+"; stamps: "+cmp.Or(strings.Join(distinct(sources), ", "), "none"))
+}
+
+func distinct(words []string) []string {
+	slices.Sort(words)
+	return slices.DeleteFunc(slices.Compact(words), func(word string) bool { return word == "" })
+}
+
+func describePath(path record.Path) string {
+	if path.Interface == "" {
+		return ""
+	}
+	speed := when(path.Speed > 0, units.BitRate(path.Speed))
+	if path.Loopback {
+		speed = "loopback"
+	} else if path.Virtual {
+		speed = "virtual"
+	}
+	facts := slices.DeleteFunc([]string{path.Driver, speed, when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))},
+		func(fact string) bool { return fact == "" })
+	return " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
+}
+
+func (p *page) roundTrips(all []*analysis.Series) {
+	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect")
+	for _, s := range all {
+		stats := cmp.Or(s.RTT, s.BareRTT)
+		both := s.RTT != nil && s.BareRTT != nil && s.RTT != s.BareRTT
+		t.add(nameOf(s), micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
+			micros(stats.At(analysis.P99).Value), micros(stats.At(analysis.P999).Value),
+			when(both, micros(s.BareRTT.At(analysis.P50).Value)), when(both, signed(s.ProbeEffect.Value)))
+	}
+	p.table("Full round trips, us", t)
+}
+
+// conditions shows throughput and CPU wait, where the run varied size, rate, load or pairs.
+func (p *page) conditions(all []*analysis.Series, detail bool) {
+	var sizes []record.Size
+	stressed := detail
+	for _, s := range all {
+		stressed = stressed || s.Conditions.Rate > 0 || s.Conditions.Load > 0 || s.Conditions.Pairs > 1
+		if s.Size > 0 && !slices.Contains(sizes, s.Size) {
+			sizes = append(sizes, s.Size)
+		}
+	}
+	t := newTable("", "bandwidth", "exchanges/s", "load", "run-queue wait")
+	for _, s := range all {
+		waits := []string{}
+		for _, role := range []record.Role{record.Prober, record.Reflector} {
+			if share, ok := s.RunQueue[role]; ok {
+				waits = append(waits, fmt.Sprintf("%.1f%%", 100*share))
+			}
+		}
+		bandwidth := when(s.Bandwidth > 0 && (detail || len(sizes) > 1 || s.Segments == nil && s.Size >= 1024), units.BitRate(s.Bandwidth))
+		if stressed || bandwidth != "" {
+			t.add(nameOf(s), bandwidth, when(stressed, count(int(s.Rate+0.5))),
+				when(s.Load > 0, units.BitRate(s.Load)), when(stressed, strings.Join(waits, " / ")))
+		}
+	}
+	p.table("Throughput"+when(stressed, ", and time spent waiting for a CPU (prober / reflector)"), t)
+}
+
+func (p *page) irregular(all []*analysis.Series) {
+	t := newTable("", "sent", "lost", "late", "duplicate", "unstamped", "out of order")
+	for _, s := range all {
+		if s.Lost+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0 {
+			t.add(nameOf(s), count(s.Sent), count(s.Lost), count(s.Late), count(s.Duplicates), count(s.Unstamped), count(s.OutOfOrder))
+		}
+	}
+	p.table("Irregular exchanges", t)
+}
+
+func (p *page) notes(s *analysis.Summary) {
+	p.blank()
+	var caveats, needs []string
+	for _, series := range s.Series {
+		caveats = append(caveats, when(series.Caveat != "", string(series.Layer)+": "+series.Caveat))
+	}
+	for _, caveat := range distinct(caveats) {
+		p.wrap("* ", caveat)
+	}
+	for _, statistic := range percentiles {
+		if slices.ContainsFunc(s.Series, func(s *analysis.Series) bool { return !cmp.Or(s.RTT, s.BareRTT).At(statistic).Known() }) {
+			needs = append(needs, labelOf(statistic)+" needs "+units.Count(statistic.Needs()))
+		}
+	}
+	if needs != nil {
+		halved := s.Header.Plan.Stamps != record.SourceNone
+		p.wrap(withheld+" ", "withheld: "+strings.Join(needs, ", ")+" exchanges"+when(halved, " in the instrumented half of --count")+".")
+	}
+	for _, skip := range s.Header.Skipped {
+		p.wrap("", "Skipped "+string(skip.Layer)+": "+skip.Reason)
+	}
+	for _, note := range s.Notes {
+		p.wrap("", note)
+	}
+}
+
+var percentiles = []analysis.Statistic{analysis.P50, analysis.P99, analysis.P999}
+
+func labelOf(statistic analysis.Statistic) string {
+	if statistic == analysis.P999 {
+		return "p99.9"
+	}
+	return string(statistic)
+}

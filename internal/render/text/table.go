@@ -1,0 +1,71 @@
+package text
+
+import (
+	"slices"
+	"strings"
+)
+
+const gutter = 2
+
+// table is a column of names, then columns of figures. A column whose rows are
+// all empty is left out.
+type table struct {
+	head []string
+	rows [][]string
+}
+
+func newTable(head ...string) *table { return &table{head: head} }
+
+func (t *table) add(cells ...string) {
+	for i := range cells {
+		cells[i] = Clean(cells[i])
+	}
+	t.rows = append(t.rows, cells)
+}
+
+// layOut returns the text of the head and of each row, at most limit columns
+// wide if the figures allow, and that width. A name that does not fit beside
+// its figures goes above them.
+func (t *table) layOut(limit int) (texts []string, used int) {
+	widths := make([]int, len(t.head))
+	for i := range widths {
+		for _, row := range t.rows {
+			widths[i] = max(widths[i], columns(row[i]))
+		}
+		if widths[i] > 0 {
+			widths[i] = max(widths[i], columns(t.head[i]))
+		}
+		if widths[i] > 0 && i > 0 {
+			used += gutter + widths[i]
+		}
+	}
+	widths[0] = max(0, min(widths[0], limit-used))
+	for _, row := range slices.Concat([][]string{t.head}, t.rows) {
+		text := row[0] + spaces(widths[0]-columns(row[0]))
+		if columns(row[0]) > widths[0] {
+			text = strings.Join(fold(row[0], width), "\n") + "\n" + spaces(widths[0])
+		}
+		for i := 1; i < len(row); i++ {
+			if widths[i] > 0 {
+				text += spaces(gutter+widths[i]-columns(row[i])) + row[i]
+			}
+		}
+		texts = append(texts, text)
+	}
+	return texts, used + widths[0]
+}
+
+// table writes a table under a title, or nothing if it has no rows.
+func (p *page) table(title string, t *table) {
+	if len(t.rows) == 0 {
+		return
+	}
+	if title != "" {
+		p.heading(title)
+	}
+	texts, _ := t.layOut(width)
+	p.line(p.paint(faint, texts[0]))
+	for _, text := range texts[1:] {
+		p.line(text)
+	}
+}
