@@ -50,3 +50,15 @@ func unbounded(value Nanos) Estimate { return Estimate{value, unknown, unknown} 
 func studentT(level, freedom float64) float64 {
 	return distuv.StudentsT{Sigma: 1, Nu: freedom}.Quantile((1 + level) / 2)
 }
+
+func around(value, reach float64) Estimate {
+	return Estimate{Nanos(value), Nanos(value - reach), Nanos(value + reach)}
+}
+
+// reach is half the width of the interval, or NaN.
+func (e Estimate) reach() float64 { return float64(e.High-e.Low) / 2 }
+
+// scaled returns factor*e + shift, for a positive factor.
+func (e Estimate) scaled(factor, shift Nanos) Estimate {
+	return Estimate{factor*e.Value + shift, factor*e.Low + shift, factor*e.High + shift}
+}

@@ -22,10 +22,11 @@ type gatherer struct {
 	breakdowns         []*breakdown
 	spans              []*spanSample
 
-	backwards int // round trips that end before they start
-	elapsed   time.Duration
-	loadBits  float64
-	scheduled map[record.Role]record.Scheduled
+	splittable bool // some batch had columns that should give a breakdown
+	backwards  int  // round trips that end before they start
+	elapsed    time.Duration
+	loadBits   float64
+	scheduled  map[record.Role]record.Scheduled
 }
 
 // roundTrips keeps two samples, because a timeline wants more sections than an interval does.
@@ -63,7 +64,7 @@ func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
 	layout := newLayout(&g.Series.Series, batch.Columns)
-	if len(layout.segments) == 0 {
+	if g.splittable = g.splittable || layout.splittable; len(layout.segments) == 0 {
 		return
 	}
 	i := slices.IndexFunc(g.breakdowns, func(b *breakdown) bool { return b.key == layout.key })
@@ -131,12 +132,15 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	if withoutStamps {
 		g.RTT = g.BareRTT
 	}
-	if len(g.breakdowns) > 0 && g.RTT != nil {
-		commonest := slices.MinFunc(g.breakdowns, commonestFirst)
-		commonest.report(g.Series)
-		g.OutOfOrder = commonest.outOfOrder
-		g.Unstamped = max(0, g.RTT.Count-commonest.stamped()-g.OutOfOrder)
-		g.StampedShare = float64(commonest.stamped()) / float64(g.RTT.Count)
+	if g.splittable && g.RTT != nil {
+		stamped := 0
+		if len(g.breakdowns) > 0 {
+			commonest := slices.MinFunc(g.breakdowns, commonestFirst)
+			commonest.report(g.Series)
+			stamped, g.OutOfOrder = commonest.stamped(), commonest.outOfOrder
+		}
+		g.Unstamped = max(0, g.RTT.Count-stamped-g.OutOfOrder)
+		g.StampedShare = float64(stamped) / float64(g.RTT.Count)
 	}
 	g.OutOfOrder = max(g.OutOfOrder, g.backwards)
 	g.StampSource = cmp.Or(g.StampSource, string(record.SourceNone))
@@ -151,13 +155,14 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	}
 	undisturbed.fine.endSection()
 	g.Distribution, g.Timeline = distribution(&undisturbed.fine.pooled), timeline(undisturbed.fine.sections)
+	g.Drift, g.Humps = drift(undisturbed.coarse.sections), humps(&undisturbed.coarse.pooled)
 	g.finishRates()
 	return g.Series
 }
 
 func (g *gatherer) finishRates() {
 	if median := g.Undisturbed().At(P50).Value; median > 0 {
-		g.Bandwidth = record.BitRate(8 * bytesCarried(&g.Series.Series) / float64(median) * 1e9)
+		g.Bandwidth = record.BitRate(8e9 * directions(&g.Series.Series) * float64(g.Size) / float64(median))
 	}
 	if seconds := g.elapsed.Seconds(); seconds > 0 {
 		g.Rate, g.Load = float64(g.Sent-g.Lost)/seconds, record.BitRate(g.loadBits/seconds)
@@ -170,44 +175,8 @@ func (g *gatherer) finishRates() {
 	}
 }
 
-// bytesCarried is the payload of one exchange, both directions together.
-func bytesCarried(series *record.Series) float64 {
-	if series.OneWay {
-		return float64(series.Size)
-	}
-	return 2 * float64(series.Size)
-}
-
 // probeEffect treats the two medians as independent. Their rounds alternate,
 // so slow drift is in both intervals and makes this one too wide, not too narrow.
 func probeEffect(with, without Estimate) Estimate {
-	effect := with.Value - without.Value
-	reach := Nanos(math.Hypot(float64(with.High-with.Low), float64(without.High-without.Low)) / 2)
-	return Estimate{effect, effect - reach, effect + reach}
-}
-
-// distribution steps evenly up to the median, then by twentieths of a decade
-// as far into the tail as the samples support.
-func distribution(h *histogram) []Quantile {
-	var points []Quantile
-	for beyond := 1.0; beyond*float64(h.count) >= samplesBeyond; {
-		points = append(points, Quantile{beyond, Nanos(h.quantile(1 - beyond))})
-		if beyond > 0.51 {
-			beyond -= 1.0 / 32
-		} else {
-			beyond *= math.Pow(10, -1.0/20)
-		}
-	}
-	return points
-}
-
-func timeline(sections []section) []Moment {
-	moments := make([]Moment, len(sections))
-	for i, s := range sections {
-		moments[i] = Moment{s.offset, s.count, Nanos(s.values[0]), Nanos(s.values[1]), Nanos(s.max)}
-		if s.count < P99.Needs() {
-			moments[i].P99 = unknown
-		}
-	}
-	return moments
+	return around(float64(with.Value-without.Value), math.Hypot(with.reach(), without.reach()))
 }

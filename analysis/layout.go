@@ -9,10 +9,11 @@ import (
 
 // layout is how the columns of one batch cut its round trips into segments.
 type layout struct {
-	key      string    // equal for batches that are cut alike
-	segments []Segment // none where the stamps are too few to split anything
-	terms    []term
-	stamps   [][]record.Stamp // of every point on the path
+	key        string    // equal for batches that are cut alike
+	segments   []Segment // none where the stamps are too few to split anything
+	terms      []term
+	splittable bool             // there would be segments if every column held stamps
+	stamps     [][]record.Stamp // of every point on the path
 }
 
 // term is a segment's arithmetic: an interval of one clock, less the interval
@@ -57,11 +58,12 @@ var nesting = []record.Place{
 }
 
 func newLayout(series *record.Series, columns record.Columns) *layout {
-	polled := isPolled(series, columns)
+	polled, whole := isPolled(series, columns), roundTrip(columns)
 	path := pathOf(series, polled)
-	domains := domainsOf(path, series, columns)
-	l := &layout{}
-	if whole := roundTrip(columns); whole.from == nil || whole.to == nil || !seesInside(path, domains) {
+	l := &layout{splittable: seesInside(path, domainsOf(path, series, columns))}
+	// A point that stamped nothing is a missing point, not a reason to split nothing.
+	domains := domainsOf(path, series, slices.DeleteFunc(slices.Clone(columns), isBlank))
+	if isBlank(record.Column{Stamps: whole.from}) || isBlank(record.Column{Stamps: whole.to}) || !seesInside(path, domains) {
 		return l
 	}
 	cut := func(t term, ranges ...[]stop) {
@@ -106,6 +108,10 @@ func newLayout(series *record.Series, columns record.Columns) *layout {
 	return l
 }
 
+func isBlank(column record.Column) bool {
+	return !slices.ContainsFunc(column.Stamps, func(stamp record.Stamp) bool { return stamp != record.Missing })
+}
+
 // isPolled reports whether posting and polling are on the path. They overlap
 // the kernel's points, so they are only where the hosts have none of those.
 func isPolled(series *record.Series, columns record.Columns) bool {
@@ -119,7 +125,7 @@ func isPolled(series *record.Series, columns record.Columns) bool {
 }
 
 // domainsOf sorts the stamped stops by clock. A clock that saw only one
-// direction encloses nothing and is left out.
+// direction encloses nothing and is left out, as is an observer that did not see both crossings whole.
 func domainsOf(path []stop, series *record.Series, columns record.Columns) []domain {
 	var domains []domain
 	for _, clock := range nesting {
@@ -136,7 +142,8 @@ func domainsOf(path []stop, series *record.Series, columns record.Columns) []dom
 				d.reply = append(d.reply, mark{i, stamps})
 			}
 		}
-		if d.request != nil && d.reply != nil {
+		crosses := func(marks []mark) bool { return len(marks) > 1 && path[marks[0].index].Point == record.DevIn }
+		if d.request != nil && d.reply != nil && (clock.Host != record.Observer || crosses(d.request) && crosses(d.reply)) {
 			domains = append(domains, d)
 		}
 	}

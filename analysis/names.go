@@ -20,7 +20,7 @@ func (s *Summary) nameSeries() {
 		if !waitsDiffer {
 			conditions.Wait = ""
 		}
-		series.Name = nameOf(series.Layer, series.Size, conditions)
+		series.Name, series.sweepName = nameOf(series.Layer, series.Size, conditions), nameOf(series.Layer, 0, conditions)
 	}
 }
 

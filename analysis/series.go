@@ -13,7 +13,8 @@ import (
 type Series struct {
 	record.Series
 	// Name is a short label that tells the series from the others of its run.
-	Name string `json:"name"`
+	Name      string `json:"name"`
+	sweepName string // Name without the size
 
 	Sent       int `json:"sent"` // bare rounds included
 	Lost       int `json:"lost"`
@@ -54,9 +55,9 @@ type Series struct {
 	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
 	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
 
-	// Drift is how far the median moved from the run's start to its end; 0 unless that is beyond chance.
+	// Drift is the later rounds' median less the earlier ones'; 0 unless that is large and beyond chance.
 	Drift Nanos `json:"drift_ns,omitempty"`
-	// Humps holds the two peaks of a two-humped distribution.
+	// Humps holds the median of each hump of a two-humped distribution.
 	Humps []Nanos `json:"humps_ns,omitempty"`
 
 	// Distribution and Timeline describe Undisturbed, in at most 200 points each.

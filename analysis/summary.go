@@ -25,6 +25,7 @@ type Summary struct {
 	Partial bool      `json:"partial"`
 	Rounds  int       `json:"rounds"` // that the file holds
 	Series  []*Series `json:"series"`
+	Fits    []Fit     `json:"fits,omitempty"` // one for each sweep of three sizes or more
 	// Warnings and Notes include the header's. Their text may come from the file.
 	Warnings []string      `json:"warnings"`
 	Notes    []string      `json:"notes"`
@@ -67,6 +68,7 @@ func Summarize(file *record.Reader) (*Summary, error) {
 	}
 	summary.Partial = file.Partial()
 	summary.nameSeries()
+	summary.fit()
 	summary.warn(file.Trailer)
 	summary.note()
 	return summary, nil

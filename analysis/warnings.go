@@ -42,6 +42,15 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		answered := float64(series.Sent-series.Lost) / float64(series.Sent)
 		return units.Count(int(series.Rate)) + "/s", series.Rate < keptUp*asked*answered
 	})
+	s.warnOf("the median drifted during the run", func(series *Series) (string, bool) {
+		return "by " + units.Time(series.Drift.Duration()), series.Drift != 0
+	})
+	s.warnOf("the round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
+		if series.Humps == nil {
+			return "", false
+		}
+		return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
+	})
 	if link := s.linkSpeed(); link > 0 {
 		s.warnOf("the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
 			// An RDMA adapter need not be the interface that the path describes.

@@ -2,6 +2,7 @@ package text
 
 import (
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
@@ -21,6 +22,17 @@ func micros(n analysis.Nanos) string {
 	}
 	return text
 }
+
+// fine is micros to the nanosecond, for a switch that takes a few hundred of them.
+func fine(n analysis.Nanos) string {
+	if math.Abs(float64(n)) < 1000 {
+		return strconv.FormatFloat(float64(n.Duration())/1e3, 'f', 3, 64)
+	}
+	return micros(n)
+}
+
+// perByte writes nanoseconds for each byte.
+func perByte(n analysis.Nanos) string { return fine(1e3 * n) }
 
 func signed(n analysis.Nanos) string {
 	text := micros(n)
@@ -43,7 +55,8 @@ func margin(e analysis.Estimate) string {
 	if !e.Bounded() {
 		return ""
 	}
-	return "±" + micros(analysis.Nanos(math.Max(float64(e.High-e.Value), float64(e.Value-e.Low))))
+	const finest = 10 // what micros can show; a margin never reads as none
+	return "±" + micros(max(finest, e.High-e.Value, e.Value-e.Low))
 }
 
 // when returns text or nothing, for a cell that only some rows have.

@@ -25,6 +25,7 @@ func Summary(out io.Writer, s *analysis.Summary, detail bool) error {
 			func(series *analysis.Series) *analysis.Journey { return series.Tail })
 	}
 	p.conditions(s.Series, detail)
+	p.fits(s.Fits)
 	p.irregular(s.Series)
 	if detail {
 		p.details(s)
@@ -33,8 +34,20 @@ func Summary(out io.Writer, s *analysis.Summary, detail bool) error {
 	return p.flush()
 }
 
-// nameOf marks a series whose caveat is among the notes.
-func nameOf(series *analysis.Series) string { return series.Name + when(series.Caveat != "", " *") }
+func nameOf(series *analysis.Series) string { return starred(series.Name, series.Caveat) }
+
+// starred marks a name whose caveat is among the notes.
+func starred(name, caveat string) string { return name + when(caveat != "", " *") }
+
+func caveatOf(layer record.Layer, caveat string) string {
+	return when(caveat != "", string(layer)+": "+caveat)
+}
+
+func (p *page) caveats(caveats []string) {
+	for _, caveat := range distinct(caveats) {
+		p.wrap("* ", caveat)
+	}
+}
 
 func (p *page) overview(s *analysis.Summary) {
 	if s.Header.Label != "" {
@@ -116,6 +129,15 @@ func (p *page) conditions(all []*analysis.Series, detail bool) {
 	p.table("Throughput"+when(stressed, ", and time spent waiting for a CPU (prober / reflector)"), t)
 }
 
+func (p *page) fits(fits []analysis.Fit) {
+	t := newTable("", "start-up, us", "95%", "per byte, ns", "95%", "bandwidth", "misfit")
+	for _, fit := range fits {
+		t.add(fit.Name, micros(fit.Startup.Value), margin(fit.Startup), perByte(fit.PerByte.Value),
+			"±"+perByte(fit.PerByte.High-fit.PerByte.Value), when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
+	}
+	p.table("Median round trip as start-up + per byte x size", t)
+}
+
 func (p *page) irregular(all []*analysis.Series) {
 	t := newTable("", "sent", "lost", "late", "duplicate", "unstamped", "out of order")
 	for _, s := range all {
@@ -130,11 +152,9 @@ func (p *page) notes(s *analysis.Summary) {
 	p.blank()
 	var caveats, needs []string
 	for _, series := range s.Series {
-		caveats = append(caveats, when(series.Caveat != "", string(series.Layer)+": "+series.Caveat))
+		caveats = append(caveats, caveatOf(series.Layer, series.Caveat))
 	}
-	for _, caveat := range distinct(caveats) {
-		p.wrap("* ", caveat)
-	}
+	p.caveats(caveats)
 	for _, statistic := range percentiles {
 		if slices.ContainsFunc(s.Series, func(s *analysis.Series) bool { return !cmp.Or(s.RTT, s.BareRTT).At(statistic).Known() }) {
 			needs = append(needs, labelOf(statistic)+" needs "+units.Count(statistic.Needs()))

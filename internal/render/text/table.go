@@ -10,8 +10,9 @@ const gutter = 2
 // table is a column of names, then columns of figures. A column whose rows are
 // all empty is left out.
 type table struct {
-	head []string
-	rows [][]string
+	head  []string
+	rows  [][]string
+	words bool // the last column holds words, which align left
 }
 
 func newTable(head ...string) *table { return &table{head: head} }
@@ -46,7 +47,9 @@ func (t *table) layOut(limit int) (texts []string, used int) {
 			text = strings.Join(fold(row[0], width), "\n") + "\n" + spaces(widths[0])
 		}
 		for i := 1; i < len(row); i++ {
-			if widths[i] > 0 {
+			if widths[i] > 0 && t.words && i == len(row)-1 {
+				text += spaces(gutter) + row[i]
+			} else if widths[i] > 0 {
 				text += spaces(gutter+widths[i]-columns(row[i])) + row[i]
 			}
 		}

@@ -1,0 +1,112 @@
+package analysis
+
+// Verdict says whether B differs from A.
+type Verdict string
+
+// The verdicts.
+const (
+	Slower       Verdict = "slower"
+	Faster       Verdict = "faster"
+	NoDifference Verdict = "no detectable difference"
+	TooFewRuns   Verdict = "too few runs"
+)
+
+// The chances of a false verdict that a whole comparison spends on its median
+// round trips and on all else. Together they are 1 - confidence.
+const headlineRisk, detailRisk = 0.03, 0.02
+
+// Comparison is how B differs from A.
+type Comparison struct {
+	Series []SeriesDifference `json:"series"`
+	Sides
+}
+
+// SeriesDifference is how one series differs.
+type SeriesDifference struct {
+	Compared
+	// P50 and P99 are of the undisturbed round trips. P99 is nil where it is withheld.
+	P50 Difference  `json:"p50"`
+	P99 *Difference `json:"p99"`
+	// Components compares the medians of the components that both sides have.
+	Components map[Component]Difference `json:"components"`
+	Switch     *Difference              `json:"switch"` // where both sides observed one
+}
+
+// Difference is one figure on both sides, each the mean of that side's runs.
+type Difference struct {
+	A Nanos `json:"a_ns"`
+	B Nanos `json:"b_ns"`
+	// Change is B - A. The intervals of a Comparison hold all together, 95% of
+	// the time, so that it may be searched for any that leaves out zero.
+	Change  Estimate `json:"difference_ns"`
+	Verdict Verdict  `json:"verdict"`
+}
+
+// Compare sets the runs of one set-up against those of another. It fails if
+// they have no series in common.
+func Compare(a, b []*Summary) (*Comparison, error) {
+	sides, pairs, err := pairUp(a, b)
+	if err != nil {
+		return nil, err
+	}
+	details := 0
+	for _, p := range pairs {
+		details += p.difference(confidence, confidence).details()
+	}
+	comparison := &Comparison{Sides: sides}
+	for _, p := range pairs {
+		// Bonferroni's correction: each figure gets an equal part of the risk.
+		comparison.Series = append(comparison.Series,
+			p.difference(1-headlineRisk/float64(len(pairs)), 1-detailRisk/float64(max(1, details))))
+	}
+	return comparison, nil
+}
+
+func (d SeriesDifference) details() int {
+	count := len(d.Components)
+	for _, detail := range []*Difference{d.P99, d.Switch} {
+		if detail != nil {
+			count++
+		}
+	}
+	return count
+}
+
+func (p pair) difference(headlineLevel, detailLevel float64) SeriesDifference {
+	detail := func(f figure) *Difference {
+		if d := p.compare(f, detailLevel); d.Change.Known() {
+			return &d
+		}
+		return nil
+	}
+	d := SeriesDifference{
+		Compared: p.compared(), Components: map[Component]Difference{},
+		P50: p.compare(roundTripAt(P50), headlineLevel), P99: detail(roundTripAt(P99)),
+	}
+	if !p.alike {
+		return d
+	}
+	for _, component := range components {
+		if change := detail(medianOf(component)); change != nil {
+			d.Components[component] = *change
+		}
+	}
+	d.Switch = detail(func(s *Series) Estimate { return s.Switch.At(P50) })
+	return d
+}
+
+func (p pair) compare(f figure, level float64) Difference {
+	a, b := f.of(p.a), f.of(p.b)
+	d := Difference{A: Across(a).Value, B: Across(b).Value, Change: difference(known(a), known(b), level)}
+	switch {
+	case !d.Change.Bounded():
+		d.Verdict = TooFewRuns
+	case d.Change.Low > 0:
+		d.Verdict = Slower
+	case d.Change.High < 0:
+		d.Verdict = Faster
+	default:
+		d.Verdict = NoDifference
+	}
+	return d
+}

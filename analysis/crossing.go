@@ -1,0 +1,169 @@
+package analysis
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// perMetre is a signal's delay in fibre or copper, to within a tenth or so.
+const perMetre Nanos = 5
+
+// SwitchOptions is what the result files cannot say about a switched path.
+type SwitchOptions struct {
+	// CableMetres is how much longer the cables through the switch are, together, than the direct one.
+	CableMetres float64
+	// Link is the ports' speed; 0 takes that of the hosts' interfaces.
+	Link record.BitRate
+}
+
+// SwitchLatency is a switch's own part in a path.
+type SwitchLatency struct {
+	Series     []Crossing   `json:"series"`
+	Forwarding []Forwarding `json:"forwarding"` // one for each size sweep
+	Cable      Nanos        `json:"cable_ns"`   // already taken off every crossing
+	Sides
+}
+
+// Basis is the figure that a crossing was worked out from.
+type Basis string
+
+// The bases. A round trip also carries the drift of both hosts' software.
+const (
+	FromNetwork   Basis = "network"
+	FromRoundTrip Basis = "round trip"
+)
+
+// Crossing is the median time that one frame takes to cross the switch once.
+// The bounds need several runs a side, and FILO and LIFO the ports' speed.
+type Crossing struct {
+	Compared
+	Basis Basis    `json:"basis"`
+	FIFO  Estimate `json:"crossing_ns"` // first bit in to first bit out
+	FILO  Estimate `json:"filo_ns"`     // first bit in to last bit out, as RFC 8238 asks
+	LIFO  Estimate `json:"lifo_ns"`     // last bit in to first bit out, as data sheets often have it
+}
+
+// IsolateSwitch works out one crossing of a switch from runs over a direct
+// cable and runs of the same hosts through the switch.
+func IsolateSwitch(direct, switched []*Summary, options SwitchOptions) (*SwitchLatency, error) {
+	sides, pairs, err := pairUp(direct, switched)
+	if err != nil {
+		return nil, err
+	}
+	if a, b := direct[0].linkSpeed(), switched[0].linkSpeed(); a != b && a > 0 && b > 0 {
+		return nil, fmt.Errorf("the link speeds differ (A: %s; B: %s), and that would be taken for the switch; measure both at one speed",
+			units.BitRate(a), units.BitRate(b))
+	}
+	result := &SwitchLatency{Sides: sides, Forwarding: []Forwarding{}, Cable: Nanos(options.CableMetres) * perMetre}
+	port := portOf(switched[0], options.Link)
+	for _, p := range pairs {
+		basis, f := p.basis()
+		fifo := difference(known(f.of(p.a)), known(f.of(p.b)), confidence).scaled(0.5, -result.Cable)
+		frame := port.frameTime(&p.b[0].Series)
+		result.Series = append(result.Series, Crossing{p.compared(), basis, fifo, fifo.scaled(1, frame), fifo.scaled(1, -frame)})
+	}
+	for _, sweep := range sweeps(pairs, func(p pair) *Series { return p.b[0] }) {
+		if forwarding, ok := port.forwarding(sweep); ok {
+			result.Forwarding = append(result.Forwarding, forwarding)
+		}
+	}
+	result.explain(pairs, port)
+	return result, nil
+}
+
+func (p pair) basis() (Basis, figure) {
+	if network := medianOf(Network); p.alike && len(known(network.of(p.a))) > 0 && len(known(network.of(p.b))) > 0 {
+		return FromNetwork, network
+	}
+	return FromRoundTrip, roundTripAt(P50)
+}
+
+func (s *SwitchLatency) explain(pairs []pair, port port) {
+	var negative, others []string
+	for _, crossing := range s.Series {
+		if bound := crossing.FIFO; bound.High < 0 || !bound.Bounded() && bound.Value < 0 {
+			negative = append(negative, crossing.Name)
+		}
+	}
+	if negative != nil {
+		s.warnf("%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
+	}
+	for _, setting := range s.Settings {
+		if !strings.HasPrefix(setting.Name, "lab ") && !strings.HasPrefix(setting.Name, string(record.Observer)) {
+			others = append(others, setting.Name)
+		}
+	}
+	if others != nil {
+		s.warnf("A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
+	}
+	if slices.ContainsFunc(pairs, func(p pair) bool { return p.a[0].Switch == nil && p.b[0].Switch != nil }) {
+		s.Notes = append(s.Notes, "B had hooks on the switch's ports, and the crossing includes their cost.")
+	}
+	switch {
+	case port.virtual:
+		s.Notes = append(s.Notes, "A virtual link takes no time to carry a frame, so FIFO, FILO and LIFO are the same.")
+	case slices.ContainsFunc(s.Series, func(c Crossing) bool { return c.FIFO.Known() && !c.FILO.Known() }):
+		s.Notes = append(s.Notes, "FILO and LIFO need frames of one size both ways, and the ports' speed, which --link gives.")
+	}
+}
+
+// port is the link on either side of the switch.
+type port struct {
+	speed   record.BitRate // 0 where unknown
+	stated  bool           // by the user, so it holds for an RDMA adapter too
+	virtual bool
+	mtu     int
+	ipv6    bool
+}
+
+func portOf(run *Summary, stated record.BitRate) port {
+	var path record.Path
+	if prober := run.Header.Host(record.Prober); prober != nil {
+		path = prober.Path
+	}
+	p := port{speed: cmp.Or(stated, run.linkSpeed()), stated: stated > 0, mtu: cmp.Or(path.MTU, 1500), ipv6: path.Address.Unmap().Is6()}
+	if p.speed == 0 && (path.Virtual || path.Loopback) {
+		// The nominal speed still serves as the yardstick of a per-byte delay.
+		p.virtual, p.speed = true, path.Speed
+	}
+	return p
+}
+
+// byteTime is how long a byte of a series takes on the wire.
+func (p port) byteTime(series *record.Series) Nanos {
+	if p.speed == 0 || series.Bypass && !p.stated {
+		return unknown
+	}
+	return Nanos(8e9 / p.speed)
+}
+
+// packet is the size of a message with its headers, above Ethernet.
+func (p port) packet(series *record.Series) int {
+	ip := 20
+	if p.ipv6 {
+		ip = 40
+	}
+	const udp, tcpWithTimestamps, syn, roce = 8, 32, 40, 8 + 12 + 4
+	return int(series.Size) + map[record.Layer]int{
+		record.UDP: ip + udp, record.TCP: ip + tcpWithTimestamps, record.Handshake: ip + syn,
+		record.Verbs: ip + roce, record.RoCEEmu: ip + roce,
+	}[series.Layer]
+}
+
+// frameTime is how long a series' largest frame takes on the wire, from its
+// destination address to its checksum.
+func (p port) frameTime(series *record.Series) Nanos {
+	const headerAndChecksum, shortest = 18, 64
+	switch {
+	case p.virtual && !series.Bypass:
+		return 0
+	case series.OneWay:
+		return unknown
+	}
+	return Nanos(max(shortest, min(p.packet(series), p.mtu)+headerAndChecksum)) * p.byteTime(series)
+}

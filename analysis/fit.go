@@ -1,0 +1,94 @@
+package analysis
+
+import (
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Fit is the line through a size sweep's median round trips:
+// Startup + PerByte * size.
+type Fit struct {
+	Name       string            `json:"name"`
+	Layer      record.Layer      `json:"layer"`
+	Conditions record.Conditions `json:"conditions"`
+	Startup    Estimate          `json:"startup_ns"`
+	PerByte    Estimate          `json:"per_byte_ns"` // of a full round trip
+	// Bandwidth is what PerByte implies for endless messages; 0 unless PerByte is surely positive.
+	Bandwidth record.BitRate `json:"bits_per_second,omitempty"`
+	// Misfit is the furthest that a size lies from the line, as a share of its round trip.
+	Misfit float64 `json:"misfit_share"`
+}
+
+// sweeps groups items that differ only in size, in order of first appearance.
+func sweeps[T any](items []T, seriesOf func(T) *Series) [][]T {
+	var groups [][]T
+	index := map[seriesKey]int{}
+	for _, item := range items {
+		key := keyOf(seriesOf(item))
+		key.size = 0
+		if _, seen := index[key]; !seen {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		groups[index[key]] = append(groups[index[key]], item)
+	}
+	return groups
+}
+
+func (s *Summary) fit() {
+	measured := slices.DeleteFunc(slices.Clone(s.Series), func(series *Series) bool { return series.Bandwidth == 0 })
+	for _, sweep := range sweeps(measured, func(series *Series) *Series { return series }) {
+		if len(sweep) >= 3 {
+			s.Fits = append(s.Fits, fitOf(sweep))
+		}
+	}
+}
+
+// fitOf minimises relative errors. Plain least squares would let the largest
+// size, a thousand times slower, decide the start-up time.
+func fitOf(sweep []*Series) Fit {
+	var sizes, times, weights []float64
+	for _, series := range sweep {
+		median := float64(series.Undisturbed().P50.Value)
+		sizes, times, weights = append(sizes, float64(series.Size)), append(times, median), append(weights, 1/(median*median))
+	}
+	meanSize, meanTime := stat.Mean(sizes, weights), stat.Mean(times, weights)
+	var total, spread, covariance, squares, misfit float64
+	for i, size := range sizes {
+		total += weights[i]
+		spread += weights[i] * (size - meanSize) * (size - meanSize)
+		covariance += weights[i] * (size - meanSize) * (times[i] - meanTime)
+	}
+	perByte := covariance / spread
+	startup := meanTime - perByte*meanSize
+	for i, size := range sizes {
+		residual := 1 - (startup+perByte*size)/times[i]
+		squares, misfit = squares+residual*residual, max(misfit, math.Abs(residual))
+	}
+	freedom := float64(len(sizes) - 2)
+	reach := studentT(confidence, freedom) * math.Sqrt(squares/freedom)
+	first := sweep[0]
+	fit := Fit{
+		Name: first.sweepName, Layer: first.Layer, Conditions: first.Conditions,
+		Startup: around(startup, reach*math.Sqrt(1/total+meanSize*meanSize/spread)),
+		PerByte: around(perByte, reach/math.Sqrt(spread)),
+	}
+	if fit.PerByte.Known() {
+		fit.Misfit = misfit
+	}
+	if fit.PerByte.Low > 0 {
+		fit.Bandwidth = record.BitRate(8e9 * directions(&first.Series) / perByte)
+	}
+	return fit
+}
+
+// directions is how many times an exchange carries its payload.
+func directions(series *record.Series) float64 {
+	if series.OneWay {
+		return 1
+	}
+	return 2
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/units"
+)
+
+func init() { commands = append(commands, newCompare) }
+
+type compareFlags struct {
+	json, isolate bool
+	cable, link   string
+}
+
+func newCompare() *cobra.Command {
+	var flags compareFlags
+	cmd := &cobra.Command{
+		Use:   "compare A B",
+		Short: "Show how two set-ups differ, or isolate a switch",
+		Long: `Show how B differs from A, series by series and component by component.
+
+Each side is a result file or a folder of repeated runs. Runs drift, so an
+interval and a verdict need several runs a side.
+
+With --switch, A was measured over a direct cable and B through a switch, and
+the result is the latency of one crossing of that switch.`,
+		Example: `  rawlat compare before/ after/
+  rawlat compare direct/ switched/ --switch --cable 3m`,
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0], args[1]) },
+	}
+	cmd.Flags().BoolVar(&flags.json, "json", false, "print one JSON document instead of tables")
+	cmd.Flags().BoolVar(&flags.isolate, "switch", false, "give one crossing of the switch that B has and A lacks")
+	cmd.Flags().StringVar(&flags.cable, "cable", "", "with --switch: the `LENGTH` of cable that B has more than A, such as 30m")
+	cmd.Flags().StringVar(&flags.link, "link", "", "with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
+	return cmd
+}
+
+func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
+	options, err := f.switchOptions()
+	if err != nil {
+		return usageError{err}
+	}
+	a, err := readRuns(pathA)
+	if err != nil {
+		return err
+	}
+	b, err := readRuns(pathB)
+	if err != nil {
+		return err
+	}
+	if f.isolate {
+		latency, err := analysis.IsolateSwitch(a, b, options)
+		if err != nil {
+			return err
+		}
+		return f.print(cmd, latency, latency.Warnings, func() error { return text.Switch(cmd.OutOrStdout(), latency, pathA, pathB) })
+	}
+	comparison, err := analysis.Compare(a, b)
+	if err != nil {
+		return err
+	}
+	return f.print(cmd, comparison, comparison.Warnings, func() error { return text.Comparison(cmd.OutOrStdout(), comparison, pathA, pathB) })
+}
+
+func (f *compareFlags) print(cmd *cobra.Command, document any, warnings []string, tables func() error) error {
+	if f.json {
+		return errors.Join(printJSON(cmd.OutOrStdout(), document), text.Warn(cmd.ErrOrStderr(), warnings))
+	}
+	return errors.Join(tables(), text.Warn(cmd.ErrOrStderr(), warnings))
+}
+
+func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {
+	if !f.isolate && (f.cable != "" || f.link != "") {
+		return options, errors.New("--cable and --link describe the path through a switch: add --switch")
+	}
+	if f.cable != "" {
+		if options.CableMetres, err = units.ParseLength(f.cable); err != nil {
+			return options, err
+		}
+	}
+	if f.link != "" {
+		options.Link, err = units.ParseBitRate(f.link)
+	}
+	return options, err
+}
+
+// readRuns summarises a run's result file, or all those in a folder.
+func readRuns(path string) ([]*analysis.Summary, error) {
+	files, err := resultFiles(path)
+	if err != nil {
+		return nil, err
+	}
+	runs := make([]*analysis.Summary, len(files))
+	for i, file := range files {
+		if runs[i], err = readResult(file, analysis.Summarize); err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
+}
