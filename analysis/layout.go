@@ -150,10 +150,21 @@ func domainsOf(path []stop, series *record.Series, columns record.Columns) []dom
 	return domains
 }
 
+func byProgram(series *record.Series) bool {
+	return series.Answerer != record.ByKernel && series.Answerer != record.ByAdapter
+}
+
+func atDevice(point record.Point) bool {
+	return slices.Contains([]record.Point{record.NICIn, record.DevIn, record.QueueOut, record.DevOut, record.NICOut}, point)
+}
+
 func stampsAt(place record.Place, series *record.Series, columns record.Columns) []record.Stamp {
 	at := func(point record.Point) []record.Stamp { return columns.At(place.Host, place.Direction, point) }
 	stamps := at(place.Point)
 	switch {
+	// Where no program answers, the time inside the reflector is not divided.
+	case place.Host == record.Reflector && !byProgram(series) && !atDevice(place.Point):
+		return nil
 	// On an idle link queue_out stands in for dev_out.
 	case place.Point == record.QueueOut && at(record.DevOut) == nil:
 		return nil

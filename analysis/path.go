@@ -53,7 +53,7 @@ func pathOf(series *record.Series, polled bool) []stop {
 		case host != record.Reflector || component == Network || label == labelQueue:
 		case polled && series.Answerer == record.ByAdapter:
 			next.label, next.component = labelDriver, Network
-		case series.Answerer == record.ByKernel, series.Answerer == record.ByAdapter:
+		case !byProgram(series):
 			next.label, next.component = "kernel answer", Stack
 		}
 		if polled && !series.Bypass && next.label == labelDriver {
@@ -144,6 +144,8 @@ func abridge(gaps []gap, polled bool) []gap {
 		case g.label == labelQueue && has(g.host, labelSend, "kernel answer"),
 			g.host == record.Observer && has(g.host, strings.TrimSuffix(g.label, " "+labelQueue)) && strings.HasSuffix(g.label, labelQueue):
 			continue
+		case g.label == labelDriver && polled && has("", labelWire):
+			g = gap{label: map[record.Role]string{record.Prober: "near NIC", record.Reflector: "far NIC"}[g.host]}
 		case g.label == labelDriver && polled:
 			g.label = "post to NIC + NIC to poll"
 		}

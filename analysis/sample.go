@@ -3,6 +3,8 @@ package analysis
 import (
 	"math"
 	"time"
+
+	"gonum.org/v1/gonum/stat"
 )
 
 const (
@@ -91,10 +93,10 @@ func (s *sample) stats() *Stats {
 	}
 }
 
-// estimate gives statistics[i] by sectioning (Asmussen and Glynn, Stochastic
-// Simulation, III.5a): the sections' spread is taken around the pooled value,
-// so the bias of a short section widens the interval and does not move it. The
-// scale is logarithmic because latencies err upwards.
+// estimate gives statistics[i] by sectioning: the sections' spread is taken
+// around the pooled value, so the bias of a short section widens the interval
+// and does not move it. Latencies have a floor and err upwards, so the scale is
+// the logarithm of the excess over the fastest sample.
 func (s *sample) estimate(i int) Estimate {
 	if s.pooled.count < statistics[i].Needs() {
 		return unbounded(unknown)
@@ -103,11 +105,37 @@ func (s *sample) estimate(i int) Estimate {
 	if n < minSections {
 		return unbounded(Nanos(value))
 	}
-	centre, squares := math.Log1p(value), 0.0
-	for _, section := range s.sections {
-		deviation := (math.Log1p(section.values[i]) - centre) * float64(section.count) / float64(s.pooled.count)
-		squares += deviation * deviation
+	// The floor is a little under the minimum, or a section there would be endlessly far off.
+	floor := float64(s.pooled.min) - 0.03*value - 1
+	deviations, squares := make([]float64, len(s.sections)), 0.0
+	for j, section := range s.sections {
+		deviations[j] = math.Log((section.values[i]-floor)/(value-floor)) * float64(section.count) / float64(s.pooled.count)
+		squares += deviations[j] * deviations[j]
 	}
-	reach := max(resolution, studentT(confidence, n-1)*math.Sqrt(squares*n/(n-1)))
-	return Estimate{Nanos(value), Nanos(max(0, math.Expm1(centre-reach))), Nanos(math.Expm1(centre + reach))}
+	factor := math.Exp(studentT(confidence, n-1) * math.Sqrt(squares*n/(n-1)*persistence(deviations)))
+	return Estimate{
+		Value: Nanos(value),
+		Low:   Nanos(max(0, min(value*(1-resolution), floor+(value-floor)/factor))),
+		High:  Nanos(max(value*(1+resolution), floor+(value-floor)*factor)),
+	}
+}
+
+// persistence is how much the likeness of neighbouring sections adds to the
+// variance of their mean, taking them for a first-order autoregression.
+func persistence(deviations []float64) float64 {
+	const most = 0.6 // so few sections cannot tell a higher correlation from chance
+	n, mean := float64(len(deviations)), stat.Mean(deviations, nil)
+	var products, squares float64
+	for i, deviation := range deviations {
+		squares += (deviation - mean) * (deviation - mean)
+		if i > 0 {
+			products += (deviation - mean) * (deviations[i-1] - mean)
+		}
+	}
+	if squares == 0 {
+		return 1
+	}
+	// The sample correlation falls short by about 1/n.
+	correlation := min(max(products/squares+1/n, 0), most)
+	return (1 + correlation) / (1 - correlation)
 }

@@ -1,0 +1,60 @@
+package analysis_test
+
+import (
+	"io"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/synth"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// heapWatcher notes the largest heap, garbage included, that it sees at a read.
+type heapWatcher struct {
+	io.Reader
+	peak uint64
+}
+
+func (h *heapWatcher) Read(p []byte) (int, error) {
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	metrics.Read(heap)
+	h.peak = max(h.peak, heap[0].Value.Uint64())
+	return h.Reader.Read(p)
+}
+
+// BenchmarkTargetSummarize reports on one and ten million exchanges of five series.
+func BenchmarkTargetSummarize(b *testing.B) {
+	var seconds, mebibytes []float64
+	for _, rounds := range []int{60, 600} {
+		run := synth.Run{Rounds: rounds, PerRound: 3334}
+		for size := range record.Size(5) {
+			series := synth.Layer(record.UDP, 64+size)
+			series.Path = synth.Without(synth.Observed(), record.DevOut)
+			run.Series = append(run.Series, series)
+		}
+		in, err := os.Open(run.File(b, b.TempDir(), "long.rawlat"))
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.Cleanup(func() { in.Close() })
+		runtime.GC()
+		heap := &heapWatcher{Reader: in}
+		start := time.Now()
+		reader, err := record.NewReader(heap)
+		if err == nil {
+			_, err = analysis.Summarize(reader)
+		}
+		if err != nil {
+			b.Fatal(err)
+		}
+		seconds, mebibytes = append(seconds, time.Since(start).Seconds()), append(mebibytes, float64(heap.peak)/(1<<20))
+	}
+	b.ReportMetric(seconds[1], "s/10M")
+	b.ReportMetric(seconds[1]/seconds[0], "time-10M/1M")
+	b.ReportMetric(mebibytes[0], "heap-MiB/1M")
+	b.ReportMetric(mebibytes[1], "heap-MiB/10M")
+}
