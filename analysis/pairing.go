@@ -97,7 +97,7 @@ func pairUp(a, b []*Summary) (Sides, []pair, error) {
 		pairs = append(pairs, p)
 	}
 	if pairs == nil {
-		return sides, nil, fmt.Errorf("A and B have no series in common: %s; measure both with the same flags", mismatch(keysA, keysB))
+		return sides, nil, fmt.Errorf("the sides have no series in common: %s; measure both with the same flags", mismatch(keysA, keysB))
 	}
 	sides.warnOfUnpaired("A", keysA, inB)
 	sides.warnOfUnpaired("B", keysB, inA)

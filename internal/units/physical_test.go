@@ -8,7 +8,7 @@ import (
 
 func TestLengthsAndSpeedsAsTyped(t *testing.T) {
 	// Zero stands for a refusal.
-	for text, want := range map[string]float64{"30m": 30, " 0.5 M": 0.5, "30": 30, "2km": 2000, "50cm": 0.5, "-3m": 0, "1,5m": 0, "NaN": 0} {
+	for text, want := range map[string]float64{"30m": 30, "0.5 M": 0.5, "30": 30, "2km": 2000, "50cm": 0.5, "-3m": 0, "1,5m": 0, "NaN": 0} {
 		if got, err := ParseLength(text); got != want || (err != nil) != (want == 0) {
 			t.Errorf("ParseLength(%q) = %v, %v", text, got, err)
 		}

@@ -55,14 +55,14 @@ func Switch(out io.Writer, s *analysis.SwitchLatency, direct, switched string) e
 	}
 	p.table("One crossing of the switch at p50, us"+when(s.Cable > 0, ", less "+units.Time(s.Cable.Duration())+" of cable"), t)
 
-	t = newTable("", "per byte", "95%", "if stored", "the switch is")
+	t = newTable("", "per byte", "95%", "if stored", "forwarding")
 	t.words = true
 	for _, f := range s.Forwarding {
 		t.add(f.Name, perByte(f.PerByte.Value), when(f.PerByte.Bounded(), "±"+perByte(f.PerByte.High-f.PerByte.Value)), perByte(f.ByteTime), string(f.Mode))
 	}
 	p.table("What each byte adds to a crossing, ns", t)
 	p.differences(&s.Sides, compared)
-	p.wrap("", "FIFO: first bit in, first out. FILO: first in, last out. LIFO: last in, first out.")
+	p.wrap("", "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first.")
 	if len(s.Forwarding) == 0 {
 		p.wrap("", "A sweep such as --sizes 64..1K would show how the switch forwards.")
 	}

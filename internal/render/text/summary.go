@@ -90,43 +90,42 @@ func describePath(path record.Path) string {
 	return " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
 }
 
+// roundTrips gives bandwidth the place of the bare median where sizes vary or are large.
 func (p *page) roundTrips(all []*analysis.Series) {
-	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect")
-	for _, s := range all {
-		stats := cmp.Or(s.RTT, s.BareRTT)
-		both := s.RTT != nil && s.BareRTT != nil && s.RTT != s.BareRTT
-		t.add(nameOf(s), micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
-			micros(stats.At(analysis.P99).Value), micros(stats.At(analysis.P999).Value),
-			when(both, micros(s.BareRTT.At(analysis.P50).Value)), when(both, signed(s.ProbeEffect.Value)))
-	}
-	p.table("Full round trips, us", t)
-}
-
-// conditions shows throughput and CPU wait, where the run varied size, rate, load or pairs.
-func (p *page) conditions(all []*analysis.Series, detail bool) {
 	var sizes []record.Size
-	stressed := detail
 	for _, s := range all {
-		stressed = stressed || s.Conditions.Rate > 0 || s.Conditions.Load > 0 || s.Conditions.Pairs > 1
 		if s.Size > 0 && !slices.Contains(sizes, s.Size) {
 			sizes = append(sizes, s.Size)
 		}
 	}
-	t := newTable("", "bandwidth", "exchanges/s", "load", "run-queue wait")
+	bulk := len(sizes) > 1 || len(sizes) == 1 && sizes[0] >= 1024
+	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect", "bandwidth")
 	for _, s := range all {
-		waits := []string{}
-		for _, role := range []record.Role{record.Prober, record.Reflector} {
-			if share, ok := s.RunQueue[role]; ok {
-				waits = append(waits, fmt.Sprintf("%.1f%%", 100*share))
-			}
-		}
-		bandwidth := when(s.Bandwidth > 0 && (detail || len(sizes) > 1 || s.Segments == nil && s.Size >= 1024), units.BitRate(s.Bandwidth))
-		if stressed || bandwidth != "" {
-			t.add(nameOf(s), bandwidth, when(stressed, count(int(s.Rate+0.5))),
-				when(s.Load > 0, units.BitRate(s.Load)), when(stressed, strings.Join(waits, " / ")))
-		}
+		stats, stamped := cmp.Or(s.RTT, s.BareRTT), s.ProbeEffect.Known()
+		t.add(nameOf(s), micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
+			micros(stats.At(analysis.P99).Value), micros(stats.At(analysis.P999).Value),
+			when(stamped && !bulk, micros(s.BareRTT.At(analysis.P50).Value)), when(stamped, signed(s.ProbeEffect.Value)),
+			when(bulk && s.Bandwidth > 0, units.BitRate(s.Bandwidth)))
 	}
-	p.table("Throughput"+when(stressed, ", and time spent waiting for a CPU (prober / reflector)"), t)
+	p.table("Full round trips, us", t)
+}
+
+// conditions shows throughput and CPU wait, where the run had a rate, a load or several pairs.
+func (p *page) conditions(all []*analysis.Series, detail bool) {
+	if !detail && !slices.ContainsFunc(all, func(s *analysis.Series) bool {
+		return s.Conditions.Rate > 0 || s.Conditions.Load > 0 || s.Conditions.Pairs > 1
+	}) {
+		return
+	}
+	t := newTable("", "exchanges/s", "bulk load", "prober", "reflector")
+	for _, s := range all {
+		wait := func(role record.Role) string {
+			share, measured := s.RunQueue[role]
+			return when(measured, fmt.Sprintf("%.1f%%", 100*share))
+		}
+		t.add(nameOf(s), count(int(s.Rate+0.5)), when(s.Load > 0, units.BitRate(s.Load)), wait(record.Prober), wait(record.Reflector))
+	}
+	p.table("Throughput, and each host's run-queue wait as a share of its time", t)
 }
 
 func (p *page) fits(fits []analysis.Fit) {

@@ -58,7 +58,18 @@ func (t *table) layOut(limit int) (texts []string, used int) {
 	return texts, used + widths[0]
 }
 
-// table writes a table under a title, or nothing if it has no rows.
+// part returns the names with some of the other columns.
+func (t *table) part(from, to int) *table {
+	cut := func(row []string) []string { return slices.Concat(row[:1], row[from:to]) }
+	part := &table{head: cut(t.head), words: t.words && to == len(t.head)}
+	for _, row := range t.rows {
+		part.rows = append(part.rows, cut(row))
+	}
+	return part
+}
+
+// table writes a table under a title, or nothing if it has no rows. Figures
+// too wide for the page are spread over two tables.
 func (p *page) table(title string, t *table) {
 	if len(t.rows) == 0 {
 		return
@@ -66,7 +77,12 @@ func (p *page) table(title string, t *table) {
 	if title != "" {
 		p.heading(title)
 	}
-	texts, _ := t.layOut(width)
+	texts, used := t.layOut(width)
+	if n := len(t.head); used > width && n > 2 {
+		p.table("", t.part(1, (n+1)/2))
+		p.table("", t.part((n+1)/2, n))
+		return
+	}
 	p.line(p.paint(faint, texts[0]))
 	for _, text := range texts[1:] {
 		p.line(text)
