@@ -1,0 +1,244 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/benchlog"
+	"github.com/rawlat/rawlat/internal/claim"
+	"github.com/rawlat/rawlat/internal/physics"
+	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/units"
+)
+
+func init() { commands = append(commands, newCheck) }
+
+type checkFlags struct {
+	link, transport, cable, size, convention, unit, against string
+	hops                                                    int
+	claims                                                  []string
+	json                                                    bool
+}
+
+// checker is a check's flags, parsed.
+type checker struct {
+	*checkFlags
+	path    physics.Path
+	options benchlog.Options
+	parsed  []claim.Claim
+}
+
+func newCheck() *cobra.Command {
+	var flags checkFlags
+	cmd := &cobra.Command{
+		Use:   "check [FILE|-]...",
+		Short: "Check a latency claim against physics, or against a measurement",
+		Long: `Check a latency claim against physics, or against a measurement.
+
+FILE is another benchmark's output, even inside an e-mail, or a table of size
+and latency. With --claim it is a result file or a folder of them, or nothing
+for a bare figure. For a claim about a switch, name the direct runs and then
+the switched ones.
+
+Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
+4 doubtful or inconclusive.`,
+		Example: `  rawlat check osu.txt --link 10G --transport tcp
+  rawlat check --claim '1.2us half-rtt' --size 8 --link EDR
+  rawlat check runs/ --claim 'verbs p50 half-rtt <= 1.2us' --claim 'udp p99 rtt <= 30us'
+  rawlat check direct/ switched/ --claim 'switch <= 400ns'
+  rawlat check osu.txt --against run.rawlat --transport tcp`,
+		RunE: flags.run,
+	}
+	set := cmd.Flags()
+	set.StringVar(&flags.link, "link", "", "the `LINK` that was said to be used, such as 1GbE, 25Gb/s, QDR, HDR100 or 2x10G")
+	set.StringVar(&flags.transport, "transport", "", "what was said to be used: tcp, udp, rdma or bypass (default: what the log shows)")
+	set.StringVar(&flags.cable, "cable", "", "the `LENGTH` from host to host, such as 30m; for a switch claim, what the switched path has more")
+	set.IntVar(&flags.hops, "hops", 0, "switches between the hosts")
+	set.StringArrayVar(&flags.claims, "claim", nil, "a `CLAIM` such as '1.2us half-rtt' or 'tcp 64B p99 rtt <= 40us' (repeatable)")
+	set.StringVar(&flags.size, "size", "", "the message `SIZE`, where the log or the claim does not give it")
+	set.StringVar(&flags.convention, "convention", "", "what the times are, where the log does not say: half-rtt or rtt")
+	set.StringVar(&flags.unit, "unit", "", "the unit of a table's times, where it has none: ns, us, ms or s")
+	set.StringVar(&flags.against, "against", "", "set the log beside this result `FILE`, or folder of them, from the same path")
+	set.BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
+	return cmd
+}
+
+func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
+	c := checker{checkFlags: f}
+	if err := c.parse(); err != nil {
+		return usageError{err}
+	}
+	var log benchlog.Log
+	switch {
+	case len(c.parsed) > 0 && len(paths) > 0:
+		return c.checkMeasurement(cmd, paths)
+	case len(c.parsed) > 0:
+		for _, bare := range c.parsed {
+			run, err := bare.AsRun()
+			if err != nil {
+				return usageError{err}
+			}
+			log.Runs = append(log.Runs, run)
+		}
+	case len(paths) != 1:
+		return usageError{errors.New("name one log, or - for standard input, or give a --claim")}
+	default:
+		var err error
+		if log, err = c.readLog(cmd.InOrStdin(), paths[0]); err != nil {
+			return err
+		}
+	}
+	if c.path.Link == nil && (c.cable != "" || c.hops > 0) {
+		return usageError{errors.New("--cable and --hops add to a link: give --link too")}
+	}
+	report := physics.Judge(log, c.path)
+	if c.against != "" {
+		measured, err := readRuns(c.against)
+		if err != nil {
+			return err
+		}
+		report.SetBeside(measured)
+	}
+	return c.finish(cmd, report, report.Warnings, report.Verdict == physics.Impossible, report.Verdict == physics.Doubtful)
+}
+
+func (c *checker) parse() (err error) {
+	if c.link != "" {
+		link, err := physics.ParseLink(c.link)
+		if err != nil {
+			return err
+		}
+		c.path.Link = &link
+	}
+	if c.cable != "" {
+		if c.path.CableMetres, err = units.ParseLength(c.cable); err != nil {
+			return err
+		}
+	}
+	if c.path.Hops = c.hops; c.hops < 0 || c.hops > 255 {
+		return errors.New("--hops counts switches: give 0 to 255")
+	}
+	if c.size != "" {
+		size, err := units.ParseSize(c.size)
+		if err != nil {
+			return err
+		}
+		c.options.Size = &size
+	}
+	if c.path.Transport, err = benchlog.ParseTransport(c.transport); err != nil {
+		return err
+	}
+	if c.options.Convention, err = benchlog.ParseConvention(c.convention); err != nil {
+		return err
+	}
+	if c.unit != "" {
+		if !slices.Contains([]string{"ns", "us", "µs", "ms", "s"}, c.unit) {
+			return fmt.Errorf("%q is not a unit: write ns, us, ms or s", c.unit)
+		}
+		c.options.Unit, _ = time.ParseDuration("1" + c.unit)
+	}
+	for _, text := range c.claims {
+		parsed, err := claim.Parse(text)
+		if err != nil {
+			return err
+		}
+		parsed.Size = cmp.Or(parsed.Size, c.options.Size)
+		c.parsed = append(c.parsed, parsed)
+	}
+	return nil
+}
+
+// zstdMagic begins every result file.
+var zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
+
+// isResult reports whether a path is a result file or a folder. It never reads from a pipe.
+func isResult(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return err == nil && info.IsDir()
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start := make([]byte, len(zstdMagic))
+	_, err = io.ReadFull(file, start)
+	return err == nil && bytes.Equal(start, zstdMagic)
+}
+
+func (c *checker) readLog(in io.Reader, path string) (benchlog.Log, error) {
+	name := "standard input"
+	if path != "-" {
+		if isResult(path) {
+			return benchlog.Log{}, usageError{fmt.Errorf("%s is not another tool's log; to check rawlat's own results, add a claim such as --claim 'udp p50 rtt <= 20us'", path)}
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return benchlog.Log{}, err
+		}
+		defer file.Close()
+		in, name = file, path
+	}
+	log, err := benchlog.Read(in, c.options)
+	if err != nil {
+		return log, fmt.Errorf("%s: %w", name, err)
+	}
+	return log, nil
+}
+
+func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
+	if c.against != "" {
+		return usageError{errors.New("--against goes with another tool's log; for a switch, write: rawlat check DIRECT SWITCHED --claim ...")}
+	}
+	sides := make([][]*analysis.Summary, len(paths))
+	for i, path := range paths {
+		if info, err := os.Stat(path); path == "-" || err == nil && info.Mode().IsRegular() && info.Size() > 0 && !isResult(path) {
+			return usageError{fmt.Errorf("%s is not a result file, which --claim needs; another tool's log is checked with --link or --against", path)}
+		}
+		var err error
+		if sides[i], err = readRuns(path); err != nil {
+			return err
+		}
+	}
+	evidence, err := claim.Arrange(c.parsed, sides)
+	if err != nil {
+		return usageError{err}
+	}
+	evidence.Switch.CableMetres = c.path.CableMetres
+	if c.path.Link != nil {
+		evidence.Switch.Link = c.path.Link.Rate
+	}
+	report, err := claim.Judge(c.parsed, evidence)
+	if err != nil {
+		return err
+	}
+	return c.finish(cmd, report, report.Warnings, report.Verdict == claim.Refuted, report.Verdict == claim.Inconclusive)
+}
+
+func (c *checker) finish(cmd *cobra.Command, report interface{ WriteText(io.Writer) error }, warnings []string, against, doubtful bool) error {
+	var err error
+	if c.json {
+		err = printJSON(cmd.OutOrStdout(), report)
+	} else {
+		err = report.WriteText(cmd.OutOrStdout())
+	}
+	switch err = errors.Join(err, text.Warn(cmd.ErrOrStderr(), warnings)); {
+	case err != nil:
+		return err
+	case against:
+		return statusAgainst
+	case doubtful:
+		return statusDoubtful
+	}
+	return nil
+}

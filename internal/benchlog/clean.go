@@ -1,0 +1,125 @@
+package benchlog
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// line is a line of input without what mail, terminals and launchers put round it.
+type line struct {
+	text   string
+	number int
+	source string // the rank or host that printed it
+}
+
+const (
+	clockTime = `\d\d:\d\d:\d\d(?:[.,]\d+)?`
+	timestamp = `(?:\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d+ )?` + clockTime + `(?:Z| ?[+-]\d\d:?\d\d| UTC| \d{4}\b)?`
+)
+
+var (
+	// Colour codes, also with the escape spelled out or lost.
+	colour = regexp.MustCompile(`(?:\x1b|\^\[|\\033|\\e|\\x1b|#033|\x{241b}|\x{fffd})\[[0-9;?]*[A-Za-z]|\[\d(?:;\d{1,3})*m|\[\d\d(?:;\d{1,3})*m`)
+	// A micro sign in some other encoding than UTF-8.
+	lostMicro = regexp.MustCompile(`\x{fffd}+s(ecs?|econds)?\b`)
+
+	quoting   = regexp.MustCompile(`^(?:\s*>|\s{0,4}[A-Za-z]{1,12}> )+`)
+	timeLabel = regexp.MustCompile(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:)?):?`)
+	// Open MPI's --tag-output, MPICH's -prepend-rank, srun's --label and torchrun's.
+	rankLabel = regexp.MustCompile(`^\s*(\[[\w.,:/@ -]{1,80}\](?:<std(?:out|err)>)?:?|\d{1,6}:(?:\s|$))`)
+	// pdsh's and docker compose's.
+	hostLabel = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9.-]{0,62}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
+	// NetPIPE numbers its rows as srun labels its ranks.
+	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\b`)
+
+	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u", "\uff0c", ",",
+		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "<br>", " ", "<br/>", " ", "<br />", " ")
+)
+
+// clean turns bytes into lines as the tool printed them.
+func clean(raw []byte) ([]line, error) {
+	decoded, _, err := transform.Bytes(encoding.BOMOverride(encoding.UTF8.NewDecoder()), mailBody(raw))
+	if err != nil {
+		return nil, err
+	}
+	text := string(decoded)
+	if strings.Count(text, "\x00") > len(text)/10 || strings.HasPrefix(text, "\x1f\ufffd") || strings.HasPrefix(text, "PK\x03\x04") {
+		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
+	}
+	text = colour.ReplaceAllString(spellings.Replace(text), "")
+	text = strings.Map(plainRune, lostMicro.ReplaceAllString(text, "us$1"))
+
+	var lines []line
+	hosts := map[string]int{}
+	for text := range strings.SplitSeq(text, "\n") {
+		l := line{text: text, number: len(lines) + 1}
+		l.strip()
+		if host := hostLabel.FindStringSubmatch(l.text); host != nil {
+			hosts[host[1]]++
+		}
+		lines = append(lines, l)
+	}
+	for i := range lines {
+		l := &lines[i]
+		if host := hostLabel.FindStringSubmatch(l.text); host != nil && hosts[host[1]] > 1 && host[1] != "Final:" {
+			l.source, l.text = l.source+host[1], l.text[len(host[0]):]
+			l.strip()
+		}
+	}
+	separateSources(lines)
+	return lines, nil
+}
+
+// plainRune makes a stray byte a gap, never nothing: joining two numbers would invent a third.
+func plainRune(r rune) rune {
+	switch {
+	case r == '\n' || r == '\t' || r > ' ' && r <= '~':
+		return r
+	case unicode.Is(unicode.Cf, r):
+		return -1
+	case r == unicode.ReplacementChar || unicode.IsSpace(r) || unicode.IsControl(r):
+		return ' '
+	}
+	return r
+}
+
+// strip removes quoting and labels, which come in any order.
+func (l *line) strip() {
+	for range 6 {
+		if span := quoting.FindStringIndex(l.text); span != nil {
+			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
+		} else if span := timeLabel.FindStringIndex(l.text); span != nil {
+			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
+		} else if rank := rankLabel.FindString(l.text); rank != "" && !netpipeIndex.MatchString(l.text) {
+			l.source, l.text = l.source+strings.TrimSpace(rank), strings.TrimPrefix(l.text[len(rank):], " ")
+		} else {
+			return
+		}
+	}
+}
+
+// separateSources gathers each rank's lines wherever labelled lines follow one
+// another, so that tables printed at the same time do not mix.
+func separateSources(lines []line) {
+	for start := 0; start < len(lines); start++ {
+		end := start
+		for end < len(lines) && lines[end].source != "" {
+			end++
+		}
+		if end-start > 2 {
+			first := map[string]int{}
+			for _, l := range lines[start:end] {
+				first[l.source] = cmp.Or(first[l.source], l.number)
+			}
+			slices.SortStableFunc(lines[start:end], func(a, b line) int { return cmp.Compare(first[a.source], first[b.source]) })
+		}
+		start = end
+	}
+}

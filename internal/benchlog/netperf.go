@@ -1,0 +1,149 @@
+package benchlog
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+var netperf = format{
+	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "Throughput Units"},
+	marks: pattern(`\b(?:TCP|UDP|SCTP|OMNI) (?:[\w/|-]+ ){1,3}?TEST (?:from|to)\b|` +
+		`Socket Size Request Resp\.|(?:\b[A-Z\d_]+=[^\s=]+\s+)*\b(?:MEAN|RT|P50)_LATENCY=|` +
+		`(?m:^[\w\x20,/()%]*(?:Latency\x20Microseconds|Latency\x20usec/tran|Throughput\x20Units)[\w\x20,/()%]*$)`),
+	read: readNetperf,
+}
+
+var (
+	netperfBurst   = pattern(`first burst (\d{1,6})`)
+	netperfEnds    = pattern(`^ (\S+) (?:\(\S*\) port \d+ \w+ to (\S+))?`)
+	netperfClassic = pattern(`(?s)Socket Size Request Resp\.(.{1,400}?)(?:^|\s)\d+ \d+ (\d{1,15}) (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
+	netperfVerbose = pattern(`usec/Tran per sec Outbound Inbound \d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
+	netperfStream  = pattern(`(?s)Throughput.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,100}?\s\d+ \d+ (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
+	netperfUnit    = pattern(`10\^(\d)bits|([KMG])Bytes`)
+	netperfKey     = pattern(`\b([A-Z\d_]+)=([^\s=]+)`)
+	netperfNumber  = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
+
+	// Under -o and -O the first word of a heading tells these apart.
+	netperfHeadings = map[string]string{"Mean": "MEAN_LATENCY", "Round": "RT_LATENCY", "50th": "P50_LATENCY",
+		"Request": "REQUEST_SIZE", "Response": "RESPONSE_SIZE", "Transaction": "TRANSACTION_RATE",
+		"Initial": "BURST_SIZE", "Throughput": "THROUGHPUT"}
+)
+
+// netperfValues is a test's output by netperf's own keys, whichever way it was laid out.
+type netperfValues map[string]string
+
+func (v netperfValues) figure(key string) Figure {
+	if !netperfNumber.MatchString(v[key]) { // -1 stands for not measured
+		return Figure{}
+	}
+	return figure(v[key])
+}
+
+func readNetperf(d *document, marks []mark) {
+	for i := 0; i < len(marks); i++ {
+		m := marks[i]
+		if isBanner(m) && i+1 < len(marks) && marks[i+1].start == m.to && !isBanner(marks[i+1]) {
+			i++
+			m.to = marks[i].to
+		}
+		d.readNetperfTest(m)
+	}
+}
+
+func isBanner(m mark) bool { return containsAny(squeeze(m.text), " TEST from", " TEST to") }
+
+func (d *document) readNetperfTest(m mark) {
+	text, banner := d.text[m.start:m.to], ""
+	run := Run{Tool: Netperf, Test: "netperf"}
+	if isBanner(m) {
+		banner, _, _ = strings.Cut(squeeze(m.text), " TEST")
+		run.Test += " " + banner
+		if ends := netperfEnds.FindStringSubmatch(d.after(m)); ends != nil {
+			run.SameEnds = loopback(cmp.Or(ends[2], ends[1]))
+			if ends[1] == ends[2] {
+				run.SameEnds = ends[1]
+			}
+		}
+		if protocol := strings.ToLower(banner[:3]); protocol == "tcp" || protocol == "udp" {
+			run.Transport = Transport(protocol)
+		}
+	}
+	values := netperfLayout(text)
+	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") {
+		d.readNetperfStream(m, run, values)
+		return
+	}
+	inFlight := 1 + max(values.figure("BURST_SIZE").Value, figure(last(netperfBurst, text)).Value)
+	request, response := values.figure("REQUEST_SIZE").Value, values.figure("RESPONSE_SIZE").Value
+	perSecond := values.figure("TRANSACTION_RATE")
+	if throughput, unit := values.figure("THROUGHPUT"), values["THROUGHPUT_UNITS"]; perSecond.Value == 0 {
+		if strings.HasPrefix(unit, "Trans") {
+			perSecond = throughput
+		} else if request > 0 && response > 0 {
+			perSecond = throughput.times(netperfRate(unit) / 8 / (request + response))
+		}
+	}
+	run.Convention, run.Basis = FullRTT, "netperf times whole transactions"
+	point := Point{Carried: record.Size(request + response)}
+	if inFlight > 1 {
+		point.Rate = perSecond.times(8 * max(request, response))
+	}
+	if request > 0 {
+		point.Size = sized(request)
+	}
+	if mean := cmp.Or(positive(values.figure("MEAN_LATENCY")), positive(values.figure("RT_LATENCY"))); mean.Value > 0 {
+		point.Time = mean.times(microsecond)
+		point.Time.Slack += microsecond // each transaction is truncated to whole microseconds
+	} else if perSecond.Value > 0 {
+		point.Time, run.Basis = per(inFlight*second, perSecond), "transactions in flight over transactions per second"
+	} else if median := values.figure("P50_LATENCY"); median.Value > 0 {
+		// The histogram's buckets are up to a tenth wide.
+		point.Time, run.Statistic = Figure{median.Value, 1 + median.Value/10}.times(microsecond), Median
+	} else {
+		d.omit(m.start, "%s shows no mean, median or rate with its unit: keep its headings on their own lines, or run it with -- -k RT_LATENCY", run.Test)
+		return
+	}
+	if strings.Contains(banner, "Connect") {
+		run.Basis += ", each with a connection of its own"
+	}
+	run.Points = []Point{point}
+	d.add(m, run)
+}
+
+func positive(f Figure) Figure {
+	if f.Value == 0 {
+		return Figure{}
+	}
+	return f
+}
+
+// readNetperfStream ignores the latency columns, which in a stream time the send call.
+func (d *document) readNetperfStream(m mark, run Run, values netperfValues) {
+	var point Point
+	if row := netperfStream.FindStringSubmatch(d.after(m)); row != nil {
+		point = Point{Size: size(row[2]), Rate: figure(row[3]).times(netperfRate(row[1]))}
+	} else {
+		point.Rate = values.figure("THROUGHPUT").times(netperfRate(values["THROUGHPUT_UNITS"]))
+	}
+	if run.Transport != TCP || point.Rate.Value == 0 {
+		d.omit(m.start, "%s gives neither a round trip nor a rate received: run netperf -t TCP_RR or UDP_RR", run.Test)
+		return
+	}
+	run.Convention, run.Basis, run.Points = Stream, "netperf's throughput", []Point{point}
+	d.add(m, run)
+}
+
+// netperfRate returns the bits per second in one of netperf's units, or 0.
+func netperfRate(unit string) float64 {
+	match := netperfUnit.FindStringSubmatch(unit)
+	switch {
+	case match == nil:
+		return 0
+	case match[1] != "":
+		return figure("1e" + match[1]).Value
+	}
+	return 8 * prefixed(match[2], true)
+}

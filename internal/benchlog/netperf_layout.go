@@ -1,0 +1,57 @@
+package benchlog
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// netperfLayout reads the classic table, -k's keys, -o's CSV or -O's columns.
+func netperfLayout(text string) netperfValues {
+	values := netperfValues{}
+	if row := netperfClassic.FindStringSubmatch(text); row != nil {
+		values["REQUEST_SIZE"], values["RESPONSE_SIZE"], values["THROUGHPUT"] = row[2], row[3], row[4]
+		if strings.Contains(row[1], "Trans.") {
+			values["THROUGHPUT_UNITS"] = "Trans/s"
+		} else {
+			values["THROUGHPUT_UNITS"] = netperfUnit.FindString(row[1])
+		}
+		values["RT_LATENCY"] = last(netperfVerbose, text)
+		return values
+	}
+	for _, pair := range netperfKey.FindAllStringSubmatch(text, -1) {
+		values[pair[1]] = cmp.Or(values[pair[1]], pair[2])
+	}
+	if len(values) > 0 && containsAny(text, "LATENCY=", "THROUGHPUT=", "RATE=") {
+		return values
+	}
+	var headings []string
+	for line := range strings.SplitSeq(text, "\n") {
+		cells := strings.Fields(line)
+		if commas := strings.Split(strings.TrimSpace(line), ","); len(commas) > 1 && (headings == nil || len(commas) == len(headings)) {
+			cells = commas
+		} else if headings == nil && containsAny(line, " Latency ", " Rate ") {
+			cells = []string{strings.TrimSpace(line)} // -o with one column
+		}
+		if headings == nil {
+			if slices.ContainsFunc(cells, func(cell string) bool { return netperfHeadings[firstWord(cell)] != "" }) && !containsAny(line, "TEST", "AF_INET") {
+				headings = cells
+			}
+		} else if len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber.MatchString) {
+			for i, cell := range cells {
+				key := netperfHeadings[firstWord(headings[i])]
+				if key == "THROUGHPUT" && !netperfNumber.MatchString(cell) {
+					key = "THROUGHPUT_UNITS"
+				}
+				values[key] = cmp.Or(values[key], cell)
+			}
+			break
+		}
+	}
+	return values
+}
+
+func firstWord(text string) string {
+	word, _, _ := strings.Cut(strings.TrimSpace(text), " ")
+	return word
+}

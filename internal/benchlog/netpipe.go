@@ -1,0 +1,118 @@
+package benchlog
+
+import "strings"
+
+var netpipe = format{
+	hints: []string{"times", "main loop"},
+	marks: pattern(`Now starting the main loop|Start testing with \d+ trials|` +
+		`\b\d+: NUM (?:bytes|[KMG]?B) \d+ times -->`),
+	read: readNetPIPE,
+}
+
+var (
+	netpipeSize   = pattern(`: (NUM) ([KMG]?)(bytes|B)`)
+	netpipeResult = pattern(`(?:^|\s)(NUM) ([KMGT]?bps) in (NUM) ([num]?sec)`)
+)
+
+const netpipeBasis = "NetPIPE halves the round trip"
+
+// readNetPIPE reads the screen output of versions 3 and 5. Each row is a mark,
+// and its result is whatever comes next, since warnings land in mid-row.
+func readNetPIPE(d *document, marks []mark) {
+	var run Run
+	var first *mark
+	finish := func() {
+		if first != nil {
+			d.add(*first, run)
+		}
+	}
+	for _, m := range marks {
+		printed := netpipeSize.FindStringSubmatch(m.text)
+		var point Point
+		if printed != nil {
+			point = Point{Line: d.line(m.start), Size: sized(figure(printed[1]).Value * prefixed(printed[2], false))}
+		}
+		// Version 3 steps back by a few bytes round each size; a new run starts over.
+		restarts := printed != nil && len(run.Points) > 0 && *point.Size < *run.Points[len(run.Points)-1].Size/2
+		if first == nil || printed == nil || restarts {
+			finish()
+			run, first = netpipeRun(nearby(d.before(m))), &m
+		}
+		if printed == nil {
+			continue
+		}
+		result := netpipeResult.FindStringSubmatch(d.after(m))
+		if result == nil {
+			d.omit(m.start, "this row has no result")
+			continue
+		}
+		if run.Convention == Stream {
+			point.Rate = figure(result[1]).times(rateUnit(result[2]))
+			if printed[3] == "bytes" {
+				point.Rate = figure(result[1]).times(mebi)
+			}
+		} else {
+			point.Time = figure(result[3]).times(timeUnit(result[4]))
+		}
+		run.Points = append(run.Points, point)
+		// With its banner cut off, the two-way mode still shows in a rate of twice size over time.
+		if len(run.Points) == 1 && run.Convention != Stream && printed[3] == "bytes" && point.Time.Value > 0 {
+			once, rate := per(8*second*float64(*point.Size), point.Time), figure(result[1]).times(mebi)
+			if agree(once.times(2), rate, 0.02) && !agree(once, rate, 0.02) {
+				run = netpipeRun("both directions simultaneously")
+				run.Points = []Point{{Line: point.Line, Size: point.Size, Rate: rate}}
+			}
+		}
+	}
+	finish()
+}
+
+func netpipeRun(preamble string) Run {
+	run := Run{Tool: NetPIPE, Test: "NetPIPE", Convention: HalfRTT, Basis: netpipeBasis}
+	switch preamble = squeeze(preamble); {
+	case containsAny(preamble, "both directions simultaneously", "Bidirectional mode"):
+		run.Convention, run.Summed, run.Basis = Stream, 2, "the sum of both directions"
+		if strings.Contains(preamble, "Bidirectional mode") && !strings.Contains(preamble, "using 1 pairs") {
+			run.Caveat = "it sums several pairs of processes"
+		}
+	case containsAny(preamble, "Streaming in one direction", "Streaming data in one direction"):
+		run.Convention, run.Basis = Stream, "NetPIPE's streaming mode"
+		run.Caveat = "the receiver may have timed data that was already in its buffer"
+	}
+	if strings.Contains(preamble, "Send and receive buffers are") {
+		run.Transport = TCP
+	}
+	return run
+}
+
+// readNetpipeFile recognises np.out, which has no heading, by its arithmetic: size,
+// rate in 2^20 bit/s and seconds; or in version 5 size, three rates in Gbit/s and microseconds.
+func (d *document) readNetpipeFile(m mark, rows []tableRow) bool {
+	run := Run{Tool: NetPIPE, Test: "NetPIPE np.out", Basis: netpipeBasis + " unless it streams, which np.out does not record",
+		Convention: HalfRTT, Caveat: "with only even sizes this may be the two-way mode, which doubles them"}
+	for i, r := range rows {
+		point := Point{Line: d.line(r.offset), Size: size(r.cells[0])}
+		var rate Figure
+		switch cells := r.cells; {
+		case i > 0 && i+1 == len(rows) && (len(cells) != len(rows[0].cells) || decimals(cells[len(cells)-1]) < decimals(rows[0].cells[len(cells)-1])):
+			d.omit(r.offset, "the last row is cut short")
+			continue
+		case len(cells) == 3 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[2]):
+			point.Time, rate = figure(cells[2]).times(second), figure(cells[1]).times(mebi)
+		case len(cells) == 5 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[4]):
+			point.Time, rate = figure(cells[4]).times(microsecond), figure(cells[1]).times(1e9)
+		}
+		if point.Time.Value == 0 || !agree(per(8*second*float64(*point.Size), point.Time), rate, 0.002) {
+			return false
+		}
+		if *point.Size%2 == 1 {
+			run.Caveat = ""
+		}
+		run.Points = append(run.Points, point)
+	}
+	if run.Caveat != "" {
+		run.Basis = netpipeBasis + " unless it streams or sends both ways, which np.out does not record"
+	}
+	d.add(m, run)
+	return true
+}

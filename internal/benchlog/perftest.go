@@ -1,0 +1,132 @@
+package benchlog
+
+import (
+	"math"
+	"slices"
+	"strings"
+)
+
+const perftestColumns = `t_[a-z]+ ?\[usec\]|99(?:\.9)?% percentile\[usec\]|tps average|` +
+	`BW (?:peak|average|Port\d)\[\w+/sec\]|MsgRate(?: Port\d)?\[Mpps\]|CPU_Util\[%\]`
+
+var perftest = format{
+	hints: []string{"#iterations"},
+	marks: pattern(`#bytes #iterations(?: (?:` + perftestColumns + `))+`),
+	read:  readPerftest,
+}
+
+var (
+	perftestColumn  = pattern(perftestColumns)
+	perftestTitle   = pattern(`\b((?:Send|RDMA[_\s]Write|RDMA[_\s]Read|Atomic)\w*(?: (?:FETCH_AND_ADD|CMP_AND_SWAP|Bidirectional|Post List))* (?:Latency|BW))\b`)
+	perftestCommand = pattern(`\b(ibv?_(?:send|write|read|atomic)_(?:lat|bw)|raw_ethernet_(?:lat|bw))\b`)
+	perftestCycles  = pattern(`_lat\b[^\n#]*\s(?:-C|--report-cycles)\s`)
+	perftestDual    = pattern(`Dual-port : ON`)
+)
+
+func readPerftest(d *document, marks []mark) {
+	preamble := ""
+	for i, m := range marks {
+		// -H and -U print every sample and then the heading again.
+		if i == 0 || !strings.HasPrefix(strings.TrimSpace(d.before(m)), "#,") {
+			preamble = d.before(m)
+			preamble = preamble[max(0, len(preamble)-8000):]
+		}
+		if strings.HasPrefix(strings.TrimSpace(d.after(m)), "#,") && i+1 < len(marks) {
+			continue
+		}
+		run := Run{Tool: Perftest, Test: "perftest", Transport: RDMA, SameEnds: sameVerbsAddress(preamble)}
+		if title := last(perftestTitle, preamble); title != "" {
+			run.Test += " " + squeeze(title)
+		} else if command := last(perftestCommand, preamble); command != "" {
+			run.Test = command
+		}
+		names, columns := []string{"size", "iterations"}, shape{wholeCell, wholeCell}
+		for _, name := range perftestColumn.FindAllString(m.text, -1) {
+			names = append(names, strings.ReplaceAll(squeeze(name), " [", "["))
+			columns = append(columns, decimalCell)
+			if containsAny(name, "stdev", "peak") {
+				columns[len(columns)-1] = otherCell
+			}
+		}
+		rows := d.rows(m, columns)
+		if column := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "BW average") }); column >= 0 {
+			perftestStream(&run, preamble, names[column])
+			unit := 8.0 * mebi // also where it says MB
+			if strings.Contains(names[column], "Gb") {
+				unit = 1e9
+			}
+			for _, r := range rows {
+				run.Points = append(run.Points, r.rated(column, unit))
+			}
+			d.add(m, run)
+			continue
+		}
+		column := slices.Index(names, "t_avg[usec]")
+		if column < 0 {
+			column, run.Statistic = slices.Index(names, "t_typical[usec]"), Median
+		}
+		if column < 0 {
+			d.omit(m.start, "perftest's heading is cut before t_typical or t_avg")
+			continue
+		}
+		if perftestCycles.MatchString(preamble) || len(rows) > 0 && names[2] == "t_min[usec]" && inCycles(rows[0]) {
+			d.omit(m.start, "these are CPU cycles, which perftest -C also heads [usec]: run it without -C")
+			continue
+		}
+		for _, r := range rows {
+			run.Points = append(run.Points, r.timed(column, microsecond))
+		}
+		var perSecond Figure
+		if rate := slices.Index(names, "tps average"); rate >= 0 && len(rows) > 0 {
+			perSecond = figure(rows[0].cells[rate])
+		}
+		perftestConvention(&run, preamble, perSecond)
+		d.add(m, run)
+	}
+}
+
+func perftestConvention(run *Run, preamble string, perSecond Figure) {
+	name := strings.ToLower(run.Test)
+	isHalf, isFull := containsAny(name, "send", "write", "raw_eth"), containsAny(name, "read", "atomic")
+	if !isHalf && !isFull {
+		isFull = containsAny(preamble, "Outstand reads", " OUT 0x")
+		isHalf = !isFull && containsAny(preamble, "Max inline data", "Inline data is used")
+	}
+	if !isHalf && !isFull && perSecond.Value > 0 {
+		rtt, printed := per(second, perSecond), run.Points[0].Time
+		isHalf, isFull = agree(rtt, printed.times(2), 0.05), agree(rtt, printed, 0.05)
+	}
+	run.Fetch = !isHalf
+	switch {
+	case isHalf == isFull:
+		run.Convention, run.Basis = Unsaid, "perftest halves SEND and WRITE but not READ, and the title is missing"
+	case isHalf:
+		run.Convention, run.Basis = HalfRTT, "perftest halves SEND and WRITE"
+	default:
+		run.Convention, run.Basis = FullRTT, "perftest does not halve READ and atomics"
+	}
+}
+
+func perftestStream(run *Run, preamble, column string) {
+	run.Convention, run.Summed, run.Basis = Stream, 1, "perftest's MB is 2^20 bytes"
+	if strings.Contains(column, "Gb") {
+		run.Basis = "Gb is 10^9 bits"
+	}
+	if strings.Contains(run.Test, "Bidirectional") {
+		run.Summed, run.Basis = 2, "the sum of both directions"
+	} else if !strings.HasSuffix(run.Test, " BW") {
+		run.Summed, run.Basis = 2, "the title is missing, so it may be the sum of both directions"
+	}
+	if perftestDual.MatchString(preamble) {
+		run.Summed, run.Basis = 2*run.Summed, run.Basis+"; two ports"
+	}
+}
+
+// inCycles reports whether the least, greatest and median times are all whole
+// counts, halved. Microseconds look so in one row of 60,000.
+func inCycles(r row) bool {
+	multiple := func(column int, of float64) bool {
+		return column < len(r.cells) && math.Mod(figure(r.cells[column]).Value, of) == 0
+	}
+	return figure(r.cells[2]).Value > 500 && multiple(2, 0.5) && multiple(3, 0.5) && multiple(4, 0.25)
+}

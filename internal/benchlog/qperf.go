@@ -1,0 +1,65 @@
+package benchlog
+
+import "strings"
+
+var qperf = format{
+	hints: []string{"_lat:", "_bw:"},
+	marks: pattern(`\b(?:tcp|udp|sctp|sdp|rds|rc|uc|ud|xrc)_(?:bi_|rdma_read_|rdma_write_(?:poll_)?)?(?:lat|bw):`),
+	read:  readQperf,
+}
+
+// qperf groups thousands with commas, whatever the locale.
+const qperfNumber = `(\d[\d,]{0,18}(?:\.\d{1,9})?)`
+
+var (
+	qperfLatency = pattern(`\blatency ?= ?` + qperfNumber + ` (ns|us|ms|sec)\b`)
+	// With send_bw beside it, recv_bw is what arrived.
+	qperfRate = pattern(`\b(?:recv_)?bw ?= ?` + qperfNumber + ` ((?:[KMGT][Bb]|bytes|bits)/sec)`)
+	qperfSize = pattern(`\bmsg_size ?= ?` + qperfNumber + ` (?:bytes|([KMG])(i?)B)(?: \(([\d,]{1,19})\))?`)
+)
+
+func readQperf(d *document, marks []mark) {
+	for _, m := range marks {
+		test, stanza := strings.TrimSuffix(m.text, ":"), d.after(m)
+		run := Run{Tool: Qperf, Test: "qperf " + test}
+		switch protocol, _, _ := strings.Cut(test, "_"); protocol {
+		case "tcp", "udp":
+			run.Transport = Transport(protocol)
+		case "rc", "uc", "ud", "xrc":
+			run.Transport = RDMA
+		}
+		var point Point
+		if size := qperfSize.FindStringSubmatch(stanza); size != nil {
+			point.Size = sized(figure(ungroup(size[1])).Value * prefixed(size[2], size[3] != ""))
+			if size[4] != "" {
+				point.Size = sized(figure(ungroup(size[4])).Value)
+			}
+		}
+		if latency := qperfLatency.FindStringSubmatch(stanza); latency != nil && strings.HasSuffix(test, "_lat") {
+			point.Time = qperfFigure(latency[1]).times(timeUnit(latency[2]))
+			run.Convention, run.Basis = HalfRTT, "qperf halves the round trip"
+			if test == "rc_rdma_read_lat" {
+				run.Convention, run.Fetch, run.Basis = FullRTT, true, "qperf does not halve a READ"
+			}
+			run.Points = []Point{point}
+		} else if rate := qperfRate.FindStringSubmatch(stanza); rate != nil && strings.HasSuffix(test, "_bw") {
+			point.Rate = qperfFigure(rate[1]).times(rateUnit(rate[2]))
+			run.Convention, run.Basis = Stream, "what was received, in decimal units"
+			if strings.Contains(test, "_bi_") {
+				run.Summed, run.Basis = 2, "the sum of both directions"
+			}
+			run.Points = []Point{point}
+		}
+		d.add(m, run)
+	}
+}
+
+// qperfFigure reads a number of three digits or more, from which qperf drops trailing zeros.
+func qperfFigure(text string) Figure {
+	if strings.Contains(text, ".") || decimals(text) == 3 {
+		text = ungroup(text)
+	}
+	f := figure(text)
+	f.Slack = min(f.Slack, f.Value/200)
+	return f
+}

@@ -1,0 +1,210 @@
+package benchlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+)
+
+// MaxBytes is the size of the largest text that Read takes.
+const MaxBytes = 16 << 20
+
+// ErrTooLarge refuses a text of more than MaxBytes.
+var ErrTooLarge = fmt.Errorf("it is larger than the limit of %d MiB: cut it down to the benchmark's output", MaxBytes>>20)
+
+// format is one tool's output. Its marks are the titles, headings and result
+// lines that no other tool prints.
+type format struct {
+	hints []string // a text with none of these is not searched for marks
+	marks *regexp.Regexp
+	read  func(*document, []mark)
+}
+
+var formats = []format{osu, imb, perftest, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, fiPingpong, ping}
+
+// mark is one match of a format's pattern. The marks of all formats cut the
+// text into pieces, so no reader strays into another tool's table.
+type mark struct {
+	start, end int
+	from, to   int // the end of the mark before, and the start of the next
+	text       string
+	previous   string // the text of the mark before
+	format     int
+}
+
+// document is a cleaned text and what has been read from it so far.
+type document struct {
+	Options
+	Log
+	text    string
+	starts  []int // the offset of each line of text
+	numbers []int // and its number in the input
+}
+
+// Read finds every run in a text, in the order of the text. It fails, naming
+// the cause, when there is none.
+func Read(r io.Reader, options Options) (Log, error) {
+	raw, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+	if err != nil {
+		return Log{}, err
+	}
+	if len(raw) > MaxBytes {
+		return Log{}, ErrTooLarge
+	}
+	lines, err := clean(raw)
+	if err != nil {
+		return Log{}, err
+	}
+	d := newDocument(lines, options)
+	marks := d.findMarks()
+	for i, f := range formats {
+		f.read(d, marks[i])
+	}
+	d.readTables(marks[len(formats)])
+	if len(d.Runs) == 0 && len(d.Omitted) == 0 {
+		d.readHeadless()
+	}
+	slices.SortStableFunc(d.Runs, func(a, b Run) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(d.Omitted, func(a, b Omission) int { return cmp.Compare(a.Line, b.Line) })
+	if len(d.Runs) == 0 {
+		return Log{}, d.whyEmpty()
+	}
+	return d.Log, nil
+}
+
+func newDocument(lines []line, options Options) *document {
+	d := &document{Options: options}
+	var text strings.Builder
+	for i, l := range lines {
+		if i > 0 {
+			text.WriteByte('\n')
+		}
+		d.starts, d.numbers = append(d.starts, text.Len()), append(d.numbers, l.number)
+		text.WriteString(l.text)
+	}
+	d.text = text.String()
+	return d
+}
+
+// findMarks returns each format's marks, and last the headings of plain tables.
+func (d *document) findMarks() [][]mark {
+	var all []mark
+	for i, f := range formats {
+		if containsAny(d.text, f.hints...) {
+			for _, span := range f.marks.FindAllStringIndex(d.text, -1) {
+				all = append(all, mark{start: span[0], end: span[1], format: i})
+			}
+		}
+	}
+	byStart := func(a, b mark) int { return cmp.Compare(a.start, b.start) }
+	slices.SortStableFunc(all, byStart)
+	all = append(all, d.findTables(all, len(formats))...)
+	slices.SortStableFunc(all, byStart)
+
+	kept, from := all[:0], 0
+	for _, m := range all {
+		if m.start >= from {
+			m.from, m.text, from = from, d.text[m.start:m.end], m.end
+			kept = append(kept, m)
+		}
+	}
+	marks := make([][]mark, len(formats)+1)
+	for i, m := range kept {
+		m.to = len(d.text)
+		if i > 0 {
+			m.previous = kept[i-1].text
+		}
+		if i+1 < len(kept) {
+			m.to = kept[i+1].start
+		}
+		marks[m.format] = append(marks[m.format], m)
+	}
+	return marks
+}
+
+func (d *document) before(m mark) string { return d.text[m.from:m.start] }
+func (d *document) after(m mark) string  { return d.text[m.end:m.to] }
+
+func (d *document) lineIndex(offset int) int { return sort.SearchInts(d.starts, offset+1) - 1 }
+func (d *document) line(offset int) int      { return d.numbers[d.lineIndex(offset)] }
+
+func (d *document) omit(offset int, cause string, args ...any) {
+	d.Omitted = append(d.Omitted, Omission{d.line(offset), fmt.Sprintf(cause, args...)})
+}
+
+// add keeps a run that begins at a mark, filling in what the options supply.
+func (d *document) add(m mark, run Run) {
+	if len(run.Points) == 0 {
+		d.omit(m.start, "%s has a heading but no whole row of results: did it fail before it measured anything?", run.Test)
+		return
+	}
+	run.Line = d.line(m.start)
+	if run.Convention == Unsaid {
+		d.assume(&run, Unsaid)
+	}
+	if run.Statistic == "" {
+		run.Statistic = Mean
+	}
+	for i := range run.Points {
+		p := &run.Points[i]
+		p.Size, p.Line = cmp.Or(p.Size, d.Size), cmp.Or(p.Line, run.Line)
+	}
+	d.Runs = append(d.Runs, run)
+}
+
+// assume sets a convention that the text does not prove, unless the user gave one.
+func (d *document) assume(run *Run, convention Convention) {
+	run.Convention = convention
+	if d.Convention != "" {
+		run.Convention, run.Basis = d.Convention, "--convention says so"
+	}
+}
+
+func (d *document) whyEmpty() error {
+	if strings.TrimSpace(d.text) == "" {
+		return errors.New("it is empty")
+	}
+	if len(d.Omitted) == 0 {
+		return errors.New("no results found: expected the client's output of OSU, IMB, perftest, ibv_rc_pingpong, sockperf, " +
+			"netperf, qperf, NetPIPE, ucx_perftest, fi_pingpong or ping, with its headings, " +
+			"or a table, one row a line, under a heading such as \"size,latency (us)\"")
+	}
+	causes := []string{"no results could be read"}
+	for _, omission := range d.Omitted[:min(len(d.Omitted), 5)] {
+		causes = append(causes, omission.String())
+	}
+	return errors.New(strings.Join(causes, "\n  "))
+}
+
+// pattern compiles an expression in which a space is any gap between words,
+// because mail wraps lines and squeezes spaces, and NUM is a printed number.
+func pattern(expression string) *regexp.Regexp {
+	return regexp.MustCompile(strings.NewReplacer(" ?", `\s*`, " ", `[\s;|]+`,
+		"NUM", `\d{1,15}(?:[.,]\d{1,15})?`).Replace(expression))
+}
+
+// squeeze makes every gap one space.
+func squeeze(text string) string { return strings.Join(strings.FieldsFunc(text, isGap), " ") }
+
+func isGap(r rune) bool { return r == ' ' || r == '\n' || r == '\t' || r == ';' || r == '|' }
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+// last returns the first group of an expression's last match, or "".
+func last(expression *regexp.Regexp, text string) string {
+	matches := expression.FindAllStringSubmatch(text, -1)
+	if matches == nil {
+		return ""
+	}
+	return matches[len(matches)-1][1]
+}
+
+// nearby is the end of a text: where the command that printed what follows would be.
+func nearby(text string) string { return text[max(0, len(text)-2000):] }

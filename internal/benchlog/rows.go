@@ -1,0 +1,150 @@
+package benchlog
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// shape lists what each column of a table's rows looks like. The first is the size.
+type shape []*regexp.Regexp
+
+var (
+	wholeCell   = regexp.MustCompile(`^(?:\d{1,15}|\d{1,3}(?:,\d{3}){1,4})$`)
+	decimalCell = regexp.MustCompile(`^\d{1,15}[.,]\d{1,15}$`)
+	// A column that is not read: C prints nan for 0/0.
+	otherCell = regexp.MustCompile(`^(?:=?\d[\d.,]*[kmgs]?|-?nan|-?inf|Pass|Fail)$`)
+)
+
+// row is one row of a tool's table.
+type row struct {
+	line  int
+	size  record.Size
+	cells []string
+}
+
+func (r row) timed(column int, unit float64) Point {
+	return Point{Line: r.line, Size: &r.size, Time: figure(r.cells[column]).times(unit)}
+}
+
+func (r row) rated(column int, unit float64) Point {
+	return Point{Line: r.line, Size: &r.size, Rate: figure(r.cells[column]).times(unit)}
+}
+
+type word struct {
+	text       string
+	offset     int
+	line       int  // index in the document
+	startsLine bool // but for a prefix like the heading's
+	onlyCells  bool // from here to the end of the line
+}
+
+// rows reads the table under a heading. It goes by words, not lines, so a table
+// may be collapsed onto one line or wrapped. Numbers in prose and warnings are
+// told from rows by their shape, their place, and sizes that rise.
+func (d *document) rows(heading mark, columns shape) []row {
+	words := d.words(heading)
+	var rows []row
+	next := 0 // the word after the last row
+	for i := 0; i < len(words); i++ {
+		w := words[i]
+		if !columns.fits(words[i:]) {
+			if w.startsLine && w.onlyCells && columns[0].MatchString(w.text) {
+				d.omit(w.offset, "this is not a whole row of the table above it")
+			}
+			continue
+		}
+		r, end := row{line: d.numbers[w.line], size: rowSize(w.text)}, i+len(columns)
+		ownLine := w.startsLine && w.onlyCells
+		if len(rows) == 0 {
+			leads := columns.fits(words[end:]) && follows(r.size, rowSize(words[end].text))
+			if !ownLine && i != 0 && !leads && len(columns) < 4 {
+				continue
+			}
+		} else {
+			previous, lines := rows[len(rows)-1].size, w.line-words[next-1].line
+			placed := ownLine || i == next && lines == 0 || len(columns) >= 4
+			if placed && r.size <= previous {
+				d.omit(w.offset, "the sizes start again with no heading, so what the rows from here measure is unknown")
+				break
+			}
+			if !placed && (!follows(previous, r.size) || lines > 1 && !w.startsLine) {
+				if w.startsLine && r.size > previous && lines <= 1 {
+					d.omit(w.offset, "this row runs into other text")
+				}
+				continue
+			}
+		}
+		for _, cell := range words[i:end] {
+			r.cells = append(r.cells, cell.text)
+		}
+		rows, next, i = append(rows, r), end, end-1
+	}
+	// Tools print a fixed number of decimals, so fewer mean that the text was cut.
+	if n, end := len(rows), len(columns)-1; n > 1 && columns[end] == decimalCell &&
+		decimals(rows[n-1].cells[end]) < decimals(rows[0].cells[end]) && sameDecimals(rows[:n-1], end) {
+		d.omit(words[next-1].offset, "the last row is cut short")
+		return rows[:n-1]
+	}
+	return rows
+}
+
+func sameDecimals(rows []row, column int) bool {
+	for _, r := range rows {
+		if decimals(r.cells[column]) != decimals(rows[0].cells[column]) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s shape) fits(words []word) bool {
+	if len(words) < len(s) {
+		return false
+	}
+	for i, cell := range s {
+		if !cell.MatchString(words[i].text) {
+			return false
+		}
+	}
+	return true
+}
+
+// follows reports whether a sweep by powers of two goes from one size to the other.
+func follows(previous, size record.Size) bool { return size == max(2*previous, 1) }
+
+// rowSize reads "4096", "4,096" or fi_pingpong's "4k".
+func rowSize(text string) record.Size {
+	digits := strings.TrimRight(text, "kmg")
+	return *sized(figure(ungroup(digits)).Value * prefixed(text[len(digits):], true))
+}
+
+func (d *document) words(heading mark) []word {
+	// Whatever prefix the cleaning left on the heading's line is on the rows too.
+	lineStart := d.starts[d.lineIndex(heading.start)]
+	prefix := len(strings.FieldsFunc(d.text[max(lineStart, heading.from):heading.start], isGap))
+
+	var words []word
+	line, position, start := d.lineIndex(heading.end), -1<<30, -1
+	for offset := heading.end; offset <= heading.to; offset++ {
+		if offset < heading.to && !isGap(rune(d.text[offset])) {
+			if start < 0 {
+				start = offset
+			}
+			continue
+		}
+		if start >= 0 {
+			words = append(words, word{text: d.text[start:offset], offset: start, line: line, startsLine: position == 0 || position == prefix})
+			start, position = -1, position+1
+		}
+		if offset < heading.to && d.text[offset] == '\n' {
+			line, position = line+1, 0
+		}
+	}
+	for i := len(words) - 1; i >= 0; i-- {
+		endsLine := i+1 == len(words) || words[i+1].line != words[i].line
+		words[i].onlyCells = (endsLine || words[i+1].onlyCells) && otherCell.MatchString(words[i].text)
+	}
+	return words
+}

@@ -1,0 +1,229 @@
+package benchlog
+
+import (
+	"encoding/csv"
+	"regexp"
+	"strings"
+)
+
+var (
+	sizeWord = regexp.MustCompile(`(?i)size|bytes?\b|\blen(?:gth)?\b|payload`)
+	timeWord = regexp.MustCompile(`(?i)lat|time|rtt|delay|trip|way|avg|mean|median|p50|\b[num]s\b|sec|_[num]?s\b`)
+	// A heading and the numbers that follow it on one line.
+	collapsedTable = regexp.MustCompile(`(?i)\b((?:size|bytes)\S*(?: +[^\s\d]\S*){1,8})(?: +\d[\d.,;]*){2}`)
+	plainCell      = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
+	ruleLine       = regexp.MustCompile(`^[\s#|+=:,;"_*-]*$`)
+	rowStart       = regexp.MustCompile(`^[\s|"'*,;]*\.?\d`)
+	dataCell       = regexp.MustCompile(`(?:^|[\s,;|"])\.?\d`)
+	wideGap        = regexp.MustCompile(`\s{2,}`)
+	loneUnit       = regexp.MustCompile(`(?i)(\d) ([num]?s|[num]?secs?|[kmg]i?b?|b|bytes?|[kmg]i?b(?:it)?(?:/s|ps))(\s|$)`)
+)
+
+// findTables marks each line that no tool claims, names a size and a time, and has numbers under it.
+func (d *document) findTables(claimed []mark, format int) []mark {
+	var marks []mark
+	for i, start := range d.starts {
+		text := d.lineText(i)
+		for len(claimed) > 0 && claimed[0].end <= start {
+			claimed = claimed[1:]
+		}
+		if !strings.ContainsAny(text, "zZyYnN") || !sizeWord.MatchString(text) || !timeWord.MatchString(text) {
+			continue
+		}
+		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text)
+		if spans := collapsedTable.FindAllStringSubmatchIndex(text, -1); spans != nil && !isClaimed {
+			for _, span := range spans {
+				if heading := text[span[2]:span[3]]; timeWord.MatchString(heading) && hasTimeUnit(heading) {
+					marks = append(marks, mark{start: start + span[2], end: start + span[3], format: format})
+				}
+			}
+		} else if !isClaimed && len(text) < 1000 && d.headsRows(i) {
+			marks = append(marks, mark{start: start, end: start + len(text), format: format})
+		}
+	}
+	return marks
+}
+
+func (d *document) lineText(index int) string {
+	end := len(d.text)
+	if index+1 < len(d.starts) {
+		end = d.starts[index+1] - 1
+	}
+	return d.text[d.starts[index]:end]
+}
+
+// headsRows tells a heading from prose: one of the next lines has a number under its size and its time.
+func (d *document) headsRows(index int) bool {
+	heading := d.lineText(index)
+	delimiter := delimiterOf(heading)
+	for next, tries := index+1, 0; next < min(len(d.starts), index+20) && tries < 3; next++ {
+		text := d.lineText(next)
+		if ruleLine.MatchString(text) {
+			continue
+		}
+		tries++
+		if !dataCell.MatchString(text) {
+			if sizeWord.MatchString(text) && timeWord.MatchString(text) {
+				return false
+			}
+			continue
+		}
+		cells := splitCells(text, delimiter)
+		columns := parseHeading(heading, delimiter, len(cells))
+		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 {
+			numbers := 0
+			for _, cell := range cells {
+				if quantity.MatchString(cell) {
+					numbers++
+				}
+			}
+			if numbers >= 2 && (numbers == len(cells) || len(columns) == len(cells) && sizes < len(cells) && quantity.MatchString(cells[sizes])) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// delimiterOf returns what separates a heading's cells, or a space.
+func delimiterOf(heading string) rune {
+	for _, delimiter := range "|;," {
+		if strings.ContainsRune(strings.Trim(bracketed.ReplaceAllString(heading, ""), " |"), delimiter) {
+			return delimiter
+		}
+	}
+	if strings.Contains(strings.TrimSpace(heading), "\t") {
+		return '\t'
+	}
+	return ' '
+}
+
+var bracketed = regexp.MustCompile(`\([^()]*\)|\[[^\[\]]*\]`)
+
+func splitCells(text string, delimiter rune) []string {
+	var cells []string
+	if delimiter == '\t' && !strings.Contains(strings.TrimSpace(text), "\t") {
+		delimiter = ' '
+	}
+	switch delimiter {
+	case ' ':
+		return strings.Fields(loneUnit.ReplaceAllString(text, "$1$2$3"))
+	case '\t': // tabs that align are doubled at will
+		cells = strings.FieldsFunc(strings.TrimSpace(text), func(r rune) bool { return r == '\t' })
+	case '|':
+		cells = strings.Split(strings.Trim(text, " \t|"), "|")
+	default:
+		reader := csv.NewReader(strings.NewReader(text))
+		reader.Comma, reader.LazyQuotes, reader.TrimLeadingSpace = delimiter, true, true
+		cells, _ = reader.Read()
+	}
+	for i := range cells {
+		cells[i] = strings.Trim(cells[i], " \t*`'\"")
+	}
+	return cells
+}
+
+// tableRow is a row of a plain table, not yet read as numbers.
+type tableRow struct {
+	offset int
+	cells  []string
+	// afterProse means that other text came between this row and the one before.
+	afterProse bool
+}
+
+func (d *document) readTables(marks []mark) {
+	for _, m := range marks {
+		rest, _, _ := strings.Cut(d.after(m), "\n")
+		if strings.TrimSpace(rest) != "" {
+			d.readCollapsed(m)
+			continue
+		}
+		delimiter := delimiterOf(m.text)
+		var rows []tableRow
+		var columns []column
+		afterProse := false
+		for i := d.lineIndex(m.start) + 1; i < len(d.starts) && d.starts[i]+len(d.lineText(i)) <= m.to; i++ {
+			text := d.lineText(i)
+			if ruleLine.MatchString(text) {
+				continue
+			}
+			cells := splitCells(text, delimiter)
+			if len(rows) == 0 {
+				columns = parseHeading(m.text, delimiter, len(cells))
+			}
+			for len(cells) > len(columns) && cells[len(cells)-1] == "" {
+				cells = cells[:len(cells)-1]
+			}
+			sizes, _ := pickColumns(columns)
+			if len(cells) == len(columns) && sizes >= 0 && quantity.MatchString(cells[sizes]) {
+				rows, afterProse = append(rows, tableRow{d.starts[i], cells, afterProse}), false
+				continue
+			}
+			if !afterProse && rowStart.MatchString(text) && len(cells) != len(columns) {
+				d.omit(d.starts[i], "this row has %d cells under %d headings: separate both alike, and quote a decimal comma", len(cells), len(columns))
+			} else if !afterProse && len(cells) == len(columns) && dataCell.MatchString(text) {
+				d.omit(d.starts[i], "this row has no size")
+			} else {
+				afterProse = true
+			}
+		}
+		d.addTable(m, columns, rows)
+	}
+}
+
+func (d *document) readCollapsed(m mark) {
+	if delimiter := delimiterOf(m.text); delimiter != ' ' {
+		d.omit(m.start, "the table's rows have run together: put each on a line of its own")
+		return
+	}
+	columns := parseHeading(squeeze(m.text), ' ', 0)
+	cells := shape{wholeCell}
+	for range columns[1:] {
+		cells = append(cells, plainCell)
+	}
+	var rows []tableRow
+	for _, r := range d.rows(m, cells) {
+		rows = append(rows, tableRow{offset: m.start, cells: r.cells})
+	}
+	d.addTable(m, columns, rows)
+}
+
+// readHeadless reads a text whose only numbers are bare columns.
+func (d *document) readHeadless() {
+	var rows []tableRow
+	for i, start := range d.starts {
+		text := strings.TrimSpace(d.lineText(i))
+		if !rowStart.MatchString(text) {
+			continue
+		}
+		delimiter := ' '
+		if strings.Contains(text, ";") {
+			delimiter = ';'
+		} else if !strings.ContainsAny(strings.ReplaceAll(text, ", ", ","), " \t") {
+			delimiter = ','
+		}
+		cells := splitCells(text, delimiter)
+		if len(cells) > 0 && wholeCell.MatchString(cells[0]) && quantity.MatchString(cells[len(cells)-1]) {
+			rows = append(rows, tableRow{offset: start, cells: cells})
+		}
+	}
+	if len(rows) == 0 || len(rows[0].cells) < 2 {
+		return
+	}
+	m := mark{start: rows[0].offset}
+	switch {
+	case d.readNetpipeFile(m, rows):
+	case len(rows[0].cells) == 2:
+		var whole []tableRow
+		for _, r := range rows {
+			if len(r.cells) == 2 {
+				whole = append(whole, r)
+			} else {
+				d.omit(r.offset, "this row does not have two cells")
+			}
+		}
+		d.addTable(m, []column{parseColumn("size"), parseColumn("time")}, whole)
+	default:
+		d.omit(m.start, "these columns have no heading: add one, such as \"size latency(us) bandwidth(MB/s)\"")
+	}
+}

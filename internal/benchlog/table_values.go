@@ -1,0 +1,200 @@
+package benchlog
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+var (
+	// A number, grouped in any way, and perhaps its unit.
+	quantity = regexp.MustCompile(`^\+?((?:\d(?:[\d.,']| \d{3}){0,24}|\.\d{1,15})(?:[eE][-+]?\d{1,2})?) ?([A-Za-z/]{0,12})$`)
+	// Digits that read as well with a thousands separator as with a decimal mark.
+	eitherWay = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
+	grouped   = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+)$`)
+	pointed   = regexp.MustCompile(`^(?:\d*|\d{1,3}(?:,\d{3})+)(?:\.\d*)?(?:[eE].*)?$`)
+	sizeCell  = regexp.MustCompile(`(?i)^(?:([kmg])i?)?(?:b|bytes?)?$`)
+
+	withoutSpaces = strings.NewReplacer(" ", "", "'", "")
+	swapMarks     = strings.NewReplacer(",", ".", ".", ",")
+)
+
+// numberColumn reads the numbers of one column, which share a decimal mark.
+type numberColumn struct {
+	index int
+	comma bool
+}
+
+func (n numberColumn) read(r tableRow) (f Figure, unit string, ok bool) {
+	cell := quantity.FindStringSubmatch(r.cells[n.index])
+	if cell == nil {
+		return Figure{}, "", false
+	}
+	digits := withoutSpaces.Replace(cell[1])
+	if n.comma {
+		digits = swapMarks.Replace(digits)
+	}
+	f = figure(ungroup(digits))
+	return f, cell[2], pointed.MatchString(digits) && f.Value < maxFigure
+}
+
+// numbersAt finds a column's decimal mark from its own cells, or else from the table's others.
+func numbersAt(index int, rows []tableRow, semicolons bool) (numberColumn, error) {
+	doubt := ""
+	for _, ownCells := range []bool{true, false} {
+		for _, r := range rows {
+			for i, text := range r.cells {
+				cell := quantity.FindStringSubmatch(text)
+				if cell == nil || ownCells != (i == index) {
+					continue
+				}
+				digits := withoutSpaces.Replace(cell[1])
+				switch mark := strings.LastIndexAny(digits, ".,"); {
+				case mark < 0:
+				case eitherWay.MatchString(digits):
+					if ownCells && (digits[mark] == ',' || semicolons) {
+						doubt = cmp.Or(doubt, digits)
+					}
+				default:
+					return numberColumn{index, (digits[mark] == ',') != grouped.MatchString(digits)}, nil
+				}
+			}
+		}
+		if doubt == "" {
+			return numberColumn{index: index}, nil
+		}
+	}
+	return numberColumn{}, fmt.Errorf("%q may have a decimal mark or a thousands separator: write it without the separator, or with a fourth decimal", doubt)
+}
+
+// addTable makes a run of each column of times.
+func (d *document) addTable(m mark, columns []column, rows []tableRow) {
+	sizes, times := pickColumns(columns)
+	if sizes < 0 || len(times) == 0 || len(rows) == 0 {
+		d.omit(m.start, "the table has no row with a size and a time under headings that name them")
+		return
+	}
+	if test := osuTest(m.previous); test != "" && test != "osu_latency" && len(d.before(m)) < 200 {
+		d.omit(m.start, osuOther, test)
+		return
+	}
+	for _, index := range times {
+		if err := d.addColumn(m, columns, rows, sizes, index); err != nil {
+			d.omit(m.start, "%v", err)
+		}
+	}
+}
+
+func (d *document) addColumn(m mark, columns []column, rows []tableRow, sizes, index int) error {
+	c, semicolons := columns[index], delimiterOf(m.text) == ';'
+	times, err := numbersAt(index, rows, semicolons)
+	if err != nil {
+		return err
+	}
+	run := Run{Tool: Table, Test: fmt.Sprintf("table column %.40q", c.name), Convention: c.convention(), Basis: "its heading says so"}
+	if c.timeRank == 4 {
+		run.Statistic = Median
+	}
+	var kept []tableRow
+	for _, r := range rows {
+		point, isSized := tableSize(r.cells[sizes], columns[sizes].sizePrefix)
+		time, unit, isTimed := times.read(r)
+		if n := len(run.Points); r.afterProse && n > 0 && (!isSized || !isTimed) {
+			continue
+		} else if !isSized || !isTimed || unit != "" && timeUnit(unit) == 0 {
+			d.omit(r.offset, "%.20q and %.20q are not a size and a time", r.cells[sizes], r.cells[index])
+			continue
+		} else if r.afterProse && n > 0 && *point.Size <= *run.Points[n-1].Size {
+			d.omit(r.offset, "the sizes start again with no heading, so what the rows from here measure is unknown")
+			break
+		}
+		nanoseconds := cmp.Or(timeUnit(unit), c.timeUnit, float64(d.Unit))
+		if nanoseconds == 0 {
+			return fmt.Errorf("the column %.40q has no unit: add --unit ns, us, ms or s", c.name)
+		}
+		if time.Value*nanoseconds > maxFigure {
+			d.omit(r.offset, "%.20q is too long to be a latency", r.cells[index])
+			continue
+		}
+		point.Line, point.Time = d.line(r.offset), time.times(nanoseconds)
+		run.Points, kept = append(run.Points, point), append(kept, r)
+	}
+	if n := len(kept); n > 1 && index == len(columns)-1 && cutShort(run.Points, kept, index) {
+		d.omit(kept[n-1].offset, "the last row looks cut short")
+		run.Points, kept = run.Points[:n-1], kept[:n-1]
+	}
+	if osuTest(m.previous) == "osu_latency" && len(d.before(m)) < 200 {
+		run.Tool, run.Test, run.Convention, run.Basis = OSULatency, "osu_latency", HalfRTT, osuBasis
+	}
+	if run.Convention == Unsaid {
+		run.Basis = "the table does not say"
+		if d.Convention == "" {
+			conventionFromRate(&run, columns, kept, semicolons)
+		}
+	}
+	if run.Convention == Unsaid && d.Convention == "" && c.timeRank == 2 && slices.ContainsFunc(columns, isCount) {
+		return fmt.Errorf("the column %.40q may time one exchange or all the repetitions: if one, add --convention half-rtt or rtt", c.name)
+	}
+	d.add(m, run)
+	return nil
+}
+
+func isCount(c column) bool {
+	return c.has("iterations", "iters", "iter", "repetitions", "reps", "loops", "count", "trials")
+}
+
+// tableSize takes K and M as powers of two, but counts on no more than powers of ten having crossed the link.
+func tableSize(text, prefix string) (Point, bool) {
+	cell := quantity.FindStringSubmatch(text)
+	if cell == nil || !sizeCell.MatchString(cell[2]) {
+		return Point{}, false
+	}
+	if cell[2] != "" {
+		prefix = sizeCell.FindStringSubmatch(cell[2])[1]
+	}
+	digits := withoutSpaces.Replace(cell[1])
+	if grouped.MatchString(digits) && prefix == "" {
+		digits = strings.NewReplacer(",", "", ".", "").Replace(digits)
+	}
+	count := figure(digits).Value
+	point := Point{Size: sized(count * prefixed(prefix, true))}
+	if prefix != "" && !strings.Contains(cell[2], "i") {
+		point.Carried = 2 * *sized(count * prefixed(prefix, false))
+	}
+	return point, strings.Count(digits, ".")+strings.Count(digits, ",") < 2 && (prefix != "" || count == float64(record.Size(count)))
+}
+
+// cutShort reports whether the last time lost digits: it is whole, shorter than
+// the one before, and less than half of it at a larger size.
+func cutShort(points []Point, rows []tableRow, index int) bool {
+	n := len(points)
+	lastCell, previousCell := rows[n-1].cells[index], rows[n-2].cells[index]
+	return *points[n-1].Size > *points[n-2].Size && points[n-1].Time.Value < points[n-2].Time.Value/2 &&
+		decimals(lastCell) == 0 && len(lastCell) < len(previousCell)
+}
+
+// conventionFromRate reads a bandwidth of size over time as one direction's
+// time, and twice that as a round trip's. Megabytes may be of either kind.
+func conventionFromRate(run *Run, columns []column, rows []tableRow, semicolons bool) {
+	index := slices.IndexFunc(columns, func(c column) bool { return c.rateUnit > 0 })
+	if index < 0 {
+		return
+	}
+	rates, err := numbersAt(index, rows, semicolons)
+	once, twice := err == nil, err == nil
+	for i, point := range run.Points {
+		if rate, _, ok := rates.read(rows[i]); ok && point.Time.Value > 0 {
+			implied, rate := per(8*second*float64(*point.Size), point.Time), rate.times(columns[index].rateUnit)
+			once, twice = once && agree(implied, rate, 0.1), twice && agree(implied.times(2), rate, 0.1)
+		}
+	}
+	if once && !twice {
+		run.Convention, run.Basis = HalfRTT, "its bandwidth column is size over time"
+	} else if twice && !once {
+		run.Convention, run.Basis = FullRTT, "its bandwidth column is twice the size over time"
+	}
+}

@@ -1,0 +1,77 @@
+package claim
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Repeats is one series in each run that measured it.
+type Repeats []*analysis.Series
+
+// Gather groups the series of repeated runs, leaving out those with no answer.
+// A copy of a file counts once: it would pass for a run that agrees perfectly.
+func Gather(runs []*analysis.Summary) []Repeats {
+	type key struct {
+		record.Layer
+		record.Size
+		record.Conditions
+	}
+	var groups []Repeats
+	index := map[key]int{}
+	for i, run := range runs {
+		if slices.ContainsFunc(runs[:i], func(other *analysis.Summary) bool {
+			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) && run.Header.Plan == other.Header.Plan
+		}) {
+			continue
+		}
+		for _, series := range run.Series {
+			if series.Undisturbed() == nil {
+				continue
+			}
+			k := key{series.Layer, series.Size, series.Conditions}
+			if _, seen := index[k]; !seen {
+				index[k], groups = len(groups), append(groups, nil)
+			}
+			groups[index[k]] = append(groups[index[k]], series)
+		}
+	}
+	return groups
+}
+
+// Across combines one figure of every run.
+func (r Repeats) Across(figure func(*analysis.Series) analysis.Estimate) analysis.Estimate {
+	estimates := make([]analysis.Estimate, len(r))
+	for i, series := range r {
+		estimates[i] = figure(series)
+	}
+	return analysis.Across(estimates)
+}
+
+// lostShare is the share of all exchanges that got no answer.
+func (r Repeats) lostShare() float64 {
+	lost, sent := 0, 0
+	for _, series := range r {
+		lost, sent = lost+series.Lost, sent+series.Sent
+	}
+	return float64(lost) / float64(max(sent, 1))
+}
+
+// Arrange sorts the runs of each file or folder named. They are repeats of one
+// another, unless a claim is about a switch that not all of them observed: then
+// they are the direct and the switched side.
+func Arrange(claims []Claim, named [][]*analysis.Summary) (Evidence, error) {
+	aboutSwitch := slices.ContainsFunc(claims, func(c Claim) bool { return c.Part == Switch })
+	observed := func(runs []*analysis.Summary) bool {
+		return slices.ContainsFunc(runs[0].Series, func(s *analysis.Series) bool { return s.Switch != nil })
+	}
+	switch {
+	case !aboutSwitch || len(named) == 1 || !slices.ContainsFunc(named, func(runs []*analysis.Summary) bool { return !observed(runs) }):
+		return Evidence{Runs: slices.Concat(named...)}, nil
+	case len(named) == 2:
+		return Evidence{Direct: named[0], Runs: named[1]}, nil
+	}
+	return Evidence{}, errors.New("a claim about the switch takes the direct runs and then the switched ones: put each side's files in a folder")
+}
