@@ -1,6 +1,10 @@
 package probe
 
-import "github.com/rawlat/rawlat/rawlat/record"
+import (
+	"net/netip"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
 
 // Stamper stamps other code's packets as they pass through the kernel.
 type Stamper interface {
@@ -43,7 +47,7 @@ const (
 	MatchFrame     Match = "frame"     // by the header, in a frame of EtherType 0x88B5
 	MatchDatagram  Match = "datagram"  // by the header, in a UDP datagram
 	MatchStream    Match = "stream"    // by the header, at the start of a TCP segment
-	MatchHandshake Match = "handshake" // by the reflector's port, and then by port and initial sequence number
+	MatchHandshake Match = "handshake" // by the server's address, and then by the client's port and initial sequence number
 )
 
 // Flow describes the packets of one batch.
@@ -52,7 +56,10 @@ type Flow struct {
 	Token Token  `json:"token,omitempty"`
 	First uint32 `json:"first,omitempty"`
 	Count int    `json:"count"`
-	Port  uint16 `json:"port,omitempty"` // the reflector's, for MatchHandshake
+	// Size is that of a message, for MatchStream.
+	Size record.Size `json:"size,omitempty"`
+	// Server is where the SYNs go, for MatchHandshake.
+	Server netip.AddrPort `json:"server,omitzero"`
 	// Socket is this host's receiving socket, for socket_in. 0 means none.
 	Socket int `json:"-"`
 }

@@ -1,0 +1,150 @@
+package socket
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/hot"
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// endpoint is what the eth, udp and tcp layers share.
+type endpoint struct {
+	spec    probe.Spec
+	fd      int
+	match   probe.Match
+	address []byte
+
+	maxSize, packetSize record.Size
+	filterHint          string // what to do when nothing comes back
+
+	ring    *ring
+	peerMAC [macSize]byte
+	adapter *stampingAdapter
+}
+
+// opened finishes Open for the Endpoint that embeds e.
+func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
+	if e.spec.Stamps == record.SourceHardware {
+		var err error
+		if e.adapter, err = holdAdapter(e.spec.Path.Interface); err != nil {
+			_ = e.Close()
+			return nil, err
+		}
+	}
+	return whole, nil
+}
+
+func (e *endpoint) Address() []byte { return e.address }
+
+func (e *endpoint) Traits() probe.Traits {
+	return probe.Traits{MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize, Answerer: record.ByProgram}
+}
+
+func (e *endpoint) Flow(b *probe.Batch) probe.Flow {
+	return probe.Flow{Match: e.match, Token: e.spec.Token, First: b.First, Count: b.Count, Size: b.Size, Socket: e.fd}
+}
+
+func (e *endpoint) Close() error {
+	var errs []error
+	if e.ring != nil {
+		errs = append(errs, unix.Munmap(e.ring.memory))
+	}
+	if e.adapter != nil {
+		errs = append(errs, e.adapter.release())
+	}
+	return errors.Join(append(errs, unix.Close(e.fd))...)
+}
+
+func (e *endpoint) Run(b *probe.Batch) error {
+	w, err := e.newWire(b)
+	if err != nil {
+		return err
+	}
+	out, in := record.Request, record.Reply
+	if b.Role == record.Reflector {
+		out, in = in, out
+	}
+	if b.Role == record.Prober || b.Stamps != record.SourceNone {
+		w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
+	}
+	if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
+		if w.stamps, err = startStamping(w, b, out, in); err != nil {
+			return err
+		}
+		defer w.stamps.finish(w, b)
+	}
+	pace := newPace(b)
+	b.Ready()
+	return e.explain(timed(w, b, pace), w, b)
+}
+
+// timed holds nothing but the loop, because the collector may scan this frame
+// as it was at Enter.
+//
+//go:noinline
+func timed(w *wire, b *probe.Batch, pace *pace) (end outcome) {
+	hot.Enter()
+	if b.Role == record.Prober {
+		end = w.probe(b, pace)
+	} else {
+		end = w.reflect(b)
+	}
+	hot.Exit()
+	return end
+}
+
+func (e *endpoint) newWire(b *probe.Batch) (*wire, error) {
+	size := int(b.Size)
+	w := &wire{
+		fd: e.fd, token: e.spec.Token, blocks: e.spec.Wait == record.Block,
+		stream: e.match == probe.MatchStream, ring: e.ring, peerMAC: e.peerMAC,
+	}
+	w.packet = make([]byte, size)
+	w.out = w.packet
+	if e.match == probe.MatchFrame {
+		var err error
+		if w.packet, err = e.frame(size); err != nil {
+			return nil, err
+		}
+		w.out, w.frame = w.packet[frameHeaderSize:][:size], make([]byte, len(w.packet))
+	}
+	w.written = len(w.packet)
+	// The reflector sends back the very bytes that it got.
+	w.in = w.out
+	if b.Role == record.Prober {
+		_, _ = rand.NewChaCha8([32]byte{}).Read(w.out) // no link can compress it
+		w.in = append([]byte(nil), w.out...)
+	}
+	return w, nil
+}
+
+func (e *endpoint) explain(end outcome, w *wire, b *probe.Batch) error {
+	switch end {
+	case finished:
+		return nil
+	case silent:
+		return silence(b, w.errno, e.filterHint)
+	case garbled:
+		return errors.New("the connection carried something other than this batch's messages")
+	case closed:
+		return errors.New("the peer closed the connection")
+	}
+	return fmt.Errorf("the socket failed: %w", w.errno)
+}
+
+func silence(b *probe.Batch, errno unix.Errno, hint string) error {
+	detail := ""
+	if errno != 0 {
+		detail = fmt.Sprintf(" (%v)", errno)
+	}
+	if hint != "" && errno != unix.ENETDOWN && errno != unix.ENETUNREACH {
+		detail += ": " + hint
+	}
+	return fmt.Errorf("%w for %s%s", probe.ErrSilent, units.Time(b.Patience), detail)
+}

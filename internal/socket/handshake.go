@@ -1,0 +1,229 @@
+package socket
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/hot"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Handshake is the layer whose exchange is a TCP connect, from the call to its completion.
+type Handshake struct{}
+
+// Name implements probe.Layer.
+func (Handshake) Name() record.Layer { return record.Handshake }
+
+// Open implements probe.Layer.
+func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
+	h := &handshake{spec: spec, family: familyOf(spec.Local), listener: -1, blocks: spec.Wait == record.Block}
+	if spec.Role == record.Prober {
+		return h, nil
+	}
+	listener, port, err := openPort(spec, unix.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	h.listener, h.server = listener, netip.AddrPortFrom(spec.Local, port)
+	return h, nil
+}
+
+type handshake struct {
+	spec     probe.Spec
+	family   family
+	blocks   bool
+	listener int
+	server   netip.AddrPort
+	from, to *rawAddress
+
+	called, returned, completed []record.Stamp
+	errno                       unix.Errno // the latest error
+	everAnswered                bool
+}
+
+func (h *handshake) Address() []byte { return PortAddress(h.server.Port()) }
+
+func (h *handshake) Connect(_ context.Context, peer []byte) error {
+	if h.spec.Role == record.Reflector {
+		return nil
+	}
+	port, err := parsePort(peer)
+	h.server = netip.AddrPortFrom(h.spec.Peer, port)
+	h.from, h.to = newRawAddress(h.spec.Local, 0), newRawAddress(h.spec.Peer, port)
+	return err
+}
+
+func (*handshake) Traits() probe.Traits { return probe.Traits{Answerer: record.ByKernel} }
+
+func (h *handshake) Flow(b *probe.Batch) probe.Flow {
+	return probe.Flow{Match: probe.MatchHandshake, Count: b.Count, Server: h.server}
+}
+
+func (h *handshake) Close() error {
+	if h.listener < 0 {
+		return nil
+	}
+	return unix.Close(h.listener)
+}
+
+func (h *handshake) Run(b *probe.Batch) error {
+	pace := newPace(b)
+	if b.Role == record.Prober {
+		h.called, h.completed = b.Column(record.Request, record.UserSend), b.Column(record.Reply, record.UserRecv)
+		h.returned, b.Cookies = nil, make([]uint64, b.Count)
+		if b.Stamps == record.SourceEBPF {
+			h.returned = b.Column(record.Request, record.SendDone)
+		}
+	}
+	h.errno = 0
+	b.Ready()
+	switch h.timed(b, pace) {
+	case silent:
+		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
+	case failed:
+		return fmt.Errorf("connecting to %s: %w: check that the port is open and no firewall rejects it", h.server, h.errno)
+	}
+	return nil
+}
+
+//go:noinline
+func (h *handshake) timed(b *probe.Batch, pace *pace) (end outcome) {
+	hot.Enter()
+	if b.Role == record.Prober {
+		end = h.probe(b, pace)
+	} else {
+		end = h.reflect(b)
+	}
+	hot.Exit()
+	return end
+}
+
+// probe makes one connection at a time, in an open loop too.
+//
+//go:nosplit
+//go:noinline
+func (h *handshake) probe(b *probe.Batch, p *pace) outcome {
+	for owedSince := never; p.next < b.Count; p.next++ {
+		fd := h.newSocket()
+		if fd < 0 {
+			return failed
+		}
+		b.Cookies[p.next] = sysSocketOption(fd, unix.SO_COOKIE)
+		for now := probe.Now(); now < p.sendAt(b, now) && !b.Stop.Load(); now = probe.Now() {
+			if h.blocks {
+				sysPoll(-1, 0, time.Duration(p.sendAt(b, now)-now))
+			}
+		}
+		answered := !b.Stop.Load() && h.connect(fd, b, p.next)
+		sysClose(fd)
+		now := probe.Now()
+		p.freeAt = now + record.Stamp(b.Pause)
+		switch {
+		case b.Stop.Load():
+			return finished
+		case answered:
+			owedSince, h.everAnswered = never, true
+		case !h.everAnswered && h.errno != unix.ETIMEDOUT:
+			return failed
+		default:
+			if owedSince = min(owedSince, h.called[p.next]); now-owedSince > record.Stamp(b.Patience) {
+				return silent
+			}
+			// A refusal costs a timeout like any other loss, so that it cannot become a flood.
+			p.freeAt = max(p.freeAt, h.called[p.next]+record.Stamp(b.Timeout))
+		}
+	}
+	return finished
+}
+
+//go:nosplit
+func (h *handshake) newSocket() int {
+	fd, errno := sysSocket(h.family.domain)
+	if errno != 0 {
+		h.errno = errno
+		return -1
+	}
+	// Closing with a reset leaves no TIME_WAIT, of which thousands slow connect down.
+	_ = sysSetOption(fd, unix.SOL_SOCKET, unix.SO_LINGER, 1)
+	_ = sysSetOption(fd, h.family.level, h.family.trafficClass, int(h.spec.DSCP)<<2)
+	// The port is left for connect to choose, as it is in any client.
+	_ = sysSetOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	if errno = sysAddress(unix.SYS_BIND, fd, h.from); errno != 0 {
+		sysClose(fd)
+		h.errno = errno
+		return -1
+	}
+	return fd
+}
+
+// shortestHandshakeTimeout is long because a handshake that is given up cannot
+// turn out late instead of lost. It is still below the SYN's retransmission.
+const shortestHandshakeTimeout = 250 * time.Millisecond
+
+//go:nosplit
+func (h *handshake) connect(fd int, b *probe.Batch, index int) bool {
+	h.called[index] = probe.Now()
+	errno := sysAddress(unix.SYS_CONNECT, fd, h.to)
+	if h.returned != nil {
+		h.returned[index] = probe.Now()
+	}
+	deadline := h.called[index] + record.Stamp(max(b.Timeout, shortestHandshakeTimeout))
+	for errno == unix.EINPROGRESS || errno == unix.EINTR {
+		var sleep time.Duration
+		if h.blocks {
+			sleep = longestSleep
+		}
+		expired := probe.Now() > deadline || b.Stop.Load()
+		switch events := sysPoll(fd, unix.POLLOUT, sleep); {
+		case events&unix.POLLERR != 0:
+			// A server that accepts and resets at once has still completed the handshake.
+			if errno = unix.Errno(sysSocketOption(fd, unix.SO_ERROR)); errno == unix.ECONNRESET || errno == unix.EPIPE {
+				errno = 0
+			}
+		case events != 0:
+			errno = 0
+		case expired:
+			errno = unix.ETIMEDOUT
+		}
+	}
+	if errno != 0 {
+		h.errno = errno
+		return false
+	}
+	hot.Spin(b.Delay)
+	h.completed[index] = probe.Now()
+	return true
+}
+
+// reflect keeps the accept queue from filling. It holds each connection until
+// the next comes, by when the prober has reset it, so it sends nothing itself.
+//
+//go:nosplit
+//go:noinline
+func (h *handshake) reflect(b *probe.Batch) (end outcome) {
+	held := -1
+	for heard := probe.Now(); !b.Stop.Load(); {
+		var sleep time.Duration
+		if h.blocks {
+			sleep = longestSleep
+		}
+		// Unlike accept, poll does not take the listener's lock.
+		if sysPoll(h.listener, unix.POLLIN, sleep) != 0 {
+			if fd, errno := sysAccept(h.listener); errno == 0 {
+				sysClose(held)
+				held, heard = fd, probe.Now()
+			}
+		}
+		if probe.Now()-heard > record.Stamp(b.Patience) {
+			end = silent
+			break
+		}
+	}
+	sysClose(held)
+	return end
+}

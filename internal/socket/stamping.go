@@ -1,0 +1,214 @@
+package socket
+
+import (
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// stamping reads SO_TIMESTAMPING stamps during one batch. See the kernel's
+// Documentation/networking/timestamping.rst.
+type stamping struct {
+	devOut, devIn []record.Stamp // on CLOCK_REALTIME until finish
+	nicOut, nicIn []record.Stamp // nil without hardware stamps
+
+	latest  report // of the message last received
+	message message
+	offset  record.Stamp // CLOCK_REALTIME less record.HostClock, before the batch
+
+	// A send is known to the kernel by an id: its ordinal, or on a stream that of its last byte.
+	exchangeOf []int32
+	sends      int
+	unacked    uint32
+}
+
+// report is what the control messages of one recvmsg say.
+type report struct {
+	software, hardware record.Stamp
+	id                 uint32
+	transmitted        bool
+}
+
+func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping, error) {
+	s := &stamping{
+		devOut: b.Column(out, record.DevOut), devIn: b.Column(in, record.DevIn),
+		exchangeOf: make([]int32, 2*b.Count), // with room to answer duplicates
+	}
+	flags := unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_RX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE |
+		unix.SOF_TIMESTAMPING_OPT_ID | unix.SOF_TIMESTAMPING_OPT_TSONLY
+	if b.Stamps == record.SourceHardware {
+		s.nicOut, s.nicIn = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
+		flags |= unix.SOF_TIMESTAMPING_RAW_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE |
+			unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_OPT_TX_SWHW
+	}
+	s.drain(w) // stamps left from an earlier batch would claim this one's ids
+	// TCP counts ids from the first unacknowledged byte, which must not move meanwhile.
+	for settled := false; !settled; {
+		s.unacked = unacknowledged(w)
+		for _, value := range []int{0, flags} {
+			if err := unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, value); err != nil {
+				return nil, fmt.Errorf("turning on socket timestamps: %w", err)
+			}
+		}
+		settled = s.unacked == unacknowledged(w)
+	}
+	// The kernel turns receive stamps on from a work queue, which a spinning thread would hold up.
+	time.Sleep(2 * time.Millisecond)
+	s.offset = realtimeOffset()
+	return s, nil
+}
+
+func unacknowledged(w *wire) uint32 {
+	if !w.stream {
+		return 0
+	}
+	bytes, _ := unix.IoctlGetUint32(w.fd, unix.SIOCOUTQ)
+	return bytes
+}
+
+// finish collects the last stamps and moves the software ones to record.HostClock.
+func (s *stamping) finish(w *wire, b *probe.Batch) {
+	if last := b.Count - 1; s.devOut[last] == record.Missing || (s.nicOut != nil && s.nicOut[last] == record.Missing) {
+		time.Sleep(2 * time.Millisecond)
+	}
+	s.drain(w)
+	_ = unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
+	if warning := s.convert(realtimeOffset()); warning != "" {
+		b.Warnings = append(b.Warnings, warning)
+	}
+}
+
+// convert takes the offset as it is after the batch. NTP slews both clocks
+// alike, so only a step changes it.
+func (s *stamping) convert(offset record.Stamp) (warning string) {
+	if time.Duration(offset-s.offset).Abs() > offsetTolerance {
+		clear(s.devOut)
+		clear(s.devIn)
+		return "the system clock was stepped during a round, so that round's socket timestamps were dropped"
+	}
+	for _, column := range [][]record.Stamp{s.devOut, s.devIn} {
+		for i := range column {
+			if column[i] != record.Missing {
+				column[i] -= s.offset + (offset-s.offset)/2
+			}
+		}
+	}
+	return ""
+}
+
+// offsetTolerance is above the error of realtimeOffset, even on a slow clock source.
+const offsetTolerance = 2 * time.Microsecond
+
+// realtimeOffset reads CLOCK_REALTIME between two readings of the host clock
+// and keeps the tightest of several tries.
+func realtimeOffset() (offset record.Stamp) {
+	tightest := never
+	for range 64 {
+		before := probe.Now()
+		// time.Now reads the wall clock and then the monotonic one.
+		wall := time.Now()
+		after := probe.Now()
+		if width := after - before; width < tightest {
+			tightest, offset = width, record.Stamp(wall.UnixNano())-before-width/3
+		}
+	}
+	return offset
+}
+
+//go:nosplit
+func (s *stamping) receive(fd int, into []byte, flags uintptr) (int, unix.Errno) {
+	n, control, errno := sysRecvmsg(fd, &s.message, into, flags)
+	if errno == 0 {
+		s.latest.decode(control)
+	}
+	return n, errno
+}
+
+//go:nosplit
+func (s *stamping) noteReceive(index int) {
+	s.devIn[index] = s.latest.software
+	if s.nicIn != nil {
+		s.nicIn[index] = s.latest.hardware
+	}
+}
+
+//go:nosplit
+func (s *stamping) noteSend(index int) {
+	if s.sends < len(s.exchangeOf) {
+		s.exchangeOf[s.sends] = int32(index)
+		s.sends++
+	}
+}
+
+// drain empties the error queue, where transmit stamps arrive.
+//
+//go:nosplit
+func (s *stamping) drain(w *wire) {
+	for {
+		_, control, errno := sysRecvmsg(w.fd, &s.message, nil, unix.MSG_ERRQUEUE)
+		if errno != 0 {
+			return
+		}
+		var sent report
+		sent.decode(control)
+		s.noteTransmit(w, &sent)
+	}
+}
+
+//go:nosplit
+func (s *stamping) noteTransmit(w *wire, sent *report) {
+	ordinal := int(sent.id)
+	if w.stream {
+		bytes := int(sent.id + 1 - s.unacked)
+		if bytes%len(w.packet) != 0 {
+			return
+		}
+		ordinal = bytes/len(w.packet) - 1
+	}
+	if !sent.transmitted || ordinal < 0 || ordinal >= s.sends {
+		return
+	}
+	// A bridge port on the same kernel stamps the packet again: keep the first.
+	index := s.exchangeOf[ordinal]
+	if s.devOut[index] == record.Missing {
+		s.devOut[index] = sent.software
+	}
+	if s.nicOut != nil && s.nicOut[index] == record.Missing {
+		s.nicOut[index] = sent.hardware
+	}
+}
+
+// decode reads struct scm_timestamping and struct sock_extended_err.
+//
+//go:nosplit
+func (r *report) decode(control []byte) {
+	*r = report{}
+	for len(control) >= unix.SizeofCmsghdr {
+		length := binary.NativeEndian.Uint64(control)
+		if length < unix.SizeofCmsghdr || length > uint64(len(control)) {
+			return
+		}
+		level, kind := binary.NativeEndian.Uint32(control[8:]), binary.NativeEndian.Uint32(control[12:])
+		data := control[unix.SizeofCmsghdr:length]
+		switch {
+		case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPING && len(data) >= 48:
+			r.software, r.hardware = timespec(data), timespec(data[32:])
+		case len(data) >= 16 && (level == unix.SOL_IP && kind == unix.IP_RECVERR ||
+			level == unix.SOL_IPV6 && kind == unix.IPV6_RECVERR ||
+			level == unix.SOL_PACKET && kind == unix.PACKET_TX_TIMESTAMP):
+			r.transmitted = data[4] == unix.SO_EE_ORIGIN_TIMESTAMPING && binary.NativeEndian.Uint32(data[8:]) == unix.SCM_TSTAMP_SND
+			r.id = binary.NativeEndian.Uint32(data[12:])
+		}
+		control = control[min((length+7)&^7, uint64(len(control))):]
+	}
+}
+
+//go:nosplit
+func timespec(data []byte) record.Stamp {
+	return record.Stamp(binary.NativeEndian.Uint64(data)*1e9 + binary.NativeEndian.Uint64(data[8:]))
+}

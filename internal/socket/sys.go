@@ -1,0 +1,111 @@
+// Package socket holds the layers that run on kernel sockets: eth, udp, tcp
+// and handshake. Their timed loops run between hot.Enter and hot.Exit, so all
+// that a loop calls is nosplit and stores no pointer.
+package socket
+
+import (
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:nosplit
+func sysSend(fd int, data []byte) (int, unix.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))),
+		uintptr(len(data)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	return int(n), errno
+}
+
+//go:nosplit
+func sysRecv(fd int, into []byte, flags uintptr) (int, unix.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(into))),
+		uintptr(len(into)), flags|unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
+}
+
+// message is struct msghdr and its one iovec. Addresses are integers, so that
+// filling them in needs no write barrier; the buffers are on the heap and do not move.
+type message struct {
+	name, nameLen       uintptr
+	iov, iovLen         uintptr
+	control, controlLen uintptr
+	flags               uintptr
+	base, length        uintptr
+	space               [256]byte
+}
+
+// sysRecvmsg also returns the control messages, which are valid until the next call.
+//
+//go:nosplit
+func sysRecvmsg(fd int, m *message, into []byte, flags uintptr) (int, []byte, unix.Errno) {
+	m.base, m.length = uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into))
+	m.iov, m.iovLen = uintptr(unsafe.Pointer(&m.base)), 1
+	m.control, m.controlLen = uintptr(unsafe.Pointer(&m.space)), uintptr(len(m.space))
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(m)), flags|unix.MSG_DONTWAIT, 0, 0, 0)
+	return int(n), m.space[:m.controlLen], errno
+}
+
+// longestSleep bounds a wait, so that a loop sees its stop flag in time.
+const longestSleep = 20 * time.Millisecond
+
+// sysPoll waits for events and returns those that happened.
+//
+//go:nosplit
+func sysPoll(fd int, events int16, timeout time.Duration) int16 {
+	poll := unix.PollFd{Fd: int32(fd), Events: events}
+	limit := unix.Timespec{Nsec: int64(min(max(timeout, 0), longestSleep))}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	return poll.Revents
+}
+
+//go:nosplit
+func sysSocket(family int) (int, unix.Errno) {
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_SOCKET, uintptr(family), unix.SOCK_STREAM|newSocketFlags, 0, 0, 0, 0)
+	return int(fd), errno
+}
+
+//go:nosplit
+func sysAccept(listener int) (int, unix.Errno) {
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, newSocketFlags, 0, 0)
+	return int(fd), errno
+}
+
+//go:nosplit
+func sysClose(fd int) {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_CLOSE, uintptr(fd), 0, 0, 0, 0, 0)
+}
+
+// sysAddress calls bind or connect.
+//
+//go:nosplit
+func sysAddress(call uintptr, fd int, address *rawAddress) unix.Errno {
+	_, _, errno := syscall.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(address)), unsafe.Sizeof(*address), 0, 0, 0)
+	return errno
+}
+
+// sysSetOption sets an option that is an int, or a struct linger of {value, 0}.
+//
+//go:nosplit
+func sysSetOption(fd, level, option, value int) unix.Errno {
+	words := [2]int32{int32(value)}
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option),
+		uintptr(unsafe.Pointer(&words)), unsafe.Sizeof(words), 0)
+	return errno
+}
+
+// sysSocketOption reads an integer option of up to 64 bits, or 0.
+//
+//go:nosplit
+func sysSocketOption(fd, option int) (value uint64) {
+	length := uint32(unsafe.Sizeof(value))
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, uintptr(option),
+		uintptr(unsafe.Pointer(&value)), uintptr(unsafe.Pointer(&length)), 0)
+	return value
+}
+
+//go:nosplit
+func frameHeader(frame []byte) *unix.Tpacket2Hdr {
+	return (*unix.Tpacket2Hdr)(unsafe.Pointer(unsafe.SliceData(frame)))
+}

@@ -1,0 +1,84 @@
+package socket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// TCP is the layer whose exchange is a message each way on an open connection.
+type TCP struct{}
+
+// Name implements probe.Layer.
+func (TCP) Name() record.Layer { return record.TCP }
+
+// Open implements probe.Layer.
+func (TCP) Open(spec probe.Spec) (probe.Endpoint, error) {
+	fd, port, err := openPort(spec, unix.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	e := &tcpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchStream, address: PortAddress(port)}}
+	return e.opened(e)
+}
+
+type tcpEndpoint struct{ endpoint }
+
+func (e *tcpEndpoint) Connect(ctx context.Context, peer []byte) error {
+	port, err := parsePort(peer)
+	if err != nil {
+		return err
+	}
+	if e.spec.Role == record.Prober {
+		err = e.dial(ctx, port)
+	} else {
+		err = e.accept(ctx, port)
+	}
+	if err != nil {
+		return err
+	}
+	segment, err := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+	e.maxSize, e.packetSize = e.spec.MaxSize, record.Size(segment)
+	e.maxSize = max(e.maxSize, probe.HeaderSize+1) // equal bounds would mean a layer of one size
+	return errors.Join(err, unix.SetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
+}
+
+func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {
+	errno := sysAddress(unix.SYS_CONNECT, e.fd, newRawAddress(e.spec.Peer, port))
+	for errno == unix.EINPROGRESS {
+		if sysPoll(e.fd, unix.POLLOUT, longestSleep) != 0 {
+			errno = unix.Errno(sysSocketOption(e.fd, unix.SO_ERROR))
+		} else if ctx.Err() != nil {
+			errno = unix.ETIMEDOUT
+		}
+	}
+	if errno != 0 {
+		return fmt.Errorf("connecting to %s: %w: let TCP port %d through any firewall", e.spec.Peer, errno, port)
+	}
+	return nil
+}
+
+// accept replaces the listener with the connection from the prober's port.
+func (e *tcpEndpoint) accept(ctx context.Context, port uint16) error {
+	for ctx.Err() == nil {
+		fd, from, err := unix.Accept4(e.fd, newSocketFlags)
+		if err != nil {
+			sysPoll(e.fd, unix.POLLIN, longestSleep)
+			continue
+		}
+		if portOf(from) != port {
+			_ = unix.Close(fd)
+			continue
+		}
+		_ = unix.Close(e.fd)
+		e.fd = fd
+		// The connection inherited the listener's source filter and has no need of it.
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+	}
+	return fmt.Errorf("no connection came from port %d of %s: is there NAT in between?", port, e.spec.Peer)
+}

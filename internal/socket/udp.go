@@ -1,0 +1,49 @@
+package socket
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// UDP is the layer whose exchange is a datagram each way.
+type UDP struct{}
+
+// Name implements probe.Layer.
+func (UDP) Name() record.Layer { return record.UDP }
+
+// Open implements probe.Layer.
+func (UDP) Open(spec probe.Spec) (probe.Endpoint, error) {
+	fd, port, err := openPort(spec, unix.SOCK_DGRAM)
+	if err != nil {
+		return nil, err
+	}
+	growReceiveBuffer(fd)
+	e := &udpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchDatagram, address: PortAddress(port)}}
+	return e.opened(e)
+}
+
+type udpEndpoint struct{ endpoint }
+
+// Connect caches the route, and has the kernel drop datagrams from anyone else.
+func (e *udpEndpoint) Connect(_ context.Context, peer []byte) error {
+	port, err := parsePort(peer)
+	if err != nil {
+		return err
+	}
+	if errno := sysAddress(unix.SYS_CONNECT, e.fd, newRawAddress(e.spec.Peer, port)); errno != 0 {
+		return fmt.Errorf("connecting to %s: %w", e.spec.Peer, errno)
+	}
+	const udpHeaderSize, largest = 8, 65507
+	family := familyOf(e.spec.Peer)
+	mtu, err := unix.GetsockoptInt(e.fd, family.level, family.mtu)
+	e.maxSize, e.packetSize = largest, record.Size(mtu-family.headerSize-udpHeaderSize)
+	if e.spec.Role == record.Prober {
+		e.filterHint = fmt.Sprintf("let UDP port %d through any firewall; NAT in between also stops it", port)
+	}
+	return err
+}

@@ -1,0 +1,159 @@
+package socket
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// wire moves one batch's messages through a socket, never waiting inside a call.
+type wire struct {
+	fd     int
+	token  probe.Token
+	blocks bool
+	stream bool
+
+	packet  []byte // what is sent: out, in a frame for eth
+	out, in []byte // the payloads
+	written int    // of packet; all of it when nothing is being sent
+	read    int    // of in, on a stream
+
+	frame   []byte // eth only: where a frame is received when there is no ring
+	ring    *ring
+	peerMAC [macSize]byte
+
+	sent, received []record.Stamp
+	stamps         *stamping
+	errno          unix.Errno // the latest error
+}
+
+// outcome is how a step or a loop ended.
+type outcome int
+
+const (
+	finished outcome = iota // the step moved a whole message, or the loop is done
+	idle                    // nothing to do yet
+	partly                  // some bytes moved
+	silent
+	garbled
+	closed
+	failed // see errno
+)
+
+//go:nosplit
+func (w *wire) sending() bool { return w.written < len(w.packet) }
+
+// send starts or continues sending the packet of exchange index.
+//
+//go:nosplit
+func (w *wire) send(index int) outcome {
+	n, errno := sysSend(w.fd, w.packet[w.written:])
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+		return idle
+	case errno != 0:
+		if w.errno = errno; w.stream || errno == unix.EMSGSIZE {
+			return failed
+		}
+		// A datagram that the host refuses is a lost one.
+		w.written = len(w.packet)
+		// Dropped by a firewall or the qdisc, it has been given its stamp id already.
+		if errno != unix.EPERM && errno != unix.ENOBUFS {
+			return finished
+		}
+	default:
+		if w.written += n; w.sending() {
+			return partly
+		}
+	}
+	if w.stamps != nil {
+		w.stamps.noteSend(index)
+	}
+	return finished
+}
+
+// receive returns finished when w.in holds a message of the batch's size.
+//
+//go:nosplit
+func (w *wire) receive() outcome {
+	if w.ring != nil {
+		frame, arrived := w.ring.peek()
+		if frame == nil {
+			return idle
+		}
+		if w.stamps != nil {
+			w.stamps.latest.software = arrived
+		}
+		result := w.unframe(frame)
+		w.ring.release()
+		return result
+	}
+	into, flags := w.in[w.read:], uintptr(0)
+	if w.frame != nil {
+		into = w.frame
+	} else if !w.stream {
+		flags = unix.MSG_TRUNC // to learn the real length
+	}
+	var n int
+	var errno unix.Errno
+	if w.stamps == nil {
+		n, errno = sysRecv(w.fd, into, flags)
+	} else {
+		n, errno = w.stamps.receive(w.fd, into, flags)
+	}
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+		return idle
+	case errno != 0:
+		if w.errno = errno; w.stream {
+			return failed
+		}
+		return idle // an ICMP error about an earlier datagram
+	case w.frame != nil:
+		return w.unframe(into[:n])
+	case !w.stream && n != len(w.in):
+		return idle
+	case n == 0:
+		return closed
+	}
+	if w.read += n; w.read < len(w.in) {
+		return partly
+	}
+	w.read = 0
+	return finished
+}
+
+//go:nosplit
+func (w *wire) unframe(frame []byte) outcome {
+	if len(frame) < frameHeaderSize+len(w.in) {
+		return idle
+	}
+	for i := range w.peerMAC {
+		if frame[macSize+i] != w.peerMAC[i] {
+			return idle
+		}
+	}
+	copy(w.in, frame[frameHeaderSize:])
+	return finished
+}
+
+// rest sleeps, if the endpoint blocks, until there is work or the timeout is over.
+//
+//go:nosplit
+func (w *wire) rest(events int16, timeout time.Duration) {
+	if !w.blocks || sysPoll(w.fd, events, timeout)&unix.POLLERR == 0 {
+		return
+	}
+	if w.stamps != nil {
+		w.stamps.drain(w)
+	}
+	// Nothing else reads a ring's socket, so its error would wake every poll.
+	if w.ring != nil {
+		if errno := unix.Errno(sysSocketOption(w.fd, unix.SO_ERROR)); errno != 0 {
+			w.errno = errno
+		}
+	}
+}
