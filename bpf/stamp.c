@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Stamps the packets of the flows that user space has listed in "legs". */
+#include "packet.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET };
+enum kind { KIND_REQUEST = 1, KIND_REPLY = 2 };
+
+/* These put the enums into the object's BTF, from which the Go constants are made. */
+const enum match *unused_match __attribute__((unused));
+const enum kind *unused_kind __attribute__((unused));
+
+/* The start of every message; see probe.PutHeader. */
+struct header {
+	__u64 token;
+	__u32 sequence;
+	__u32 kind;
+};
+
+/* A leg is one direction of one flow, on its way into or out of this host. */
+struct leg_key {
+	__u64 id; /* the token, the server's address and port, or a socket's cookie */
+	__u32 kind;
+	__u16 match;
+	__u16 ingress;
+};
+
+struct leg {
+	__u32 base, count; /* its slots */
+	__u32 first;       /* sequence number of slot "base" */
+	__u32 used;        /* MATCH_HANDSHAKE fills its slots in turn */
+	__u64 received;    /* MATCH_SOCKET: bytes of the stream before the batch */
+	__u64 size;        /* MATCH_SOCKET: bytes of a message */
+};
+
+/* Each leg has slots of its own, so that the CPU that sends and the one that
+ * receives never write to one cache line. */
+struct slot {
+	__u64 at;    /* queue_out or dev_in */
+	__u64 after; /* dev_out or socket_in */
+	/* Only for handshakes: */
+	__u64 key; /* client port and initial sequence number */
+	__u64 cookie;
+	__u64 established;
+};
+
+/* Points a later hook, which cannot read the packet, at its slot. */
+struct pending {
+	__u32 slot;
+	__u32 length;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1024);
+	__type(key, struct leg_key);
+	__type(value, struct leg);
+} legs SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1 << 18);
+	__type(key, __u32);
+	__type(value, struct slot);
+} slots SEC(".maps");
+
+/* By the address of an skb in a qdisc, or the cookie of a connecting socket. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1 << 14);
+	__type(key, __u64);
+	__type(value, struct pending);
+} waiting SEC(".maps");
+
+#define NO_SLOT ((__u32)-1)
+
+static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset, bool ingress)
+{
+	struct header header;
+
+	if (bpf_skb_load_bytes(skb, offset, &header, sizeof header))
+		return NO_SLOT;
+
+	struct leg_key key = { header.token, header.kind, MATCH_HEADER, ingress };
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (!leg || header.sequence - leg->first >= leg->count)
+		return NO_SLOT;
+	return leg->base + (header.sequence - leg->first);
+}
+
+/* A flow has one handshake under way at a time, so "used" needs no atomic. */
+static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *net, struct tcphdr *tcp, bool ingress)
+{
+	struct leg_key key = { .match = MATCH_HANDSHAKE, .ingress = ingress };
+	__u64 connection;
+
+	if (tcp->ack) {
+		key.kind = KIND_REPLY;
+		key.id = (__u64)bpf_ntohl(net->source) << 16 | bpf_ntohs(tcp->source);
+		connection = (__u64)bpf_ntohs(tcp->dest) << 32 | (bpf_ntohl(tcp->ack_seq) - 1);
+	} else {
+		key.kind = KIND_REQUEST;
+		key.id = (__u64)bpf_ntohl(net->destination) << 16 | bpf_ntohs(tcp->dest);
+		connection = (__u64)bpf_ntohs(tcp->source) << 32 | bpf_ntohl(tcp->seq);
+	}
+
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (!leg)
+		return NO_SLOT;
+
+	__u32 used = leg->used, index = leg->base + used;
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (!slot || used >= leg->count)
+		return NO_SLOT;
+	leg->used = used + 1;
+	slot->key = connection;
+	if (!ingress && key.kind == KIND_REQUEST) {
+		__u64 cookie = bpf_get_socket_cookie(skb);
+		struct pending pending = { .slot = index };
+
+		slot->cookie = cookie;
+		if (cookie)
+			bpf_map_update_elem(&waiting, &cookie, &pending, BPF_ANY);
+	}
+	return index;
+}
+
+static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, bool ingress)
+{
+	struct network net;
+	struct tcphdr tcp;
+
+	if (skb->protocol == bpf_htons(ETH_P_PROBE))
+		return slot_by_header(skb, ETH_HLEN, ingress);
+	if (!parse_network(skb, ethernet, &net))
+		return NO_SLOT;
+	if (net.protocol == IPPROTO_UDP)
+		return slot_by_header(skb, net.transport + UDP_HLEN, ingress);
+	if (net.protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net.transport, &tcp, sizeof tcp))
+		return NO_SLOT;
+	if (tcp.syn)
+		return slot_by_syn(skb, &net, &tcp, ingress);
+	return slot_by_header(skb, net.transport + tcp.doff * 4, ingress);
+}
+
+/* Everywhere the first stamp stands, so a retransmission's wait counts as
+ * network time. The clock is read on the wire's side of the parsing, so the
+ * programs' own cost falls to the stack. */
+
+static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet)
+{
+	__u64 now = bpf_ktime_get_ns();
+	__u32 index = find_slot(skb, ethernet, true);
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (slot && !slot->at)
+		slot->at = now;
+	return NEXT_PROGRAM;
+}
+
+static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool queued)
+{
+	__u32 index = find_slot(skb, ethernet, false);
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+	__u64 address = (__u64)skb;
+
+	if (!slot || slot->at) {
+		/* A probe that the qdisc dropped may have left its address behind. */
+		if (queued && bpf_map_lookup_elem(&waiting, &address))
+			bpf_map_delete_elem(&waiting, &address);
+		return NEXT_PROGRAM;
+	}
+	if (queued) {
+		struct pending pending = { index, skb->len };
+
+		bpf_map_update_elem(&waiting, &address, &pending, BPF_ANY);
+	}
+	slot->at = bpf_ktime_get_ns();
+	return NEXT_PROGRAM;
+}
+
+static __always_inline void stamp_after(__u32 index)
+{
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (slot && !slot->after)
+		slot->after = bpf_ktime_get_ns();
+}
+
+SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true); }
+SEC("tc") int rawlat_in_ip(struct __sk_buff *skb) { return stamp_in(skb, false); }
+SEC("tc") int rawlat_out(struct __sk_buff *skb) { return stamp_out(skb, true, false); }
+SEC("tc") int rawlat_out_ip(struct __sk_buff *skb) { return stamp_out(skb, false, false); }
+SEC("tc") int rawlat_queue(struct __sk_buff *skb) { return stamp_out(skb, true, true); }
+SEC("tc") int rawlat_queue_ip(struct __sk_buff *skb) { return stamp_out(skb, false, true); }
+
+/* Socket filters run just before the packet is queued. They return how much
+ * of it to keep. */
+
+static __always_inline int stamp_socket(struct __sk_buff *skb, __u32 offset)
+{
+	stamp_after(slot_by_header(skb, offset, true));
+	return skb->len;
+}
+
+SEC("socket") int rawlat_frame(struct __sk_buff *skb) { return stamp_socket(skb, ETH_HLEN); }
+SEC("socket") int rawlat_datagram(struct __sk_buff *skb) { return stamp_socket(skb, UDP_HLEN); }
+
+/* For kernels without sk_data_ready: TCP's own work comes after this. */
+SEC("socket") int rawlat_segment(struct __sk_buff *skb)
+{
+	struct tcphdr tcp;
+
+	if (bpf_skb_load_bytes(skb, 0, &tcp, sizeof tcp))
+		return skb->len;
+	return stamp_socket(skb, tcp.doff * 4);
+}
+
+/* The loader finds these fields in the running kernel's BTF. */
+struct sock;
+struct tcp_sock {
+	__u64 bytes_received;
+} __attribute__((preserve_access_index));
+struct sk_buff {
+	unsigned int len;
+} __attribute__((preserve_access_index));
+
+SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
+{
+	struct sock *sk = (void *)args[0];
+	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
+
+	if (!tcp)
+		return 0;
+
+	struct leg_key key = { .id = bpf_get_socket_cookie(sk), .match = MATCH_SOCKET };
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (leg && leg->size) {
+		__u64 index = (tcp->bytes_received - leg->received) / leg->size - 1;
+
+		if (index < leg->count)
+			stamp_after(leg->base + index);
+	}
+	return 0;
+}
+
+SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
+{
+	if ((int)args[1] != BPF_TCP_SYN_SENT || (int)args[2] != BPF_TCP_ESTABLISHED)
+		return 0;
+
+	__u64 cookie = bpf_get_socket_cookie((void *)args[0]);
+	struct pending *pending = bpf_map_lookup_elem(&waiting, &cookie);
+
+	if (!pending)
+		return 0;
+
+	__u32 index = pending->slot;
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (slot && slot->cookie == cookie)
+		slot->established = bpf_ktime_get_ns();
+	bpf_map_delete_elem(&waiting, &cookie);
+	return 0;
+}
+
+SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
+{
+	struct sk_buff *skb = (void *)args[0];
+	__u64 address = args[0];
+	struct pending *found = bpf_map_lookup_elem(&waiting, &address);
+
+	if (!found)
+		return 0;
+
+	struct pending pending = *found;
+
+	bpf_map_delete_elem(&waiting, &address);
+	/* A VLAN tag may have been inserted since. */
+	if (skb->len == pending.length || skb->len == pending.length + 4)
+		stamp_after(pending.slot);
+	return 0;
+}

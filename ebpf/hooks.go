@@ -1,0 +1,91 @@
+package ebpf
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+
+	"github.com/rawlat/rawlat/internal/tc"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// hooks is what is attached during one round.
+type hooks struct {
+	*kernel
+	site     probe.Site
+	attached []io.Closer
+	// Whether each tracepoint is attached.
+	transmit, dataReady, connect bool
+}
+
+// Attach implements probe.Stamper.
+func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
+	k, err := load()
+	if err != nil {
+		return nil, err
+	}
+	h := &hooks{kernel: k, site: site}
+	h.transmit = site.Queued && h.trace("rawlat_xmit")
+	h.dataReady = site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) && h.trace("rawlat_ready")
+	h.connect = site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) && h.trace("rawlat_connect")
+	for _, name := range site.Interfaces {
+		if err := h.hookInterface(name); err != nil {
+			return nil, errors.Join(fmt.Errorf("attaching eBPF to %s: %w", name, err), h.Close())
+		}
+	}
+	return h, nil
+}
+
+// trace attaches a tracepoint's program if the kernel and our privileges allow.
+// A watch that goes without says so.
+func (h *hooks) trace(name string) bool {
+	program, err := h.program(name)
+	if err != nil {
+		return false
+	}
+	attached, err := link.AttachTracing(link.TracingOptions{Program: program})
+	if err == nil {
+		h.attached = append(h.attached, attached)
+	}
+	return err == nil
+}
+
+func (h *hooks) hookInterface(name string) error {
+	device, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	in, out := "rawlat_in", "rawlat_out"
+	if h.transmit {
+		out = "rawlat_queue"
+	}
+	if kind := device.Attrs().EncapType; kind != "ether" && kind != "loopback" {
+		in, out = in+"_ip", out+"_ip"
+	}
+	for _, name := range []string{in, out} {
+		program, err := h.program(name)
+		if err != nil {
+			return err
+		}
+		attached, err := tc.Attach(tc.Hook{Interface: device.Attrs().Index, Egress: name == out}, program)
+		if err != nil {
+			return err
+		}
+		h.attached = append(h.attached, attached)
+	}
+	return nil
+}
+
+func (h *hooks) Close() error {
+	var errs []error
+	for _, attached := range h.attached {
+		errs = append(errs, attached.Close())
+	}
+	h.attached = nil
+	return errors.Join(errs...)
+}

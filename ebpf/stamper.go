@@ -1,0 +1,105 @@
+// Package ebpf stamps probes inside the kernel: at tc, on their way out and in,
+// and as they are queued on the socket. It never alters, drops or redirects a packet.
+package ebpf
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+
+	cilium "github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+//go:generate ../scripts/bpf2go stamp -type match -type kind
+
+// Stamper is the eBPF probe.Stamper. All values share one set of programs,
+// which stays loaded, but attached to nothing, until the process ends.
+type Stamper struct{}
+
+// Source implements probe.Stamper.
+func (Stamper) Source() record.Source { return record.SourceEBPF }
+
+// Load implements probe.Stamper.
+func (Stamper) Load() error {
+	_, err := load()
+	return err
+}
+
+// kernel is what this process has loaded.
+type kernel struct {
+	spec  *cilium.CollectionSpec
+	maps  stampMaps
+	slots *arena
+	// clockOffset turns bpf_ktime_get_ns into record.HostClock.
+	clockOffset record.Stamp
+
+	lock     sync.Mutex
+	types    *btf.Cache
+	programs map[string]loaded
+}
+
+type loaded struct {
+	program *cilium.Program
+	err     error
+}
+
+var load = sync.OnceValues(func() (*kernel, error) {
+	k := &kernel{programs: map[string]loaded{}, types: btf.NewCache()}
+	err := k.load()
+	// cilium/ebpf blames MEMLOCK for any EPERM.
+	if errors.Is(err, unix.EPERM) {
+		return nil, errors.New("eBPF needs root, or CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON")
+	} else if err != nil {
+		return nil, fmt.Errorf("eBPF needs Linux 5.8 or later with BPF turned on: %w", err)
+	}
+	return k, nil
+})
+
+func (k *kernel) load() (err error) {
+	_ = rlimit.RemoveMemlock() // matters before Linux 5.11; a failure shows below
+	if k.spec, err = loadStamp(); err != nil {
+		return err
+	}
+	if err = k.spec.LoadAndAssign(&k.maps, nil); err != nil {
+		return err
+	}
+	if _, err = k.program("rawlat_in"); err != nil {
+		return errors.Join(err, k.maps.Close())
+	}
+	if k.slots, err = newArena(k.maps.Slots); err != nil {
+		return err
+	}
+	k.clockOffset, err = timeNamespaceOffset()
+	return err
+}
+
+// program loads a program on first use. They load one by one because a kernel
+// may lack the tracepoint of one and still run the others.
+func (k *kernel) program(name string) (*cilium.Program, error) {
+	k.lock.Lock()
+	defer k.lock.Unlock()
+	result, tried := k.programs[name]
+	if !tried {
+		spec := k.spec.Copy()
+		maps.DeleteFunc(spec.Programs, func(other string, _ *cilium.ProgramSpec) bool { return other != name })
+		collection, err := cilium.NewCollectionWithOptions(spec, cilium.CollectionOptions{
+			MapReplacements: map[string]*cilium.Map{"legs": k.maps.Legs, "slots": k.maps.Slots, "waiting": k.maps.Waiting},
+			Cache:           k.types,
+		})
+		if result.err = err; err == nil {
+			result.program = collection.DetachProgram(name)
+			collection.Close()
+		}
+		k.programs[name] = result
+	}
+	return result.program, result.err
+}
+
+var _ probe.Stamper = Stamper{}

@@ -1,0 +1,207 @@
+package ebpf
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	cilium "github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// leg is one direction of a flow on its way into or out of this host.
+type leg struct {
+	direction record.Direction
+	ingress   bool
+	region    region
+}
+
+var legsOf = map[record.Role][]leg{
+	record.Prober:    {{direction: record.Request}, {direction: record.Reply, ingress: true}},
+	record.Reflector: {{direction: record.Request, ingress: true}, {direction: record.Reply}},
+	record.Observer: {
+		{direction: record.Request, ingress: true}, {direction: record.Request},
+		{direction: record.Reply, ingress: true}, {direction: record.Reply},
+	},
+}
+
+type watch struct {
+	*hooks
+	flow     probe.Flow
+	legs     []leg
+	keys     []stampLegKey
+	filtered bool
+	warnings []string
+}
+
+func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
+	w := &watch{hooks: h, flow: flow}
+	if h.site.Queued && !h.transmit {
+		w.warnings = append(w.warnings, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
+	}
+	for _, leg := range legsOf[h.site.Role] {
+		if err := w.addLeg(leg); err != nil {
+			defer w.free()
+			return nil, errors.Join(fmt.Errorf("watching a flow with eBPF: %w", err), w.stop())
+		}
+	}
+	return w, nil
+}
+
+func (w *watch) addLeg(l leg) (err error) {
+	key := stampLegKey{Id: uint64(w.flow.Token), Match: uint16(stampMatchMATCH_HEADER), Kind: uint32(stampKindKIND_REQUEST)}
+	if l.direction == record.Reply {
+		key.Kind = uint32(stampKindKIND_REPLY)
+	}
+	if l.ingress {
+		key.Ingress = 1
+	}
+	count := w.flow.Count
+	if w.flow.Match == probe.MatchHandshake {
+		address := w.flow.Server.Addr().As16()
+		key.Id = uint64(binary.BigEndian.Uint32(address[12:]))<<16 | uint64(w.flow.Server.Port())
+		key.Match = uint16(stampMatchMATCH_HANDSHAKE)
+		count += count/8 + 64 // retransmissions and other programs' connections take slots too
+	}
+	if l.region, err = w.slots.take(count); err != nil {
+		return err
+	}
+	w.legs = append(w.legs, l)
+	value := stampLeg{Base: uint32(l.region.base), Count: uint32(count), First: w.flow.First}
+	if err := w.list(key, value); err != nil || !l.ingress || w.flow.Socket == 0 {
+		return err
+	}
+	return w.watchSocket(value)
+}
+
+func (w *watch) list(key stampLegKey, value stampLeg) error {
+	err := w.maps.Legs.Update(key, value, cilium.UpdateNoExist)
+	if err == nil {
+		w.keys = append(w.keys, key)
+	}
+	return err
+}
+
+var socketFilters = map[probe.Match]string{
+	probe.MatchFrame:    "rawlat_frame",
+	probe.MatchDatagram: "rawlat_datagram",
+	probe.MatchStream:   "rawlat_segment",
+}
+
+// watchSocket arranges for socket_in.
+func (w *watch) watchSocket(value stampLeg) error {
+	fd := w.flow.Socket
+	if w.flow.Match == probe.MatchStream {
+		if w.dataReady {
+			cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
+			if err != nil {
+				return err
+			}
+			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+			if err != nil {
+				return err
+			}
+			value.Received, value.Size = info.Bytes_received, uint64(w.flow.Size)
+			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
+		}
+		w.warnings = append(w.warnings, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
+			"taken earlier instead, it counts TCP's receive work as userspace")
+	}
+	filter, err := w.program(socketFilters[w.flow.Match])
+	if err != nil {
+		return err
+	}
+	err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, filter.FD())
+	w.filtered = err == nil
+	return err
+}
+
+func (w *watch) stop() error {
+	var errs []error
+	for _, key := range w.keys {
+		errs = append(errs, w.maps.Legs.Delete(key))
+	}
+	if w.filtered {
+		errs = append(errs, unix.SetsockoptInt(w.flow.Socket, unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0))
+	}
+	return errors.Join(errs...)
+}
+
+func (w *watch) free() {
+	for _, leg := range w.legs {
+		w.slots.free(leg.region)
+	}
+}
+
+func (w *watch) Collect() (probe.Stamps, error) {
+	defer w.free()
+	if err := w.stop(); err != nil {
+		return probe.Stamps{}, err
+	}
+	stamps := probe.Stamps{Warnings: w.warnings}
+	rows := make([][]stampSlot, len(w.legs))
+	for i, leg := range w.legs {
+		rows[i] = w.slots.slots(leg.region)
+	}
+	if w.flow.Match == probe.MatchHandshake {
+		rows = alignHandshakes(rows)
+		for _, syn := range rows[0] {
+			stamps.Keys, stamps.Cookies = append(stamps.Keys, syn.Key), append(stamps.Cookies, syn.Cookie)
+		}
+	}
+	for i, leg := range w.legs {
+		at, after := record.QueueOut, record.DevOut
+		if leg.ingress {
+			at, after = record.DevIn, record.SocketIn
+		}
+		first, second := make([]record.Stamp, len(rows[i])), make([]record.Stamp, len(rows[i]))
+		for row, slot := range rows[i] {
+			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
+		}
+		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
+		if leg.ingress && w.site.Role != record.Observer || !leg.ingress && w.transmit {
+			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
+		}
+	}
+	return stamps, nil
+}
+
+func (w *watch) column(l leg, point record.Point, stamps []record.Stamp) record.Column {
+	return record.Column{Place: record.Place{Host: w.site.Role, Direction: l.direction, Point: point}, Stamps: stamps}
+}
+
+func (w *watch) hostTime(ktime uint64) record.Stamp {
+	if ktime == 0 {
+		return record.Missing
+	}
+	return record.Stamp(ktime) + w.clockOffset
+}
+
+// alignHandshakes gives every leg one row for each connection that the first leg saw.
+func alignHandshakes(legs [][]stampSlot) [][]stampSlot {
+	rowOf := map[uint64]int{}
+	for _, syn := range legs[0] {
+		if _, seen := rowOf[syn.Key]; syn.At != 0 && !seen {
+			rowOf[syn.Key] = len(rowOf)
+		}
+	}
+	aligned := make([][]stampSlot, len(legs))
+	for i, slots := range legs {
+		aligned[i] = make([]stampSlot, len(rowOf))
+		for _, slot := range slots {
+			if row, known := rowOf[slot.Key]; known && aligned[i][row].At == 0 {
+				aligned[i][row] = slot
+			}
+		}
+	}
+	// A connection being established is the SYN-ACK's socket_in, but it was noted beside the SYN.
+	for row, syn := range aligned[0] {
+		if syn.Established != 0 {
+			aligned[1][row].After = syn.Established
+		}
+	}
+	return aligned
+}
