@@ -1,0 +1,140 @@
+// Package bulk sends TCP as fast as it will go beside a probe, from the prober
+// to the reflector.
+package bulk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// MaxStreams is the most streams of one load.
+const MaxStreams = 64
+
+const chunk = 256 << 10
+
+// Sink discards one peer's streams.
+type Sink struct {
+	Port    uint16
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// Listen opens a sink on the first free port of a range.
+func Listen(local, peer netip.Addr, ports probe.Ports) (*Sink, error) {
+	for port := int(ports.First); port <= int(ports.Last); port++ {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, uint16(port))))
+		if errors.Is(err, unix.EADDRINUSE) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		ctx, stop := context.WithCancel(context.Background())
+		context.AfterFunc(ctx, func() { _ = listener.Close() })
+		s := &Sink{Port: listener.Addr().(*net.TCPAddr).AddrPort().Port(), stop: stop}
+		s.workers.Go(func() { s.accept(ctx, listener, peer) })
+		return s, nil
+	}
+	return nil, fmt.Errorf("ports %d-%d are all in use: widen the range with 'serve --ports'", ports.First, ports.Last)
+}
+
+func (s *Sink) accept(ctx context.Context, listener *net.TCPListener, peer netip.Addr) {
+	// Twice the limit, as one batch's streams may still be closing when the next one's come.
+	open := make(chan struct{}, 2*MaxStreams)
+	for {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			return
+		}
+		if conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() != peer || len(open) == cap(open) {
+			_ = conn.Close()
+			continue
+		}
+		open <- struct{}{}
+		s.workers.Go(func() {
+			defer func() { <-open }()
+			defer conn.Close()
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			// The wrappers keep io.CopyBuffer from choosing a small buffer of its own.
+			_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{conn}, make([]byte, chunk))
+		})
+	}
+}
+
+// Close ends the sink and its streams.
+func (s *Sink) Close() {
+	s.stop()
+	s.workers.Wait()
+}
+
+// Load is a set of running streams.
+type Load struct {
+	conns   []*net.TCPConn
+	senders sync.WaitGroup
+	since   time.Time
+	before  uint64
+}
+
+// rampUp lets the streams leave slow start and fill the queues.
+const rampUp = 100 * time.Millisecond
+
+// Start returns once the streams are under way.
+func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams int) (*Load, error) {
+	l := &Load{}
+	dialer := net.Dialer{Timeout: 5 * time.Second}
+	for range streams {
+		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(local, 0), sink)
+		if err != nil {
+			l.Stop()
+			return nil, fmt.Errorf("starting the load: %w: let TCP port %d through any firewall", err, sink.Port())
+		}
+		_ = conn.SetLinger(0) // what is still unsent must not load the next batch
+		l.conns = append(l.conns, conn)
+	}
+	zeros := make([]byte, chunk)
+	for _, conn := range l.conns {
+		l.senders.Go(func() {
+			for err := error(nil); err == nil; {
+				_, err = conn.Write(zeros)
+			}
+		})
+	}
+	time.Sleep(rampUp)
+	return l, nil
+}
+
+// Mark begins the time over which Stop reports.
+func (l *Load) Mark() { l.since, l.before = time.Now(), l.acknowledged() }
+
+// Stop ends the streams and returns the rate at which the peer acknowledged their payload.
+func (l *Load) Stop() record.BitRate {
+	rate := record.BitRate(8 * float64(l.acknowledged()-l.before) / time.Since(l.since).Seconds())
+	for _, conn := range l.conns {
+		_ = conn.Close()
+	}
+	l.senders.Wait()
+	return rate
+}
+
+func (l *Load) acknowledged() (bytes uint64) {
+	for _, conn := range l.conns {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+					bytes += info.Bytes_acked
+				}
+			})
+		}
+	}
+	return bytes
+}

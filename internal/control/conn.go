@@ -1,0 +1,69 @@
+package control
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// Conn is a connection on which both ends have proved the key.
+type Conn struct{ *tls.Conn }
+
+// Local returns this end's address.
+func (c *Conn) Local() netip.Addr { return addressOf(c.LocalAddr()) }
+
+// Remote returns the other end's address.
+func (c *Conn) Remote() netip.Addr { return addressOf(c.RemoteAddr()) }
+
+// Close does not wait to say goodbye to a peer that may be gone.
+func (c *Conn) Close() error { return c.NetConn().Close() }
+
+func addressOf(address net.Addr) netip.Addr {
+	if tcp, ok := address.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+// ErrMalformed marks a message that is too large or is not what was expected.
+var ErrMalformed = errors.New("malformed control message")
+
+const sendLimit = 15 * time.Second
+
+// Send writes one message: its length in four bytes, then JSON.
+func Send[T any](c *Conn, message T) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	if err := c.SetWriteDeadline(time.Now().Add(sendLimit)); err != nil {
+		return err
+	}
+	_, err = c.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	return err
+}
+
+// Receive reads one message of at most limit bytes.
+func Receive[T any](in io.Reader, limit int) (message T, err error) {
+	var length uint32
+	if err := binary.Read(in, binary.BigEndian, &length); err != nil {
+		return message, err
+	}
+	if int(length) > limit {
+		return message, fmt.Errorf("%w: %d bytes, over the limit of %d", ErrMalformed, length, limit)
+	}
+	body := make([]byte, length)
+	if _, err := io.ReadFull(in, body); err != nil {
+		return message, err
+	}
+	if err := json.Unmarshal(body, &message); err != nil {
+		return message, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return message, nil
+}

@@ -1,0 +1,182 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/bulk"
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/cpu"
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/route"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// hosting is a server's side of one session.
+type hosting struct {
+	server  *Server
+	conn    *control.Conn
+	station *station
+	sink    *bulk.Sink
+	job     *job
+	// overdue ends the session when the prober neither sends probes nor asks for anything.
+	overdue *time.Timer
+}
+
+func (h *hosting) serve(ctx context.Context, greeting *hello) error {
+	welcome, err := h.greet(greeting)
+	if err != nil {
+		return err
+	}
+	_ = h.conn.SetReadDeadline(time.Time{})
+	h.overdue = time.AfterFunc(idleLimit, func() { _ = h.conn.SetReadDeadline(time.Now()) })
+	for answer := (response{Welcome: welcome}); ; {
+		if err := control.Send(h.conn, answer); err != nil {
+			return err
+		}
+		r, err := control.Receive[request](h.conn, maxRequest)
+		if err != nil {
+			return err
+		}
+		h.overdue.Reset(idleLimit)
+		if answer, err = h.answer(ctx, r); err != nil {
+			answer = response{Error: err.Error()}
+		}
+	}
+}
+
+func (h *hosting) greet(greeting *hello) (*welcome, error) {
+	if err := (Plan{Stamps: greeting.Stamps, Pairs: []int{greeting.Threads}}).Check(); err != nil {
+		return nil, err
+	}
+	var w welcome
+	var err error
+	if greeting.Role == record.Observer {
+		err = h.observe(greeting.Ends)
+	} else {
+		err = h.reflect(greeting, &w)
+	}
+	if err == nil {
+		w.Fallback, err = h.station.chooseSource(greeting.Stamps)
+		w.Host = h.station.host
+	}
+	return &w, err
+}
+
+func (h *hosting) reflect(greeting *hello, w *welcome) error {
+	path, err := route.To(h.conn.Local(), h.conn.Remote())
+	if err != nil {
+		return err
+	}
+	s := newStation(record.Reflector, path, h.server.Stamper)
+	h.station, s.peer, s.ports = s, h.conn.Remote(), h.server.Ports
+	var taken []int
+	if greeting.BootID == s.host.BootID {
+		taken = greeting.Needs
+	}
+	s.host.CPUs, w.Crowded = cpu.Choose(greeting.Threads, h.server.CPUs, taken, path.Interface)
+	w.End = end{path.Address, route.MAC(path.Interface)}
+	return nil
+}
+
+func (h *hosting) observe(ends []end) error {
+	if len(ends) != 2 {
+		return errors.New("an observer needs the two ends of the path")
+	}
+	var interfaces []string
+	for _, e := range ends {
+		name, err := route.Toward(e.Address, e.MAC)
+		if err != nil {
+			return fmt.Errorf("it is not between the two hosts: %w", err)
+		}
+		interfaces = append(interfaces, name)
+	}
+	path, err := host.Link(interfaces[0])
+	if err != nil {
+		return err
+	}
+	h.station = newStation(record.Observer, path, h.server.Stamper)
+	h.station.interfaces = slices.Compact(interfaces)
+	h.station.host.Path.Interface = strings.Join(h.station.interfaces, ",")
+	return nil
+}
+
+func (h *hosting) answer(ctx context.Context, r request) (answer response, err error) {
+	s := h.station
+	reflects := s.host.Role == record.Reflector
+	switch {
+	case r.Collect && h.job != nil:
+		answer.Harvest, err = h.job.finish()
+		h.job = nil
+	case h.job != nil:
+		err = errors.New("a batch is running")
+	case r.Open != nil && reflects:
+		answer.Address, err = h.open(*r.Open)
+	case r.Connect != nil:
+		answer.Traits, err = s.connect(ctx, *r.Connect)
+	case r.Release != nil:
+		err = s.release(r.Release)
+	case r.Sink && reflects && h.sink == nil:
+		if h.sink, err = bulk.Listen(s.local, s.peer, s.ports); err == nil {
+			answer.Port = h.sink.Port
+		}
+	case r.Attach != nil:
+		err = s.attach(*r.Attach)
+	case r.Detach:
+		err = s.detach()
+	case r.Start != nil:
+		err = h.start(*r.Start)
+	default:
+		err = errors.New("the request is unknown or out of turn")
+	}
+	return answer, err
+}
+
+func (h *hosting) open(r openRequest) ([]byte, error) {
+	i := slices.IndexFunc(h.server.Layers, func(layer probe.Layer) bool { return layer.Name() == r.Layer })
+	if i < 0 {
+		return nil, fmt.Errorf("its rawlat has no layer %.20q", r.Layer)
+	}
+	return h.station.open(h.server.Layers[i], r)
+}
+
+func (h *hosting) start(o order) error {
+	j, err := h.station.newJob(o)
+	if err != nil {
+		return err
+	}
+	// An adapter answers unseen, but any other loop ends when the probes do.
+	if len(o.Tasks) > 0 && h.station.flows[o.Tasks[0].Flow].Traits().Answerer != record.ByAdapter {
+		j.ended = func() { h.overdue.Reset(idleLimit) }
+	}
+	if err := j.prepare(o); err != nil {
+		_, _ = j.finish()
+		return err
+	}
+	h.job = j
+	h.overdue.Reset(batchLimit)
+	j.begin()
+	return nil
+}
+
+func (h *hosting) close() {
+	if h.job != nil {
+		_, _ = h.job.finish()
+	}
+	if h.overdue != nil {
+		h.overdue.Stop()
+	}
+	if h.sink != nil {
+		h.sink.Close()
+	}
+	if h.station != nil {
+		if err := h.station.close(); err != nil {
+			h.server.Log.Warn("cleaning up", "error", err)
+		}
+	}
+}

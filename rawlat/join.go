@@ -1,0 +1,142 @@
+package rawlat
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// join lays every host's stamps side by side, one row an exchange, without the warm-up.
+func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*harvest) error {
+	for _, pair := range pairs {
+		batch.Sent += pair.Count - pair.Warmup
+		batch.Late, batch.Duplicates = batch.Late+pair.Late, batch.Duplicates+pair.Duplicates
+	}
+	keys := handshakeKeys(pairs, harvests[record.Prober])
+	for _, role := range []record.Role{record.Prober, record.Observer, record.Reflector} {
+		h := harvests[role]
+		if h == nil || len(h.Yields) == 0 {
+			continue
+		}
+		if len(h.Yields) != len(pairs) {
+			return fmt.Errorf("the %s returned stamps for %d pairs, not %d", role, len(h.Yields), len(pairs))
+		}
+		row := 0
+		for i, pair := range pairs {
+			y := h.Yields[i]
+			for _, column := range slices.Concat(y.Own, byExchange(y.Watched, keys[i])) {
+				if column.Host != role || len(column.Stamps) != pair.Count {
+					return fmt.Errorf("the %s returned stamps that do not fit the batch", role)
+				}
+				copy(columnAt(batch, column.Place)[row:], column.Stamps[pair.Warmup:])
+			}
+			batch.Warnings = slices.Concat(batch.Warnings, y.Warnings, y.Watched.Warnings)
+			row += pair.Count - pair.Warmup
+		}
+		if h.CPU != nil {
+			if batch.CPU == nil {
+				batch.CPU = map[record.Role]record.Scheduled{}
+			}
+			batch.CPU[role] = *h.CPU
+		}
+	}
+	slices.Sort(batch.Warnings)
+	batch.Warnings = slices.Compact(batch.Warnings)
+	// A point that stamped nothing is left out, so that its neighbours merge.
+	batch.Columns = slices.DeleteFunc(batch.Columns, func(c record.Column) bool {
+		lostReplies := c.Place == record.Place{Host: record.Prober, Direction: record.Reply, Point: record.UserRecv}
+		return !lostReplies && !slices.ContainsFunc(c.Stamps, func(s record.Stamp) bool { return s != record.Missing })
+	})
+	batch.Elapsed = elapsed(batch.Columns)
+	batch.Sources = sources(batch.Columns, harvests)
+	return nil
+}
+
+func columnAt(batch *record.Batch, place record.Place) []record.Stamp {
+	stamps := batch.Columns.At(place.Host, place.Direction, place.Point)
+	if stamps == nil {
+		stamps = make([]record.Stamp, batch.Sent)
+		batch.Columns = append(batch.Columns, record.Column{Place: place, Stamps: stamps})
+	}
+	return stamps
+}
+
+// handshakeKeys gives, for each pair of a handshake batch, the key of each
+// exchange. Only the prober's Stamper saw both a socket and its SYN.
+func handshakeKeys(pairs []*probe.Batch, own *harvest) [][]uint64 {
+	keys := make([][]uint64, len(pairs))
+	for i, pair := range pairs {
+		watched := own.Yields[i].Watched
+		keyOf := map[uint64]uint64{}
+		for row, cookie := range watched.Cookies {
+			keyOf[cookie] = watched.Keys[row]
+		}
+		for _, cookie := range pair.Cookies {
+			keys[i] = append(keys[i], keyOf[cookie])
+		}
+	}
+	return keys
+}
+
+// byExchange puts rows that are named by keys into the order of the exchanges.
+func byExchange(watched probe.Stamps, keys []uint64) record.Columns {
+	if keys == nil {
+		return watched.Columns
+	}
+	rowOf := map[uint64]int{}
+	for row, key := range watched.Keys {
+		rowOf[key] = row
+	}
+	var columns record.Columns
+	for _, column := range watched.Columns {
+		stamps := make([]record.Stamp, len(keys))
+		for i, key := range keys {
+			if row, found := rowOf[key]; found && row < len(column.Stamps) {
+				stamps[i] = column.Stamps[row]
+			}
+		}
+		columns = append(columns, record.Column{Place: column.Place, Stamps: stamps})
+	}
+	return columns
+}
+
+func elapsed(columns record.Columns) time.Duration {
+	sent := columns.At(record.Prober, record.Request, record.UserSend)
+	if len(sent) == 0 {
+		return 0
+	}
+	last := max(slices.Max(sent), slices.Max(columns.At(record.Prober, record.Reply, record.UserRecv)))
+	return time.Duration(last - slices.Min(sent))
+}
+
+// sources names what each host's columns really came from, which may be less than it has.
+func sources(columns record.Columns, harvests map[record.Role]*harvest) map[record.Role]record.Source {
+	found := map[record.Role]record.Source{}
+	for _, column := range columns {
+		switch column.Point {
+		case record.NICIn, record.NICOut:
+			found[column.Host] = record.SourceHardware
+		case record.QueueOut, record.DevOut, record.DevIn, record.SocketIn:
+			source := harvests[column.Host].Source
+			if source == record.SourceHardware {
+				source = record.SourceSocket
+			}
+			if found[column.Host] != record.SourceHardware {
+				found[column.Host] = source
+			}
+		case record.UserSend, record.UserRecv, record.Due:
+			if column.Host == record.Prober { // it always has these
+				continue
+			}
+			fallthrough
+		default:
+			if found[column.Host] == "" {
+				found[column.Host] = record.SourceUser
+			}
+		}
+	}
+	return found
+}

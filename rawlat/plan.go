@@ -1,0 +1,167 @@
+package rawlat
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/bulk"
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Plan says what to measure. The zero Plan measures the socket layers at 64
+// bytes for a few seconds each. There is a series for every combination of
+// layer, size, rate, load and number of pairs.
+type Plan struct {
+	Layers []probe.Layer // nil means SocketLayers
+	// Required makes a layer that cannot run an error. Otherwise it is skipped, with the reason.
+	Required bool
+	Sizes    []record.Size
+
+	// Count is the number of exchanges a series, bare rounds included. Above
+	// 64 KiB it shrinks with the size, but not below 1,000. Duration bounds the
+	// whole run; given both, the first to be reached ends it.
+	Count    int
+	Duration time.Duration
+	// Rounds is the least number of rounds, 20 by default. A long run has more.
+	Rounds int
+	// NoBareRounds instruments every round, so the probe effect goes unmeasured.
+	NoBareRounds bool
+
+	Stamps  record.Source // empty means record.SourceAuto
+	Stamper probe.Stamper // for record.SourceEBPF
+
+	// Wait is by default record.Spin, or record.Block if one pair has to share a core.
+	Wait record.Wait
+	CPUs []int // for the prober's threads; chosen if empty
+	// Oversubscribe allows more spinning threads than cores.
+	Oversubscribe bool
+
+	Rates   []float64 // exchanges a second of each pair, in an open loop
+	Poisson bool      // rather than evenly spaced
+	Loads   []int     // bulk TCP streams beside the probe
+	Pairs   []int     // ping-pongs at once
+	DSCP    uint8
+	Pause   time.Duration // between the exchanges of a closed loop
+	// Timeout is how long a closed loop waits for a reply. By default it is ten
+	// round trips, and at least 20 ms.
+	Timeout time.Duration
+	// Delay is spun away at each end before a message counts as received. It
+	// checks the instrument: it must show up as userspace.
+	Delay time.Duration
+}
+
+// The limits of a plan. A server enforces them too.
+const (
+	maxSize     record.Size = 64 << 20
+	maxInFlight record.Size = 512 << 20 // size times pairs
+	maxPairs                = 64
+	maxSeries               = 2000
+	maxCount                = 1_000_000_000
+	maxRounds               = 10_000
+	minRate                 = 0.5
+	maxRate                 = 10e6
+	maxPause                = 2 * time.Second
+	maxTimeout              = 10 * time.Second
+	maxDelay                = 10 * time.Millisecond
+	maxDuration             = 7 * 24 * time.Hour
+)
+
+// Check says what is wrong with a plan, whatever it is run against.
+func (p Plan) Check() error {
+	p = p.withDefaults()
+	largest, pairs := slices.Max(p.Sizes), slices.Max(p.Pairs)
+	sources := []record.Source{record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware, record.SourceNone}
+	switch {
+	case slices.Min(p.Sizes) < 0 || largest > maxSize:
+		return fmt.Errorf("a size must be from 0 to %s", units.Size(maxSize))
+	case slices.Min(p.Pairs) < 1 || pairs > maxPairs:
+		return fmt.Errorf("the number of pairs must be from 1 to %d", maxPairs)
+	case largest*record.Size(pairs) > maxInFlight:
+		return fmt.Errorf("size times pairs must be at most %s", units.Size(maxInFlight))
+	case p.Count < 0 || p.Count > maxCount:
+		return fmt.Errorf("the count must be from 1 to %s", units.Count(maxCount))
+	case p.Duration < 0 || p.Duration > maxDuration:
+		return fmt.Errorf("the duration must be from 0 to %v", maxDuration)
+	case p.Rounds < 1 || p.Rounds > maxRounds:
+		return fmt.Errorf("the number of rounds must be from 1 to %s", units.Count(maxRounds))
+	case !slices.Contains(sources, p.Stamps):
+		return fmt.Errorf("%q is no stamp source: choose auto, ebpf, socket, hardware or none", p.Stamps)
+	case p.Wait != "" && p.Wait != record.Spin && p.Wait != record.Block:
+		return fmt.Errorf("%q is no way of waiting: choose spin or block", p.Wait)
+	case slices.ContainsFunc(p.Rates, func(rate float64) bool { return rate != 0 && !(rate >= minRate && rate <= maxRate) }):
+		return fmt.Errorf("a rate must be from %v to %s a second", minRate, units.Count(int(maxRate)))
+	case p.Poisson && slices.Max(p.Rates) == 0:
+		return errors.New("a Poisson schedule needs a rate")
+	case slices.Min(p.Loads) < 0 || slices.Max(p.Loads) > bulk.MaxStreams:
+		return fmt.Errorf("a load must be from 0 to %d streams", bulk.MaxStreams)
+	case p.DSCP > 63:
+		return errors.New("a DSCP must be from 0 to 63")
+	case p.Pause < 0 || p.Pause > maxPause:
+		return fmt.Errorf("the pause must be from 0 to %v", maxPause)
+	case p.Timeout < 0 || p.Timeout > maxTimeout:
+		return fmt.Errorf("the timeout must be from 0 to %v", maxTimeout)
+	case p.Delay < 0 || p.Delay > maxDelay:
+		return fmt.Errorf("the delay must be from 0 to %v", maxDelay)
+	case len(p.variants())*len(p.Sizes)*len(p.Rates)*len(p.Loads)*len(p.Pairs) > maxSeries:
+		return fmt.Errorf("the plan has more than %s series: split it into several runs", units.Count(maxSeries))
+	}
+	return nil
+}
+
+func (p Plan) withDefaults() Plan {
+	if p.Layers == nil {
+		p.Layers = SocketLayers()
+	}
+	if p.Stamps == "" {
+		p.Stamps = record.SourceAuto
+	}
+	if p.Rounds == 0 {
+		p.Rounds = 20
+	}
+	p.Sizes, p.Rates = setOr(p.Sizes, 64), setOr(p.Rates, 0)
+	p.Loads, p.Pairs = setOr(p.Loads, 0), setOr(p.Pairs, 1)
+	return p
+}
+
+// setOr returns values sorted and without repeats, or else the fallback.
+func setOr[T record.Size | int | float64](values []T, fallback T) []T {
+	if len(values) == 0 {
+		return []T{fallback}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(values)))
+}
+
+// variant is a layer, or one operation of a layer that has several.
+type variant struct {
+	layer     probe.Layer
+	operation record.Operation
+}
+
+func (p Plan) variants() (variants []variant) {
+	for _, layer := range p.Layers {
+		operations := []record.Operation{""}
+		if operator, ok := layer.(probe.Operator); ok {
+			operations = operator.Operations()
+		}
+		for _, operation := range operations {
+			variants = append(variants, variant{layer, operation})
+		}
+	}
+	return variants
+}
+
+func (v variant) String() string {
+	if v.operation == "" {
+		return string(v.layer.Name())
+	}
+	return string(v.layer.Name()) + "/" + string(v.operation)
+}
+
+// queued reports whether probes may wait in a qdisc, so that dev_out is worth a hook of its own.
+func (p Plan) queued() bool {
+	return slices.Max(p.Loads) > 0 || slices.Max(p.Rates) > 0 || slices.Max(p.Pairs) > 1
+}

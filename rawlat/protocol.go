@@ -1,0 +1,139 @@
+package rawlat
+
+import (
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// A prober drives each server through these requests, one at a time:
+//
+//	hello, { open, connect }..., { [attach], { start, collect }..., [detach] }...
+//
+// Closing the connection ends the session and frees all that it held.
+
+// protocolVersion changes whenever two releases could misunderstand each other.
+const protocolVersion = 1
+
+const (
+	maxRequest  = 64 << 10
+	maxResponse = 32 << 20
+	maxFlows    = 1024
+	// maxBatch bounds the exchanges of a batch over all its pairs, maxWarmup those added for each pair.
+	maxBatch  = 16_000
+	maxWarmup = 300
+
+	connectLimit = 4 * time.Second  // for a layer's Connect
+	callLimit    = 10 * time.Second // for a server's answer
+	idleLimit    = 30 * time.Second // for a prober's next request
+	batchLimit   = 10 * time.Minute
+	maxPatience  = 2 * time.Minute
+)
+
+// request has exactly one field set.
+type request struct {
+	Hello   *hello          `json:"hello,omitempty"`
+	Open    *openRequest    `json:"open,omitempty"`
+	Connect *connectRequest `json:"connect,omitempty"`
+	Release []flowID        `json:"release,omitempty"`
+	Sink    bool            `json:"sink,omitempty"` // open a port for bulk TCP
+	Attach  *attachRequest  `json:"attach,omitempty"`
+	Detach  bool            `json:"detach,omitempty"`
+	Start   *order          `json:"start,omitempty"`
+	Collect bool            `json:"collect,omitempty"`
+}
+
+type response struct {
+	Error   string        `json:"error,omitempty"`
+	Welcome *welcome      `json:"welcome,omitempty"`
+	Address []byte        `json:"address,omitempty"`
+	Traits  *probe.Traits `json:"traits,omitempty"`
+	Port    uint16        `json:"port,omitempty"`
+	Harvest *harvest      `json:"harvest,omitempty"`
+}
+
+type hello struct {
+	Protocol int           `json:"protocol"`
+	Version  string        `json:"version"`
+	Name     string        `json:"name"`
+	Role     record.Role   `json:"role"` // that the server is to take
+	Stamps   record.Source `json:"stamps"`
+	Threads  int           `json:"threads"`
+	// A server on the prober's own kernel leaves it the CPUs that it cannot do without.
+	BootID string `json:"boot_id"`
+	Needs  []int  `json:"needs,omitempty"`
+	// Ends tells an observer whose packets it is to stamp.
+	Ends []end `json:"ends,omitempty"`
+}
+
+type end struct {
+	Address netip.Addr       `json:"address"`
+	MAC     net.HardwareAddr `json:"mac,omitempty"`
+}
+
+type welcome struct {
+	Host     record.Host `json:"host"`
+	End      end         `json:"end,omitzero"`
+	Crowded  bool        `json:"crowded,omitempty"`  // its threads must share cores
+	Fallback string      `json:"fallback,omitempty"` // why it has no eBPF
+}
+
+type flowID int
+
+type openRequest struct {
+	Flow      flowID           `json:"flow"`
+	Layer     record.Layer     `json:"layer"`
+	Operation record.Operation `json:"operation,omitempty"`
+	Token     probe.Token      `json:"token"`
+	MaxSize   record.Size      `json:"max_size"`
+	Wait      record.Wait      `json:"wait"`
+	DSCP      uint8            `json:"dscp,omitempty"`
+}
+
+type connectRequest struct {
+	Flow    flowID `json:"flow"`
+	Address []byte `json:"address"`
+}
+
+type attachRequest struct {
+	Matches []probe.Match `json:"matches"`
+	Queued  bool          `json:"queued,omitempty"`
+}
+
+// order is one batch, with a task for each pair.
+type order struct {
+	Stamps depth  `json:"stamps"`
+	Tasks  []task `json:"tasks"`
+	// Flows is for an observer, which has no endpoint to describe them.
+	Flows []probe.Flow `json:"flows,omitempty"`
+}
+
+type task struct {
+	Flow flowID `json:"flow"`
+	probe.Schedule
+}
+
+// depth is how much of an exchange is stamped.
+type depth int
+
+const (
+	roundTripOnly depth = iota
+	userPoints
+	everyPoint
+)
+
+// harvest is what one host got from an order.
+type harvest struct {
+	Source record.Source     `json:"source"`
+	CPU    *record.Scheduled `json:"cpu,omitempty"`
+	Yields []yield           `json:"yields"` // one a task
+}
+
+type yield struct {
+	Own      record.Columns `json:"own"`
+	Watched  probe.Stamps   `json:"watched"`
+	Warnings []string       `json:"warnings,omitempty"`
+}

@@ -1,0 +1,131 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+)
+
+// remote is a server as its prober sees it.
+type remote struct {
+	name    string
+	conn    *control.Conn
+	answers chan response
+	welcome welcome
+	// lost ends the whole session, which cannot go on without this server.
+	lost context.CancelCauseFunc
+}
+
+// dial connects to a server and proves the key.
+func dial(ctx context.Context, address string, key Key, lost context.CancelCauseFunc) (*remote, error) {
+	if key == (Key{}) {
+		return nil, errors.New("a target needs a key")
+	}
+	identity, err := control.NewIdentity(key)
+	if err != nil {
+		return nil, err
+	}
+	name, port, err := net.SplitHostPort(address)
+	if err != nil {
+		name, port = strings.Trim(address, "[]"), strconv.Itoa(DefaultPort)
+	}
+	dialer := net.Dialer{Timeout: control.HandshakeLimit}
+	raw, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(name, port))
+	if err != nil {
+		return nil, explainDial(name, port, err)
+	}
+	conn, err := identity.Client(ctx, raw)
+	if errors.Is(err, control.ErrWrongKey) {
+		return nil, fmt.Errorf("%s holds another key: copy its key file (%s) to this host, "+
+			"set the same RAWLAT_KEY on both, or use --ssh", name, "~/.config/rawlat/key")
+	} else if err != nil {
+		return nil, fmt.Errorf("port %s of %s does not answer as 'rawlat serve' does (%w): check the port", port, name, err)
+	}
+	r := &remote{name: name, conn: conn, answers: make(chan response, 1), lost: lost}
+	go r.listen()
+	return r, nil
+}
+
+func explainDial(name, port string, err error) error {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return fmt.Errorf("cannot find the host %q (%s): check the name, or give its address", name, lookup.Err)
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("nothing listens on port %s of %s: start 'rawlat serve' there, or use --ssh", port, name)
+	}
+	return fmt.Errorf("cannot reach %s (%w): check the address, and let TCP port %s through any firewall", name, err, port)
+}
+
+// listen reads all the time, so that a server's death is noticed in mid-batch.
+func (r *remote) listen() {
+	defer close(r.answers)
+	for {
+		answer, err := control.Receive[response](r.conn, maxResponse)
+		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+			err = errors.New("its rawlat serve has ended")
+		}
+		if err != nil {
+			r.lost(fmt.Errorf("lost %s: %w", r.name, err))
+			return
+		}
+		select {
+		case r.answers <- answer:
+		default:
+			r.lost(fmt.Errorf("%s sent answers that were not asked for", r.name))
+			return
+		}
+	}
+}
+
+// call makes one request. An error that the server reports leaves the session
+// usable; any other ends it.
+func (r *remote) call(ctx context.Context, q request) (response, error) {
+	if err := context.Cause(ctx); err != nil {
+		return response{}, err
+	}
+	if err := control.Send(r.conn, q); err != nil {
+		r.lost(fmt.Errorf("lost %s: %w", r.name, err))
+	}
+	limit := time.NewTimer(callLimit)
+	defer limit.Stop()
+	var answer response
+	var got bool
+	select {
+	case answer, got = <-r.answers:
+	case <-limit.C:
+		r.lost(fmt.Errorf("lost %s: it has not answered for %v; is it stopped, or the link down?", r.name, callLimit))
+	case <-ctx.Done():
+		select { // a server may say why before it hangs up
+		case answer, got = <-r.answers:
+		default:
+		}
+	}
+	switch {
+	case !got:
+		return answer, context.Cause(ctx)
+	case answer.Error != "":
+		return answer, fmt.Errorf("on %s: %s", r.name, answer.Error)
+	}
+	return answer, nil
+}
+
+func (r *remote) greet(ctx context.Context, h hello) error {
+	answer, err := r.call(ctx, request{Hello: &h})
+	if err != nil {
+		return err
+	}
+	if answer.Welcome == nil {
+		return fmt.Errorf("%s did not answer hello", r.name)
+	}
+	r.welcome = *answer.Welcome
+	r.welcome.Host.Role = h.Role
+	return nil
+}

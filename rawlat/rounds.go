@@ -1,0 +1,84 @@
+package rawlat
+
+import (
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	// Without a count or a duration a series gets defaultCount exchanges, or as
+	// many as fit in its share of the time, but at least fewestByDefault.
+	defaultCount    = 60_000
+	fewestByDefault = 200
+	seriesTime      = 2 * time.Second
+	runTime         = 2 * time.Minute
+
+	// Above scaledAbove a count shrinks with the size, down to fewestScaled.
+	scaledAbove  record.Size = 64 << 10
+	fewestScaled             = 1000
+
+	longestBatch = 5 * time.Second
+	// roundRoom is record.MaxRoundExchanges less what rounding may add to each series.
+	roundRoom = record.MaxRoundExchanges - 2*maxSeries
+	// fewestRounds are run even when the duration is over, since intervals come from them.
+	fewestRounds = 10
+)
+
+// timetable says how many exchanges each series makes in each round.
+type timetable struct {
+	rounds int
+	bare   bool // every other round
+	// timed means that rounds go on, with the same shares, until the duration is over.
+	timed  bool
+	counts []int
+}
+
+func newTimetable(plan Plan, all []*series) timetable {
+	t := timetable{bare: !plan.NoBareRounds && plan.Stamps != record.SourceNone, timed: plan.Count == 0 && plan.Duration > 0}
+	total, most := 0, 0
+	t.rounds = plan.Rounds
+	for _, r := range all {
+		count := countFor(plan, r, len(all))
+		t.counts, total, most = append(t.counts, count), total+count, max(most, count)
+		spent := float64(count) * float64(r.interval()) / float64(r.pairs())
+		t.rounds = max(t.rounds, divideUp(count, maxBatch-2), int(min(spent/float64(longestBatch), maxCount)))
+	}
+	t.rounds = min(max(t.rounds, divideUp(total, roundRoom)), most)
+	if t.bare {
+		t.rounds += t.rounds % 2
+	}
+	return t
+}
+
+func countFor(plan Plan, r *series, allSeries int) int {
+	fitting := func(d time.Duration) int { return r.pairs() * int(d/r.interval()) }
+	switch {
+	case plan.Count > 0 && r.Size > scaledAbove:
+		return max(plan.Count*int(scaledAbove)/int(r.Size), min(plan.Count, fewestScaled))
+	case plan.Count > 0:
+		return plan.Count
+	case plan.Duration > 0:
+		return max(fitting(plan.Duration*3/4/time.Duration(allSeries)), plan.Rounds*r.pairs())
+	}
+	return min(max(fitting(min(seriesTime, runTime/time.Duration(allSeries))), fewestByDefault*r.pairs()), defaultCount)
+}
+
+func (t timetable) instrumented(round int) bool { return !t.bare || round%2 == 0 }
+
+// count splits a series evenly, and evenly between instrumented and bare rounds
+// even when it has fewer exchanges than there are rounds.
+func (t timetable) count(series, round int) int {
+	total := t.counts[series]
+	if round %= t.rounds; !t.bare {
+		return share(total, t.rounds, round)
+	}
+	half := total / 2
+	if t.instrumented(round) {
+		half = total - half
+	}
+	// Counting from the end puts the odd exchanges into the first rounds.
+	return share(half, t.rounds/2, t.rounds/2-1-round/2)
+}
+
+func divideUp(a, b int) int { return (a + b - 1) / b }

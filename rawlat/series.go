@@ -1,0 +1,204 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// series is a record.Series with what it takes to run it.
+type series struct {
+	record.Series
+	lane *lane
+	// roundTrip is the pilot's median, from which counts and timeouts are set.
+	roundTrip time.Duration
+}
+
+func (r *series) pairs() int { return max(r.Conditions.Pairs, 1) }
+
+func (r *series) onePacket() bool { return r.Size <= r.lane.traits.PacketSize }
+
+// interval is the expected time from one exchange of a pair to its next.
+func (r *series) interval() time.Duration {
+	if rate := r.Conditions.Rate; rate > 0 {
+		return max(time.Duration(float64(time.Second)/rate), r.roundTrip/2)
+	}
+	return max(r.roundTrip+r.Conditions.Pause, 100*time.Nanosecond)
+}
+
+// openSeries opens every layer of the plan that can run, and tries each of its series.
+func (s *session) openSeries(ctx context.Context) error {
+	if slices.Max(s.plan.Loads) > 0 {
+		if s.reflector == nil {
+			return errors.New("a load needs 'rawlat serve' at the far end")
+		}
+		answer, err := s.reflector.call(ctx, request{Sink: true})
+		if err != nil {
+			return err
+		}
+		s.sink = netip.AddrPortFrom(s.station.peer, answer.Port)
+	}
+	var reasons []error
+	for _, v := range s.plan.variants() {
+		err := s.addVariant(ctx, v)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err == nil:
+			continue
+		case s.plan.Required:
+			return fmt.Errorf("%s cannot run: %w", v, err)
+		}
+		if skip := (record.Skip{Layer: v.layer.Name(), Reason: err.Error()}); !slices.Contains(s.header.Skipped, skip) {
+			s.header.Skipped = append(s.header.Skipped, skip)
+			reasons = append(reasons, fmt.Errorf("  %s: %w", v, err))
+		}
+	}
+	if len(s.series) == 0 {
+		return fmt.Errorf("no layer can run:\n%w", errors.Join(reasons...))
+	}
+	return nil
+}
+
+func (s *session) addVariant(ctx context.Context, v variant) error {
+	l, err := s.openLane(ctx, v)
+	if err != nil {
+		return err
+	}
+	var added []*series
+	for _, size := range s.sizesFor(l) {
+		atSize := s.seriesAt(l, size)
+		for i := 0; i < len(atSize) && err == nil; i++ {
+			err = s.pilot(ctx, atSize[i])
+		}
+		if err != nil && len(added) > 0 && errors.Is(err, probe.ErrSilent) && v.layer.Name() != record.TCP {
+			s.warn("%s works at %s bytes but gets no reply at %s, so it stops there: is an MTU on the path smaller than the hosts'?",
+				v, units.Size(added[len(added)-1].Size), units.Size(size))
+			err = nil
+			break
+		} else if err != nil {
+			break
+		}
+		added = append(added, atSize...)
+	}
+	if err == nil && len(added) == 0 {
+		err = fmt.Errorf("it carries at most %d bytes here: ask for a smaller size", l.traits.MaxSize)
+	}
+	if err != nil {
+		s.closeLane(ctx, l)
+		return err
+	}
+	s.series = append(s.series, added...)
+	return nil
+}
+
+// sizesFor fits the plan's sizes to what a lane can carry.
+func (s *session) sizesFor(l *lane) (sizes []record.Size) {
+	least, most := l.traits.MinSize, l.traits.MaxSize
+	if least == most {
+		return []record.Size{least}
+	}
+	for _, size := range s.plan.Sizes {
+		if size < least {
+			s.note("Sizes under %d bytes were raised to that, to hold the probe's header.", least)
+		}
+		if size <= most {
+			sizes = append(sizes, max(size, least))
+		} else if len(sizes) > 0 {
+			s.note("%s carries at most %d bytes here.", l.variant, most)
+		}
+	}
+	return slices.Compact(sizes)
+}
+
+func (s *session) seriesAt(l *lane, size record.Size) (all []*series) {
+	for _, rate := range s.plan.Rates {
+		for _, load := range s.plan.Loads {
+			for _, pairs := range s.plan.Pairs {
+				c := record.Conditions{Operation: l.operation, Wait: s.plan.Wait, Rate: rate, Load: load, DSCP: s.plan.DSCP}
+				if c.Poisson = s.plan.Poisson && rate > 0; rate == 0 {
+					c.Pause = s.plan.Pause
+				}
+				if pairs > 1 {
+					c.Pairs = pairs
+				}
+				all = append(all, &series{lane: l, Series: record.Series{
+					ID: seriesID(l.variant, size, c), Layer: l.layer.Name(), Size: size, Conditions: c,
+					Answerer: l.traits.Answerer, OneWay: l.traits.OneWay, Bypass: l.traits.Bypass,
+					Caveat: l.traits.Caveat, Settings: l.settings,
+				}})
+			}
+		}
+	}
+	return all
+}
+
+func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID {
+	parts := []string{v.String(), fmt.Sprint(size)}
+	add := func(present bool, part string) {
+		if present {
+			parts = append(parts, part)
+		}
+	}
+	add(c.Wait == record.Block, "block")
+	add(c.Rate > 0, fmt.Sprint("rate=", strconv.FormatFloat(c.Rate, 'f', -1, 64)))
+	add(c.Poisson, "poisson")
+	add(c.Pause > 0, "pause="+strings.Replace(c.Pause.String(), "µ", "u", 1))
+	add(c.Load > 0, fmt.Sprint("load=", c.Load))
+	add(c.Pairs > 1, fmt.Sprint("pairs=", c.Pairs))
+	add(c.DSCP > 0, fmt.Sprint("dscp=", c.DSCP))
+	return record.SeriesID(strings.Join(parts, "/"))
+}
+
+// pilot makes a few exchanges, to learn whether a series works and how long they take.
+func (s *session) pilot(ctx context.Context, r *series) error {
+	shape := shape{count: 9 * r.pairs(), warmup: 3, timeout: max(s.plan.Timeout, 200*time.Millisecond), patience: 1500 * time.Millisecond}
+	if r.Size > scaledAbove || r.Conditions.Pause > 0 {
+		shape.count, shape.warmup = 3*r.pairs(), 1
+	}
+	// Time for the message at 10 Mbit/s.
+	shape.patience += shape.timeout + time.Duration(r.Size)*800*time.Nanosecond
+	if r.Layer == record.Handshake {
+		shape.timeout = max(shape.timeout, 900*time.Millisecond)
+	}
+	checksNIC := s.plan.Stamps == record.SourceHardware && r.onePacket() && r.Answerer == record.ByProgram && !r.Bypass
+	if checksNIC {
+		shape.stamps = everyPoint
+	}
+	closed := *r
+	closed.Conditions.Rate = 0
+	batch, err := s.measure(ctx, &closed, shape)
+	if err != nil {
+		return err
+	}
+	times := roundTrips(batch)
+	if len(times) == 0 {
+		return fmt.Errorf("%w to any of %d probes: check firewalls and the MTU", probe.ErrSilent, batch.Sent)
+	}
+	if checksNIC && (batch.Columns.At(record.Prober, record.Request, record.NICOut) == nil ||
+		batch.Columns.At(record.Prober, record.Reply, record.NICIn) == nil) {
+		return fmt.Errorf("%s offers hardware timestamps but put none on the probes: use --stamps auto", s.station.host.Path.Interface)
+	}
+	slices.Sort(times)
+	r.roundTrip = times[len(times)/2]
+	return nil
+}
+
+func roundTrips(batch record.Batch) (times []time.Duration) {
+	sent := batch.Columns.At(record.Prober, record.Request, record.UserSend)
+	for i, received := range batch.Columns.At(record.Prober, record.Reply, record.UserRecv) {
+		if received != record.Missing {
+			times = append(times, time.Duration(received-sent[i]))
+		}
+	}
+	return times
+}

@@ -1,0 +1,113 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Server is the far end of a measurement, or a Linux box in the middle of one.
+// It works for one prober at a time, since two would disturb each other.
+type Server struct {
+	Key     Key
+	Layers  []probe.Layer // nil means SocketLayers
+	Stamper probe.Stamper // nil leaves socket timestamps
+	CPUs    []int         // for its threads; chosen if empty
+	Ports   probe.Ports   // for probes; by default the 99 after DefaultPort
+	Log     *slog.Logger  // gets a line for each session
+}
+
+const (
+	// queueLimit is how long a second prober waits for the first to finish.
+	queueLimit = 3 * time.Second
+	// maxClients bounds the key holders that are measuring or waiting to.
+	maxClients = 64
+)
+
+// service is a Server that is running.
+type service struct {
+	Server
+	clients atomic.Int32
+	turn    chan struct{} // full during a session
+	owner   atomic.Pointer[string]
+}
+
+// Serve answers probers until ctx ends, and closes the listener.
+func (s Server) Serve(ctx context.Context, listener net.Listener) error {
+	defer listener.Close()
+	if s.Key == (Key{}) {
+		return errors.New("a server needs a key")
+	}
+	identity, err := control.NewIdentity(s.Key)
+	if err != nil {
+		return err
+	}
+	if s.Layers == nil {
+		s.Layers = SocketLayers()
+	}
+	if s.Ports == (probe.Ports{}) {
+		s.Ports = defaultPorts
+	}
+	if s.Log == nil {
+		s.Log = slog.New(slog.DiscardHandler)
+	}
+	running := &service{Server: s, turn: make(chan struct{}, 1)}
+	running.owner.Store(new("another prober"))
+	return identity.Accept(ctx, listener, func(conn *control.Conn) {
+		err := running.handle(ctx, conn)
+		if err != nil && !errors.Is(err, io.EOF) && ctx.Err() == nil {
+			s.Log.Warn("session ended", "prober", conn.Remote(), "error", err)
+			_ = control.Send(conn, response{Error: err.Error()})
+		}
+	})
+}
+
+func (s *service) handle(ctx context.Context, conn *control.Conn) error {
+	defer s.clients.Add(-1)
+	if s.clients.Add(1) > maxClients {
+		return fmt.Errorf("more than %d probers are waiting: try again later", maxClients)
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(control.HandshakeLimit))
+	first, err := control.Receive[request](conn, maxRequest)
+	if err != nil {
+		return err
+	}
+	h := first.Hello
+	if h == nil {
+		return errors.New("a session must begin with hello")
+	}
+	if h.Protocol != protocolVersion {
+		return fmt.Errorf("it runs rawlat %s (protocol %d) and the prober %.40s (protocol %d): install the same release on both",
+			version.String(), protocolVersion, h.Version, h.Protocol)
+	}
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-time.After(queueLimit):
+		return fmt.Errorf("it is busy with %s: try again when that run has ended", *s.owner.Load())
+	case <-ctx.Done():
+		return nil
+	}
+	s.owner.Store(new(fmt.Sprintf("%.64s (%s) since %s", h.Name, conn.Remote(), time.Now().Format("15:04:05 MST"))))
+	s.Log.Info("session", "prober", conn.Remote(), "name", h.Name, "role", h.Role)
+
+	ctx, cancel := context.WithTimeout(ctx, maxDuration+time.Hour)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
+	guest := &hosting{server: &s.Server, conn: conn}
+	defer guest.close()
+	if h.Role != record.Reflector && h.Role != record.Observer {
+		return fmt.Errorf("it cannot take the role %.20q", h.Role)
+	}
+	return guest.serve(ctx, h)
+}

@@ -1,0 +1,198 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/rawlat/rawlat/internal/cpu"
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/route"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// session is a prober's side of one run.
+type session struct {
+	plan    Plan
+	header  record.Header
+	station *station
+
+	reflector, observer *remote        // nil for a foreign server, and without Target.Via
+	foreign             netip.AddrPort // of a server that is no rawlat
+	sink                netip.AddrPort // for bulk TCP
+
+	series   []*series
+	nextFlow flowID
+	random   *rand.Rand // seeded from the header
+}
+
+// meet connects to the other participants and settles cores, waiting and stamp sources.
+func (s *session) meet(ctx context.Context, target Target, lost context.CancelCauseFunc) error {
+	local, peer, err := s.reach(ctx, target, lost)
+	if err != nil {
+		return err
+	}
+	path, err := route.To(local, peer)
+	if err != nil {
+		return err
+	}
+	s.station = newStation(record.Prober, path, s.plan.Stamper)
+	s.station.peer = peer
+	own := &s.station.host
+	fallback, err := s.station.chooseSource(s.plan.Stamps)
+	if err != nil {
+		return err
+	}
+	greeting := hello{
+		Protocol: protocolVersion, Version: own.Version, Name: own.Name, BootID: own.BootID,
+		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs,
+	}
+	if allowed := cpu.Allowed(); len(greeting.Needs) == 0 && len(allowed) <= greeting.Threads {
+		greeting.Needs = allowed
+	}
+	far := welcome{Host: record.Host{Role: record.Reflector, Name: target.Address}}
+	if s.reflector != nil {
+		if err := s.reflector.greet(ctx, greeting); err != nil {
+			return err
+		}
+		far = s.reflector.welcome
+	}
+	if err := s.placeThreads(far); err != nil {
+		return err
+	}
+	s.header.Hosts = []record.Host{*own, far.Host}
+	s.noteFallback(fallback, far)
+	s.warnOfPath(far.Host)
+
+	if target.Via == "" {
+		return nil
+	}
+	if s.observer, err = dial(ctx, target.Via, target.Key, lost); err != nil {
+		return err
+	}
+	greeting.Role, greeting.Stamps = record.Observer, record.SourceEBPF
+	greeting.Ends = []end{{local, route.MAC(path.Interface)}, {peer, far.End.MAC}}
+	if err := s.observer.greet(ctx, greeting); err != nil {
+		return err
+	}
+	s.header.Hosts = append(s.header.Hosts, s.observer.welcome.Host)
+	return nil
+}
+
+// reach returns the two ends of the path to the target.
+func (s *session) reach(ctx context.Context, target Target, lost context.CancelCauseFunc) (local, peer netip.Addr, err error) {
+	if !target.Foreign {
+		if s.reflector, err = dial(ctx, target.Address, target.Key, lost); err != nil {
+			return local, peer, err
+		}
+		return s.reflector.conn.Local(), s.reflector.conn.Remote(), nil
+	}
+	// Connecting a UDP socket sends nothing, and resolves the name and the source address.
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", target.Address)
+	if err != nil {
+		return local, peer, fmt.Errorf("%w: give the server as HOST:PORT", err)
+	}
+	defer conn.Close()
+	server := conn.RemoteAddr().(*net.UDPAddr).AddrPort()
+	s.foreign = netip.AddrPortFrom(server.Addr().Unmap(), server.Port())
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), s.foreign.Addr(), nil
+}
+
+// placeThreads refuses to spin on shared cores: two spinning threads on one
+// core take turns by the scheduler's tick, which would pass for 4 ms of network.
+func (s *session) placeThreads(far welcome) error {
+	own, threads := &s.station.host, slices.Max(s.plan.Pairs)
+	sameKernel := far.Host.BootID == own.BootID
+	var taken []int
+	if sameKernel {
+		taken = far.Host.CPUs
+	}
+	var crowded bool
+	own.CPUs, crowded = cpu.Choose(threads, s.plan.CPUs, taken, own.Path.Interface)
+	crowded = crowded || far.Crowded
+	switch {
+	case !crowded || s.plan.Wait == record.Block:
+	case s.plan.Oversubscribe:
+		s.warn("more threads spin than there are cores, so the figures include waiting for a CPU")
+	case s.plan.Wait == "" && threads == 1:
+		s.plan.Wait = record.Block
+		s.note("Both ends share one core, so they block instead of spinning.")
+	default:
+		if sameKernel {
+			threads *= 2
+		}
+		return fmt.Errorf("%d spinning threads need a core each and there are too few (this host allows %s), so CPU contention "+
+			"would pass for network time: use --wait block, fewer --pairs or another --cpu, or insist with --oversubscribe",
+			threads, host.FormatCPUs(cpu.Allowed()))
+	}
+	if s.plan.Wait == "" {
+		s.plan.Wait = record.Spin
+	}
+	return nil
+}
+
+func (s *session) noteFallback(own string, far welcome) {
+	const gain = "which would split the receive stack from the wake-up, and split the handshake"
+	switch {
+	case own != "" && (far.Fallback == own || s.reflector == nil):
+		s.note("Using socket timestamps: %s, %s.", own, gain)
+		return
+	case own != "":
+		s.note("Using socket timestamps on %s: %s, %s.", s.station.host.Name, own, gain)
+	}
+	if far.Fallback != "" {
+		s.note("Using socket timestamps on the reflector %s: %s, %s.", far.Host.Name, far.Fallback, gain)
+	}
+}
+
+func (s *session) warnOfPath(far record.Host) {
+	own := s.station.host
+	switch {
+	case own.Path.Loopback:
+		s.warn("the traffic never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", s.station.peer)
+	case own.BootID == far.BootID && own.Path.Virtual:
+		s.warn("the traffic never left this host: both ends share one kernel and %s is a virtual link", own.Path.Interface)
+	}
+}
+
+func (s *session) warn(format string, args ...any) {
+	s.header.Warnings = append(s.header.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (s *session) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Notes, text) {
+		s.header.Notes = append(s.header.Notes, text)
+	}
+}
+
+func (s *session) remotes() []*remote {
+	return slices.DeleteFunc([]*remote{s.reflector, s.observer}, func(r *remote) bool { return r == nil })
+}
+
+// everywhere does the same on all hosts at once, because hooks are slow to go on and off.
+func (s *session) everywhere(ctx context.Context, q request, here func() error) error {
+	remotes := s.remotes()
+	errs := make([]error, len(remotes)+1)
+	var calls sync.WaitGroup
+	for i, r := range remotes {
+		calls.Go(func() { _, errs[i] = r.call(ctx, q) })
+	}
+	errs[len(remotes)] = here()
+	calls.Wait()
+	return errors.Join(errs...)
+}
+
+func (s *session) close() error {
+	for _, r := range s.remotes() {
+		_ = r.conn.Close()
+	}
+	if s.station == nil {
+		return nil
+	}
+	return s.station.close()
+}

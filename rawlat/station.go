@@ -1,0 +1,135 @@
+package rawlat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// station is this host's part in a session, whichever role it has.
+type station struct {
+	host        record.Host
+	local, peer netip.Addr
+	interfaces  []string // where its hooks go
+	ports       probe.Ports
+	stamper     probe.Stamper
+
+	flows map[flowID]*flow
+	hooks probe.Hooks
+}
+
+type flow struct {
+	probe.Endpoint
+	spec      probe.Spec
+	connected bool
+}
+
+func newStation(role record.Role, path record.Path, stamper probe.Stamper) *station {
+	s := &station{host: host.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper, flows: map[flowID]*flow{}}
+	s.host.Role, s.host.Path, s.local = role, path, path.Address
+	return s
+}
+
+// chooseSource settles where this host's stamps come from. Asked for the best,
+// it says why it had to fall back.
+func (s *station) chooseSource(asked record.Source) (fallback string, err error) {
+	s.host.Stamps = asked
+	if asked != record.SourceAuto && asked != record.SourceEBPF {
+		return "", nil
+	}
+	if err = errors.New("this program was built without the eBPF plugin"); s.stamper != nil {
+		if err = s.stamper.Load(); err == nil {
+			s.host.Stamps = s.stamper.Source()
+			return "", nil
+		}
+	}
+	if asked == record.SourceEBPF {
+		return "", err
+	}
+	s.host.Stamps = record.SourceSocket
+	return err.Error(), nil
+}
+
+// usesStamper reports whether hooks are put on for instrumented rounds.
+func (s *station) usesStamper() bool { return s.stamper != nil && s.host.Stamps == s.stamper.Source() }
+
+func (s *station) open(layer probe.Layer, r openRequest) ([]byte, error) {
+	total := r.MaxSize
+	for _, other := range s.flows {
+		total += other.spec.MaxSize
+	}
+	switch {
+	case s.flows[r.Flow] != nil:
+		return nil, fmt.Errorf("flow %d is open already", r.Flow)
+	case len(s.flows) >= maxFlows:
+		return nil, fmt.Errorf("a session may have at most %d flows", maxFlows)
+	case r.MaxSize < probe.HeaderSize || r.MaxSize > maxSize || total > 8*maxInFlight || r.DSCP > 63:
+		return nil, errors.New("the size or DSCP asked for is past this host's limits")
+	}
+	spec := probe.Spec{
+		Role: s.host.Role, Operation: r.Operation, Local: s.local, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
+		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps,
+	}
+	endpoint, err := layer.Open(spec)
+	if err != nil {
+		return nil, err
+	}
+	s.flows[r.Flow] = &flow{Endpoint: endpoint, spec: spec}
+	return endpoint.Address(), nil
+}
+
+func (s *station) connect(ctx context.Context, r connectRequest) (*probe.Traits, error) {
+	f := s.flows[r.Flow]
+	if f == nil || f.connected {
+		return nil, fmt.Errorf("flow %d is not waiting to be connected", r.Flow)
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	if err := f.Connect(ctx, r.Address); err != nil {
+		return nil, err
+	}
+	f.connected = true
+	return new(f.Traits()), nil
+}
+
+func (s *station) release(ids []flowID) error {
+	var errs []error
+	for _, id := range ids {
+		if f := s.flows[id]; f != nil {
+			errs = append(errs, f.Close())
+			delete(s.flows, id)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *station) attach(r attachRequest) (err error) {
+	if !s.usesStamper() || s.hooks != nil {
+		return nil
+	}
+	site := probe.Site{Role: s.host.Role, Interfaces: s.interfaces, Matches: r.Matches, Queued: r.Queued}
+	if s.hooks, err = s.stamper.Attach(site); err != nil {
+		s.hooks = nil
+		return fmt.Errorf("%w; --stamps socket needs no hook", err)
+	}
+	return nil
+}
+
+func (s *station) detach() error {
+	hooks := s.hooks
+	if s.hooks = nil; hooks == nil {
+		return nil
+	}
+	return hooks.Close()
+}
+
+func (s *station) close() error {
+	return errors.Join(s.detach(), s.release(slices.Collect(maps.Keys(s.flows))))
+}
