@@ -8,12 +8,18 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/privilege"
 )
 
 // commands is filled by each command's own file.
 var commands []func() *cobra.Command
 
 func main() {
+	if err := privilege.Confine(); err != nil {
+		fmt.Fprintln(os.Stderr, "rawlat:", err)
+		os.Exit(int(statusFailed))
+	}
 	os.Exit(int(execute(context.Background(), newRoot(), os.Args[1:])))
 }
 

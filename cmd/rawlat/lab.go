@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/inject"
+	"github.com/rawlat/rawlat/internal/lab"
+	"github.com/rawlat/rawlat/internal/netlab"
+	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func init() { commands = append(commands, newLab) }
+
+type labFlags struct {
+	measureFlags
+	config   lab.Config
+	injected []string
+	noSwitch bool
+}
+
+func newLab() *cobra.Command {
+	f := labFlags{config: lab.Config{Topology: netlab.Switched}}
+	cmd := &cobra.Command{
+		Use:   "lab",
+		Short: "Measure two hosts and a switch that are set up on this machine",
+		Long: `Set up two hosts and a switch in network namespaces, and measure between them with
+the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left behind.`,
+		Example: `  rawlat lab
+  rawlat lab --inject switch=20us
+  rawlat lab --topology routed --layers udp,tcp --sizes 16..64K`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.Var(flagOf(&f.config.Topology, "NAME", oneOf(netlab.Switched, netlab.Direct, netlab.Routed)),
+		"topology", "switched, direct or routed (default switched)")
+	flags.StringSliceVar(&f.injected, "inject", nil, "delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace")
+	flags.BoolVar(&f.config.IPv6, "ipv6", false, "use IPv6")
+	flags.BoolVar(&f.noSwitch, "no-switch-stamps", false, "leave the switch unstamped, as a real one is")
+	f.register(cmd)
+	return cmd
+}
+
+func (f *labFlags) run(cmd *cobra.Command) error {
+	if err := f.parseDelays(); err != nil {
+		return usageError{err}
+	}
+	plan, err := f.plan()
+	if err != nil {
+		return err
+	}
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
+	if !lab.Inside() {
+		if ended := lab.Enter(ctx); ended != lab.NoNamespaces {
+			return status(ended)
+		}
+		if cmd.Flags().Changed("topology") || len(f.config.Delays) > 0 {
+			return errors.New("this system allows no network namespaces here, so the lab has only loopback: " +
+				"run it as root, or without --topology and --inject")
+		}
+		f.config.Topology = lab.Loopback
+	}
+	noEBPF := privilege.Use(stamper.Load)
+	if len(f.config.Delays) > 0 && noEBPF != nil {
+		return fmt.Errorf("a delay in the switch or the stack is injected by eBPF, and %w; userspace= needs none", noEBPF)
+	}
+	f.config.Observe = noEBPF == nil && !f.noSwitch && (plan.Stamps == "" || plan.Stamps == record.SourceAuto || plan.Stamps == record.SourceEBPF)
+	network, err := lab.Start(ctx, f.config)
+	if errors.Is(err, lab.ErrNoNamespaces) {
+		return status(lab.NoNamespaces)
+	} else if err != nil {
+		return err
+	}
+	defer network.Close()
+	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: f.annotate})
+}
+
+func (f *labFlags) parseDelays() error {
+	f.config.Delays = map[inject.Place]inject.Delay{}
+	for _, setting := range f.injected {
+		place, delay, err := inject.Parse(setting)
+		if err != nil {
+			return err
+		}
+		if _, twice := f.config.Delays[place]; twice {
+			return fmt.Errorf("--inject names %s twice", place)
+		}
+		if place == inject.Switch && f.config.Topology == netlab.Direct {
+			return errors.New("the direct topology has no switch to inject a delay into")
+		}
+		f.config.Delays[place] = delay
+	}
+	f.Delay = f.config.Delays[inject.Userspace].Fixed
+	delete(f.config.Delays, inject.Userspace)
+	return nil
+}
+
+func (f *labFlags) annotate(header *record.Header) {
+	header.Lab = &record.Lab{Topology: string(f.config.Topology), Injected: f.injected}
+	if f.config.Topology != lab.Loopback {
+		// The report says of every lab that it is inside one machine.
+		header.Warnings = slices.DeleteFunc(header.Warnings, func(w string) bool { return strings.Contains(w, "never left this host") })
+	}
+}

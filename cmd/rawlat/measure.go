@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// measureFlags is what run and lab have in common: both measure into result
+// files and then report on those.
+type measureFlags struct {
+	planFlags
+	output outputFlags
+	report reportFlags
+	repeat int
+}
+
+func (f *measureFlags) register(cmd *cobra.Command) {
+	f.planFlags.register(cmd)
+	f.registerConditions(cmd)
+	f.repeat = 1
+	cmd.Flags().Var(flagOf(&f.repeat, "N", parseCount), "repeat", "make N runs into the folder -o, for compare and check")
+	f.output.register(cmd)
+	f.report.register(cmd)
+}
+
+// measurement is a plan and where to run it.
+type measurement struct {
+	target rawlat.Target
+	plan   rawlat.Plan
+	// annotate, if set, adds to the header what only the command knows.
+	annotate func(*record.Header)
+}
+
+// measure reports on whatever was measured, even if the run then failed.
+func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measurement) error {
+	destination, paths, err := f.resultPaths(cmd)
+	if err != nil {
+		return err
+	}
+	var written []string
+	for i := 0; i < len(paths) && err == nil; i++ {
+		title := "measuring"
+		if len(paths) > 1 {
+			title = fmt.Sprintf("run %d of %d", i+1, len(paths))
+		}
+		var rounds int
+		if rounds, err = f.measureInto(ctx, paths[i], m, newProgress(cmd.ErrOrStderr(), title)); rounds > 0 {
+			written = append(written, paths[i])
+		}
+	}
+	if len(written) == 0 {
+		return err
+	}
+	if err != nil {
+		err = fmt.Errorf("%w\nThe rounds that were finished are kept in %s", err, destination)
+	}
+	err = errors.Join(f.report.print(cmd, written...), err)
+	where := cmd.OutOrStdout()
+	if f.report.json {
+		where = cmd.ErrOrStderr()
+	}
+	fmt.Fprintf(where, "\nSaved to %s\n", destination)
+	return err
+}
+
+// resultPaths returns one file, or a folder and the files in it.
+func (f *measureFlags) resultPaths(cmd *cobra.Command) (destination string, paths []string, err error) {
+	const maxRepeat = 1000
+	if !cmd.Flags().Changed("repeat") {
+		path := f.output.name(cmd.Name(), ".rawlat")
+		return path, []string{path}, nil
+	}
+	if f.repeat > maxRepeat {
+		return "", nil, usageError{fmt.Errorf("--repeat may be at most %d", maxRepeat)}
+	}
+	folder := f.output.name(cmd.Name(), "")
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return "", nil, fmt.Errorf("cannot make the folder for the runs (%w): choose another with -o", err)
+	}
+	// Runs are added to those already there, so that two set-ups can take turns.
+	for n := 1; len(paths) < f.repeat; n++ {
+		path := filepath.Join(folder, fmt.Sprintf("run-%03d.rawlat", n))
+		if _, err := os.Lstat(path); err != nil {
+			paths = append(paths, path)
+		}
+	}
+	return folder, paths, nil
+}
+
+func (f *measureFlags) measureInto(ctx context.Context, path string, m measurement, bar *progress) (rounds int, err error) {
+	file, err := f.output.create(path)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	defer bar.clear()
+	var writer *record.Writer
+	var unwritable error
+	save := func(entry record.Entry) (err error) {
+		if header := entry.Header; header != nil {
+			header.Label, header.Command = f.output.label, append([]string{"rawlat"}, os.Args[1:]...)
+			if m.annotate != nil {
+				m.annotate(header)
+			}
+			bar.start(header.Plan)
+			writer, err = record.NewWriter(file, *header)
+			return err
+		}
+		// Whatever followed half an entry would make the file corrupt rather than partial.
+		if unwritable == nil {
+			unwritable = writer.Write(entry)
+		}
+		if unwritable == nil && entry.Round != nil {
+			rounds++
+			bar.step()
+		}
+		return unwritable
+	}
+	err = privilege.Use(func() error { return rawlat.Run(ctx, m.target, m.plan, save) })
+	return rounds, err
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// planFlags is the flags that say what to measure, for lab, run and mesh.
+type planFlags struct {
+	plugins pluginFlags
+	layers  []record.Layer
+	rawlat.Plan
+}
+
+func (f *planFlags) register(cmd *cobra.Command) {
+	var names []record.Layer
+	for _, layer := range f.plugins.layers() {
+		names = append(names, layer.Name())
+	}
+	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware, record.SourceNone)
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers", "layers that must run, of "+joinWords(names)+" (default: all that can)")
+	flags.Var(flagOf(&f.Sizes, "LIST", units.ParseSizes), "sizes", "payload sizes, such as 64,1K or 16..4M (default 64)")
+	flags.Var(flagOf(&f.Count, "N", parseCount), "count", "exchanges a series, all rounds together; fewer above 64K (default: by time)")
+	flags.DurationVar(&f.Duration, "duration", 0, "measure for this `TIME`, such as 30s; with --count, whichever ends first")
+	flags.Var(flagOf(&f.Stamps, "SOURCE", sources), "stamps", "auto, ebpf, socket, hardware or none (default auto)")
+	flags.Var(flagOf(&f.Wait, "HOW", oneOf(record.Spin, record.Block)), "wait", "spin or block (default spin)")
+	flags.Var(flagOf(&f.CPUs, "N", parseCPUs), "cpu", "pin the prober to this CPU, or to a list for several pairs")
+	flags.DurationVar(&f.Timeout, "timeout", 0, "`TIME` to wait for a reply (default: ten round trips, at least 20ms)")
+	flags.Uint8Var(&f.DSCP, "dscp", 0, "mark IP probes with this `DSCP`, 0 to 63")
+	f.plugins.register(flags, record.Prober)
+}
+
+// registerConditions adds the flags that put a path under real conditions.
+func (f *planFlags) registerConditions(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Var(flagOf(&f.Rates, "LIST", listOf(units.ParseNumber)), "rate", "send open-loop at these exchanges a second, such as 10k,50k")
+	flags.BoolVar(&f.Poisson, "poisson", false, "space the sends of --rate at random, not evenly")
+	flags.DurationVar(&f.Pause, "pause", 0, "stay idle for this `TIME` between exchanges")
+	flags.Var(flagOf(&f.Loads, "LIST", listOf(parseWhole)), "load", "run bulk TCP streams beside the probe; --load=0,1 compares idle and loaded")
+	flags.Lookup("load").NoOptDefVal = "1"
+	flags.Var(flagOf(&f.Pairs, "LIST", listOf(parseWhole)), "pairs", "run this many ping-pongs at once, such as 1,2,4")
+	flags.BoolVar(&f.Oversubscribe, "oversubscribe", false, "spin more threads than there are cores")
+}
+
+// plan returns what the flags ask for, or a usageError.
+func (f *planFlags) plan() (rawlat.Plan, error) {
+	plan := f.Plan
+	plan.Stamper, plan.Layers, plan.Required = stamper, f.plugins.layers(), f.layers != nil
+	if plan.Required {
+		plan.Layers = slices.DeleteFunc(plan.Layers, func(layer probe.Layer) bool { return !slices.Contains(f.layers, layer.Name()) })
+	}
+	if err := plan.Check(); err != nil {
+		return plan, usageError{err}
+	}
+	return plan, nil
+}
+
+func joinWords[T ~string](words []T) (text string) {
+	for i, word := range words {
+		if i > 0 {
+			text += ","
+		}
+		text += string(word)
+	}
+	return text
+}

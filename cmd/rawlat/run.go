@@ -1,0 +1,98 @@
+package main
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/keyfile"
+	"github.com/rawlat/rawlat/internal/spawn"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func init() { commands = append(commands, newRun) }
+
+type runFlags struct {
+	measureFlags
+	ssh        bool
+	remotePath string
+	via        string
+	peer       string
+}
+
+func newRun() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run HOST[:PORT]",
+		Short: "Measure the path to another host",
+		Long: `Measure the path to another host, layer by layer, and split each round trip into
+network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh starts it.`,
+		Example: `  rawlat run node2
+  rawlat run --ssh node2 --layers udp,tcp --sizes 16..4M
+  rawlat run node2 --via router1 --load=0,1
+  rawlat run --peer tcp db1:5432`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("name one host to measure against, or try 'rawlat lab', which needs none")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.ssh, "ssh", false, "start the far side, and the one for --via, through ssh")
+	flags.StringVar(&f.remotePath, "remote-path", "", "the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
+	flags.StringVar(&f.via, "via", "", "have the serve on this bridge or router, `HOST[:PORT]`, stamp the packets too")
+	flags.Var(flagOf(&f.peer, "tcp", oneOf("tcp")), "peer", "time handshakes against any TCP server, with no rawlat there")
+	f.register(cmd)
+	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
+	cmd.MarkFlagsMutuallyExclusive("peer", "load")
+	return cmd
+}
+
+// foreignPause keeps somebody else's server to twenty connections a second.
+const foreignPause = 50 * time.Millisecond
+
+func (f *runFlags) run(cmd *cobra.Command, address string) error {
+	m := measurement{target: rawlat.Target{Address: address, Via: f.via, Foreign: f.peer != ""}}
+	if m.target.Foreign {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return usageError{errors.New("--peer needs the server's port: write HOST:PORT")}
+		}
+		if f.layers == nil {
+			f.layers = []record.Layer{record.Handshake}
+		}
+		if !cmd.Flags().Changed("pause") {
+			f.Pause = foreignPause
+		}
+	}
+	var err error
+	if m.plan, err = f.plan(); err != nil {
+		return err
+	}
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
+	switch {
+	case f.ssh:
+		m.target.Key = rawlat.NewKey()
+		for _, host := range []*string{&m.target.Address, &m.target.Via} {
+			if *host == "" {
+				continue
+			}
+			server, reached, err := spawn.SSH(ctx, *host, f.remotePath, m.target.Key)
+			if err != nil {
+				return err
+			}
+			defer server.Stop()
+			*host = reached
+		}
+	case !m.target.Foreign || f.via != "":
+		if m.target.Key, _, err = keyfile.Load(); err != nil {
+			return err
+		}
+	}
+	return f.measure(ctx, cmd, m)
+}

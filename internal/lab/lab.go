@@ -1,0 +1,100 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"syscall"
+
+	"github.com/rawlat/rawlat/internal/inject"
+	"github.com/rawlat/rawlat/internal/netlab"
+	"github.com/rawlat/rawlat/internal/spawn"
+	"github.com/rawlat/rawlat/rawlat"
+)
+
+// Loopback is the topology of a lab that has no namespaces.
+const Loopback netlab.Topology = "loopback"
+
+// ErrNoNamespaces means that the network could not be built.
+var ErrNoNamespaces = errors.New("cannot build a network of namespaces")
+
+// Config describes a lab.
+type Config struct {
+	Topology netlab.Topology
+	IPv6     bool
+	Delays   map[inject.Place]inject.Delay // at inject.Switch and inject.Stack
+	Observe  bool                          // stamp in the middle too
+}
+
+// Lab is a network with its servers running.
+type Lab struct {
+	Target  rawlat.Target
+	cleanup []func()
+}
+
+// Start builds a lab around this process, which is its prober.
+func Start(ctx context.Context, config Config) (*Lab, error) {
+	l := &Lab{Target: rawlat.Target{Key: rawlat.NewKey()}}
+	err := l.start(ctx, config)
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Lab) start(ctx context.Context, config Config) (err error) {
+	if config.Topology == Loopback {
+		address := netip.MustParseAddr("127.0.0.1")
+		if config.IPv6 {
+			address = netip.IPv6Loopback()
+		}
+		l.Target.Address, err = l.serve(ctx, (*exec.Cmd).Start, address)
+		return err
+	}
+	prober, err := netlab.ThisHost()
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoNamespaces, err)
+	}
+	network, err := netlab.Build(config.Topology, prober, config.IPv6)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoNamespaces, err)
+	}
+	l.cleanup = append(l.cleanup, func() { _ = network.Close() })
+	for place, delay := range config.Delays {
+		injector, err := inject.Into(network, place, delay)
+		if err != nil {
+			return err
+		}
+		l.cleanup = append(l.cleanup, func() { _ = injector.Close() })
+	}
+	if l.Target.Address, err = l.serve(ctx, network.Reflector.Start, network.ReflectorAddress); err != nil {
+		return err
+	}
+	if config.Observe && network.Middle != nil {
+		l.Target.Via, err = l.serve(ctx, network.Middle.Start, network.MiddleAddress)
+	}
+	return err
+}
+
+func (l *Lab) serve(ctx context.Context, start func(*exec.Cmd) error, address netip.Addr) (string, error) {
+	cmd := self("serve", "--"+spawn.Flag, "--listen", netip.AddrPortFrom(address, 0).String())
+	// Ctrl-C is for the prober, which must not find its peers gone.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	server, err := spawn.Start(ctx, cmd, start, l.Target.Key)
+	if err != nil {
+		return "", fmt.Errorf("starting the lab's server: %w", err)
+	}
+	l.cleanup = append(l.cleanup, server.Stop)
+	return netip.AddrPortFrom(address, server.Port).String(), nil
+}
+
+// Close ends the servers, and with them the namespaces.
+func (l *Lab) Close() {
+	for _, undo := range slices.Backward(l.cleanup) {
+		undo()
+	}
+}
