@@ -70,6 +70,9 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	if err != nil {
 		return err
 	}
+	if ranks := readRanks(files); ranks != nil {
+		return ranks.print(cmd, f)
+	}
 	out := cmd.OutOrStdout()
 	var documents []any
 	for i, path := range files {

@@ -23,7 +23,7 @@ const (
 func (f files) cpuFacts() []record.Fact {
 	cpuinfo := f.firstCPU()
 	return []record.Fact{
-		{Name: "CPU model", Value: cmp.Or(field(cpuinfo, "model name"), armModel(cpuinfo), unknown)},
+		{Name: "CPU model", Value: cmp.Or(Field(cpuinfo, "model name"), armModel(cpuinfo), unknown)},
 		f.onlineCPUs(),
 		f.governor(),
 		f.idleStates(),
@@ -47,8 +47,8 @@ func (f files) firstCPU() string {
 }
 
 func armModel(cpuinfo string) string {
-	if part := field(cpuinfo, "CPU part"); part != "" {
-		return "implementer " + field(cpuinfo, "CPU implementer") + ", part " + part
+	if part := Field(cpuinfo, "CPU part"); part != "" {
+		return "implementer " + Field(cpuinfo, "CPU implementer") + ", part " + part
 	}
 	return ""
 }
@@ -137,7 +137,7 @@ func (f files) clockSource() record.Fact {
 
 func (f files) virtualisation(cpuinfo string) record.Fact {
 	fact := record.Fact{Name: "virtualisation", Value: unknown}
-	flags := strings.Fields(field(cpuinfo, "flags"))
+	flags := strings.Fields(Field(cpuinfo, "flags"))
 	vendor := f.text("sys/class/dmi/id/sys_vendor")
 	product := f.text("sys/class/dmi/id/product_name")
 	// Only x86 has a CPU flag for it; elsewhere the firmware's names must do.

@@ -62,8 +62,8 @@ func (f files) distinct(pattern string) []string {
 	return values
 }
 
-// field returns what follows the colon on the first line of text that has the given name before it.
-func field(text, name string) string {
+// Field returns what follows the colon on the first line of text that has the given name before it.
+func Field(text, name string) string {
 	for line := range strings.Lines(text) {
 		if key, value, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(key) == name {
 			return strings.TrimSpace(value)

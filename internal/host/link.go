@@ -15,7 +15,7 @@ import (
 func Link(iface string) (record.Path, error) {
 	link, err := netlink.LinkByName(iface)
 	if err != nil {
-		return record.Path{}, fmt.Errorf("interface %q: %w", iface, err)
+		return record.Path{}, fmt.Errorf("interface %q: %w (see 'ip link')", iface, err)
 	}
 	attrs := link.Attrs()
 	path := record.Path{

@@ -133,7 +133,7 @@ func (f files) numa(bus string) record.Fact {
 	}
 	home := f.text(pciDir(bus) + "/numa_node")
 	distances := strings.Fields(f.text(nodeDir + "/node" + home + "/distance"))
-	allowed := ParseCPUs(field(f.text("proc/self/status"), "Cpus_allowed_list"))
+	allowed := ParseCPUs(Field(f.text("proc/self/status"), "Cpus_allowed_list"))
 	if len(nodes) == 0 || len(distances) != len(nodes) || len(allowed) == 0 {
 		return fact
 	}

@@ -73,7 +73,7 @@ func (f files) rdmaFacts() []record.Fact {
 }
 
 func (f files) mayLockMemory() bool {
-	effective, _ := strconv.ParseUint(field(f.text("proc/self/status"), "CapEff"), 16, 64)
+	effective, _ := strconv.ParseUint(Field(f.text("proc/self/status"), "CapEff"), 16, 64)
 	return effective&(1<<unix.CAP_IPC_LOCK) != 0
 }
 

@@ -12,6 +12,7 @@ import (
 type Entry struct {
 	Header  *Header  `json:"header,omitempty"`
 	Round   *Round   `json:"round,omitempty"`
+	Watch   *Watch   `json:"watch,omitempty"`
 	Trailer *Trailer `json:"trailer,omitempty"`
 }
 

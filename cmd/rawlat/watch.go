@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/launcher"
+	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/watch"
+	"github.com/rawlat/rawlat/internal/watch/child"
+	"github.com/rawlat/rawlat/internal/watch/findings"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func init() { commands = append(commands, newWatch) }
+
+type watchFlags struct {
+	expect           []string
+	folder, jsonFile string
+	force, noEBPF    bool
+}
+
+func newWatch() *cobra.Command {
+	var flags watchFlags
+	cmd := &cobra.Command{
+		Use:   "watch [flags] -- COMMAND...",
+		Short: "Run a command, then say which network its bytes really took",
+		Long: `Run a command unchanged, then say on stderr where its bytes went and where its
+threads ran. It needs no root; with root, eBPF counts UDP too.
+
+Started by mpirun or srun, each rank also writes a file into one folder, which
+"rawlat report" merges.
+
+The exit status is the command's. If that is 0, --expect makes it 3 when the
+payload went elsewhere, and 4 when the evidence cannot tell.`,
+		Example: `  rawlat watch -- mpirun -np 2 ./app
+  rawlat watch --expect mlx5_0 -- ib_send_lat node2
+  mpirun -np 64 rawlat watch -o paths -- ./app && rawlat report paths`,
+		Args: func(_ *cobra.Command, command []string) error {
+			if len(command) == 0 {
+				return errors.New("name the command to watch, as in: rawlat watch -- ./app")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, command []string) error { return flags.run(cmd.ErrOrStderr(), command) },
+	}
+	set := cmd.Flags()
+	set.SetInterspersed(false)
+	set.StringSliceVar(&flags.expect, "expect", nil, "the `IFACE` or RDMA device that should carry the payload; a list allows any of them")
+	set.StringVar(&flags.jsonFile, "json-file", "", "write the findings as JSON to `OUT`; rank 3 turns out.json into out.rank3.json")
+	set.StringVarP(&flags.folder, "output", "o", "", "write a result file into `FOLDER` (under a launcher, by default rawlat-watch-JOB)")
+	set.BoolVar(&flags.force, "force", false, "replace a result file that exists")
+	set.BoolVar(&flags.noEBPF, "no-ebpf", false, "as root, watch as an ordinary user would, and leave the command in its cgroup")
+	_ = cmd.RegisterFlagCompletionFunc("expect", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return watch.Names(), cobra.ShellCompDirectiveNoFileComp
+	})
+	return cmd
+}
+
+func (f *watchFlags) check() error {
+	if privilege.Raised() {
+		return errors.New("a copy of rawlat with capabilities from setcap runs no commands: watch with a plain copy, which needs none")
+	}
+	if f.expect != nil && len(f.expect) == 0 {
+		return usageError{errors.New("--expect is empty: name an interface or RDMA device")}
+	}
+	for i := range f.expect {
+		f.expect[i] = strings.TrimSpace(f.expect[i])
+		if names := watch.Names(); !slices.Contains(names, f.expect[i]) {
+			return usageError{fmt.Errorf("--expect: this host has no interface or RDMA device %q; it has %s",
+				f.expect[i], text.Clean(strings.Join(names, ", ")))}
+		}
+	}
+	return nil
+}
+
+func (f *watchFlags) run(stderr io.Writer, command []string) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	runtime.GOMAXPROCS(1) // the other CPUs are the job's
+	part := &findings.Part{Host: host.Identify(), Command: command, Watch: record.Watch{Expect: f.expect}}
+	if rank, ok := launcher.Self(); ok {
+		part.Rank = &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
+	}
+	var jsonFile *os.File
+	if f.jsonFile != "" {
+		var err error
+		if jsonFile, err = os.Create(watch.PerRank(f.jsonFile, part.Rank)); err != nil {
+			return err
+		}
+	}
+	file, err := f.create(stderr, part)
+	if err != nil {
+		return err
+	}
+
+	exit, err := watch.Run(command, !f.noEBPF, &part.Watch)
+	if failure, ok := errors.AsType[child.StartError](err); ok {
+		if file != nil {
+			file.Discard()
+		}
+		fmt.Fprintln(stderr, "rawlat:", failure)
+		return status(failure.Status)
+	}
+	part.Finished = true
+	job := findings.Of(*part)
+	if file != nil {
+		err = file.Finish(&part.Watch)
+	}
+	if jsonFile != nil {
+		err = cmp.Or(err, printJSON(jsonFile, job), jsonFile.Close())
+	}
+	var out strings.Builder // one write, so that the lines of two ranks do not mix
+	_ = job.Write(&out, false)
+	_ = text.Warn(&out, job.Warnings)
+	if file != nil && part.Rank != nil && part.Rank.Rank == 0 {
+		fmt.Fprintf(&out, "rawlat watch: for all ranks together, run: rawlat report %s\n", text.Clean(f.folder))
+	}
+	if err != nil {
+		fmt.Fprintln(&out, "rawlat: saving the findings:", err)
+	}
+	fmt.Fprint(stderr, out.String())
+
+	exit.Repeat()
+	verdicts := map[findings.Verdict]status{findings.Unexpected: statusAgainst, findings.Inconclusive: statusDoubtful}
+	if err != nil {
+		return cmp.Or(status(exit.Status()), verdicts[job.Verdict], statusFailed)
+	}
+	return cmp.Or(status(exit.Status()), verdicts[job.Verdict])
+}
+
+// create returns nil if no file is wanted. A folder that the user did not ask for must not stop the job.
+func (f *watchFlags) create(stderr io.Writer, part *findings.Part) (*watch.File, error) {
+	if f.folder != "" {
+		return watch.Create(f.folder, part, f.force)
+	}
+	if part.Rank == nil || part.Rank.Size == 1 {
+		return nil, nil
+	}
+	f.folder = watch.Folder(part.Rank)
+	file, err := watch.Create(f.folder, part, f.force)
+	if err != nil {
+		_ = text.Warn(stderr, []string{fmt.Sprintf("rank %d writes no result file: %v", part.Rank.Rank, err)})
+	}
+	return file, nil
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/watch/findings"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func init() { reporters[record.KindWatch] = reportWatch }
+
+// reportWatch reports on a file that is not one rank of the job that the other files are of.
+func reportWatch(file *record.Reader) (report, error) {
+	part, err := findings.Read(file)
+	if err != nil {
+		return report{}, err
+	}
+	job := findings.Of(part)
+	return report{document: job, warnings: job.Warnings, text: job.Write}, nil
+}
+
+// watchedRanks is the files of a job's ranks, which are reported as one.
+type watchedRanks struct {
+	parts      []findings.Part
+	unreadable []string
+}
+
+// readRanks returns nil unless the files are those of ranks. A damaged one among them costs only its own rank.
+func readRanks(files []string) *watchedRanks {
+	errNoRank := errors.New("not a rank's file")
+	ranks := &watchedRanks{}
+	for _, path := range files {
+		part, err := readResult(path, func(file *record.Reader) (findings.Part, error) {
+			if file.Header.Kind != record.KindWatch {
+				return findings.Part{}, errNoRank
+			}
+			return findings.Read(file)
+		})
+		switch {
+		case errors.Is(err, errNoRank), errors.Is(err, fs.ErrNotExist), err == nil && part.Rank == nil && part.Finished:
+			return nil
+		case err != nil:
+			ranks.unreadable = append(ranks.unreadable, err.Error())
+		case part.Rank != nil:
+			ranks.parts = append(ranks.parts, part)
+		}
+	}
+	if len(ranks.parts) == 0 {
+		return nil
+	}
+	return ranks
+}
+
+func (r *watchedRanks) print(cmd *cobra.Command, flags *reportFlags) error {
+	job, err := findings.Merge(r.parts)
+	if err != nil {
+		return err
+	}
+	if job.Warnings = append(job.Warnings, r.unreadable...); flags.json {
+		err = printJSON(cmd.OutOrStdout(), job)
+	} else {
+		err = job.Write(cmd.OutOrStdout(), flags.detail)
+	}
+	if err != nil {
+		return err
+	}
+	return text.Warn(cmd.ErrOrStderr(), job.Warnings)
+}

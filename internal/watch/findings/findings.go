@@ -1,0 +1,286 @@
+// Package findings draws conclusions from what watch recorded, for one command
+// or for all the ranks of a job. It reads nothing but its arguments.
+package findings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/launcher"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Part is one watched command: a rank, or a whole job.
+type Part struct {
+	record.Watch
+	Host     record.Host
+	Command  []string
+	Finished bool
+}
+
+// Job is the findings on one or more parts.
+type Job struct {
+	Kind     record.Kind   `json:"kind"`
+	Command  []string      `json:"command"`
+	Duration time.Duration `json:"duration_ns"` // of the longest part
+	Status   int           `json:"status"`      // of the lowest rank that failed
+	Size     int           `json:"size,omitempty"`
+	// Missing lists the ranks with no file, or with one that was cut short.
+	Missing []int    `json:"missing_ranks"`
+	Partial bool     `json:"partial"`
+	Payload Payload  `json:"payload"`
+	Expect  []string `json:"expect,omitempty"`
+	Verdict Verdict  `json:"verdict,omitempty"`
+	Advice  *Advice  `json:"advice,omitempty"`
+	Hosts   []*Host  `json:"hosts"`
+
+	Warnings []string `json:"warnings"`
+
+	rank *record.Rank // set when the findings are those of one rank among others
+}
+
+// Host is the findings on one host.
+type Host struct {
+	Name         string            `json:"name"`
+	Ranks        []int             `json:"ranks,omitempty"`
+	EBPF         bool              `json:"ebpf"`
+	Transfers    []record.Transfer `json:"transfers"`
+	Links        []Link            `json:"links"`
+	SharedMemory *SharedMemory     `json:"shared_memory,omitempty"`
+	Processes    []record.Process  `json:"processes"`
+
+	parts []Part
+}
+
+// Link is an interface or RDMA device, and what it carried for anyone while the job ran.
+type Link struct {
+	record.Link
+	Carried  *record.Counters `json:"carried"` // nil if unknown
+	Evidence record.Evidence  `json:"evidence"`
+	Scope    record.Scope     `json:"scope"`
+}
+
+// SharedMemory is signs that the job's processes talk through memory. Its bytes cannot be counted.
+type SharedMemory struct {
+	Files    []string        `json:"files"`
+	Evidence record.Evidence `json:"evidence"`
+	Scope    record.Scope    `json:"scope"`
+}
+
+// Read reads a result file of KindWatch.
+func Read(file *record.Reader) (Part, error) {
+	part := Part{Command: file.Header.Command}
+	if len(file.Header.Hosts) > 0 {
+		part.Host = file.Header.Hosts[0]
+	}
+	for {
+		entry, err := file.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return part, err
+		}
+		if entry.Watch != nil {
+			part.Watch = *entry.Watch
+		}
+	}
+	part.Finished = !file.Partial()
+	if r := part.Rank; r != nil && (r.Rank < 0 || r.Rank >= r.Size || r.Size > launcher.MaxSize) {
+		return part, fmt.Errorf("the file is corrupt: it is of rank %d of %d", r.Rank, r.Size)
+	}
+	return part, nil
+}
+
+// Of returns the findings on one part, without regard to any other rank.
+func Of(part Part) *Job {
+	job := gather([]Part{part})
+	if job.Partial = !part.Finished; job.Partial {
+		job.warn("the command is still running, or watch was killed before it wrote its findings")
+	}
+	if part.Rank != nil && part.Rank.Size > 1 {
+		job.rank = part.Rank
+	}
+	job.conclude([]Part{part})
+	return job
+}
+
+// Merge returns the findings on the ranks of one job. Every part must have a Rank.
+func Merge(parts []Part) (*Job, error) {
+	first := parts[0].Rank
+	finished := map[int]bool{}
+	for _, part := range parts {
+		if part.Rank.Job != first.Job || part.Rank.Size != first.Size {
+			return nil, errors.New("these watch files are not all ranks of one job: give each job a folder of its own")
+		}
+		if _, twice := finished[part.Rank.Rank]; twice {
+			return nil, fmt.Errorf("there are two watch files of rank %d: give each job a folder of its own", part.Rank.Rank)
+		}
+		finished[part.Rank.Rank] = part.Finished
+	}
+	parts = slices.SortedFunc(slices.Values(parts), func(a, b Part) int { return cmp.Compare(a.Rank.Rank, b.Rank.Rank) })
+	job := gather(parts)
+	var absent, cut []int
+	for rank := range first.Size {
+		if done, present := finished[rank]; !present {
+			absent = append(absent, rank)
+		} else if !done {
+			cut = append(cut, rank)
+		}
+	}
+	if len(absent) > 0 {
+		job.warn("missing %s: no readable file. Can every host write to the folder?", ranks(absent))
+	}
+	if len(cut) > 0 {
+		job.warn("missing %s: still running, or killed before the findings were written", ranks(cut))
+	}
+	job.Missing = append(append(job.Missing, absent...), cut...)
+	slices.Sort(job.Missing)
+	job.Partial = len(job.Missing) > 0
+	job.conclude(parts)
+	return job, nil
+}
+
+func gather(parts []Part) *Job {
+	first := parts[0]
+	job := &Job{Kind: record.KindWatch, Command: first.Command, Expect: first.Expect, Missing: []int{}, Hosts: []*Host{}, Warnings: []string{}}
+	if first.Rank != nil {
+		job.Size = first.Rank.Size
+	}
+	type identity struct {
+		name, boot string
+		namespace  uint64
+	}
+	hosts := map[identity]*Host{}
+	for _, part := range parts {
+		if !part.Finished {
+			continue
+		}
+		id := identity{part.Host.Name, part.Host.BootID, part.Namespace}
+		if hosts[id] == nil {
+			hosts[id] = &Host{Name: part.Host.Name, EBPF: true, Transfers: []record.Transfer{}, Links: []Link{}, Processes: []record.Process{}}
+			job.Hosts = append(job.Hosts, hosts[id])
+		}
+		hosts[id].parts = append(hosts[id].parts, part)
+		job.Duration, job.Status = max(job.Duration, part.Duration), cmp.Or(job.Status, part.Status)
+	}
+	for _, h := range job.Hosts {
+		for _, part := range h.parts {
+			if part.Rank != nil {
+				h.Ranks = append(h.Ranks, part.Rank.Rank)
+			}
+			h.EBPF = h.EBPF && part.EBPF
+			h.Processes = append(h.Processes, part.Processes...)
+		}
+		h.joinTransfers()
+		h.joinLinks()
+		h.joinMappings()
+	}
+	return job
+}
+
+func (j *Job) conclude(parts []Part) {
+	j.weigh()
+	j.judge()
+	j.warnOfCoverage(parts)
+	j.advise(parts)
+	j.warnOfPlacement(parts)
+}
+
+func (j *Job) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(j.Warnings, warning) {
+		j.Warnings = append(j.Warnings, warning)
+	}
+}
+
+func ranks(list []int) string {
+	if len(list) == 1 {
+		return fmt.Sprintf("rank %d", list[0])
+	}
+	return "ranks " + host.FormatCPUs(list)
+}
+
+// joinTransfers adds up the ranks' own traffic. What is host-wide each of them saw, so it counts once.
+func (h *Host) joinTransfers() {
+	index := map[record.Transfer]int{}
+	for _, part := range h.parts {
+		for _, t := range part.Transfers {
+			key := t
+			key.Bytes, key.Packets, key.AtMost = record.Volume{}, record.Volume{}, 0
+			i, known := index[key]
+			if !known {
+				i, index[key] = len(h.Transfers), len(h.Transfers)
+				h.Transfers = append(h.Transfers, key)
+			}
+			sum := &h.Transfers[i]
+			sum.AtMost = max(sum.AtMost, t.AtMost)
+			if t.Scope == record.HostWide || t.Protocol == record.ProtocolRDMA && t.Evidence == record.Inferred {
+				sum.Bytes, sum.Packets = larger(sum.Bytes, t.Bytes), larger(sum.Packets, t.Packets)
+			} else {
+				sum.Bytes, sum.Packets = sum.Bytes.Plus(t.Bytes), sum.Packets.Plus(t.Packets)
+			}
+		}
+	}
+	slices.SortStableFunc(h.Transfers, func(a, b record.Transfer) int { return cmp.Compare(atLeast(b), atLeast(a)) })
+}
+
+func larger(a, b record.Volume) record.Volume {
+	return record.Volume{Sent: max(a.Sent, b.Sent), Received: max(a.Received, b.Received)}
+}
+
+func smaller(a, b record.Volume) record.Volume {
+	return record.Volume{Sent: min(a.Sent, b.Sent), Received: min(a.Received, b.Received)}
+}
+
+// joinLinks spans each counter from the first rank's start to the last one's end.
+func (h *Host) joinLinks() {
+	index := map[string]int{}
+	for _, part := range h.parts {
+		for _, link := range part.Links {
+			i, known := index[link.Name]
+			if !known {
+				i, index[link.Name] = len(h.Links), len(h.Links)
+				h.Links = append(h.Links, Link{Link: link, Evidence: record.Unknown, Scope: record.HostWide})
+			}
+			if span := &h.Links[i]; link.Before != nil && link.After != nil {
+				before, after := cmp.Or(span.Before, link.Before), cmp.Or(span.After, link.After)
+				span.Before = &record.Counters{Bytes: smaller(before.Bytes, link.Before.Bytes), Packets: smaller(before.Packets, link.Before.Packets)}
+				span.After = &record.Counters{Bytes: larger(after.Bytes, link.After.Bytes), Packets: larger(after.Packets, link.After.Packets)}
+				span.Carried, span.Evidence = new(span.After.Since(*span.Before)), record.Measured
+			}
+		}
+	}
+	for i := range h.Links {
+		h.Links[i].Before, h.Links[i].After = nil, nil
+	}
+}
+
+// joinMappings looks for a file that two processes mapped. A rank that cannot
+// see its neighbours on the host goes by their number.
+func (h *Host) joinMappings() {
+	processes := map[string]int{}
+	files := map[string]bool{}
+	for _, part := range h.parts {
+		unseenNeighbours := part.Rank != nil && part.Rank.Local > len(h.parts)
+		for _, mapping := range part.SharedMemory {
+			if processes[mapping.ID] += mapping.Processes; processes[mapping.ID] > 1 || unseenNeighbours {
+				files[mapping.Name] = true
+			}
+		}
+	}
+	if len(files) > 0 {
+		h.SharedMemory = &SharedMemory{slices.Sorted(maps.Keys(files)), record.Inferred, record.JobOnly}
+	}
+}
+
+func (h *Host) link(name string) Link {
+	if i := slices.IndexFunc(h.Links, func(link Link) bool { return link.Name == name }); i >= 0 {
+		return h.Links[i]
+	}
+	return Link{}
+}

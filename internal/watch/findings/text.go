@@ -1,0 +1,286 @@
+package findings
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Without detail, the rows of a kind past this many are summed or left out.
+const fewRows = 6
+
+// page collects the text, so that it is written at once and ranks' lines do not mix.
+type page struct{ strings.Builder }
+
+func (p *page) line(format string, args ...any) {
+	p.WriteString(text.Clean(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// table leaves out the columns that are empty below the head.
+func (p *page) table(head []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	var out strings.Builder
+	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	for _, row := range slices.Concat([][]string{head}, rows) {
+		for i, cell := range row {
+			if slices.ContainsFunc(rows, func(row []string) bool { return row[i] != "" }) {
+				fmt.Fprint(columns, text.Clean(cell), "\t")
+			}
+		}
+		fmt.Fprintln(columns)
+	}
+	columns.Flush()
+	p.line("")
+	for line := range strings.Lines(out.String()) {
+		p.line("%s", strings.TrimRight(line, " \n"))
+	}
+}
+
+// Write prints the findings but for their warnings. Those of one rank among others take a line or two.
+func (j *Job) Write(out io.Writer, detail bool) error {
+	p := &page{}
+	if j.rank != nil && len(j.Hosts) == 1 {
+		p.line("rawlat watch: rank %d on %s: %s", j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
+	} else {
+		p.line("rawlat watch: %s", j.title())
+		for _, line := range j.summary() {
+			p.line("%s", line)
+		}
+		j.writeTransfers(p, detail)
+		j.writeLinks(p, detail)
+		j.writeProcesses(p, detail)
+	}
+	if j.Advice != nil {
+		if j.rank == nil {
+			p.line("")
+		}
+		p.line("%s:", j.Advice.Reason)
+		p.line("    %s", j.Advice.Option) // unbroken, to be pasted
+	}
+	_, err := io.WriteString(out, p.String())
+	return err
+}
+
+func (j *Job) title() string {
+	var parts []string
+	if len(j.Command) > 0 {
+		parts = append(parts, j.Command[0])
+	}
+	if j.Size > 0 {
+		parts = append(parts, fmt.Sprintf("%d of %d ranks", j.Size-len(j.Missing), j.Size))
+	}
+	if len(j.Hosts) == 0 {
+		return strings.Join(append(parts, "unfinished"), ", ")
+	}
+	method := "counted by eBPF"
+	if slices.ContainsFunc(j.Hosts, func(h *Host) bool { return !h.EBPF }) {
+		method = "counted by socket diagnostics"
+	}
+	return strings.Join(append(parts, units.Time(j.Duration), "exit status "+strconv.Itoa(j.Status), method), ", ")
+}
+
+func (j *Job) summary() []string {
+	var paths []string
+	for _, path := range j.Payload.Paths {
+		var protocols []string
+		for _, protocol := range path.Protocols {
+			protocols = append(protocols, string(protocol))
+		}
+		paths = append(paths, fmt.Sprintf("%s on %s (%s, %s, %s, %s)", units.Percent(path.Share), path.Via,
+			speed(path.link), strings.Join(protocols, " and "), path.Evidence, record.JobOnly))
+	}
+	payload := some(paths)
+	switch {
+	case j.Payload.SharedMemory:
+		payload = "shared memory, no link (inferred, job-only)"
+	case len(paths) == 0 && j.Payload.Complete:
+		payload = "none seen on any link; where it went, if there was any, is unknown"
+	case len(paths) == 0:
+		payload = "unknown"
+	case !j.Payload.Complete:
+		payload += ", of what could be counted; the rest is unknown"
+	}
+	lines := []string{"payload: " + payload}
+	if j.Verdict != "" {
+		lines = append(lines, "expected "+strings.Join(j.Expect, ", ")+": "+map[Verdict]string{
+			Expected: "yes", Unexpected: "NO, payload went elsewhere", Inconclusive: "the evidence cannot tell",
+		}[j.Verdict])
+	}
+	return lines
+}
+
+func speed(link Link) string {
+	switch {
+	case link.Loopback:
+		return "loopback"
+	case link.Virtual && link.RDMA:
+		return "software"
+	case link.Virtual:
+		return "virtual"
+	case link.Speed == 0:
+		return "speed unknown"
+	}
+	return units.BitRate(link.Speed)
+}
+
+// hostCell is empty where there is only one host to speak of.
+func (j *Job) hostCell(h *Host) string {
+	if j.Size == 0 {
+		return ""
+	}
+	return h.Name
+}
+
+func (j *Job) writeTransfers(p *page, detail bool) {
+	var rows [][]string
+	var bases []string
+	mark := func(evidence record.Evidence, scope record.Scope, basis string) string {
+		cell := string(evidence) + ", " + string(scope)
+		if basis == "" {
+			return cell
+		}
+		if !slices.Contains(bases, basis) {
+			bases = append(bases, basis)
+		}
+		return fmt.Sprintf("%s [%d]", cell, slices.Index(bases, basis)+1)
+	}
+	for _, h := range j.Hosts {
+		for _, t := range foldPeers(h.Transfers, detail) {
+			what := string(t.Protocol)
+			if t.Launcher {
+				what = "launcher"
+			}
+			sent, received := amounts(record.Counters{Bytes: t.Bytes, Packets: t.Packets})
+			if counted(t.Transfer) == 0 {
+				sent, received = "?", "?"
+				if t.AtMost < record.Unbounded {
+					sent, received = "<="+bytes(t.AtMost), "<="+bytes(t.AtMost)
+				}
+			}
+			via, rate := "unknown", ""
+			if t.Via != "" {
+				via, rate = t.Via, speed(h.link(t.Via))
+			}
+			rows = append(rows, []string{j.hostCell(h), via, rate, what, t.peers, sent, received, mark(t.Evidence, t.Scope, t.Basis)})
+		}
+		if shm := h.SharedMemory; shm != nil {
+			basis := "mapped shared, which does not prove use"
+			if detail || len(j.Hosts) == 1 {
+				basis += ": " + some(shm.Files)
+			}
+			rows = append(rows, []string{j.hostCell(h), "shared memory", "", "", "", "?", "?", mark(shm.Evidence, shm.Scope, basis)})
+		} else if j.Size > 0 && len(h.Transfers) == 0 {
+			rows = append(rows, []string{h.Name, "no link", "", "", "", "0 B", "0 B", mark(record.Measured, record.JobOnly, "")})
+		}
+	}
+	p.table([]string{"host", "via", "speed", "what", "peer", "sent", "received", "evidence"}, rows)
+	for i, basis := range bases {
+		p.line("[%d] %s", i+1, basis)
+	}
+}
+
+type folded struct {
+	record.Transfer
+	peers string
+}
+
+// foldPeers sums the lesser peers of each link. The transfers are sorted, largest first.
+func foldPeers(transfers []record.Transfer, detail bool) []folded {
+	var rows []folded
+	counts, rest := map[record.Transfer]int{}, map[record.Transfer]int{}
+	for _, t := range transfers {
+		kind := record.Transfer{Via: t.Via, Protocol: t.Protocol, Launcher: t.Launcher, Evidence: t.Evidence, Scope: t.Scope, Basis: t.Basis}
+		if counts[kind]++; detail || counts[kind] <= fewRows {
+			row := folded{Transfer: t}
+			if t.Peer.IsValid() {
+				row.peers = t.Peer.String()
+			}
+			rest[kind], rows = len(rows), append(rows, row)
+			continue
+		}
+		row := &rows[rest[kind]]
+		row.Bytes, row.peers = row.Bytes.Plus(t.Bytes), fmt.Sprintf("%d more", counts[kind]-fewRows+1)
+	}
+	return rows
+}
+
+func (j *Job) writeLinks(p *page, detail bool) {
+	var rows [][]string
+	for _, h := range j.Hosts {
+		for _, link := range h.Links {
+			sent, received := "?", "?"
+			if link.Carried != nil {
+				if *link.Carried == (record.Counters{}) && !detail && !slices.Contains(j.Expect, link.Name) {
+					continue
+				}
+				sent, received = amounts(*link.Carried)
+			}
+			rows = append(rows, []string{j.hostCell(h), link.Name, speed(link), strings.Join(link.Over, ","), sent, received,
+				string(link.Evidence) + ", " + string(link.Scope)})
+		}
+	}
+	p.table([]string{"host", "all traffic on", "speed", "over", "sent", "received", "evidence"}, rows)
+}
+
+func (j *Job) writeProcesses(p *page, detail bool) {
+	var rows [][]string
+	for _, h := range j.Hosts {
+		for _, process := range notable(h.Processes, detail) {
+			rank, run, wait := "", "unknown", "unknown"
+			if process.Rank != nil {
+				rank = strconv.Itoa(*process.Rank)
+			}
+			if process.Run+process.Wait > 0 {
+				run = units.Time(process.Run)
+				wait = units.Time(process.Wait) + " (" + units.Percent(waitShare(process.Run, process.Wait)) + ")"
+			}
+			cpus := cmp.Or(process.CPUs, "unknown")
+			rows = append(rows, []string{j.hostCell(h), rank, process.Name, cpus, strconv.Itoa(process.Threads), run, wait})
+		}
+	}
+	p.table([]string{"host", "rank", "process", "cores", "threads", "CPU time", "run-queue wait"}, rows)
+}
+
+// notable picks the busiest process of each rank, and the busiest few of no rank.
+func notable(processes []record.Process, detail bool) []record.Process {
+	processes = slices.SortedStableFunc(slices.Values(processes), func(a, b record.Process) int { return cmp.Compare(b.Run, a.Run) })
+	shown := map[int]int{}
+	rankOf := func(p record.Process) int { return *cmp.Or(p.Rank, new(-1)) }
+	processes = slices.DeleteFunc(processes, func(p record.Process) bool {
+		rank := rankOf(p)
+		shown[rank]++
+		return !detail && (rank >= 0 && shown[rank] > 1 && len(p.Busy) == 0 || shown[rank] > fewRows)
+	})
+	slices.SortStableFunc(processes, func(a, b record.Process) int { return cmp.Compare(rankOf(a), rankOf(b)) })
+	return processes
+}
+
+func amounts(c record.Counters) (sent, received string) {
+	if c.Bytes.Total() == 0 && c.Packets.Total() > 0 {
+		return units.Count(int64(c.Packets.Sent)) + " packets", units.Count(int64(c.Packets.Received)) + " packets"
+	}
+	return bytes(c.Bytes.Sent), bytes(c.Bytes.Received)
+}
+
+func bytes(n uint64) string {
+	value, unit := float64(n), ""
+	for _, next := range []string{"kB", "MB", "GB", "TB"} {
+		if value >= 999.5 {
+			value, unit = value/1000, next
+		}
+	}
+	if unit == "" {
+		return fmt.Sprintf("%d B", n)
+	}
+	return units.Digits(value) + " " + unit
+}

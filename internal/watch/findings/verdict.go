@@ -1,0 +1,207 @@
+package findings
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Verdict says whether the payload went where it was expected.
+type Verdict string
+
+// The verdicts.
+const (
+	Expected     Verdict = "expected"
+	Unexpected   Verdict = "unexpected"
+	Inconclusive Verdict = "inconclusive"
+)
+
+// Payload is where the job's bytes went, its launcher's apart.
+type Payload struct {
+	Paths []Path `json:"paths"` // largest first, without those that carried only set-up
+	// SharedMemory means that there are signs of it and that no link carried more than set-up.
+	SharedMemory bool `json:"shared_memory"`
+	// Complete means that what could not be counted is too little to matter.
+	Complete bool `json:"complete"`
+}
+
+// Path is one interface or RDMA device that carried payload.
+type Path struct {
+	Via       string            `json:"via"`
+	Protocols []record.Protocol `json:"protocols"`
+	Share     float64           `json:"share"`
+	Evidence  record.Evidence   `json:"evidence"` // of its largest transfer
+
+	weight, largest float64
+	link            Link
+}
+
+const (
+	// Libraries greet each other on links that they go on not to use, and RDMA programs swap addresses over TCP.
+	setUpPerPeer = 4096
+	minPacket    = 64 // what a packet weighs where only packets are counted
+)
+
+func atLeast(t record.Transfer) float64 {
+	if t.Launcher || t.Evidence == record.Unknown || t.Via == "" {
+		return 0
+	}
+	return counted(t)
+}
+
+func atMost(t record.Transfer) float64 {
+	if t.Launcher {
+		return 0
+	}
+	return max(counted(t), float64(t.AtMost))
+}
+
+func counted(t record.Transfer) float64 {
+	return max(float64(t.Bytes.Total()), minPacket*float64(t.Packets.Total()))
+}
+
+// route is the traffic of one host by one link. RDMA rows are views of the same traffic, so they do not add.
+type route struct {
+	link        Link
+	least, most float64
+	transfers   []record.Transfer
+}
+
+func (j *Job) routes() []*route {
+	var routes []*route
+	for _, h := range j.Hosts {
+		byVia := map[string]*route{}
+		for _, t := range h.Transfers {
+			r := byVia[t.Via]
+			if r == nil {
+				r = &route{link: h.link(t.Via)}
+				r.link.Name, byVia[t.Via], routes = t.Via, r, append(routes, r)
+			}
+			if r.transfers = append(r.transfers, t); t.Protocol == record.ProtocolRDMA {
+				r.least, r.most = max(r.least, atLeast(t)), max(r.most, atMost(t))
+			} else {
+				r.least, r.most = r.least+atLeast(t), r.most+atMost(t)
+			}
+		}
+	}
+	return routes
+}
+
+// setUp is how many bytes the watched processes may spend on greetings.
+func (j *Job) setUp() float64 {
+	talkers := 0
+	for _, h := range j.Hosts {
+		ranks := map[int]bool{}
+		for _, process := range h.Processes {
+			if process.Rank != nil && !process.Remote {
+				ranks[*process.Rank] = true
+			}
+		}
+		talkers += max(1, len(h.parts), len(ranks))
+	}
+	return setUpPerPeer * float64(max(1, talkers))
+}
+
+// negligible reports whether some bytes are too few to count beside the others.
+func (j *Job) negligible(some, others float64) bool {
+	total := some + others
+	return some <= max(total/100, min(j.setUp(), total/4))
+}
+
+func (j *Job) weigh() {
+	var least, most float64
+	paths := []Path{}
+	for _, r := range j.routes() {
+		least, most = least+r.least, most+r.most
+		i := slices.IndexFunc(paths, func(p Path) bool { return p.Via == r.link.Name })
+		if i < 0 {
+			i, paths = len(paths), append(paths, Path{Via: r.link.Name, link: r.link})
+		}
+		path := &paths[i]
+		path.weight += r.least
+		for _, t := range r.transfers {
+			if atLeast(t) > 0 && !slices.Contains(path.Protocols, t.Protocol) {
+				path.Protocols = append(path.Protocols, t.Protocol)
+			}
+			if atLeast(t) > path.largest {
+				path.largest, path.Evidence = atLeast(t), t.Evidence
+			}
+		}
+	}
+	doubt := 0.0
+	for _, r := range j.routes() {
+		if j.negligible(r.least, least-r.least) {
+			doubt += r.most - r.least
+		}
+	}
+	signs := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
+	j.Payload.SharedMemory = signs && most <= j.setUp() && j.wholeOnOneHost()
+	j.Payload.Complete = !j.Partial && (j.negligible(doubt, least) || j.Payload.SharedMemory)
+
+	slices.SortStableFunc(paths, func(a, b Path) int { return cmp.Compare(b.weight, a.weight) })
+	j.Payload.Paths = []Path{}
+	for i, path := range paths {
+		if !j.Payload.SharedMemory && path.weight > 0 && (i == 0 || !j.negligible(path.weight, least-path.weight)) {
+			path.Share = path.weight / least
+			j.Payload.Paths = append(j.Payload.Paths, path)
+		}
+	}
+}
+
+// wholeOnOneHost is false where silence on the links may only mean that the talkers are elsewhere.
+func (j *Job) wholeOnOneHost() bool {
+	if j.rank != nil {
+		return j.rank.Local == j.rank.Size
+	}
+	return len(j.Hosts) == 1 && !j.Partial && !j.hasUnseenRanks()
+}
+
+// judge gives a verdict only if it holds wherever the uncounted bytes went.
+func (j *Job) judge() {
+	if len(j.Expect) == 0 {
+		return
+	}
+	var hereLeast, hereMost, elsewhereLeast, elsewhereMost float64
+	for _, r := range j.routes() {
+		surely, perhaps := j.expects(r.link)
+		if surely {
+			hereLeast += r.least
+		} else {
+			elsewhereMost += r.most
+		}
+		if perhaps {
+			hereMost += r.most
+		} else {
+			elsewhereLeast += r.least
+		}
+	}
+	signs := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
+	switch {
+	case j.Payload.SharedMemory:
+		j.Verdict = Unexpected
+	case signs && hereLeast+elsewhereLeast <= j.setUp(): // what was counted may be greetings alone
+		j.Verdict = Inconclusive
+	case !j.negligible(elsewhereLeast, hereMost):
+		j.Verdict = Unexpected
+	case hereLeast > 0 && j.negligible(elsewhereMost, hereLeast) && !j.Partial:
+		j.Verdict = Expected
+	default:
+		j.Verdict = Inconclusive
+	}
+}
+
+// expects reports whether a link is an expected one, or a VLAN or bond over
+// such. RDMA on an expected interface is not: that is RoCE in place of TCP.
+func (j *Job) expects(link Link) (surely, perhaps bool) {
+	if slices.Contains(j.Expect, link.Name) {
+		return true, true
+	}
+	expected := 0
+	for _, adapter := range link.Over {
+		if !link.RDMA && slices.Contains(j.Expect, adapter) {
+			expected++
+		}
+	}
+	return expected > 0 && expected == len(link.Over), expected > 0 || link.Name == ""
+}

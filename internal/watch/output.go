@@ -1,0 +1,84 @@
+package watch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/watch/findings"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// File is the result file of one watched command.
+type File struct {
+	file   *os.File
+	writer *record.Writer
+}
+
+// Folder is where the ranks of a job put their files unless told otherwise.
+func Folder(rank *record.Rank) string { return strings.TrimSuffix("rawlat-watch-"+rank.Job, "-") }
+
+// PerRank turns out.json into out.rank3.json where several ranks would write it.
+func PerRank(path string, rank *record.Rank) string {
+	if rank == nil || rank.Size == 1 || strings.HasPrefix(path, "/dev/") {
+		return path
+	}
+	extension := filepath.Ext(path)
+	return fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, extension), rank.Rank, extension)
+}
+
+// Create starts a part's file in a folder before its command runs, so that a
+// bad path costs no run and a rank that is killed leaves a trace.
+func Create(folder string, part *findings.Part, force bool) (*File, error) {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return nil, err
+	}
+	name := "job.rawlat"
+	if part.Rank != nil {
+		name = fmt.Sprintf("rank-%d.rawlat", part.Rank.Rank)
+	}
+	path := filepath.Join(folder, name)
+	if force {
+		_ = os.Remove(path)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, fs.ErrExist) && !force {
+		return nil, fmt.Errorf("%s exists: choose another folder with -o, or pass --force", path)
+	} else if err != nil {
+		return nil, err
+	}
+	f := &File{file: file}
+	f.writer, err = record.NewWriter(file, record.Header{
+		Kind: record.KindWatch, Version: version.String(), Started: time.Now(),
+		Command: part.Command, Hosts: []record.Host{part.Host},
+	})
+	if err == nil {
+		err = f.writer.Write(record.Entry{Watch: &part.Watch})
+	}
+	if err != nil {
+		f.Discard()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Finish writes what was seen and closes the file.
+func (f *File) Finish(seen *record.Watch) error {
+	err := f.writer.Write(record.Entry{Watch: seen})
+	if err == nil {
+		err = f.writer.Write(record.Entry{Trailer: &record.Trailer{Ended: time.Now()}})
+	}
+	return cmp.Or(err, f.file.Close())
+}
+
+// Discard removes the file of a command that never ran.
+func (f *File) Discard() {
+	f.file.Close()
+	_ = os.Remove(f.file.Name())
+}

@@ -1,0 +1,38 @@
+package watch
+
+import "time"
+
+const (
+	minRest = time.Millisecond
+	maxRest = 50 * time.Millisecond
+	// In the long run watching takes one part in cpuShare of a CPU. It can save up maxCredit for bursts.
+	cpuShare  = 50
+	maxCredit = 200 * time.Millisecond
+)
+
+// pace spaces the polls: close together after the job has done something new,
+// when brief sockets are likely, and further apart as the credit runs out.
+type pace struct {
+	news, at time.Time
+	used     time.Duration // this process's CPU time at the last poll
+	credit   time.Duration
+	floor    time.Duration // the least rest that the last poll's cost allows
+}
+
+func newPace(now time.Time, used time.Duration) *pace {
+	return &pace{news: now, at: now, used: used, credit: maxCredit}
+}
+
+// polled accounts for a poll, given this process's CPU time before and after it.
+func (p *pace) polled(now time.Time, before, after time.Duration) {
+	p.credit = min(max(p.credit+now.Sub(p.at)/cpuShare-(after-p.used), 0), maxCredit)
+	p.at, p.used = now, after
+	spent := 1 - p.credit.Seconds()/maxCredit.Seconds()
+	p.floor = time.Duration(float64(after-before) * max(1, cpuShare*spent))
+}
+
+// next returns when to poll again.
+func (p *pace) next() time.Time {
+	const fraction = 16 // of the time since the last news
+	return p.at.Add(max(min(p.at.Sub(p.news)/fraction, maxRest), minRest, p.floor))
+}

@@ -1,0 +1,138 @@
+// Package watch runs a command and gathers the evidence of where its bytes
+// went. Package findings, below it, draws the conclusions.
+package watch
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/watch/child"
+	"github.com/rawlat/rawlat/internal/watch/packets"
+	"github.com/rawlat/rawlat/internal/watch/procs"
+	"github.com/rawlat/rawlat/internal/watch/rdma"
+	"github.com/rawlat/rawlat/internal/watch/sockets"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// watcher holds every source of evidence about one job.
+type watcher struct {
+	tree    *procs.Tree
+	ledger  *sockets.Ledger
+	network *network
+	devices *rdma.Tracker
+	counter *packets.Counter // nil without eBPF
+
+	kinds  map[procs.SocketKind]bool // of the sockets that the job was seen with
+	bypass map[string]bool           // devices that it opened and that nothing counts
+}
+
+// Run runs a command to its end and fills in what it saw. It takes over this
+// process's signals and children, so a process can call it once.
+func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error) {
+	job := child.Prepare()
+	defer job.Close()
+	w := &watcher{kinds: map[procs.SocketKind]bool{}, bypass: map[string]bool{}}
+	if useEBPF {
+		var err error
+		if w.counter, err = packets.Open(); err != nil && !errors.Is(err, packets.ErrNeedsRoot) {
+			seen.NoEBPF = err.Error()
+		}
+	}
+	w.tree, w.devices, w.network = procs.New(), rdma.Open(), openNetwork()
+	w.ledger = sockets.Open(w.counter == nil)
+
+	began := time.Now()
+	if err := w.start(job, command, seen); err != nil {
+		return child.Exit{}, err
+	}
+	exit := w.follow(job)
+	seen.Duration, seen.Status = time.Since(began), exit.Status()
+	w.finish(seen)
+	return exit, nil
+}
+
+func (w *watcher) start(job *child.Child, command []string, seen *record.Watch) error {
+	if w.counter != nil {
+		if job.Start(command, w.counter.Cgroup()) == nil {
+			return nil
+		}
+		// Either the command is at fault, and fails again, or a container's seccomp filter refuses clone3.
+		w.counter.Close()
+		w.counter, w.ledger = nil, sockets.Open(true)
+		seen.NoEBPF = "the command could not be started in a cgroup of its own"
+	}
+	return job.Start(command, child.NoCgroup)
+}
+
+func (w *watcher) follow(job *child.Child) child.Exit {
+	pace := newPace(time.Now(), cpuTime())
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-timer.C:
+			now, before := time.Now(), cpuTime()
+			if w.poll(now).Changed {
+				pace.news = now
+			}
+			pace.polled(time.Now(), before, cpuTime())
+			timer.Reset(time.Until(pace.next()))
+		case socket := <-w.ledger.Closed:
+			if w.ledger.Close(socket) {
+				pace.news = time.Now()
+				timer.Reset(time.Until(pace.next()))
+			}
+		case signal := <-job.Signals:
+			job.Forward(signal)
+		case <-job.Changed:
+			if job.Ended() {
+				w.poll(time.Now()) // until it is reaped, its times can be read
+			}
+			if exit, ended := job.Reap(); ended {
+				return exit
+			}
+		}
+	}
+}
+
+func (w *watcher) poll(now time.Time) procs.Open {
+	open := w.tree.Poll(now)
+	w.ledger.Poll(open, now)
+	for _, socket := range open.Sockets {
+		w.kinds[socket.Kind] = w.kinds[socket.Kind] || !socket.Launcher
+	}
+	for _, file := range w.devices.Poll(open.Devices, w.tree.Has, now) {
+		w.bypass[file] = true
+	}
+	return open
+}
+
+func (w *watcher) finish(seen *record.Watch) {
+	usages := w.ledger.Finish(func() procs.Open { return w.tree.Poll(time.Now()) })
+	links := w.network.finish()
+	devices, overRDMA := w.devices.Finish()
+	seen.Links = append(links, devices...)
+	if seen.EBPF = w.counter != nil; seen.EBPF {
+		seen.Transfers = w.countedPackets(overRDMA, devices)
+		w.counter.Close()
+	} else {
+		seen.Transfers = w.countedSockets(usages)
+	}
+	seen.Transfers = append(seen.Transfers, w.blindSpots(seen, usages)...)
+	seen.Transfers = append(seen.Transfers, overRDMA...)
+	seen.SharedMemory, seen.Settings, seen.PML = w.tree.SharedMemory(), w.tree.Settings, w.tree.PML()
+	seen.Processes, seen.WorldSize = w.tree.Finish(), w.tree.WorldSize
+
+	var namespace unix.Stat_t
+	if unix.Stat("/proc/self/ns/net", &namespace) == nil {
+		seen.Namespace = namespace.Ino
+	}
+}
+
+func cpuTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used)
+	return time.Duration(used.Nano())
+}
