@@ -27,16 +27,17 @@ func call(function uintptr, args ...uintptr) uintptr {
 	return result
 }
 
-// run makes a prepared call at less than half the cost of purego.SyscallN,
-// which copies 73 words in and out for each.
+// run makes a prepared call on the thread's system stack without telling the
+// scheduler, so the function must not block. An exchange takes three calls,
+// and through purego.SyscallN they would cost a tenth of a real round trip.
 func (c *prepared) run() int32 {
-	cgocall(trampoline, unsafe.Pointer(c))
+	asmcgocall(trampoline, unsafe.Pointer(c))
 	return int32(c.result)
 }
 
 // trampoline is the address of the assembly that unpacks a prepared call.
 var trampoline uintptr
 
-//go:linkname cgocall runtime.cgocall
+//go:linkname asmcgocall runtime.asmcgocall
 //go:noescape
-func cgocall(function uintptr, argument unsafe.Pointer) int32
+func asmcgocall(function uintptr, argument unsafe.Pointer) int32

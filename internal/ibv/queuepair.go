@@ -95,7 +95,7 @@ func (q *QueuePair) Connect(route Route) (err error) {
 		},
 		mtu: int32(bits.Len(uint(route.MTU)) - 8), peerQPN: route.QPN, sendPSN: route.SendPSN, receivePSN: route.ReceivePSN,
 		readsPosted: uint8(route.Reads), readsAnswered: uint8(route.Reads),
-		timeout: 16, retries: 7, // 4.096 us << 16 a try, so a dead peer shows in two seconds
+		timeout: 16, retries: 6, // 4.096 us << 16 a try, so a dead peer shows in two seconds; rxe takes 7 as no limit
 		rnrTimer: 1, rnrRetries: 7, // 10 us apart, without end
 	}
 	receiving := setRoute | setMTU | setPeerQPN | setReceivePSN | setReadsAnswers | setRNRTimer

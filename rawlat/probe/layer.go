@@ -38,6 +38,10 @@ type Spec struct {
 	Wait        record.Wait
 	DSCP        uint8
 	Stamps      record.Source // what this host uses in instrumented rounds
+	// Session is the same for all flows of one run on this host, and Pair counts
+	// from 0. Flows that agree in both never run at the same time.
+	Session Token
+	Pair    int
 }
 
 // Ports is an inclusive range of ports.

@@ -48,6 +48,9 @@ const (
 	MatchDatagram  Match = "datagram"  // by the header, in a UDP datagram
 	MatchStream    Match = "stream"    // by the header, at the start of a TCP segment
 	MatchHandshake Match = "handshake" // by the server's address, and then by the client's port and initial sequence number
+	// MatchRoCE is by queue pair and packet sequence number, in RoCEv2. Datagrams
+	// go by the header, because a lost one shifts the numbers of later replies.
+	MatchRoCE Match = "roce"
 )
 
 // Flow describes the packets of one batch.
@@ -60,8 +63,20 @@ type Flow struct {
 	Size record.Size `json:"size,omitempty"`
 	// Server is where the SYNs go, for MatchHandshake.
 	Server netip.AddrPort `json:"server,omitzero"`
+	// Request and Reply number the packets of the first exchange, for MatchRoCE.
+	Request Packets `json:"request,omitzero"`
+	Reply   Packets `json:"reply,omitzero"`
 	// Socket is this host's receiving socket, for socket_in. 0 means none.
 	Socket int `json:"-"`
+	// Interface is where the packets cross this host, if that may be off Spec.Path.
+	Interface string `json:"-"`
+}
+
+// Packets is one direction of an RDMA connection.
+type Packets struct {
+	To  netip.Addr `json:"to"`
+	QPN uint32     `json:"qpn"` // at that address
+	PSN uint32     `json:"psn"`
 }
 
 // Stamps is what a Watch saw. Row i of the columns is exchange i of the batch,

@@ -1,0 +1,90 @@
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// framer carries a batch over an Emulator's connection.
+type framer struct {
+	*connection
+	end      *emulated
+	batch    *probe.Batch
+	request  []byte // what a prober sends
+	message  []byte // the last that came
+	answered int
+}
+
+func (e *emulated) Run(b *probe.Batch) error {
+	if b.Size < probe.HeaderSize || b.Size > e.MTU {
+		return fmt.Errorf("a message of %d bytes is not one RoCE packet", b.Size)
+	}
+	f := &framer{connection: e.connection, end: e, batch: b, request: payloadOf(e.spec.Token, b)}
+	f.restart()
+	m := manner{blocks: e.spec.Wait == record.Block}
+	err := run(f, b, m)
+	switch {
+	case errors.Is(err, probe.ErrSilent):
+		err = fmt.Errorf("%w: if the peer is still running, open UDP port %d on both hosts", err, roce.Port)
+	case b.Role == record.Reflector:
+		err = cmp.Or(err, f.linger())
+	case err == nil && f.answered == b.Count:
+		err = verifyEcho(f.message, f.request)
+	}
+	if f.resent > 0 {
+		b.Warnings = append(b.Warnings, fmt.Sprintf("roce-emu resent packets that were not acknowledged in %s; those waits are in the round trips", resendAfter))
+	}
+	return err
+}
+
+// linger keeps a reflector resending until its last reply is acknowledged.
+func (f *framer) linger() error {
+	end := probe.Now() + record.Stamp(f.batch.Patience)
+	for now := probe.Now(); !f.batch.Stop.Load() && now < end; now = probe.Now() {
+		if _, err := f.receive(false); err != nil || f.unacknowledged() == 0 {
+			return err
+		}
+		if err := cmp.Or(f.tend(now), f.sleep(time.Millisecond)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *framer) stage(i int) (bool, error) {
+	if f.unacknowledged() == sendWindow {
+		return false, nil
+	}
+	message, kind := f.message, probe.KindReply
+	if f.batch.Role == record.Prober {
+		message, kind = f.request, probe.KindRequest
+	}
+	probe.PutHeader(message, f.end.spec.Token, f.batch.First+uint32(i), kind)
+	return true, f.frame(message)
+}
+
+func (f *framer) poll() (int, error) {
+	// A reflector takes no request that it could not answer at once.
+	message, err := f.receive(f.batch.Role == record.Prober || f.unacknowledged() < sendWindow)
+	if message == nil {
+		return none, err
+	}
+	i := exchangeOf(message, f.batch, f.end.spec.Token, f.end.expects)
+	if i == none {
+		return none, f.acknowledge()
+	}
+	f.message = message
+	f.answered++
+	return i, nil
+}
+
+// settle acknowledges after the reply or the stamp, so that the ACK's own system call is in no round trip.
+func (f *framer) settle() error { return f.acknowledge() }
+
+func (f *framer) sleep(limit time.Duration) error { return f.sockets.sleep(limit) }

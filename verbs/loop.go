@@ -1,0 +1,185 @@
+package verbs
+
+import (
+	"time"
+
+	"github.com/rawlat/rawlat/internal/hot"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// carrier moves the messages of one batch. None of its methods allocates.
+type carrier interface {
+	// stage readies this end's message of exchange i, or reports that there is no room for it yet.
+	stage(i int) (bool, error)
+	post() error
+	// poll returns the exchange whose message has come, or none.
+	poll() (int, error)
+	// settle does the work that a polled message leaves, once that can delay no stamp.
+	settle() error
+	// tend is called now and then while nothing comes.
+	tend(now record.Stamp) error
+	sleep(limit time.Duration) error
+}
+
+const none = -1
+
+const (
+	// burst is how many polls a spinning loop makes between looks at the clock.
+	burst = 64
+	// nap is the longest that a blocking loop sleeps.
+	nap = 20 * time.Millisecond
+)
+
+// manner is how a loop runs and what it stamps besides user_send and user_recv.
+type manner struct {
+	blocks bool
+	lossy  bool // a reply may never come
+	calls  bool // send_done and poll_start
+	found  bool // socket_in, as the return of the poll that found the message
+}
+
+// loop is what the prober's and the reflector's timed loops share. A column that is nil is not stamped.
+type loop struct {
+	carrier
+	manner
+	batch                     *probe.Batch
+	sent, posted              []record.Stamp
+	polled, arrived, received []record.Stamp
+}
+
+// run makes or answers a batch.
+func run(c carrier, b *probe.Batch, m manner) error {
+	l := loop{carrier: c, manner: m, batch: b}
+	out, in := directions(b.Role)
+	instrumented := b.Stamps != record.SourceNone
+	if instrumented || b.Role == record.Prober {
+		l.sent, l.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
+	}
+	if instrumented && m.calls {
+		l.posted, l.polled = b.Column(out, record.SendDone), b.Column(in, record.PollStart)
+	}
+	if instrumented && m.found {
+		l.arrived = b.Column(in, record.SocketIn)
+	}
+	if b.Role == record.Prober {
+		return newProber(l).run()
+	}
+	return l.reflect()
+}
+
+// directions returns the half of an exchange that a role sends, and the half that it receives.
+func directions(role record.Role) (out, in record.Direction) {
+	if role == record.Prober {
+		return record.Request, record.Reply
+	}
+	return record.Reply, record.Request
+}
+
+// kindFor returns the kind of the messages that come to a role.
+func kindFor(role record.Role) probe.Kind {
+	if role == record.Prober {
+		return probe.KindReply
+	}
+	return probe.KindRequest
+}
+
+// send posts the staged message of exchange i.
+func (l *loop) send(i int) error {
+	if l.sent == nil || l.sent[i] != record.Missing {
+		return l.post()
+	}
+	l.sent[i] = probe.Now()
+	err := l.post()
+	if l.posted != nil {
+		l.posted[i] = probe.Now()
+	}
+	return err
+}
+
+// listen polls up to so many times, and stamps what comes. It reports whether that had come before.
+func (l *loop) listen(polls int) (i int, again bool, err error) {
+	var start, found record.Stamp
+	for i = none; i == none; polls-- {
+		if polls == 0 {
+			return none, false, nil
+		}
+		if l.polled != nil {
+			start = probe.Now()
+		}
+		if i, err = l.poll(); err != nil {
+			return none, false, err
+		}
+	}
+	if l.arrived != nil {
+		found = probe.Now()
+	}
+	hot.Spin(l.batch.Delay)
+	if l.received == nil || l.received[i] != record.Missing {
+		return i, l.received != nil, nil
+	}
+	l.received[i] = probe.Now()
+	if l.polled != nil {
+		l.polled[i] = start
+	}
+	if l.arrived != nil {
+		l.arrived[i] = found
+	}
+	return i, false, nil
+}
+
+// idle passes the time until the next poll, which must be within limit.
+func (l *loop) idle(now record.Stamp, limit time.Duration) error {
+	if err := l.tend(now); err != nil || !l.blocks || limit <= 0 {
+		return err
+	}
+	return l.sleep(min(limit, nap))
+}
+
+func (l *loop) polls() int {
+	if l.blocks {
+		return 1
+	}
+	return burst
+}
+
+func (l *loop) reflect() error {
+	b := l.batch
+	b.Ready()
+	silentSince := record.Missing
+	for !b.Stop.Load() {
+		i, _, err := l.listen(l.polls())
+		if err != nil {
+			return err
+		}
+		if i != none {
+			if err := l.answer(i); err != nil || i == b.Count-1 {
+				return err
+			}
+			silentSince = record.Missing
+			continue
+		}
+		now := probe.Now()
+		if silentSince == record.Missing {
+			silentSince = now
+		} else if time.Duration(now-silentSince) > b.Patience {
+			return probe.ErrSilent
+		}
+		if err := l.idle(now, nap); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loop) answer(i int) (err error) {
+	for staged := false; !staged; {
+		if staged, err = l.stage(i); err != nil || !staged && l.batch.Stop.Load() {
+			return err
+		}
+	}
+	if err := l.send(i); err != nil {
+		return err
+	}
+	return l.settle()
+}

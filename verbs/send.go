@@ -1,0 +1,121 @@
+package verbs
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// datagramLead is the room before a datagram in its slot. It holds the global
+// route header, and keeps the message on a cache line.
+const datagramLead = cacheLine
+
+// sender carries SENDs, on RC or UD.
+type sender struct {
+	sendQueue
+	slot    int            // of the inbox, that the last message came into
+	message []byte         // in that slot
+	came    []record.Stamp // nic_in, in ticks
+}
+
+// offerReceives fills the receive queue. On RC it goes twice round the inbox,
+// so that a message finds a request even before its slot was offered again.
+func (e *endpoint) offerReceives() error {
+	count := map[record.Operation]int{RCSend: 2 * e.inbox.slots, UDSend: e.inbox.slots}[e.spec.Operation]
+	for slot := range count {
+		if err := e.offer(slot); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *endpoint) offer(slot int) error {
+	return e.pair.PostReceive(uint64(slot), e.inbox.memory, e.inbox.slot(slot)[e.lead()-e.routeHeader():])
+}
+
+func (e *endpoint) lead() int {
+	if e.spec.Operation == UDSend {
+		return datagramLead
+	}
+	return 0
+}
+
+func (e *endpoint) routeHeader() int { return min(e.lead(), ibv.GRHSize) }
+
+func (e *endpoint) runSends(b *probe.Batch) error {
+	s := &sender{sendQueue: e.newSendQueue(b, ibv.Send, e.outgoing())}
+	if e.receives.Timed() && b.Stamps != record.SourceNone {
+		out, in := directions(b.Role)
+		s.left, s.came = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
+		defer toNanoseconds(e.device.Clock, s.left, s.came)
+	}
+	if b.Role == record.Reflector {
+		return cmp.Or(run(s, b, e.manner(b)), s.awaitTimestamps())
+	}
+	payload := payloadOf(e.spec.Token, b)
+	for slot := range e.outbox.slots {
+		copy(e.outbox.slot(slot), payload)
+	}
+	return cmp.Or(run(s, b, e.manner(b)), s.awaitTimestamps(), verifyEcho(s.message, payload))
+}
+
+// awaitTimestamps waits a moment for the last datagrams' completions.
+func (s *sender) awaitTimestamps() error {
+	for end := probe.Now() + record.Stamp(nap); s.left != nil && s.unfinished > 0 && probe.Now() < end; {
+		if err := s.reap(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sender) stage(i int) (bool, error) {
+	if room, err := s.hasRoom(); !room {
+		return false, err
+	}
+	message, kind := s.message, probe.KindReply
+	if s.spec.Role == record.Prober {
+		message, kind = s.outbox.slot(i)[:s.batch.Size], probe.KindRequest
+	}
+	probe.PutHeader(message, s.spec.Token, s.batch.First+uint32(i), kind)
+	s.stageBytes(i, message)
+	return true, nil
+}
+
+func (s *sender) poll() (int, error) {
+	for {
+		done, ticks, err := take(s.receives, 1, s.came != nil)
+		if len(done) == 0 {
+			return none, err
+		}
+		if done[0].Status != ibv.Success {
+			// A failed send flushes the receives, and has the better story.
+			return none, cmp.Or(s.reap(), s.failure(done[0].Status))
+		}
+		s.slot = int(done[0].ID)
+		message := s.inbox.slot(s.slot)[s.lead():][:max(int(done[0].Length)-s.routeHeader(), 0)]
+		if i := exchangeOf(message, s.batch, s.spec.Token, s.expects); i != none {
+			if s.message = message; s.came != nil && s.came[i] == record.Missing {
+				s.came[i] = record.Stamp(ticks)
+			}
+			s.countArrival()
+			return i, nil
+		}
+		if err := s.offer(s.slot); err != nil {
+			return none, err
+		}
+	}
+}
+
+func (s *sender) settle() error {
+	if err := s.offer(s.slot); err != nil {
+		return err
+	}
+	return s.sendQueue.settle()
+}
+
+func (s *sender) sleep(limit time.Duration) error { return s.receives.Sleep(limit) }

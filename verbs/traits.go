@@ -1,0 +1,117 @@
+package verbs
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// wordSize is that of an atomic, and of the mark that ends a WRITE.
+const wordSize = 8
+
+func (e *endpoint) Traits() probe.Traits {
+	traits := probe.Traits{
+		MinSize: probe.HeaderSize, MaxSize: min(maxMessage, record.Size(e.port.MaxMessage)), PacketSize: e.MTU,
+		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: e.settings(),
+		// A completion event is an interrupt, which the kernel takes.
+		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
+	}
+	switch e.spec.Operation {
+	case UDSend:
+		traits.MaxSize = e.MTU
+	case RCWrite:
+		traits.MinSize = wordSize
+	case RCRead:
+		traits.MinSize, traits.Answerer, traits.OneWay = wordSize, record.ByAdapter, true
+	case RCFetchAdd:
+		traits.MinSize, traits.MaxSize, traits.Answerer = wordSize, wordSize, record.ByAdapter
+	}
+	if !e.inKernel() {
+		traits.Speed = record.BitRate(e.port.Gigabits * 1e9)
+	}
+	return traits
+}
+
+// blocks reports whether the flow sleeps until a message comes. A WRITE raises no event.
+func (e *endpoint) blocks() bool { return e.spec.Wait == record.Block && e.spec.Operation != RCWrite }
+
+func (e *endpoint) onOnePort() bool { return e.own.GID == e.peer.GID && e.own.LID == e.peer.LID }
+
+func (e *endpoint) caveat() string {
+	var caveats []string
+	if e.own.Software || e.peer.Software {
+		caveats = append(caveats, "Soft-RoCE (rxe) in the kernel, not the latency of an RDMA adapter")
+	}
+	if e.onOnePort() {
+		caveats = append(caveats, "both ends are on one port, so no message reached the wire")
+	}
+	if e.spec.Wait == record.Block && !e.blocks() {
+		caveats = append(caveats, "a WRITE raises no event, so both ends spin")
+	}
+	return strings.Join(caveats, "; ")
+}
+
+func (e *endpoint) settings() []record.Fact {
+	chosen := record.Fact{Name: "chosen by", Value: "the route to the peer"}
+	switch {
+	case e.config.Device != "" || e.config.Port != 0 || e.config.GIDIndex != nil:
+		chosen.Value = "flags"
+	case e.fit != fitsRoute:
+		chosen.Value = "first active port"
+		chosen.Concern = "the route to the peer crosses no RDMA port, so other layers take another path: name the peer by its address on the fabric"
+	}
+	facts := []record.Fact{
+		{Name: "device", Value: e.device.Name}, {Name: "port", Value: strconv.Itoa(int(e.port.Number))},
+		{Name: "GID", Value: describeGID(e.gid)}, chosen, {Name: "driver", Value: e.device.Driver},
+		{Name: "firmware", Value: e.device.Firmware},
+	}
+	if !e.port.Ethernet {
+		facts = append(facts, record.Fact{Name: "LID", Value: strconv.Itoa(int(e.port.LID))})
+	} else if name := e.interfaceName(); name != "" {
+		facts = append(facts, record.Fact{Name: "interface", Value: name})
+	}
+	facts = append(facts, e.facts()...)
+	facts = append(facts,
+		record.Fact{Name: "service level", Value: strconv.Itoa(int(e.ServiceLevel))},
+		record.Fact{Name: "inline bytes", Value: strconv.Itoa(int(e.inline))})
+	if e.receives.Timed() {
+		facts = append(facts, record.Fact{Name: "completion timestamps", Value: fmt.Sprintf("%d kHz", e.device.Clock.KHz)})
+	}
+	return facts
+}
+
+func (l link) facts() []record.Fact {
+	return []record.Fact{{Name: "MTU", Value: strconv.Itoa(int(l.MTU))}, {Name: "traffic class", Value: strconv.Itoa(int(l.TrafficClass))}}
+}
+
+func (e *endpoint) interfaceName() string {
+	link, err := net.InterfaceByIndex(e.gid.Interface)
+	if err != nil {
+		return "" // it is in another namespace
+	}
+	return link.Name
+}
+
+// kernelEndpoint is an endpoint whose packets cross a network interface, where a Stamper can see them.
+type kernelEndpoint struct{ *endpoint }
+
+func (e kernelEndpoint) Flow(b *probe.Batch) probe.Flow {
+	out, in := probe.Packets{QPN: e.peer.QPN, PSN: uint32(e.sendPSN)}, probe.Packets{QPN: e.own.QPN, PSN: uint32(e.receivePSN)}
+	flow := roceFlow(b, e.spec.Token, out, in)
+	if e.answeredByDevice() {
+		flow.Reply.PSN = flow.Request.PSN // a response bears its request's number
+	}
+	return flow
+}
+
+// roceFlow describes a batch by the packets that this host sends and receives.
+func roceFlow(b *probe.Batch, token probe.Token, out, in probe.Packets) probe.Flow {
+	if b.Role == record.Reflector {
+		out, in = in, out
+	}
+	return probe.Flow{Match: probe.MatchRoCE, Token: token, First: b.First, Count: b.Count, Request: out, Reply: in}
+}

@@ -1,0 +1,119 @@
+// Package verbs holds rawlat's RDMA layers. Layer measures an InfiniBand or
+// RoCE device through libibverbs, which it loads at run time; Emulator makes
+// RoCEv2 packets on a UDP socket. Neither needs cgo. The build tag "static"
+// leaves out the loader, and Layer then only says so.
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// The operations. Each is timed as a full round trip.
+const (
+	RCSend     record.Operation = "rc-send"      // a SEND, answered by a SEND
+	UDSend     record.Operation = "ud-send"      // the same in datagrams
+	RCWrite    record.Operation = "rc-write"     // a WRITE that is polled in memory, answered by a WRITE
+	RCRead     record.Operation = "rc-read"      // a READ, answered by the far device
+	RCFetchAdd record.Operation = "rc-fetch-add" // an 8-byte atomic, answered by the far device
+)
+
+// AllOperations lists every operation.
+func AllOperations() []record.Operation {
+	return []record.Operation{RCSend, UDSend, RCWrite, RCRead, RCFetchAdd}
+}
+
+// Config overrides what a Layer would choose. The zero Config works.
+type Config struct {
+	// Device, Port and GIDIndex narrow the choice of this host's end, which
+	// otherwise follows the route to the peer.
+	Device   string
+	Port     uint8
+	GIDIndex *uint8
+
+	// The rest is read on the prober and holds for both ends.
+
+	Operations   []record.Operation // RCSend and UDSend if empty
+	MTU          record.Size        // the largest that both ports have if 0
+	ServiceLevel uint8
+	TrafficClass *uint8       // follows the plan's DSCP if nil
+	Inline       *record.Size // the largest message sent inline; up to 236 bytes if nil
+
+	library string // a stand-in for libibverbs
+}
+
+// Validate reports a setting that no device could have.
+func (c Config) Validate() error {
+	for i, operation := range c.Operations {
+		if !slices.Contains(AllOperations(), operation) {
+			return fmt.Errorf("%q is not an RDMA operation: choose from %s", operation, list(AllOperations()))
+		}
+		if slices.Contains(c.Operations[:i], operation) {
+			return fmt.Errorf("the RDMA operation %s is named twice", operation)
+		}
+	}
+	if c.MTU != 0 && !slices.Contains(mtus, c.MTU) {
+		return fmt.Errorf("%d is not an RDMA MTU: choose from %s", c.MTU, list(mtus))
+	}
+	if c.ServiceLevel > maxServiceLevel {
+		return fmt.Errorf("there is no service level %d: choose from 0 to %d", c.ServiceLevel, maxServiceLevel)
+	}
+	if c.Inline != nil && (*c.Inline < 0 || *c.Inline > inlineOffers[0]) {
+		return fmt.Errorf("%d bytes cannot be sent inline: choose from 0 to %d", *c.Inline, inlineOffers[0])
+	}
+	return nil
+}
+
+func list[T any](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = fmt.Sprint(item)
+	}
+	return strings.Join(texts, ", ")
+}
+
+func (c Config) load() (*ibv.Library, error) {
+	return ibv.Load(cmp.Or(c.library, ibv.SystemLibrary))
+}
+
+// Layer is the layer "verbs". It must not be copied once it is in use.
+type Layer struct {
+	Config
+	windows windows
+}
+
+// Name returns record.Verbs.
+func (*Layer) Name() record.Layer { return record.Verbs }
+
+// Operations returns what the prober measures.
+func (l *Layer) Operations() []record.Operation {
+	if len(l.Config.Operations) == 0 {
+		return []record.Operation{RCSend, UDSend}
+	}
+	return l.Config.Operations
+}
+
+// Open makes a queue pair on the device that leads to the peer.
+func (l *Layer) Open(spec probe.Spec) (probe.Endpoint, error) {
+	if err := l.Validate(); err != nil {
+		return nil, err
+	}
+	if !slices.Contains(AllOperations(), spec.Operation) {
+		return nil, fmt.Errorf("this rawlat has no RDMA operation %q: use one release on both hosts", spec.Operation)
+	}
+	e := &endpoint{spec: spec, config: l.Config}
+	if err := e.open(&l.windows); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	if e.inKernel() {
+		return kernelEndpoint{e}, nil
+	}
+	return e, nil
+}
