@@ -54,7 +54,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	if link := s.linkSpeed(); link > 0 {
 		s.warnOf("the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
 			// An RDMA adapter need not be the interface that the path describes.
-			return units.BitRate(series.Bandwidth), !series.Bypass && series.Bandwidth > link
+			return units.BitRate(series.Bandwidth), series.Layer != record.Verbs && series.Bandwidth > link
 		})
 	}
 }

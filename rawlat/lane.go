@@ -40,7 +40,7 @@ func (s *session) openLane(ctx context.Context, v variant) (*lane, error) {
 func (s *session) openFlow(ctx context.Context, l *lane, id flowID) error {
 	open := openRequest{
 		Flow: id, Layer: l.layer.Name(), Operation: l.operation, Wait: s.plan.Wait, DSCP: s.plan.DSCP,
-		MaxSize: max(slices.Max(s.plan.Sizes), probe.HeaderSize),
+		MaxSize: max(slices.Max(s.plan.Sizes), probe.HeaderSize), Pair: slices.Index(l.flows, id),
 	}
 	if err := binary.Read(rand.Reader, binary.LittleEndian, &open.Token); err != nil {
 		return err

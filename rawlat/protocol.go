@@ -87,6 +87,7 @@ type openRequest struct {
 	Flow      flowID           `json:"flow"`
 	Layer     record.Layer     `json:"layer"`
 	Operation record.Operation `json:"operation,omitempty"`
+	Pair      int              `json:"pair,omitempty"`
 	Token     probe.Token      `json:"token"`
 	MaxSize   record.Size      `json:"max_size"`
 	Wait      record.Wait      `json:"wait"`

@@ -54,6 +54,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	if err := s.openSeries(ctx); err != nil {
 		return err
 	}
+	s.warnOfPath()
 	table := newTimetable(plan, s.series)
 	s.header.Plan.Rounds = table.rounds
 	for i, r := range s.series {

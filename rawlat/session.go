@@ -67,7 +67,6 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	}
 	s.header.Hosts = []record.Host{*own, far.Host}
 	s.noteFallback(fallback, far)
-	s.warnOfPath(far.Host)
 
 	if target.Via == "" {
 		return nil
@@ -150,13 +149,19 @@ func (s *session) noteFallback(own string, far welcome) {
 	}
 }
 
-func (s *session) warnOfPath(far record.Host) {
-	own := s.station.host
+func (s *session) warnOfPath() {
+	own, far := s.station.host, s.header.Host(record.Reflector)
+	apart := func(r *series) bool { return r.lane.traits.OwnPath }
+	traffic := "the traffic"
+	if i := slices.IndexFunc(s.series, apart); i >= 0 {
+		traffic = fmt.Sprintf("apart from %s, the traffic", s.series[i].Layer)
+	}
 	switch {
+	case !slices.ContainsFunc(s.series, func(r *series) bool { return !apart(r) }):
 	case own.Path.Loopback:
-		s.warn("the traffic never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", s.station.peer)
+		s.warn("%s never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", traffic, s.station.peer)
 	case own.BootID == far.BootID && own.Path.Virtual:
-		s.warn("the traffic never left this host: both ends share one kernel and %s is a virtual link", own.Path.Interface)
+		s.warn("%s never left this host: both ends share one kernel and %s is a virtual link", traffic, own.Path.Interface)
 	}
 }
 

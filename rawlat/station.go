@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -20,6 +21,7 @@ type station struct {
 	interfaces  []string // where its hooks go
 	ports       probe.Ports
 	stamper     probe.Stamper
+	session     probe.Token
 
 	flows map[flowID]*flow
 	hooks probe.Hooks
@@ -34,6 +36,7 @@ type flow struct {
 func newStation(role record.Role, path record.Path, stamper probe.Stamper) *station {
 	s := &station{host: host.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper, flows: map[flowID]*flow{}}
 	s.host.Role, s.host.Path, s.local = role, path, path.Address
+	s.session = probe.Token(rand.Uint64())
 	return s
 }
 
@@ -75,7 +78,7 @@ func (s *station) open(layer probe.Layer, r openRequest) ([]byte, error) {
 	}
 	spec := probe.Spec{
 		Role: s.host.Role, Operation: r.Operation, Local: s.local, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
-		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps,
+		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps, Session: s.session, Pair: r.Pair,
 	}
 	endpoint, err := layer.Open(spec)
 	if err != nil {
@@ -114,7 +117,14 @@ func (s *station) attach(r attachRequest) (err error) {
 	if !s.usesStamper() || s.hooks != nil {
 		return nil
 	}
-	site := probe.Site{Role: s.host.Role, Interfaces: s.interfaces, Matches: r.Matches, Queued: r.Queued}
+	site := probe.Site{Role: s.host.Role, Interfaces: slices.Clone(s.interfaces), Matches: r.Matches, Queued: r.Queued}
+	for _, f := range s.flows {
+		if watchable, ok := f.Endpoint.(probe.Watchable); ok && f.connected {
+			if name := watchable.Flow(&probe.Batch{Role: s.host.Role}).Interface; name != "" && !slices.Contains(site.Interfaces, name) {
+				site.Interfaces = append(site.Interfaces, name)
+			}
+		}
+	}
 	if s.hooks, err = s.stamper.Attach(site); err != nil {
 		s.hooks = nil
 		return fmt.Errorf("%w; --stamps socket needs no hook", err)

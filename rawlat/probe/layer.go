@@ -79,8 +79,9 @@ type Traits struct {
 	Caveat   string
 	Settings []record.Fact
 
-	// Speed is that of the link under the flow, where Spec.Path does not describe it.
-	Speed record.BitRate
+	// OwnPath means that the flow runs between two ports of its own choosing,
+	// so it may leave the host although Spec.Path does not.
+	OwnPath bool
 }
 
 // Watchable is an Endpoint whose packets a Stamper can recognise.
