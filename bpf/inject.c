@@ -19,13 +19,14 @@ static __always_inline bool belongs_to_exchange(struct __sk_buff *skb)
 {
 	struct network net;
 	struct tcphdr tcp;
+	struct roce roce;
 
 	if (skb->protocol == bpf_htons(ETH_P_PROBE))
 		return true;
 	if (!parse_network(skb, true, &net))
 		return false;
 	if (net.protocol == IPPROTO_UDP)
-		return true;
+		return !parse_roce(skb, net.transport, &roce) || roce.opcode != ROCE_ACK;
 	if (net.protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net.transport, &tcp, sizeof tcp))
 		return false;
 	return tcp.syn || net.transport + tcp.doff * 4 < net.end;

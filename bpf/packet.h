@@ -17,6 +17,20 @@
 #define ETH_P_PROBE 0x88B5
 #define UDP_HLEN 8
 
+#define ROCE_PORT 4791
+#define ROCE_ACK 0x11
+#define ROCE_DATAGRAM 0x64
+#define ROCE_DETH_LEN 8
+#define ROCE_24_BITS 0xffffff
+
+/* A UDP header and RoCEv2's base transport header. */
+struct roce {
+	__be16 source, destination, length, checksum;
+	__u8 opcode, flags;
+	__be16 partition;
+	__be32 qpn, psn; /* each in the low 24 bits */
+};
+
 /* Go on to the next program: TC_ACT_UNSPEC on clsact, TCX_NEXT on tcx. Any
  * other value would keep the packet from the programs behind this one. */
 #define NEXT_PROGRAM TC_ACT_UNSPEC
@@ -69,4 +83,9 @@ static __always_inline bool parse_network(struct __sk_buff *skb, bool ethernet, 
 	net->transport = start + header;
 	net->end = start + total;
 	return true;
+}
+
+static __always_inline bool parse_roce(struct __sk_buff *skb, __u32 udp, struct roce *roce)
+{
+	return !bpf_skb_load_bytes(skb, udp, roce, sizeof *roce) && roce->destination == bpf_htons(ROCE_PORT);
 }

@@ -4,7 +4,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET };
+enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET, MATCH_ROCE };
 enum kind { KIND_REQUEST = 1, KIND_REPLY = 2 };
 
 /* These put the enums into the object's BTF, from which the Go constants are made. */
@@ -20,7 +20,7 @@ struct header {
 
 /* A leg is one direction of one flow, on its way into or out of this host. */
 struct leg_key {
-	__u64 id; /* the token, the server's address and port, or a socket's cookie */
+	__u64 id; /* the token, an address with a port or queue pair, or a socket's cookie */
 	__u32 kind;
 	__u16 match;
 	__u16 ingress;
@@ -91,6 +91,29 @@ static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset,
 	return leg->base + (header.sequence - leg->first);
 }
 
+/* Two devices may give out one queue pair number, so the key has the address too.
+ * An ACK bears the number of the packet that it answers, but is no part of an exchange. */
+static __always_inline __u32 slot_by_psn(struct __sk_buff *skb, __u32 udp, __be32 destination, bool ingress)
+{
+	struct roce roce;
+
+	if (!parse_roce(skb, udp, &roce) || roce.opcode == ROCE_ACK)
+		return NO_SLOT;
+	if (roce.opcode == ROCE_DATAGRAM)
+		return slot_by_header(skb, udp + sizeof roce + ROCE_DETH_LEN, ingress);
+
+	__u64 id = (__u64)bpf_ntohl(destination) << 32 | (bpf_ntohl(roce.qpn) & ROCE_24_BITS);
+	struct leg_key key = { .id = id, .match = MATCH_ROCE, .ingress = ingress };
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (!leg)
+		return NO_SLOT;
+
+	__u32 index = (bpf_ntohl(roce.psn) - leg->first) & ROCE_24_BITS;
+
+	return index < leg->count ? leg->base + index : NO_SLOT;
+}
+
 /* A flow has one handshake under way at a time, so "used" needs no atomic. */
 static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *net, struct tcphdr *tcp, bool ingress)
 {
@@ -139,8 +162,11 @@ static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, boo
 		return slot_by_header(skb, ETH_HLEN, ingress);
 	if (!parse_network(skb, ethernet, &net))
 		return NO_SLOT;
-	if (net.protocol == IPPROTO_UDP)
-		return slot_by_header(skb, net.transport + UDP_HLEN, ingress);
+	if (net.protocol == IPPROTO_UDP) {
+		__u32 index = slot_by_header(skb, net.transport + UDP_HLEN, ingress);
+
+		return index != NO_SLOT ? index : slot_by_psn(skb, net.transport, net.destination, ingress);
+	}
 	if (net.protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net.transport, &tcp, sizeof tcp))
 		return NO_SLOT;
 	if (tcp.syn)
@@ -210,6 +236,13 @@ static __always_inline int stamp_socket(struct __sk_buff *skb, __u32 offset)
 
 SEC("socket") int rawlat_frame(struct __sk_buff *skb) { return stamp_socket(skb, ETH_HLEN); }
 SEC("socket") int rawlat_datagram(struct __sk_buff *skb) { return stamp_socket(skb, UDP_HLEN); }
+
+/* The socket has chosen by address already, so its leg is listed without one. */
+SEC("socket") int rawlat_roce(struct __sk_buff *skb)
+{
+	stamp_after(slot_by_psn(skb, 0, 0, true));
+	return skb->len;
+}
 
 /* For kernels without sk_data_ready: TCP's own work comes after this. */
 SEC("socket") int rawlat_segment(struct __sk_buff *skb)

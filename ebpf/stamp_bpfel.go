@@ -44,6 +44,7 @@ const (
 	stampMatchMATCH_HEADER    stampMatch = 0
 	stampMatchMATCH_HANDSHAKE stampMatch = 1
 	stampMatchMATCH_SOCKET    stampMatch = 2
+	stampMatchMATCH_ROCE      stampMatch = 3
 )
 
 type stampPending struct {
@@ -78,6 +79,7 @@ const (
 	stampProgRawlatQueue    = "rawlat_queue"
 	stampProgRawlatQueueIp  = "rawlat_queue_ip"
 	stampProgRawlatReady    = "rawlat_ready"
+	stampProgRawlatRoce     = "rawlat_roce"
 	stampProgRawlatSegment  = "rawlat_segment"
 	stampProgRawlatXmit     = "rawlat_xmit"
 	stampVarUnusedKind      = "unused_kind"
@@ -136,6 +138,7 @@ type stampProgramSpecs struct {
 	RawlatQueue    *ebpf.ProgramSpec `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.ProgramSpec `ebpf:"rawlat_queue_ip"`
 	RawlatReady    *ebpf.ProgramSpec `ebpf:"rawlat_ready"`
+	RawlatRoce     *ebpf.ProgramSpec `ebpf:"rawlat_roce"`
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
 }
@@ -212,6 +215,7 @@ type stampPrograms struct {
 	RawlatQueue    *ebpf.Program `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.Program `ebpf:"rawlat_queue_ip"`
 	RawlatReady    *ebpf.Program `ebpf:"rawlat_ready"`
+	RawlatRoce     *ebpf.Program `ebpf:"rawlat_roce"`
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
 }
@@ -228,6 +232,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatQueue,
 		p.RawlatQueueIp,
 		p.RawlatReady,
+		p.RawlatRoce,
 		p.RawlatSegment,
 		p.RawlatXmit,
 	)

@@ -71,10 +71,33 @@ func (w *watch) addLeg(l leg) (err error) {
 	}
 	w.legs = append(w.legs, l)
 	value := stampLeg{Base: uint32(l.region.base), Count: uint32(count), First: w.flow.First}
+	if w.flow.Match == probe.MatchRoCE {
+		if err := w.listRoCE(l, key.Ingress, value); err != nil {
+			return err
+		}
+	}
 	if err := w.list(key, value); err != nil || !l.ingress || w.flow.Socket == 0 {
 		return err
 	}
 	return w.watchSocket(value)
+}
+
+// listRoCE lets a leg be found by queue pair and PSN, as well as by the header, which datagrams go by.
+func (w *watch) listRoCE(l leg, ingress uint16, value stampLeg) error {
+	packets := w.flow.Request
+	if l.direction == record.Reply {
+		packets = w.flow.Reply
+	}
+	value.First = packets.PSN
+	key := stampLegKey{Id: uint64(packets.QPN), Match: uint16(stampMatchMATCH_ROCE), Ingress: ingress}
+	if l.ingress && w.flow.Socket != 0 {
+		if err := w.list(key, value); err != nil {
+			return err
+		}
+	}
+	address := packets.To.As16()
+	key.Id |= uint64(binary.BigEndian.Uint32(address[12:])) << 32
+	return w.list(key, value)
 }
 
 func (w *watch) list(key stampLegKey, value stampLeg) error {
@@ -89,6 +112,7 @@ var socketFilters = map[probe.Match]string{
 	probe.MatchFrame:    "rawlat_frame",
 	probe.MatchDatagram: "rawlat_datagram",
 	probe.MatchStream:   "rawlat_segment",
+	probe.MatchRoCE:     "rawlat_roce",
 }
 
 // watchSocket arranges for socket_in.
@@ -162,7 +186,9 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
 		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
-		if leg.ingress && w.site.Role != record.Observer || !leg.ingress && w.transmit {
+		// A device has no socket: its endpoint stamps socket_in.
+		onDevice := w.flow.Match == probe.MatchRoCE && w.flow.Socket == 0
+		if leg.ingress && w.site.Role != record.Observer && !onDevice || !leg.ingress && w.transmit {
 			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
 		}
 	}
