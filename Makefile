@@ -4,13 +4,16 @@ PREFIX ?= /usr/local
 COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
 LDFLAGS := -X github.com/rawlat/rawlat/internal/version.commit=$(COMMIT)
 
-.PHONY: build lab test bench lint generate install
+.PHONY: build lab lab-vm test bench lint generate install
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/rawlat ./cmd/rawlat
 
 lab: build
 	bin/rawlat lab
+
+lab-vm: build
+	scripts/lab-vm
 
 # One package at a time: tests that pin and spin must not share cores.
 test:

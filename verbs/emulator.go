@@ -38,6 +38,9 @@ func (m *Emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 	} else if found {
 		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: use the layer verbs from this host", owner.Device, spec.Local)
 	}
+	if spec.Stamps == record.SourceHardware {
+		return nil, errors.New("it takes no hardware timestamps: use --stamps auto")
+	}
 	e := &emulated{spec: spec, expects: kindFor(spec.Role), own: address{
 		Type: ibv.RoCEv2, GID: plain(spec.Local), PSN: randomPSN(), QPN: 1<<16 + rand.Uint32N(1<<23), Wishes: m.wishes(spec.DSCP),
 	}}
@@ -105,8 +108,7 @@ func (e *emulated) Traits() probe.Traits {
 }
 
 func (e *emulated) Flow(b *probe.Batch) probe.Flow {
-	c := e.connection
-	flow := roceFlow(b, e.spec.Token, probe.Packets{QPN: e.peer.QPN, PSN: uint32(c.next)}, probe.Packets{QPN: e.own.QPN, PSN: uint32(c.expected)})
+	flow := roceFlow(b, e.spec.Token, e.peer.packets(e.connection.next), e.own.packets(e.connection.expected))
 	flow.Socket = e.sockets.in
 	return flow
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -27,8 +28,19 @@ func (e *emulated) Run(b *probe.Batch) error {
 	}
 	f := &framer{connection: e.connection, end: e, batch: b, request: payloadOf(e.spec.Token, b)}
 	f.restart()
-	m := manner{blocks: e.spec.Wait == record.Block}
-	err := run(f, b, m)
+	if b.Stamps == record.SourceSocket {
+		out, in := directions(b.Role)
+		stamps, err := socket.StartTimestamps(f.sockets.out, f.sockets.in, b, out, in)
+		if err != nil {
+			return err
+		}
+		f.sockets.stamps = stamps
+		defer func() {
+			stamps.Finish(b)
+			f.sockets.stamps = nil
+		}()
+	}
+	err := run(f, b, manner{blocks: e.spec.Wait == record.Block})
 	switch {
 	case errors.Is(err, probe.ErrSilent):
 		err = fmt.Errorf("%w: if the peer is still running, open UDP port %d on both hosts", err, roce.Port)
@@ -66,6 +78,9 @@ func (f *framer) stage(i int) (bool, error) {
 		message, kind = f.request, probe.KindRequest
 	}
 	probe.PutHeader(message, f.end.spec.Token, f.batch.First+uint32(i), kind)
+	if f.sockets.stamps != nil {
+		f.sockets.stamps.Sending(i)
+	}
 	return true, f.frame(message)
 }
 
@@ -79,12 +94,21 @@ func (f *framer) poll() (int, error) {
 	if i == none {
 		return none, f.acknowledge()
 	}
+	if f.sockets.stamps != nil {
+		f.sockets.stamps.Received(i)
+	}
 	f.message = message
 	f.answered++
 	return i, nil
 }
 
 // settle acknowledges after the reply or the stamp, so that the ACK's own system call is in no round trip.
-func (f *framer) settle() error { return f.acknowledge() }
+func (f *framer) settle() error {
+	err := f.acknowledge()
+	if f.sockets.stamps != nil {
+		f.sockets.stamps.Drain()
+	}
+	return err
+}
 
 func (f *framer) sleep(limit time.Duration) error { return f.sockets.sleep(limit) }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/socket"
 )
 
 // sockets is an Emulator's two UDP sockets.
@@ -22,6 +23,7 @@ type sockets struct {
 	out, in             int
 	source, destination netip.AddrPort
 	to                  unix.Sockaddr
+	stamps              *socket.Timestamps // during a batch that takes them
 }
 
 func sockaddr(address netip.Addr, port uint16) unix.Sockaddr {
@@ -96,7 +98,11 @@ func (s *sockets) connect(peer netip.AddrPort, trafficClass uint8) error {
 }
 
 func (s *sockets) send(packet []byte) error {
-	switch err := unix.Sendto(s.out, packet, 0, s.to); {
+	err := unix.Sendto(s.out, packet, 0, s.to)
+	if s.stamps != nil && !errors.Is(err, unix.EAGAIN) {
+		s.stamps.Sent()
+	}
+	switch {
 	case err == nil, errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.EPERM):
 		return nil // if a queue or a firewall dropped it, it is resent like any lost packet
 	case errors.Is(err, unix.EMSGSIZE):
@@ -106,10 +112,18 @@ func (s *sockets) send(packet []byte) error {
 	}
 }
 
-// receive returns the next packet, or nil. The call is raw because telling the
-// scheduler of every poll triples the 99th percentile.
-func (s *sockets) receive(into []byte) ([]byte, error) {
+// read makes a raw call, because telling the scheduler of every poll triples the 99th percentile.
+func (s *sockets) read(into []byte) (int, unix.Errno) {
+	if s.stamps != nil {
+		return s.stamps.Receive(into)
+	}
 	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(s.in), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)))
+	return int(n), errno
+}
+
+// receive returns the next packet, or nil.
+func (s *sockets) receive(into []byte) ([]byte, error) {
+	n, errno := s.read(into)
 	switch errno {
 	case 0:
 		return into[:n], nil

@@ -33,6 +33,7 @@ type endpoint struct {
 	config Config
 	*workspace
 	release func() error
+	netdev  record.Path
 
 	sends, receives *ibv.CompletionQueue
 	pair            *ibv.QueuePair
@@ -56,6 +57,7 @@ func (e *endpoint) open(windows *windows) error {
 		return err
 	}
 	e.workspace, e.release, e.expects = workspace, release, kindFor(e.spec.Role)
+	e.netdev = netdevOf(e.gid)
 	if e.spec.Operation == RCFetchAdd && !e.device.Atomics {
 		return fmt.Errorf("%s has no atomic operations: leave %s out of --operations", e.device.Name, RCFetchAdd)
 	}

@@ -64,7 +64,6 @@ func TestOnRXE(t *testing.T) {
 	t.Run("ibv_rc_pingpong", testStockServer)
 	t.Run("roce-emu against rxe", testEmulatorAgainstDevice)
 	t.Run("faults", testDeviceFaults)
-	t.Run("command", testCommand)
 }
 
 func shell(t testing.TB, script string) {
@@ -253,4 +252,3 @@ func testDeviceFaults(t *testing.T) {
 		wantError(t, err, "no RoCE v2 GID", "IP address")
 	})
 }
-func testCommand(t *testing.T) {}

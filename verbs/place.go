@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/ibv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 )
@@ -47,7 +47,9 @@ func (p place) bypasses() bool {
 // choose opens the device that best fits the route to the peer, among those that the Config allows.
 func (c Config) choose(spec probe.Spec) (place, error) {
 	library, err := c.load()
-	if err != nil {
+	if err != nil && len(host.RDMAPorts()) == 0 {
+		return place{}, fmt.Errorf("no RDMA device, and %w", err)
+	} else if err != nil {
 		return place{}, err
 	}
 	names := library.Devices()
@@ -88,9 +90,9 @@ func (c Config) choose(spec probe.Spec) (place, error) {
 }
 
 func whyNoDevice() error {
-	if known, _ := filepath.Glob("/sys/class/infiniband/*"); len(known) > 0 {
+	if known := host.RDMAPorts(); len(known) > 0 {
 		return fmt.Errorf("libibverbs finds no InfiniBand or RoCE device, though the kernel has %s: install ibverbs-providers, "+
-			"load ib_uverbs, and pass /dev/infiniband into a container (iWARP is not supported)", filepath.Base(known[0]))
+			"load ib_uverbs, and pass /dev/infiniband into a container (iWARP is not supported)", known[0].Device)
 	}
 	return errors.New("no RDMA device: load the adapter's driver, or try 'make lab-vm'")
 }

@@ -44,7 +44,7 @@ func TestCompletionTimestampsGiveTheWire(t *testing.T) {
 			t.Fatalf("exchange %d spent %s on the wire and %s at the reflector", i, wire, inner[i])
 		}
 	}
-	if traits := f.prober.Traits(); !traits.Bypass || traits.Caveat != "" || traits.Speed != 100e9 || traits.MaxSize != 4096 {
+	if traits := f.prober.Traits(); !traits.Bypass || traits.Caveat != "" || setting(f.prober, "rate") != "100 Gbit/s" || traits.MaxSize != 4096 {
 		t.Errorf("traits: %+v", traits)
 	}
 }

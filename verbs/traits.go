@@ -6,6 +6,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,7 +20,7 @@ const wordSize = 8
 func (e *endpoint) Traits() probe.Traits {
 	traits := probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: min(maxMessage, record.Size(e.port.MaxMessage)), PacketSize: e.MTU,
-		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: e.settings(),
+		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: e.settings(), OwnPath: !e.onOnePort(),
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
 	}
@@ -29,9 +33,6 @@ func (e *endpoint) Traits() probe.Traits {
 		traits.MinSize, traits.Answerer, traits.OneWay = wordSize, record.ByAdapter, true
 	case RCFetchAdd:
 		traits.MinSize, traits.MaxSize, traits.Answerer = wordSize, wordSize, record.ByAdapter
-	}
-	if !e.inKernel() {
-		traits.Speed = record.BitRate(e.port.Gigabits * 1e9)
 	}
 	return traits
 }
@@ -48,6 +49,8 @@ func (e *endpoint) caveat() string {
 	}
 	if e.onOnePort() {
 		caveats = append(caveats, "both ends are on one port, so no message reached the wire")
+	} else if e.netdev.Virtual && e.inKernel() {
+		caveats = append(caveats, e.netdev.Interface+" is a virtual link")
 	}
 	if e.spec.Wait == record.Block && !e.blocks() {
 		caveats = append(caveats, "a WRITE raises no event, so both ends spin")
@@ -67,12 +70,16 @@ func (e *endpoint) settings() []record.Fact {
 	facts := []record.Fact{
 		{Name: "device", Value: e.device.Name}, {Name: "port", Value: strconv.Itoa(int(e.port.Number))},
 		{Name: "GID", Value: describeGID(e.gid)}, chosen, {Name: "driver", Value: e.device.Driver},
-		{Name: "firmware", Value: e.device.Firmware},
+	}
+	if !e.inKernel() {
+		facts = append(facts,
+			record.Fact{Name: "firmware", Value: e.device.Firmware},
+			record.Fact{Name: "rate", Value: units.BitRate(record.BitRate(e.port.Gigabits * 1e9))})
 	}
 	if !e.port.Ethernet {
 		facts = append(facts, record.Fact{Name: "LID", Value: strconv.Itoa(int(e.port.LID))})
-	} else if name := e.interfaceName(); name != "" {
-		facts = append(facts, record.Fact{Name: "interface", Value: name})
+	} else if e.netdev.Interface != "" {
+		facts = append(facts, record.Fact{Name: "interface", Value: e.netdev.Interface})
 	}
 	facts = append(facts, e.facts()...)
 	facts = append(facts,
@@ -88,24 +95,29 @@ func (l link) facts() []record.Fact {
 	return []record.Fact{{Name: "MTU", Value: strconv.Itoa(int(l.MTU))}, {Name: "traffic class", Value: strconv.Itoa(int(l.TrafficClass))}}
 }
 
-func (e *endpoint) interfaceName() string {
-	link, err := net.InterfaceByIndex(e.gid.Interface)
-	if err != nil {
-		return "" // it is in another namespace
+// netdevOf describes the network interface behind a GID, if this namespace has one.
+func netdevOf(gid ibv.GID) (path record.Path) {
+	if link, err := net.InterfaceByIndex(gid.Interface); err == nil {
+		path, _ = host.Link(link.Name)
 	}
-	return link.Name
+	return path
 }
 
 // kernelEndpoint is an endpoint whose packets cross a network interface, where a Stamper can see them.
 type kernelEndpoint struct{ *endpoint }
 
 func (e kernelEndpoint) Flow(b *probe.Batch) probe.Flow {
-	out, in := probe.Packets{QPN: e.peer.QPN, PSN: uint32(e.sendPSN)}, probe.Packets{QPN: e.own.QPN, PSN: uint32(e.receivePSN)}
-	flow := roceFlow(b, e.spec.Token, out, in)
+	flow := roceFlow(b, e.spec.Token, e.peer.packets(e.sendPSN), e.own.packets(e.receivePSN))
+	flow.Interface = e.netdev.Interface
 	if e.answeredByDevice() {
 		flow.Reply.PSN = flow.Request.PSN // a response bears its request's number
 	}
 	return flow
+}
+
+// packets describes those that go to an end, from a PSN on.
+func (a *address) packets(first roce.PSN) probe.Packets {
+	return probe.Packets{To: a.GID, QPN: a.QPN, PSN: uint32(first)}
 }
 
 // roceFlow describes a batch by the packets that this host sends and receives.

@@ -26,6 +26,7 @@ type labFlags struct {
 
 func newLab() *cobra.Command {
 	f := labFlags{config: lab.Config{Topology: netlab.Switched}}
+	f.plugins.inLab = true
 	cmd := &cobra.Command{
 		Use:   "lab",
 		Short: "Measure two hosts and a switch that are set up on this machine",

@@ -56,6 +56,8 @@ func (f *planFlags) plan() (rawlat.Plan, error) {
 	plan.Stamper, plan.Layers, plan.Required = stamper, f.plugins.layers(), f.layers != nil
 	if plan.Required {
 		plan.Layers = slices.DeleteFunc(plan.Layers, func(layer probe.Layer) bool { return !slices.Contains(f.layers, layer.Name()) })
+	} else {
+		plan.Layers = slices.DeleteFunc(plan.Layers, f.plugins.onlyByName)
 	}
 	if err := plan.Check(); err != nil {
 		return plan, usageError{err}

@@ -13,10 +13,21 @@ import (
 var stamper probe.Stamper = ebpf.Stamper{}
 
 // pluginFlags is the settings of the layers, for every command that opens some.
-type pluginFlags struct{}
+type pluginFlags struct {
+	rdma rdmaFlags
+	// inLab adds roce-emu to the layers that run unasked. Elsewhere it would need a port of its own in the firewall.
+	inLab bool
+}
 
 // register adds the flags that make sense for a role.
-func (*pluginFlags) register(*pflag.FlagSet, record.Role) {}
+func (f *pluginFlags) register(flags *pflag.FlagSet, role record.Role) { f.rdma.register(flags, role) }
 
 // layers lists every layer, in the order in which they are shown.
-func (*pluginFlags) layers() []probe.Layer { return rawlat.SocketLayers() }
+func (f *pluginFlags) layers() []probe.Layer {
+	return append(rawlat.SocketLayers(), f.rdma.layers()...)
+}
+
+// onlyByName reports whether a layer is left out unless --layers names it.
+func (f *pluginFlags) onlyByName(layer probe.Layer) bool {
+	return layer.Name() == record.RoCEEmu && !f.inLab
+}

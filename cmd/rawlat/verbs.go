@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+	"github.com/rawlat/rawlat/verbs"
+)
+
+// rdmaFlags is the settings of the layers verbs and roce-emu.
+type rdmaFlags struct{ config verbs.Config }
+
+func (f *rdmaFlags) layers() []probe.Layer {
+	return []probe.Layer{&verbs.Layer{Config: f.config}, &verbs.Emulator{Config: f.config}}
+}
+
+func (f *rdmaFlags) register(flags *pflag.FlagSet, role record.Role) {
+	c := &f.config
+	add := func(value pflag.Value, name, usage string) { flags.Var(validated{value, c}, name, usage) }
+	flags.StringVar(&c.Device, "device", "", "this host's `RDMA_DEV`, such as mlx5_0 (default: by the route to the peer)")
+	add(flagOf(&c.Port, "N", parseByte), "device-port", "the port of that device (default: by the route)")
+	add(flagOf(&c.GIDIndex, "N", given(parseByte)), "gid-index", "the GID of that port (default: by address, RoCE v2)")
+	if role != record.Prober {
+		return
+	}
+	add(flagOf(&c.Operations, "LIST", parseOperations), "operations", "for verbs: all, or some of "+joinWords(verbs.AllOperations())+" (default: both sends)")
+	add(flagOf(&c.MTU, "SIZE", units.ParseSize), "rdma-mtu", "256, 512, 1K, 2K or 4K (default: the largest that both ends have)")
+	add(flagOf(&c.ServiceLevel, "N", parseByte), "service-level", "RDMA service level, 0 to 15")
+	add(flagOf(&c.TrafficClass, "N", given(parseByte)), "traffic-class", "RDMA traffic class, 0 to 255 (default: four times --dscp)")
+	add(flagOf(&c.Inline, "SIZE", given(units.ParseSize)), "inline", "send RDMA messages up to this size inline; 0 for none (default 236)")
+}
+
+// validated is a flag that is refused if it leaves the Config invalid.
+type validated struct {
+	pflag.Value
+	config *verbs.Config
+}
+
+func (v validated) Set(text string) error {
+	if err := v.Value.Set(text); err != nil {
+		return err
+	}
+	return v.config.Validate()
+}
+
+// given reads a value for which 0 is not the same as none.
+func given[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
+	}
+}
+
+func parseByte(text string) (uint8, error) {
+	n, err := strconv.ParseUint(text, 10, 8)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number from 0 to 255", text)
+	}
+	return uint8(n), nil
+}
+
+func parseOperations(text string) ([]record.Operation, error) {
+	if strings.EqualFold(text, "all") {
+		return verbs.AllOperations(), nil
+	}
+	return listOf(oneOf(verbs.AllOperations()...))(text)
+}

@@ -1,0 +1,48 @@
+package socket
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Timestamps takes one batch's software timestamps for a layer of another
+// package, which sends on one UDP socket and receives on another.
+type Timestamps struct {
+	stamping *stamping
+	out      wire
+	in       int
+	exchange int
+}
+
+// StartTimestamps adds the columns dev_out and dev_in to a batch.
+func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) (t *Timestamps, err error) {
+	t = &Timestamps{out: wire{fd: outFD}, in: inFD}
+	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE); err != nil {
+		return nil, err
+	}
+	t.stamping, err = startStamping(&t.out, b, out, in)
+	return t, err
+}
+
+// Sending says that the next datagram is the message of an exchange.
+func (t *Timestamps) Sending(exchange int) { t.exchange = exchange }
+
+// Sent counts a datagram. Those that follow an exchange's message get no stamp.
+func (t *Timestamps) Sent() { t.stamping.noteSend(t.exchange) }
+
+// Receive reads a datagram without waiting.
+func (t *Timestamps) Receive(into []byte) (int, unix.Errno) { return t.stamping.receive(t.in, into, 0) }
+
+// Received says that the datagram just read is the message of an exchange.
+func (t *Timestamps) Received(exchange int) { t.stamping.noteReceive(exchange) }
+
+// Drain collects the stamps of what was sent, before they overflow the socket.
+func (t *Timestamps) Drain() { t.stamping.drain(&t.out) }
+
+// Finish completes the columns and turns timestamps off.
+func (t *Timestamps) Finish(b *probe.Batch) {
+	t.stamping.finish(&t.out, b)
+	_ = unix.SetsockoptInt(t.in, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
+}
