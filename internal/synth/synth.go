@@ -5,6 +5,7 @@ package synth
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -174,7 +175,11 @@ func (r Run) Reader() *record.Reader {
 func (r Run) File(t testing.TB, dir, name string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	if err := os.WriteFile(path, r.Bytes(), 0o644); err != nil {
+	out, err := os.Create(path)
+	if err == nil {
+		err = errors.Join(r.Write(out), out.Close())
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	return path
