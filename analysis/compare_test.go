@@ -133,6 +133,18 @@ func TestOneRunOrItsCopiesGiveNoVerdict(t *testing.T) {
 	}
 }
 
+func TestTheRunsWarningsArePassedOnOnce(t *testing.T) {
+	random := seeded()
+	busy := setUp{edit: func(run *synth.Run) {
+		cpu := record.Scheduled{Wall: 100, RunQueue: time.Duration(30 + random.IntN(60))}
+		run.Edit = func(round *record.Round) { round.Batches[0].CPU = map[record.Role]record.Scheduled{record.Prober: cpu} }
+	}}
+	c := compare(t, setUp{}.runs(t, random, 2), append(busy.runs(t, random, 3), setUp{}.runs(t, random, 1)...))
+	if len(c.Warnings) != 1 || !mentions(c.Warnings, "B, in 3 of 4 runs", "waiting for a CPU") {
+		t.Errorf("warnings: %q", c.Warnings)
+	}
+}
+
 func hosts(edit func(reflector *record.Host)) func(*synth.Run) {
 	return func(run *synth.Run) {
 		run.Header.Hosts = synth.Hosts()

@@ -94,15 +94,17 @@ func (s *SwitchLatency) explain(pairs []pair, port port) {
 		s.warnf("%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
 	}
 	for _, setting := range s.Settings {
-		if !strings.HasPrefix(setting.Name, "lab ") && !strings.HasPrefix(setting.Name, string(record.Observer)) {
+		// The lab and the observer are the switch, and unlike stamps make a crossing rest on the bare rounds.
+		if owner, name, _ := strings.Cut(setting.Name, " "); owner != "lab" && owner != string(record.Observer) && name != "stamps" {
 			others = append(others, setting.Name)
 		}
 	}
 	if others != nil {
 		s.warnf("A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
 	}
-	if slices.ContainsFunc(pairs, func(p pair) bool { return p.a[0].Switch == nil && p.b[0].Switch != nil }) {
-		s.Notes = append(s.Notes, "B had hooks on the switch's ports, and the crossing includes their cost.")
+	if slices.ContainsFunc(pairs, func(p pair) bool { return p.alike && p.a[0].Switch == nil && p.b[0].Switch != nil }) {
+		s.Notes = append(s.Notes, "B had hooks on the switch's ports, and the crossing includes their cost: "+
+			"leave out --via, or give the lab --no-switch-stamps.")
 	}
 	switch {
 	case port.virtual:

@@ -119,25 +119,25 @@ func (s *Sides) warnf(format string, args ...any) {
 // admit drops copies of a run, which would pass for runs that agree perfectly,
 // and passes on the runs' warnings.
 func (s *Sides) admit(side string, runs []*Summary) []*Summary {
-	const mostWarnings = 5
 	var kept []*Summary
-	var warnings []string
+	var concerns []string
 	for _, run := range runs {
 		if !slices.ContainsFunc(kept, func(other *Summary) bool {
 			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) && run.Header.Plan == other.Header.Plan
 		}) {
-			kept, warnings = append(kept, run), append(warnings, run.Warnings...)
+			kept, concerns = append(kept, run), append(concerns, run.concerns...)
 		}
 	}
 	if len(kept) < len(runs) {
 		s.warnf("%s: copies of a run count once, which leaves %d of its %d files", side, len(kept), len(runs))
 	}
-	warnings = distinct(warnings)
-	for _, warning := range warnings[:min(len(warnings), mostWarnings)] {
-		s.warnf("%s: %s", side, warning)
-	}
-	if len(warnings) > mostWarnings {
-		s.warnf("%s: its runs have %d more warnings, which rawlat report shows", side, len(warnings)-mostWarnings)
+	for _, concern := range distinct(concerns) {
+		having := slices.DeleteFunc(slices.Clone(kept), func(run *Summary) bool { return !slices.Contains(run.concerns, concern) })
+		if len(kept) == 1 {
+			s.warnf("%s: %s", side, concern)
+		} else {
+			s.warnf("%s, in %d of %d runs: %s", side, len(having), len(kept), concern)
+		}
 	}
 	if mixed := mixedSettings(kept); mixed != nil {
 		s.warnf("%s: its runs are not of one set-up, as they differ in %s", side, listNames(mixed))

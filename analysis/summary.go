@@ -30,6 +30,8 @@ type Summary struct {
 	Warnings []string      `json:"warnings"`
 	Notes    []string      `json:"notes"`
 	Header   record.Header `json:"header"`
+
+	concerns []string // the warnings without their series and figures, so alike from run to run
 }
 
 // Summarize reads the rest of a run's result file. Its memory grows with the

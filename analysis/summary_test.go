@@ -222,17 +222,30 @@ func TestBandwidthBeyondAPhysicalLinkIsFlagged(t *testing.T) {
 }
 
 func TestContentionAndBacklogAreFlagged(t *testing.T) {
-	run := exact(with(udp, func(s *record.Series) { s.Conditions.Rate = 200e3 }), synth.Software())
+	// Every send is 10 us late, which is two periods.
+	path := append([]synth.Leg{leg(record.Prober, record.Request, record.Due, 0)}, synth.Delayed(synth.Software(), record.Prober, record.UserSend, 10e3)...)
+	run := exact(with(udp, func(s *record.Series) { s.Conditions.Rate = 200e3 }), path)
 	run.Edit = func(round *record.Round) {
 		round.Batches[0].Load = 3e9
 		round.Batches[0].CPU = map[record.Role]record.Scheduled{record.Reflector: {Wall: time.Second, RunQueue: 400 * time.Millisecond}}
 	}
 	summary := summarize(t, run)
-	if s := summary.Series[0]; !near(s.Load, 3e9, 1) || !near(s.Rate, 100e3, 1) {
-		t.Errorf("load %v, rate %v", s.Load, s.Rate)
+	if s := summary.Series[0]; !near(s.Load, 3e9, 1) || !near(s.Rate, 50e3, 1) || s.RTT.Mean.Value != 20e3 {
+		t.Errorf("load %v, rate %v, round trip %v", s.Load, s.Rate, s.RTT.Mean)
 	}
-	if !mentions(summary.Warnings, "udp 64 200k/s (40%)", "waiting for a CPU") || !mentions(summary.Warnings, "fell behind") {
+	if !mentions(summary.Warnings, "udp 64 200k/s (40% of the time)", "waiting for a CPU") || !mentions(summary.Warnings, "fell behind") {
 		t.Errorf("warnings: %q", summary.Warnings)
+	}
+}
+
+func TestNotesSayWhatIsNotDivided(t *testing.T) {
+	socket := synth.Without(synth.Software(), record.QueueOut, record.SocketIn)
+	if notes := summarize(t, exact(udp, socket)).Notes; !mentions(notes, "Unattributed", "(receive stack + wake-up)") {
+		t.Errorf("with socket stamps: %q", notes)
+	}
+	large := exact(synth.Layer(record.TCP, 1<<20), synth.Without(socket, record.DevIn, record.DevOut))
+	if notes := summarize(t, large).Notes; !mentions(notes, "Not split: tcp 1M", "at most 100 ns") {
+		t.Errorf("of a large message: %q", notes)
 	}
 }
 

@@ -3,7 +3,6 @@ package analysis
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -12,14 +11,16 @@ import (
 const (
 	// A breakdown of fewer exchanges than this may not be like the whole.
 	enoughStamped = 0.99
-	// Past this share of run-queue wait, waiting for a CPU reaches into p99 and the mean.
-	contended = 0.05
+	// Background work keeps a spinning thread off its CPU for a few percent of
+	// the time. A blocking one is also on the run queue during every wake-up.
+	contendedSpinning, contendedBlocking = 0.10, 0.20
 	// An open loop that achieves less of its rate than this has fallen behind.
 	keptUp = 0.9
 )
 
 // warn adds whatever may make a figure misleading.
 func (s *Summary) warn(trailer *record.Trailer) {
+	s.concerns = slices.Clone(s.Warnings)
 	if trailer == nil {
 		s.warnf("partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
 	} else if trailer.Stopped != "" {
@@ -32,20 +33,25 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
 		})
-	s.warnOf("measuring threads spent part of the time waiting for a CPU, which can be taken for network latency; use idle cores (--cpu) or fewer pairs",
+	s.warnOf("the round trips include waiting for a CPU, which is not the network's doing; use idle cores (--cpu) or fewer pairs",
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
-			return units.Percent(share), share > contended
+			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
 		})
 	s.warnOf("the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
 		asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
 		answered := float64(series.Sent-series.Lost) / float64(series.Sent)
-		return units.Count(int(series.Rate)) + "/s", series.Rate < keptUp*asked*answered
+		// A short Poisson schedule may be slow by chance, but then no send is late.
+		late := float64(series.Spans.Named(spanSendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
+		return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
 	})
 	s.warnOf("the median drifted during the run", func(series *Series) (string, bool) {
-		return "by " + units.Time(series.Drift.Duration()), series.Drift != 0
+		if series.Drift < 0 {
+			return "down " + units.Time(-series.Drift.Duration()), true
+		}
+		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
 	})
-	s.warnOf("the round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
+	s.warnOf("the bare round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
 		if series.Humps == nil {
 			return "", false
 		}
@@ -61,6 +67,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 
 func (s *Summary) warnf(format string, args ...any) {
 	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
+	s.concerns = append(s.concerns, s.Warnings[len(s.Warnings)-1])
 }
 
 // warnOf adds one warning for all the series that it applies to, each with its own detail.
@@ -74,7 +81,7 @@ func (s *Summary) warnOf(warning string, applies func(*Series) (detail string, o
 		}
 	}
 	if names != nil {
-		s.warnf("%s: %s", listNames(names), warning)
+		s.Warnings, s.concerns = append(s.Warnings, listNames(names)+": "+warning), append(s.concerns, warning)
 	}
 }
 
@@ -87,32 +94,4 @@ func (s *Summary) linkSpeed() (speed record.BitRate) {
 		}
 	}
 	return speed
-}
-
-// note adds what a reader needs in order to take the figures rightly.
-func (s *Summary) note() {
-	s.Notes = []string{}
-	if lab := s.Header.Lab; lab != nil {
-		note := map[string]string{
-			"switched": "The lab's switch is a Linux bridge, and its links are veth pairs.",
-			"routed":   "The lab's switch is a Linux router, and its links are veth pairs.",
-			"direct":   "The lab has no switch: one veth pair joins its hosts.",
-			"loopback": "The lab has no switch and no link: it ran over loopback.",
-		}[lab.Topology]
-		if len(lab.Injected) > 0 {
-			note += " Injected into each crossing: " + strings.Join(lab.Injected, ", ") + "."
-		}
-		if note != "" {
-			s.Notes = append(s.Notes, strings.TrimSpace(note))
-		}
-	}
-	if slices.ContainsFunc(s.Series, func(series *Series) bool {
-		return series.Components.Network != nil && !series.Bypass && series.Segments.Named("wire + switch") == nil
-	}) {
-		s.Notes = append(s.Notes, "With software stamps, network is driver + NIC + wire + switch.")
-	}
-	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
-		s.Notes = append(s.Notes, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
-	}
-	s.Notes = append(s.Notes, s.Header.Notes...)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/physics"
 	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/units"
 )
@@ -85,7 +86,9 @@ func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err erro
 		}
 	}
 	if f.link != "" {
-		options.Link, err = units.ParseBitRate(f.link)
+		var link physics.Link
+		link, err = physics.ParseLink(f.link)
+		options.Link = link.Rate
 	}
 	return options, err
 }

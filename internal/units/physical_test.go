@@ -1,21 +1,12 @@
 package units
 
-import (
-	"testing"
+import "testing"
 
-	"github.com/rawlat/rawlat/rawlat/record"
-)
-
-func TestLengthsAndSpeedsAsTyped(t *testing.T) {
+func TestLengthsAsTyped(t *testing.T) {
 	// Zero stands for a refusal.
 	for text, want := range map[string]float64{"30m": 30, "0.5 M": 0.5, "30": 30, "2km": 2000, "50cm": 0.5, "-3m": 0, "1,5m": 0, "NaN": 0} {
 		if got, err := ParseLength(text); got != want || (err != nil) != (want == 0) {
 			t.Errorf("ParseLength(%q) = %v, %v", text, got, err)
-		}
-	}
-	for text, want := range map[string]record.BitRate{"10G": 10e9, "2.5GbE": 2.5e9, "100 Mbit/s": 1e8, "25 Gb/s": 25e9, "10GB/s": 0, "10": 0, "0G": 0} {
-		if got, err := ParseBitRate(text); got != want || (err != nil) != (want == 0) {
-			t.Errorf("ParseBitRate(%q) = %v, %v", text, got, err)
 		}
 	}
 }

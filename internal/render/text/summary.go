@@ -60,14 +60,16 @@ func (p *page) overview(s *analysis.Summary) {
 	sent, lost := 0, 0
 	for _, series := range s.Series {
 		sent, lost = sent+series.Sent, lost+series.Lost
-		sources = append(sources, strings.Split(series.StampSource, "+")...)
+		if series.StampSource != string(record.SourceNone) {
+			sources = append(sources, strings.Split(series.StampSource, "+")...)
+		}
 		waits = append(waits, map[record.Wait]string{record.Spin: "spinning", record.Block: "blocking"}[series.Conditions.Wait])
 	}
-	run := fmt.Sprintf("%s exchanges in %s rounds, %s lost", units.Count(sent), units.Count(s.Rounds), cmp.Or(count(lost), "none"))
+	run := fmt.Sprintf("%s exchanges, %s rounds, %s lost", units.Count(sent), units.Count(s.Rounds), cmp.Or(count(lost), "none"))
 	if waits = distinct(waits); len(waits) == 1 {
-		run += "; " + waits[0]
+		run += ", " + waits[0]
 	}
-	p.wrap("run       ", when(s.Partial, "PARTIAL: ")+run+"; stamps: "+cmp.Or(strings.Join(distinct(sources), ", "), "none"))
+	p.wrap("run       ", when(s.Partial, "PARTIAL: ")+run+", "+cmp.Or(strings.Join(distinct(sources), " and "), "no")+" stamps")
 }
 
 func distinct(words []string) []string {
@@ -90,7 +92,7 @@ func describePath(path record.Path) string {
 	return " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
 }
 
-// roundTrips gives bandwidth the place of the bare median where sizes vary or are large.
+// roundTrips gives the bare rounds' bandwidth the place of the probe effect where sizes vary or are large.
 func (p *page) roundTrips(all []*analysis.Series) {
 	var sizes []record.Size
 	for _, s := range all {
@@ -99,12 +101,13 @@ func (p *page) roundTrips(all []*analysis.Series) {
 		}
 	}
 	bulk := len(sizes) > 1 || len(sizes) == 1 && sizes[0] >= 1024
-	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect", "bandwidth")
+	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect", "95%", "bandwidth")
 	for _, s := range all {
 		stats, stamped := cmp.Or(s.RTT, s.BareRTT), s.ProbeEffect.Known()
 		t.add(nameOf(s), micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
 			micros(stats.At(analysis.P99).Value), micros(stats.At(analysis.P999).Value),
-			when(stamped && !bulk, micros(s.BareRTT.At(analysis.P50).Value)), when(stamped, signed(s.ProbeEffect.Value)),
+			when(stamped, micros(s.BareRTT.At(analysis.P50).Value)),
+			when(stamped && !bulk, signed(s.ProbeEffect.Value)), when(!bulk, margin(s.ProbeEffect)),
 			when(bulk && s.Bandwidth > 0, units.BitRate(s.Bandwidth)))
 	}
 	p.table("Full round trips, us", t)

@@ -1,0 +1,73 @@
+package analysis
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/internal/units"
+)
+
+// note adds what a reader needs in order to take the figures rightly.
+func (s *Summary) note() {
+	s.Notes = []string{}
+	if lab := s.Header.Lab; lab != nil {
+		note := map[string]string{
+			"switched": "The lab's switch is a Linux bridge, and its links are veth pairs.",
+			"routed":   "The lab's switch is a Linux router, and its links are veth pairs.",
+			"direct":   "The lab has no switch: one veth pair joins its hosts.",
+			"loopback": "The lab has no switch and no link: it ran over loopback.",
+		}[lab.Topology]
+		if len(lab.Injected) > 0 {
+			note += " Injected into each crossing: " + strings.Join(lab.Injected, ", ") + "."
+		}
+		if note != "" {
+			s.Notes = append(s.Notes, strings.TrimSpace(note))
+		}
+	}
+	if slices.ContainsFunc(s.Series, func(series *Series) bool {
+		return series.Components.Network != nil && !series.Bypass && series.Segments.Named("wire + switch") == nil
+	}) {
+		s.Notes = append(s.Notes, "With software stamps, network is driver + NIC + wire + switch.")
+	}
+	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
+		s.Notes = append(s.Notes, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
+	}
+	s.noteUnattributed()
+	s.noteUnsplit()
+	s.Notes = append(s.Notes, s.Header.Notes...)
+}
+
+func (s *Summary) noteUnattributed() {
+	var names []string
+	for _, series := range s.Series {
+		for _, segment := range series.Segments {
+			if segment.Component == Unattributed {
+				names = append(names, strings.TrimPrefix(segment.Name, string(segment.Host)+" "))
+			}
+		}
+	}
+	if names != nil {
+		s.Notes = append(s.Notes, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
+			"); the other components lack their part of it.")
+	}
+}
+
+func (s *Summary) noteUnsplit() {
+	var names []string
+	var turnarounds []float64
+	for _, series := range s.Series {
+		if s.withoutStamps() || series.RTT == nil || series.Segments != nil || series.Unstamped+series.OutOfOrder > 0 {
+			continue
+		}
+		names = append(names, series.Name)
+		turnarounds = append(turnarounds, known([]Estimate{series.Spans.Named(spanTurnaround).At(P50)})...)
+	}
+	if names == nil {
+		return
+	}
+	note := "Not split: " + listNames(names) + ". That takes one-packet messages with kernel or adapter stamps, and for a handshake eBPF."
+	if turnarounds != nil {
+		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
+	}
+	s.Notes = append(s.Notes, note)
+}
