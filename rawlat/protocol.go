@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/deputy"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,6 +45,8 @@ type request struct {
 	Detach  bool            `json:"detach,omitempty"`
 	Start   *order          `json:"start,omitempty"`
 	Collect bool            `json:"collect,omitempty"`
+	// Enlist, in place of hello, begins the protocol of package deputy.
+	Enlist *deputy.Enlist `json:"enlist,omitempty"`
 }
 
 type response struct {

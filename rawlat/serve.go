@@ -25,6 +25,9 @@ type Server struct {
 	CPUs    []int         // for its threads; chosen if empty
 	Ports   probe.Ports   // for probes; by default the 99 after DefaultPort
 	Log     *slog.Logger  // gets a line for each session
+	// Summarize, if set, lets a holder of the key have this server probe other
+	// servers with that key, as "rawlat mesh" does. It reduces each such run to what is sent back.
+	Summarize func(*record.Reader) (pairs []record.Pair, warnings, notes []string, err error)
 }
 
 const (
@@ -40,6 +43,10 @@ type service struct {
 	clients atomic.Int32
 	turn    chan struct{} // full during a session
 	owner   atomic.Pointer[string]
+	session atomic.Pointer[control.Conn] // the latest prober's
+
+	enlisted chan struct{} // full during a mesh
+	meshed   atomic.Pointer[Server]
 }
 
 // Serve answers probers until ctx ends, and closes the listener.
@@ -61,7 +68,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	if s.Log == nil {
 		s.Log = slog.New(slog.DiscardHandler)
 	}
-	running := &service{Server: s, turn: make(chan struct{}, 1)}
+	running := &service{Server: s, turn: make(chan struct{}, 1), enlisted: make(chan struct{}, 1)}
 	running.owner.Store(new("another prober"))
 	return identity.Accept(ctx, listener, func(conn *control.Conn) {
 		err := running.handle(ctx, conn)
@@ -82,6 +89,9 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 	if err != nil {
 		return err
 	}
+	if first.Enlist != nil {
+		return s.enlist(ctx, conn, first.Enlist)
+	}
 	h := first.Hello
 	if h == nil {
 		return errors.New("a session must begin with hello")
@@ -99,12 +109,13 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 		return nil
 	}
 	s.owner.Store(new(fmt.Sprintf("%.64s (%s) since %s", h.Name, conn.Remote(), time.Now().Format("15:04:05 MST"))))
+	s.session.Store(conn)
 	s.Log.Info("session", "prober", conn.Remote(), "name", h.Name, "role", h.Role)
 
 	ctx, cancel := context.WithTimeout(ctx, maxDuration+time.Hour)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	guest := &hosting{server: &s.Server, conn: conn}
+	guest := &hosting{server: s.settings(), conn: conn}
 	defer guest.close()
 	if h.Role != record.Reflector && h.Role != record.Observer {
 		return fmt.Errorf("it cannot take the role %.20q", h.Role)

@@ -29,6 +29,7 @@ type Header struct {
 
 	Plan    Plan     `json:"plan,omitzero"`
 	Lab     *Lab     `json:"lab,omitempty"`
+	Mesh    *Mesh    `json:"mesh,omitempty"`
 	Hosts   []Host   `json:"hosts,omitempty"`
 	Series  []Series `json:"series,omitempty"`
 	Skipped []Skip   `json:"skipped,omitempty"`

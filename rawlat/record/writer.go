@@ -13,6 +13,7 @@ type Entry struct {
 	Header  *Header  `json:"header,omitempty"`
 	Round   *Round   `json:"round,omitempty"`
 	Watch   *Watch   `json:"watch,omitempty"`
+	Step    *Step    `json:"step,omitempty"`
 	Trailer *Trailer `json:"trailer,omitempty"`
 }
 
