@@ -42,6 +42,9 @@ type measurement struct {
 
 // measure reports on whatever was measured, even if the run then failed.
 func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measurement) error {
+	if err := f.report.check(cmd); err != nil {
+		return err
+	}
 	destination, paths, err := f.resultPaths(cmd)
 	if err != nil {
 		return err
@@ -65,7 +68,7 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	}
 	err = errors.Join(f.report.print(cmd, written...), err)
 	where := cmd.OutOrStdout()
-	if f.report.json {
+	if !f.report.forPeople() {
 		where = cmd.ErrOrStderr()
 	}
 	fmt.Fprintf(where, "\nSaved to %s\n", destination)

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,19 +23,19 @@ func newReport() *cobra.Command {
 		Short: "Print the results in result files, or in folders of them",
 		Example: `  rawlat report run.rawlat
   rawlat report run.rawlat --detail
+  rawlat report run.rawlat --html run.html
+  rawlat report run.rawlat --format latex --figures fig --figure-format pdf > tables.tex
   rawlat report run.rawlat --json | jq '.series[].rtt_ns.p50'`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, paths []string) error { return flags.print(cmd, paths...) },
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := flags.check(cmd); err != nil {
+				return err
+			}
+			return flags.print(cmd, paths...)
+		},
 	}
 	flags.register(cmd)
 	return cmd
-}
-
-// report is one result file, analysed and ready to print.
-type report struct {
-	document any // what --json prints
-	warnings []string
-	text     func(out io.Writer, detail bool) error
 }
 
 // reporters holds the analysis for each kind of file. A command that writes
@@ -48,23 +47,13 @@ func reportRun(file *record.Reader) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	return report{summary, summary.Warnings, func(out io.Writer, detail bool) error {
-		return text.Summary(out, summary, detail)
-	}}, nil
+	return report{
+		document: summary, warnings: summary.Warnings,
+		text: func(out io.Writer, detail bool) error { return text.Summary(out, summary, detail) },
+	}, nil
 }
 
-// reportFlags is the output flags of every command that ends by printing result files.
-type reportFlags struct {
-	json, detail bool
-}
-
-func (f *reportFlags) register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON document instead of tables")
-	cmd.Flags().BoolVar(&f.detail, "detail", false, "show every segment, interval and host fact")
-}
-
-// print reports on result files and folders of them. The JSON document of
-// several files is {"files": [...], "runs": [...]}.
+// print reports on result files and folders of them.
 func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	files, err := resultFiles(paths...)
 	if err != nil {
@@ -73,32 +62,16 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	if ranks := readRanks(files); ranks != nil {
 		return ranks.print(cmd, f)
 	}
-	out := cmd.OutOrStdout()
-	var documents []any
+	reports := make([]report, len(files))
 	for i, path := range files {
-		r, err := readResult(path, reportByKind)
-		if err != nil {
+		if reports[i], err = readResult(path, reportByKind); err != nil {
 			return err
 		}
-		if documents = append(documents, r.document); !f.json {
-			if len(files) > 1 {
-				fmt.Fprintf(out, "%s== %s\n", strings.Repeat("\n", min(i, 1)), text.Clean(path))
-			}
-			if err := r.text(out, f.detail); err != nil {
-				return err
-			}
-		}
-		if err := text.Warn(cmd.ErrOrStderr(), r.warnings); err != nil {
-			return err
+		if len(files) > 1 {
+			reports[i].name = path
 		}
 	}
-	if !f.json {
-		return nil
-	}
-	if len(files) == 1 {
-		return printJSON(out, documents[0])
-	}
-	return printJSON(out, map[string]any{"files": files, "runs": documents})
+	return f.show(cmd, reports...)
 }
 
 func reportByKind(file *record.Reader) (report, error) {

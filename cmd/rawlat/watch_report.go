@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -60,13 +59,6 @@ func (r *watchedRanks) print(cmd *cobra.Command, flags *reportFlags) error {
 	if err != nil {
 		return err
 	}
-	if job.Warnings = append(job.Warnings, r.unreadable...); flags.json {
-		err = printJSON(cmd.OutOrStdout(), job)
-	} else {
-		err = job.Write(cmd.OutOrStdout(), flags.detail)
-	}
-	if err != nil {
-		return err
-	}
-	return text.Warn(cmd.ErrOrStderr(), job.Warnings)
+	job.Warnings = append(job.Warnings, r.unreadable...)
+	return flags.show(cmd, report{document: job, warnings: job.Warnings, text: job.Write})
 }

@@ -1,0 +1,56 @@
+package figure
+
+import (
+	"cmp"
+	"image/color"
+
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// Dot is a figure with its interval, whose bounds may be NaN.
+type Dot struct {
+	Label            string
+	Value, Low, High float64
+	Colour           color.RGBA // ink by default
+	Strong           bool
+	Note             string
+}
+
+// Dots is one Dot a row, on a common scale.
+type Dots struct {
+	Axis Axis
+	Dots []Dot
+}
+
+const dotRow vg.Length = 14
+
+// Height implements Chart.
+func (d Dots) Height() vg.Length { return margin + vg.Length(len(d.Dots))*dotRow + axisHeight }
+
+// Draw implements Chart.
+func (d Dots) Draw(c Canvas) {
+	left := margin + widest(Strong, d.Dots, maxLabel, func(dot Dot) string { return dot.Label }) + 12
+	notes := Width - margin - widest(Small, d.Dots, maxLabel, func(dot Dot) string { return dot.Note })
+	var values []float64
+	for _, dot := range d.Dots {
+		values = append(values, dot.Value, dot.Low, dot.High)
+	}
+	s, bottom := d.Axis.over(values, left, notes-14).rounded(), d.Height()-axisHeight
+	c.xAxis(s, margin, bottom)
+	if !d.Axis.Log {
+		c.Rule(s.place(0), margin, s.place(0), bottom, muted)
+	}
+	for i, dot := range d.Dots {
+		y, colour, style := margin+(vg.Length(i)+0.5)*dotRow, cmp.Or(dot.Colour, ink), Plain
+		if dot.Strong {
+			style = Strong
+		}
+		c.Text(style.Right(), left-12, y, Strong.Fit(dot.Label, maxLabel))
+		c.Text(Small, notes, y, Small.Fit(dot.Note, maxLabel))
+		if d.Axis.shows(dot.Value) {
+			c.whisker(s, dot.Low, dot.High, y, colour)
+			c.target.DrawGlyphNoClip(draw.GlyphStyle{Color: colour, Radius: 2.8, Shape: draw.CircleGlyph{}}, c.at(s.place(dot.Value), y))
+		}
+	}
+}

@@ -1,0 +1,160 @@
+package figure
+
+import (
+	"image/color"
+
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// Point is a place on a line, with an interval for Y whose bounds may be NaN.
+type Point struct{ X, Y, Low, High float64 }
+
+// Line is points in rising order of X.
+type Line struct {
+	Label  string
+	Points []Point
+}
+
+// Panel is at most MaxLines lines on one pair of axes.
+type Panel struct {
+	Title string
+	X, Y  Axis
+	Lines []Line
+}
+
+// Panels is one panel across the figure, or several in two columns. Those whose
+// y axes have the same title share its range.
+type Panels []Panel
+
+// pens keeps clear of the components' colours, and tells lines apart by shape too.
+var pens = [...]struct {
+	colour color.RGBA
+	shape  draw.GlyphDrawer
+}{
+	{ink, draw.CircleGlyph{}},
+	{RGB(0xcc3311), draw.BoxGlyph{}},
+	{RGB(0x5e4fc2), draw.PyramidGlyph{}},
+	{RGB(0xcc79a7), draw.RingGlyph{}},
+	{RGB(0x8c8c26), draw.SquareGlyph{}},
+	{RGB(0x7d8590), draw.TriangleGlyph{}},
+}
+
+// MaxLines is the most lines that a reader can tell apart in a Panel.
+const MaxLines = len(pens)
+
+const (
+	plotHeight vg.Length = 150
+	keyWidth   vg.Length = 19 // before a key's label
+	titleRoom  vg.Length = 44 // for the y axis' title and labels
+)
+
+func (p Panels) columns() int { return min(2, len(p)) }
+
+func (p Panels) width() vg.Length { return Width / vg.Length(p.columns()) }
+
+// head is the room above every plot, for the title and the keys.
+func (p Panels) head() (height vg.Length) {
+	for _, panel := range p {
+		places := panel.keyPlaces(p.width())
+		height = max(height, places[len(places)-1].Y+lineHeight)
+	}
+	return height
+}
+
+func (p Panels) rowHeight() vg.Length {
+	return p.head() + plotHeight + vg.Length(2-p.columns())*40 + axisHeight + 6
+}
+
+// Height implements Chart.
+func (p Panels) Height() vg.Length { return vg.Length((len(p)+1)/2) * p.rowHeight() }
+
+// keyPlaces flows the keys into rows, after the title.
+func (p Panel) keyPlaces(width vg.Length) []vg.Point {
+	at := vg.Point{X: titleRoom, Y: margin + lineHeight/2}
+	places := []vg.Point{at}
+	if p.Title != "" {
+		at.Y += lineHeight
+	}
+	for _, line := range p.Lines {
+		needs := keyWidth + Small.Width(Small.Fit(line.Label, maxLabel))
+		if at.X > titleRoom && at.X+needs > width-margin {
+			at = vg.Point{X: titleRoom, Y: at.Y + lineHeight}
+		}
+		places = append(places, at)
+		at.X += needs + 9
+	}
+	return places
+}
+
+// Draw implements Chart.
+func (p Panels) Draw(c Canvas) {
+	ys := map[string][]float64{}
+	for _, panel := range p {
+		for _, line := range panel.Lines {
+			for _, point := range line.Points {
+				// A wide interval runs off the scale rather than flattening every line.
+				ys[panel.Y.Title] = append(ys[panel.Y.Title], point.Y, max(point.Low, point.Y/2), min(point.High, point.Y*2))
+			}
+		}
+	}
+	head, height := p.head(), p.rowHeight()
+	for i, panel := range p {
+		left, top := vg.Length(i%2)*p.width(), vg.Length(i/2)*height
+		var xs []float64
+		for _, line := range panel.Lines {
+			for _, point := range line.Points {
+				xs = append(xs, point.X)
+			}
+		}
+		y := panel.Y.over(ys[panel.Y.Title], top+height-axisHeight-6, top+head).rounded()
+		edge := left + max(titleRoom, 22+widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label }))
+		x := panel.X.over(xs, edge+6, left+p.width()-18)
+		c.yAxis(y, edge, x.to+6)
+		c.xAxis(x, y.to, y.from)
+		c.Rule(edge, y.from, x.to+6, y.from, muted)
+		c.Upwards(Plain.Centred(), left+margin+5, (y.from+y.to)/2, panel.Y.Title)
+
+		places := panel.keyPlaces(p.width())
+		c.Text(Strong, left+places[0].X, top+places[0].Y, Strong.Fit(panel.Title, p.width()-titleRoom-margin))
+		for j, line := range panel.Lines {
+			keyX, keyY := left+places[j+1].X, top+places[j+1].Y
+			c.stroke(j, []vg.Point{c.at(keyX, keyY), c.at(keyX+keyWidth-4, keyY)})
+			c.mark(j, c.at(keyX+keyWidth/2-2, keyY))
+			c.Text(Style{Size: Small.Size, Colour: ink}, keyX+keyWidth, keyY, Small.Fit(line.Label, maxLabel))
+			c.line(j, line, x, y)
+		}
+	}
+}
+
+func (c Canvas) line(pen int, line Line, x, y scale) {
+	var path []vg.Point
+	for _, point := range line.Points {
+		if !x.shows(point.X) || !y.shows(point.Y) {
+			continue
+		}
+		at := x.place(point.X)
+		path = append(path, c.at(at, y.place(point.Y)))
+		if known(point.Low) && known(point.High) {
+			c.Rule(at, y.place(point.Low), at, y.place(point.High), pens[pen].colour)
+		}
+	}
+	c.stroke(pen, path)
+	// A dense line gets only enough marks to be recognised by.
+	const mostMarks = 24
+	every := 1
+	if len(path) > mostMarks {
+		every = len(path) / 7
+	}
+	for i := pen * every / MaxLines; i < len(path); i += every {
+		c.mark(pen, path[i])
+	}
+}
+
+func (c Canvas) stroke(pen int, path []vg.Point) {
+	c.target.StrokeLines(draw.LineStyle{Color: pens[pen].colour, Width: 1.1}, path)
+}
+
+func (c Canvas) mark(pen int, at vg.Point) {
+	c.target.DrawGlyphNoClip(draw.GlyphStyle{Color: pens[pen].colour, Radius: 2.3, Shape: pens[pen].shape}, at)
+}
