@@ -53,13 +53,16 @@ func clean(raw []byte) ([]line, error) {
 	if strings.Count(text, "\x00") > len(text)/10 || strings.HasPrefix(text, "\x1f\ufffd") || strings.HasPrefix(text, "PK\x03\x04") {
 		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
 	}
-	text = colour.ReplaceAllString(spellings.Replace(text), "")
-	text = strings.Map(plainRune, lostMicro.ReplaceAllString(text, "us$1"))
-
 	var lines []line
 	hosts := map[string]int{}
-	for text := range strings.SplitSeq(text, "\n") {
-		l := line{text: text, number: len(lines) + 1}
+	for text := range strings.SplitSeq(spellings.Replace(text), "\n") {
+		if strings.Contains(text, "[") {
+			text = colour.ReplaceAllString(text, "")
+		}
+		if strings.Contains(text, "\ufffds") {
+			text = lostMicro.ReplaceAllString(text, "us$1")
+		}
+		l := line{text: strings.Map(plainRune, text), number: len(lines) + 1}
 		l.strip()
 		if host := hostLabel.FindStringSubmatch(l.text); host != nil {
 			hosts[host[1]]++
@@ -80,7 +83,7 @@ func clean(raw []byte) ([]line, error) {
 // plainRune makes a stray byte a gap, never nothing: joining two numbers would invent a third.
 func plainRune(r rune) rune {
 	switch {
-	case r == '\n' || r == '\t' || r > ' ' && r <= '~':
+	case r == '\t' || r >= ' ' && r <= '~':
 		return r
 	case unicode.Is(unicode.Cf, r):
 		return -1

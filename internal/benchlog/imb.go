@@ -3,7 +3,7 @@ package benchlog
 import "strings"
 
 var imb = format{
-	hints: []string{"#repetitions"},
+	hints: []string{"Benchmarking", "#repetitions"},
 	marks: pattern(`# ?Benchmarking [\w-]+|(?:#bytes )?#repetitions(?: (?:t\w*\[usec\]|Mbytes/sec|Msg/sec|defects|overlap\[%\]))+`),
 	read:  readIMB,
 }

@@ -9,7 +9,7 @@ import (
 )
 
 var netperf = format{
-	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "Throughput Units"},
+	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "usec/tran", "Throughput Units"},
 	marks: pattern(`\b(?:TCP|UDP|SCTP|OMNI) (?:[\w/|-]+ ){1,3}?TEST (?:from|to)\b|` +
 		`Socket Size Request Resp\.|(?:\b[A-Z\d_]+=[^\s=]+\s+)*\b(?:MEAN|RT|P50)_LATENCY=|` +
 		`(?m:^[\w\x20,/()%]*(?:Latency\x20Microseconds|Latency\x20usec/tran|Throughput\x20Units)[\w\x20,/()%]*$)`),
@@ -20,7 +20,7 @@ var (
 	netperfBurst   = pattern(`first burst (\d{1,6})`)
 	netperfEnds    = pattern(`^ (\S+) (?:\(\S*\) port \d+ \w+ to (\S+))?`)
 	netperfClassic = pattern(`(?s)Socket Size Request Resp\.(.{1,400}?)(?:^|\s)\d+ \d+ (\d{1,15}) (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
-	netperfVerbose = pattern(`usec/Tran per sec Outbound Inbound \d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
+	netperfVerbose = pattern(`(?s)usec/Tran per sec Outbound Inbound.{0,400}?\s\d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
 	netperfStream  = pattern(`(?s)Throughput.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,100}?\s\d+ \d+ (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
 	netperfUnit    = pattern(`10\^(\d)bits|([KMG])Bytes`)
 	netperfKey     = pattern(`\b([A-Z\d_]+)=([^\s=]+)`)
@@ -37,6 +37,9 @@ type netperfValues map[string]string
 
 func (v netperfValues) figure(key string) Figure {
 	if !netperfNumber.MatchString(v[key]) { // -1 stands for not measured
+		return Figure{}
+	}
+	if decimals(v[key]) < 2 && containsAny(key, "MEAN", "RT_", "RATE", "THROUGHPUT") { // cut short
 		return Figure{}
 	}
 	return figure(v[key])
@@ -72,7 +75,8 @@ func (d *document) readNetperfTest(m mark) {
 		}
 	}
 	values := netperfLayout(text)
-	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") {
+	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") ||
+		banner == "" && netperfRate(values["THROUGHPUT_UNITS"]) > 0 && values.figure("REQUEST_SIZE").Value == 0 {
 		d.readNetperfStream(m, run, values)
 		return
 	}

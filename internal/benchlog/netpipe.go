@@ -3,8 +3,8 @@ package benchlog
 import "strings"
 
 var netpipe = format{
-	hints: []string{"times", "main loop"},
-	marks: pattern(`Now starting the main loop|Start testing with \d+ trials|` +
+	hints: []string{"times", "loop", "trials"},
+	marks: pattern(`Now starting (?:the )?main loop|Start testing with \d+ trials|` +
 		`\b\d+: NUM (?:bytes|[KMG]?B) \d+ times -->`),
 	read: readNetPIPE,
 }

@@ -6,7 +6,7 @@ import (
 )
 
 var osu = format{
-	hints: []string{"OSU", "osu_"},
+	hints: []string{"OSU", "Datatype:", "(us)", "MB/s"},
 	marks: pattern(`\bOSU (?:[\w/+()-]+ ){1,9}?Test\b|# ?Datatype: ?MPI_\w+\.?|` +
 		`# ?Size (?:(?:Avg )?Latency ?\(us\)|(?:Bi-)?Bandwidth ?\(MB/s\)|MB/s Messages/s)` +
 		`(?: (?:Validation|P\d+ Tail (?:Lat\(us\)|BW\(MB/s\))|(?:Min|Max) Latency\(us\)|Iterations|Transmit Size))*`),

@@ -40,13 +40,19 @@ func readPerftest(d *document, marks []mark) {
 		} else if command := last(perftestCommand, preamble); command != "" {
 			run.Test = command
 		}
-		names, columns := []string{"size", "iterations"}, shape{wholeCell, wholeCell}
+		names, columns, isWhole := []string{"size", "iterations"}, shape{wholeCell, wholeCell}, false
 		for _, name := range perftestColumn.FindAllString(m.text, -1) {
 			names = append(names, strings.ReplaceAll(squeeze(name), " [", "["))
-			columns = append(columns, decimalCell)
-			if containsAny(name, "stdev", "peak") {
-				columns[len(columns)-1] = otherCell
+			// A row need not go on for more than a cell after its mean: narrow terminals cut it.
+			if isWhole || strings.Contains(name, "peak") {
+				columns = append(columns, otherCell)
+			} else {
+				columns = append(columns, decimalCell)
 			}
+			if isWhole {
+				break
+			}
+			isWhole = containsAny(name, "t_avg", "average")
 		}
 		rows := d.rows(m, columns)
 		if column := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "BW average") }); column >= 0 {

@@ -9,7 +9,7 @@ import (
 const windowsSummary = `= ?\d{1,9} ?ms, ?[^=\n]{1,24}= ?\d{1,9} ?ms, ?[^=\n]{1,24}= ?(\d{1,9}) ?ms`
 
 var ping = format{
-	hints: []string{"PING", "Pinging", "TTL=", "ttl=", "min/avg/max", "ms,", "time="},
+	hints: []string{"PING", "Pinging", "min/avg/max", "ms,", "time=", "time<", "TTL="},
 	marks: pattern(`\bPING6?[\s(][^\n]{1,200}?(?:bytes of data|data bytes|bytes\))|\bPinging \S+ (?:\S+ )?with \d+ bytes|` +
 		`(?:round-trip|rtt)(?: \(ms\))? min/avg/max\S* = NUM/NUM/\d|` + windowsSummary + `|` +
 		`\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time= ?NUM ?ms|` +

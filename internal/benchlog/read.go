@@ -17,26 +17,6 @@ const MaxBytes = 16 << 20
 // ErrTooLarge refuses a text of more than MaxBytes.
 var ErrTooLarge = fmt.Errorf("it is larger than the limit of %d MiB: cut it down to the benchmark's output", MaxBytes>>20)
 
-// format is one tool's output. Its marks are the titles, headings and result
-// lines that no other tool prints.
-type format struct {
-	hints []string // a text with none of these is not searched for marks
-	marks *regexp.Regexp
-	read  func(*document, []mark)
-}
-
-var formats = []format{osu, imb, perftest, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, fiPingpong, ping}
-
-// mark is one match of a format's pattern. The marks of all formats cut the
-// text into pieces, so no reader strays into another tool's table.
-type mark struct {
-	start, end int
-	from, to   int // the end of the mark before, and the start of the next
-	text       string
-	previous   string // the text of the mark before
-	format     int
-}
-
 // document is a cleaned text and what has been read from it so far.
 type document struct {
 	Options
@@ -89,42 +69,6 @@ func newDocument(lines []line, options Options) *document {
 	}
 	d.text = text.String()
 	return d
-}
-
-// findMarks returns each format's marks, and last the headings of plain tables.
-func (d *document) findMarks() [][]mark {
-	var all []mark
-	for i, f := range formats {
-		if containsAny(d.text, f.hints...) {
-			for _, span := range f.marks.FindAllStringIndex(d.text, -1) {
-				all = append(all, mark{start: span[0], end: span[1], format: i})
-			}
-		}
-	}
-	byStart := func(a, b mark) int { return cmp.Compare(a.start, b.start) }
-	slices.SortStableFunc(all, byStart)
-	all = append(all, d.findTables(all, len(formats))...)
-	slices.SortStableFunc(all, byStart)
-
-	kept, from := all[:0], 0
-	for _, m := range all {
-		if m.start >= from {
-			m.from, m.text, from = from, d.text[m.start:m.end], m.end
-			kept = append(kept, m)
-		}
-	}
-	marks := make([][]mark, len(formats)+1)
-	for i, m := range kept {
-		m.to = len(d.text)
-		if i > 0 {
-			m.previous = kept[i-1].text
-		}
-		if i+1 < len(kept) {
-			m.to = kept[i+1].start
-		}
-		marks[m.format] = append(marks[m.format], m)
-	}
-	return marks
 }
 
 func (d *document) before(m mark) string { return d.text[m.from:m.start] }

@@ -81,18 +81,18 @@ func (d *document) rows(heading mark, columns shape) []row {
 		}
 		rows, next, i = append(rows, r), end, end-1
 	}
-	// Tools print a fixed number of decimals, so fewer mean that the text was cut.
-	if n, end := len(rows), len(columns)-1; n > 1 && columns[end] == decimalCell &&
-		decimals(rows[n-1].cells[end]) < decimals(rows[0].cells[end]) && sameDecimals(rows[:n-1], end) {
+	// Tools print two decimals or more, so fewer mean that the text was cut.
+	if n, end := len(rows), len(columns)-1; n > 0 && columns[end] == decimalCell &&
+		decimals(rows[n-1].cells[end]) < 2 && twoDecimals(rows[:n-1], end) {
 		d.omit(words[next-1].offset, "the last row is cut short")
 		return rows[:n-1]
 	}
 	return rows
 }
 
-func sameDecimals(rows []row, column int) bool {
+func twoDecimals(rows []row, column int) bool {
 	for _, r := range rows {
-		if decimals(r.cells[column]) != decimals(rows[0].cells[column]) {
+		if decimals(r.cells[column]) < 2 {
 			return false
 		}
 	}

@@ -3,7 +3,7 @@ package benchlog
 import "strings"
 
 var sockperf = format{
-	hints: []string{"sockperf", "avg-lat", "avg-rtt", "Summary:"},
+	hints: []string{"avg-", "Summary:"},
 	marks: pattern(`\bavg-(?:lat|latency|rtt)= ?NUM ?\(|` +
 		`Summary: (?:(?:Latency|Round trip)(?: of burst of \d+ \w+)? is NUM usec|Message Rate is)`),
 	read: readSockperf,

@@ -1,14 +1,11 @@
 package benchlog
 
 import (
-	"encoding/csv"
 	"regexp"
 	"strings"
 )
 
 var (
-	sizeWord = regexp.MustCompile(`(?i)size|bytes?\b|\blen(?:gth)?\b|payload`)
-	timeWord = regexp.MustCompile(`(?i)lat|time|rtt|delay|trip|way|avg|mean|median|p50|\b[num]s\b|sec|_[num]?s\b`)
 	// A heading and the numbers that follow it on one line.
 	collapsedTable = regexp.MustCompile(`(?i)\b((?:size|bytes)\S*(?: +[^\s\d]\S*){1,8})(?: +\d[\d.,;]*){2}`)
 	plainCell      = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
@@ -16,7 +13,6 @@ var (
 	rowStart       = regexp.MustCompile(`^[\s|"'*,;]*\.?\d`)
 	dataCell       = regexp.MustCompile(`(?:^|[\s,;|"])\.?\d`)
 	wideGap        = regexp.MustCompile(`\s{2,}`)
-	loneUnit       = regexp.MustCompile(`(?i)(\d) ([num]?s|[num]?secs?|[kmg]i?b?|b|bytes?|[kmg]i?b(?:it)?(?:/s|ps))(\s|$)`)
 )
 
 // findTables marks each line that no tool claims, names a size and a time, and has numbers under it.
@@ -27,13 +23,13 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 		for len(claimed) > 0 && claimed[0].end <= start {
 			claimed = claimed[1:]
 		}
-		if !strings.ContainsAny(text, "zZyYnN") || !sizeWord.MatchString(text) || !timeWord.MatchString(text) {
+		if !namesSizeAndTime(text) {
 			continue
 		}
 		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text)
 		if spans := collapsedTable.FindAllStringSubmatchIndex(text, -1); spans != nil && !isClaimed {
 			for _, span := range spans {
-				if heading := text[span[2]:span[3]]; timeWord.MatchString(heading) && hasTimeUnit(heading) {
+				if heading := text[span[2]:span[3]]; hasTimeUnit(heading) {
 					marks = append(marks, mark{start: start + span[2], end: start + span[3], format: format})
 				}
 			}
@@ -42,6 +38,13 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 		}
 	}
 	return marks
+}
+
+// namesSizeAndTime is a quick first test for a heading.
+func namesSizeAndTime(text string) bool {
+	text = strings.ToLower(text)
+	return containsAny(text, "size", "byte", "len", "payload") &&
+		containsAny(text, "lat", "time", "rtt", "delay", "trip", "way", "avg", "aver", "mean", "median", "p50", "sec", "ns", "us", "ms", "(s)", "[s]")
 }
 
 func (d *document) lineText(index int) string {
@@ -63,14 +66,14 @@ func (d *document) headsRows(index int) bool {
 		}
 		tries++
 		if !dataCell.MatchString(text) {
-			if sizeWord.MatchString(text) && timeWord.MatchString(text) {
+			if namesSizeAndTime(text) {
 				return false
 			}
 			continue
 		}
 		cells := splitCells(text, delimiter)
 		columns := parseHeading(heading, delimiter, len(cells))
-		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 {
+		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 && len(columns) <= len(cells)+2 {
 			numbers := 0
 			for _, cell := range cells {
 				if quantity.MatchString(cell) {
@@ -83,44 +86,6 @@ func (d *document) headsRows(index int) bool {
 		}
 	}
 	return false
-}
-
-// delimiterOf returns what separates a heading's cells, or a space.
-func delimiterOf(heading string) rune {
-	for _, delimiter := range "|;," {
-		if strings.ContainsRune(strings.Trim(bracketed.ReplaceAllString(heading, ""), " |"), delimiter) {
-			return delimiter
-		}
-	}
-	if strings.Contains(strings.TrimSpace(heading), "\t") {
-		return '\t'
-	}
-	return ' '
-}
-
-var bracketed = regexp.MustCompile(`\([^()]*\)|\[[^\[\]]*\]`)
-
-func splitCells(text string, delimiter rune) []string {
-	var cells []string
-	if delimiter == '\t' && !strings.Contains(strings.TrimSpace(text), "\t") {
-		delimiter = ' '
-	}
-	switch delimiter {
-	case ' ':
-		return strings.Fields(loneUnit.ReplaceAllString(text, "$1$2$3"))
-	case '\t': // tabs that align are doubled at will
-		cells = strings.FieldsFunc(strings.TrimSpace(text), func(r rune) bool { return r == '\t' })
-	case '|':
-		cells = strings.Split(strings.Trim(text, " \t|"), "|")
-	default:
-		reader := csv.NewReader(strings.NewReader(text))
-		reader.Comma, reader.LazyQuotes, reader.TrimLeadingSpace = delimiter, true, true
-		cells, _ = reader.Read()
-	}
-	for i := range cells {
-		cells[i] = strings.Trim(cells[i], " \t*`'\"")
-	}
-	return cells
 }
 
 // tableRow is a row of a plain table, not yet read as numbers.

@@ -1,0 +1,222 @@
+package benchlog
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// example is a text and how describe writes it, or after "!" a part of its refusal.
+// A want may end in "..." and an omission is given by a part of its cause.
+type example struct{ name, text, want string }
+
+func (c example) check(t *testing.T, options Options) {
+	t.Helper()
+	log, err := Read(strings.NewReader(c.text), options)
+	if cause, refused := strings.CutPrefix(c.want, "!"); refused || err != nil {
+		if !refused || err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: got %v\n%s\nwant %s", c.name, err, describe(log), c.want)
+		}
+		return
+	}
+	got, want := strings.Split(describe(log), "\n"), strings.Split(c.want, "\n")
+	matches := len(got) == len(want)
+	for i := 0; matches && i < len(got); i++ {
+		start, open := strings.CutSuffix(want[i], "...")
+		cause, omitted := strings.CutPrefix(want[i], "omitted ")
+		matches = got[i] == want[i] || open && strings.HasPrefix(got[i], start) ||
+			omitted && strings.HasPrefix(got[i], "omitted") && strings.Contains(got[i], cause)
+	}
+	if !matches {
+		t.Errorf("%s: got\n%s\nwant\n%s", c.name, describe(log), c.want)
+	}
+}
+
+// The fixtures are real programs' output, from loopback, shared memory and Soft-RoCE.
+func TestFixtures(t *testing.T) {
+	for name, want := range map[string]string{
+		"fi_pingpong":                 "fi_pingpong half-rtt 64=145.3 256=37.6 1024=32.4 4096=47.4 65536=158.1 1048576=1579.6",
+		"ibv_rc_pingpong":             "ibv_pingpong rtt 4096=2142.97",
+		"imb":                         "imb half-rtt 0=1.1 1=1.32 2=1.36 4=2.16 8=1.52\nomitted PingPing\nomitted Sendrecv\nomitted Barrier",
+		"netperf_crr":                 "netperf rtt 1=91.12514",
+		"netperf_omni":                "netperf rtt 1=32.01172",
+		"netperf_omni_keys":           "netperf rtt 1=31.59466",
+		"netperf_rr_burst_verbose":    "netperf rtt 1=38.229",
+		"netperf_rr_columns":          "netperf rtt 1=41.22",
+		"netperf_rr_cpu_mbit":         "netperf rtt 1024=25.99191",
+		"netperf_rr_csv":              "netperf rtt 1=38.78",
+		"netperf_rr_mbyte":            "netperf rtt 1024=25.91039",
+		"netperf_stream":              "netperf stream 16384=13405.02",
+		"netperf_stream_keys":         "netperf stream ?=11610.33",
+		"netperf_tcp_rr":              "netperf rtt 1=25.53444",
+		"netperf_udp_rr_cpu":          "netperf rtt 64=23.25494",
+		"netperf_udp_stream":          "!neither a round trip nor a rate received",
+		"netpipe":                     "netpipe half-rtt 1=27.46 2=25.6 3=26.94 ...",
+		"netpipe_out":                 "netpipe half-rtt 1=27.46 2=25.6 3=26.94 ...",
+		"netpipe_bidir":               "netpipe stream/2 1=0.9437184 ...",
+		"netpipe_failed":              "!no whole row",
+		"netpipe5":                    "netpipe half-rtt 1=2.086 2=0.79268 4=0.7945 8=2.194 16=0.80812 32=0.73878 64=0.69992 128=0.87144 256=0.89006 512=1.57716 1024=1.19444 2048=1.71582",
+		"netpipe5_out":                "netpipe half-rtt 1=2.08 2=0.8 ...",
+		"osu_bcast":                   "!Broadcast Latency Test is no ping-pong",
+		"osu_bibw":                    "osu_bibw stream/2 1=31.52 ...",
+		"osu_bw":                      "osu_bw stream 1=17.36 2=84 ...",
+		"osu_latency":                 "osu_latency half-rtt 1=0.86 2=0.58 ...",
+		"osu_latency_all_columns":     "osu_latency half-rtt 4=0.58 8=0.58 16=0.6\nosu_latency half-rtt 4=0.58 8=0.6 16=0.94\nosu_latency half-rtt 4=0.58 8=0.58 16=0.82",
+		"perftest_atomic_lat":         "perftest rtt 8=315.79",
+		"perftest_cycles":             "!CPU cycles",
+		"perftest_histogram":          "perftest half-rtt 2=607.14",
+		"perftest_read_lat":           "perftest rtt 1024=289.53",
+		"perftest_send_lat":           "perftest half-rtt 2=718.1",
+		"perftest_write_bw":           "perftest stream 4096=43.3691",
+		"perftest_write_bw_both_ways": "perftest stream/2 4096=70.44",
+		"perftest_write_lat_duration": "perftest half-rtt 2=1034.32",
+		"ping":                        "ping rtt 56=66",
+		"ping_busybox":                "ping rtt 56=99",
+		"ping_ipv6_quiet":             "ping rtt 1400=49",
+		"ping_untimed":                "!ping shows no time",
+		"qperf_plain":                 "qperf half-rtt ?=36.4\nqperf half-rtt ?=18.54\nqperf stream ?=18800\nqperf stream ?=11520",
+		"qperf_sweep":                 "qperf half-rtt 1024=20.6\nqperf half-rtt 4096=25.8",
+		"qperf_unified":               "qperf stream ?=17401.12\nqperf half-rtt ?=25.69",
+		"qperf_verbose_bits":          "qperf stream 1000=2990\nqperf half-rtt 1000=23",
+		"sockperf_burst":              "sockperf half-rtt ?=57.954",
+		"sockperf_tcp_full_rtt":       "sockperf rtt ?=40.972",
+		"sockperf_throughput":         "!what was sent",
+		"sockperf_udp":                "sockperf half-rtt ?=24.658",
+		"ucx_csv":                     "ucx_perftest stream ?=5.284823",
+		"ucx_final":                   "ucx_perftest half-rtt ?=26.24",
+		"ucx_get_both_ends":           "ucx_perftest rtt 64=1159.999",
+		"ucx_tag_bw":                  "ucx_perftest stream ?=8988.645",
+		"ucx_tag_bw_both_ends":        "ucx_perftest stream 65536=8988.645",
+		"ucx_tag_lat":                 "ucx_perftest half-rtt ?=17.96",
+		"ucx_tag_lat_both_ends":       "ucx_perftest half-rtt 64=17.96",
+	} {
+		example{name, contents(t, "testdata/"+name+".txt"), want}.check(t, Options{})
+	}
+}
+
+const (
+	osuHead      = "# OSU MPI Latency Test v5.8\n# Size Latency (us)\n"
+	perftestHead = " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec]\n"
+	fiHead       = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n"
+	ucxHead      = "| | | latency (usec) | bandwidth (MB/s) | message rate (msg/s) |\n+---+\n| Stage | # iterations | 50.0%ile | average | overall | average | overall |\n"
+)
+
+var forms = []example{
+	{"empty", " \n", "!empty"},
+	{"prose", "The latency at size 8 was fine.\n", "!no results found"},
+	{"gzip", "\x1f\x8b\x08\x00abc", "!not text"},
+	{"OSU, failed", osuHead + "[n1:12] 2 processes aborted\n", "!no whole row"},
+	{"OSU, cut in a number", osuHead + "1 1.50\n2 1.52\n4 1", "osu_latency half-rtt 1=3 2=3.04\nomitted not a whole row"},
+	{"OSU, cut in the decimals", osuHead + "1 1.50\n2 1.5", "osu_latency half-rtt 1=3\nomitted cut short"},
+	{"OSU, a second table with no heading", osuHead + "1 1.50\n2 1.52\nand osu_bw:\n1 0.50\n4 2.00\n", "osu_latency half-rtt 1=3 2=3.04\nomitted start again"},
+	{"OSU, remarks", osuHead + "1 1.50\n2 1.52 <-- odd\nwarning: low memory 4 1.60\n8 1.70\n", "osu_latency half-rtt 1=3 2=3.04 4=3.2 8=3.4"},
+	{"OSU, unknown prefix", "INFO x # OSU MPI Latency Test v5.8\nINFO x # Size Latency (us)\nINFO x 8 1.50\nINFO x 64 1.60\n", "osu_latency half-rtt 8=3 64=3.2"},
+	{"OSU, stray byte in a number", osuHead + "1 1.50\n2 1\xff5.20\n4 1.60\n", "osu_latency half-rtt 1=3 4=3.2\nomitted not a whole row"},
+	{"OSU, semicolons", "# OSU MPI Latency Test v5.8\n# Size;Latency (us)\n1;1,50\n2;1,52\n", "osu_latency half-rtt 1=3 2=3.04"},
+	{"OSU, saved as CSV", "# OSU MPI Latency Test v5.8\n# Size,Latency (us)\n1,1.5\n2,2\n", "osu_latency half-rtt 1=3 2=4"},
+	{"OSU, Latin-1", "# OSU MPI Latency Test\n# Size Latency (\xb5s)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, no title", "# Size Latency (us)\n1 1.50\n", "table unsaid 1=1.5"},
+	{"OSU, no title but a command", "$ mpirun osu_latency\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, no title on the second", osuHead + "1 1.50\n# Size Bandwidth (MB/s)\n1 2.00\n", "osu_latency half-rtt 1=3\ntable stream/2 1=16"},
+	{"OSU, threads", "# OSU MPI Multi-threaded Latency Test v5.8\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, CUDA", "# OSU MPI-CUDA Latency Test v5.8\n# Send Buffer on DEVICE (D)\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, one-sided", "# OSU MPI_Get latency Test v5.8\n# Size Latency (us)\n1 1.50\n", "!no ping-pong"},
+	{"OSU, overlap", "# OSU MPI Non-Blocking Broadcast Latency Test\n# Size  Overall(us)  Compute(us)\n1 1.50 0.70\n", "!no ping-pong"},
+	{"OSU, many pairs", "# OSU MPI Multiple Bandwidth / Message Rate Test\n# Size MB/s Messages/s\n1 1.50 1500000.00\n", "!no ping-pong"},
+	{"perftest, no title", perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest unsaid 2=1.21"},
+	{"perftest, command", "$ ib_read_lat host\n" + perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest rtt 2=1.21"},
+	{"perftest, reads", "Outstand reads : 16\n" + perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest rtt 2=1.21"},
+	{"perftest, rate", "#bytes #iterations t_avg[usec] tps average\n2 1000 2.00 250000.00\n", "perftest half-rtt 2=4"},
+	{"perftest, -C", "$ ib_send_lat -C host\n" + perftestHead + "2 1000 110.00 520.00 121.00\n", "!CPU cycles"},
+	{"ranks interleaved", "0: " + fiHead + "1: " + fiHead + "1: 64 10 =10 1.2k 0.00s 6.40 10.00 0.10\n0: 64 10 =10 1.2k 0.00s 3.20 20.00 0.05\n",
+		"fi_pingpong half-rtt 64=40\nfi_pingpong half-rtt 64=20"},
+	{"ucx, progress", ucxHead + "[thread 0] 500 1.000 1.100 1.100 6.94 6.94 909090 909090\nFinal: 1000 1.000 1.300 1.200 5.87 6.36 769230 833333\n", "ucx_perftest half-rtt ?=2.4"},
+	{"ucx, threads", ucxHead + "[thread 0] 500 1.000 1.100 1.100 6.94 6.94 909090 909090\nFinal: 1000 1.200 12.72 1666666\n", "ucx_perftest half-rtt ?=2.4"},
+	{"ucx, another test's row", ucxHead + "Final: 10 1.000 1.200 1.200 6.36 6.36 833333 833333\n...\nFinal: 50 0.200 90.000 90.000 11111.11 11111.11 11111 11111\n",
+		"ucx_perftest half-rtt ?=2.4\nomitted no heading of their own"},
+	{"ucx, command", "$ ucx_perftest host -t ucp_fadd\n" + ucxHead + "Final: 10 1.000 1.200 1.200 6.36 6.36 833333 833333\n", "ucx_perftest rtt ?=1.2"},
+	{"sockperf, summaries alone", "sockperf: Summary: Latency is 5.100 usec\nsockperf: Summary: Round trip is 5.100 usec\n", "sockperf half-rtt ?=10.2\nsockperf rtt ?=5.1"},
+	{"qperf, both ways", "rc_bi_bw:\n bw = 20 GB/sec\n", "qperf stream/2 ?=160000"},
+	{"qperf, READ", "rc_rdma_read_lat:\n latency = 2.5 us\nrc_lat:\nfailed\n", "qperf rtt ?=2.5\nomitted rc_lat"},
+	{"NetPIPE, two runs", "0: 1 bytes 9 times --> 0.76 Mbps in 10.00 usec\n1: 8 bytes 9 times --> 6.10 Mbps in 10.00 usec\n0: 1 bytes 9 times --> 0.38 Mbps in 20.00 usec\n",
+		"netpipe half-rtt 1=20 8=20\nnetpipe half-rtt 1=40"},
+	{"NetPIPE, warning in a row", "0: 1 bytes 9 times --> [n1] low memory\n 0.76 Mbps in 10.00 usec\n1: 2 bytes 9 times --> killed\n", "netpipe half-rtt 1=20\nomitted no result"},
+	{"NetPIPE, both ways with no banner", "0: 1024 bytes 9 times --> 1562.50 Mbps in 10.00 usec\n", "netpipe stream/2 1024=1638.4"},
+	{"NetPIPE, stream", "Streaming in one direction only.\nNow starting the main loop\n0: 1024 bytes 9 times --> 781.25 Mbps in 10.00 usec\n", "netpipe stream 1024=819.2"},
+	{"netperf, a stream's keys with no banner", "MEAN_LATENCY=11.08\nTHROUGHPUT=940.00\nTHROUGHPUT_UNITS=10^6bits/s\n", "!neither a round trip"},
+	{"netperf, CSV with no banner", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n", "netperf rtt ?=31.5"},
+	{"netperf, one column", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMean Latency Microseconds\n31.50\n", "netperf rtt ?=31.5"},
+	{"netperf, unmeasured mean", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMEAN_LATENCY=-1.00\nRT_LATENCY=30.125\n", "netperf rtt ?=30.125"},
+	{"ping, macOS", "PING h (10.0.0.2): 56 data bytes\nround-trip min/avg/max/stddev = 1.100/2.200/3.300/0.5 ms\n", "ping rtt 56=2200"},
+	{"ping, interrupted", "64 bytes from h (10.0.0.2): icmp_seq=1 ttl=64 time=0.100 ms\n64 bytes from h (10.0.0.2): icmp_seq=2 ttl=64 time=0.300 ms\n", "ping rtt 56=200"},
+	{"ping, decimal commas", "rtt min/avg/max/mdev = 0,100/0,200/0,300/0,050 ms\n", "ping rtt ?=200"},
+	{"ping, German Windows", "Antwort von 10.0.0.2: Bytes=32 Zeit=9ms TTL=64\n Minimum = 2ms, Maximum = 9ms, Mittelwert = 4ms\n", "ping rtt 32=4000"},
+	{"ping, Windows under 1 ms", "Pinging h with 32 bytes of data:\nReply from 10.0.0.2: bytes=32 time<1ms TTL=128\n", "ping rtt 32=0"},
+}
+
+var tables = []example{
+	{"CSV", "size,latency (us)\n1,1.5\n1024,3\n", "table unsaid 1=1.5 1024=3"},
+	{"named convention", "bytes,rtt_ns\n64,9000\n", "table rtt 64=9"},
+	{"one way", "Message size  One-way latency [ms]\n64  0.5\n", "table half-rtt 64=1000"},
+	{"RTT/2", "size\tRTT/2 (usec)\n64\t5\n", "table half-rtt 64=10"},
+	{"bandwidth once", "Size Latency (usec) Bandwidth (Mbps)\n1 2.00 3.81\n1024 4.00 1953.13\n", "table half-rtt 1=4 1024=8"},
+	{"bandwidth twice", "size,time_us,MB/s\n1000,4.00,500.0\n", "table rtt 1000=4"},
+	{"bandwidth of another test", "size,time_us,MB/s\n1000,4.00,9000.0\n", "table unsaid 1000=4"},
+	{"collapsed", "# Benchmarking PingPong Size Latency (usec) Bandwidth (Mbps) 1 2.00 3.81 2 2.00 7.63 Thanks", "table half-rtt 1=4 2=4"},
+	{"semicolons", "Größe size;Latenz latency (µs)\n1;1,5\n1.024;1.234,5\n", "table unsaid 1=1.5 1024=1234.5"},
+	{"quoted commas", "\"size\",\"rtt (us)\"\n\"1,024\",\"1,5\"\n", "table rtt 1024=1.5"},
+	{"thousands", "size\trtt (us)\n1\t1.5\n4096\t1,234\n", "table rtt 1=1.5 4096=1234"},
+	{"Markdown", "| Size | Avg RTT | p99 RTT |\n|---|--:|--:|\n| 4 KiB | **12.5 us** | 1 ms |\n", "table rtt 4096=12.5"},
+	{"units in cells", "size rtt\n64 B 900 ns\n1 KB 1.5 us\n", "table rtt 64=0.9 1024=1.5"},
+	{"other columns", "host,min_us,mean_us,stddev_us,payload\nn1,1,2,3,64\n", "table unsaid 64=2"},
+	{"two series", "size,tcp rtt (us),rdma rtt (us)\n8,20,2\n", "table rtt 8=20\ntable rtt 8=2"},
+	{"seconds", "size,rtt (s)\n8,1.5e-05\n", "table rtt 8=15"},
+	{"kilobytes", "size (KB),rtt (us)\n0.5,2\n", "table rtt 512=2"},
+	{"any order", "size,rtt (us)\n64,3\n8,2\n\n8,2.5\n", "table rtt 64=3 8=2 8=2.5"},
+	{"a gap", "size,rtt (us)\n8,2\n16,n/a\n32,3\n", "table rtt 8=2 32=3\nomitted not a size and a time"},
+	{"cut", "size,rtt (us)\n8,2.25\n65536,120.5\n131072,2", "table rtt 8=2.25 65536=120.5\nomitted cut short"},
+	{"unclear comma", "size;rtt (us)\n8;1,234\n", "!thousands separator"},
+	{"unclear point", "size;rtt (us)\n8;1.234\n", "!thousands separator"},
+	{"unquoted decimal commas", "size,rtt (us)\n8,1,5\n16,1,6\n", "!3 cells under 2 headings"},
+	{"no unit", "size,latency\n8,1.5\n", "!--unit"},
+	{"no heading", "8 1.5\n16 1.6\n", "!--unit"},
+	{"no heading, three columns", "8 1.5 7.1\n16 1.6 9.9\n", "!no heading"},
+	{"total time", "size iterations time(s)\n8 1000 0.02\n", "!all the repetitions"},
+}
+
+func TestForms(t *testing.T) {
+	for _, c := range append(forms, tables...) {
+		c.check(t, Options{})
+	}
+}
+
+func TestOptionsFillGapsOnly(t *testing.T) {
+	options := Options{Convention: HalfRTT, Unit: time.Millisecond, Size: new(record.Size(98))}
+	for _, c := range []example{
+		{"bare columns", "8 1.5\n16 2\n", "table half-rtt 8=3000 16=4000"},
+		{"a table that says", "size,rtt (us)\n8,1.5\n", "table rtt 8=1.5"},
+		{"perftest", perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest half-rtt 2=2.42"},
+		{"sockperf", contents(t, "testdata/sockperf_tcp_full_rtt.txt"), "sockperf rtt 98=40.972"},
+		{"ucx", contents(t, "testdata/ucx_csv.txt"), "ucx_perftest half-rtt 98=24.05"},
+	} {
+		c.check(t, options)
+	}
+}
+
+func TestSameEnds(t *testing.T) {
+	const result = "\n100 iters in 0.01 seconds = 5.00 usec/iter\n"
+	for text, want := range map[string]string{
+		"local address: LID 0x04, QPN 0x1, PSN 0x2\nremote address: LID 0x04, QPN 0x3, PSN 0x4" + result:             "LID 0x04",
+		"local address: LID 0x0000, QPN 0x1, GID fe80::1\nremote address: LID 0x0000, QPN 0x3, GID fe80::1" + result: "GID fe80::1",
+		strings.ReplaceAll(contents(t, "testdata/perftest_read_lat.txt"), ":10:09:00:01", ":10:09:00:02"):            "GID 00:00:00:00:00:00:00:00:00:00:255:255:10:09:00:02",
+		contents(t, "testdata/perftest_read_lat.txt"):                                                                "", contents(t, "testdata/ibv_rc_pingpong.txt"): "",
+		contents(t, "testdata/ping.txt"): "127.0.0.1", contents(t, "testdata/sockperf_udp.txt"): "127.0.0.1",
+		contents(t, "testdata/netperf_tcp_rr.txt"): "127.0.0.1",
+	} {
+		if got := mustRead(t, text, Options{}).Runs[0].SameEnds; got != want {
+			t.Errorf("got %q, want %q in\n%s", got, want, text)
+		}
+	}
+}
