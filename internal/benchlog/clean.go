@@ -10,6 +10,7 @@ import (
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"golang.org/x/text/width"
 )
 
 // line is a line of input without what mail, terminals and launchers put round it.
@@ -39,13 +40,13 @@ var (
 	// NetPIPE numbers its rows as srun labels its ranks.
 	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\b`)
 
-	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u", "\uff0c", ",",
+	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
 		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "<br>", " ", "<br/>", " ", "<br />", " ")
 )
 
 // clean turns bytes into lines as the tool printed them.
 func clean(raw []byte) ([]line, error) {
-	decoded, _, err := transform.Bytes(encoding.BOMOverride(encoding.UTF8.NewDecoder()), mailBody(raw))
+	decoded, _, err := transform.Bytes(transform.Chain(encoding.BOMOverride(encoding.UTF8.NewDecoder()), width.Fold), mailBody(raw))
 	if err != nil {
 		return nil, err
 	}

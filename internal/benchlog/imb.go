@@ -3,25 +3,19 @@ package benchlog
 import "strings"
 
 var imb = format{
-	hints: []string{"Benchmarking", "#repetitions"},
-	marks: pattern(`# ?Benchmarking [\w-]+|(?:#bytes )?#repetitions(?: (?:t\w*\[usec\]|Mbytes/sec|Msg/sec|defects|overlap\[%\]))+`),
+	hints: []string{"#repetitions"},
+	marks: pattern(`(?:#bytes )?#repetitions(?: (?:t\w*\[usec\]|Mbytes/sec|Msg/sec|defects|overlap\[%\]))+`),
 	read:  readIMB,
 }
 
 // IMB-P2P names its test without "Benchmarking".
-var imbP2PTitle = pattern(`# (?:Benchmarking )?(PingPong|PingPing|Unirandom|Birandom|Corandom|Stencil\dD|SendRecv_Replace)\b`)
+var imbTitle = pattern(`# ?(Benchmarking [\w-]+|PingPong|PingPing|Unirandom|Birandom|Corandom|Stencil\dD|SendRecv_Replace)\b`)
 
 func readIMB(d *document, marks []mark) {
-	test, omitted := "", ""
-	for i, m := range marks {
+	omitted := "" // a collective has a table for each number of processes
+	for _, m := range marks {
 		heading := strings.Fields(squeeze(m.text))
-		if strings.Contains(m.text, "Benchmarking") {
-			test = heading[len(heading)-1]
-			continue
-		}
-		if i == 0 || marks[i-1].end != m.from || !strings.Contains(marks[i-1].text, "Benchmarking") {
-			test = last(imbP2PTitle, nearby(d.before(m)))
-		}
+		test := strings.TrimPrefix(squeeze(last(imbTitle, d.before(m))), "Benchmarking ")
 		run := Run{Tool: IMB, Test: "IMB " + test, Convention: HalfRTT, Basis: "IMB PingPong halves the round trip"}
 		switch plain := len(heading) > 2 && heading[2] == "t[usec]"; {
 		case plain && test == "":

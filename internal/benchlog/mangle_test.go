@@ -3,6 +3,7 @@ package benchlog
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"math"
 	"mime/quotedprintable"
 	"path/filepath"
@@ -116,14 +117,7 @@ func TestManglingChangesNothing(t *testing.T) {
 	}
 }
 
-func sortedKeys[V any](m map[string]V) []string {
-	var keys []string
-	for key := range m {
-		keys = append(keys, key)
-	}
-	slices.Sort(keys)
-	return keys
-}
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 func TestMangledLogsInOneMail(t *testing.T) {
 	texts := samples(t)

@@ -59,6 +59,8 @@ func readNetperf(d *document, marks []mark) {
 func isBanner(m mark) bool { return containsAny(squeeze(m.text), " TEST from", " TEST to") }
 
 func (d *document) readNetperfTest(m mark) {
+	const longestOutput = 32 << 10
+	m.to = min(m.to, m.end+longestOutput)
 	text, banner := d.text[m.start:m.to], ""
 	run := Run{Tool: Netperf, Test: "netperf"}
 	if isBanner(m) {

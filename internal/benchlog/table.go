@@ -15,6 +15,9 @@ var (
 	wideGap        = regexp.MustCompile(`\s{2,}`)
 )
 
+// headingReach is how many lines after a heading its first row may come.
+const headingReach = 3
+
 // findTables marks each line that no tool claims, names a size and a time, and has numbers under it.
 func (d *document) findTables(claimed []mark, format int) []mark {
 	var marks []mark
@@ -59,7 +62,7 @@ func (d *document) lineText(index int) string {
 func (d *document) headsRows(index int) bool {
 	heading := d.lineText(index)
 	delimiter := delimiterOf(heading)
-	for next, tries := index+1, 0; next < min(len(d.starts), index+20) && tries < 3; next++ {
+	for next, tries := index+1, 0; next < min(len(d.starts), index+20) && tries < headingReach; next++ {
 		text := d.lineText(next)
 		if ruleLine.MatchString(text) {
 			continue
@@ -106,14 +109,14 @@ func (d *document) readTables(marks []mark) {
 		delimiter := delimiterOf(m.text)
 		var rows []tableRow
 		var columns []column
-		afterProse := false
+		afterProse, tries := false, 0
 		for i := d.lineIndex(m.start) + 1; i < len(d.starts) && d.starts[i]+len(d.lineText(i)) <= m.to; i++ {
 			text := d.lineText(i)
 			if ruleLine.MatchString(text) {
 				continue
 			}
 			cells := splitCells(text, delimiter)
-			if len(rows) == 0 {
+			if tries++; len(rows) == 0 && tries <= headingReach {
 				columns = parseHeading(m.text, delimiter, len(cells))
 			}
 			for len(cells) > len(columns) && cells[len(cells)-1] == "" {
@@ -173,6 +176,9 @@ func (d *document) readHeadless() {
 		}
 	}
 	if len(rows) == 0 || len(rows[0].cells) < 2 {
+		if heading := d.lineText(0); len(heading) < 200 && containsAny(strings.ToLower(heading), "size", "byte", "lat", "rtt") && delimiterOf(heading) != ' ' {
+			d.omit(0, "no row under this heading has a size and a time: name those columns as in \"size,latency (us)\", and fill them")
+		}
 		return
 	}
 	m := mark{start: rows[0].offset}

@@ -1,7 +1,9 @@
 package benchlog
 
 import (
+	"cmp"
 	"encoding/csv"
+	"fmt"
 	"regexp"
 	"strings"
 )
@@ -37,6 +39,10 @@ func splitCells(text string, delimiter rune) []string {
 	case '|':
 		cells = strings.Split(strings.Trim(text, " \t|"), "|")
 	default:
+		if !strings.Contains(text, `"`) {
+			cells = strings.Split(text, string(delimiter))
+			break
+		}
 		reader := csv.NewReader(strings.NewReader(text))
 		reader.Comma, reader.LazyQuotes, reader.TrimLeadingSpace = delimiter, true, true
 		cells, _ = reader.Read()
@@ -45,4 +51,55 @@ func splitCells(text string, delimiter rune) []string {
 		cells[i] = strings.Trim(cells[i], " \t*`'\"")
 	}
 	return cells
+}
+
+// numberColumn reads the numbers of one column, which share a decimal mark.
+type numberColumn struct {
+	index int
+	comma bool
+}
+
+func (n numberColumn) read(r tableRow) (f Figure, unit string, ok bool) {
+	cell := quantity.FindStringSubmatch(r.cells[n.index])
+	if cell == nil {
+		return Figure{}, "", false
+	}
+	digits := withoutSpaces.Replace(cell[1])
+	if n.comma {
+		digits = swapMarks.Replace(digits)
+	}
+	f = figure(ungroup(digits))
+	return f, cell[2], pointed.MatchString(digits) && f.Value < maxFigure
+}
+
+// numbersAt finds a column's decimal mark from its own cells, or else from the table's others.
+func numbersAt(index int, rows []tableRow, semicolons bool) (numberColumn, error) {
+	doubt := ""
+	for _, ownCells := range []bool{true, false} {
+		for _, r := range rows {
+			for i, text := range r.cells {
+				if ownCells != (i == index) || !strings.ContainsAny(text, ".,") {
+					continue
+				}
+				cell := quantity.FindStringSubmatch(text)
+				if cell == nil {
+					continue
+				}
+				digits := withoutSpaces.Replace(cell[1])
+				switch mark := strings.LastIndexAny(digits, ".,"); {
+				case mark < 0:
+				case eitherWay.MatchString(digits):
+					if ownCells && (digits[mark] == ',' || semicolons) {
+						doubt = cmp.Or(doubt, digits)
+					}
+				default:
+					return numberColumn{index, (digits[mark] == ',') != grouped.MatchString(digits)}, nil
+				}
+			}
+		}
+		if doubt == "" {
+			return numberColumn{index: index}, nil
+		}
+	}
+	return numberColumn{}, fmt.Errorf("%q may have a decimal mark or a thousands separator: write it without the separator, or with a fourth decimal", doubt)
 }

@@ -23,59 +23,17 @@ var (
 	swapMarks     = strings.NewReplacer(",", ".", ".", ",")
 )
 
-// numberColumn reads the numbers of one column, which share a decimal mark.
-type numberColumn struct {
-	index int
-	comma bool
-}
-
-func (n numberColumn) read(r tableRow) (f Figure, unit string, ok bool) {
-	cell := quantity.FindStringSubmatch(r.cells[n.index])
-	if cell == nil {
-		return Figure{}, "", false
-	}
-	digits := withoutSpaces.Replace(cell[1])
-	if n.comma {
-		digits = swapMarks.Replace(digits)
-	}
-	f = figure(ungroup(digits))
-	return f, cell[2], pointed.MatchString(digits) && f.Value < maxFigure
-}
-
-// numbersAt finds a column's decimal mark from its own cells, or else from the table's others.
-func numbersAt(index int, rows []tableRow, semicolons bool) (numberColumn, error) {
-	doubt := ""
-	for _, ownCells := range []bool{true, false} {
-		for _, r := range rows {
-			for i, text := range r.cells {
-				cell := quantity.FindStringSubmatch(text)
-				if cell == nil || ownCells != (i == index) {
-					continue
-				}
-				digits := withoutSpaces.Replace(cell[1])
-				switch mark := strings.LastIndexAny(digits, ".,"); {
-				case mark < 0:
-				case eitherWay.MatchString(digits):
-					if ownCells && (digits[mark] == ',' || semicolons) {
-						doubt = cmp.Or(doubt, digits)
-					}
-				default:
-					return numberColumn{index, (digits[mark] == ',') != grouped.MatchString(digits)}, nil
-				}
-			}
-		}
-		if doubt == "" {
-			return numberColumn{index: index}, nil
-		}
-	}
-	return numberColumn{}, fmt.Errorf("%q may have a decimal mark or a thousands separator: write it without the separator, or with a fourth decimal", doubt)
-}
+const maxSeries = 64
 
 // addTable makes a run of each column of times.
 func (d *document) addTable(m mark, columns []column, rows []tableRow) {
 	sizes, times := pickColumns(columns)
 	if sizes < 0 || len(times) == 0 || len(rows) == 0 {
 		d.omit(m.start, "the table has no row with a size and a time under headings that name them")
+		return
+	}
+	if len(times) > maxSeries {
+		d.omit(m.start, "the table has %d columns of times, over the limit of %d", len(times), maxSeries)
 		return
 	}
 	if test := osuTest(m.previous); test != "" && test != "osu_latency" && len(d.before(m)) < 200 {
@@ -185,13 +143,20 @@ func conventionFromRate(run *Run, columns []column, rows []tableRow, semicolons 
 		return
 	}
 	rates, err := numbersAt(index, rows, semicolons)
-	once, twice := err == nil, err == nil
-	for i, point := range run.Points {
-		if rate, _, ok := rates.read(rows[i]); ok && point.Time.Value > 0 {
-			implied, rate := per(8*second*float64(*point.Size), point.Time), rate.times(columns[index].rateUnit)
-			once, twice = once && agree(implied, rate, 0.1), twice && agree(implied.times(2), rate, 0.1)
-		}
+	if err != nil {
+		return
 	}
+	holds := func(factor float64) bool {
+		for i, point := range run.Points {
+			rate, _, ok := rates.read(rows[i])
+			if ok && point.Time.Value > 0 && !agree(per(factor*8*second*float64(*point.Size), point.Time), rate.times(columns[index].rateUnit), 0.1) {
+				return false
+			}
+		}
+		return true
+	}
+	// "MBPS" and "mb/s" may be bits or bytes, and a factor of 8 cannot be taken for one of 2.
+	once, twice := holds(1) || holds(8) || holds(1.0/8), holds(2) || holds(16) || holds(1.0/4)
 	if once && !twice {
 		run.Convention, run.Basis = HalfRTT, "its bandwidth column is size over time"
 	} else if twice && !once {

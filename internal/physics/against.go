@@ -84,7 +84,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 			}
 		case floorless == 0:
 			run.Verdict = worse(run.Verdict, Doubtful)
-		default:
+		case slices.ContainsFunc(run.Beside, func(b Beside) bool { return b.Over != "" || b.Fits != "" }):
 			run.Verdict = worse(run.Verdict, Plausible)
 		}
 		r.Verdict = worse(r.Verdict, run.Verdict)

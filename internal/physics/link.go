@@ -29,10 +29,12 @@ var (
 
 var (
 	portCount  = regexp.MustCompile(`^(\d{1,2}) ?[x×*] ?(.+)$`)
-	generation = regexp.MustCompile(`(?:^|[\s(])(?:(4|8|12)x ?)?([sdqfehnx]dr)[- ]?(10|14|100|200|400|800)?(?:[\s)]|$)`)
+	generation = regexp.MustCompile(`(?:^|[\s(])(?:(4|12)x ?)?([sdqfehnx]dr)[- ]?(10|14|100|200|400|800)?(?:[\s)]|$)`)
 	speed      = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?)[- ]?(?:(m|g|t)(?:e|be|ige?|(?:b|bits?)(?:/s|/sec|ps)?|igabit|egabit)?|(g?)base-?\w+)$`)
 	inBytes    = regexp.MustCompile(`[MGT]B(?:/s|ps)`)
-	technology = regexp.MustCompile(`\b(?:infiniband|ib|ethernet|eth|roce(?:v2)?|iwarp|link)\b`)
+	// Nodes with four adapters of these generations are common.
+	lanesOrPorts = regexp.MustCompile(`^4 ?x ?[hnx]dr$`)
+	technology   = regexp.MustCompile(`\b(?:infiniband|ib|ethernet|eth|roce(?:v2)?|iwarp|link)\b`)
 
 	nicknames = map[string]string{"gigabit": "1g", "gige": "1g", "gbe": "1g", "ge": "1g", "fast": "100m", "opa": "100g", "omni-path": "100g", "omnipath": "100g"}
 )
@@ -44,6 +46,9 @@ func ParseLink(text string) (Link, error) {
 		return Link{}, fmt.Errorf("the link %q may be in bytes or in bits: write bits, as in 10Gb/s", text)
 	}
 	name := strings.TrimSpace(technology.ReplaceAllString(strings.ToLower(link.Name), ""))
+	if lanesOrPorts.MatchString(name) {
+		return Link{}, fmt.Errorf("the link %q may be four lanes or four ports: write HDR or NDR for one port, and 4xHDR200 or 4xNDR400 for four", text)
+	}
 	if link.Rate = rateOf(name); link.Rate == 0 {
 		if ports := portCount.FindStringSubmatch(name); ports != nil {
 			count, _ := strconv.Atoi(ports[1])
