@@ -10,7 +10,7 @@ build:
 	go build -ldflags '$(LDFLAGS)' -o bin/rawlat ./cmd/rawlat
 
 lab: build
-	bin/rawlat lab
+	bin/rawlat lab --html lab.html
 
 lab-vm: build
 	scripts/lab-vm

@@ -2,11 +2,14 @@ package main
 
 import (
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/physics"
+	"github.com/rawlat/rawlat/internal/render/compose"
+	"github.com/rawlat/rawlat/internal/render/document"
 	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/units"
 )
@@ -14,8 +17,9 @@ import (
 func init() { commands = append(commands, newCompare) }
 
 type compareFlags struct {
-	json, isolate bool
-	cable, link   string
+	reportFlags
+	isolate     bool
+	cable, link string
 }
 
 func newCompare() *cobra.Command {
@@ -30,12 +34,12 @@ interval and a verdict need several runs a side.
 
 With --switch, A was measured over a direct cable and B through a switch, and
 the result is the latency of one crossing of that switch.`,
-		Example: `  rawlat compare before/ after/
+		Example: `  rawlat compare before/ after/ --html change.html
   rawlat compare direct/ switched/ --switch --cable 3m`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0], args[1]) },
 	}
-	cmd.Flags().BoolVar(&flags.json, "json", false, "print one JSON document instead of tables")
+	flags.registerMedia(cmd)
 	cmd.Flags().BoolVar(&flags.isolate, "switch", false, "give one crossing of the switch that B has and A lacks")
 	cmd.Flags().StringVar(&flags.cable, "cable", "", "with --switch: the `LENGTH` of cable that B has more than A, such as 30m")
 	cmd.Flags().StringVar(&flags.link, "link", "", "with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
@@ -46,6 +50,9 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	options, err := f.switchOptions()
 	if err != nil {
 		return usageError{err}
+	}
+	if err := f.check(cmd); err != nil {
+		return err
 	}
 	a, err := readRuns(pathA)
 	if err != nil {
@@ -60,20 +67,21 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 		if err != nil {
 			return err
 		}
-		return f.print(cmd, latency, latency.Warnings, func() error { return text.Switch(cmd.OutOrStdout(), latency, pathA, pathB) })
+		return f.show(cmd, report{
+			document: latency, warnings: latency.Warnings,
+			text: func(out io.Writer, _ bool) error { return text.Switch(out, latency, pathA, pathB) },
+			page: func() document.Document { return compose.Switch(latency, pathA, pathB) },
+		})
 	}
 	comparison, err := analysis.Compare(a, b)
 	if err != nil {
 		return err
 	}
-	return f.print(cmd, comparison, comparison.Warnings, func() error { return text.Comparison(cmd.OutOrStdout(), comparison, pathA, pathB) })
-}
-
-func (f *compareFlags) print(cmd *cobra.Command, document any, warnings []string, tables func() error) error {
-	if f.json {
-		return errors.Join(printJSON(cmd.OutOrStdout(), document), text.Warn(cmd.ErrOrStderr(), warnings))
-	}
-	return errors.Join(tables(), text.Warn(cmd.ErrOrStderr(), warnings))
+	return f.show(cmd, report{
+		document: comparison, warnings: comparison.Warnings,
+		text: func(out io.Writer, _ bool) error { return text.Comparison(out, comparison, pathA, pathB) },
+		page: func() document.Document { return compose.Comparison(comparison, pathA, pathB) },
+	})
 }
 
 func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/render/compose"
+	"github.com/rawlat/rawlat/internal/render/document"
 	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -50,6 +52,7 @@ func reportRun(file *record.Reader) (report, error) {
 	return report{
 		document: summary, warnings: summary.Warnings,
 		text: func(out io.Writer, detail bool) error { return text.Summary(out, summary, detail) },
+		page: func() document.Document { return compose.Run(summary) },
 	}, nil
 }
 

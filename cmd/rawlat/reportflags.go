@@ -24,7 +24,7 @@ type report struct {
 	name string // of the file, where there are several
 }
 
-func (r report) compose() (page document.Document, err error) {
+func (r report) composed() (page document.Document, err error) {
 	if r.page != nil {
 		page = r.page()
 	} else {
@@ -92,7 +92,7 @@ func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
 	var pages []document.Document
 	if f.files.Wanted() || f.format != formatText {
 		for _, r := range reports {
-			page, err := r.compose()
+			page, err := r.composed()
 			if err != nil {
 				return err
 			}

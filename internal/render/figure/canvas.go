@@ -23,7 +23,9 @@ const (
 )
 
 // RGB returns the colour 0xRRGGBB.
-func RGB(hex uint32) color.RGBA { return color.RGBA{uint8(hex >> 16), uint8(hex >> 8), uint8(hex), 255} }
+func RGB(hex uint32) color.RGBA {
+	return color.RGBA{uint8(hex >> 16), uint8(hex >> 8), uint8(hex), 255}
+}
 
 var (
 	white = RGB(0xffffff)

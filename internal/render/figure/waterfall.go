@@ -9,6 +9,7 @@ import (
 // Waterfall lays consecutive steps out in time, one a row. Its journeys take
 // the same steps, and stand side by side on one scale.
 type Waterfall struct {
+	Title    string
 	Unit     string
 	Keys     []Key
 	Steps    []Step
@@ -41,7 +42,9 @@ func (w Waterfall) Height() vg.Length { return stepsTop + vg.Length(len(w.Steps)
 func (w Waterfall) Draw(c Canvas) {
 	labels := margin + 4 + widest(Small, w.Steps, 80, func(step Step) string { return step.Place }) + 10
 	left := labels + widest(Strong, w.Steps, maxLabel, func(step Step) string { return step.Label }) + 10
-	c.Legend(margin+4, legendHeight/2-1, w.Keys)
+	title := Strong.Fit(w.Title, maxLabel)
+	c.Text(Strong, margin+4, legendHeight/2-1, title)
+	c.Legend(max(left, margin+20+Strong.Width(title)), legendHeight/2-1, w.Keys)
 	w.drawLabels(c, labels)
 
 	// Each journey has room for its title, and shares the rest by its length.
