@@ -4,7 +4,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET, MATCH_ROCE };
+enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET, MATCH_ROCE, MATCH_COMPLETION };
 enum kind { KIND_REQUEST = 1, KIND_REPLY = 2 };
 
 /* These put the enums into the object's BTF, from which the Go constants are made. */
@@ -20,7 +20,7 @@ struct header {
 
 /* A leg is one direction of one flow, on its way into or out of this host. */
 struct leg_key {
-	__u64 id; /* the token, an address with a port or queue pair, or a socket's cookie */
+	__u64 id; /* the token, an address with a port or queue pair, a socket's cookie, or a completion's mark */
 	__u32 kind;
 	__u16 match;
 	__u16 ingress;
@@ -280,6 +280,19 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 		if (index < leg->count)
 			stamp_after(leg->base + index);
 	}
+	return 0;
+}
+
+/* Soft-RoCE has no socket: a message is the program's once its completion is
+ * queued. The completion starts with the id of its work request. */
+SEC("fentry/rxe_cq_post") int rawlat_complete(__u64 *args)
+{
+	__u64 id = *(__u64 *)args[1];
+	struct leg_key key = { .id = id >> 32, .match = MATCH_COMPLETION };
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (leg && (__u32)id - leg->first < leg->count)
+		stamp_after(leg->base + ((__u32)id - leg->first));
 	return 0;
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
@@ -21,6 +22,8 @@ type hooks struct {
 	attached []io.Closer
 	// Whether each tracepoint is attached.
 	transmit, dataReady, connect bool
+	// completions attaches to Soft-RoCE when the first flow needs it, and says whether it could.
+	completions func() bool
 }
 
 // Attach implements probe.Stamper.
@@ -33,6 +36,7 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 	h.transmit = site.Queued && h.trace("rawlat_xmit")
 	h.dataReady = site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) && h.trace("rawlat_ready")
 	h.connect = site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) && h.trace("rawlat_connect")
+	h.completions = sync.OnceValue(func() bool { return h.trace("rawlat_complete") })
 	for _, name := range site.Interfaces {
 		if err := h.hookInterface(name); err != nil {
 			return nil, errors.Join(fmt.Errorf("attaching eBPF to %s: %w", name, err), h.Close())

@@ -41,10 +41,11 @@ type stampLegKey struct {
 type stampMatch uint32
 
 const (
-	stampMatchMATCH_HEADER    stampMatch = 0
-	stampMatchMATCH_HANDSHAKE stampMatch = 1
-	stampMatchMATCH_SOCKET    stampMatch = 2
-	stampMatchMATCH_ROCE      stampMatch = 3
+	stampMatchMATCH_HEADER     stampMatch = 0
+	stampMatchMATCH_HANDSHAKE  stampMatch = 1
+	stampMatchMATCH_SOCKET     stampMatch = 2
+	stampMatchMATCH_ROCE       stampMatch = 3
+	stampMatchMATCH_COMPLETION stampMatch = 4
 )
 
 type stampPending struct {
@@ -69,6 +70,7 @@ const (
 	stampMapLegs            = "legs"
 	stampMapSlots           = "slots"
 	stampMapWaiting         = "waiting"
+	stampProgRawlatComplete = "rawlat_complete"
 	stampProgRawlatConnect  = "rawlat_connect"
 	stampProgRawlatDatagram = "rawlat_datagram"
 	stampProgRawlatFrame    = "rawlat_frame"
@@ -128,6 +130,7 @@ type stampSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampProgramSpecs struct {
+	RawlatComplete *ebpf.ProgramSpec `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.ProgramSpec `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.ProgramSpec `ebpf:"rawlat_datagram"`
 	RawlatFrame    *ebpf.ProgramSpec `ebpf:"rawlat_frame"`
@@ -205,6 +208,7 @@ type stampVariables struct {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampPrograms struct {
+	RawlatComplete *ebpf.Program `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.Program `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.Program `ebpf:"rawlat_datagram"`
 	RawlatFrame    *ebpf.Program `ebpf:"rawlat_frame"`
@@ -222,6 +226,7 @@ type stampPrograms struct {
 
 func (p *stampPrograms) Close() error {
 	return _StampClose(
+		p.RawlatComplete,
 		p.RawlatConnect,
 		p.RawlatDatagram,
 		p.RawlatFrame,

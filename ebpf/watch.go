@@ -82,24 +82,6 @@ func (w *watch) addLeg(l leg) (err error) {
 	return w.watchSocket(value)
 }
 
-// listRoCE lets a leg be found by queue pair and PSN, as well as by the header, which datagrams go by.
-func (w *watch) listRoCE(l leg, ingress uint16, value stampLeg) error {
-	packets := w.flow.Request
-	if l.direction == record.Reply {
-		packets = w.flow.Reply
-	}
-	value.First = packets.PSN
-	key := stampLegKey{Id: uint64(packets.QPN), Match: uint16(stampMatchMATCH_ROCE), Ingress: ingress}
-	if l.ingress && w.flow.Socket != 0 {
-		if err := w.list(key, value); err != nil {
-			return err
-		}
-	}
-	address := packets.To.As16()
-	key.Id |= uint64(binary.BigEndian.Uint32(address[12:])) << 32
-	return w.list(key, value)
-}
-
 func (w *watch) list(key stampLegKey, value stampLeg) error {
 	err := w.maps.Legs.Update(key, value, cilium.UpdateNoExist)
 	if err == nil {
@@ -186,9 +168,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
 		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
-		// A device has no socket: its endpoint stamps socket_in.
-		onDevice := w.flow.Match == probe.MatchRoCE && w.flow.Socket == 0
-		if leg.ingress && w.site.Role != record.Observer && !onDevice || !leg.ingress && w.transmit {
+		if leg.ingress && w.site.Role != record.Observer && w.seesDelivery() || !leg.ingress && w.transmit {
 			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
 		}
 	}

@@ -42,6 +42,10 @@ type endpoint struct {
 	inline  record.Size
 	expects probe.Kind
 
+	// mark is the upper half of the id of each request that delivers a message, by which a Stamper knows it.
+	mark           uint64
+	offered, taken uint32 // receives so far
+
 	unfinished          int      // sends whose completion has not been seen
 	sendPSN, receivePSN roce.PSN // of the next message each way, on RC
 }
@@ -57,7 +61,7 @@ func (e *endpoint) open(windows *windows) error {
 		return err
 	}
 	e.workspace, e.release, e.expects = workspace, release, kindFor(e.spec.Role)
-	e.netdev = netdevOf(e.gid)
+	e.netdev, e.mark = netdevOf(e.gid), uint64(rand.Uint32()|1)<<32
 	if e.spec.Operation == RCFetchAdd && !e.device.Atomics {
 		return fmt.Errorf("%s has no atomic operations: leave %s out of --operations", e.device.Name, RCFetchAdd)
 	}

@@ -29,7 +29,7 @@ func (e *endpoint) runFetches(b *probe.Batch) error {
 		return nil
 	}
 	f := &fetcher{e.newSendQueue(b, opcode, e.inbox)}
-	f.request.Remote = e.peer.Window
+	f.request.Remote, f.idMark = e.peer.Window, e.mark
 	if err := run(f, b, e.manner(b)); err != nil || f.arrived < b.Count {
 		return err
 	}

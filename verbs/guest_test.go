@@ -63,6 +63,7 @@ func TestOnRXE(t *testing.T) {
 	t.Run("operations", testOperations)
 	t.Run("ibv_rc_pingpong", testStockServer)
 	t.Run("roce-emu against rxe", testEmulatorAgainstDevice)
+	t.Run("command", testCommand)
 	t.Run("faults", testDeviceFaults)
 }
 

@@ -16,8 +16,7 @@ const datagramLead = cacheLine
 // sender carries SENDs, on RC or UD.
 type sender struct {
 	sendQueue
-	slot    int            // of the inbox, that the last message came into
-	message []byte         // in that slot
+	message []byte         // the last that came
 	came    []record.Stamp // nic_in, in ticks
 }
 
@@ -25,16 +24,19 @@ type sender struct {
 // so that a message finds a request even before its slot was offered again.
 func (e *endpoint) offerReceives() error {
 	count := map[record.Operation]int{RCSend: 2 * e.inbox.slots, UDSend: e.inbox.slots}[e.spec.Operation]
-	for slot := range count {
-		if err := e.offer(slot); err != nil {
+	for range count {
+		if err := e.offer(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *endpoint) offer(slot int) error {
-	return e.pair.PostReceive(uint64(slot), e.inbox.memory, e.inbox.slot(slot)[e.lead()-e.routeHeader():])
+// offer posts a receive for the next slot. Receives complete in this order.
+func (e *endpoint) offer() error {
+	id := e.mark | uint64(e.offered)
+	e.offered++
+	return e.pair.PostReceive(id, e.inbox.memory, e.inbox.slot(int(id))[e.lead()-e.routeHeader():])
 }
 
 func (e *endpoint) lead() int {
@@ -96,8 +98,8 @@ func (s *sender) poll() (int, error) {
 			// A failed send flushes the receives, and has the better story.
 			return none, cmp.Or(s.reap(), s.failure(done[0].Status))
 		}
-		s.slot = int(done[0].ID)
-		message := s.inbox.slot(s.slot)[s.lead():][:max(int(done[0].Length)-s.routeHeader(), 0)]
+		s.taken++
+		message := s.inbox.slot(int(done[0].ID))[s.lead():][:max(int(done[0].Length)-s.routeHeader(), 0)]
 		if i := exchangeOf(message, s.batch, s.spec.Token, s.expects); i != none {
 			if s.message = message; s.came != nil && s.came[i] == record.Missing {
 				s.came[i] = record.Stamp(ticks)
@@ -105,14 +107,14 @@ func (s *sender) poll() (int, error) {
 			s.countArrival()
 			return i, nil
 		}
-		if err := s.offer(s.slot); err != nil {
+		if err := s.offer(); err != nil {
 			return none, err
 		}
 	}
 }
 
 func (s *sender) settle() error {
-	if err := s.offer(s.slot); err != nil {
+	if err := s.offer(); err != nil {
 		return err
 	}
 	return s.sendQueue.settle()

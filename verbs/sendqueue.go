@@ -14,7 +14,8 @@ type sendQueue struct {
 	*endpoint
 	batch   *probe.Batch
 	request ibv.Request
-	packets int // in one message
+	packets int    // in one message
+	idMark  uint64 // where a send's completion is itself the reply
 
 	staged, arrived int            // messages of this batch, out and in
 	left            []record.Stamp // nic_out, in ticks
@@ -41,8 +42,8 @@ func (e *endpoint) outgoing() ring {
 func (e *endpoint) manner(b *probe.Batch) manner {
 	return manner{
 		blocks: e.blocks(), lossy: e.spec.Operation == UDSend, calls: true,
-		// A kernel device has no socket. While the program spins, the kernel's
-		// work is over when a poll succeeds; after a sleep, the wake-up is in there too.
+		// This stands in where no hook sees the completion: a WRITE has none. It
+		// will not do after a sleep, when the wake-up would pass for stack.
 		found: e.inKernel() && !e.onOnePort() && !e.blocks() && b.Stamps == record.SourceEBPF && b.Size <= e.MTU,
 	}
 }
@@ -63,7 +64,7 @@ func (q *sendQueue) hasRoom() (bool, error) {
 }
 
 func (q *sendQueue) stageBytes(i int, bytes []byte) {
-	q.request.ID, q.request.Bytes = uint64(q.batch.First+uint32(i)), bytes
+	q.request.ID, q.request.Bytes = q.idMark|uint64(q.batch.First+uint32(i)), bytes
 	q.pair.Stage(&q.request)
 	q.staged++
 	q.unfinished++

@@ -66,6 +66,10 @@ type Flow struct {
 	// Request and Reply number the packets of the first exchange, for MatchRoCE.
 	Request Packets `json:"request,omitzero"`
 	Reply   Packets `json:"reply,omitzero"`
+	// Completion is, on a kernel RDMA device, the work request id whose
+	// completion delivers the first exchange to this host, for socket_in. Its
+	// upper half marks the flow and its lower half counts. 0 means none.
+	Completion uint64 `json:"-"`
 	// Socket is this host's receiving socket, for socket_in. 0 means none.
 	Socket int `json:"-"`
 	// Interface is where the packets cross this host, if that may be off Spec.Path.

@@ -1,0 +1,257 @@
+//go:build !static
+
+package verbs
+
+import (
+	"bytes"
+	"context"
+	"debug/elf"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// report is what these tests read of --json.
+type report struct {
+	Series []struct {
+		record.Series
+		Sent         int               `json:"sent"`
+		Lost         int               `json:"lost"`
+		StampSource  string            `json:"stamp_source"`
+		StampedShare float64           `json:"stamped_share"`
+		Components   map[string]*stats `json:"components_ns"`
+		Switch       *stats            `json:"switch_ns"`
+		Spans        map[string]*stats `json:"spans_ns"`
+	} `json:"series"`
+	Warnings []string      `json:"warnings"`
+	Header   record.Header `json:"header"`
+}
+
+type stats struct{ Min float64 }
+
+// least is the one figure that a busy machine leaves alone.
+func (s *stats) least() time.Duration { return time.Duration(s.Min) }
+
+// command prepares rawlat, or another program where the line has "rawlat" further on.
+func command(t testing.TB, line string) *exec.Cmd {
+	args := strings.Fields(line)
+	args[slices.Index(args, "rawlat")] = testenv.Binary(t)
+	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stderr = t.TempDir(), append(os.Environ(), "RAWLAT_KEY="+strings.Repeat("5e", 32)), new(bytes.Buffer)
+	return cmd
+}
+
+func measure(t testing.TB, line string) (r report) {
+	t.Helper()
+	cmd := command(t, line+" --json")
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, cmd.Stderr)
+	}
+	must(t, json.Unmarshal(out, &r))
+	return r
+}
+
+// wantBreakdown requires so many series, each split by eBPF into the three components and nothing else.
+func (r report) wantBreakdown(t *testing.T, count int) {
+	t.Helper()
+	if len(r.Series) != count {
+		t.Fatalf("%d series, want %d; skipped: %v", len(r.Series), count, r.Header.Skipped)
+	}
+	for _, s := range r.Series {
+		c := s.Components
+		if s.Lost > 0 || s.StampSource != "ebpf" || s.StampedShare < 0.95 ||
+			c["network"] == nil || c["stack"] == nil || c["userspace"] == nil || c["unattributed"] != nil {
+			t.Fatalf("%s is not fully split: %+v", s.ID, s)
+		}
+	}
+}
+
+func serve(t testing.TB, line, address string) {
+	server := command(t, line+" --listen "+address)
+	must(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it by then
+	must(t, dial(t, address).Close())
+}
+
+func TestLabRunsEmulator(t *testing.T) {
+	testenv.Root(t)
+	const injected = 500 * time.Microsecond
+	path := filepath.Join(t.TempDir(), "lab.rawlat")
+	r := measure(t, "rawlat lab --layers roce-emu --count 400 --wait block --inject switch=500us -o "+path)
+	r.wantBreakdown(t, 1)
+	if s := r.Series[0]; s.Caveat != emulatorCaveat || (s.Switch.least()-2*injected).Abs() > injected/10 {
+		t.Errorf("the switch took %s, with the caveat %q", s.Switch.least(), s.Caveat)
+	}
+	// The prober sends an ACK between exchanges, which the injector must pass over.
+	file, err := os.Open(path)
+	must(t, err)
+	defer file.Close()
+	reader, err := record.NewReader(file)
+	must(t, err)
+	entry, err := reader.Next()
+	must(t, err)
+	columns := entry.Round.Batches[0].Columns
+	sent := columns.At(record.Prober, record.Request, record.UserSend)[1:]
+	if gap := slices.Min(between(columns.At(record.Prober, record.Reply, record.UserRecv)[:len(sent)], sent)); gap >= injected {
+		t.Errorf("exchanges are at least %s apart", gap)
+	}
+
+	measure(t, "rawlat lab --layers roce-emu --count 8 --wait block --ipv6 --topology routed --pairs 2 --rate 5k").wantBreakdown(t, 1)
+	if s := measure(t, "rawlat lab --layers roce-emu --count 400 --wait block --stamps socket").Series[0]; s.StampSource != "socket" || s.StampedShare < 0.95 {
+		t.Errorf("with socket timestamps: %+v", s)
+	}
+}
+
+func TestWrongUsage(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--rdma-mtu 1500": "choose from 256", "--service-level 16": "0 to 15", "--traffic-class 256": "0 to 255", "--inline 1K": "0 to 512",
+		"--operations rc-swap": "rc-fetch-add", "--operations rc-read,rc-read": "twice", "--gid-index -1": "0 to 255",
+	} {
+		cmd := command(t, "rawlat run 127.0.0.1:1 "+flags)
+		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != 2 || !strings.Contains(cmd.Stderr.(*bytes.Buffer).String(), want) {
+			t.Errorf("%s: status %d, %s", flags, cmd.ProcessState.ExitCode(), cmd.Stderr)
+		}
+	}
+}
+
+func TestStaticBuild(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "rawlat")
+	build := exec.Command("go", "build", "-tags", "static", "-o", path, "./cmd/rawlat")
+	build.Dir, build.Env = testenv.Module(), append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	binary, err := elf.Open(path)
+	must(t, err)
+	defer binary.Close()
+	if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		t.Error("the static build asks for a dynamic loader")
+	}
+	out, err := exec.Command(path, "lab", "--layers", "verbs", "-o", path+".rawlat").CombinedOutput()
+	wantError(t, errors.Join(err, errors.New(string(out))), "exit status 1", "built with the tag static")
+}
+
+// summarize runs a plan against a server in this process, which the stand-in's wire cannot leave.
+func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summary {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	key, served := rawlat.NewKey(), make(chan error)
+	ctx, stop := context.WithCancel(t.Context())
+	go func() {
+		served <- rawlat.Server{Key: key, Layers: append(rawlat.SocketLayers(), far)}.Serve(ctx, listener)
+	}()
+	defer func() { stop(); <-served }()
+
+	var file bytes.Buffer
+	var writer *record.Writer
+	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = 200, 4, record.Spin, true
+	must(t, rawlat.Run(ctx, rawlat.Target{Address: listener.Addr().String(), Key: key}, plan, func(entry record.Entry) (err error) {
+		if entry.Header == nil {
+			return writer.Write(entry)
+		}
+		writer, err = record.NewWriter(&file, *entry.Header)
+		return err
+	}))
+	reader, err := record.NewReader(&file)
+	must(t, err)
+	summary, err := analysis.Summarize(reader)
+	must(t, err)
+	return summary
+}
+
+func TestBreakdownOfAnAdapter(t *testing.T) {
+	library := standIn(t)
+	on := func(device string) *Layer { return &Layer{Config: Config{library: library, Device: device}} }
+	summary := summarize(t, rawlat.Plan{Layers: []probe.Layer{on("ib0")}}, on("ib1"))
+	rc, ud := summary.Series[0], summary.Series[1]
+	var names []string
+	for _, segment := range rc.Segments {
+		names = append(names, segment.Name)
+	}
+	if want := "prober post, NIC + network, reflector poll, reflector turnaround, reflector post, prober poll"; strings.Join(names, ", ") != want {
+		t.Errorf("without timestamps the segments are %q", names)
+	}
+	wire := slices.IndexFunc(ud.Segments, func(s analysis.Segment) bool {
+		return s.Component == analysis.Network && (time.Duration(s.Stats.Mean.Value)-standInWire).Abs() < 20
+	})
+	if ud.StampSource != "hardware" || wire < 0 {
+		t.Errorf("no segment of %s is the stand-in's wire: %+v", ud.ID, ud.Segments)
+	}
+	says := func(texts []string, part string) bool { return strings.Contains(strings.Join(texts, "\n"), part) }
+	if rc.Components.Stack != nil || !says(summary.Notes, "no stack component") || says(summary.Warnings, "never left") {
+		t.Errorf("notes %q, warnings %q", summary.Notes, summary.Warnings)
+	}
+
+	summary = summarize(t, rawlat.Plan{Layers: []probe.Layer{rawlat.SocketLayers()[1], on("ib0")}}, on("roce0"))
+	if skipped := summary.Header.Skipped; len(summary.Series) != 1 || len(skipped) != 1 || !strings.Contains(skipped[0].Reason, "InfiniBand") {
+		t.Errorf("InfiniBand against RoCE left %d series and skipped %v", len(summary.Series), skipped)
+	}
+}
+
+// testCommand runs in a guest.
+func testCommand(t *testing.T) {
+	const server, run = rxe1 + ":18700", "rawlat run " + rxe1 + " --device rxe0 --count 6 "
+	serve(t, "rawlat serve --device rxe1", server)
+	t.Run("netem", func(t *testing.T) {
+		const delay = 20 * time.Millisecond
+		plain := measure(t, run+"--layers verbs --operations all")
+		plain.wantBreakdown(t, 5)
+		shell(t, "tc qdisc add dev va root netem delay 20ms")
+		defer shell(t, "tc qdisc del dev va root")
+		delayed := measure(t, run+"--layers verbs --operations all --wait block")
+		delayed.wantBreakdown(t, 5)
+		for i, s := range delayed.Series {
+			added := s.Components["network"].least() - plain.Series[i].Components["network"].least()
+			if t.Logf("%s: network grew by %s", s.ID, added); added < delay*8/10 || added > delay*3/2 || s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
+				t.Errorf("want %s more, and post and poll among %v", delay, s.Spans)
+			}
+		}
+	})
+	t.Run("roce-emu", func(t *testing.T) {
+		measure(t, "rawlat lab --layers roce-emu --count 6").wantBreakdown(t, 1)
+		serve(t, "rawlat serve", rxe2+":18700")
+		r := measure(t, "ip netns exec plain rawlat run "+rxe2+" --layers roce-emu --count 6 --wait block")
+		r.wantBreakdown(t, 1)
+		if s := r.Series[0]; s.Caveat != emulatorCaveat || !slices.Contains(s.Settings[record.Reflector], record.Fact{Name: "device", Value: "rxe2"}) {
+			t.Errorf("against a device: %+v", s.Series)
+		}
+	})
+	t.Run("link lost in mid-run", func(t *testing.T) {
+		var out bytes.Buffer
+		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait block --stamps none -o cut.rawlat --json")
+		cmd.Stdout = &out
+		must(t, cmd.Start())
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+			if file, err := os.Stat(filepath.Join(cmd.Dir, "cut.rawlat")); err == nil && file.Size() > 0 {
+				break
+			}
+		}
+		shell(t, "tc qdisc add dev vb root netem loss 100%")
+		defer shell(t, "tc qdisc del dev vb root")
+		wantError(t, errors.Join(cmd.Wait(), errors.New(cmd.Stderr.(*bytes.Buffer).String())), "exit status 1", "verbs/rc-send failed", "no reply")
+		var r report
+		must(t, json.Unmarshal(out.Bytes(), &r))
+		for _, s := range r.Series {
+			if whole := s.Sent == 100; whole == (s.Layer == record.Verbs) {
+				t.Errorf("%s made %d exchanges", s.ID, s.Sent)
+			}
+		}
+		if len(r.Series) < 4 {
+			t.Errorf("%d series: %s", len(r.Series), &out)
+		}
+	})
+}
