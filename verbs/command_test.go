@@ -154,7 +154,10 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 	go func() {
 		served <- rawlat.Server{Key: key, Layers: append(rawlat.SocketLayers(), far)}.Serve(ctx, listener)
 	}()
-	defer func() { stop(); <-served }()
+	defer func() {
+		stop()
+		must(t, <-served)
+	}()
 
 	var file bytes.Buffer
 	var writer *record.Writer
