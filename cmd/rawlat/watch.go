@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/launcher"
@@ -68,7 +70,8 @@ payload went elsewhere, and 4 when the evidence cannot tell.`,
 }
 
 func (f *watchFlags) check() error {
-	if privilege.Raised() {
+	// Go finds no auxiliary vector when the loader has scrubbed a raised program's environment.
+	if vector, _ := unix.Auxv(); privilege.Raised() || len(vector) == 0 {
 		return errors.New("a copy of rawlat with capabilities from setcap runs no commands: watch with a plain copy, which needs none")
 	}
 	if f.expect != nil && len(f.expect) == 0 {
@@ -90,13 +93,14 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	}
 	runtime.GOMAXPROCS(1) // the other CPUs are the job's
 	part := &findings.Part{Host: host.Identify(), Command: command, Watch: record.Watch{Expect: f.expect}}
-	if rank, ok := launcher.Self(); ok {
+	// A launcher is no rank, though the shell of "srun --pty" that starts it may be.
+	if rank, ok := launcher.Self(); ok && !launcher.IsProgram(filepath.Base(command[0])) {
 		part.Rank = &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
 	}
 	var jsonFile *os.File
 	if f.jsonFile != "" {
 		var err error
-		if jsonFile, err = os.Create(watch.PerRank(f.jsonFile, part.Rank)); err != nil {
+		if jsonFile, err = watch.CreateJSON(f.jsonFile, part.Rank); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,13 +25,15 @@ type File struct {
 // Folder is where the ranks of a job put their files unless told otherwise.
 func Folder(rank *record.Rank) string { return strings.TrimSuffix("rawlat-watch-"+rank.Job, "-") }
 
-// PerRank turns out.json into out.rank3.json where several ranks would write it.
-func PerRank(path string, rank *record.Rank) string {
-	if rank == nil || rank.Size == 1 || strings.HasPrefix(path, "/dev/") {
-		return path
+// CreateJSON opens the file for a JSON document. Where several ranks would write out.json, each gets an out.rank3.json.
+func CreateJSON(path string, rank *record.Rank) (*os.File, error) {
+	if slices.Contains([]string{"/dev", "/dev/fd"}, filepath.Dir(path)) { // such as /dev/stdout, which the command writes first
+		return os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	}
-	extension := filepath.Ext(path)
-	return fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, extension), rank.Rank, extension)
+	if extension := filepath.Ext(path); rank != nil && rank.Size > 1 {
+		path = fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, extension), rank.Rank, extension)
+	}
+	return os.Create(path)
 }
 
 // Create starts a part's file in a folder before its command runs, so that a

@@ -8,6 +8,8 @@ const (
 	// In the long run watching takes one part in cpuShare of a CPU. It can save up maxCredit for bursts.
 	cpuShare  = 50
 	maxCredit = 200 * time.Millisecond
+	// A job so large that the budget would leave longer gaps gets more, up to a fifth of a CPU.
+	maxGap = 250 * time.Millisecond
 )
 
 // pace spaces the polls: close together after the job has done something new,
@@ -28,7 +30,8 @@ func (p *pace) polled(now time.Time, before, after time.Duration) {
 	p.credit = min(max(p.credit+now.Sub(p.at)/cpuShare-(after-p.used), 0), maxCredit)
 	p.at, p.used = now, after
 	spent := 1 - p.credit.Seconds()/maxCredit.Seconds()
-	p.floor = time.Duration(float64(after-before) * max(1, cpuShare*spent))
+	cost := after - before
+	p.floor = min(time.Duration(float64(cost)*max(1, cpuShare*spent)), max(maxGap, 4*cost))
 }
 
 // next returns when to poll again.

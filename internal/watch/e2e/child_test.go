@@ -43,6 +43,7 @@ func TestStatus(t *testing.T) {
 		{`$0 watch --expect '' -- true`, 2, "is empty"},
 		{`$0 watch --json-file no/out.json -- touch ran; s=$?; test ! -e ran && exit $s`, 1, "no/out.json"},
 		{`$0 watch --json-file /dev/full -- true`, 1, "no space left"},
+		{`$0 watch --json-file /dev/stdout -- echo first >both; cat both >&2`, 0, `first { "kind": "watch"`},
 		{`$0 watch -o out true && $0 watch -o out true`, 1, "--force"},
 		{`$0 watch -o out true && $0 watch -o out --force false; $0 report out >&2`, 0, "false,"},
 		{`$0 watch -o out -- sh -c 'kill -KILL $PPID'; $0 report out`, 0, "killed before"},

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 }
 
 var helpers = map[string]func(args []string){
-	"sink": sink, "send": send, "noise": noise, "datagrams": datagrams, "signals": countSignals,
+	"sink": sink, "send": send, "noise": noise, "datagrams": datagrams, "signals": countSignals, "bounce": bounce,
 	"hidden": func(args []string) { // as a setuid program is
 		_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_DUMPABLE, 0, 0)
 		send(args)
@@ -59,15 +59,21 @@ func sink(addresses []string) {
 	readyUntilEOF()
 }
 
+// dial waits for a server that is still starting.
+func dial(address string) net.Conn {
+	conn, err := net.Dial("tcp", address)
+	for tries := 0; err != nil && tries < 3000; tries++ {
+		time.Sleep(10 * time.Millisecond)
+		conn, err = net.Dial("tcp", address)
+	}
+	return must(conn, err)
+}
+
 // send ADDRESS CONNECTIONS BYTES LIFETIME sends so many bytes on each connection, one after the other.
 func send(args []string) {
 	payload := make([]byte, must(strconv.Atoi(args[2])))
 	for range must(strconv.Atoi(args[1])) {
-		conn, err := net.Dial("tcp", args[0])
-		for tries := 0; err != nil && tries < 1000; tries++ {
-			time.Sleep(10 * time.Millisecond)
-			conn, err = net.Dial("tcp", args[0])
-		}
+		conn := dial(args[0])
 		time.Sleep(must(time.ParseDuration(args[3])))
 		must(conn.Write(payload))
 		conn.Close()

@@ -26,9 +26,15 @@ func warned(t *testing.T, job findings.Job, phrase string) {
 	}
 }
 
-func firstCore() string {
-	_, list, _ := strings.Cut(string(must(os.ReadFile("/proc/self/status"))), "Cpus_allowed_list:")
-	return strconv.Itoa(host.ParseCPUs(strings.Fields(list)[0])[0])
+func allowedCores() []int {
+	return host.ParseCPUs(host.Field(string(must(os.ReadFile("/proc/self/status"))), "Cpus_allowed_list"))
+}
+
+// awaitCarrier waits for the kernel to report the links up, which takes it up to a second. UCX goes by that.
+func (r *rig) awaitCarrier(t *testing.T) {
+	for name := range r.hosts {
+		r.shell(t, name, "until [ $(ip -o link show | grep -c 'state UP') = 2 ]; do sleep 0.05; done")
+	}
 }
 
 func TestOpenMPI(t *testing.T) {
@@ -71,8 +77,9 @@ func TestOpenMPI(t *testing.T) {
 		}
 	})
 	asEachUser(t, "two spinning ranks on one core", func(t *testing.T, as user) {
-		job := r.run(t, as, oneHost+"taskset -c %s rawlat watch -- pingpong 8 60", firstCore()).exited(0).merged()
-		warned(t, job, "2 busy threads share core "+firstCore()+" of nodea (rank 0, rank 1)")
+		core := strconv.Itoa(allowedCores()[0])
+		job := r.run(t, as, oneHost+"taskset -c %s rawlat watch -- pingpong 8 60", core).exited(0).merged()
+		warned(t, job, "2 busy threads share core "+core+" of nodea (rank 0, rank 1)")
 		if !job.Payload.SharedMemory {
 			t.Error("shared memory was not inferred")
 		}
@@ -94,6 +101,7 @@ func TestOpenMPI(t *testing.T) {
 		warned(t, job, "missing ranks 2-3")
 	})
 	t.Run("pml ucx ignores the choice, and the advice fixes it", func(t *testing.T) {
+		r.awaitCarrier(t)
 		// As on a cluster where UCX wins by itself: the environment does not say which PML won.
 		const ucx = "--mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_NET_DEVICES=mgmt0 "
 		const rest = "rawlat watch --expect fast0 -- pingpong 100000 100"
@@ -105,10 +113,7 @@ func TestOpenMPI(t *testing.T) {
 func TestMPICH(t *testing.T) {
 	r := newRig(t)
 	r.compile(t, "mpich")
-	// UCX takes a link for down until the kernel has reported its carrier, up to a second after it came up.
-	for name := range r.hosts {
-		r.shell(t, name, "until [ $(ip -o link show | grep -c 'state UP') = 2 ]; do sleep 0.05; done")
-	}
+	r.awaitCarrier(t)
 	launch := "mpirun.mpich -launcher rsh -launcher-exec " + r.dir + "/agent -np 2"
 	asEachUser(t, "names on one link and payload on the other", func(t *testing.T, as user) {
 		job := r.run(t, as, "%s -hosts nodea,nodeb -genv UCX_TLS tcp,self -genv UCX_NET_DEVICES fast0 "+

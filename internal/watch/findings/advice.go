@@ -19,7 +19,7 @@ func setting(parts []Part, name string) string {
 
 // hasUnseenRanks reports whether a launcher was watched and may have started ranks on other hosts.
 func (j *Job) hasUnseenRanks() bool {
-	if j.Size > 0 || len(j.Hosts) != 1 {
+	if j.Size > 1 || len(j.Hosts) != 1 {
 		return false
 	}
 	h := j.Hosts[0]

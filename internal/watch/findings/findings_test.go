@@ -1,0 +1,154 @@
+package findings
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"pgregory.net/rapid"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func sent(via string, bytes uint64) record.Transfer {
+	return record.Transfer{Via: via, Protocol: record.ProtocolTCP, Bytes: record.Volume{Sent: bytes}, Evidence: record.Measured, Scope: record.JobOnly}
+}
+
+func perhaps(via string, bytes uint64) record.Transfer {
+	return record.Transfer{Via: via, Protocol: record.ProtocolUDP, AtMost: bytes, Evidence: record.Unknown, Scope: record.HostWide}
+}
+
+func partWith(expect string, transfers ...record.Transfer) Part {
+	return Part{Finished: true, Watch: record.Watch{Expect: strings.Split(expect, ","), Transfers: transfers, Links: []record.Link{
+		{Name: "a.7", Over: []string{"a"}}, {Name: "bond", Over: []string{"a", "b"}}, {Name: "roce", RDMA: true, Over: []string{"a"}},
+	}}}
+}
+
+func TestVerdict(t *testing.T) {
+	chatter := sent("b", 1e9)
+	chatter.Launcher = true
+	packets := record.Transfer{Via: "roce", Protocol: record.ProtocolRDMA, Packets: record.Volume{Sent: 1000}, Evidence: record.Measured}
+	besideNeighbours := func(local int, transfers ...record.Transfer) Part {
+		part := partWith("a", transfers...)
+		part.Rank, part.SharedMemory = &record.Rank{Size: 4, Local: local}, []record.Mapping{{ID: "1", Processes: 1}}
+		return part
+	}
+	for name, c := range map[string]struct {
+		part Part
+		want Verdict
+	}{
+		"silence":                     {partWith("a"), Inconclusive},
+		"one small request":           {partWith("a", sent("a", 80)), Expected},
+		"one small request elsewhere": {partWith("a", sent("b", 80)), Unexpected},
+		"greetings elsewhere":         {partWith("a", sent("a", 20_000), sent("b", 900)), Expected},
+		"a launcher elsewhere":        {partWith("a", sent("a", 100), chatter), Expected},
+		"two percent elsewhere":       {partWith("a", sent("a", 98e6), sent("b", 2e6)), Unexpected},
+		"a split that was expected":   {partWith("a,b", sent("a", 1e6), sent("b", 1e6)), Expected},
+		"doubt elsewhere":             {partWith("a", sent("a", 1e6), perhaps("b", 1e6)), Inconclusive},
+		"doubt that changes nothing":  {partWith("a", sent("b", 1e6), perhaps("a", 1e6)), Unexpected},
+		"doubt alone":                 {partWith("a", perhaps("a", 1e6)), Inconclusive},
+		"doubt of no place":           {partWith("a", sent("b", 1e6), perhaps("", record.Unbounded)), Inconclusive},
+		"a VLAN on it":                {partWith("a", sent("a.7", 1e6)), Expected},
+		"a bond that has it":          {partWith("a", sent("bond", 1e6)), Inconclusive},
+		"RoCE in place of TCP":        {partWith("a", sent("a", 1500), packets), Unexpected},
+		"RDMA after TCP set-up":       {partWith("roce", sent("a", 1500), packets), Expected},
+		"all ranks on this host":      {besideNeighbours(4, sent("a", 300)), Unexpected},
+		"a quiet rank of two hosts":   {besideNeighbours(2), Inconclusive},
+		"a busy rank of two hosts":    {besideNeighbours(2, sent("a", 1e6)), Expected},
+	} {
+		if got := Of(c.part).Verdict; got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+// A verdict given under doubt must be the one that full knowledge gives.
+func TestDoubtNeverTurnsAVerdict(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var seen, truth []record.Transfer
+		for range rapid.IntRange(1, 5).Draw(t, "transfers") {
+			via, bytes := rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "via"), rapid.Uint64Range(1, 1e7).Draw(t, "bytes")
+			truth = append(truth, sent(via, bytes))
+			if rapid.Bool().Draw(t, "counted") {
+				seen = append(seen, sent(via, bytes))
+				continue
+			}
+			doubt := perhaps(rapid.SampledFrom([]string{via, ""}).Draw(t, "known place"), bytes+rapid.Uint64Range(0, 1e7).Draw(t, "slack"))
+			doubt.Basis = strings.Repeat(".", len(seen)) // a source of its own
+			seen = append(seen, doubt)
+		}
+		if got, want := Of(partWith("a", seen...)).Verdict, Of(partWith("a", truth...)).Verdict; got != Inconclusive && got != want {
+			t.Fatalf("%s, but in truth %s", got, want)
+		}
+	})
+}
+
+func TestMergeSpansCountersOnce(t *testing.T) {
+	rank := func(rank int, host string, before, after uint64) Part {
+		part := partWith("a", sent("a", 100), perhaps("b", 7))
+		part.Rank, part.Host.Name = &record.Rank{Rank: rank, Size: 3}, host
+		part.Links = []record.Link{{
+			Name: "a", Before: &record.Counters{Bytes: record.Volume{Sent: before}}, After: &record.Counters{Bytes: record.Volume{Sent: after}},
+		}}
+		return part
+	}
+	job, err := Merge([]Part{rank(2, "one", 1010, 1250), rank(1, "two", 0, 110), rank(0, "one", 1000, 1200)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	one := job.Hosts[0]
+	if one.Name != "one" || one.Links[0].Carried.Bytes.Sent != 250 || one.Transfers[0].Bytes.Sent != 200 || one.Transfers[1].AtMost != 7 {
+		t.Errorf("%+v", one)
+	}
+	if _, err := Merge([]Part{rank(1, "one", 0, 0), rank(1, "two", 0, 0)}); err == nil {
+		t.Error("one rank was merged twice")
+	}
+}
+
+func TestPlacement(t *testing.T) {
+	spinner := func(cpus string, from, to int64, wait time.Duration) record.Process {
+		return record.Process{Busy: []record.Thread{{CPUs: cpus, From: time.Unix(from, 0), To: time.Unix(to, 0), Run: time.Second, Wait: wait}}}
+	}
+	for name, c := range map[string]struct {
+		processes []record.Process
+		shared    bool
+	}{
+		"together":       {[]record.Process{spinner("3", 0, 2, time.Second), spinner("3", 1, 3, time.Second)}, true},
+		"in turn":        {[]record.Process{spinner("3", 0, 2, time.Second), spinner("3", 3, 5, time.Second)}, false},
+		"a core each":    {[]record.Process{spinner("3-4", 0, 2, time.Second), spinner("3-4", 0, 2, time.Second)}, false},
+		"hardly waiting": {[]record.Process{spinner("3", 0, 2, time.Millisecond), spinner("3", 0, 2, time.Millisecond)}, false},
+	} {
+		warnings := strings.Join(Of(Part{Finished: true, Watch: record.Watch{Processes: c.processes}}).Warnings, "\n")
+		if strings.Contains(warnings, "2 busy threads share") != c.shared {
+			t.Errorf("%s: %q", name, warnings)
+		}
+	}
+}
+
+// Files come from anywhere: whatever they hold prints as plain text and as JSON.
+func TestAnyPartPrints(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		name := rapid.SampledFrom([]string{"", "a", "\x1b[2J", "x\ty\n"})
+		count := rapid.SampledFrom([]uint64{0, 1, 1e6, 1<<64 - 1})
+		part := partWith(name.Draw(t, "expect"))
+		part.Host.Name, part.Command, part.Finished = name.Draw(t, "host"), []string{name.Draw(t, "command")}, rapid.Bool().Draw(t, "finished")
+		part.Settings = map[string]string{"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_btl_tcp_if_include": name.Draw(t, "include")}
+		part.Rank = &record.Rank{Size: rapid.IntRange(1, 3).Draw(t, "size")}
+		for range rapid.IntRange(0, 12).Draw(t, "rows") {
+			transfer := sent(name.Draw(t, "via"), count.Draw(t, "bytes"))
+			transfer.Basis, transfer.AtMost = name.Draw(t, "basis"), count.Draw(t, "at most")
+			part.Transfers = append(part.Transfers, transfer)
+			part.Processes = append(part.Processes, record.Process{Name: name.Draw(t, "name"), Run: time.Duration(count.Draw(t, "run"))})
+		}
+		merged, _ := Merge([]Part{part})
+		for _, job := range []*Job{Of(part), merged} {
+			var out strings.Builder
+			_ = job.Write(&out, rapid.Bool().Draw(t, "detail"))
+			if _, err := json.Marshal(job); err != nil || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
+				t.Fatalf("%v: %q", err, &out)
+			}
+		}
+	})
+}

@@ -1,0 +1,89 @@
+package findings
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// joinTransfers adds up the ranks' own traffic. What is host-wide each of them saw, so it counts once.
+func (h *Host) joinTransfers() {
+	index := map[record.Transfer]int{}
+	for _, part := range h.parts {
+		for _, t := range part.Transfers {
+			key := t
+			key.Bytes, key.Packets, key.AtMost = record.Volume{}, record.Volume{}, 0
+			i, known := index[key]
+			if !known {
+				i, index[key] = len(h.Transfers), len(h.Transfers)
+				h.Transfers = append(h.Transfers, key)
+			}
+			sum := &h.Transfers[i]
+			sum.AtMost = max(sum.AtMost, t.AtMost)
+			if t.Scope == record.HostWide || t.Protocol == record.ProtocolRDMA && t.Evidence == record.Inferred {
+				sum.Bytes, sum.Packets = larger(sum.Bytes, t.Bytes), larger(sum.Packets, t.Packets)
+			} else {
+				sum.Bytes, sum.Packets = sum.Bytes.Plus(t.Bytes), sum.Packets.Plus(t.Packets)
+			}
+		}
+	}
+	slices.SortStableFunc(h.Transfers, func(a, b record.Transfer) int { return cmp.Compare(atLeast(b), atLeast(a)) })
+}
+
+func larger(a, b record.Volume) record.Volume {
+	return record.Volume{Sent: max(a.Sent, b.Sent), Received: max(a.Received, b.Received)}
+}
+
+func smaller(a, b record.Volume) record.Volume {
+	return record.Volume{Sent: min(a.Sent, b.Sent), Received: min(a.Received, b.Received)}
+}
+
+// joinLinks spans each counter from the first rank's start to the last one's end.
+func (h *Host) joinLinks() {
+	index := map[string]int{}
+	for _, part := range h.parts {
+		for _, link := range part.Links {
+			i, known := index[link.Name]
+			if !known {
+				i, index[link.Name] = len(h.Links), len(h.Links)
+				h.Links = append(h.Links, Link{Link: link, Evidence: record.Unknown, Scope: record.HostWide})
+			}
+			if span := &h.Links[i]; link.Before != nil && link.After != nil {
+				before, after := cmp.Or(span.Before, link.Before), cmp.Or(span.After, link.After)
+				span.Before = &record.Counters{Bytes: smaller(before.Bytes, link.Before.Bytes), Packets: smaller(before.Packets, link.Before.Packets)}
+				span.After = &record.Counters{Bytes: larger(after.Bytes, link.After.Bytes), Packets: larger(after.Packets, link.After.Packets)}
+				span.Carried, span.Evidence = new(span.After.Since(*span.Before)), record.Measured
+			}
+		}
+	}
+	for i := range h.Links {
+		h.Links[i].Before, h.Links[i].After = nil, nil
+	}
+}
+
+// joinMappings looks for a file that two processes mapped. A rank that cannot
+// see its neighbours on the host goes by their number.
+func (h *Host) joinMappings() {
+	processes := map[string]int{}
+	files := map[string]bool{}
+	for _, part := range h.parts {
+		unseenNeighbours := part.Rank != nil && part.Rank.Local > len(h.parts)
+		for _, mapping := range part.SharedMemory {
+			if processes[mapping.ID] += mapping.Processes; processes[mapping.ID] > 1 || unseenNeighbours {
+				files[mapping.Name] = true
+			}
+		}
+	}
+	if len(files) > 0 {
+		h.SharedMemory = &SharedMemory{slices.Sorted(maps.Keys(files)), record.Inferred, record.JobOnly}
+	}
+}
+
+func (h *Host) link(name string) Link {
+	if i := slices.IndexFunc(h.Links, func(link Link) bool { return link.Name == name }); i >= 0 {
+		return h.Links[i]
+	}
+	return Link{}
+}
