@@ -4,6 +4,7 @@ package watch
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -113,7 +114,7 @@ func (w *watcher) finish(seen *record.Watch) {
 	usages := w.ledger.Finish(func() procs.Open { return w.tree.Poll(time.Now()) })
 	links := w.network.finish()
 	devices, overRDMA := w.devices.Finish()
-	seen.Links = append(links, devices...)
+	seen.Links = slices.Concat(links, devices)
 	if seen.EBPF = w.counter != nil; seen.EBPF {
 		seen.Transfers = w.countedPackets(overRDMA, devices)
 		w.counter.Close()

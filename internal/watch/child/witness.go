@@ -110,7 +110,7 @@ func (w *witness) alsoGot(sig unix.Signal) bool {
 		return false
 	}
 	for {
-		if n, err := unix.Read(w.socket, message); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if n, err := unix.Read(w.socket, message); err != unix.EINTR {
 			return n == sigsetSize && set == asked
 		}
 	}

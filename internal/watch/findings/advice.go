@@ -23,14 +23,8 @@ func (j *Job) hasUnseenRanks() bool {
 		return false
 	}
 	h := j.Hosts[0]
-	launched, local := false, map[int]bool{}
-	for _, process := range h.Processes {
-		launched = launched || process.Launcher
-		if process.Rank != nil && !process.Remote {
-			local[*process.Rank] = true
-		}
-	}
-	return launched && len(local) < max(1, h.parts[0].WorldSize)
+	launched := slices.ContainsFunc(h.Processes, func(p record.Process) bool { return p.Launcher })
+	return launched && h.localRanks() < max(1, h.parts[0].WorldSize)
 }
 
 func (j *Job) warnOfCoverage(parts []Part) {

@@ -41,7 +41,8 @@ type Job struct {
 
 	Warnings []string `json:"warnings"`
 
-	rank *record.Rank // set when the findings are those of one rank among others
+	setUp float64
+	rank  *record.Rank // set when the findings are those of one rank among others
 }
 
 // Host is the findings on one host.

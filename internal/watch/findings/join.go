@@ -3,7 +3,9 @@ package findings
 import (
 	"cmp"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -63,15 +65,17 @@ func (h *Host) joinLinks() {
 	}
 }
 
-// joinMappings looks for a file that two processes mapped. A rank that cannot
-// see its neighbours on the host goes by their number.
+// joinMappings looks for a file that two processes mapped. One is enough if the
+// file is an MPI library's and the host has several ranks, since a brief job may
+// end between polls, or if a rank has neighbours that were not watched.
 func (h *Host) joinMappings() {
 	processes := map[string]int{}
-	files := map[string]bool{}
+	files, several := map[string]bool{}, h.localRanks() > 1
 	for _, part := range h.parts {
 		unseenNeighbours := part.Rank != nil && part.Rank.Local > len(h.parts)
 		for _, mapping := range part.SharedMemory {
-			if processes[mapping.ID] += mapping.Processes; processes[mapping.ID] > 1 || unseenNeighbours {
+			if processes[mapping.ID] += mapping.Processes; processes[mapping.ID] > 1 || unseenNeighbours ||
+				several && isMPIs(mapping.Name) {
 				files[mapping.Name] = true
 			}
 		}
@@ -79,6 +83,22 @@ func (h *Host) joinMappings() {
 	if len(files) > 0 {
 		h.SharedMemory = &SharedMemory{slices.Sorted(maps.Keys(files)), record.Inferred, record.JobOnly}
 	}
+}
+
+func isMPIs(file string) bool {
+	return slices.ContainsFunc([]string{"vader_segment.", "sm_segment.", "mpich_shar_", "ucx_shm_"},
+		func(prefix string) bool { return strings.HasPrefix(path.Base(file), prefix) })
+}
+
+// localRanks counts the ranks whose processes were seen on the host.
+func (h *Host) localRanks() int {
+	ranks := map[int]bool{}
+	for _, process := range h.Processes {
+		if process.Rank != nil && !process.Remote {
+			ranks[*process.Rank] = true
+		}
+	}
+	return len(ranks)
 }
 
 func (h *Host) link(name string) Link {

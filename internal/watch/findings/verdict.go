@@ -88,17 +88,11 @@ func (j *Job) routes() []*route {
 	return routes
 }
 
-// setUp is how many bytes the watched processes may spend on greetings.
-func (j *Job) setUp() float64 {
+// setUpBytes is how many bytes the watched processes may spend on greetings.
+func (j *Job) setUpBytes() float64 {
 	talkers := 0
 	for _, h := range j.Hosts {
-		ranks := map[int]bool{}
-		for _, process := range h.Processes {
-			if process.Rank != nil && !process.Remote {
-				ranks[*process.Rank] = true
-			}
-		}
-		talkers += max(1, len(h.parts), len(ranks))
+		talkers += max(1, len(h.parts), h.localRanks())
 	}
 	return setUpPerPeer * float64(max(1, talkers))
 }
@@ -106,10 +100,11 @@ func (j *Job) setUp() float64 {
 // negligible reports whether some bytes are too few to count beside the others.
 func (j *Job) negligible(some, others float64) bool {
 	total := some + others
-	return some <= max(total/100, min(j.setUp(), total/4))
+	return some <= max(total/100, min(j.setUp, total/4))
 }
 
 func (j *Job) weigh() {
+	j.setUp = j.setUpBytes()
 	var least, most float64
 	paths := []Path{}
 	for _, r := range j.routes() {
@@ -135,8 +130,7 @@ func (j *Job) weigh() {
 			doubt += r.most - r.least
 		}
 	}
-	signs := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
-	j.Payload.SharedMemory = signs && most <= j.setUp() && j.wholeOnOneHost()
+	j.Payload.SharedMemory = j.mapsSharedMemory() && most <= j.setUp && j.wholeOnOneHost()
 	j.Payload.Complete = !j.Partial && (j.negligible(doubt, least) || j.Payload.SharedMemory)
 
 	slices.SortStableFunc(paths, func(a, b Path) int { return cmp.Compare(b.weight, a.weight) })
@@ -147,6 +141,10 @@ func (j *Job) weigh() {
 			j.Payload.Paths = append(j.Payload.Paths, path)
 		}
 	}
+}
+
+func (j *Job) mapsSharedMemory() bool {
+	return slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
 }
 
 // wholeOnOneHost is false where silence on the links may only mean that the talkers are elsewhere.
@@ -176,11 +174,10 @@ func (j *Job) judge() {
 			elsewhereLeast += r.least
 		}
 	}
-	signs := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
 	switch {
 	case j.Payload.SharedMemory:
 		j.Verdict = Unexpected
-	case signs && hereLeast+elsewhereLeast <= j.setUp(): // what was counted may be greetings alone
+	case j.mapsSharedMemory() && hereLeast+elsewhereLeast <= j.setUp: // what was counted may be greetings alone
 		j.Verdict = Inconclusive
 	case !j.negligible(elsewhereLeast, hereMost):
 		j.Verdict = Unexpected

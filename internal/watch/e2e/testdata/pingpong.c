@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 int main(int argc, char **argv)
 {
@@ -20,6 +21,7 @@ int main(int argc, char **argv)
 	for (int left = argc > 3 && rank == ranks - 1 ? atoi(argv[3]) : 0; left > 0; left -= 64)
 		printf("%63d\n", left);
 	fflush(stdout);
+	usleep(100000); // on a loaded machine, a shorter life can fall between two polls
 	MPI_Finalize();
 	return 0;
 }
