@@ -87,7 +87,11 @@ func bind(fd int, spec probe.Spec, kind int, port uint16) (uint16, error) {
 	}
 	listens := kind == unix.SOCK_STREAM && spec.Role == record.Reflector
 	if listens {
-		if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), acceptOnly(fd, spec.Peer)); err != nil {
+		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+			return 0, err
+		}
+		// Recent kernels let only CAP_NET_ADMIN filter a TCP socket. A stranger is then closed on after its handshake.
+		if err := acceptOnly(fd, spec.Peer); err != nil && !errors.Is(err, unix.EPERM) {
 			return 0, err
 		}
 	}
@@ -100,17 +104,17 @@ func bind(fd int, spec probe.Spec, kind int, port uint16) (uint16, error) {
 		}
 	}
 	bound, err := unix.Getsockname(fd)
-	return portOf(bound), err
+	return addrPort(bound).Port(), err
 }
 
-func portOf(address unix.Sockaddr) uint16 {
+func addrPort(address unix.Sockaddr) netip.AddrPort {
 	switch address := address.(type) {
 	case *unix.SockaddrInet4:
-		return uint16(address.Port)
+		return netip.AddrPortFrom(netip.AddrFrom4(address.Addr), uint16(address.Port))
 	case *unix.SockaddrInet6:
-		return uint16(address.Port)
+		return netip.AddrPortFrom(netip.AddrFrom16(address.Addr), uint16(address.Port))
 	}
-	return 0
+	return netip.AddrPort{}
 }
 
 // acceptOnly has the kernel drop packets from any other source, so that a

@@ -21,6 +21,12 @@ func (Handshake) Name() record.Layer { return record.Handshake }
 
 // Open implements probe.Layer.
 func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
+	// A handshake has no stamps from the adapter, but must not be all that is left of a run that asked for them.
+	if spec.Stamps == record.SourceHardware {
+		if err := CheckHardwareStamps(spec.Path.Interface); err != nil {
+			return nil, err
+		}
+	}
 	h := &handshake{spec: spec, family: familyOf(spec.Local), listener: -1, blocks: spec.Wait == record.Block}
 	if spec.Role == record.Prober {
 		return h, nil

@@ -22,10 +22,11 @@ type pace struct {
 }
 
 func newPace(b *probe.Batch) *pace {
-	if b.Due == nil {
-		return &pace{}
+	p := &pace{freeAt: probe.Now() + record.Stamp(b.Pause)} // the pause holds between batches too
+	if b.Due != nil {
+		p.due = b.Column(record.Request, record.Due)
 	}
-	return &pace{due: b.Column(record.Request, record.Due)}
+	return p
 }
 
 // sendAt returns when the next exchange is to be sent.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"net/netip"
 
 	"golang.org/x/sys/unix"
 
@@ -43,8 +45,7 @@ func (e *tcpEndpoint) Connect(ctx context.Context, peer []byte) error {
 		return err
 	}
 	segment, err := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
-	e.maxSize, e.packetSize = e.spec.MaxSize, record.Size(segment)
-	e.maxSize = max(e.maxSize, probe.HeaderSize+1) // equal bounds would mean a layer of one size
+	e.maxSize, e.packetSize = math.MaxInt32, record.Size(segment)
 	return errors.Join(err, unix.SetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
 }
 
@@ -71,14 +72,15 @@ func (e *tcpEndpoint) accept(ctx context.Context, port uint16) error {
 			sysPoll(e.fd, unix.POLLIN, longestSleep)
 			continue
 		}
-		if portOf(from) != port {
+		if addrPort(from) != netip.AddrPortFrom(e.spec.Peer.WithZone(""), port) {
 			_ = unix.Close(fd)
 			continue
 		}
 		_ = unix.Close(e.fd)
 		e.fd = fd
-		// The connection inherited the listener's source filter and has no need of it.
-		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+		// The connection inherited the listener's source filter, if that has one, and has no need of it.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+		return nil
 	}
 	return fmt.Errorf("no connection came from port %d of %s: is there NAT in between?", port, e.spec.Peer)
 }

@@ -1,0 +1,181 @@
+package socket
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
+	loopback := netip.MustParseAddr("127.0.0.1")
+	for _, layer := range []probe.Layer{UDP{}, TCP{}, Handshake{}} {
+		var ends [2]probe.Endpoint
+		var batches [2]*probe.Batch
+		for i, role := range []record.Role{record.Prober, record.Reflector} {
+			var err error
+			ends[i], err = layer.Open(probe.Spec{Role: role, Local: loopback, Peer: loopback, Token: 7, MaxSize: 64, Wait: record.Block})
+			must(t, err)
+			defer ends[i].Close()
+			batches[i] = &probe.Batch{Role: role, Stamps: record.SourceSocket, Timeout: time.Minute,
+				Schedule: probe.Schedule{Size: 64, First: 1<<32 - 500, Count: 1000, Patience: time.Minute}}
+		}
+		must(t, errors.Join(ends[0].Connect(t.Context(), ends[1].Address()), ends[1].Connect(t.Context(), ends[0].Address())))
+		ready, ended := make(chan struct{}), make(chan error)
+		batches[1].Ready = func() { close(ready) }
+		go func() { ended <- ends[1].Run(batches[1]) }()
+		<-ready
+		var before, after runtime.MemStats
+		batches[0].Ready = func() { runtime.ReadMemStats(&before) }
+		must(t, ends[0].Run(batches[0]))
+		runtime.ReadMemStats(&after)
+		batches[1].Stop.Store(true)
+		must(t, <-ended)
+		if allocations := after.Mallocs - before.Mallocs; allocations > 50 {
+			t.Errorf("%s: %d allocations in 1,000 exchanges", layer.Name(), allocations)
+		}
+		if slices.Contains(batches[0].Columns.At(record.Prober, record.Reply, record.UserRecv), record.Missing) {
+			t.Errorf("%s lost an exchange", layer.Name())
+		}
+	}
+}
+
+func controlMessage(level, kind uint32, words ...uint64) []byte {
+	message := binary.NativeEndian.AppendUint64(nil, uint64(unix.CmsgLen(8*len(words))))
+	message = binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(message, level), kind)
+	for _, word := range words {
+		message = binary.NativeEndian.AppendUint64(message, word)
+	}
+	return message
+}
+
+// times is struct scm_timestamping: software, a retired field, hardware.
+func times(software, hardware uint64) []byte {
+	return controlMessage(unix.SOL_SOCKET, unix.SCM_TIMESTAMPING, software/1e9, software%1e9, 9, 9, hardware/1e9, hardware%1e9)
+}
+
+// transmitted is struct sock_extended_err.
+func transmitted(level, kind uint32, origin, stage, id uint64) []byte {
+	return controlMessage(level, kind, uint64(unix.ENOMSG)|origin<<32, stage|id<<32)
+}
+
+func TestTransmitStampsReachTheirExchange(t *testing.T) {
+	const stamp, sent = unix.SO_EE_ORIGIN_TIMESTAMPING, unix.SCM_TSTAMP_SND
+	for _, c := range []struct {
+		level, kind uint32
+		stream      bool
+		ids         [2]uint64
+	}{
+		{unix.SOL_IP, unix.IP_RECVERR, false, [2]uint64{0, 1}},
+		{unix.SOL_PACKET, unix.PACKET_TX_TIMESTAMP, false, [2]uint64{0, 1}},
+		{unix.SOL_IPV6, unix.IPV6_RECVERR, true, [2]uint64{10 + 63, 10 + 127}},
+	} {
+		w := &wire{stream: c.stream, packet: make([]byte, 64)}
+		s := &stamping{devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3), unacked: 10}
+		s.noteSend(0)
+		s.noteSend(2) // a reflector never saw request 1
+		for _, control := range [][]byte{
+			slices.Concat(times(1, 0), transmitted(c.level, c.kind, unix.SO_EE_ORIGIN_ICMP, sent, c.ids[0])),
+			slices.Concat(times(2, 0), transmitted(c.level, c.kind, stamp, unix.SCM_TSTAMP_SCHED, c.ids[0])),
+			slices.Concat(times(5e9+1, 0), transmitted(c.level, c.kind, stamp, sent, c.ids[0])),
+			slices.Concat(times(5e9+2, 0), transmitted(c.level, c.kind, stamp, sent, c.ids[0])), // a bridge port's
+			slices.Concat(times(6e9, 0), transmitted(c.level, c.kind, stamp, sent, c.ids[1])),
+			slices.Concat(transmitted(c.level, c.kind, stamp, sent, c.ids[1]), times(0, 80e9+4)),
+			slices.Concat(times(0, 80e9+3), transmitted(c.level, c.kind, stamp, sent, c.ids[0])), // late
+			slices.Concat(times(7e9, 7e9), transmitted(c.level, c.kind, stamp, sent, 9999)),
+		} {
+			var r report
+			r.decode(control)
+			s.noteTransmit(w, &r)
+		}
+		if !slices.Equal(s.devOut, []record.Stamp{5e9 + 1, 0, 6e9}) || !slices.Equal(s.nicOut, []record.Stamp{80e9 + 3, 0, 80e9 + 4}) {
+			t.Errorf("level %d: dev_out %v, nic_out %v", c.level, s.devOut, s.nicOut)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(times(3e9+5, 4e9+6))
+	f.Fuzz(func(t *testing.T, junk []byte) {
+		var r report
+		r.decode(junk)
+		if r.decode(append(times(3e9+5, 4e9+6), junk[:min(len(junk), 15)]...)); r != (report{software: 3e9 + 5, hardware: 4e9 + 6}) {
+			t.Errorf("got %+v", r)
+		}
+	})
+}
+
+func TestSteppedClockDropsSoftwareStamps(t *testing.T) {
+	for step, want := range map[record.Stamp]record.Stamp{0: 500, 1e6: record.Missing, -1e9: record.Missing} {
+		s := stamping{offset: 1e18, devOut: []record.Stamp{1e18 + 500, record.Missing}}
+		if warning := s.convert(1e18 + step); s.devOut[0] != want || s.devOut[1] != record.Missing || (warning == "") != (step == 0) {
+			t.Errorf("a step of %d gives %v and %q", step, s.devOut, warning)
+		}
+	}
+}
+
+// standIn is an adapter's timestamping ioctls.
+type standIn struct {
+	filters uint32
+	config  unix.HwTstampConfig
+	refusal error
+}
+
+func (s *standIn) abilities() (*unix.EthtoolTsInfo, error) {
+	return &unix.EthtoolTsInfo{So_timestamping: 0x5f, Rx_filters: s.filters}, nil
+}
+func (s *standIn) get() (*unix.HwTstampConfig, error) { return new(s.config), nil }
+func (s *standIn) set(config *unix.HwTstampConfig) error {
+	if s.refusal == nil {
+		s.config = *config
+	}
+	return s.refusal
+}
+
+func TestAdapterIsOnlyWidenedAndThenRestored(t *testing.T) {
+	const all, ptp = unix.HWTSTAMP_FILTER_ALL, unix.HWTSTAMP_FILTER_PTP_V2_EVENT
+	oneStep := unix.HwTstampConfig{Tx_type: unix.HWTSTAMP_TX_ONESTEP_SYNC, Rx_filter: ptp}
+	for was, during := range map[unix.HwTstampConfig]unix.HwTstampConfig{
+		{}:      {Tx_type: unix.HWTSTAMP_TX_ON, Rx_filter: all},
+		oneStep: {Tx_type: unix.HWTSTAMP_TX_ONESTEP_SYNC, Rx_filter: all},
+	} {
+		device := &standIn{filters: 1 << all, config: was}
+		adapter := stampingAdapter{name: "eth9", device: device}
+		if must(t, adapter.enable()); device.config != during {
+			t.Errorf("%+v became %+v", was, device.config)
+		}
+		if must(t, adapter.restore()); device.config != was {
+			t.Errorf("%+v was left as %+v", was, device.config)
+		}
+	}
+
+	device := &standIn{filters: 1 << all}
+	adapter := stampingAdapter{name: "eth9", device: device}
+	must(t, adapter.enable())
+	device.config = oneStep // ptp4l starts meanwhile
+	if must(t, adapter.restore()); device.config != oneStep {
+		t.Errorf("another program's setting became %+v", device.config)
+	}
+
+	for says, device := range map[string]*standIn{"only PTP packets": {filters: 1 << ptp}, "CAP_NET_ADMIN": {filters: 1 << all, refusal: unix.EPERM}} {
+		if err := (&stampingAdapter{name: "eth9", device: device}).enable(); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want %q", err, says)
+		}
+	}
+}
