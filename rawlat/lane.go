@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rawlat/rawlat/internal/socket"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -20,7 +22,8 @@ type lane struct {
 	flows    []flowID
 	traits   probe.Traits // what both ends can do
 	settings map[record.Role][]record.Fact
-	sequence uint32 // of the next exchange
+	sequence uint32        // of the next exchange
+	silence  time.Duration // spent in the latest batches, if none of them got a reply
 	broken   bool
 }
 
@@ -86,6 +89,16 @@ func (l *lane) merge(far probe.Traits) {
 	if len(own.Settings)+len(far.Settings) > 0 {
 		l.settings = map[record.Role][]record.Fact{record.Prober: own.Settings, record.Reflector: far.Settings}
 	}
+}
+
+// hear notices a lane that has gone silent although each batch is over before its patience is.
+func (l *lane) hear(batch record.Batch, patience time.Duration) error {
+	if len(roundTrips(batch)) > 0 {
+		l.silence = 0
+	} else if l.silence += batch.Elapsed; l.silence > patience {
+		return fmt.Errorf("%w for %s: has a firewall or a link changed?", probe.ErrSilent, units.Time(l.silence))
+	}
+	return nil
 }
 
 // closeLane frees a lane that cannot be used. What made it so is the error worth reporting.

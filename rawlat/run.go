@@ -115,7 +115,11 @@ func (s *session) runRound(ctx context.Context, table timetable, index int) (rou
 		if count == 0 || r.lane.broken {
 			continue
 		}
-		batch, err := s.measure(ctx, r, s.shapeOf(r, count, round.Instrumented))
+		shape := s.shapeOf(r, count, round.Instrumented)
+		batch, err := s.measure(ctx, r, shape)
+		if err == nil {
+			err = r.lane.hear(batch, shape.patience)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return round, failed, context.Cause(ctx)
@@ -151,7 +155,7 @@ func (s *session) matches() (matches []probe.Match) {
 func (s *session) shapeOf(r *series, count int, instrumented bool) shape {
 	const warmupTime, shortestTimeout = 5 * time.Millisecond, 20 * time.Millisecond
 	shape := shape{count: count, timeout: cmp.Or(s.plan.Timeout, min(max(10*r.roundTrip, shortestTimeout), maxTimeout))}
-	shape.warmup = min(max(int(warmupTime/(r.roundTrip+r.Conditions.Pause+1)), 1), maxWarmup)
+	shape.warmup = min(max(int(warmupTime/(r.roundTrip+r.Conditions.Pause+1)), 1), max(count, 20), maxWarmup)
 	// Enough for TCP to retransmit four times, and for the longest gap of a slow schedule.
 	shape.patience = 4*time.Second + 4*shape.timeout + 20*r.interval()
 	if s.reflector == nil {

@@ -41,6 +41,7 @@ func (f *planFlags) register(cmd *cobra.Command) {
 // registerConditions adds the flags that put a path under real conditions.
 func (f *planFlags) registerConditions(cmd *cobra.Command) {
 	flags := cmd.Flags()
+	flags.Var(flagOf(&f.Rounds, "N", parseCount), "rounds", "split the count into at least this many rounds; intervals need 10 (default 20)")
 	flags.Var(flagOf(&f.Rates, "LIST", listOf(units.ParseNumber)), "rate", "send open-loop at these exchanges a second, such as 10k,50k")
 	flags.BoolVar(&f.Poisson, "poisson", false, "space the sends of --rate at random, not evenly")
 	flags.DurationVar(&f.Pause, "pause", 0, "stay idle for this `TIME` between exchanges")

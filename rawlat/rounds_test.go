@@ -1,0 +1,80 @@
+package rawlat
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func TestTimetableSendsExactlyTheCountInBoundedRounds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		plan := Plan{
+			Count:        rapid.OneOf(rapid.IntRange(1, 50), rapid.IntRange(1, 2_000_000)).Draw(t, "count"),
+			Rounds:       rapid.IntRange(1, 30).Draw(t, "rounds"),
+			NoBareRounds: rapid.Bool().Draw(t, "no bare"),
+		}.withDefaults()
+		all := make([]*series, rapid.IntRange(1, 60).Draw(t, "series"))
+		for i := range all {
+			all[i] = &series{Series: record.Series{Size: 64}, roundTrip: time.Duration(rapid.IntRange(1000, 1e6).Draw(t, "round trip"))}
+		}
+		table := newTimetable(plan, all)
+		sent, instrumented := make([]int, len(all)), make([]int, len(all))
+		for round := range table.rounds {
+			inRound := 0
+			for i := range all {
+				count := table.count(i, round)
+				if count > maxBatch {
+					t.Fatalf("a batch of %d", count)
+				}
+				if sent[i], inRound = sent[i]+count, inRound+count; table.instrumented(round) {
+					instrumented[i] += count
+				}
+			}
+			if inRound > record.MaxRoundExchanges {
+				t.Fatalf("a round of %d", inRound)
+			}
+		}
+		want := plan.Count
+		if !plan.NoBareRounds {
+			want = (want + 1) / 2
+		}
+		for i := range all {
+			if sent[i] != plan.Count || instrumented[i] != want {
+				t.Fatalf("sent %d, of which %d instrumented", sent[i], instrumented[i])
+			}
+		}
+	})
+}
+
+func TestCountShrinksForLargeMessages(t *testing.T) {
+	for _, c := range []struct {
+		count int
+		size  record.Size
+		want  int
+	}{{100_000, 64 << 10, 100_000}, {100_000, 1 << 20, 6250}, {10_000, 4 << 20, 1000}, {200, 4 << 20, 200}} {
+		if got := countFor(Plan{Count: c.count}, &series{Series: record.Series{Size: c.size}}, 1); got != c.want {
+			t.Errorf("%d exchanges of %d bytes became %d, want %d", c.count, c.size, got, c.want)
+		}
+	}
+}
+
+func TestSchedulesKeepTheirRate(t *testing.T) {
+	const count, gap = 20_000, time.Millisecond
+	// An exponential gap is shorter than half the mean 39% of the time.
+	for poisson, wantShort := range map[bool]int{false: 0, true: 39} {
+		due := dueTimes(record.Conditions{Rate: 1000, Poisson: poisson}, count, rand.New(rand.NewPCG(1, 2)))
+		short := 0
+		for i := 1; i < count; i++ {
+			if due[i]-due[i-1] < gap/2 {
+				short++
+			}
+		}
+		if off := (due[count-1] - count*gap).Abs(); off > count*gap/50 || 100*short/count < wantShort-1 || 100*short/count > wantShort {
+			t.Errorf("poisson=%v: ends at %v, with %d short gaps", poisson, due[count-1], short)
+		}
+	}
+}
