@@ -170,8 +170,15 @@ func (e *enlistment) planOf(t deputy.Task) (Plan, error) {
 	case t.Count > deputy.MaxCount || t.Duration > deputy.MaxDuration || t.Count == 0 && t.Duration == 0:
 		return Plan{}, errors.New("the task is past this host's limits on exchanges or time")
 	}
+	layer := own.Layers[i]
+	if adjustable, ok := layer.(deputy.Adjustable); ok && t.Settings != nil {
+		var err error
+		if layer, err = adjustable.Adjust(t.Settings); err != nil {
+			return Plan{}, err
+		}
+	}
 	return Plan{
-		Layers: own.Layers[i : i+1], Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
+		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: own.Stamper, Wait: t.Wait, CPUs: own.CPUs,
 		Timeout: t.Timeout, DSCP: t.DSCP,
 	}, nil

@@ -86,6 +86,9 @@ func reportByKind(file *record.Reader) (report, error) {
 }
 
 func printJSON(out io.Writer, document any) error {
+	if large, ok := document.(interface{ WriteJSON(io.Writer) error }); ok {
+		return large.WriteJSON(out)
+	}
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(document)

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/keyfile"
+	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/privilege"
 	"github.com/rawlat/rawlat/internal/spawn"
 	"github.com/rawlat/rawlat/rawlat"
@@ -54,7 +55,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
 	server := f.server
-	server.Layers, server.Stamper = f.plugins.layers(), stamper
+	server.Layers, server.Stamper, server.Summarize = f.plugins.servedLayers(), stamper, mesh.Summarize
 	var keySource string
 	var err error
 	if f.child {

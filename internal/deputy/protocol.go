@@ -9,9 +9,11 @@
 package deputy
 
 import (
+	"encoding/json"
 	"net/netip"
 	"time"
 
+	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -56,8 +58,16 @@ type Task struct {
 	Wait     record.Wait    `json:"wait,omitempty"`
 	Timeout  time.Duration  `json:"timeout_ns,omitempty"`
 	DSCP     uint8          `json:"dscp,omitempty"`
+	// Settings is for a layer that is Adjustable.
+	Settings json.RawMessage `json:"settings,omitempty"`
 	// Interfaces, unless empty, are those by which the prober and the reflector must send.
 	Interfaces [2]string `json:"interfaces,omitzero"`
+}
+
+// Adjustable is a layer with settings that the prober chooses, such as the operations of verbs.
+type Adjustable interface {
+	// Adjust checks settings, which come off the network, and returns the layer with them.
+	Adjust(settings json.RawMessage) (probe.Layer, error)
 }
 
 // Report has exactly one field set.

@@ -1,0 +1,234 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/keyfile"
+	"github.com/rawlat/rawlat/internal/launcher"
+	"github.com/rawlat/rawlat/internal/mesh"
+	"github.com/rawlat/rawlat/internal/mesh/hostlist"
+	"github.com/rawlat/rawlat/internal/mesh/muster"
+	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func init() { commands = append(commands, newMesh) }
+
+type meshFlags struct {
+	planFlags
+	config mesh.Config
+	output outputFlags
+	report reportFlags
+
+	hosts, rendezvous, remotePath string
+	ssh                           bool
+}
+
+func newMesh() *cobra.Command {
+	var f meshFlags
+	cmd := &cobra.Command{
+		Use:   "mesh",
+		Short: "Measure every pair of a cluster",
+		Long: `Measure every pair of a cluster, many pairs at once, and name slow nodes, slow pairs
+and groups of nodes that are near each other. Start it on every node with srun, mpirun
+or mpiexec, or on one host with --hosts. What stands out is measured again alone.`,
+		Example: `  srun --mpi=pmi2 --nodes 64 --ntasks-per-node 1 rawlat mesh --html mesh.html
+  mpirun --map-by node rawlat mesh --interface ib0 --sizes 64,1M
+  rawlat mesh --hosts 'node[01-16]' --ssh --layers udp,verbs
+  rawlat mesh --hosts hosts.txt --sample 32`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.hosts, "hosts", "", "a `LIST` such as a,b or node[01-16], or a host file, of hosts that run 'rawlat serve'")
+	flags.BoolVar(&f.ssh, "ssh", false, "start rawlat on the hosts through ssh")
+	flags.StringVar(&f.remotePath, "remote-path", "", "the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
+	flags.StringVar(&f.rendezvous, "rendezvous", "", "a `DIR` that all nodes share, for a launcher without PMI (default: in the home folder)")
+	flags.StringVar(&f.config.Network, "interface", "", "measure the network on this interface or subnet, `NAME` such as ib0 or 10.1.0.0/16")
+	flags.BoolVar(&f.config.Isolated, "isolated", false, "measure one pair at a time")
+	flags.Var(flagOf(&f.config.Sample, "N", parseCount), "sample", "have each node meet only N peers, drawn at random")
+	flags.DurationVar(&f.config.Deadline, "deadline", 10*time.Second, "give up on a node that is silent for this `TIME`")
+	f.planFlags.register(cmd)
+	f.output.register(cmd)
+	f.report.register(cmd)
+	for name, usage := range map[string]string{
+		"layers":   "layers to measure, as for run (default tcp)",
+		"count":    "exchanges for each pair, layer and size (default 5000; fewer of large messages)",
+		"duration": "measure each pair, layer and size for this `TIME`; with --count, whichever ends first",
+		"wait":     "spin or block (default: spin if every node has a core to itself)",
+		"cpu":      "CPUs on which the nodes measure, one for each rank of a host",
+	} {
+		flags.Lookup(name).Usage = usage
+	}
+	cmd.MarkFlagsMutuallyExclusive("hosts", "rendezvous")
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return leftToRankZero(err) })
+	return cmd
+}
+
+// leftToRankZero silences a mistake that every rank has found. Were another rank
+// to fail first, the launcher might end rank 0 before it has said why.
+func leftToRankZero(err error) error {
+	if self, launched := launcher.Self(); launched && self.Rank > 0 {
+		return statusDone
+	}
+	return err
+}
+
+func (f *meshFlags) run(cmd *cobra.Command) (err error) {
+	if f.layers == nil {
+		f.layers = []record.Layer{record.TCP}
+	}
+	if f.config.Plan, err = f.plan(); err != nil {
+		return leftToRankZero(err)
+	}
+	if f.config.Settings, err = f.plugins.sharedSettings(); err != nil {
+		return err
+	}
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
+	self, launched := launcher.Self()
+	switch {
+	case f.hosts != "" && self.Rank == 0:
+		return f.overHosts(ctx, cmd)
+	case f.hosts != "":
+		return nil // rank 0 measures them
+	case f.ssh || f.remotePath != "":
+		err = errors.New("--ssh needs --hosts")
+	case !launched:
+		err = errors.New("start rawlat mesh on every node with srun, mpirun or mpiexec, or name the hosts with --hosts")
+	default:
+		if err = f.config.Check(self.Size); err == nil {
+			return f.asRank(ctx, cmd, self)
+		}
+	}
+	return leftToRankZero(usageError{err})
+}
+
+func (f *meshFlags) overHosts(ctx context.Context, cmd *cobra.Command) error {
+	hosts, err := hostlist.Load(f.hosts)
+	if err == nil {
+		err = f.config.Check(len(hosts))
+	} else {
+		err = fmt.Errorf("--hosts: %w", err)
+	}
+	serveArgs := hostSettings(cmd)
+	if err == nil && !f.ssh && len(serveArgs) > 0 {
+		err = fmt.Errorf("%s belongs to each host: give it to 'rawlat serve' there, or use --ssh", serveArgs[0])
+	}
+	if err != nil {
+		return usageError{err}
+	}
+	return f.measure(ctx, cmd, func() (rawlat.Key, []mesh.Member, func(), error) {
+		if !f.ssh {
+			key, _, err := keyfile.Load()
+			return key, mesh.Serving(hosts), func() {}, err
+		}
+		key := rawlat.NewKey()
+		members, stop := mesh.SSH{Program: f.remotePath, Args: serveArgs, Deadline: f.config.Deadline}.Start(ctx, hosts, key)
+		return key, members, stop, nil
+	})
+}
+
+func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launcher.Rank) error {
+	listener, err := muster.Listen()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	serve := func(ctx context.Context, key rawlat.Key) error {
+		server := rawlat.Server{Key: key, Layers: f.plugins.servedLayers(), Stamper: stamper, CPUs: f.CPUs, Summarize: mesh.Summarize}
+		return privilege.Use(func() error { return server.Serve(ctx, listener) })
+	}
+	job := muster.Job{
+		Self: self, Folder: f.rendezvous, Network: f.config.Network, Deadline: f.config.Deadline,
+		Port: listener.Addr().(*net.TCPAddr).AddrPort().Port(),
+	}
+	if self.Rank > 0 {
+		if err = job.Attend(ctx, serve); errors.Is(err, muster.ErrLeftOut) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "rawlat: rank %d: %v\n", self.Rank, err)
+		} else if err != nil {
+			return fmt.Errorf("rank %d: %w", self.Rank, err)
+		}
+		return nil
+	}
+	f.config.Launcher = string(self.Launcher)
+	// The roll is called before anything else can fail, so that no rank is left waiting.
+	key, roll := rawlat.NewKey(), &muster.Roll{Job: job}
+	defer roll.Dismiss()
+	members, err := roll.Call(ctx, key)
+	if err != nil {
+		return err
+	}
+	return f.measure(ctx, cmd, func() (rawlat.Key, []mesh.Member, func(), error) {
+		serving, stop := context.WithCancel(context.Background())
+		served := make(chan error)
+		go func() { served <- serve(serving, key) }()
+		return key, members, func() { roll.Dismiss(); stop(); <-served }, nil
+	})
+}
+
+// gathering brings the nodes up, once the result has somewhere to go.
+type gathering func() (key rawlat.Key, members []mesh.Member, dismiss func(), err error)
+
+// measure reports on whatever was measured, even if the mesh then failed.
+func (f *meshFlags) measure(ctx context.Context, cmd *cobra.Command, gather gathering) error {
+	if err := f.report.check(cmd); err != nil {
+		return err
+	}
+	path := f.output.name(cmd.Name(), ".rawlat")
+	steps, err := f.measureInto(ctx, path, gather, newProgress(cmd.ErrOrStderr(), "measuring"))
+	if steps == 0 {
+		return err
+	}
+	if err != nil {
+		err = fmt.Errorf("%w\nThe steps that were finished are kept in %s", err, path)
+	}
+	err = errors.Join(f.report.print(cmd, path), err)
+	where := cmd.ErrOrStderr()
+	if f.report.forPeople() {
+		where = cmd.OutOrStdout()
+	}
+	fmt.Fprintf(where, "\nSaved to %s\n", path)
+	return err
+}
+
+func (f *meshFlags) measureInto(ctx context.Context, path string, gather gathering, bar *progress) (steps int, err error) {
+	file, err := f.output.create(path)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	defer bar.clear()
+	key, members, dismiss, err := gather()
+	if err != nil {
+		return 0, err
+	}
+	defer dismiss()
+	var writer *record.Writer
+	var unwritable error
+	err = mesh.Run(ctx, f.config, key, members, func(entry record.Entry) (err error) {
+		if header := entry.Header; header != nil {
+			header.Label, header.Command = f.output.label, append([]string{"rawlat"}, os.Args[1:]...)
+			bar.start(header.Plan)
+			writer, err = record.NewWriter(file, *header)
+			return err
+		}
+		if unwritable == nil {
+			unwritable = writer.Write(entry)
+		}
+		if unwritable == nil && entry.Step != nil {
+			steps++
+			bar.step()
+		}
+		return unwritable
+	})
+	return steps, err
+}

@@ -1,0 +1,77 @@
+package mesh
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// seat gives each node a CPU of its own, if they all can have one. Left to
+// themselves, the ranks of one host would all pick its best core and spin on
+// it by turns. It returns how the whole mesh waits, since pairs that waited in
+// different ways could not be compared.
+func (c *coordinator) seat() (wait record.Wait, note string, err error) {
+	live := slices.DeleteFunc(slices.Clone(c.nodes), (*node).lost)
+	offers := make([]offer, len(live))
+	for i, n := range live {
+		offers[i] = offer{n.welcome.Host.BootID, n.welcome.CPUs}
+		if wanted := c.Plan.CPUs; len(wanted) > 0 {
+			offers[i].cpus = slices.DeleteFunc(slices.Clone(wanted), func(cpu int) bool { return !slices.Contains(n.welcome.CPUs, cpu) })
+			if len(offers[i].cpus) == 0 {
+				return "", "", fmt.Errorf("%s may run only on CPUs %s: choose of those with --cpu", n.name, host.FormatCPUs(n.welcome.CPUs))
+			}
+		}
+	}
+	seats, crowded := share(offers)
+	for i, n := range live {
+		if crowded < 0 {
+			n.welcome.Host.CPUs = []int{seats[i]}
+		} else if len(c.Plan.CPUs) > 0 {
+			n.welcome.Host.CPUs = offers[i].cpus[:1]
+		}
+		if cpus := n.welcome.Host.CPUs; cpus != nil {
+			n.order(deputy.Order{Pin: cpus})
+		}
+	}
+	switch {
+	case crowded < 0:
+		return cmp.Or(c.Plan.Wait, record.Spin), "", nil
+	case c.Plan.Wait == "":
+		return record.Block, "Some hosts have more nodes than cores, so all block instead of spinning.", nil
+	case c.Plan.Wait == record.Spin && !c.Isolated && len(live) > 3:
+		return "", "", errors.New(live[crowded].name + " has no core to itself, so spinning would pass CPU contention off as " +
+			"network time: use --wait block, --isolated, or fewer ranks a host")
+	}
+	return c.Plan.Wait, "", nil
+}
+
+// offer is the CPUs that a node may use, the best first.
+type offer struct {
+	kernel string
+	cpus   []int
+}
+
+// share seats those with the least choice first. It returns one that found no seat, or -1.
+func share(offers []offer) (seats []int, crowded int) {
+	type core struct {
+		kernel string
+		cpu    int
+	}
+	order := upTo(len(offers))
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(len(offers[a].cpus), len(offers[b].cpus)) })
+	seats, taken := make([]int, len(offers)), map[core]bool{}
+	for _, i := range order {
+		o := offers[i]
+		free := slices.IndexFunc(o.cpus, func(cpu int) bool { return !taken[core{o.kernel, cpu}] })
+		if free < 0 {
+			return nil, i
+		}
+		seats[i], taken[core{o.kernel, o.cpus[free]}] = o.cpus[free], true
+	}
+	return seats, -1
+}

@@ -1,0 +1,178 @@
+package fabric
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	slowestShown = 10
+	// A block of pairs between two groups is its own yardstick if it has so many.
+	fewestInBlock = 5
+)
+
+// Findings is what one series shows.
+type Findings struct {
+	// Measured is the pairs with a median that cross the network, or where none does, those within a host.
+	Measured []*Pair
+	Failed   int
+	// Distribution is of Measured's medians, in rising order.
+	Distribution []float64
+	Typical      record.Split // over the pairs of sound nodes
+
+	SlowNodes []SlowNode
+	Groups    []Group
+	// Outliers is the pairs of sound nodes that stand out from their like, the worst first.
+	Outliers []SlowPair
+	// Slowest is the pairs of sound nodes with the highest medians, whether or not they stand out.
+	Slowest []SlowPair
+	// Together and Apart are the medians over the ordinary pairs that were measured both ways.
+	Together, Apart time.Duration
+	Controls        int
+
+	groupOf  []int // nil without groups
+	ordinary []*Pair
+	usual    map[block]yardstick
+}
+
+// SlowPair is a pair beside its like.
+type SlowPair struct {
+	*Pair
+	Usual   time.Duration // the median of the pairs between the same groups
+	Cause   Cause
+	Verdict Verdict // empty unless it is an outlier
+}
+
+// block is the pairs between two groups.
+type block struct{ a, b int }
+
+var nearBlock, farBlock = block{-2, -2}, block{-2, -3}
+
+type yardstick struct {
+	rtt   float64
+	split record.Split
+}
+
+// Quantile returns the median round trip that a share of the pairs keep to.
+func (f *Findings) Quantile(q float64) time.Duration {
+	return time.Duration(quantile(f.Distribution, q))
+}
+
+func (s *Series) analyse(nodes int, isolated bool) {
+	s.Findings = Findings{}
+	var local []*Pair
+	for i := range s.Pairs {
+		switch p := &s.Pairs[i]; {
+		case p.Failure() != "":
+			s.Failed++
+		case p.RTT.P50 > 0 && p.Loopback:
+			local = append(local, p)
+		case p.RTT.P50 > 0:
+			s.Measured = append(s.Measured, p)
+		}
+	}
+	if len(s.Measured) == 0 {
+		if s.Measured = local; len(local) == 0 {
+			return
+		}
+	}
+	s.Distribution = view(byMedian).of(s.Measured)
+	slices.Sort(s.Distribution)
+	s.SlowNodes = slowNodes(byNode(s.Measured, nodes), s.Measured)
+	slow := make([]bool, nodes)
+	for _, n := range s.SlowNodes {
+		slow[n.Node] = true
+	}
+	sound := keep(s.Measured, func(p *Pair) bool { return !slow[p.Client] && !slow[p.Server] })
+	if len(sound) == 0 {
+		s.SlowNodes, sound = nil, s.Measured
+	}
+	s.Typical = typicalSplit(sound)
+	s.group(sound, nodes)
+	s.rank(sound)
+	s.judge(isolated)
+}
+
+// group goes by the network component where it can, which leaves the hosts' own differences out.
+func (s *Series) group(sound []*Pair, nodes int) {
+	distance := view(byNetwork)
+	if slices.ContainsFunc(sound, func(p *Pair) bool { return p.Typical.Network <= 0 }) {
+		distance = byFastest
+	}
+	if s.groupOf = cluster(sound, nodes, distance); s.groupOf == nil {
+		return
+	}
+	for _, n := range s.SlowNodes {
+		adopt(s.groupOf, n.Node, n.pairs, distance)
+	}
+	s.Groups = describeGroups(s.groupOf, sound)
+}
+
+// blocks returns a pair's own block, and the wider one of all near or all far pairs.
+func (s *Series) blocks(p *Pair) (own, wider block) {
+	if s.groupOf == nil {
+		return farBlock, farBlock
+	}
+	a, b := s.groupOf[p.Client], s.groupOf[p.Server]
+	if a == b && a != noGroup {
+		return block{a, b}, nearBlock
+	}
+	return block{min(a, b), max(a, b)}, farBlock
+}
+
+// like returns what is usual for pairs such as this one.
+func (s *Series) like(p *Pair) yardstick {
+	own, wider := s.blocks(p)
+	if usual, known := s.usual[own]; known {
+		return usual
+	}
+	if usual, known := s.usual[wider]; known {
+		return usual
+	}
+	return yardstick{float64(s.Quantile(0.5)), s.Typical}
+}
+
+func (s *Series) rank(sound []*Pair) {
+	members := map[block][]*Pair{}
+	for _, p := range sound {
+		own, wider := s.blocks(p)
+		if members[wider] = append(members[wider], p); own != wider {
+			members[own] = append(members[own], p)
+		}
+	}
+	s.usual = map[block]yardstick{}
+	for b, pairs := range members {
+		if len(pairs) >= fewestInBlock || b == nearBlock || b == farBlock {
+			s.usual[b] = yardstick{median(view(byMedian).of(pairs)), typicalSplit(pairs)}
+		}
+	}
+	residuals := view(func(p *Pair) float64 { return math.Log(byMedian(p) / s.like(p).rtt) }).of(sound)
+	_, sigma := centre(residuals)
+	lossIsRare := 2*len(keep(sound, lossy)) <= len(sound)
+	for i, p := range sound {
+		if residuals[i] > max(math.Log1p(notable), sigmas*sigma) || lossIsRare && lossy(p) {
+			s.Outliers = append(s.Outliers, s.beside(p))
+		} else {
+			s.ordinary = append(s.ordinary, p)
+		}
+	}
+	slices.SortStableFunc(s.Outliers, func(a, b SlowPair) int {
+		return cmp.Or(cmp.Compare(b.Lost, a.Lost), cmp.Compare(b.RTT.P50-b.Usual, a.RTT.P50-a.Usual))
+	})
+	threshold := view(byMedian).of(sound)
+	slices.Sort(threshold)
+	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold[max(0, len(sound)-slowestShown)] })
+	slices.SortStableFunc(slowest, func(a, b *Pair) int { return cmp.Compare(b.RTT.P50, a.RTT.P50) })
+	for _, p := range slowest[:min(len(slowest), slowestShown)] {
+		s.Slowest = append(s.Slowest, s.beside(p))
+	}
+}
+
+func (s *Series) beside(p *Pair) SlowPair {
+	usual := s.like(p)
+	return SlowPair{Pair: p, Usual: time.Duration(usual.rtt), Cause: causeOf(p.Typical, usual.split)}
+}

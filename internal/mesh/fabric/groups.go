@@ -1,0 +1,214 @@
+package fabric
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// Pairs of different groups must take this share longer than those within one.
+	groupContrast = 0.1
+	maxCuts       = 8 // that are tried
+	noGroup       = -1
+)
+
+// Group is nodes that are nearer to each other than to the rest, as those of one leaf switch are.
+type Group struct {
+	Nodes   []int         `json:"nodes"`
+	Within  time.Duration `json:"within_ns"`  // the median over its own pairs
+	Outward time.Duration `json:"outward_ns"` // and over those that leave it
+}
+
+// forest is a union-find over nodes.
+type forest []int32
+
+func newForest(nodes int) forest {
+	f := make(forest, nodes)
+	for i := range f {
+		f[i] = int32(i)
+	}
+	return f
+}
+
+func (f forest) root(node int32) int32 {
+	for f[node] != node {
+		f[node] = f[f[node]]
+		node = f[node]
+	}
+	return node
+}
+
+// join keeps the lower root, and reports whether the two were apart.
+func (f forest) join(p *Pair) bool {
+	a, b := f.root(p.Client), f.root(p.Server)
+	f[max(a, b)] = min(a, b)
+	return a != b
+}
+
+// cluster returns each node's group, or nil if there are none. It is single
+// linkage, which suits distances that err only upwards: the minimum spanning
+// tree is cut at each of its widest jumps in length, the lowest first, until
+// the pieces are clearly apart.
+func cluster(pairs []*Pair, nodes int, distance view) []int {
+	pairs = slices.Clone(pairs)
+	slices.SortFunc(pairs, func(a, b *Pair) int { return cmp.Compare(distance(a), distance(b)) })
+	tree := keep(pairs, newForest(nodes).join)
+	var cuts []int
+	for i := 2; i < len(tree); i++ {
+		cuts = append(cuts, i)
+	}
+	jump := func(i int) float64 { return distance(tree[i]) / distance(tree[i-1]) }
+	slices.SortStableFunc(cuts, func(a, b int) int { return cmp.Compare(jump(b), jump(a)) })
+	cuts = cuts[:min(len(cuts), maxCuts)]
+	slices.Sort(cuts)
+	for _, cut := range cuts {
+		pieces := newForest(nodes)
+		for _, p := range tree[:cut] {
+			pieces.join(p)
+		}
+		if groupOf := number(pieces); apart(groupOf, pairs, distance) {
+			gatherStrays(groupOf, pairs, distance)
+			return groupOf
+		}
+	}
+	return nil
+}
+
+// gatherStrays takes in the nodes that a cut left just outside their group. One that is alone under its switch stays out.
+func gatherStrays(groupOf []int, pairs []*Pair, distance view) {
+	inGroups := keep(pairs, func(p *Pair) bool { return groupOf[p.Client] != noGroup && groupOf[p.Server] != noGroup })
+	near := quantile(distance.of(keep(inGroups, func(p *Pair) bool { return groupOf[p.Client] == groupOf[p.Server] })), 0.5)
+	far := quantile(distance.of(keep(inGroups, func(p *Pair) bool { return groupOf[p.Client] != groupOf[p.Server] })), 0.02)
+	for node, row := range byNode(pairs, len(groupOf)) {
+		if groupOf[node] != noGroup {
+			continue
+		}
+		if group, own, _ := nearestGroup(groupOf, node, row, distance); len(own) > 0 && median(own) < (near+far)/2 {
+			groupOf[node] = group
+		}
+	}
+}
+
+// number gives the pieces of two nodes or more their numbers, in the order of their first nodes.
+func number(pieces forest) []int {
+	sizes := make([]int, len(pieces))
+	for node := range pieces {
+		sizes[pieces.root(int32(node))]++
+	}
+	groupOf, groups := make([]int, len(pieces)), 0
+	for node := range pieces {
+		switch root := pieces.root(int32(node)); {
+		case sizes[root] < 2:
+			groupOf[node] = noGroup
+		case int(root) == node:
+			groupOf[node] = groups
+			groups++
+		default:
+			groupOf[node] = groupOf[root]
+		}
+	}
+	return groupOf
+}
+
+// apart judges a grouping by all its pairs, which are sorted by distance.
+func apart(groupOf []int, pairs []*Pair, distance view) bool {
+	groups := slices.Max(groupOf) + 1
+	if groups < 2 {
+		return false
+	}
+	var within, between []float64
+	measured, outward := make([]bool, len(groupOf)), make([][]float64, groups)
+	for _, p := range pairs {
+		measured[p.Client], measured[p.Server] = true, true
+		a, b := groupOf[p.Client], groupOf[p.Server]
+		if a == b && a != noGroup {
+			within = append(within, distance(p))
+			continue
+		}
+		between = append(between, distance(p))
+		for _, group := range []int{a, b} {
+			if group != noGroup {
+				outward[group] = append(outward[group], distance(p))
+			}
+		}
+	}
+	sizes, strays, members := make([]int, groups), 0, 0
+	for node, group := range groupOf {
+		if group != noGroup {
+			sizes[group]++
+			members++
+		} else if measured[node] {
+			strays++
+		}
+	}
+	possible := 0
+	for _, size := range sizes {
+		possible += size * (size - 1) / 2
+	}
+	// The pairs that built the groups are near by construction, so others must bear them out.
+	borneOut := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(pairs) >= members*(members-1))
+	near, nearSigma := centre(within)
+	if !borneOut || 3*strays > members || len(between) == 0 {
+		return false
+	}
+	// Each group must be apart from its nearest others, or a switch cut in two would pass beside a distant one.
+	for group, far := range outward {
+		closest := quantile(far[:min(len(far), sizes[group]*2)], 0.5)
+		if len(far) > 0 && closest-near < max(groupContrast*near, nearSigma) {
+			return false
+		}
+	}
+	far, farSigma := centre(between)
+	return quantile(within, 0.75) < quantile(between, 0.1) && far-near > 3*min(nearSigma+farSigma, 2*nearSigma+groupContrast*near)
+}
+
+// nearestGroup returns a node's distances to that group, and to all others.
+func nearestGroup(groupOf []int, node int, pairs []*Pair, distance view) (best int, own, others []float64) {
+	toGroup := make([][]float64, slices.Max(groupOf)+1)
+	for _, p := range pairs {
+		if group := groupOf[p.peerOf(node)]; group != noGroup {
+			toGroup[group] = append(toGroup[group], distance(p))
+		}
+	}
+	for group, values := range toGroup {
+		if len(values) > 0 && (own == nil || median(values) < median(own)) {
+			best, own, values = group, values, own
+		}
+		others = append(others, values...)
+	}
+	slices.Sort(others)
+	return best, own, others
+}
+
+// adopt puts a slow node, which would have blurred the groups, into the one that it is clearly nearest to.
+func adopt(groupOf []int, node int, pairs []*Pair, distance view) {
+	group, own, others := nearestGroup(groupOf, node, pairs, distance)
+	if near, sigma := centre(own); len(own) > 1 && len(others) > 0 && quantile(others, 0.25)-near > 3*sigma {
+		groupOf[node] = group
+	}
+}
+
+func describeGroups(groupOf []int, sound []*Pair) []Group {
+	groups := make([]Group, slices.Max(groupOf)+1)
+	within, outward := make([][]float64, len(groups)), make([][]float64, len(groups))
+	for _, p := range sound {
+		a, b := groupOf[p.Client], groupOf[p.Server]
+		for _, group := range []int{a, b} {
+			if group != noGroup && a == b {
+				within[group] = append(within[group], byMedian(p))
+			} else if group != noGroup {
+				outward[group] = append(outward[group], byMedian(p))
+			}
+		}
+	}
+	for node, group := range groupOf {
+		if group != noGroup {
+			groups[group].Nodes = append(groups[group].Nodes, node)
+		}
+	}
+	for i := range groups {
+		groups[i].Within, groups[i].Outward = time.Duration(median(within[i])), time.Duration(median(outward[i]))
+	}
+	return groups
+}

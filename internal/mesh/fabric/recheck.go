@@ -1,0 +1,136 @@
+package fabric
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// The limits on measuring again, for each series. Each costs as much time as a whole step.
+const (
+	MaxTries = 2 // of one pair
+
+	outliersRechecked = 20
+	nodesRechecked    = 10
+	pairsOfANode      = 3
+	controlsOfAKind   = 5 // near and far
+)
+
+// Verdict is what measuring a suspect alone has shown.
+type Verdict string
+
+// The verdicts.
+const (
+	Fault      Verdict = "fault"      // it is slow or lossy alone too
+	Contention Verdict = "contention" // it is ordinary alone
+	Transient  Verdict = "transient"  // it was alone both times, and is ordinary now
+	Unchecked  Verdict = "unchecked"
+)
+
+// Rechecks lists what is to be measured alone next: at first the suspects and
+// some ordinary pairs to hold them against, and then those that still look like faults.
+func (m *Mesh) Rechecks() (wanted []record.Pair) {
+	type measurement struct {
+		layer record.Layer
+		size  record.Size
+		ends  [2]int32
+	}
+	listed := map[measurement]bool{} // all operations of a layer are measured together
+	for _, s := range m.Series {
+		s.analyse(len(m.Names), m.Header.Mesh.Isolated)
+		want := func(pairs []*Pair, verdict Verdict) {
+			for _, p := range pairs {
+				tries, key := s.alone[p.ends()].tries, measurement{s.Layer, s.Size, p.ends()}
+				if !listed[key] && (tries == 0 || verdict == Fault && tries < MaxTries) {
+					listed[key] = true
+					wanted = append(wanted, record.Pair{Client: int(p.Client), Server: int(p.Server), Layer: s.Layer, Operation: s.Operation, Size: s.Size})
+				}
+			}
+		}
+		if len(m.Names) > 3 && !m.Header.Mesh.Isolated { // with fewer, every pair is alone
+			want(s.controls(), "")
+		}
+		for _, n := range s.SlowNodes[:min(len(s.SlowNodes), nodesRechecked)] {
+			want(n.witnesses(), n.Verdict)
+		}
+		for _, outlier := range s.Outliers[:min(len(s.Outliers), outliersRechecked)] {
+			want([]*Pair{outlier.Pair}, outlier.Verdict)
+		}
+	}
+	return wanted
+}
+
+func (s *Series) isNear(p *Pair) bool {
+	_, wider := s.blocks(p)
+	return wider == nearBlock
+}
+
+func (s *Series) controls() []*Pair {
+	near, far := keep(s.ordinary, s.isNear), keep(s.ordinary, func(p *Pair) bool { return !s.isNear(p) })
+	return append(spaced(near, controlsOfAKind), spaced(far, 2*controlsOfAKind-min(len(near), controlsOfAKind))...)
+}
+
+func (n SlowNode) witnesses() []*Pair { return spaced(n.pairs, pairsOfANode) }
+
+// gain is how ordinary pairs of one kind fare alone: the logarithm of their time then over their usual time.
+type gain struct{ middle, sigma float64 }
+
+// judge holds each suspect's time alone against that of ordinary pairs alone.
+// On a loaded fabric every pair is faster alone, a faulty one too.
+func (s *Series) judge(isolated bool) {
+	controls := keep(s.controls(), func(p *Pair) bool { return s.Alone(p) != nil })
+	alone := view(func(p *Pair) float64 { return byMedian(s.Alone(p)) })
+	s.Controls = len(controls)
+	s.Together, s.Apart = time.Duration(median(view(byMedian).of(controls))), time.Duration(median(alone.of(controls)))
+	gains := map[bool]gain{}
+	for _, near := range []bool{true, false} {
+		kind := keep(controls, func(p *Pair) bool { return s.isNear(p) == near })
+		if len(kind) == 0 {
+			kind = controls
+		}
+		middle, sigma := centre(view(func(p *Pair) float64 { return math.Log(alone(p) / s.like(p).rtt) }).of(kind))
+		gains[near] = gain{middle, sigma}
+	}
+	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
+	faulty := func(p *Pair) bool {
+		const fewer = 3 // than sigmas: the pair has stood out once already
+		return lossy(p) && lossy(s.Alone(p)) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
+	}
+	verdict := func(checked []*Pair) Verdict {
+		switch {
+		case len(checked) == 0:
+			return Unchecked
+		case 2*len(keep(checked, faulty)) > len(checked):
+			return Fault
+		case isolated:
+			return Transient
+		}
+		return Contention
+	}
+	checked := func(pairs ...*Pair) []*Pair { return keep(pairs, func(p *Pair) bool { return s.Alone(p) != nil }) }
+	for i := range s.SlowNodes {
+		n := &s.SlowNodes[i]
+		witnesses := checked(n.witnesses()...)
+		n.Verdict, n.Cause = verdict(witnesses), s.causeOfNode(n.pairs)
+		n.Alone, n.UsualAlone = time.Duration(median(alone.of(witnesses))), time.Duration(median(usualAlone.of(witnesses)))
+	}
+	for i := range s.Outliers {
+		s.Outliers[i].Verdict = verdict(checked(s.Outliers[i].Pair))
+	}
+	for i, p := range s.Slowest {
+		if at := slices.IndexFunc(s.Outliers, func(o SlowPair) bool { return o.Pair == p.Pair }); at >= 0 {
+			s.Slowest[i].Verdict = s.Outliers[at].Verdict
+		}
+	}
+}
+
+// causeOfNode takes each component's median excess over a node's pairs, each against its like.
+func (s *Series) causeOfNode(pairs []*Pair) Cause {
+	var own, usual []*Pair
+	for _, p := range pairs {
+		own, usual = append(own, p), append(usual, &Pair{Typical: s.like(p).split})
+	}
+	return causeOf(typicalSplit(own), typicalSplit(usual))
+}

@@ -1,0 +1,187 @@
+// Package mesh measures every pair of a cluster. Each node runs a rawlat.Server;
+// one coordinator has them probe each other step by step, and gathers the summaries.
+package mesh
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Config says what a mesh measures.
+type Config struct {
+	// Plan's count and duration are those of one pair at one layer and size.
+	Plan     rawlat.Plan
+	Settings json.RawMessage // for layers that have some
+	Network  string          // an interface's name or a prefix
+	Isolated bool
+	Sample   int // peers of each node; 0 is all
+	// Deadline is how long a node may be silent before it becomes a gap.
+	Deadline time.Duration
+	Launcher string
+}
+
+// Check says what is wrong with a mesh of so many nodes.
+func (c Config) Check(nodes int) error {
+	switch {
+	case nodes < 2:
+		return errors.New("a mesh needs at least two nodes")
+	case nodes > fabric.MaxNodes:
+		return fmt.Errorf("a mesh may have at most %s nodes, not %s", units.Count(fabric.MaxNodes), units.Count(nodes))
+	case c.Plan.Count > deputy.MaxCount || c.Plan.Duration > deputy.MaxDuration:
+		return fmt.Errorf("--count and --duration are for each pair, and may be at most %s and %v", units.Count(deputy.MaxCount), deputy.MaxDuration)
+	case c.Deadline < 100*time.Millisecond || c.Deadline > time.Hour:
+		return errors.New("--deadline must be from 100ms to 1h")
+	}
+	series := 0
+	for _, p := range c.passes() {
+		series += len(p.series)
+	}
+	if results := series * newSchedule(nodes, c.Sample, 0).pairs(); results > fabric.MaxResults || series > fabric.MaxSeries {
+		return fmt.Errorf("that is %s results in %d series, and a mesh holds at most %s in %d: use --sample, or fewer layers and sizes",
+			units.Count(results), series, units.Count(fabric.MaxResults), fabric.MaxSeries)
+	}
+	return nil
+}
+
+type coordinator struct {
+	Config
+	nodes   []*node
+	passes  []*pass
+	header  record.Header
+	results *fabric.Mesh
+	handle  func(record.Entry) error
+}
+
+// Run measures the members against each other, and hands handle the header,
+// every finished step and the trailer. Lost nodes are no error while two are left.
+func Run(ctx context.Context, config Config, key rawlat.Key, members []Member, handle func(record.Entry) error) error {
+	if err := config.Check(len(members)); err != nil {
+		return err
+	}
+	c := &coordinator{Config: config, passes: config.passes(), handle: handle, nodes: make([]*node, len(members))}
+	identity, err := control.NewIdentity(key)
+	if err != nil {
+		return err
+	}
+	var calls sync.WaitGroup
+	for i, member := range members {
+		calls.Go(func() { c.nodes[i] = c.enlist(ctx, identity, member) })
+	}
+	calls.Wait()
+	defer func() {
+		for _, n := range c.nodes {
+			n.lose(nil)
+		}
+	}()
+	seed := rand.Uint64()
+	plan := newSchedule(len(members), c.Sample, seed)
+	if err := c.open(ctx, plan, seed); err != nil {
+		return err
+	}
+	if err = c.cover(ctx, plan); err == nil {
+		err = c.recheck(ctx)
+	}
+	trailer := record.Trailer{Ended: time.Now()}
+	if err != nil {
+		trailer.Stopped = err.Error()
+	}
+	if unwritten := handle(record.Entry{Trailer: &trailer}); err == nil {
+		err = unwritten
+	}
+	return err
+}
+
+// open settles addresses and cores, and hands over the header.
+func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) error {
+	if err := c.canGoOn(ctx); err != nil {
+		return err
+	}
+	c.replaceLoopback()
+	wait, note, err := c.seat()
+	if err != nil {
+		return err
+	}
+	mesh := &record.Mesh{Launcher: c.Launcher, Isolated: c.Isolated, Pairs: plan.pairs(), Wait: wait}
+	if n := len(c.nodes); plan.pairs() < n*(n-1)/2 {
+		mesh.Sample = c.Sample
+	}
+	for _, n := range c.nodes {
+		described := record.Node{Host: n.welcome.Host}
+		if described.Name = n.name; n.address.IsValid() {
+			described.Address = n.address.String()
+		}
+		for i := range described.Facts {
+			described.Facts[i].Concern = "" // thousands of nodes would repeat it
+		}
+		mesh.Nodes = append(mesh.Nodes, described)
+	}
+	for _, p := range c.passes {
+		p.task.Wait = wait
+	}
+	steps := len(plan.rounds)
+	if c.Isolated {
+		steps = plan.pairs()
+	}
+	c.header = record.Header{
+		Format: record.FormatVersion, Kind: record.KindMesh, Version: version.String(), Started: time.Now(), Mesh: mesh,
+		Plan: record.Plan{Rounds: steps * len(c.passes), Stamps: c.Plan.Stamps, Seed: seed},
+	}
+	if c.header.Plan.Stamps == "" {
+		c.header.Plan.Stamps = record.SourceAuto
+	}
+	if note != "" {
+		c.header.Notes = []string{note}
+	}
+	if c.results, err = fabric.New(c.header); err != nil {
+		return err
+	}
+	return c.handle(record.Entry{Header: &c.header})
+}
+
+// replaceLoopback gives the nodes on the coordinator's own host an address that
+// the others can call. Debian resolves a host's own name to 127.0.1.1.
+func (c *coordinator) replaceLoopback() {
+	afar := slices.IndexFunc(c.nodes, func(n *node) bool { return !n.lost() && !n.conn.Remote().IsLoopback() })
+	for _, n := range c.nodes {
+		if afar >= 0 && c.Network == "" && n.address.Addr().IsLoopback() {
+			n.address = netip.AddrPortFrom(c.nodes[afar].conn.Local(), n.address.Port())
+		}
+	}
+}
+
+// canGoOn names the causes when fewer than two nodes are left.
+func (c *coordinator) canGoOn(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	const most = 5
+	var causes []string
+	for _, n := range c.nodes {
+		if n.lost() {
+			causes = append(causes, fmt.Sprintf("%s: %v", n.name, context.Cause(n.alive)))
+		}
+	}
+	if len(c.nodes)-len(causes) >= 2 {
+		return nil
+	}
+	if len(causes) > most {
+		causes = append(causes[:most], fmt.Sprintf("and %d more", len(causes)-most))
+	}
+	return errors.New("fewer than two nodes are left:\n  " + strings.Join(causes, "\n  "))
+}

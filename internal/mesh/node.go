@@ -1,0 +1,155 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/version"
+)
+
+const maxReport = 1 << 20
+
+// Member is a node as the user or the launcher gave it.
+type Member struct {
+	Name    string
+	Address string // HOST:PORT of its server
+	Absent  error  // why it has none
+}
+
+// node is a deputy as its coordinator sees it.
+type node struct {
+	name    string
+	conn    *control.Conn
+	sending sync.Mutex
+	welcome deputy.Welcome
+	address netip.AddrPort // at which its peers call it
+
+	reports chan deputy.Report // about its task
+	pongs   chan struct{}
+	// alive ends, with the reason, when the node becomes a gap.
+	alive context.Context
+	lose  context.CancelCauseFunc
+	told  bool // its gap is in the result
+}
+
+// enlist always returns a node, which may be lost already.
+func (c *coordinator) enlist(ctx context.Context, identity *control.Identity, m Member) *node {
+	n := &node{name: m.Name, reports: make(chan deputy.Report, 2), pongs: make(chan struct{}, 1)}
+	n.alive, n.lose = context.WithCancelCause(context.Background())
+	err := m.Absent
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, max(c.Deadline, control.HandshakeLimit))
+		defer cancel()
+		err = n.greet(ctx, identity, m.Address, c.Network)
+	}
+	if err != nil {
+		n.lose(err)
+		return n
+	}
+	go n.listen()
+	return n
+}
+
+func (n *node) greet(ctx context.Context, identity *control.Identity, address, network string) error {
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return fmt.Errorf("its name cannot be resolved (%s)", lookup.Err)
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("nothing listens on %s: start 'rawlat serve' there, or use --ssh", address)
+	} else if err != nil {
+		return fmt.Errorf("it cannot be reached (%w)", err)
+	}
+	context.AfterFunc(n.alive, func() { _ = raw.Close() })
+	if n.conn, err = identity.Client(ctx, raw); errors.Is(err, control.ErrWrongKey) {
+		return errors.New("it holds another key: give every host the same key file or RAWLAT_KEY, or use --ssh")
+	} else if err != nil {
+		return fmt.Errorf("%s does not answer as 'rawlat serve' does (%w)", address, err)
+	}
+	defer context.AfterFunc(ctx, func() { n.lose(errors.New("it did not answer in time")) })()
+	request := deputy.Enlist{Protocol: deputy.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
+	if err := control.Send(n.conn, map[string]deputy.Enlist{"enlist": request}); err != nil {
+		return err
+	}
+	answer, err := n.receive()
+	if err != nil {
+		return err
+	}
+	if answer.Welcome == nil || !answer.Welcome.Host.Path.Address.IsValid() {
+		return errors.New("it did not describe itself")
+	}
+	n.welcome, n.address = *answer.Welcome, raw.RemoteAddr().(*net.TCPAddr).AddrPort()
+	if n.address = netip.AddrPortFrom(n.conn.Remote(), n.address.Port()); network != "" {
+		n.address = netip.AddrPortFrom(n.welcome.Host.Path.Address, n.address.Port())
+	}
+	return nil
+}
+
+func (n *node) receive() (deputy.Report, error) {
+	report, err := control.Receive[deputy.Report](n.conn, maxReport)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		err = errEnded
+	case err == nil && report.Error != "":
+		err = fmt.Errorf("%.*s", maxReason, report.Error)
+	}
+	return report, err
+}
+
+var errEnded = errors.New("its rawlat ended")
+
+func (n *node) listen() {
+	for !n.lost() {
+		report, err := n.receive()
+		reports, pongs := n.reports, n.pongs
+		if report.Pong {
+			reports = nil
+		} else {
+			pongs = nil
+		}
+		if err != nil {
+			n.lose(err)
+			return
+		}
+		select {
+		case reports <- report:
+		case pongs <- struct{}{}:
+		default:
+			n.lose(errors.New("it sent reports that were not asked for"))
+		}
+	}
+}
+
+func (n *node) lost() bool { return n.alive.Err() != nil }
+
+func (n *node) order(order deputy.Order) {
+	if n.lost() {
+		return
+	}
+	n.sending.Lock()
+	defer n.sending.Unlock()
+	if err := control.Send(n.conn, order); err != nil {
+		n.lose(errEnded)
+	}
+}
+
+// ask gives an order that is answered at once, and loses a node that does not.
+func (n *node) ask(ctx context.Context, order deputy.Order, deadline time.Duration) {
+	n.order(order)
+	select {
+	case <-n.pongs:
+	case <-time.After(deadline):
+		n.lose(fmt.Errorf("it has not answered for %v: it is stopped, hung or cut off", deadline))
+	case <-n.alive.Done():
+	case <-ctx.Done():
+	}
+}

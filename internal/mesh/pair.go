@@ -1,0 +1,131 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/deputy"
+)
+
+const (
+	// quietTime is how long a pair runs before its nodes are asked whether they
+	// are alive. Most pairs are done by then, and are never disturbed.
+	quietTime = time.Second
+	// readyGrace is how long a step waits for its last pairs to be set up.
+	readyGrace = 2 * time.Second
+	maxReason  = 400 // letters of an error that comes from a node
+)
+
+// together runs a task on disjoint pairs, and starts their exchanges at the same moment.
+func (c *coordinator) together(ctx context.Context, task deputy.Task, pairs []pairing) []deputy.Outcome {
+	outcomes := make([]deputy.Outcome, len(pairs))
+	gate := make(chan struct{})
+	open := sync.OnceFunc(func() { close(gate) })
+	defer time.AfterFunc(readyGrace, open).Stop()
+	var setUp, done sync.WaitGroup
+	setUp.Add(len(pairs))
+	for i, pair := range pairs {
+		done.Go(func() {
+			ready := sync.OnceFunc(setUp.Done)
+			defer ready()
+			outcomes[i] = c.measure(ctx, task, c.nodes[pair.client], c.nodes[pair.server], ready, gate)
+		})
+	}
+	setUp.Wait()
+	open()
+	done.Wait()
+	return outcomes
+}
+
+// measure returns when both nodes are free for another pair, or lost.
+func (c *coordinator) measure(ctx context.Context, task deputy.Task, client, server *node, ready func(), gate <-chan struct{}) deputy.Outcome {
+	var outcome deputy.Outcome
+	if !client.lost() && !server.lost() {
+		if task.Server = server.address; c.Network != "" {
+			task.Interfaces = [2]string{client.welcome.Host.Path.Interface, server.welcome.Host.Path.Interface}
+		}
+		over := make(chan struct{})
+		var watchers sync.WaitGroup
+		for _, n := range []*node{client, server} {
+			watchers.Go(func() { c.watch(ctx, n, over) })
+		}
+		outcome = c.drive(ctx, task, client, server, ready, gate)
+		ready()
+		close(over)
+		watchers.Wait()
+		if len(outcome.Pairs) > 0 {
+			return outcome
+		}
+		// Either end may be the cause, and the reflector may still be waiting for its prober.
+		watchers.Go(func() { client.ask(ctx, deputy.Order{Ping: true}, c.Deadline) })
+		server.ask(ctx, deputy.Order{Drop: client.lost(), Ping: !client.lost()}, c.Deadline)
+		watchers.Wait()
+	}
+	for _, n := range []*node{client, server} {
+		if n.lost() {
+			return deputy.Outcome{Error: fmt.Sprintf("%s: %v", n.name, context.Cause(n.alive))}
+		}
+	}
+	if outcome.Error == "" {
+		outcome.Error = client.name + " returned nothing"
+	}
+	return deputy.Outcome{Error: fmt.Sprintf("%.*s", maxReason, outcome.Error)}
+}
+
+func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) {
+	for !n.lost() {
+		select {
+		case <-over:
+			return
+		case <-time.After(quietTime):
+			n.ask(ctx, deputy.Order{Ping: true}, c.Deadline)
+		}
+	}
+}
+
+func (c *coordinator) drive(ctx context.Context, task deputy.Task, client, server *node, ready func(), gate <-chan struct{}) deputy.Outcome {
+	client.order(deputy.Order{Task: &task})
+	var begin <-chan struct{}
+	var stuck <-chan time.Time
+	serverLost, overdue := server.alive.Done(), time.After(longest(task))
+	cancel := func() {
+		client.order(deputy.Order{Cancel: true})
+		serverLost, overdue, stuck = nil, nil, time.After(c.Deadline+deputy.GoLimit)
+	}
+	for {
+		select {
+		case report := <-client.reports:
+			if report.Outcome != nil {
+				return *report.Outcome
+			}
+			begin = gate
+			ready()
+		case <-begin:
+			begin = nil
+			client.order(deputy.Order{Go: true})
+		case <-serverLost:
+			cancel()
+		case <-overdue:
+			cancel()
+		case <-stuck:
+			client.lose(errors.New("its measurement hangs"))
+		case <-client.alive.Done():
+			return deputy.Outcome{}
+		case <-ctx.Done():
+			return deputy.Outcome{}
+		}
+	}
+}
+
+// longest bounds a task whose nodes both answer: time for every exchange to
+// time out, or to crawl at 10 Mbit/s.
+func longest(task deputy.Task) time.Duration {
+	if task.Duration > 0 {
+		return task.Duration + 5*time.Minute
+	}
+	each := max(task.Timeout, 20*time.Millisecond) + time.Duration(task.Size)*1600*time.Nanosecond
+	return time.Minute + time.Duration(task.Count)*each
+}

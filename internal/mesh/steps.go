@@ -1,0 +1,103 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// cover runs every pass over the whole schedule.
+func (c *coordinator) cover(ctx context.Context, plan schedule) error {
+	var failure string
+	for pairs := range plan.steps(c.Isolated) {
+		for _, p := range c.passes {
+			if p.over {
+				continue
+			}
+			step, err := c.step(ctx, p, pairs, false)
+			if err != nil {
+				return err
+			}
+			if i := slices.IndexFunc(step.Pairs, func(pair record.Pair) bool { return pair.Error != "" }); i >= 0 {
+				failure = step.Pairs[i].Error
+			}
+			if err := c.canGoOn(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	if !slices.ContainsFunc(c.passes, func(p *pass) bool { return p.worked }) {
+		return errors.New("no pair could be measured: " + failure)
+	}
+	return nil
+}
+
+// recheck measures suspects and some ordinary pairs alone, and then once more those that are still slow.
+func (c *coordinator) recheck(ctx context.Context) error {
+	for range fabric.MaxTries {
+		for _, again := range c.results.Rechecks() {
+			key := seriesKey{again.Layer, again.Operation, again.Size}
+			p := c.passes[slices.IndexFunc(c.passes, func(p *pass) bool { return p.worked && slices.Contains(p.series, key) })]
+			if c.nodes[again.Client].lost() || c.nodes[again.Server].lost() {
+				continue
+			}
+			if _, err := c.step(ctx, p, []pairing{{again.Client, again.Server}}, true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// step measures disjoint pairs and hands over the result. An interrupted step is dropped.
+func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, recheck bool) (*record.Step, error) {
+	began := time.Now()
+	step := &record.Step{Offset: began.Sub(c.header.Started), Recheck: recheck}
+	excuses := make([]string, len(pairs))
+	var tried []pairing
+	for i, pair := range pairs {
+		for _, n := range []int{pair.client, pair.server} {
+			if reason, out := p.out[n]; out {
+				excuses[i] = fmt.Sprintf("%s: %s", c.nodes[n].name, reason)
+			}
+		}
+		if excuses[i] == "" {
+			tried = append(tried, pair)
+		}
+	}
+	outcomes := c.together(ctx, p.task, tried)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if i := slices.IndexFunc(outcomes, func(o deputy.Outcome) bool { return len(o.Pairs) > 0 }); i >= 0 && !p.worked {
+		c.learn(p, outcomes[i].Pairs)
+	}
+	var failure string
+	for i, pair := range pairs {
+		outcome := deputy.Outcome{Error: excuses[i]}
+		if excuses[i] == "" {
+			outcome, outcomes = outcomes[0], outcomes[1:]
+			if !recheck && !p.over && !c.nodes[pair.client].lost() && !c.nodes[pair.server].lost() {
+				step.Gaps, failure = append(step.Gaps, p.score(pair, outcome.Error)...), outcome.Error
+			}
+		}
+		step.Pairs = append(step.Pairs, p.rows(pair, outcome)...)
+		step.Warnings, step.Notes = append(step.Warnings, p.fresh(outcome.Warnings)...), append(step.Notes, p.fresh(outcome.Notes)...)
+	}
+	for i, n := range c.nodes {
+		if n.lost() && !n.told {
+			n.told, step.Gaps = true, append(step.Gaps, record.Gap{Node: i, Reason: context.Cause(n.alive).Error()})
+		}
+	}
+	step.Skipped, step.Elapsed = p.giveUp(failure), time.Since(began)
+	if err := c.results.Add(step); err != nil {
+		return nil, err
+	}
+	return step, c.handle(record.Entry{Step: step})
+}
