@@ -198,7 +198,7 @@ func (c *checker) readLog(in io.Reader, path string) (benchlog.Log, error) {
 
 func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if c.against != "" {
-		return usageError{errors.New("--against goes with another tool's log; for a switch, write: rawlat check DIRECT SWITCHED --claim ...")}
+		return usageError{errors.New("--against goes with another tool's log; for a claim about a switch, name the direct runs and then the switched ones")}
 	}
 	sides := make([][]*analysis.Summary, len(paths))
 	for i, path := range paths {

@@ -3,14 +3,18 @@ package benchlog
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"golang.org/x/text/width"
+
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // line is a line of input without what mail, terminals and launchers put round it.
@@ -51,12 +55,16 @@ func clean(raw []byte) ([]line, error) {
 		return nil, err
 	}
 	text := string(decoded)
-	if strings.Count(text, "\x00") > len(text)/10 || strings.HasPrefix(text, "\x1f\ufffd") || strings.HasPrefix(text, "PK\x03\x04") {
+	if isBinary(text) {
 		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
+	}
+	text = spellings.Replace(text)
+	if strings.Count(text, "\n") > maxLines {
+		return nil, fmt.Errorf("it has more than the limit of %s lines: cut it down to the benchmark's output", units.Count(maxLines))
 	}
 	var lines []line
 	hosts := map[string]int{}
-	for text := range strings.SplitSeq(spellings.Replace(text), "\n") {
+	for text := range strings.SplitSeq(text, "\n") {
 		if strings.Contains(text, "[") {
 			text = colour.ReplaceAllString(text, "")
 		}
@@ -79,6 +87,17 @@ func clean(raw []byte) ([]line, error) {
 	}
 	separateSources(lines)
 	return lines, nil
+}
+
+// isBinary tells packed data, a tenth of which is control codes, from text with a few stray bytes.
+func isBinary(text string) bool {
+	controls := 0
+	for _, r := range text {
+		if r < ' ' && !strings.ContainsRune("\b\t\n\f\r\x1b", r) {
+			controls++
+		}
+	}
+	return controls > 8 && controls > utf8.RuneCountInString(text)/20
 }
 
 // plainRune makes a stray byte a gap, never nothing: joining two numbers would invent a third.

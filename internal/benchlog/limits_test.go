@@ -24,6 +24,7 @@ func TestTooLargeIsRefusedWithoutReadingOn(t *testing.T) {
 	if _, err := Read(&in, Options{}); !errors.Is(err, ErrTooLarge) || in.read > MaxBytes+1 {
 		t.Errorf("got %v after %d bytes", err, in.read)
 	}
+	example{"many lines", strings.Repeat("\n", maxLines+1), "!2,000,000 lines"}.check(t, Options{})
 }
 
 func FuzzRead(f *testing.F) {
@@ -67,7 +68,6 @@ func BenchmarkTargetLinearRead(b *testing.B) {
 		{"mixed", "", all.String()},
 		{"one-line", "", strings.Join(strings.Fields(osu), " ") + " "},
 		{"table", "size,latency (us)\n", "1024,6.31\n"},
-		{"headings", "", "size latency bytes time\n"},
 		{"prose", osu, "> We see 12 hosts with a latency of 4.5 us, which seems high to me.\n"},
 	} {
 		b.Run(input.name, func(b *testing.B) {

@@ -77,7 +77,7 @@ func (d *document) findMarks() [][]mark {
 			all = append(all, mark{start: start, end: end, format: i})
 		}
 	}
-	byStart := func(a, b mark) int { return cmp.Compare(a.start, b.start) }
+	byStart := func(a, b mark) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) }
 	slices.SortStableFunc(all, byStart)
 	all = append(all, d.findTables(all, len(formats))...)
 	slices.SortStableFunc(all, byStart)

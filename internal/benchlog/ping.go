@@ -6,14 +6,14 @@ import (
 )
 
 // Windows translates its words, but always gives minimum, maximum and average in that order.
-const windowsSummary = `= ?\d{1,9} ?ms, ?[^=\n]{1,24}= ?\d{1,9} ?ms, ?[^=\n]{1,24}= ?(\d{1,9}) ?ms`
+const windowsSummary = `= \d{1,9} ?ms, ?(?:M[^=\n]{1,12}|[^=\n!-~]{1,24}) ?= \d{1,9} ?ms, ?[^=\n]{1,24}= (\d{1,9}) ?ms`
 
 var ping = format{
 	hints: []string{"PING", "Pinging", "min/avg/max", "ms,", "time=", "time<", "TTL="},
 	marks: pattern(`\bPING6?[\s(][^\n]{1,200}?(?:bytes of data|data bytes|bytes\))|\bPinging \S+ (?:\S+ )?with \d+ bytes|` +
-		`(?:round-trip|rtt)(?: \(ms\))? min/avg/max\S* = NUM/NUM/\d|` + windowsSummary + `|` +
+		`(?:round-trip|rtt) min/avg/max\S* = NUM/NUM/NUM(?:/\S+)? ?ms|` + windowsSummary + `|` +
 		`\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time= ?NUM ?ms|` +
-		`(?:Reply from \S+ (?:bytes=\d+ )?time|=\d+ [^\s=<]{1,12})[=<]\d+ ?ms(?: TTL=)?`),
+		`Reply from \S+ (?:bytes=\d+ )?time[=<]\d+ ?ms|=\d+ [^\s=<]{1,12}[=<]\d+ ?ms TTL=`),
 	read: readPing,
 }
 

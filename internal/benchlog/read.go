@@ -14,6 +14,8 @@ import (
 // MaxBytes is the size of the largest text that Read takes.
 const MaxBytes = 16 << 20
 
+const maxLines = 2_000_000
+
 // ErrTooLarge refuses a text of more than MaxBytes.
 var ErrTooLarge = fmt.Errorf("it is larger than the limit of %d MiB: cut it down to the benchmark's output", MaxBytes>>20)
 

@@ -106,7 +106,7 @@ const (
 var forms = []example{
 	{"empty", " \n", "!empty"},
 	{"prose", "The latency at size 8 was fine.\n", "!no results found"},
-	{"gzip", "\x1f\x8b\x08\x00abc", "!not text"},
+	{"packed", strings.Repeat("\x1f\x8b\x08\x00abc", 9), "!not text"},
 	{"OSU, failed", osuHead + "[n1:12] 2 processes aborted\n", "!no whole row"},
 	{"OSU, cut in a number", osuHead + "1 1.50\n2 1.52\n4 1", "osu_latency half-rtt 1=3 2=3.04\nomitted not a whole row"},
 	{"OSU, cut in the decimals", osuHead + "1 1.50\n2 1.5", "osu_latency half-rtt 1=3\nomitted cut short"},
@@ -153,6 +153,8 @@ var forms = []example{
 	{"ping, interrupted", "64 bytes from h (10.0.0.2): icmp_seq=1 ttl=64 time=0.100 ms\n64 bytes from h (10.0.0.2): icmp_seq=2 ttl=64 time=0.300 ms\n", "ping rtt 56=200"},
 	{"ping, decimal commas", "rtt min/avg/max/mdev = 0,100/0,200/0,300/0,050 ms\n", "ping rtt ?=200"},
 	{"ping, German Windows", "Antwort von 10.0.0.2: Bytes=32 Zeit=9ms TTL=64\n Minimum = 2ms, Maximum = 9ms, Mittelwert = 4ms\n", "ping rtt 32=4000"},
+	{"ping, Chinese Windows", "最短 = 2ms，最长 = 9ms，平均 = 4ms\n", "ping rtt ?=4000"},
+	{"not ping", "size=8 latency=5ms\nmin = 1 ms, avg = 2 ms, max = 3 ms\nrtt min/avg/max = 1/2/3 usec\n", "!no results found"},
 	{"ping, Windows under 1 ms", "Pinging h with 32 bytes of data:\nReply from 10.0.0.2: bytes=32 time<1ms TTL=128\n", "ping rtt 32=0"},
 }
 
@@ -165,6 +167,8 @@ var tables = []example{
 	{"bandwidth twice", "size,time_us,MB/s\n1000,4.00,500.0\n", "table rtt 1000=4"},
 	{"bandwidth in one case", "size,time_us,mb/s\n1000,4.00,250.0\n", "table half-rtt 1000=8"},
 	{"full-width digits", "size,rtt (us)\n８,１．５\n", "table rtt 8=1.5"},
+	{"begins like OSU", "# Size  Latency (us)  Bandwidth (MB/s)\n1000 4.00 250.00\n", "table half-rtt 1000=8"},
+	{"a telephone number", "size rtt(us)\n8 2.5\n-- \nA. Sender\n555 0100\n", "table rtt 8=2.5\nomitted not written like"},
 	{"heading alone", "size,rtt (us)\n", "!no row under this heading"},
 	{"bandwidth of another test", "size,time_us,MB/s\n1000,4.00,9000.0\n", "table unsaid 1000=4"},
 	{"collapsed", "# Benchmarking PingPong Size Latency (usec) Bandwidth (Mbps) 1 2.00 3.81 2 2.00 7.63 Thanks", "table half-rtt 1=4 2=4"},

@@ -8,11 +8,13 @@ import (
 var (
 	// A heading and the numbers that follow it on one line.
 	collapsedTable = regexp.MustCompile(`(?i)\b((?:size|bytes)\S*(?: +[^\s\d]\S*){1,8})(?: +\d[\d.,;]*){2}`)
-	plainCell      = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
-	ruleLine       = regexp.MustCompile(`^[\s#|+=:,;"_*-]*$`)
-	rowStart       = regexp.MustCompile(`^[\s|"'*,;]*\.?\d`)
-	dataCell       = regexp.MustCompile(`(?:^|[\s,;|"])\.?\d`)
-	wideGap        = regexp.MustCompile(`\s{2,}`)
+	// A home-made heading that only begins like OSU's.
+	osuLookalike = regexp.MustCompile(`^\s*# ?Size\s+Latency ?\(us\)\s+B\S*(?: ?\(\S+\))?\s*$`)
+	plainCell    = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
+	ruleLine     = regexp.MustCompile(`^[\s#|+=:,;"_*-]*$`)
+	rowStart     = regexp.MustCompile(`^[\s|"'*,;]*\.?\d`)
+	dataCell     = regexp.MustCompile(`(?:^|[\s,;|"])\.?\d`)
+	wideGap      = regexp.MustCompile(`\s{2,}`)
 )
 
 // headingReach is how many lines after a heading its first row may come.
@@ -29,7 +31,7 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 		if !namesSizeAndTime(text) {
 			continue
 		}
-		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text)
+		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text) && !osuLookalike.MatchString(text)
 		if spans := collapsedTable.FindAllStringSubmatchIndex(text, -1); spans != nil && !isClaimed {
 			for _, span := range spans {
 				if heading := text[span[2]:span[3]]; hasTimeUnit(heading) {
@@ -127,11 +129,12 @@ func (d *document) readTables(marks []mark) {
 				rows, afterProse = append(rows, tableRow{d.starts[i], cells, afterProse}), false
 				continue
 			}
-			if !afterProse && rowStart.MatchString(text) && len(cells) != len(columns) {
+			switch {
+			case !afterProse && rowStart.MatchString(text) && len(cells) != len(columns):
 				d.omit(d.starts[i], "this row has %d cells under %d headings: separate both alike, and quote a decimal comma", len(cells), len(columns))
-			} else if !afterProse && len(cells) == len(columns) && dataCell.MatchString(text) {
+			case !afterProse && len(cells) == len(columns) && dataCell.MatchString(text):
 				d.omit(d.starts[i], "this row has no size")
-			} else {
+			default:
 				afterProse = true
 			}
 		}

@@ -66,6 +66,9 @@ func (d *document) addColumn(m mark, columns []column, rows []tableRow, sizes, i
 		} else if !isSized || !isTimed || unit != "" && timeUnit(unit) == 0 {
 			d.omit(r.offset, "%.20q and %.20q are not a size and a time", r.cells[sizes], r.cells[index])
 			continue
+		} else if r.afterProse && n > 0 && decimals(r.cells[index]) == 0 && decimals(kept[n-1].cells[index]) > 0 {
+			d.omit(r.offset, "these numbers come after other text, and are not written like the table's")
+			continue
 		} else if r.afterProse && n > 0 && *point.Size <= *run.Points[n-1].Size {
 			d.omit(r.offset, "the sizes start again with no heading, so what the rows from here measure is unknown")
 			break

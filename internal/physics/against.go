@@ -37,7 +37,7 @@ type Beside struct {
 	Finding    string  `json:"finding"`
 }
 
-// Layer is one measured series, by the statistic that the log's tool prints.
+// Layer is one measured series. Its RTT is the median, since one stall can double a mean.
 type Layer struct {
 	Name  string            `json:"name"`
 	Layer record.Layer      `json:"layer"`
@@ -116,12 +116,8 @@ func rowAt(run benchlog.Run, size record.Size, isSmallest bool) (row *benchlog.P
 func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benchlog.Point, measured []claim.Repeats) (Beside, bool) {
 	rtt := p.RTT(convention)
 	b := Beside{Size: p.Size, Convention: convention, RTT: rtt.Value, Statistic: run.Statistic}
-	statistic := analysis.Mean
-	if run.Statistic == benchlog.Median {
-		statistic = analysis.P50
-	}
 	for _, repeats := range measured {
-		s, estimate := repeats[0], repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(statistic) })
+		s, estimate := repeats[0], repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(analysis.P50) })
 		if estimate.Known() && s.OneWay == (run.Fetch && convention == benchlog.FullRTT) {
 			fastest := slices.MinFunc(repeats, func(a, b *analysis.Series) int { return cmp.Compare(a.Undisturbed().Min, b.Undisturbed().Min) })
 			b.Layers = append(b.Layers, Layer{s.Name, s.Layer, s.Size, estimate, fastest.Undisturbed().Min})
@@ -172,6 +168,9 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said record.Layer,
 		b.Fits = fit.Name
 		findings = append(findings, "fits "+fit.Name)
 	} else {
+		if len(own) > 0 {
+			fit = nearest(own)
+		}
 		findings = append(findings, fmt.Sprintf("fits no layer (%s times %s)", units.Digits(rtt.Value/float64(fit.RTT.Value)), fit.Name))
 	}
 	if under := slices.DeleteFunc(own, func(l Layer) bool { return float64(l.RTT.Value) >= rtt.Value }); len(under) > 0 {

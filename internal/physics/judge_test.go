@@ -64,7 +64,7 @@ func TestVerdicts(t *testing.T) {
 		{"as RDMA", osuLatency + "0 2.40\n", "10G", Path{Transport: benchlog.RDMA}, Plausible, "590 ns"},
 		{"gigabit has no bypass", osuLatency + "0 2.40\n", "1G", Path{}, Doubtful, "kernel sockets"},
 		{"sockperf's own transport", "PORT = 1 # UDP\nSummary: Latency is 1.100 usec\n", "10G", Path{}, Doubtful, "--transport bypass"},
-		{"VMA", "VMA INFO: x\nPORT = 1 # UDP\nSummary: Latency is 1.100 usec\n", "10G", tcp, Plausible, "any adapter"},
+		{"VMA", "VMA INFO: x\nPORT = 1 # UDP\nSummary: Latency is 1.100 usec\n", "10G", tcp, Plausible, "shows that it used bypass"},
 		{"stream", osuBw + "1024 0.00\n4096 233.25\n", "1G", Path{}, Impossible, "2.5GbE"},
 		{"both ways", osuBibw + "4096 20900.00\n", "100G", Path{}, Plausible, "2 x 100 Gbit/s"},
 		{"too much both ways", osuBibw + "4096 26000.00\n", "100G", Path{}, Impossible, "104 Gbit/s each way"},

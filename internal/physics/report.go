@@ -3,6 +3,7 @@
 package physics
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -120,6 +121,9 @@ const maxWarnings = 20
 func Judge(log benchlog.Log, path Path) *Report {
 	report := &Report{Verdict: Unjudged, Path: path, Notes: signatures(log.Runs), Next: []string{}, Warnings: []string{}}
 	for _, source := range log.Runs {
+		if said, shown := path.Transport, source.Transport; said != "" && said != benchlog.Bypass && shown != "" && shown != said && len(report.Notes) < maxNotes {
+			report.Notes = append(report.Notes, fmt.Sprintf("run %d shows that it used %s, and is judged so, not as %s", len(report.Runs)+1, shown, said))
+		}
 		run := &Run{Tool: source.Tool, Test: source.Test, Line: source.Line, Convention: source.Convention,
 			Basis: source.Basis, Verdict: Impossible, Source: source}
 		for _, p := range source.Points {

@@ -48,7 +48,7 @@ func (r *Report) WriteText(out io.Writer) error {
 			if b.Size != nil {
 				size = plural(int(*b.Size), "byte")
 			}
-			line("  %s%s: %s RTT %s; measured: %s", size, when(len(run.Readings) > 1, ", as "+label(b.Convention)),
+			line("  %s%s: %s RTT %s; measured p50: %s", size, when(len(run.Readings) > 1, ", as "+label(b.Convention)),
 				b.Statistic, nanos(b.RTT), strings.Join(layers, ", "))
 			line("    %s", b.Finding)
 		}
