@@ -39,10 +39,10 @@ var (
 	timeLabel = regexp.MustCompile(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:)?):?`)
 	// Open MPI's --tag-output, MPICH's -prepend-rank, srun's --label and torchrun's.
 	rankLabel = regexp.MustCompile(`^\s*(\[[\w.,:/@ -]{1,80}\](?:<std(?:out|err)>)?:?|\d{1,6}:(?:\s|$))`)
-	// pdsh's and docker compose's.
-	hostLabel = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9.-]{0,62}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
+	// pdsh's. A capitalised word, such as "Summary:" or "GID:", is a tool's own.
+	hostLabel = regexp.MustCompile(`^\s*([a-z][A-Za-z0-9.-]{0,62}:|[A-Z][A-Za-z.-]{0,31}\d[A-Za-z0-9.-]{0,31}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
 	// NetPIPE numbers its rows as srun labels its ranks.
-	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\b`)
+	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\s+\d+(?:\s+times|\s*$)`)
 
 	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
 		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "<br>", " ", "<br/>", " ", "<br />", " ")
@@ -80,7 +80,7 @@ func clean(raw []byte) ([]line, error) {
 	}
 	for i := range lines {
 		l := &lines[i]
-		if host := hostLabel.FindStringSubmatch(l.text); host != nil && hosts[host[1]] > 1 && host[1] != "Final:" {
+		if host := hostLabel.FindStringSubmatch(l.text); host != nil && hosts[host[1]] > 1 {
 			l.source, l.text = l.source+host[1], l.text[len(host[0]):]
 			l.strip()
 		}

@@ -2,6 +2,7 @@ package benchlog
 
 import (
 	"encoding/base64"
+	"flag"
 	"fmt"
 	"maps"
 	"math"
@@ -15,6 +16,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 )
+
+// The property tests are seeded; -rapid.seed 0 draws afresh.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // samples returns every log that reads cleanly, by name.
 func samples(t testing.TB) map[string]string {

@@ -60,6 +60,8 @@ func qperfFigure(text string) Figure {
 		text = ungroup(text)
 	}
 	f := figure(text)
-	f.Slack = min(f.Slack, f.Value/200)
+	if f.Value > 0 {
+		f.Slack = min(f.Slack, f.Value/200)
+	}
 	return f
 }

@@ -149,6 +149,7 @@ var forms = []example{
 	{"netperf, CSV with no banner", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, one column", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMean Latency Microseconds\n31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, unmeasured mean", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMEAN_LATENCY=-1.00\nRT_LATENCY=30.125\n", "netperf rtt ?=30.125"},
+	{"a result that reads like a heading", "8192 bytes in 0.01 seconds = 5.1 Mbit/sec\n1 iters in 0.01 seconds = 11.35 usec/iter\n1 2 3 4 5 6 7 8\n", "ibv_pingpong rtt 4096=11.35"},
 	{"ping, macOS", "PING h (10.0.0.2): 56 data bytes\nround-trip min/avg/max/stddev = 1.100/2.200/3.300/0.5 ms\n", "ping rtt 56=2200"},
 	{"ping, interrupted", "64 bytes from h (10.0.0.2): icmp_seq=1 ttl=64 time=0.100 ms\n64 bytes from h (10.0.0.2): icmp_seq=2 ttl=64 time=0.300 ms\n", "ping rtt 56=200"},
 	{"ping, decimal commas", "rtt min/avg/max/mdev = 0,100/0,200/0,300/0,050 ms\n", "ping rtt ?=200"},

@@ -17,6 +17,8 @@ var (
 	otherCell = regexp.MustCompile(`^(?:=?\d[\d.,]*[kmgs]?|-?nan|-?inf|Pass|Fail)$`)
 )
 
+const startsAgain = "the sizes start again with no heading, so what the rows from here measure is unknown"
+
 // row is one row of a tool's table.
 type row struct {
 	line  int
@@ -66,7 +68,7 @@ func (d *document) rows(heading mark, columns shape) []row {
 			previous, lines := rows[len(rows)-1].size, w.line-words[next-1].line
 			placed := ownLine || i == next && lines == 0 || len(columns) >= 4
 			if placed && r.size <= previous {
-				d.omit(w.offset, "the sizes start again with no heading, so what the rows from here measure is unknown")
+				d.omit(w.offset, startsAgain)
 				break
 			}
 			if !placed && (!follows(previous, r.size) || lines > 1 && !w.startsLine) {

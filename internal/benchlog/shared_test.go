@@ -58,3 +58,14 @@ func TestPublicLogs(t *testing.T) {
 		})
 	}
 }
+
+func TestPublicLookalikes(t *testing.T) {
+	for _, path := range publicLogs("lookalikes/*.txt") {
+		log, _ := Read(strings.NewReader(contents(t, path)), Options{})
+		for _, run := range log.Runs {
+			if slices.ContainsFunc(run.Points, func(p Point) bool { return p.Time.Value > 0 }) {
+				t.Errorf("%s was read as round trips:\n%s", filepath.Base(path), describe(log))
+			}
+		}
+	}
+}

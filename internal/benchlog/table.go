@@ -2,6 +2,7 @@ package benchlog
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -38,7 +39,7 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 					marks = append(marks, mark{start: start + span[2], end: start + span[3], format: format})
 				}
 			}
-		} else if !isClaimed && len(text) < 1000 && d.headsRows(i) {
+		} else if !isClaimed && len(text) < 1000 && d.headsRows(i, claimed) {
 			marks = append(marks, mark{start: start, end: start + len(text), format: format})
 		}
 	}
@@ -61,11 +62,16 @@ func (d *document) lineText(index int) string {
 }
 
 // headsRows tells a heading from prose: one of the next lines has a number under its size and its time.
-func (d *document) headsRows(index int) bool {
+func (d *document) headsRows(index int, claimed []mark) bool {
 	heading := d.lineText(index)
 	delimiter := delimiterOf(heading)
 	for next, tries := index+1, 0; next < min(len(d.starts), index+20) && tries < headingReach; next++ {
 		text := d.lineText(next)
+		if slices.ContainsFunc(claimed[:min(len(claimed), 2)], func(m mark) bool {
+			return m.end > d.starts[next] && m.start < d.starts[next]+len(text)
+		}) {
+			return false
+		}
 		if ruleLine.MatchString(text) {
 			continue
 		}

@@ -61,16 +61,19 @@ func (d *document) addColumn(m mark, columns []column, rows []tableRow, sizes, i
 	for _, r := range rows {
 		point, isSized := tableSize(r.cells[sizes], columns[sizes].sizePrefix)
 		time, unit, isTimed := times.read(r)
-		if n := len(run.Points); r.afterProse && n > 0 && (!isSized || !isTimed) {
+		resumes, n := r.afterProse && len(kept) > 0, len(kept)
+		switch {
+		case resumes && (!isSized || !isTimed):
 			continue
-		} else if !isSized || !isTimed || unit != "" && timeUnit(unit) == 0 {
+		case !isSized || !isTimed || unit != "" && timeUnit(unit) == 0:
 			d.omit(r.offset, "%.20q and %.20q are not a size and a time", r.cells[sizes], r.cells[index])
 			continue
-		} else if r.afterProse && n > 0 && decimals(r.cells[index]) == 0 && decimals(kept[n-1].cells[index]) > 0 {
+		case resumes && decimals(r.cells[index]) == 0 && decimals(kept[n-1].cells[index]) > 0:
 			d.omit(r.offset, "these numbers come after other text, and are not written like the table's")
 			continue
-		} else if r.afterProse && n > 0 && *point.Size <= *run.Points[n-1].Size {
-			d.omit(r.offset, "the sizes start again with no heading, so what the rows from here measure is unknown")
+		}
+		if resumes && *point.Size <= *run.Points[n-1].Size {
+			d.omit(r.offset, startsAgain)
 			break
 		}
 		nanoseconds := cmp.Or(timeUnit(unit), c.timeUnit, float64(d.Unit))

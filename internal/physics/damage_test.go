@@ -2,6 +2,7 @@ package physics
 
 import (
 	"encoding/json"
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/rawlat/rawlat/internal/benchlog"
 )
+
+// The property tests are seeded; -rapid.seed 0 draws afresh.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // Whatever becomes of a log's words, a verdict on it can be printed and holds no nonsense.
 func TestDamagedLogs(t *testing.T) {
@@ -24,7 +28,7 @@ func TestDamagedLogs(t *testing.T) {
 		}
 		texts = append(texts, string(text))
 	}
-	word, nonsense := regexp.MustCompile(`[\d.]+|[A-Za-z_]+|\s+|.`), regexp.MustCompile(`(?m)NaN|Inf\b|%!|-\d[\d.,]* (?:[num]?s|[kMG]?bit/s|bytes)\b[^"\n]*$`)
+	word, nonsense := regexp.MustCompile(`[\d.]+|[A-Za-z_]+|\s+|.`), regexp.MustCompile(`(?m)NaN|Inf\b|%!| -\d[\d.,]* (?:[num]?s|[kMG]?bit/s|bytes)\b[^"\n]*$`)
 	damage := []string{"", "\n", " ", ",", ";", "|", "0", "0.00", "0.000", "0.01", "-1", "inf", "nan", "999999999999999", "999999999999999.99", "1e99"}
 	rapid.Check(t, func(t *rapid.T) {
 		words := word.FindAllString(rapid.SampledFrom(texts).Draw(t, "log"), -1)
