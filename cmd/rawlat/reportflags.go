@@ -105,7 +105,7 @@ func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s\n", f.files.Page)
 	}
 	if err == nil && f.files.Folder != "" {
-		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %d figures to %s\n", figures, f.files.Folder)
+		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote the figures (%d) to %s\n", figures, f.files.Folder)
 	}
 	return errors.Join(printed, err)
 }

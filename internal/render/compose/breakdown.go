@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
@@ -165,9 +166,9 @@ func tailSection(all []*analysis.Series) document.Section {
 	for _, s := range tailed {
 		bar := barOf(s, s.Tail, analysis.P99)
 		if i, share, ok := tailSource(s); ok {
-			bar.Note = units.Percent(share) + " " + s.Tail.Steps[i].Name
+			bar.Note = wholePercent(share) + " " + s.Tail.Steps[i].Name
 			t.Add(nameOf(s), micros(s.Typical.RTT), micros(s.Tail.RTT), s.Tail.Steps[i].Name,
-				micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean), units.Percent(share))
+				micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean), wholePercent(share))
 		}
 		if slices.Contains(shown, s) {
 			bars.Bars = append(bars.Bars, bar)
@@ -203,7 +204,7 @@ func journeySection(all []*analysis.Series) document.Section {
 		section.Figures = append(section.Figures, figure.Figure{
 			Name: name, Chart: waterfallOf(s), Footnotes: caveats([]*analysis.Series{s}),
 			Caption: s.Name + ", segment by segment, in µs: the mean of the exchanges near p50" +
-				when(s.Tail != nil, " and of those near p99, on one scale. The segment in bold adds most to the tail") + ".",
+				when(s.Tail != nil, " and of those near p99, each on its own scale. The segment in bold adds most to the tail") + ".",
 		})
 	}
 	for i, s := range all {
@@ -219,7 +220,7 @@ func waterfallOf(s *analysis.Series) figure.Waterfall {
 	source, _, tailed := tailSource(s)
 	for i, segment := range s.Segments {
 		place := cmp.Or(map[record.Role]string{record.Prober: "prober", record.Reflector: "reflector"}[segment.Host], "between")
-		key := figure.Key{Label: segment.Name, Colour: partOf(segment).key().Colour}
+		key := figure.Key{Label: strings.TrimPrefix(segment.Name, place+" "), Colour: partOf(segment).key().Colour}
 		w.Steps = append(w.Steps, figure.Step{Key: key, Place: place, Strong: tailed && i == source})
 	}
 	add := func(title string, j *analysis.Journey) {

@@ -162,7 +162,8 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 	for i, f := range s.Forwarding {
 		forwarding.Add(f.Name, perByte(f.PerByte.Value), between(f.PerByte, perByte), perByte(f.ByteTime), string(f.Mode))
 		if f.Mode != analysis.Undecided && i < maxFindings {
-			sentences = append(sentences, fmt.Sprintf("For %s the switch behaves as %s: each byte adds %s ns.", f.Name, f.Mode, perByte(f.PerByte.Value)))
+			sentences = append(sentences, fmt.Sprintf("For %s the switch behaves as %s: each byte adds %s ns (%s %s), where storing it takes %s ns.",
+				f.Name, f.Mode, perByte(f.PerByte.Value), intervalHead, between(f.PerByte, perByte), perByte(f.ByteTime)))
 		}
 	}
 	return document.Document{

@@ -65,7 +65,7 @@ func (c condition) figure(sweeps [][]*analysis.Series) figure.Figure {
 	}
 	var chart figure.Panels
 	for _, statistic := range []analysis.Statistic{analysis.P50, analysis.P99} {
-		panel := figure.Panel{X: x, Y: figure.Axis{Title: string(statistic) + " " + rttAxis, Log: true}}
+		panel := figure.Panel{Dodge: true, X: x, Y: figure.Axis{Title: string(statistic) + " " + rttAxis, Log: true}}
 		for _, sweep := range drawn {
 			line := figure.Line{Label: withStar(commonWords(sweep), sweep[0].Caveat)}
 			for _, s := range sweep {

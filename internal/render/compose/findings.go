@@ -100,7 +100,7 @@ func tail(s *analysis.Series) string {
 	if !ok {
 		return ""
 	}
-	return fmt.Sprintf("A stamped exchange near p99 takes %s longer than a typical one. The segment that adds most, %s, is “%s”.",
+	return fmt.Sprintf("A stamped exchange near p99 takes %s longer than a typical one, %s in the segment “%s”.",
 		spelled(s.Tail.RTT-s.Typical.RTT), shareOf(share), s.Tail.Steps[step].Name)
 }
 
@@ -109,7 +109,7 @@ func shareOf(share float64) string {
 	if share > 0.995 {
 		return "all of it"
 	}
-	return units.Percent(share) + " of it"
+	return wholePercent(share) + " of it"
 }
 
 // layerCosts compares neighbouring layers at the lead's size and conditions.
@@ -143,7 +143,7 @@ func layerCost(upper, lower *analysis.Series) string {
 	case !cost.Bounded():
 		return ""
 	case cost.Low <= 0 && cost.High >= 0:
-		return fmt.Sprintf("This run cannot tell %s from %s%s.", layerOf(upper), layerOf(lower), aside(cost))
+		return fmt.Sprintf("This run finds no difference between %s and %s%s.", layerOf(upper), layerOf(lower), aside(cost))
 	case gap < 0:
 		cost = analysis.Estimate{Value: -gap, Low: -cost.High, High: -cost.Low}
 		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower), aside(cost), attribution(lower, upper, -gap))

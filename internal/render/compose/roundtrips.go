@@ -22,6 +22,19 @@ func roundTripSection(all []*analysis.Series) document.Section {
 		section.Tables = append(section.Tables, roundTripTable("stamped-round-trips", "Full round trips with stamps, µs", both,
 			func(s *analysis.Series) *analysis.Stats { return s.RTT }))
 	}
+	// A run that has no breakdown to open with gets its medians drawn instead.
+	if measured := where(all, hasMedian); len(measured) > 0 && !slices.ContainsFunc(all, hasTypical) {
+		dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
+		for _, s := range shown {
+			dot := dotOf(nameOf(s), median(s))
+			dot.Note = micros(median(s).Value)
+			dots.Dots = append(dots.Dots, dot)
+		}
+		section.Figures = []figure.Figure{{
+			Name: "round-trips", Chart: dots, Footnotes: caveats(shown),
+			Caption: "Median round trips" + withoutStamps(shown) + ", with 95% confidence intervals." + selection(len(shown), len(measured)),
+		}}
+	}
 	irregular := document.Table{
 		Name: "irregular", Caption: "Irregular exchanges", Head: []string{"series", "sent", "lost", "late", "duplicate", "unstamped", "out of order"},
 	}

@@ -128,7 +128,7 @@ func factsOf(host *record.Host) []record.Fact {
 		{Name: "name", Value: host.Name},
 		{Name: "interface", Value: path.Interface},
 		{Name: "driver", Value: path.Driver},
-		{Name: "link", Value: linkOf(path)},
+		{Name: "speed", Value: linkOf(path)},
 		{Name: "MTU", Value: when(path.MTU > 0, units.Count(path.MTU)+" B")},
 		{Name: "address", Value: when(path.Address.IsValid(), path.Address.String())},
 		{Name: "gateway", Value: when(path.Gateway.IsValid(), path.Gateway.String())},

@@ -8,12 +8,13 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/render/document"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 const (
-	intervalHead = "95% CI"
+	intervalHead = document.Interval
 	rttAxis      = "round trip (µs)"
 )
 
@@ -30,7 +31,7 @@ func between(e analysis.Estimate, write func(analysis.Nanos) string) string {
 	if !e.Bounded() {
 		return ""
 	}
-	if e.Low < 0 {
+	if strings.ContainsAny(write(e.Low), "+-") {
 		return write(e.Low) + " to " + write(e.High)
 	}
 	return write(e.Low) + "–" + write(e.High)
@@ -48,6 +49,8 @@ func aside(e analysis.Estimate) string {
 	}
 	return fmt.Sprintf(" (%s %s to %s)", intervalHead, spelled(e.Low), spelled(e.High))
 }
+
+func wholePercent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
 func bytesOf(size record.Size) string {
 	return strings.NewReplacer("KB", " KiB", "MB", " MiB", "B", " B").Replace(units.Size(size) + "B")

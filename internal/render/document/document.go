@@ -51,13 +51,16 @@ type Table struct {
 	Detail bool
 }
 
+// Interval heads a column that holds the intervals of the column before it.
+const Interval = "95% CI"
+
 // Add appends a row, with one cell for each of Head.
 func (t *Table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
 
 // cell is a table's text with its alignment.
 type cell struct {
-	Text string
-	Left bool
+	Text        string
+	Left, Faint bool
 }
 
 // cells returns the head and then the rows, without the empty columns.
@@ -68,8 +71,9 @@ func (t Table) cells() [][]cell {
 		if column > 0 && !slices.ContainsFunc(t.Rows, func(row []string) bool { return row[column] != "" }) {
 			continue
 		}
+		interval := t.Head[column] == Interval
 		for i, row := range rows {
-			cells[i] = append(cells[i], cell{row[column], column == 0 || slices.Contains(t.Words, column)})
+			cells[i] = append(cells[i], cell{row[column], column == 0 || interval || slices.Contains(t.Words, column), interval})
 		}
 	}
 	return cells

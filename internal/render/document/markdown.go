@@ -15,9 +15,9 @@ func Markdown(documents []Document, detail bool) string {
 			fmt.Fprintf(&out, format+"\n\n", escapeMarkdown(words))
 		}
 	}
-	list := func(label string, items []string) {
+	list := func(items []string) {
 		for _, item := range items {
-			fmt.Fprintf(&out, "- %s%s\n", label, escapeMarkdown(item))
+			fmt.Fprintf(&out, "- %s\n", escapeMarkdown(item))
 		}
 		if len(items) > 0 {
 			out.WriteString("\n")
@@ -26,8 +26,10 @@ func Markdown(documents []Document, detail bool) string {
 	for _, d := range documents {
 		paragraph("## %s", d.Title)
 		paragraph("%s", d.Subtitle)
-		list("", d.Findings)
-		list("**Warning:** ", d.Warnings)
+		list(d.Findings)
+		for _, warning := range d.Warnings {
+			paragraph("> **Warning:** %s", warning)
+		}
 		for table := range d.tables(detail) {
 			paragraph("**%s**", table.Caption)
 			out.WriteString(markdownTable(table.cells()) + "\n")
@@ -36,7 +38,7 @@ func Markdown(documents []Document, detail bool) string {
 			}
 		}
 		for _, section := range d.Sections {
-			list("", section.Notes)
+			list(section.Notes)
 			if section.Verbatim != "" {
 				paragraph("**%s**", section.Title)
 				// Unlike a fence, an indented block cannot be closed from inside.

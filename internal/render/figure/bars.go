@@ -46,9 +46,9 @@ type Bars struct {
 // rowHeight is tighter where there are many rows.
 func rowHeight(rows int) vg.Length {
 	if rows > 12 {
-		return 14
+		return 15
 	}
-	return 24
+	return 25
 }
 
 // Height implements Chart.
@@ -77,7 +77,7 @@ func (b Bars) Draw(c Canvas) {
 	c.Legend(left, legendHeight/2-1, b.Keys)
 	c.xAxis(s, legendHeight, b.Height()-axisHeight)
 	for i, bar := range b.Bars {
-		y, half, sum := legendHeight+(vg.Length(i)+0.5)*row, 0.38*row, 0.0
+		y, half, sum := legendHeight+(vg.Length(i)+0.5)*row-1, 0.32*row, 0.0
 		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, maxLabel))
 		for _, part := range bar.Parts {
 			from, to := s.place(sum), s.place(sum+part.Value)
@@ -87,7 +87,7 @@ func (b Bars) Draw(c Canvas) {
 				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
 			}
 		}
-		c.whisker(s, bar.Low, bar.High, y+half, ink)
+		c.whisker(s, bar.Low, bar.High, y+half+2.2, muted)
 		c.Text(Strong.Right(), totals, y, units.Digits(sum))
 		c.Text(Small, totals+8, y, Small.Fit(bar.Note, maxLabel))
 	}
@@ -101,7 +101,7 @@ func (c Canvas) whisker(s scale, low, high float64, y vg.Length, colour color.Co
 	c.Rule(s.place(low), y, s.place(high), y, colour)
 	for _, end := range []float64{low, high} {
 		if end >= s.low && end <= s.high {
-			c.Rule(s.place(end), y-2, s.place(end), y+2, colour)
+			c.Rule(s.place(end), y-1.6, s.place(end), y+1.6, colour)
 		}
 	}
 }

@@ -73,7 +73,7 @@ func (f Figure) Encode(format Format) (image []byte, err error) {
 	c.Box(0, 0, Width, height, white)
 	f.Chart.Draw(c)
 	for i, line := range footnotes {
-		c.Text(Small, margin, f.Chart.Height()+(vg.Length(i)+0.5)*lineHeight, line)
+		c.Text(Small, margin, f.Chart.Height()+(vg.Length(i)+0.75)*lineHeight, line)
 	}
 	var file bytes.Buffer
 	_, err = target.WriteTo(&file)
@@ -83,11 +83,11 @@ func (f Figure) Encode(format Format) (image []byte, err error) {
 	return file.Bytes(), err
 }
 
-// pdfCanvas mends vgpdf's text, which is neither encoded for its fonts nor can be bold.
+// pdfCanvas mends vgpdf's text. vgpdf does not encode it for its fonts, and can
+// embed only one of those, so bold is struck twice.
 type pdfCanvas struct{ *vgpdf.Canvas }
 
 func (c pdfCanvas) FillString(face font.Face, at vg.Point, text string) {
-	face.Font.Variant, face.Font.Weight = font.Variant(fmt.Sprint("Sans", face.Font.Weight)), 0
 	var encoded []byte
 	for _, r := range text {
 		b, ok := charmap.Windows1252.EncodeRune(r)
@@ -96,7 +96,11 @@ func (c pdfCanvas) FillString(face font.Face, at vg.Point, text string) {
 		}
 		encoded = append(encoded, b)
 	}
-	c.Canvas.FillString(face, at, string(encoded))
+	plain := Style{Size: face.Font.Size}.face()
+	c.Canvas.FillString(plain, at, string(encoded))
+	if face.Font != plain.Font {
+		c.Canvas.FillString(plain, at.Add(vg.Point{X: 0.35}), string(encoded))
+	}
 }
 
 // svgCanvas notes the width of every text, so that a viewer without the font keeps the layout.

@@ -21,6 +21,8 @@ type Panel struct {
 	Title string
 	X, Y  Axis
 	Lines []Line
+	// Dodge shifts the lines a little against each other, so that intervals at one X do not overlap.
+	Dodge bool
 }
 
 // Panels is one panel across the figure, or several in two columns. Those whose
@@ -109,7 +111,7 @@ func (p Panels) Draw(c Canvas) {
 		}
 		y := panel.Y.over(ys[panel.Y.Title], top+height-axisHeight-6, top+head).rounded()
 		edge := left + max(titleRoom, 22+widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label }))
-		x := panel.X.over(xs, edge+6, left+p.width()-18)
+		x := panel.X.over(xs, edge+10, left+p.width()-18)
 		c.yAxis(y, edge, x.to+6)
 		c.xAxis(x, y.to, y.from)
 		c.Rule(edge, y.from, x.to+6, y.from, muted)
@@ -122,7 +124,12 @@ func (p Panels) Draw(c Canvas) {
 			c.stroke(j, []vg.Point{c.at(keyX, keyY), c.at(keyX+keyWidth-4, keyY)})
 			c.mark(j, c.at(keyX+keyWidth/2-2, keyY))
 			c.Text(Style{Size: Small.Size, Colour: ink}, keyX+keyWidth, keyY, Small.Fit(line.Label, maxLabel))
-			c.line(j, line, x, y)
+			shifted := x
+			if panel.Dodge {
+				shift := 3 * (vg.Length(j) - vg.Length(len(panel.Lines)-1)/2)
+				shifted.from, shifted.to = x.from+shift, x.to+shift
+			}
+			c.line(j, line, shifted, y)
 		}
 	}
 }

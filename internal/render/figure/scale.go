@@ -2,6 +2,7 @@ package figure
 
 import (
 	"math"
+	"slices"
 	"strconv"
 
 	"gonum.org/v1/plot/vg"
@@ -61,8 +62,36 @@ func (s scale) rounded() scale {
 		s.low, s.high = step*math.Floor(s.low/step), step*math.Ceil(s.high/step)
 		return s
 	}
-	s.low, s.high = 1/roundUp(1/s.low), roundUp(s.high)
+	ladder := s.ladder()
+	for _, value := range ladder {
+		if value >= s.high {
+			s.high = value
+			break
+		}
+	}
+	for _, value := range slices.Backward(ladder) {
+		if value <= s.low {
+			s.low = value
+			break
+		}
+	}
 	return s
+}
+
+// ladder lists round values for a logarithmic scale, from below it to above it.
+func (s scale) ladder() (values []float64) {
+	factors := []float64{1}
+	if perDecade := s.length() / math.Log10(s.high/s.low); perDecade > 140 {
+		factors = []float64{1, 1.5, 2, 3, 5, 7}
+	} else if perDecade > 45 {
+		factors = []float64{1, 2, 5}
+	}
+	for decade := int(math.Floor(math.Log10(s.low))); decade <= int(math.Log10(s.high))+1; decade++ {
+		for _, factor := range factors {
+			values = append(values, factor*math.Pow10(decade))
+		}
+	}
+	return values
 }
 
 // roundUp returns the next of 1, 2, 5, 10, 20 and so on.
@@ -105,14 +134,8 @@ func (s scale) ticks() (ticks []Tick) {
 			add(tick)
 		}
 	case s.Log:
-		factors := []float64{1}
-		if s.length()/math.Log10(s.high/s.low) > 45 {
-			factors = []float64{1, 2, 5}
-		}
-		for decade := math.Floor(math.Log10(s.low)); decade <= math.Log10(s.high)+1e-9; decade++ {
-			for _, factor := range factors {
-				add(tickAt(factor * math.Pow(10, decade)))
-			}
+		for _, value := range s.ladder() {
+			add(tickAt(value))
 		}
 	default:
 		for n := math.Ceil(s.low/s.step() - 1e-9); n*s.step() <= s.high*(1+1e-9); n++ {
@@ -129,18 +152,32 @@ func tickAt(value float64) Tick {
 	return Tick{value, strconv.FormatFloat(value, 'f', -1, 32)}
 }
 
+// legibleTicks keeps every second, third or further tick, until their labels are apart.
+func (s scale) legibleTicks() []Tick {
+	all := s.ticks()
+strides:
+	for stride := 1; ; stride++ {
+		var kept []Tick
+		taken := vg.Length(math.Inf(-1))
+		for i := 0; i < len(all); i += stride {
+			x, half := s.place(all[i].Value), Small.Width(all[i].Label)/2
+			if x-half >= taken+5 {
+				kept, taken = append(kept, all[i]), x+half
+			} else if stride < 4 {
+				continue strides
+			}
+		}
+		return kept
+	}
+}
+
 // axisHeight is the room that xAxis takes.
 const axisHeight vg.Length = 28
 
 // xAxis draws grid lines from top to bottom, and the labels below them.
 func (c Canvas) xAxis(s scale, top, bottom vg.Length) {
-	taken := vg.Length(math.Inf(-1))
-	for _, tick := range s.ticks() {
-		x, half := s.place(tick.Value), Small.Width(tick.Label)/2
-		if x-half < taken+8 || x+half > Width {
-			continue
-		}
-		taken = x + half
+	for _, tick := range s.legibleTicks() {
+		x := s.place(tick.Value)
 		c.Rule(x, top, x, bottom+2, grid)
 		c.Text(Small.Centred(), x, bottom+8, tick.Label)
 	}

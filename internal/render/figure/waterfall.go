@@ -1,13 +1,15 @@
 package figure
 
 import (
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/plot/vg"
 
 	"github.com/rawlat/rawlat/internal/units"
 )
 
 // Waterfall lays consecutive steps out in time, one a row. Its journeys take
-// the same steps, and stand side by side on one scale.
+// the same steps, and stand side by side, each on its own scale: a tail can be
+// a hundred times as long as a typical exchange.
 type Waterfall struct {
 	Title    string
 	Unit     string
@@ -32,7 +34,7 @@ type Journey struct {
 const (
 	stepRow   vg.Length = 14
 	stepsTop            = legendHeight + 16
-	valueRoom vg.Length = 34 // right of a journey's last bar
+	valueRoom vg.Length = 38 // right of a journey's last bar
 )
 
 // Height implements Chart.
@@ -47,33 +49,13 @@ func (w Waterfall) Draw(c Canvas) {
 	c.Legend(max(left, margin+20+Strong.Width(title)), legendHeight/2-1, w.Keys)
 	w.drawLabels(c, labels)
 
-	// Each journey has room for its title, and shares the rest by its length.
-	totals, room := make([]float64, len(w.Journeys)), Width-margin-left
-	titles, least := make([]string, len(w.Journeys)), make([]vg.Length, len(w.Journeys))
-	for i, journey := range w.Journeys {
-		for _, time := range journey.Times {
-			totals[i] += time
-		}
-		titles[i] = journey.Title + ": " + units.Digits(totals[i]) + " " + w.Unit
-		least[i] = Strong.Width(titles[i]) + 10
+	width := (Width - margin - left) / vg.Length(len(w.Journeys))
+	for _, journey := range w.Journeys {
+		total := floats.Sum(journey.Times)
+		c.Text(Strong, left, stepsTop-9, journey.Title+": "+units.Digits(total)+" "+w.Unit)
+		w.drawJourney(c, journey, Axis{Title: "time spent so far (" + w.Unit + ")"}.over([]float64{total}, left, left+width-valueRoom))
+		left += width
 	}
-	width := func(i int, perUnit float64) vg.Length { return max(least[i], vg.Length(perUnit*totals[i])+valueRoom) }
-	perUnit := float64(room) / max(totals[0], 1e-3)
-	for ; perUnit > 1e-15; perUnit *= 0.98 {
-		used := vg.Length(0)
-		for i := range totals {
-			used += width(i, perUnit)
-		}
-		if used <= room {
-			break
-		}
-	}
-	for i, journey := range w.Journeys {
-		c.Text(Strong, left, stepsTop-9, titles[i])
-		w.drawJourney(c, journey, Axis{}.over(totals[i:i+1], left, left+vg.Length(perUnit*totals[i])))
-		left += width(i, perUnit)
-	}
-	c.Text(Plain.Centred(), Width-margin-room/2, w.Height()-axisHeight+21, "time spent so far ("+w.Unit+")")
 }
 
 func (w Waterfall) drawLabels(c Canvas, x vg.Length) {
