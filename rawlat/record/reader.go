@@ -11,66 +11,96 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// MaxRoundExchanges is the most exchanges that one round holds, over all its series.
-const MaxRoundExchanges = 1 << 16
-
-const (
-	maxLine   = 32 << 20
-	maxWindow = 32 << 20
-)
-
-// Reader streams the entries of a result file.
+// Reader streams the entries of a result file, in memory that does not grow
+// with its length. The file may come from anybody.
 type Reader struct {
 	Header Header
 	// Trailer is set once Next has returned io.EOF, unless the file was cut short.
 	Trailer *Trailer
 
-	lines *bufio.Scanner
-	line  int
+	in     meter
+	lines  *bufio.Scanner
+	line   int
+	credit int   // the weight that the next lines may have beyond what their own bytes earn
+	ended  error // what Next returns from now on
+}
+
+// meter counts the bytes of the file, and tells its errors from those of the content.
+type meter struct {
+	io.Reader
+	unspent int
+	err     error
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	if m.unspent += n; err != nil && err != io.EOF {
+		m.err = err
+	}
+	return n, err
 }
 
 // NewReader reads the header of a result file.
 func NewReader(in io.Reader) (*Reader, error) {
+	r := &Reader{in: meter{Reader: in}, credit: allowance}
 	// With one goroutine the decoder needs no Close.
-	decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+	decoder, err := zstd.NewReader(&r.in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{lines: bufio.NewScanner(decoder)}
+	r.lines = bufio.NewScanner(decoder)
 	r.lines.Buffer(nil, maxLine)
-	r.lines.Split(wholeLines)
-	entry, err := r.read()
-	if err != nil || entry.Header == nil || entry.Header.Format < 1 {
+	r.lines.Split(wholeLines())
+	line, err := r.readLine()
+	switch {
+	case r.in.err != nil:
+		return nil, r.in.err
+	case errors.Is(err, io.EOF):
+		return nil, errors.New("not a rawlat result file, or one cut short before the end of its header")
+	case errors.Is(err, zstd.ErrMagicMismatch):
+		return nil, errors.New("not a rawlat result file: those are compressed with zstd, and this is not")
+	case err != nil:
+		return nil, r.corrupt(err)
+	}
+	// The version comes first, since a newer header need not fit Header.
+	var first struct{ Header struct{ Format int } }
+	if json.Unmarshal(line, &first) != nil || first.Header.Format < 1 {
 		return nil, errors.New("not a rawlat result file: it has no header")
 	}
-	if entry.Header.Format > FormatVersion {
+	if first.Header.Format > FormatVersion {
 		return nil, fmt.Errorf("the file has format version %d and this rawlat reads up to %d: use a newer rawlat",
-			entry.Header.Format, FormatVersion)
+			first.Header.Format, FormatVersion)
 	}
-	r.Header = *entry.Header
+	if err := json.Unmarshal(line, &Entry{Header: &r.Header}); err != nil {
+		return nil, r.corrupt(err)
+	}
 	return r, nil
 }
 
 // Next returns the next entry between header and trailer, or io.EOF after the
 // last whole one.
 func (r *Reader) Next() (Entry, error) {
-	if r.Trailer != nil {
-		return Entry{}, io.EOF
+	if r.ended != nil {
+		return Entry{}, r.ended
 	}
-	entry, err := r.read()
-	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return Entry{}, io.EOF
-	case err == nil && entry.Trailer != nil:
+	entry, err := r.readEntry()
+	if err == nil && entry.Trailer != nil {
 		r.Trailer = entry.Trailer
-		return Entry{}, io.EOF
-	case err == nil && entry.Round != nil:
-		err = entry.Round.check()
+		if _, err = r.readLine(); err == nil {
+			err = errors.New("it follows the trailer; result files cannot be joined, so name each")
+		}
 	}
-	if err != nil {
-		return Entry{}, fmt.Errorf("the file is corrupt at line %d: %w", r.line, err)
+	switch {
+	case err == nil:
+		return entry, nil
+	case r.in.err != nil:
+		r.ended = r.in.err
+	case errors.Is(err, io.EOF):
+		r.ended = io.EOF
+	default:
+		r.ended = r.corrupt(err)
 	}
-	return entry, nil
+	return Entry{}, r.ended
 }
 
 // Partial reports, once Next has returned io.EOF, whether the file holds less than its plan.
@@ -78,35 +108,60 @@ func (r *Reader) Partial() bool {
 	return r.Trailer == nil || r.Trailer.Stopped != ""
 }
 
-func (r *Reader) read() (entry Entry, err error) {
-	r.line++
-	if !r.lines.Scan() {
-		if err := r.lines.Err(); err != nil {
-			return entry, err
-		}
-		return entry, io.EOF
+// corrupt bounds the cause, which may quote the file.
+func (r *Reader) corrupt(cause error) error {
+	return fmt.Errorf("the file is corrupt at line %d: %.200s", r.line, cause.Error())
+}
+
+func (r *Reader) readEntry() (entry Entry, err error) {
+	line, err := r.readLine()
+	if err == nil {
+		err = json.Unmarshal(line, &entry)
 	}
-	err = json.Unmarshal(r.lines.Bytes(), &entry)
+	if err == nil {
+		err = entry.check()
+	}
 	return entry, err
 }
 
-// wholeLines drops a last line that lacks its newline: the writer was cut off in it.
-func wholeLines(data []byte, _ bool) (int, []byte, error) {
-	if end := bytes.IndexByte(data, '\n'); end >= 0 {
-		return end + 1, data[:end], nil
+// readLine returns a line that is within the limits, or io.EOF where the file ends or was cut.
+func (r *Reader) readLine() ([]byte, error) {
+	r.line++
+	if !r.lines.Scan() {
+		switch err := r.lines.Err(); {
+		case err == nil, errors.Is(err, io.ErrUnexpectedEOF):
+			return nil, io.EOF
+		case errors.Is(err, bufio.ErrTooLong):
+			return nil, errLongLine
+		case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+			return nil, fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
+		default:
+			return nil, err
+		}
 	}
-	return 0, nil, nil
+	weight, err := weigh(r.lines.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	r.credit, r.in.unspent = min(allowance, r.credit+maxInflation*r.in.unspent-weight), 0
+	if r.credit < 0 {
+		return nil, errInflates
+	}
+	return r.lines.Bytes(), nil
 }
 
-func (r *Round) check() error {
-	total := 0
-	for _, batch := range r.Batches {
-		if batch.Sent != batch.Columns.rows() {
-			return fmt.Errorf("a batch of %d exchanges has columns of %d", batch.Sent, batch.Columns.rows())
+var errLongLine = fmt.Errorf("it is over the limit of %d MiB a line", maxLine>>20)
+
+// wholeLines drops a last line that lacks its newline: the writer was cut off in it.
+func wholeLines() bufio.SplitFunc {
+	searched := 0 // a long line comes in many pieces
+	return func(data []byte, _ bool) (int, []byte, error) {
+		end := bytes.IndexByte(data[searched:], '\n')
+		if end < 0 {
+			searched = len(data)
+			return 0, nil, nil
 		}
-		if total += batch.Sent; total > MaxRoundExchanges {
-			return fmt.Errorf("a round has more than %d exchanges", MaxRoundExchanges)
-		}
+		end, searched = searched+end, 0
+		return end + 1, data[:end], nil
 	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -34,19 +35,42 @@ func NewWriter(out io.Writer, header Header) (*Writer, error) {
 	}
 	header.Format = FormatVersion
 	w := &Writer{out: out, encoder: encoder}
-	return w, w.Write(Entry{Header: &header})
+	return w, w.write(Entry{Header: &header})
 }
 
-// Write appends one entry. A whole file ends with a Trailer.
+// Write appends one entry. A whole file ends with a Trailer. An entry that a
+// Reader would refuse is refused here, and nothing of it is written.
 func (w *Writer) Write(entry Entry) error {
+	if err := entry.check(); err != nil {
+		return fmt.Errorf("cannot store an entry: %w", err)
+	}
+	return w.write(entry)
+}
+
+func (w *Writer) write(entry Entry) error {
 	line, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
+	weight, err := weigh(line)
 	if len(line) >= maxLine {
-		return fmt.Errorf("an entry of %d bytes is over the limit of %d MiB", len(line), maxLine>>20)
+		err = errLongLine
+	}
+	if err != nil {
+		return fmt.Errorf("cannot store an entry: %w", err)
 	}
 	w.frame = w.encoder.EncodeAll(append(line, '\n'), w.frame[:0])
+	// Stamps from a coarse clock may pack better than a Reader allows.
+	if short := weight/maxInflation + 1 - len(w.frame); short > 0 {
+		w.frame = append(padding(short), w.frame...)
+	}
 	_, err = w.out.Write(w.frame)
 	return err
+}
+
+// padding returns a frame that every zstd decoder skips (RFC 8878, 3.1.2).
+func padding(size int) []byte {
+	const skippable = 0x184D2A50
+	frame := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, skippable), uint32(size))
+	return append(frame, make([]byte, size)...)
 }
