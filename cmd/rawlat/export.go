@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/export"
+	"github.com/rawlat/rawlat/internal/render/text"
+)
+
+func init() { commands = append(commands, newExport) }
+
+func newExport() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export FILE",
+		Short: "Print every exchange of a result file, with its segments",
+		Long: `Print one row for each exchange of a result file, with its round trip, components
+and segments in nanoseconds. What was not measured is left empty.`,
+		Example: "  rawlat export run.rawlat --format csv > run.csv",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in, err := os.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer in.Close()
+			warnings, err := export.CSV(cmd.OutOrStdout(), in)
+			if err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
+			}
+			return text.Warn(cmd.ErrOrStderr(), warnings)
+		},
+	}
+	cmd.Flags().Var(flagOf(new(string), "NAME", oneOf("csv")), "format", "csv, which is the only one")
+	return cmd
+}
