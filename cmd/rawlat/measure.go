@@ -21,6 +21,7 @@ type measureFlags struct {
 	output outputFlags
 	report reportFlags
 	repeat int
+	pcap   string
 }
 
 func (f *measureFlags) register(cmd *cobra.Command) {
@@ -30,6 +31,7 @@ func (f *measureFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(flagOf(&f.repeat, "N", parseCount), "repeat", "make N runs into the folder -o, for compare and check")
 	f.output.register(cmd)
 	f.report.register(cmd)
+	cmd.Flags().Var(flagOf(&f.pcap, "FILE", parsePath), "pcap", "afterwards, capture a few exchanges of every layer as pcapng")
 }
 
 // measurement is a plan and where to run it.
@@ -42,7 +44,7 @@ type measurement struct {
 
 // measure reports on whatever was measured, even if the run then failed.
 func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measurement) error {
-	if err := f.report.check(cmd); err != nil {
+	if err := f.checkOutputs(cmd); err != nil {
 		return err
 	}
 	destination, paths, err := f.resultPaths(cmd)
@@ -65,6 +67,8 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	}
 	if err != nil {
 		err = fmt.Errorf("%w\nThe rounds that were finished are kept in %s", err, destination)
+	} else if f.pcap != "" {
+		err = f.capture(ctx, cmd, m)
 	}
 	err = errors.Join(f.report.print(cmd, written...), err)
 	where := cmd.OutOrStdout()

@@ -44,25 +44,29 @@ func (f *outputFlags) name(prefix, extension string) string {
 // costs no time, but whose old content goes only when there is new.
 type resultFile struct {
 	*os.File
+	flag             string
 	created, written bool
 }
 
-func (f *outputFlags) create(path string) (*resultFile, error) {
+func (f *outputFlags) create(path string) (*resultFile, error) { return f.claim(path, "-o") }
+
+// claim opens a file for measured data, which the given flag has named.
+func (f *outputFlags) claim(path, flag string) (*resultFile, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	created := err == nil
 	if errors.Is(err, fs.ErrExist) {
 		if !f.force {
-			return nil, fmt.Errorf("%s exists: choose another name with -o, or overwrite it with --force", path)
+			return nil, fmt.Errorf("%s exists: choose another name with %s, or overwrite it with --force", path, flag)
 		}
 		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return nil, fmt.Errorf("%s is not a plain file, and the report is read back from the result: choose another with -o", path)
+			return nil, fmt.Errorf("%s is not a plain file, which a result must be: choose another with %s", path, flag)
 		}
 		file, err = os.OpenFile(path, os.O_WRONLY, 0)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot write the result (%w): choose another place with -o", err)
+		return nil, fmt.Errorf("cannot write the result (%w): choose another place with %s", err, flag)
 	}
-	return &resultFile{File: file, created: created}, nil
+	return &resultFile{File: file, flag: flag, created: created}, nil
 }
 
 func (r *resultFile) Write(data []byte) (int, error) {
@@ -73,7 +77,7 @@ func (r *resultFile) Write(data []byte) (int, error) {
 	}
 	n, err := r.File.Write(data)
 	if err != nil {
-		return n, fmt.Errorf("%w: free some space, or write elsewhere with -o", err)
+		return n, fmt.Errorf("%w: free some space, or write elsewhere with %s", err, r.flag)
 	}
 	r.written = true
 	return n, nil

@@ -62,8 +62,11 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	if err != nil {
 		return err
 	}
-	if ranks := readRanks(files); ranks != nil {
-		return ranks.print(cmd, f)
+	// Looking for ranks would use up a pipe.
+	if info, err := os.Stat(files[0]); err != nil || info.Mode().IsRegular() {
+		if ranks := readRanks(files); ranks != nil {
+			return ranks.print(cmd, f)
+		}
 	}
 	reports := make([]report, len(files))
 	for i, path := range files {
