@@ -188,11 +188,9 @@ func TestBreakdownOfAnAdapter(t *testing.T) {
 	if want := "prober post, NIC + network, reflector poll, reflector turnaround, reflector post, prober poll"; strings.Join(names, ", ") != want {
 		t.Errorf("without timestamps the segments are %q", names)
 	}
-	wire := slices.IndexFunc(ud.Segments, func(s analysis.Segment) bool {
-		return s.Component == analysis.Network && (time.Duration(s.Stats.Mean.Value)-standInWire).Abs() < 20
-	})
-	if ud.StampSource != "hardware" || wire < 0 {
-		t.Errorf("no segment of %s is the stand-in's wire: %+v", ud.ID, ud.Segments)
+	wire := ud.Segments.Named("wire + switch")
+	if t.Logf("%.0f%% of %s is split", 100*ud.StampedShare, ud.ID); ud.StampSource != "hardware" || wire == nil || (time.Duration(wire.Mean.Value)-standInWire).Abs() > 20 {
+		t.Errorf("the stand-in's wire is %+v among %+v", wire, ud.Segments)
 	}
 	says := func(texts []string, part string) bool { return strings.Contains(strings.Join(texts, "\n"), part) }
 	if rc.Components.Stack != nil || !says(summary.Notes, "no stack component") || says(summary.Warnings, "never left") {

@@ -65,7 +65,7 @@ func figure(b *testing.B, cmd *exec.Cmd, pattern string) float64 {
 	if err != nil || match == nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	if !testenv.InGuest() {
+	if testing.Verbose() {
 		b.Logf("%s", out)
 	}
 	value, err := strconv.ParseFloat(string(match[1]), 64)

@@ -15,6 +15,7 @@
 
 #define DEPTH 256
 #define WIRE_NS 50000 /* each way */
+#define BUS_NS 5000   /* from a post to the wire, and from the wire to a completion */
 #define MAX_INLINE 128
 
 struct model {
@@ -86,7 +87,7 @@ static void complete(struct ibv_cq *public, struct entry entry)
 static bool take(struct cq *cq)
 {
 	struct entry *next = &cq->entries[LOAD(cq->head) % DEPTH];
-	if (LOAD(cq->head) == LOAD(cq->tail) || (next->at && next->at > now()))
+	if (LOAD(cq->head) == LOAD(cq->tail) || (next->at && next->at + BUS_NS > now()))
 		return false;
 	cq->current = *next;
 	STEP(cq->head);
@@ -138,7 +139,7 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_s
 	bool echoes = model_of(public->context)->echoes, datagram = public->qp_type == IBV_QPT_UD;
 	struct qp *to = pairs[echoes ? public->qp_num : datagram ? wr->wr.ud.remote_qpn : ((struct qp *)public)->peer];
 	uint32_t length = wr->sg_list->length, lead = datagram ? sizeof(struct ibv_grh) : 0;
-	uint64_t left = echoes ? 0 : now();
+	uint64_t left = echoes ? 0 : now() + BUS_NS;
 
 	if (wr->opcode != IBV_WR_SEND || (wr->send_flags & IBV_SEND_INLINE && length > MAX_INLINE))
 		return *bad = wr, EINVAL;
