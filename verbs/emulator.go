@@ -32,11 +32,12 @@ func (m *Emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}
-	if owner, found := m.ownerOf(spec); found && spec.Role == record.Reflector {
+	device := &Layer{Config: Config{library: m.library}}
+	if owner := device.ownerOf(spec); owner != "" && spec.Role == record.Reflector {
 		spec.Operation = RCSend
-		return (&Layer{Config: owner}).Open(spec)
-	} else if found {
-		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: use the layer verbs from this host", owner.Device, spec.Local)
+		return device.Open(spec)
+	} else if owner != "" {
+		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: use the layer verbs from this host", owner, spec.Local)
 	}
 	if spec.Stamps == record.SourceHardware {
 		return nil, errors.New("it takes no hardware timestamps: use --stamps auto")
@@ -61,14 +62,17 @@ func (m *Emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 	return e, nil
 }
 
-// ownerOf finds the RoCE device that has this host's address.
-func (m *Emulator) ownerOf(spec probe.Spec) (Config, bool) {
-	place, err := Config{library: m.library}.choose(spec)
+// ownerOf names the RoCE device that has this host's address, if there is one.
+func (c Config) ownerOf(spec probe.Spec) string {
+	place, err := c.choose(spec)
 	if err != nil {
-		return Config{}, false
+		return ""
 	}
 	_ = place.device.Close() // nothing was made on it
-	return Config{library: m.library, Device: place.device.Name}, place.fit == fitsRoute && place.port.Ethernet
+	if place.fit != fitsRoute || !place.port.Ethernet {
+		return ""
+	}
+	return place.device.Name
 }
 
 // emulated is one end of an Emulator's connection.

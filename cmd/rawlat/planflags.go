@@ -26,7 +26,7 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware, record.SourceNone)
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers", "layers that must run, of "+joinWords(names)+" (default: all that can)")
+	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers", "layers that must run, of "+joinWords(names)+" (default: all that can; roce-emu only in lab)")
 	flags.Var(flagOf(&f.Sizes, "LIST", units.ParseSizes), "sizes", "payload sizes, such as 64,1K or 16..4M (default 64)")
 	flags.Var(flagOf(&f.Count, "N", parseCount), "count", "exchanges a series, all rounds together; fewer above 64K (default: by time)")
 	flags.DurationVar(&f.Duration, "duration", 0, "measure for this `TIME`, such as 30s; with --count, whichever ends first")
