@@ -132,6 +132,7 @@ func TestEmulatorFaults(t *testing.T) {
 }
 
 // FuzzEmulatorReceives sends any bytes to a connection, whose numbering must stay sound.
+// Instrumented, the socket layers outgrow their nosplit stack, so fuzz with -gcflags=../internal/socket=-B.
 func FuzzEmulatorReceives(f *testing.F) {
 	flow := emulatedFlow(f, "127.0.0.1", record.Block)
 	from, to := flow.prober.(*emulated).connection, flow.reflector.(*emulated).connection
