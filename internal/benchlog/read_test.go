@@ -167,6 +167,7 @@ var tables = []example{
 	{"bandwidth once", "Size Latency (usec) Bandwidth (Mbps)\n1 2.00 3.81\n1024 4.00 1953.13\n", "table half-rtt 1=4 1024=8"},
 	{"bandwidth twice", "size,time_us,MB/s\n1000,4.00,500.0\n", "table rtt 1000=4"},
 	{"bandwidth in one case", "size,time_us,mb/s\n1000,4.00,250.0\n", "table half-rtt 1000=8"},
+	{"capitals", "SIZE,LATENCY (US),BANDWIDTH (MB/S)\n1000,4.00,250.0\n", "table half-rtt 1000=8"},
 	{"full-width digits", "size,rtt (us)\n８,１．５\n", "table rtt 8=1.5"},
 	{"begins like OSU", "# Size  Latency (us)  Bandwidth (MB/s)\n1000 4.00 250.00\n", "table half-rtt 1000=8"},
 	{"a telephone number", "size rtt(us)\n8 2.5\n-- \nA. Sender\n555 0100\n", "table rtt 8=2.5\nomitted not written like"},

@@ -19,7 +19,7 @@ type column struct {
 }
 
 var (
-	headingWord = regexp.MustCompile(`[A-Za-z0-9]+(?:/s(?:ec)?\b|/2\b)?`)
+	headingWord = regexp.MustCompile(`(?i)[a-z0-9]+(?:/s(?:ec)?\b|/2\b)?`)
 	camelHump   = regexp.MustCompile(`([a-z]{2})([A-Z])`)
 	sizeUnit    = regexp.MustCompile(`^(?:([kmg])i?)?(?:b|bytes?)$`)
 	percentile  = regexp.MustCompile(`^(?:p\d+|\d+(?:th)?)$`)
