@@ -21,9 +21,16 @@ struct flow {
 	__u32 protocol;
 };
 
+// A socket's two directions are often served by two CPUs. The gaps give each a
+// cache line of its own, whatever the alignment.
+#define GAP 56
+
 struct volume {
+	__u8 before[GAP];
 	__u64 sent;
+	__u8 between[GAP];
 	__u64 received;
+	__u8 after[GAP];
 };
 
 // Connections fill "flows" first. The rest are summed in "peers" without their
@@ -45,10 +52,16 @@ struct {
 // The cookie of the network namespace in which interface indexes mean what the reader thinks.
 const volatile __u64 own_namespace;
 
+struct direction {
+	__u8 before[GAP];
+	__u32 end; // the highest TCP sequence number so far
+	__u32 begun;
+};
+
 struct progress {
-	__u32 end[2]; // the highest TCP sequence number so far, by direction
-	__u8 begun[2];
-	__u8 elsewhere; // in another network namespace
+	__u64 elsewhere; // in another network namespace
+	struct direction directions[2];
+	__u8 after[GAP];
 };
 
 struct {
@@ -65,18 +78,18 @@ struct transport {
 };
 
 // fresh returns how many of a segment's bytes are not a retransmission.
-static __always_inline __u32 fresh(struct progress *seen, struct transport *tcp, __u32 length, int out)
+static __always_inline __u32 fresh(struct direction *seen, struct transport *tcp, __u32 length)
 {
 	__u32 end = bpf_ntohl(tcp->sequence) + length + !!(tcp->flags & TCP_SYN);
-	if (seen->begun[out] && !(tcp->flags & TCP_SYN)) {
+	if (seen->begun && !(tcp->flags & TCP_SYN)) {
 		// Bytes that a later segment has overtaken count now, and not when they come.
-		__s32 advance = end - seen->end[out];
+		__s32 advance = end - seen->end;
 		if (advance <= 0)
 			return 0;
 		length = advance;
 	}
-	seen->begun[out] = 1;
-	seen->end[out] = end;
+	seen->begun = 1;
+	seen->end = end;
 	return length;
 }
 
@@ -141,7 +154,7 @@ static __always_inline int count(struct __sk_buff *skb, int out)
 		return PASS;
 	// A listener gets the first segments of all its connections.
 	if (seen && flow.protocol == TCP && sk->state != BPF_TCP_LISTEN)
-		length = fresh(seen, &header, length, out);
+		length = fresh(&seen->directions[out], &header, length);
 
 	flow.local_port = bpf_ntohs(out ? header.source : header.destination);
 	flow.peer_port = bpf_ntohs(out ? header.destination : header.source);

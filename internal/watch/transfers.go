@@ -79,7 +79,7 @@ func (w *watcher) countedSockets(usages []sockets.Usage) []record.Transfer {
 		}
 		switch usage.Owner {
 		case sockets.JobByPeer:
-			t.Evidence, t.Basis = record.Inferred, "connections too brief to be seen open, to a port that only the job was seen to call"
+			t.Evidence, t.Basis = record.Inferred, "connections too brief to be seen open, to a port that only the job is known to have called"
 		case sockets.Unclaimed:
 			t.Evidence, t.Scope, t.Basis = record.Unknown, record.HostWide, "connections too brief to be seen open, which may be anyone's, or another rank's"
 		}

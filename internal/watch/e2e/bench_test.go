@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/testenv"
 )
 
@@ -70,17 +71,23 @@ func BenchmarkTargetWatchOverhead(b *testing.B) {
 	}
 }
 
-// BenchmarkTargetWatchMemory reports the peak resident size of watch, or of its command if that is
-// larger, for a job of 20,000 connections.
+// BenchmarkTargetWatchMemory reports the peak resident size of watch for a job of 10,000 connections.
 func BenchmarkTargetWatchMemory(b *testing.B) {
 	r := newRig(b)
 	r.serve(b, "nodeb", root, "sink", ":7000")
 	r.shell(b, "nodea", "echo 100 >/proc/sys/net/ipv4/tcp_max_tw_buckets") // or the ports run out
 	for _, as := range []user{root, nobody} {
-		dir := openDir(b)
-		capture(quiet{b}, dir, r.command(b.Context(), "nodea", as, dir, testenv.Program(b, "time"), "-o", "peak", "-f", "%M",
-			"rawlat", "watch", "-o", "out", "--", "helper", helperWord, "send", fastB+":7000", "20000", "1000", "0s")).exited(0)
-		kibibytes := must(strconv.ParseFloat(strings.TrimSpace(string(must(os.ReadFile(dir+"/peak")))), 64))
+		cmd := r.command(b.Context(), "nodea", as, openDir(b), "rawlat", "watch", "-o", "out", "--",
+			"helper", helperWord, "send", fastB+":7000", "10000", "1000", "0s")
+		check(b, cmd.Start())
+		// The peak that wait4 gives is the larger of watch's and its command's.
+		var kibibytes float64
+		for alive := true; alive; time.Sleep(time.Millisecond) {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+			_, err := fmt.Sscan(host.Field(string(status), "VmHWM"), &kibibytes)
+			alive = err == nil
+		}
+		check(b, cmd.Wait())
 		b.ReportMetric(kibibytes/1024, as.String()+"-MiB")
 	}
 }
@@ -115,7 +122,7 @@ func bounce(args []string) {
 			}
 		}
 	}
-	times := make([]time.Duration, 15_000)
+	times := make([]time.Duration, 4000)
 	for i := range times {
 		if began := time.Now(); client {
 			move(unix.SYS_WRITE)

@@ -63,6 +63,15 @@ func TestSockets(t *testing.T) {
 		job := r.run(t, as, watchJSON+"--expect fast0 -- helper be send %s:7000 200 50000 1ms", fastB).exited(0).job()
 		near(t, "sent", own(job.Hosts[0], "fast0").Sent, 1e7, 0)
 	})
+	t.Run("others' brief connections are not the job's", func(t *testing.T) {
+		other := r.command(t.Context(), "nodea", nobody, r.dir, "helper", helperWord, "send", mgmtB+":7001", "2000", "5000", "100us")
+		check(t, other.Start())
+		job := r.run(t, nobody, watchJSON+"-- helper be send %s:7000 100 50000 2ms", fastB).exited(0).job()
+		check(t, other.Wait())
+		if blamed := own(job.Hosts[0], "mgmt0"); blamed.Total() > 0 || carried(job.Hosts[0], "mgmt0").Bytes.Sent < 5000 {
+			t.Errorf("blamed on the job: %v of %v", blamed, carried(job.Hosts[0], "mgmt0"))
+		}
+	})
 	asEachUser(t, "an orphan's traffic to this host's own address", func(t *testing.T, as user) {
 		job := r.run(t, as, watchJSON+"--expect fast0 -- sh -c '(helper be send 198.19.2.1:7002 1 1000000 100ms &); helper be accept :7002'").
 			exited(3).job()

@@ -24,17 +24,24 @@ type watchFlow struct {
 }
 
 type watchProgress struct {
-	_         structs.HostLayout
-	End       [2]uint32
-	Begun     [2]uint8
-	Elsewhere uint8
-	_         [1]byte
+	_          structs.HostLayout
+	Elsewhere  uint64
+	Directions [2]struct {
+		_      structs.HostLayout
+		Before [56]uint8
+		End    uint32
+		Begun  uint32
+	}
+	After [56]uint8
 }
 
 type watchVolume struct {
 	_        structs.HostLayout
+	Before   [56]uint8
 	Sent     uint64
+	Between  [56]uint8
 	Received uint64
+	After    [56]uint8
 }
 
 // Names of all BPF objects in the ELF.

@@ -14,10 +14,11 @@ type SocketKind int
 
 // The kinds of socket.
 const (
-	Local     SocketKind = iota // Unix, netlink and the like
-	Internet                    // TCP or UDP
-	OtherIP                     // raw IP, SCTP and the like, which only eBPF counts
-	LinkLevel                   // packet and XDP sockets, which nothing here counts
+	Local SocketKind = iota // Unix, netlink and the like
+	TCP
+	Internet  // UDP or MPTCP, which socket diagnostics show too
+	OtherIP   // raw IP, SCTP and the like, which only eBPF counts
+	LinkLevel // packet and XDP sockets, which nothing here counts
 )
 
 // Socket is one socket of the job.
@@ -82,7 +83,9 @@ func socketKind(path, target string) (SocketKind, bool) {
 		return Internet, true // socket diagnostics will tell
 	}
 	switch strings.TrimSuffix(unix.ByteSliceToString(name[:n]), "v6") {
-	case "TCP", "UDP", "MPTCP": // whose subflows are TCP sockets with its inode
+	case "TCP":
+		return TCP, true
+	case "UDP", "MPTCP": // whose subflows are TCP sockets with its inode
 		return Internet, true
 	case "RAW", "PING", "SCTP", "UDP-Lite", "UDPLITE", "DCCP":
 		return OtherIP, true

@@ -1,6 +1,7 @@
 package sockets
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/watch/procs"
@@ -26,10 +27,16 @@ func (l *Ledger) Finish(look func() procs.Open) []Usage {
 	for _, e := range l.open {
 		l.settle(e)
 	}
+	ownerless := 0
+	for _, count := range l.ownerless {
+		ownerless += count
+	}
+	// More of the job's sockets were glimpsed than went to all other peers together.
+	mustHaveCalled := func(peer netip.AddrPort) bool { return l.Incomplete == "" && l.glimpsed > ownerless-l.ownerless[peer] }
 	var usages []Usage
 	for key, bytes := range l.closed {
 		if callers := l.callers[key.Peer]; key.owner == Unclaimed && key.Protocol == record.ProtocolTCP &&
-			len(callers) == 1 && callers[Job] {
+			!callers[Stranger] && (callers[Job] || mustHaveCalled(key.Peer)) {
 			key.owner = JobByPeer
 		}
 		usages = append(usages, Usage{key.Flow, key.owner, bytes})

@@ -45,6 +45,12 @@ type entry struct {
 	dump  int // the last one that showed it
 }
 
+type descriptor struct {
+	procs.Socket
+	polls   int
+	matched bool
+}
+
 type tally struct {
 	Flow
 	owner Owner
@@ -58,20 +64,25 @@ type Ledger struct {
 	Incomplete string
 
 	events    *os.File
-	open      map[uint64]*entry // by cookie
-	tries     map[uint64]int    // dumps since each of the job's inodes appeared
+	open      map[uint64]*entry     // by cookie
+	held      map[uint64]descriptor // by inode
 	listeners map[netip.AddrPort]Owner
 	callers   map[netip.AddrPort]map[Owner]bool // who was seen connected to each peer
 	launchers map[Flow]bool
 	closed    map[tally]record.Volume
 	dumps     int
 	dumped    time.Time
+
+	glimpsed  int                    // TCP sockets of the job that were gone before a dump could show them
+	ownerless map[netip.AddrPort]int // closed TCP sockets that they may be among, by peer
 }
 
 // Open starts a ledger before the job does. Without closeEvents it serves only to tell whose a flow is.
 func Open(closeEvents bool) *Ledger {
 	l := &Ledger{
 		open:      map[uint64]*entry{},
+		held:      map[uint64]descriptor{},
+		ownerless: map[netip.AddrPort]int{},
 		listeners: map[netip.AddrPort]Owner{},
 		callers:   map[netip.AddrPort]map[Owner]bool{},
 		launchers: map[Flow]bool{},
@@ -97,24 +108,33 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 		l.listeners[server] = Launcher
 	}
 	due := now.Sub(l.dumped) >= dumpEvery
-	tries := map[uint64]int{}
 	for inode, socket := range open.Sockets {
-		if socket.Kind == procs.Internet {
-			due = due || l.tries[inode] < dumpTries
-			tries[inode] = l.tries[inode] + 1
+		if socket.Kind == procs.TCP || socket.Kind == procs.Internet {
+			d := l.held[inode]
+			due = due || !d.matched && d.polls < dumpTries
+			l.held[inode] = descriptor{socket, d.polls + 1, d.matched}
 		}
 	}
-	if l.tries = tries; !due {
+	for inode, d := range l.held {
+		if _, still := open.Sockets[inode]; !still {
+			if delete(l.held, inode); !d.matched && d.Kind == procs.TCP && !d.Launcher {
+				l.glimpsed++
+			}
+		}
+	}
+	if !due {
 		return
 	}
 	l.dumped = now
 	l.dump(func(s Socket, again bool) Owner {
-		socket, held := open.Sockets[s.inode]
+		d, held := l.held[s.inode]
+		if d.matched = true; held {
+			l.held[s.inode] = d
+		}
 		switch {
-		case held && socket.Launcher:
+		case held && d.Launcher:
 			return Launcher
 		case held:
-			l.tries[s.inode] = dumpTries
 			return Job
 		case again: // open all through a look at the job's descriptors, and not among them
 			return Stranger
@@ -225,6 +245,13 @@ func (l *Ledger) settle(e *entry) Owner {
 	accepted := tcp && l.listener(e.Local) != Unclaimed
 	if key.owner == Unclaimed && accepted {
 		key.owner = l.listener(e.Local)
+	}
+	if tcp && e.owner == Unclaimed && key.owner != Stranger {
+		if accepted || len(l.ownerless) >= maxFlows {
+			l.ownerless[netip.AddrPort{}]++
+		} else {
+			l.ownerless[e.Peer]++
+		}
 	}
 	if key.owner != Stranger && l.IsLaunchers(e.Flow) {
 		key.owner = Launcher
