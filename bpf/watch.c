@@ -103,12 +103,23 @@ static __always_inline struct volume *entry(void *map, struct flow *flow)
 	return bpf_map_lookup_elem(map, flow);
 }
 
+// Headers are nearly always in the linear part, where reading them needs no helper call.
+#define load(skb, offset, to, size) ({ \
+	__u8 *from = (__u8 *)(long)(skb)->data + ((offset) & 0x3fff); \
+	long failed = 0; \
+	if (from + (size) <= (__u8 *)(long)(skb)->data_end) \
+		__builtin_memcpy(to, __builtin_assume_aligned(from, 2), size); \
+	else \
+		failed = bpf_skb_load_bytes(skb, offset, to, size); \
+	failed; \
+})
+
 // addresses fills in the flow's addresses and protocol, and returns the length of the IP headers or 0.
 static __always_inline __u32 addresses(struct __sk_buff *skb, struct flow *flow, int out)
 {
 	__u8 *source = out ? flow->local : flow->peer, *destination = out ? flow->peer : flow->local;
 	__u8 ip[40] __attribute__((aligned(8)));
-	if (bpf_skb_load_bytes(skb, 0, ip, 20))
+	if (load(skb, 0, ip, 20))
 		return 0;
 	if (ip[0] >> 4 == 4) {
 		source[10] = source[11] = destination[10] = destination[11] = 0xff;
@@ -138,7 +149,7 @@ static __always_inline int count(struct __sk_buff *skb, int out)
 	struct flow flow = {.ifindex = out ? skb->ifindex : skb->ingress_ifindex};
 	struct transport header = {};
 	__u32 headers = addresses(skb, &flow, out);
-	if (flow.protocol == TCP && !bpf_skb_load_bytes(skb, headers, &header, 14))
+	if (flow.protocol == TCP && !load(skb, headers, &header, 14))
 		headers += (header.offset >> 4) * 4;
 	else if (flow.protocol == UDP && !bpf_skb_load_bytes(skb, headers, &header, 4))
 		headers += 8;

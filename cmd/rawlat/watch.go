@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -91,7 +92,8 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	runtime.GOMAXPROCS(1) // the other CPUs are the job's
+	runtime.GOMAXPROCS(1)  // the other CPUs are the job's
+	debug.SetGCPercent(40) // and so is the memory, with one watch a rank
 	part := &findings.Part{Host: host.Identify(), Command: command, Watch: record.Watch{Expect: f.expect}}
 	// A launcher is no rank, though the shell of "srun --pty" that starts it may be.
 	if rank, ok := launcher.Self(); ok && !launcher.IsProgram(filepath.Base(command[0])) {
