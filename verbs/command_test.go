@@ -216,9 +216,12 @@ func testCommand(t *testing.T) {
 		delayed := measure(t, run+"--layers verbs --operations all --wait block")
 		delayed.wantBreakdown(t, 5)
 		for i, s := range delayed.Series {
-			added := s.Components["network"].least() - plain.Series[i].Components["network"].least()
-			if t.Logf("%s: network grew by %s", s.ID, added); added < delay*8/10 || added > delay*3/2 || s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
-				t.Errorf("want %s more, and post and poll among %v", delay, s.Spans)
+			before, after := plain.Series[i].Components["network"].least(), s.Components["network"].least()
+			if t.Logf("%s: network went from %s to %s", s.ID, before, after); before >= delay || after < delay || after >= 2*delay {
+				t.Errorf("want the delay of %s in network, once", delay)
+			}
+			if s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
+				t.Errorf("%s lacks post and poll among %v", s.ID, s.Spans)
 			}
 		}
 	})
