@@ -62,32 +62,33 @@ func cluster(pairs []*Pair, nodes int, distance view) []int {
 	slices.SortStableFunc(cuts, func(a, b int) int { return cmp.Compare(jump(b), jump(a)) })
 	cuts = cuts[:min(len(cuts), maxCuts)]
 	slices.Sort(cuts)
-	for _, cut := range cuts {
+	cutAt := func(length float64) []int {
 		pieces := newForest(nodes)
-		for _, p := range tree[:cut] {
+		for _, p := range keep(tree, func(p *Pair) bool { return distance(p) < length }) {
 			pieces.join(p)
 		}
-		if groupOf := number(pieces); apart(groupOf, pairs, distance) {
-			gatherStrays(groupOf, pairs, distance)
-			return groupOf
+		return number(pieces)
+	}
+	for _, cut := range cuts {
+		groupOf := cutAt(distance(tree[cut]))
+		if !apart(groupOf, pairs, distance) {
+			continue
 		}
+		// The lowest cut may leave out a group's slower members.
+		if wider := cutAt(halfway(groupOf, pairs, distance)); apart(wider, pairs, distance) {
+			return wider
+		}
+		return groupOf
 	}
 	return nil
 }
 
-// gatherStrays takes in the nodes that a cut left just outside their group. One that is alone under its switch stays out.
-func gatherStrays(groupOf []int, pairs []*Pair, distance view) {
-	inGroups := keep(pairs, func(p *Pair) bool { return groupOf[p.Client] != noGroup && groupOf[p.Server] != noGroup })
-	near := quantile(distance.of(keep(inGroups, func(p *Pair) bool { return groupOf[p.Client] == groupOf[p.Server] })), 0.5)
-	far := quantile(distance.of(keep(inGroups, func(p *Pair) bool { return groupOf[p.Client] != groupOf[p.Server] })), 0.02)
-	for node, row := range byNode(pairs, len(groupOf)) {
-		if groupOf[node] != noGroup {
-			continue
-		}
-		if group, own, _ := nearestGroup(groupOf, node, row, distance); len(own) > 0 && median(own) < (near+far)/2 {
-			groupOf[node] = group
-		}
-	}
+// halfway lies between the pairs within groups and the nearest of those between two.
+func halfway(groupOf []int, pairs []*Pair, distance view) float64 {
+	grouped := keep(pairs, func(p *Pair) bool { return groupOf[p.Client] != noGroup && groupOf[p.Server] != noGroup })
+	near := distance.of(keep(grouped, func(p *Pair) bool { return groupOf[p.Client] == groupOf[p.Server] }))
+	far := distance.of(keep(grouped, func(p *Pair) bool { return groupOf[p.Client] != groupOf[p.Server] }))
+	return (quantile(near, 0.5) + quantile(far[:min(len(far), len(near))], 0.5)) / 2
 }
 
 // number gives the pieces of two nodes or more their numbers, in the order of their first nodes.
@@ -152,10 +153,14 @@ func apart(groupOf []int, pairs []*Pair, distance view) bool {
 	if !borneOut || 3*strays > members || len(between) == 0 {
 		return false
 	}
+	contrast := groupContrast
+	if len(within) < fewestInBlock { // too few to show their spread
+		contrast = notable
+	}
 	// Each group must be apart from its nearest others, or a switch cut in two would pass beside a distant one.
 	for group, far := range outward {
 		closest := quantile(far[:min(len(far), sizes[group]*2)], 0.5)
-		if len(far) > 0 && closest-near < max(groupContrast*near, nearSigma) {
+		if len(far) > 0 && closest-near < max(contrast*near, nearSigma) {
 			return false
 		}
 	}

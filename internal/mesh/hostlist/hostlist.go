@@ -81,12 +81,13 @@ var (
 	number  = regexp.MustCompile(`^[0-9]+$`)
 )
 
-// Parse reads hosts that are separated by commas, spaces or lines. A host that is named again counts once.
+// Parse reads hosts that are separated by commas or lines, or on a single line by spaces. A host that is named again counts once.
 func Parse(text string) (hosts []Host, err error) {
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	seen, room := map[string]bool{}, maxHosts
+	several := strings.ContainsAny(strings.TrimSpace(text), "\r\n")
 	for i, line := range lines {
-		listed, err := parseLine(line, room)
+		listed, err := parseLine(line, room, several)
 		if err != nil && len(lines) > 1 {
 			err = fmt.Errorf("line %d: %w", i+1, err)
 		}
@@ -106,7 +107,7 @@ func Parse(text string) (hosts []Host, err error) {
 	return hosts, nil
 }
 
-func parseLine(line string, room int) (hosts []Host, err error) {
+func parseLine(line string, room int, oneOfSeveral bool) (hosts []Host, err error) {
 	line, _, _ = strings.Cut(line, "#")
 	line = strings.Map(func(r rune) rune {
 		if unicode.Is(unicode.Cf, r) || r == '"' || r == '\x1a' { // pasted marks of no width, a spreadsheet's quotes, DOS's end
@@ -120,6 +121,9 @@ func parseLine(line string, room int) (hosts []Host, err error) {
 		}
 		if i == 1 && number.MatchString(text) {
 			break // "node1 16 all.q": the slots, and the rest of a Grid Engine or LSF line
+		}
+		if i == 1 && oneOfSeveral && !strings.ContainsAny(line, ",;") { // a title, or a line of /etc/hosts
+			return nil, fmt.Errorf("%.80q is not one host: write one a line, and start a comment with #", strings.TrimSpace(line))
 		}
 		if len(bracket.ReplaceAllString(text, "0")) > maxName {
 			return nil, fmt.Errorf("%.40q... is too long for a host name", text)
