@@ -61,7 +61,7 @@ or mpiexec, or on one host with --hosts. What stands out is measured again alone
 	f.report.register(cmd)
 	for name, usage := range map[string]string{
 		"layers":   "layers to measure, as for run (default tcp)",
-		"count":    "exchanges for each pair, layer and size (default 5000; fewer of large messages)",
+		"count":    "exchanges for each pair, layer and size (default 2000; fewer of large messages)",
 		"duration": "measure each pair, layer and size for this `TIME`; with --count, whichever ends first",
 		"wait":     "spin or block (default: spin if every node has a core to itself)",
 		"cpu":      "CPUs on which the nodes measure, one for each rank of a host",

@@ -14,7 +14,7 @@ import (
 const (
 	// Without a count or a duration a pair gets defaultCount exchanges, or as
 	// many as make defaultBytes, but at least fewestByDefault.
-	defaultCount    = 5000
+	defaultCount    = 2000
 	defaultBytes    = 128 << 20
 	fewestByDefault = 100
 	// defaultTime keeps one crawling link from holding up every step.

@@ -21,16 +21,11 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// BenchmarkTargetMeshHosts runs the default mesh on namespace hosts, between two meshes of
+// BenchmarkTargetMeshHosts runs the default mesh on 64 hosts, between two meshes of
 // one exchange a pair. Those do everything but measure, so their time is the
 // coordination, and what the full mesh takes beyond that is the measuring.
 func BenchmarkTargetMeshHosts(b *testing.B) {
-	for _, hosts := range []int{16, 64} {
-		b.Run(fmt.Sprint("hosts=", hosts), func(b *testing.B) { benchmarkHosts(b, hosts) })
-	}
-}
-
-func benchmarkHosts(b *testing.B, hosts int) {
+	const hosts = 64
 	c := newCluster(b, hosts, oneSwitch).serve()
 	timed := func(args string) (wall time.Duration) {
 		began := time.Now()
@@ -51,7 +46,7 @@ func benchmarkHosts(b *testing.B, hosts int) {
 
 // BenchmarkTargetMeshSimulated has the real program coordinate simulated nodes, and write its JSON and its page.
 func BenchmarkTargetMeshSimulated(b *testing.B) {
-	for _, nodes := range []int{256, 512, 1024} {
+	for _, nodes := range []int{256, 1024} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
 			// A child's peak starts at its parent's, which an earlier size has raised.
 			debug.FreeOSMemory()
