@@ -13,14 +13,19 @@ import (
 func init() { commands = append(commands, newExport) }
 
 func newExport() *cobra.Command {
+	var mesh meshExportFlags
 	cmd := &cobra.Command{
 		Use:   "export FILE",
 		Short: "Print every exchange of a result file, with its segments",
 		Long: `Print one row for each exchange of a result file, with its round trip, components
-and segments in nanoseconds. What was not measured is left empty.`,
-		Example: "  rawlat export run.rawlat --format csv > run.csv",
+and segments in nanoseconds. What was not measured is left empty. Of a mesh, print a
+row for each pair, or a matrix.`,
+		Example: "  rawlat export run.rawlat --format csv > run.csv\n  rawlat export mesh.rawlat --matrix bandwidth --format gnuplot > bandwidth.dat",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if done, err := mesh.print(cmd, args[0]); done {
+				return err
+			}
 			in, err := os.Open(args[0])
 			if err != nil {
 				return err
@@ -33,6 +38,6 @@ and segments in nanoseconds. What was not measured is left empty.`,
 			return text.Warn(cmd.ErrOrStderr(), warnings)
 		},
 	}
-	cmd.Flags().Var(flagOf(new(string), "NAME", oneOf("csv")), "format", "csv, which is the only one")
+	mesh.register(cmd)
 	return cmd
 }

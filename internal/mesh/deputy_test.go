@@ -1,0 +1,138 @@
+package mesh
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+var key = rawlat.NewKey()
+
+func listen(t *testing.T) (net.Listener, netip.AddrPort) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener, netip.MustParseAddrPort(listener.Addr().String())
+}
+
+func serve(t *testing.T, server rawlat.Server) netip.AddrPort {
+	listener, address := listen(t)
+	var done sync.WaitGroup
+	done.Go(func() { _ = server.Serve(t.Context(), listener) })
+	t.Cleanup(done.Wait)
+	return address
+}
+
+func serveDeputy(t *testing.T) netip.AddrPort {
+	return serve(t, rawlat.Server{Key: key, Summarize: Summarize})
+}
+
+func enlisted(t *testing.T, address netip.AddrPort) *node {
+	identity, err := control.NewIdentity(key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	n := (&coordinator{Config: Config{Deadline: time.Minute}}).enlist(t.Context(), identity, Member{Address: address.String()})
+	t.Cleanup(func() { n.lose(nil) })
+	return n
+}
+
+func taskAgainst(server netip.AddrPort) *deputy.Task {
+	return &deputy.Task{Server: server, Layer: record.UDP, Size: 64, Count: 30, Wait: record.Block}
+}
+
+// next returns a task's error, why the node is lost, "ready" or "measured".
+func (n *node) next() string {
+	select {
+	case report := <-n.reports:
+		if report.Ready {
+			return "ready"
+		} else if len(report.Outcome.Pairs) > 0 {
+			return "measured"
+		}
+		return report.Outcome.Error
+	case <-n.alive.Done():
+		return context.Cause(n.alive).Error()
+	}
+}
+
+func want(t *testing.T, n *node, order deputy.Order, phrase string) {
+	t.Helper()
+	n.order(order)
+	if got := n.next(); !strings.Contains(got, phrase) {
+		t.Fatalf("got %q, want %q", got, phrase)
+	}
+}
+
+func TestADeputyChecksItsTasks(t *testing.T) {
+	peer, n := serveDeputy(t), enlisted(t, serveDeputy(t))
+	foreign, foreignAddress := listen(t)
+	go func() {
+		for conn, err := foreign.Accept(); err == nil; conn, err = foreign.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	for phrase, change := range map[string]func(*deputy.Task){
+		"has no layer":        func(task *deputy.Task) { task.Layer = "icmp" },
+		"must name one":       func(task *deputy.Task) { task.Server = netip.AddrPort{} },
+		"limits on exchanges": func(task *deputy.Task) { task.Count = deputy.MaxCount + 1 },
+		"or time":             func(task *deputy.Task) { task.Duration = time.Hour },
+		"the count must be":   func(task *deputy.Task) { task.Count = -1 },
+		"a size must be":      func(task *deputy.Task) { task.Size = 1 << 40 },
+		"no way of waiting":   func(task *deputy.Task) { task.Wait = "doze" },
+		"holds another key":   func(task *deputy.Task) { task.Server = serve(t, rawlat.Server{Key: rawlat.NewKey()}) },
+		"does not answer as":  func(task *deputy.Task) { task.Server, task.Layer = foreignAddress, record.Handshake },
+	} {
+		task := taskAgainst(peer)
+		change(task)
+		want(t, n, deputy.Order{Task: task}, phrase)
+	}
+	want(t, n, deputy.Order{Task: taskAgainst(peer)}, "ready")
+	want(t, n, deputy.Order{Go: true}, "measured")
+	want(t, n, deputy.Order{Pin: []int{-1}}, "may run only on CPUs")
+	want(t, enlisted(t, serve(t, rawlat.Server{Key: key})), deputy.Order{Ping: true}, "does not probe for others")
+}
+
+func TestADeputyDoesOneThingAtATime(t *testing.T) {
+	t.Parallel()
+	a, b := serveDeputy(t), serveDeputy(t)
+	prober, reflector, third := enlisted(t, a), enlisted(t, b), enlisted(t, serveDeputy(t))
+	want(t, prober, deputy.Order{Task: taskAgainst(b)}, "ready")
+	third.order(deputy.Order{Task: taskAgainst(a)})
+	want(t, reflector, deputy.Order{Task: taskAgainst(third.address)}, "it is busy")
+	if got := third.next(); !strings.Contains(got, "busy with a mesh") {
+		t.Errorf("a server that is probing answered another prober with %q", got)
+	}
+	want(t, enlisted(t, a), deputy.Order{Ping: true}, "part of a mesh already")
+	prober.order(deputy.Order{Task: taskAgainst(b)})
+	if <-prober.alive.Done(); context.Cause(prober.alive).Error() != "a task is running" {
+		t.Errorf("a second task ended the enlistment with %q", context.Cause(prober.alive))
+	}
+}
+
+func TestAReflectorIsFreedWhenItsProberOrTheRequesterGoes(t *testing.T) {
+	b := serveDeputy(t)
+	reflector, other := enlisted(t, b), enlisted(t, serveDeputy(t))
+	for _, free := range []func(prober *node){
+		func(prober *node) { prober.order(deputy.Order{Go: true}); prober.lose(nil) },
+		func(*node) { reflector.ask(t.Context(), deputy.Order{Drop: true}, time.Minute) },
+	} {
+		prober, long := enlisted(t, serveDeputy(t)), taskAgainst(b)
+		long.Count, long.Duration = 0, deputy.MaxDuration
+		want(t, prober, deputy.Order{Task: long}, "ready")
+		free(prober)
+		want(t, other, deputy.Order{Task: taskAgainst(b)}, "ready")
+		want(t, other, deputy.Order{Go: true}, "measured")
+	}
+}
