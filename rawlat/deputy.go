@@ -199,6 +199,10 @@ func (e *enlistment) probe(ctx context.Context, task deputy.Task, gate <-chan st
 		return outcome, ctx.Err()
 	}
 	e.owner.Store(new(fmt.Sprintf("a mesh run from %s", e.conn.Remote())))
+	// The first load is slow, and a reflector that has been called does not wait long for hello.
+	if asked := plan.withDefaults().Stamps; plan.Stamper != nil && (asked == record.SourceAuto || asked == plan.Stamper.Source()) {
+		_ = plan.Stamper.Load() // Run reports a failure
+	}
 	var result bytes.Buffer
 	var writer *record.Writer
 	err = Run(ctx, Target{Address: task.Server.String(), Key: e.Key}, plan, func(entry record.Entry) (err error) {

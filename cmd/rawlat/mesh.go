@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -56,7 +57,7 @@ or mpiexec, or on one host with --hosts. What stands out is measured again alone
 	flags.BoolVar(&f.config.Isolated, "isolated", false, "measure one pair at a time")
 	flags.Var(flagOf(&f.config.Sample, "N", parseCount), "sample", "have each node meet only N peers, drawn at random")
 	flags.DurationVar(&f.config.Deadline, "deadline", 10*time.Second, "give up on a node that is silent for this `TIME`")
-	f.planFlags.register(cmd)
+	f.register(cmd)
 	f.output.register(cmd)
 	f.report.register(cmd)
 	for name, usage := range map[string]string{
@@ -169,9 +170,9 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	}
 	return f.measure(ctx, cmd, func() (rawlat.Key, []mesh.Member, func(), error) {
 		serving, stop := context.WithCancel(context.Background())
-		served := make(chan error)
-		go func() { served <- serve(serving, key) }()
-		return key, members, func() { roll.Dismiss(); stop(); <-served }, nil
+		var served sync.WaitGroup
+		served.Go(func() { _ = serve(serving, key) }) // a failure shows as this node's gap
+		return key, members, func() { roll.Dismiss(); stop(); served.Wait() }, nil
 	})
 }
 

@@ -29,7 +29,7 @@ func Addresses() ([]Address, error) {
 		}
 		for _, text := range prefixes {
 			prefix, err := netip.ParsePrefix(text.String())
-			if a := prefix.Addr(); err == nil && link.Flags&net.FlagUp != 0 && !(a.Is6() && a.IsLinkLocalUnicast()) {
+			if a := prefix.Addr(); err == nil && link.Flags&net.FlagUp != 0 && (a.Is4() || !a.IsLinkLocalUnicast()) {
 				all = append(all, Address{a, link.Name})
 			}
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -21,27 +23,32 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// BenchmarkTargetMeshHosts runs the default mesh on 64 hosts, between two meshes of
-// one exchange a pair. Those do everything but measure, so their time is the
-// coordination, and what the full mesh takes beyond that is the measuring.
+// BenchmarkTargetMeshHosts runs the default mesh on 64 hosts, and takes its
+// coordination in two ways. One is the wall time in which no pair is exchanging.
+// On shared cores that hides work behind other pairs' exchanges, so the other is
+// the wall time of a mesh of one exchange a pair, run before and after.
 func BenchmarkTargetMeshHosts(b *testing.B) {
 	const hosts = 64
 	c := newCluster(b, hosts, oneSwitch).serve()
-	timed := func(args string) (wall time.Duration) {
+	timed := func(args string) (wall, exchanging time.Duration) {
 		began := time.Now()
 		p := c.mesh("--wait block --json", args).Expect(0)
 		wall = time.Since(began)
 		parse(b, p).complete(b, hosts, 1)
-		return wall
+		for _, step := range steps(p) {
+			exchanging += slices.MaxFunc(step.Pairs, func(a, b record.Pair) int { return cmp.Compare(a.Elapsed, b.Elapsed) }).Elapsed
+		}
+		return wall, exchanging
 	}
 	c.mesh("--count 1 --sample 2").Expect(0) // the servers load their eBPF programs
-	before := timed("--count 1")
-	full := timed("")
-	coordination := (before + timed("--count 1")) / 2
+	before, _ := timed("--count 1")
+	full, exchanging := timed("")
+	after, _ := timed("--count 1")
+	empty := (before + after) / 2
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(full.Seconds(), "wall-s")
-	b.ReportMetric(coordination.Seconds(), "coordination-s")
-	b.ReportMetric(100*coordination.Seconds()/(full-coordination).Seconds(), "coordination-%-of-measuring")
+	b.ReportMetric(100*(full-exchanging).Seconds()/exchanging.Seconds(), "idle-%-of-measuring")
+	b.ReportMetric(100*empty.Seconds()/(full-empty).Seconds(), "empty-mesh-%-of-measuring")
 }
 
 // BenchmarkTargetMeshSimulated has the real program coordinate simulated nodes, and write its JSON and its page.

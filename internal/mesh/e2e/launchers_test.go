@@ -67,7 +67,7 @@ func (s *site) on(node int, command string) *rig.Process {
 	return rig.Start(s, nil, cmd)
 }
 
-const quickMesh = "rawlat mesh --count 100 --json"
+const quickMesh = "rawlat mesh --count 100 --stamps socket --json"
 
 // wantRun checks a mesh of two ranks on node1 and one each on node2 and node3.
 func wantRun(t *testing.T, p *rig.Process, usesFolder bool) {
@@ -88,11 +88,26 @@ func wantRun(t *testing.T, p *rig.Process, usesFolder bool) {
 	}
 }
 
+// wantSurvival kills the last of four ranks in mid-run. Whatever the launcher makes of that, the rest must finish.
+func (s *site) wantSurvival(launch string) {
+	s.Helper()
+	s.write("mortal", "#!/bin/sh\ntest ${OMPI_COMM_WORLD_RANK:-$PMI_RANK} = 3 && echo $$ >victim\nexec \"$@\"\n")
+	p := s.on(1, launch+"$SITE/mortal rawlat mesh --stamps socket --isolated --duration 300ms")
+	awaitSteps(s, p, 1)
+	victim, err := os.ReadFile(filepath.Join(p.Dir, "victim"))
+	rig.Must(s, err)
+	s.on(1, "sh -c 'kill -KILL "+strings.TrimSpace(string(victim))+"'").Expect(0)
+	p.Await("Saved to")
+	parse(s, report(s, p, "report --json").Expect(0)).complete(s, 4, 1, 3)
+}
+
 func TestMPICH(t *testing.T) {
 	testenv.Program(t, "mpiexec.mpich")
 	s := newSite(t, 3)
 	const launch = "mpiexec.mpich -launcher rsh -launcher-exec $SITE/on -hosts node1:2,node2,node3 -n 4 "
 	wantRun(t, s.on(1, launch+quickMesh), false)
+
+	s.wantSurvival(strings.Replace(launch, " ", " -disable-auto-cleanup ", 1))
 
 	// PMI's barrier never completes, so the others meet in the folder.
 	s.write("shy", "#!/bin/sh\ntest $PMI_RANK = 2 || exec \"$@\"\n")
@@ -108,8 +123,9 @@ func TestOpenMPI(t *testing.T) {
 	s := newSite(t, 3)
 	const launch = "mpirun.openmpi -H node1:2,node2,node3 -np 4 "
 	wantRun(t, s.on(1, launch+quickMesh), true)
+	s.wantSurvival(launch + "--enable-recovery ")
 
-	p := s.on(1, launch+"rawlat mesh --isolated --duration 500ms")
+	p := s.on(1, launch+"rawlat mesh --stamps socket --isolated --duration 500ms")
 	awaitSteps(t, p, 1)
 	p.Send(syscall.SIGINT)
 	p.Expect(1)
@@ -163,6 +179,7 @@ func TestSlurm(t *testing.T) {
 	s.startSlurm()
 	wantRun(t, s.on(1, "srun --mpi=pmi2 -N3 -n4 "+quickMesh), false)
 	wantRun(t, s.on(1, "srun --mpi=none -N3 -n4 "+quickMesh), true)
+	s.wantSurvival("srun --mpi=pmi2 -N3 -n4 ")
 
 	s.write("shy", "#!/bin/sh\ntest $SLURM_PROCID = 1 || exec \"$@\"\n")
 	r := parse(t, s.on(1, "srun --mpi=pmi2 -N3 -n3 $SITE/shy "+quickMesh+" --deadline 4s").Expect(0)).complete(t, 3, 1, 1)
@@ -171,7 +188,7 @@ func TestSlurm(t *testing.T) {
 	}
 
 	// At its time limit a job gets the signals that scancel sends.
-	p := s.on(1, "srun --mpi=pmi2 -N3 -n4 --job-name long rawlat mesh --isolated --duration 500ms")
+	p := s.on(1, "srun --mpi=pmi2 -N3 -n4 --job-name long rawlat mesh --stamps socket --isolated --duration 500ms")
 	awaitSteps(t, p, 1)
 	s.on(1, "scancel --name long").Expect(0)
 	p.Await("The steps that were finished are kept")
