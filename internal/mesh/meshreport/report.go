@@ -17,8 +17,11 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Below this size a round trip says nothing of bandwidth.
-const bulkSize record.Size = 4 << 10
+const (
+	// Below bulkSize a round trip says nothing of bandwidth.
+	bulkSize record.Size = 4 << 10
+	maxRows              = 20 // of a table on a terminal
+)
 
 type reporter struct{ *fabric.Mesh }
 
@@ -44,8 +47,15 @@ func Text(out io.Writer, m *fabric.Mesh, detail bool) error {
 	}
 	for _, section := range page.Sections {
 		for _, t := range section.Tables {
-			if detail || !t.Detail {
-				sheet.Table(t.Caption, t.Head, t.Rows, slices.Contains(t.Words, len(t.Head)-1))
+			if !detail && t.Detail {
+				continue
+			}
+			shown := len(t.Rows)
+			if !detail {
+				shown = min(shown, maxRows)
+			}
+			if sheet.Table(t.Caption, t.Head, t.Rows[:shown], slices.Contains(t.Words, len(t.Head)-1)); shown < len(t.Rows) {
+				sheet.Paragraph("", fmt.Sprintf("and %d more, which --detail shows", len(t.Rows)-shown))
 			}
 		}
 		sheet.Notes(section.Notes)
