@@ -32,7 +32,15 @@ func BenchmarkTargetMeshHosts(b *testing.B) {
 	c := newCluster(b, hosts, oneSwitch).serve()
 	timed := func(args string) (wall, exchanging time.Duration) {
 		began := time.Now()
-		p := c.mesh("--wait block --json", args).Expect(0)
+		p := c.mesh("--wait block --json", args)
+		// On two cores it takes longer than Expect waits, so it only has to keep moving.
+		for done := 10; done < hosts; done += 10 {
+			rig.Eventually(b, "ten more steps", func() bool {
+				time.Sleep(time.Second)
+				return len(steps(p)) >= done
+			})
+		}
+		p.Expect(0)
 		wall = time.Since(began)
 		parse(b, p).complete(b, hosts, 1)
 		for _, step := range steps(p) {
