@@ -175,6 +175,7 @@ func (s *site) startSlurm() {
 }
 
 func TestSlurm(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, 3)
 	s.startSlurm()
 	wantRun(t, s.on(1, "srun --mpi=pmi2 -N3 -n4 "+quickMesh), false)

@@ -62,6 +62,7 @@ func TestAFolderThatAnotherUserPreparedIsRefused(t *testing.T) {
 }
 
 func TestALateRankIsAGapAndFailsNobody(t *testing.T) {
+	t.Parallel()
 	c, folder := newCluster(t, 4, oneSwitch), rig.OpenDir(t)
 	c.rank(1, 4, folder)
 	c.rank(2, 4, folder)
