@@ -1,13 +1,17 @@
 export CGO_ENABLED := 0
 
 PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
+VERSION := 0.1.0
 COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
-LDFLAGS := -X github.com/rawlat/rawlat/internal/version.commit=$(COMMIT)
+STAMP := github.com/rawlat/rawlat/internal/version
+LDFLAGS := -X $(STAMP).release=$(VERSION) -X $(STAMP).commit=$(COMMIT)
 
-.PHONY: build lab lab-vm test bench lint generate install
+.PHONY: build lab lab-vm test bench lint generate share install dist
 
+# "make build TAGS=static" leaves out the verbs layer, and with it the need for glibc.
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/rawlat ./cmd/rawlat
+	go build -tags '$(TAGS)' -ldflags '$(LDFLAGS)' -o bin/rawlat ./cmd/rawlat
 
 lab: build
 	bin/rawlat lab --html lab.html
@@ -24,10 +28,28 @@ bench:
 
 lint:
 	go vet ./...
+	go vet -tags static,manual ./cmd/... ./verbs/...
 	golangci-lint run
 
 generate:
 	go generate ./...
 
-install: build
-	install -D -m 755 bin/rawlat $(DESTDIR)$(PREFIX)/bin/rawlat
+# What goes under PREFIX/share: man pages, completions and the manual.
+share:
+	rm -rf bin/share
+	mkdir -p $(addprefix bin/share/,man/man1 bash-completion/completions zsh/site-functions fish/vendor_completions.d doc/rawlat)
+	go build -tags manual -ldflags '$(LDFLAGS)' -o bin/manual ./cmd/rawlat
+	bin/manual manual bin/share/man/man1
+	gzip -9n bin/share/man/man1/*.1
+	bin/manual completion bash >bin/share/bash-completion/completions/rawlat
+	bin/manual completion zsh >bin/share/zsh/site-functions/_rawlat
+	bin/manual completion fish >bin/share/fish/vendor_completions.d/rawlat.fish
+	cp -R README.md LICENSE docs bin/share/doc/rawlat/
+	rm bin/manual
+
+install: build share
+	install -D -m 755 bin/rawlat '$(DESTDIR)$(PREFIX)/bin/rawlat'
+	find bin/share -type f -printf '%P\n' | xargs -I{} install -D -m 644 bin/share/{} '$(DESTDIR)$(PREFIX)/share/{}'
+
+dist: share
+	VERSION=$(VERSION) LDFLAGS='$(LDFLAGS)' packaging/dist $(ARCHES)

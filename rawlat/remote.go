@@ -20,6 +20,7 @@ type remote struct {
 	conn    *control.Conn
 	answers chan response
 	welcome welcome
+	hooked  bool // it has attached before, so its programs are loaded
 	// lost ends the whole session, which cannot go on without this server.
 	lost context.CancelCauseFunc
 }
@@ -94,14 +95,19 @@ func (r *remote) call(ctx context.Context, q request) (response, error) {
 	if err := control.Send(r.conn, q); err != nil {
 		r.lost(fmt.Errorf("lost %s: %w", r.name, err))
 	}
-	limit := time.NewTimer(callLimit)
+	patience := callLimit
+	if q.Hello != nil || q.Open != nil || q.Attach != nil && !r.hooked {
+		patience = setUpLimit
+	}
+	r.hooked = r.hooked || q.Attach != nil
+	limit := time.NewTimer(patience)
 	defer limit.Stop()
 	var answer response
 	var got bool
 	select {
 	case answer, got = <-r.answers:
 	case <-limit.C:
-		r.lost(fmt.Errorf("lost %s: it has not answered for %v; is it stopped, or the link down?", r.name, callLimit))
+		r.lost(fmt.Errorf("lost %s: it has not answered for %v; is it stopped, or the link down?", r.name, patience))
 	case <-ctx.Done():
 		select { // a server may say why before it hangs up
 		case answer, got = <-r.answers:

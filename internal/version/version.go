@@ -5,7 +5,7 @@ import "runtime/debug"
 
 // Both are set by the Makefile.
 var (
-	release = "0.1.0"
+	release = "development"
 	commit  string
 )
 

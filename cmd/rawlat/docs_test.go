@@ -1,0 +1,37 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/rawlat/rawlat/internal/manual"
+)
+
+// Package acceptance runs those that need no cluster and no adapter.
+func TestEveryDocumentedCommandParses(t *testing.T) {
+	examples := manual.Commands(t, manual.Pages(t)...)
+	for _, command := range newRoot().Commands() {
+		own := manual.CommandsIn(command.Name()+" --help", command.Example)
+		if len(own) == 0 {
+			t.Errorf("%s has no example", command.Name())
+		}
+		examples = append(examples, own...)
+	}
+	if len(examples) < 50 {
+		t.Errorf("only %d commands were found", len(examples))
+	}
+	for _, example := range examples {
+		root := newRoot()
+		root.InitDefaultCompletionCmd()
+		command, args, err := root.Find(example.Args)
+		if err == nil {
+			command.InitDefaultHelpFlag()
+			err = command.ParseFlags(args)
+		}
+		if err == nil {
+			err = command.ValidateArgs(command.Flags().Args())
+		}
+		if err != nil {
+			t.Errorf("%s: rawlat %q: %v", example.Page, example.Args, err)
+		}
+	}
+}
