@@ -58,22 +58,30 @@ func (c Columns) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON undoes MarshalJSON.
-func (c *Columns) UnmarshalJSON(data []byte) error {
+func (c *Columns) UnmarshalJSON(data []byte) (err error) {
 	if bytes.Count(data, []byte("{")) > maxColumns {
-		return fmt.Errorf("a batch has more than %d columns", maxColumns)
+		return errTooWide
 	}
 	var coded []codedColumn
 	if err := json.Unmarshal(data, &coded); err != nil {
 		return err
 	}
+	*c, err = decodeColumns(coded)
+	return err
+}
+
+func decodeColumns(coded []codedColumn) (Columns, error) {
+	if len(coded) > maxColumns {
+		return nil, errTooWide
+	}
 	columns := make(Columns, len(coded))
 	for i, column := range coded {
 		deltas, err := parseDeltas(column.Deltas)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if i > 0 && len(deltas) != len(columns[0].Stamps) {
-			return errUneven
+			return nil, errUneven
 		}
 		columns[i] = Column{column.Place, deltas}
 	}
@@ -90,19 +98,20 @@ func (c *Columns) UnmarshalJSON(data []byte) error {
 			last[clockOf[i]] = *stamp
 		}
 	}
-	*c = columns
-	return nil
+	return columns, nil
 }
 
-var errUneven = errors.New("the columns of a batch differ in length")
+var (
+	errUneven  = errors.New("the columns of a batch differ in length")
+	errTooWide = fmt.Errorf("a batch has more than %d columns", maxColumns)
+)
 
 const nullDelta Stamp = -1 << 63
 
-// parseDeltas reads an array of integers and nulls that encoding/json has
-// already found well-formed. It halves the time that reading a file takes.
+// parseDeltas reads an array of integers and nulls, several times as fast as encoding/json.
 func parseDeltas(text []byte) ([]Stamp, error) {
 	if len(text) < 2 || text[0] != '[' {
-		return nil, errors.New("a column has no array of deltas")
+		return nil, errNoDeltas
 	}
 	text = bytes.TrimSpace(text[1 : len(text)-1])
 	if len(text) == 0 {
@@ -112,17 +121,29 @@ func parseDeltas(text []byte) ([]Stamp, error) {
 	if count > MaxRoundExchanges {
 		return nil, fmt.Errorf("a column has more than %d stamps", MaxRoundExchanges)
 	}
-	deltas := make([]Stamp, 0, count)
-	for field := range bytes.SplitSeq(text, []byte(",")) {
-		if field = bytes.TrimSpace(field); string(field) == "null" {
-			deltas = append(deltas, nullDelta)
+	deltas := make([]Stamp, count)
+	for i := range deltas {
+		// Nearly every field is a few digits.
+		const mostDigits = 18
+		n := 0
+		for ; n < len(text) && n < mostDigits && text[n]-'0' <= 9; n++ {
+			deltas[i] = 10*deltas[i] + Stamp(text[n]-'0')
+		}
+		if n > 0 && n < len(text) && text[n] == ',' {
+			text = text[n+1:]
 			continue
 		}
-		delta, err := strconv.Atoi(string(field))
+		var field []byte
+		field, text, _ = bytes.Cut(text, []byte(","))
+		if field = bytes.TrimSpace(field); string(field) == "null" {
+			deltas[i] = nullDelta
+			continue
+		}
+		delta, err := strconv.ParseInt(string(field), 10, 64)
 		if err != nil {
 			return nil, fmt.Errorf("a column holds %.20q, which is no whole number", field)
 		}
-		deltas = append(deltas, Stamp(delta))
+		deltas[i] = Stamp(delta)
 	}
 	return deltas, nil
 }

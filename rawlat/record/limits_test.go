@@ -58,7 +58,7 @@ func TestInflatingFilesAreRefusedEarly(t *testing.T) {
 		"a huge array of objects":  {pack(header), round + array("{}", 3e6) + "}}\n", "65536 members"},
 		"a huge array of nulls":    {nil, `{"header":{"format":1,"hosts":` + array("null", 2e6) + "}}\n", "65536 members"},
 		"arrays of arrays":         {nil, `{"header":{"format":1,"hosts":` + array(`{"facts":`+array("{}", 2000)+"}", 2000) + "}}\n", "1048576 values"},
-		"objects passed as stamps": {pack(header), `{"round":{"deltas":["]"],"batches":` + array("0", 3e6) + "}}\n", "65536 members"},
+		"objects passed as stamps": {pack(header), `{"round":{"deltas":["]"],"batches":` + array("0", 3e6) + "}}\n", "line 2"},
 		"too many stamps":          {pack(header), round + array(`{"columns":[`+zeros+"]}", 60) + "}}\n", "stamps"},
 		"deep nesting":             {pack(header), strings.Repeat("[", 1e6) + "\n", "16 deep"},
 		"a huge label":             {nil, `{"header":{"format":1,"label":"` + strings.Repeat("x", 2<<20) + "\"}}\n", "limit of 1 MiB"},

@@ -20,7 +20,7 @@ type Reader struct {
 
 	in     meter
 	lines  *bufio.Scanner
-	line   int
+	number int   // of the current line
 	credit int   // the weight that the next lines may have beyond what their own bytes earn
 	ended  error // what Next returns from now on
 }
@@ -64,14 +64,14 @@ func NewReader(in io.Reader) (*Reader, error) {
 	}
 	// The version comes first, since a newer header need not fit Header.
 	var first struct{ Header struct{ Format int } }
-	if json.Unmarshal(line, &first) != nil || first.Header.Format < 1 {
+	if json.Unmarshal(line.rest, &first) != nil || first.Header.Format < 1 {
 		return nil, errors.New("not a rawlat result file: it has no header")
 	}
 	if first.Header.Format > FormatVersion {
 		return nil, fmt.Errorf("the file has format version %d and this rawlat reads up to %d: use a newer rawlat",
 			first.Header.Format, FormatVersion)
 	}
-	if err := json.Unmarshal(line, &Entry{Header: &r.Header}); err != nil {
+	if err := json.Unmarshal(line.rest, &struct{ Header *Header }{&r.Header}); err != nil {
 		return nil, r.corrupt(err)
 	}
 	return r, nil
@@ -110,13 +110,13 @@ func (r *Reader) Partial() bool {
 
 // corrupt bounds the cause, which may quote the file.
 func (r *Reader) corrupt(cause error) error {
-	return fmt.Errorf("the file is corrupt at line %d: %.200s", r.line, cause.Error())
+	return fmt.Errorf("the file is corrupt at line %d: %.200s", r.number, cause.Error())
 }
 
 func (r *Reader) readEntry() (entry Entry, err error) {
 	line, err := r.readLine()
 	if err == nil {
-		err = json.Unmarshal(line, &entry)
+		entry, err = line.entry()
 	}
 	if err == nil {
 		err = entry.check()
@@ -125,29 +125,29 @@ func (r *Reader) readEntry() (entry Entry, err error) {
 }
 
 // readLine returns a line that is within the limits, or io.EOF where the file ends or was cut.
-func (r *Reader) readLine() ([]byte, error) {
-	r.line++
+func (r *Reader) readLine() (line, error) {
+	r.number++
 	if !r.lines.Scan() {
 		switch err := r.lines.Err(); {
 		case err == nil, errors.Is(err, io.ErrUnexpectedEOF):
-			return nil, io.EOF
+			return line{}, io.EOF
 		case errors.Is(err, bufio.ErrTooLong):
-			return nil, errLongLine
+			return line{}, errLongLine
 		case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-			return nil, fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
+			return line{}, fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
 		default:
-			return nil, err
+			return line{}, err
 		}
 	}
-	weight, err := weigh(r.lines.Bytes())
+	next, err := scanLine(r.lines.Bytes())
 	if err != nil {
-		return nil, err
+		return line{}, err
 	}
-	r.credit, r.in.unspent = min(allowance, r.credit+maxInflation*r.in.unspent-weight), 0
+	r.credit, r.in.unspent = min(allowance, r.credit+maxInflation*r.in.unspent-next.weight), 0
 	if r.credit < 0 {
-		return nil, errInflates
+		return line{}, errInflates
 	}
-	return r.lines.Bytes(), nil
+	return next, nil
 }
 
 var errLongLine = fmt.Errorf("it is over the limit of %d MiB a line", maxLine>>20)

@@ -179,6 +179,8 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"uneven":        {batch(`"sent":1,"columns":[{"deltas":[1]},{"deltas":[1,2]}]`), "differ in length"},
 		"fraction":      {batch(`"sent":1,"columns":[{"deltas":[1.5]}]`), "no whole number"},
 		"no deltas":     {batch(`"sent":1,"columns":[{}]`), "no array of deltas"},
+		"borrowed":      {batch(`"sent":1,"columns":[{"deltas":[1]},{"deltas":0}]`), "no array of deltas"},
+		"last comma":    {batch(`"sent":2,"columns":[{"deltas":[1,]}]`), "no whole number"},
 		"negative":      {batch(`"late":-1`), "negative"},
 	} {
 		if _, _, err := readAll(bytes.NewReader(c.file)); err == nil || !strings.Contains(err.Error(), c.want) {

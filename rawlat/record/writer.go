@@ -52,7 +52,7 @@ func (w *Writer) write(entry Entry) error {
 	if err != nil {
 		return err
 	}
-	weight, err := weigh(line)
+	scanned, err := scanLine(line)
 	if len(line) >= maxLine {
 		err = errLongLine
 	}
@@ -61,7 +61,7 @@ func (w *Writer) write(entry Entry) error {
 	}
 	w.frame = w.encoder.EncodeAll(append(line, '\n'), w.frame[:0])
 	// Stamps from a coarse clock may pack better than a Reader allows.
-	if short := weight/maxInflation + 1 - len(w.frame); short > 0 {
+	if short := scanned.weight/maxInflation + 1 - len(w.frame); short > 0 {
 		w.frame = append(padding(short), w.frame...)
 	}
 	_, err = w.out.Write(w.frame)
