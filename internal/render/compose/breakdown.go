@@ -9,6 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/render/figure"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -116,10 +117,10 @@ func breakdownSection(all []*analysis.Series) document.Section {
 		medians.Head = append(medians.Head, string(p.component), intervalHead)
 	}
 	for _, s := range split {
-		sum, median := []string{nameOf(s), micros(s.Typical.RTT)}, []string{nameOf(s)}
+		sum, median := []string{nameOf(s), text.Micros(s.Typical.RTT)}, []string{nameOf(s)}
 		for _, p := range columns {
 			has, p50 := p.stats(s) != nil, estimate(p.stats(s).At(analysis.P50))
-			sum, median = append(sum, when(has, micros(p.in(s.Typical)))), append(median, when(has, p50[0]), p50[1])
+			sum, median = append(sum, when(has, text.Micros(p.in(s.Typical)))), append(median, when(has, p50[0]), p50[1])
 		}
 		sums.Add(append(sum, s.StampSource, units.Percent(s.StampedShare))...)
 		medians.Add(median...)
@@ -167,8 +168,8 @@ func tailSection(all []*analysis.Series) document.Section {
 		bar := barOf(s, s.Tail, analysis.P99)
 		if i, share, ok := tailSource(s); ok {
 			bar.Note = wholePercent(share) + " " + s.Tail.Steps[i].Name
-			t.Add(nameOf(s), micros(s.Typical.RTT), micros(s.Tail.RTT), s.Tail.Steps[i].Name,
-				micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean), wholePercent(share))
+			t.Add(nameOf(s), text.Micros(s.Typical.RTT), text.Micros(s.Tail.RTT), s.Tail.Steps[i].Name,
+				text.Micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean), wholePercent(share))
 		}
 		if slices.Contains(shown, s) {
 			bars.Bars = append(bars.Bars, bar)
@@ -249,7 +250,7 @@ func segmentTable(s *analysis.Series, name string) document.Table {
 		if s.Tail != nil {
 			tail = s.Tail.Steps[i].Mean
 		}
-		add(segment.Stats, segment.Name, string(segment.Component), micros(s.Typical.Steps[i].Mean), micros(tail))
+		add(segment.Stats, segment.Name, string(segment.Component), text.Micros(s.Typical.Steps[i].Mean), text.Micros(tail))
 	}
 	for _, span := range s.Spans {
 		add(span.Stats, span.Name, "overlaps the above", "", "")

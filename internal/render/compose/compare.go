@@ -8,6 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/render/figure"
 )
 
@@ -46,8 +47,8 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	}
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
-			t.Add(when(i == 0, starred(s.Compared)), d.what, micros(d.A), micros(d.B), signed(d.Change.Value),
-				between(d.Change, signed), when(d.Change.Bounded(), string(d.Verdict)))
+			t.Add(when(i == 0, starred(s.Compared)), d.what, text.Micros(d.A), text.Micros(d.B), text.Signed(d.Change.Value),
+				between(d.Change, text.Signed), when(d.Change.Bounded(), string(d.Verdict)))
 		}
 	}
 	// Components get rows of their own while there is room. The tail's scale would dwarf them.
@@ -56,7 +57,7 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	for _, s := range shown {
 		for i, d := range changesOf(s) {
 			dot := dotOf(starred(s.Compared), d.Change)
-			dot.Strong, dot.Note = i == 0 && detailed, signed(d.Change.Value)+when(d.Verdict == analysis.Slower || d.Verdict == analysis.Faster, "  "+string(d.Verdict))
+			dot.Strong, dot.Note = i == 0 && detailed, text.Signed(d.Change.Value)+when(d.Verdict == analysis.Slower || d.Verdict == analysis.Faster, "  "+string(d.Verdict))
 			if d.part != nil {
 				dot.Label, dot.Colour = d.what, d.part.key().Colour
 			}
@@ -139,12 +140,12 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		Footnotes: append(slices.Clip(notes), "Bit in to bit out: FIFO is first to first, FILO first to last, and LIFO last to first."),
 	}
 	for _, c := range s.Series {
-		crossings.Add(starred(c.Compared), fine(c.FIFO.Value), between(c.FIFO, fine), fine(c.FILO.Value), fine(c.LIFO.Value), string(c.Basis))
+		crossings.Add(starred(c.Compared), text.Fine(c.FIFO.Value), between(c.FIFO, text.Fine), text.Fine(c.FILO.Value), text.Fine(c.LIFO.Value), string(c.Basis))
 	}
 	dots, shown := figure.Dots{Axis: figure.Axis{Title: "one crossing, FIFO (µs)"}}, spread(s.Series, maxRows)
 	for _, c := range shown {
 		dot := dotOf(starred(c.Compared), c.FIFO)
-		dot.Colour, dot.Note = parts[0].key().Colour, fine(c.FIFO.Value)
+		dot.Colour, dot.Note = parts[0].key().Colour, text.Fine(c.FIFO.Value)
 		dots.Dots = append(dots.Dots, dot)
 	}
 	var sentences []string
@@ -160,10 +161,10 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		Head: []string{"series", "per byte", intervalHead, "if stored", "forwarding"}, Words: []int{4},
 	}
 	for i, f := range s.Forwarding {
-		forwarding.Add(f.Name, perByte(f.PerByte.Value), between(f.PerByte, perByte), perByte(f.ByteTime), string(f.Mode))
+		forwarding.Add(f.Name, text.PerByte(f.PerByte.Value), between(f.PerByte, text.PerByte), text.PerByte(f.ByteTime), string(f.Mode))
 		if f.Mode != analysis.Undecided && i < maxFindings {
 			sentences = append(sentences, fmt.Sprintf("For %s the switch behaves as %s: each byte adds %s ns (%s %s), where storing it takes %s ns.",
-				f.Name, f.Mode, perByte(f.PerByte.Value), intervalHead, between(f.PerByte, perByte), perByte(f.ByteTime)))
+				f.Name, f.Mode, text.PerByte(f.PerByte.Value), intervalHead, between(f.PerByte, text.PerByte), text.PerByte(f.ByteTime)))
 		}
 	}
 	return document.Document{

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/render/figure"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -178,7 +179,7 @@ func fitTable(fits []analysis.Fit, footnotes []string) document.Table {
 		Head: []string{"series", "start-up, µs", intervalHead, "per byte, ns", intervalHead, "bandwidth", "worst misfit"},
 	}
 	for _, fit := range fits {
-		t.Add(fit.Name, micros(fit.Startup.Value), between(fit.Startup, micros), perByte(fit.PerByte.Value), between(fit.PerByte, perByte),
+		t.Add(fit.Name, text.Micros(fit.Startup.Value), between(fit.Startup, text.Micros), text.PerByte(fit.PerByte.Value), between(fit.PerByte, text.PerByte),
 			when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
 	}
 	return t

@@ -100,8 +100,11 @@ func tail(s *analysis.Series) string {
 	if !ok {
 		return ""
 	}
-	return fmt.Sprintf("A stamped exchange near p99 takes %s longer than a typical one, %s in the segment “%s”.",
-		spelled(s.Tail.RTT-s.Typical.RTT), shareOf(share), s.Tail.Steps[step].Name)
+	sentence := "A stamped exchange near p99 takes " + spelled(s.Tail.RTT-s.Typical.RTT) + " longer than a typical one, "
+	if share < 1.0/3 {
+		return sentence + "spread along its path: no segment adds more than " + wholePercent(share) + " of that."
+	}
+	return sentence + shareOf(share) + " in the segment “" + s.Tail.Steps[step].Name + "”."
 }
 
 // shareOf words a share of a difference, which exceeds the whole where other parts shrank.
@@ -152,7 +155,7 @@ func layerCost(upper, lower *analysis.Series) string {
 }
 
 // attribution names the component that holds most of a gap. It needs both
-// series cut alike, and their stamped exchanges to show much the same gap.
+// series cut alike, and says so where their stamped exchanges show another gap.
 func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 	if slower.Typical == nil || faster.Typical == nil ||
 		!slices.EqualFunc(slower.Segments, faster.Segments, func(a, b analysis.Segment) bool { return a.Name == b.Name }) {
@@ -160,10 +163,15 @@ func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 	}
 	growth := func(p part) analysis.Nanos { return p.in(slower.Typical) - p.in(faster.Typical) }
 	most := slices.MaxFunc(components, func(a, b part) int { return cmp.Compare(growth(a), growth(b)) })
-	if stamped := slower.Typical.RTT - faster.Typical.RTT; stamped > gap/1.5 && stamped < gap*1.5 {
-		return ", " + shareOf(float64(growth(most)/stamped)) + " " + most.phrase
+	stamped := slower.Typical.RTT - faster.Typical.RTT
+	if stamped < gap/2 {
+		return ""
 	}
-	return ""
+	share := shareOf(float64(growth(most)/stamped)) + " " + most.phrase
+	if stamped < 0.8*gap || stamped > 1.25*gap {
+		return "; with stamps on the gap is " + spelled(stamped) + ", " + share
+	}
+	return ", " + share
 }
 
 func peakBandwidth(measured []*analysis.Series) string {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/render/figure"
 	"github.com/rawlat/rawlat/internal/units"
 )
@@ -27,7 +28,7 @@ func roundTripSection(all []*analysis.Series) document.Section {
 		dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
 		for _, s := range shown {
 			dot := dotOf(nameOf(s), median(s))
-			dot.Note = micros(median(s).Value)
+			dot.Note = text.Micros(median(s).Value)
 			dots.Dots = append(dots.Dots, dot)
 		}
 		section.Figures = []figure.Figure{{
@@ -67,7 +68,7 @@ func roundTripTable(name, caption string, all []*analysis.Series, pick func(*ana
 		stats := pick(s)
 		row, most := []string{nameOf(s), "0", ""}, ""
 		if stats != nil {
-			row[1], row[2], most = units.Count(stats.Count), micros(stats.Min), micros(stats.Max)
+			row[1], row[2], most = units.Count(stats.Count), text.Micros(stats.Min), text.Micros(stats.Max)
 		}
 		for _, percentile := range percentiles {
 			row = append(row, estimate(stats.At(percentile))...)
@@ -96,7 +97,7 @@ func probeEffectSection(all []*analysis.Series) document.Section {
 		Head: []string{"series", "without stamps", "with stamps", "effect", intervalHead},
 	}
 	for _, s := range measured {
-		t.Add(nameOf(s), micros(s.BareRTT.P50.Value), micros(s.RTT.P50.Value), signed(s.ProbeEffect.Value), between(s.ProbeEffect, signed))
+		t.Add(nameOf(s), text.Micros(s.BareRTT.P50.Value), text.Micros(s.RTT.P50.Value), text.Signed(s.ProbeEffect.Value), between(s.ProbeEffect, text.Signed))
 	}
 	// Large messages get no stamps from the kernel, and their noise would set the scale.
 	shown := measured
@@ -107,7 +108,7 @@ func probeEffectSection(all []*analysis.Series) document.Section {
 	dots := figure.Dots{Axis: figure.Axis{Title: "added to the median " + rttAxis}}
 	for _, s := range shown {
 		dot := dotOf(nameOf(s), s.ProbeEffect)
-		dot.Note = signed(s.ProbeEffect.Value) + " on " + micros(s.BareRTT.P50.Value)
+		dot.Note = text.Signed(s.ProbeEffect.Value) + " on " + text.Micros(s.BareRTT.P50.Value)
 		dots.Dots = append(dots.Dots, dot)
 	}
 	return document.Section{

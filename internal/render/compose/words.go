@@ -9,6 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -39,7 +40,7 @@ func between(e analysis.Estimate, write func(analysis.Nanos) string) string {
 
 // estimate returns the two cells of a figure and its interval.
 func estimate(e analysis.Estimate) []string {
-	return []string{micros(e.Value), between(e, micros)}
+	return []string{text.Micros(e.Value), between(e, text.Micros)}
 }
 
 // aside writes an interval for a sentence.
@@ -129,4 +130,12 @@ func withStar(name, caveat string) string { return name + when(caveat != "", " *
 // sweepName is a series' name without its size.
 func sweepName(s *analysis.Series) string {
 	return strings.Join(where(strings.Fields(s.Name), func(word string) bool { return word != units.Size(s.Size) }), " ")
+}
+
+// when returns words or nothing, for what only some cells and sentences have.
+func when(applies bool, words string) string {
+	if applies {
+		return words
+	}
+	return ""
 }

@@ -61,8 +61,8 @@ func (p *page) breakdown(title string, all []*analysis.Series, pick func(*analys
 		if j == nil {
 			continue
 		}
-		cell := func(c analysis.Component) string { return when(series.Components.Of(c) != nil, micros(j.In(c))) }
-		t.add(nameOf(series), cell(analysis.Network), when(series.Switch != nil, "("+micros(j.InSwitch())+")"),
+		cell := func(c analysis.Component) string { return when(series.Components.Of(c) != nil, Micros(j.In(c))) }
+		t.add(nameOf(series), cell(analysis.Network), when(series.Switch != nil, "("+Micros(j.InSwitch())+")"),
 			cell(analysis.Stack), cell(analysis.Userspace), cell(analysis.Unattributed))
 		bars, longest = append(bars, partsOf(j)), max(longest, j.RTT)
 		for i, time := range partsOf(j) {

@@ -16,7 +16,7 @@ func Comparison(out io.Writer, c *analysis.Comparison, a, b string) error {
 	t.words = true
 	add := func(name string, d *analysis.Difference) {
 		if d != nil {
-			t.add(name, micros(d.A), micros(d.B), signed(d.Change.Value), margin(d.Change), when(d.Change.Bounded(), string(d.Verdict)))
+			t.add(name, Micros(d.A), Micros(d.B), Signed(d.Change.Value), margin(d.Change), when(d.Change.Bounded(), string(d.Verdict)))
 		}
 	}
 	var compared []analysis.Compared
@@ -50,15 +50,15 @@ func Switch(out io.Writer, s *analysis.SwitchLatency, direct, switched string) e
 	var compared []analysis.Compared
 	for _, c := range s.Series {
 		compared = append(compared, c.Compared)
-		t.add(starred(c.Name, c.Caveat), fine(c.FIFO.Value), fine(c.FILO.Value), fine(c.LIFO.Value),
-			when(c.FIFO.Bounded(), "±"+fine(c.FIFO.High-c.FIFO.Value)), string(c.Basis))
+		t.add(starred(c.Name, c.Caveat), Fine(c.FIFO.Value), Fine(c.FILO.Value), Fine(c.LIFO.Value),
+			when(c.FIFO.Bounded(), "±"+Fine(c.FIFO.High-c.FIFO.Value)), string(c.Basis))
 	}
 	p.table("One crossing of the switch at p50, us"+when(s.Cable > 0, ", less "+units.Time(s.Cable.Duration())+" of cable"), t)
 
 	t = newTable("", "per byte", "95%", "if stored", "forwarding")
 	t.words = true
 	for _, f := range s.Forwarding {
-		t.add(f.Name, perByte(f.PerByte.Value), when(f.PerByte.Bounded(), "±"+perByte(f.PerByte.High-f.PerByte.Value)), perByte(f.ByteTime), string(f.Mode))
+		t.add(f.Name, PerByte(f.PerByte.Value), when(f.PerByte.Bounded(), "±"+PerByte(f.PerByte.High-f.PerByte.Value)), PerByte(f.ByteTime), string(f.Mode))
 	}
 	p.table("What each byte adds to a crossing, ns", t)
 	p.differences(&s.Sides, compared)

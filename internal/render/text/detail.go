@@ -46,7 +46,7 @@ func (p *page) seriesDetail(s *analysis.Series) {
 	p.heading(nameOf(s) + ": us, with 95% intervals")
 	p.wrap("", fmt.Sprintf("%s sent; stamps: %s; %s of the instrumented exchanges are split%s",
 		units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare),
-		when(s.ProbeEffect.Known(), "; probe effect "+signed(s.ProbeEffect.Value)+" "+margin(s.ProbeEffect))))
+		when(s.ProbeEffect.Known(), "; probe effect "+Signed(s.ProbeEffect.Value)+" "+margin(s.ProbeEffect))))
 	for _, role := range []record.Role{record.Prober, record.Reflector} {
 		for _, setting := range s.Settings[role] {
 			setting.Name = string(role) + " " + setting.Name
@@ -58,8 +58,8 @@ func (p *page) seriesDetail(s *analysis.Series) {
 		if stats == nil {
 			return
 		}
-		t.add(name, micros(stats.Min), micros(stats.P50.Value), micros(stats.P99.Value), micros(stats.P999.Value),
-			micros(stats.Max), micros(stats.Mean.Value))
+		t.add(name, Micros(stats.Min), Micros(stats.P50.Value), Micros(stats.P99.Value), Micros(stats.P999.Value),
+			Micros(stats.Max), Micros(stats.Mean.Value))
 		if stats.Mean.Bounded() {
 			t.add("", "", bounds(stats.P50), bounds(stats.P99), bounds(stats.P999), "", bounds(stats.Mean))
 		}
@@ -82,15 +82,15 @@ func (p *page) seriesDetail(s *analysis.Series) {
 			if j == nil {
 				return withheld
 			}
-			return micros(j.Steps[i].Mean)
+			return Micros(j.Steps[i].Mean)
 		}
 		t.add(segment.Name, map[analysis.Component]string{
 			analysis.Network: "net", analysis.Stack: "stack", analysis.Userspace: "user", analysis.Unattributed: "mixed",
 		}[segment.Component], step(s.Typical), step(s.Tail),
-			micros(segment.Stats.P50.Value), margin(segment.Stats.P50), micros(segment.Stats.P99.Value))
+			Micros(segment.Stats.P50.Value), margin(segment.Stats.P50), Micros(segment.Stats.P99.Value))
 	}
 	for _, span := range s.Spans {
-		t.add("span: "+span.Name, "", "", "", micros(span.Stats.P50.Value), margin(span.Stats.P50), micros(span.Stats.P99.Value))
+		t.add("span: "+span.Name, "", "", "", Micros(span.Stats.P50.Value), margin(span.Stats.P50), Micros(span.Stats.P99.Value))
 	}
 	p.blank()
 	p.table("", t)

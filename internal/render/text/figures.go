@@ -11,8 +11,8 @@ import (
 
 const withheld = "-"
 
-// micros writes a time in microseconds, the one unit of every table.
-func micros(n analysis.Nanos) string {
+// Micros writes a time in microseconds, the one unit of every table.
+func Micros(n analysis.Nanos) string {
 	if !n.Known() {
 		return withheld
 	}
@@ -23,19 +23,20 @@ func micros(n analysis.Nanos) string {
 	return text
 }
 
-// fine is micros to the nanosecond, for a switch that takes a few hundred of them.
-func fine(n analysis.Nanos) string {
+// Fine is Micros to the nanosecond, for a switch that takes a few hundred of them.
+func Fine(n analysis.Nanos) string {
 	if math.Abs(float64(n)) < 1000 {
 		return strconv.FormatFloat(float64(n.Duration())/1e3, 'f', 3, 64)
 	}
-	return micros(n)
+	return Micros(n)
 }
 
-// perByte writes nanoseconds for each byte.
-func perByte(n analysis.Nanos) string { return fine(1e3 * n) }
+// PerByte writes nanoseconds for each byte.
+func PerByte(n analysis.Nanos) string { return Fine(1e3 * n) }
 
-func signed(n analysis.Nanos) string {
-	text := micros(n)
+// Signed is Micros for a difference.
+func Signed(n analysis.Nanos) string {
+	text := Micros(n)
 	if strings.HasPrefix(text, "-") {
 		return text
 	}
@@ -47,7 +48,7 @@ func bounds(e analysis.Estimate) string {
 	if !e.Bounded() {
 		return ""
 	}
-	return micros(e.Low) + ".." + micros(e.High)
+	return Micros(e.Low) + ".." + Micros(e.High)
 }
 
 // margin writes the longer arm of an interval, or nothing where there is none.
@@ -55,8 +56,8 @@ func margin(e analysis.Estimate) string {
 	if !e.Bounded() {
 		return ""
 	}
-	const finest = 10 // what micros can show; a margin never reads as none
-	return "±" + micros(max(finest, e.High-e.Value, e.Value-e.Low))
+	const finest = 10 // what Micros can show; a margin never reads as none
+	return "±" + Micros(max(finest, e.High-e.Value, e.Value-e.Low))
 }
 
 // when returns text or nothing, for a cell that only some rows have.

@@ -104,10 +104,10 @@ func (p *page) roundTrips(all []*analysis.Series) {
 	t := newTable("", "p50", "95%", "p99", "p99.9", "bare p50", "probe effect", "95%", "bandwidth")
 	for _, s := range all {
 		stats, stamped := cmp.Or(s.RTT, s.BareRTT), s.ProbeEffect.Known()
-		t.add(nameOf(s), micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
-			micros(stats.At(analysis.P99).Value), micros(stats.At(analysis.P999).Value),
-			when(stamped, micros(s.BareRTT.At(analysis.P50).Value)),
-			when(stamped && !bulk, signed(s.ProbeEffect.Value)), when(!bulk, margin(s.ProbeEffect)),
+		t.add(nameOf(s), Micros(stats.At(analysis.P50).Value), margin(stats.At(analysis.P50)),
+			Micros(stats.At(analysis.P99).Value), Micros(stats.At(analysis.P999).Value),
+			when(stamped, Micros(s.BareRTT.At(analysis.P50).Value)),
+			when(stamped && !bulk, Signed(s.ProbeEffect.Value)), when(!bulk, margin(s.ProbeEffect)),
 			when(bulk && s.Bandwidth > 0, units.BitRate(s.Bandwidth)))
 	}
 	p.table("Full round trips, us", t)
@@ -134,8 +134,8 @@ func (p *page) conditions(all []*analysis.Series, detail bool) {
 func (p *page) fits(fits []analysis.Fit) {
 	t := newTable("", "start-up, us", "95%", "per byte, ns", "95%", "bandwidth", "misfit")
 	for _, fit := range fits {
-		t.add(fit.Name, micros(fit.Startup.Value), margin(fit.Startup), perByte(fit.PerByte.Value),
-			"±"+perByte(fit.PerByte.High-fit.PerByte.Value), when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
+		t.add(fit.Name, Micros(fit.Startup.Value), margin(fit.Startup), PerByte(fit.PerByte.Value),
+			"±"+PerByte(fit.PerByte.High-fit.PerByte.Value), when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
 	}
 	p.table("Median round trip as start-up + per byte x size", t)
 }
