@@ -7,8 +7,8 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/render/document"
-	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/render/figure"
+	"github.com/rawlat/rawlat/internal/render/text"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
