@@ -16,7 +16,11 @@ func Now() int64
 // function calls Exit, the goroutine may call only nosplit functions, and must
 // not allocate, store a pointer or panic.
 //
-//go:linkname Enter runtime.entersyscall
+// It gives up its processor at once. After plain entersyscall the runtime's
+// monitor thread wakes a hundred times to take it back, which on a host with no
+// spare core doubles p99.
+//
+//go:linkname Enter runtime.entersyscallblock
 func Enter()
 
 // Exit ends what Enter began.
