@@ -6,7 +6,7 @@ import (
 	"github.com/rawlat/rawlat/internal/manual"
 )
 
-// Package acceptance runs those that need no cluster and no adapter.
+// The test in package manual also runs those that need no cluster and no adapter.
 func TestEveryDocumentedCommandParses(t *testing.T) {
 	examples := manual.Commands(t, manual.Pages(t)...)
 	for _, command := range newRoot().Commands() {

@@ -27,34 +27,48 @@ func injector(b *testing.B, n *rig.Net, place inject.Place) *inject.Injector {
 
 func p50(stats *analysis.Stats) float64 { return float64(stats.P50.Value) }
 
-// BenchmarkTargetInjected alternates runs with the injector idle and busy. Every
-// figure is for one crossing, so half of what the round trip shows.
+// shifts is how far each component moved in each pair of runs, for one crossing.
+type shifts map[analysis.Component][]float64
+
+func (s shifts) add(from, to *analysis.Series) {
+	for _, c := range []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace} {
+		s[c] = append(s[c], (p50(to.Components.Of(c))-p50(from.Components.Of(c)))/2)
+	}
+}
+
+func (s shifts) report(b *testing.B, prefix string, own analysis.Component, delay time.Duration) {
+	others := 0.0
+	for c, moved := range s {
+		if c != own {
+			others = max(others, math.Abs(median(moved)))
+		}
+	}
+	b.ReportMetric(median(s[own])-float64(delay), prefix+"error-ns")
+	b.ReportMetric(others, prefix+"others-moved-ns")
+}
+
+// BenchmarkTargetInjected alternates runs with the injector idle and busy. A
+// delay also spaces the exchanges out, which by itself slows a kernel down, so
+// the "paced" figures are against an idle injector at the same spacing.
 func BenchmarkTargetInjected(b *testing.B) {
 	for place, own := range map[inject.Place]analysis.Component{inject.Switch: analysis.Network, inject.Stack: analysis.Stack} {
 		for _, delay := range []time.Duration{5 * time.Microsecond, 20 * time.Microsecond, 100 * time.Microsecond} {
 			b.Run(fmt.Sprintf("%s-%dus", place, delay.Microseconds()), func(b *testing.B) {
 				n, _ := rig.Serving(b)
 				i := injector(b, n, place)
-				moved := map[analysis.Component][]float64{}
+				measure := func(delay, pause time.Duration) *analysis.Series {
+					rig.Must(b, i.Set(inject.Delay{Fixed: delay}))
+					return n.Measure(fmt.Sprintf("--layers udp --count 3000 --pause %dns", pause)).Series[0]
+				}
+				overIdle, overPaced := shifts{}, shifts{}
 				for range pairs {
-					var runs []*analysis.Series
-					for _, d := range []time.Duration{0, delay} {
-						rig.Must(b, i.Set(inject.Delay{Fixed: d}))
-						runs = append(runs, n.Measure("--layers udp --count 6000").Series[0])
-					}
-					for _, c := range []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace} {
-						moved[c] = append(moved[c], (p50(runs[1].Components.Of(c))-p50(runs[0].Components.Of(c)))/2)
-					}
+					idle, busy, paced := measure(0, 0), measure(delay, 0), measure(0, 2*delay)
+					overIdle.add(idle, busy)
+					overPaced.add(paced, busy)
 				}
 				b.ReportMetric(0, "ns/op")
-				others := 0.0
-				for c, shifts := range moved {
-					if c != own {
-						others = max(others, math.Abs(median(shifts)))
-					}
-				}
-				b.ReportMetric(median(moved[own])-float64(delay), "error-ns")
-				b.ReportMetric(others, "others-moved-ns")
+				overIdle.report(b, "", own, delay)
+				overPaced.report(b, "paced-", own, delay)
 			})
 		}
 	}

@@ -14,9 +14,8 @@ import (
 // Command is one use of rawlat.
 type Command struct {
 	Page string
+	Line string // as a shell would get it
 	Args []string
-	// Plain means that it stands alone, with no launcher before it and nothing piped in.
-	Plain bool
 }
 
 // Pages lists the README and every page under docs.
@@ -56,7 +55,7 @@ func Commands(t testing.TB, pages ...string) (commands []Command) {
 }
 
 var (
-	use  = regexp.MustCompile(`^\s*(?:\$ )?(?:sudo )?((?:srun|mpirun|mpiexec)\S* .*?|.*\| *)?(?:bin/)?rawlat ([a-z]+(?: .*)?)$`)
+	use  = regexp.MustCompile(`^\s*(?:\w*\$ +)?(?:sudo )?((?:(?:srun|mpirun|mpiexec)\S* .*?|.*\| *)?(?:bin/)?rawlat ([a-z]+(?: .*)?))$`)
 	word = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 )
 
@@ -67,7 +66,7 @@ func CommandsIn(page, code string) (commands []Command) {
 		if match == nil {
 			continue
 		}
-		command := Command{Page: page, Plain: match[1] == ""}
+		command := Command{Page: page, Line: match[1]}
 		for _, arg := range word.FindAllString(match[2], -1) {
 			if strings.ContainsAny(arg[:1], "#|<>&;") {
 				break
