@@ -45,7 +45,11 @@ var (
 	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\s+\d+(?:\s+times|\s*$)`)
 
 	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
-		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "<br>", " ", "<br/>", " ", "<br />", " ")
+		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "&amp;", "&",
+		`\#`, "#", `\_`, "_", `\[`, "[", `\]`, "]", `\>`, ">", // Markdown's escapes
+		`\r\n`, " ", `\n`, " ", `\t`, " ") // JSON's
+	// The tags of a list archive's page. Those of sockperf and Open MPI, such as <MAX> and <stdout>, are none of them.
+	markup = regexp.MustCompile(`(?i)</?(?:a|b|br|code|div|em|font|i|p|pre|span|strong|tt)(?:\s[^<>\n]{0,300})?/?>`)
 )
 
 // clean turns bytes into lines as the tool printed them.
@@ -57,6 +61,9 @@ func clean(raw []byte) ([]line, error) {
 	text := string(decoded)
 	if isBinary(text) {
 		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
+	}
+	if strings.Contains(text, "<") {
+		text = markup.ReplaceAllString(text, " ")
 	}
 	text = spellings.Replace(text)
 	if strings.Count(text, "\n") > maxLines {

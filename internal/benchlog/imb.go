@@ -9,7 +9,7 @@ var imb = format{
 }
 
 // IMB-P2P names its test without "Benchmarking".
-var imbTitle = pattern(`# ?(Benchmarking [\w-]+|PingPong|PingPing|Unirandom|Birandom|Corandom|Stencil\dD|SendRecv_Replace)\b`)
+var imbTitle = pattern(`(?:# ?|\bBenchmarking )(PingPong\w*|PingPing\w*|Unirandom|Birandom|Corandom|Stencil\dD|SendRecv_Replace|Benchmarking [\w-]+)\b`)
 
 func readIMB(d *document, marks []mark) {
 	omitted := "" // a collective has a table for each number of processes

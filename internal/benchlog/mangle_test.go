@@ -89,6 +89,11 @@ var fileManglings = map[string]func(string) string{
 	"byte-order mark":  func(text string) string { return "\ufeff" + text },
 	"no final newline": func(text string) string { return strings.TrimRight(text, "\n") },
 	"HTML":             strings.NewReplacer(">", "&gt;", "<", "&lt;", "  ", "&nbsp; ", "\n", "<br>\n").Replace,
+	"list archive": func(text string) string {
+		escaped := strings.NewReplacer(">", "&gt;", "<", "&lt;").Replace(text)
+		return eachLine(func(_ int, line string) string { return `<span class="quote">&gt; ` + line + "</span><br>" })(escaped)
+	},
+	"Markdown": strings.NewReplacer("#", `\#`, "_", `\_`, "[", `\[`, "]", `\]`, ">", `\>`).Replace,
 	"UTF-16": func(text string) string {
 		encoded, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ToValidUTF8(text, ""))
 		return encoded

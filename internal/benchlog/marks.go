@@ -16,7 +16,7 @@ type format struct {
 	read  func(*document, []mark)
 }
 
-var formats = []format{osu, imb, perftest, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, fiPingpong, ping}
+var formats = []format{osu, imb, perftest, rdmaLat, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, fiPingpong, ping}
 
 // mark is one match of a format's pattern. The marks of all formats cut the
 // text into pieces, so no reader strays into another tool's table.

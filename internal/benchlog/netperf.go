@@ -10,16 +10,18 @@ import (
 
 var netperf = format{
 	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "usec/tran", "Throughput Units"},
-	marks: pattern(`\b(?:TCP|UDP|SCTP|OMNI) (?:[\w/|-]+ ){1,3}?TEST (?:from|to)\b|` +
+	marks: pattern(`\b(?:TCP|UDP|SCTP|OMNI) (?:[\w/|-]+ ){1,3}?TEST (?:from|to)\b|\b(?:TCP|UDP) (?:STREAM|REQUEST/RESPONSE) TEST\b|` +
 		`Socket Size Request Resp\.|(?:\b[A-Z\d_]+=[^\s=]+\s+)*\b(?:MEAN|RT|P50)_LATENCY=|` +
 		`(?m:^[\w\x20,/()%]*(?:Latency\x20Microseconds|Latency\x20usec/tran|Throughput\x20Units)[\w\x20,/()%]*$)`),
 	read: readNetperf,
 }
 
 var (
+	netperfBanner  = pattern(` TEST(?: from| to)?$`)
 	netperfBurst   = pattern(`first burst (\d{1,6})`)
 	netperfEnds    = pattern(`^ (\S+) (?:\(\S*\) port \d+ \w+ to (\S+))?`)
 	netperfClassic = pattern(`(?s)Socket Size Request Resp\.(.{1,400}?)(?:^|\s)\d+ \d+ (\d{1,15}) (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
+	netperfRow     = pattern(`\b\d+ \d+ \d+ \d+[.,]\d\d \d+[.,]\d\d\b`)
 	netperfVerbose = pattern(`(?s)usec/Tran per sec Outbound Inbound.{0,400}?\s\d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
 	netperfStream  = pattern(`(?s)Throughput.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,100}?\s\d+ \d+ (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
 	netperfUnit    = pattern(`10\^(\d)bits|([KMG])Bytes`)
@@ -56,7 +58,7 @@ func readNetperf(d *document, marks []mark) {
 	}
 }
 
-func isBanner(m mark) bool { return containsAny(squeeze(m.text), " TEST from", " TEST to") }
+func isBanner(m mark) bool { return netperfBanner.MatchString(m.text) }
 
 func (d *document) readNetperfTest(m mark) {
 	const longestOutput = 32 << 10
@@ -68,7 +70,7 @@ func (d *document) readNetperfTest(m mark) {
 		run.Test += " " + banner
 		if ends := netperfEnds.FindStringSubmatch(d.after(m)); ends != nil {
 			run.SameEnds = loopback(cmp.Or(ends[2], ends[1]))
-			if ends[1] == ends[2] {
+			if ends[1] == ends[2] && ends[1] != "(null)" {
 				run.SameEnds = ends[1]
 			}
 		}
@@ -76,7 +78,10 @@ func (d *document) readNetperfTest(m mark) {
 			run.Transport = Transport(protocol)
 		}
 	}
-	values := netperfLayout(text)
+	values, more := netperfLayout(text)
+	if more || len(netperfRow.FindAllStringIndex(text, 2)) > 1 {
+		d.omit(m.start, "more results follow this one with no banner of their own, so their test and burst are unknown: run netperf without -P 0")
+	}
 	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") ||
 		banner == "" && netperfRate(values["THROUGHPUT_UNITS"]) > 0 && values.figure("REQUEST_SIZE").Value == 0 {
 		d.readNetperfStream(m, run, values)

@@ -6,9 +6,10 @@ import (
 	"strings"
 )
 
-// netperfLayout reads the classic table, -k's keys, -o's CSV or -O's columns.
-func netperfLayout(text string) netperfValues {
-	values := netperfValues{}
+// netperfLayout reads the classic table, -k's keys, -o's CSV or -O's columns. It
+// takes the first result, and of the last three layouts says whether more follow.
+func netperfLayout(text string) (values netperfValues, more bool) {
+	values = netperfValues{}
 	if row := netperfClassic.FindStringSubmatch(text); row != nil {
 		values["REQUEST_SIZE"], values["RESPONSE_SIZE"], values["THROUGHPUT"] = row[2], row[3], row[4]
 		if strings.Contains(row[1], "Trans.") {
@@ -17,15 +18,19 @@ func netperfLayout(text string) netperfValues {
 			values["THROUGHPUT_UNITS"] = netperfUnit.FindString(row[1])
 		}
 		values["RT_LATENCY"] = last(netperfVerbose, text)
-		return values
+		return values, false
 	}
 	for _, pair := range netperfKey.FindAllStringSubmatch(text, -1) {
+		if more = values[pair[1]] != "" && containsAny(pair[1], "LATENCY", "THROUGHPUT", "RATE"); more {
+			break
+		}
 		values[pair[1]] = cmp.Or(values[pair[1]], pair[2])
 	}
 	if len(values) > 0 && containsAny(text, "LATENCY=", "THROUGHPUT=", "RATE=") {
-		return values
+		return values, more
 	}
 	var headings []string
+	read := false
 	for line := range strings.SplitSeq(text, "\n") {
 		cells := strings.Fields(line)
 		if commas := strings.Split(strings.TrimSpace(line), ","); len(commas) > 1 && (headings == nil || len(commas) == len(headings)) {
@@ -38,6 +43,9 @@ func netperfLayout(text string) netperfValues {
 				headings = cells
 			}
 		} else if len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber.MatchString) {
+			if read {
+				return values, true
+			}
 			for i, cell := range cells {
 				key := netperfHeadings[firstWord(headings[i])]
 				if key == "THROUGHPUT" && !netperfNumber.MatchString(cell) {
@@ -45,10 +53,12 @@ func netperfLayout(text string) netperfValues {
 				}
 				values[key] = cmp.Or(values[key], cell)
 			}
+			read = true
+		} else if read && len(cells) > 0 {
 			break
 		}
 	}
-	return values
+	return values, false
 }
 
 func firstWord(text string) string {

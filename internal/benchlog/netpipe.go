@@ -1,6 +1,9 @@
 package benchlog
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 var netpipe = format{
 	hints: []string{"times", "loop", "trials"},
@@ -32,9 +35,7 @@ func readNetPIPE(d *document, marks []mark) {
 		if printed != nil {
 			point = Point{Line: d.line(m.start), Size: sized(figure(printed[1]).Value * prefixed(printed[2], false))}
 		}
-		// Version 3 steps back by a few bytes round each size; a new run starts over.
-		restarts := printed != nil && len(run.Points) > 0 && *point.Size < *run.Points[len(run.Points)-1].Size/2
-		if first == nil || printed == nil || restarts {
+		if first == nil || printed == nil || startsOver(run.Points, point) {
 			finish()
 			run, first = netpipeRun(nearby(d.before(m))), &m
 		}
@@ -87,32 +88,59 @@ func netpipeRun(preamble string) Run {
 
 // readNetpipeFile recognises np.out, which has no heading, by its arithmetic: size,
 // rate in 2^20 bit/s and seconds; or in version 5 size, three rates in Gbit/s and microseconds.
-func (d *document) readNetpipeFile(m mark, rows []tableRow) bool {
-	run := Run{Tool: NetPIPE, Test: "NetPIPE np.out", Basis: netpipeBasis + " unless it streams, which np.out does not record",
-		Convention: HalfRTT, Caveat: "with only even sizes this may be the two-way mode, which doubles them"}
-	for i, r := range rows {
-		point := Point{Line: d.line(r.offset), Size: size(r.cells[0])}
-		var rate Figure
-		switch cells := r.cells; {
-		case i > 0 && i+1 == len(rows) && (len(cells) != len(rows[0].cells) || decimals(cells[len(cells)-1]) < decimals(rows[0].cells[len(cells)-1])):
-			d.omit(r.offset, "the last row is cut short")
-			continue
-		case len(cells) == 3 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[2]):
-			point.Time, rate = figure(cells[2]).times(second), figure(cells[1]).times(mebi)
-		case len(cells) == 5 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[4]):
-			point.Time, rate = figure(cells[4]).times(microsecond), figure(cells[1]).times(1e9)
-		}
-		if point.Time.Value == 0 || !agree(per(8*second*float64(*point.Size), point.Time), rate, 0.002) {
+func (d *document) readNetpipeFile(rows []tableRow) bool {
+	first := slices.IndexFunc(rows, func(r tableRow) bool { return d.netpipeFileRow(r) != nil })
+	if first < 0 {
+		return false
+	}
+	model := rows[first].cells
+	var files [][]Point
+	var starts, damaged []int
+	for _, r := range rows {
+		point := d.netpipeFileRow(r)
+		switch n := len(files); {
+		case len(r.cells) != len(model) || decimals(r.cells[len(model)-1]) < decimals(model[len(model)-1]):
+			damaged = append(damaged, r.offset)
+		case point == nil:
 			return false
+		case n == 0 || startsOver(files[n-1], *point):
+			files, starts = append(files, []Point{*point}), append(starts, r.offset)
+		default:
+			files[n-1] = append(files[n-1], *point)
 		}
-		if *point.Size%2 == 1 {
-			run.Caveat = ""
+	}
+	for _, offset := range damaged {
+		d.omit(offset, "this is not a whole row of np.out")
+	}
+	for i, points := range files {
+		run := Run{Tool: NetPIPE, Test: "NetPIPE np.out", Convention: HalfRTT, Points: points,
+			Basis: netpipeBasis + " unless it streams, which np.out does not record"}
+		if !slices.ContainsFunc(points, func(p Point) bool { return *p.Size%2 == 1 }) {
+			run.Basis = netpipeBasis + " unless it streams or sends both ways, which np.out does not record"
+			run.Caveat = "with only even sizes this may be the two-way mode, which doubles them"
 		}
-		run.Points = append(run.Points, point)
+		d.add(mark{start: starts[i]}, run)
 	}
-	if run.Caveat != "" {
-		run.Basis = netpipeBasis + " unless it streams or sends both ways, which np.out does not record"
-	}
-	d.add(m, run)
 	return true
+}
+
+// netpipeFileRow returns nil unless the row's rate is its size over its time.
+func (d *document) netpipeFileRow(r tableRow) *Point {
+	point := Point{Line: d.line(r.offset), Size: size(r.cells[0])}
+	var rate Figure
+	switch cells := r.cells; {
+	case len(cells) == 3 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[2]):
+		point.Time, rate = figure(cells[2]).times(second), figure(cells[1]).times(mebi)
+	case len(cells) == 5 && plainCell.MatchString(cells[1]) && plainCell.MatchString(cells[4]):
+		point.Time, rate = figure(cells[4]).times(microsecond), figure(cells[1]).times(1e9)
+	}
+	if point.Time.Value == 0 || !agree(per(8*second*float64(*point.Size), point.Time), rate, 0.002) {
+		return nil
+	}
+	return &point
+}
+
+// startsOver tells a new run from version 3's steps back, by a few bytes round each size.
+func startsOver(points []Point, next Point) bool {
+	return len(points) > 0 && *next.Size < *points[len(points)-1].Size/2
 }

@@ -14,10 +14,12 @@ var osu = format{
 }
 
 var (
-	osuTitle   = pattern(`^OSU (?:MPI|NCCL|RCCL)(?:-\w+)? (.*?)(?: Persistent)? Test$`)
+	osuTitle   = pattern(`^OSU (?:(?:MPI|[NRX]CCL)(?:-\w+)? )?(.*?)(?: Persistent)? Test$`)
 	osuCommand = pattern(`\b(osu_[a-z_]+)`)
 	osuColumn  = pattern(`Validation|Tail`)
 	osuSenders = pattern(`(?i)(?:Sender threads|processes in sender): ?(\d+)`)
+
+	osuFirstRows = pattern(`^(?: v\S+)?(?: Size (?:Bi-)?Bandwidth ?\(MB/s\))? \d+ \d+[.,]\d\d\b`)
 
 	osuPrograms = map[string]string{
 		"Latency": "osu_latency", "Multi-threaded Latency": "osu_latency_mt", "Multi-process Latency": "osu_latency_mp",
@@ -51,6 +53,9 @@ func readOSU(d *document, marks []mark) {
 		case strings.HasPrefix(text, "OSU"):
 			test, heading, titled = osuTest(text), "", true
 			senders = last(osuSenders, nearby(d.before(m))+d.after(m))
+			if strings.HasPrefix(test, "osu_") && osuFirstRows.MatchString(d.after(m)) { // the heading is missing, or lost its #
+				d.readOSUTable(m, test, text, senders)
+			}
 			continue
 		case strings.Contains(text, "Datatype"):
 			// Each datatype has a table, and this line comes before or after the heading.
@@ -76,6 +81,10 @@ func readOSU(d *document, marks []mark) {
 }
 
 func (d *document) readOSUTable(m mark, test, heading, senders string) {
+	if strings.Contains(m.previous, "Size") && strings.Contains(m.text, "Size") && strings.Trim(d.before(m), " \t|") == "" {
+		d.omit(m.start, "tables stand side by side: put one under the other")
+		return
+	}
 	run := Run{Test: test}
 	isTime := strings.Contains(heading, "Latency")
 	switch known := !containsAny(heading, "Min Latency", "Messages/s", "Transmit"); {

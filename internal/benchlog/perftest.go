@@ -91,6 +91,19 @@ func readPerftest(d *document, marks []mark) {
 	}
 }
 
+// rdmaLat is ib_rdma_lat, of early perftest releases.
+var rdmaLat = format{
+	hints: []string{"typical:"},
+	marks: pattern(`\bLatency typical: NUM usec\b`),
+	read: func(d *document, marks []mark) {
+		for _, m := range marks {
+			d.add(m, Run{Tool: Perftest, Test: "ib_rdma_lat", Convention: HalfRTT, Basis: "perftest halves SEND and WRITE",
+				Statistic: Median, Transport: RDMA, SameEnds: sameVerbsAddress(nearby(d.before(m))),
+				Points: []Point{{Time: figure(strings.Fields(squeeze(m.text))[2]).times(microsecond)}}})
+		}
+	},
+}
+
 func perftestConvention(run *Run, preamble string, perSecond Figure) {
 	name := strings.ToLower(run.Test)
 	isHalf, isFull := containsAny(name, "send", "write", "raw_eth"), containsAny(name, "read", "atomic")

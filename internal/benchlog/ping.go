@@ -58,14 +58,14 @@ func readPing(d *document, marks []mark) {
 	}
 	for _, m := range marks {
 		begins := strings.HasPrefix(m.text, "P")
-		if begins {
+		if begins || containsAny(d.before(m), "100% packet loss", "100.0% packet loss", "(100% loss)") {
 			cutOff()
 			p.peer = last(pingPeer, m.text)
 		}
 		if p.first == nil {
 			p.first = &m
 		}
-		if p.point.Size == nil {
+		if p.replies == 0 { // a reply outranks the banner: some hosts truncate theirs
 			if payload := pingPayload.FindStringSubmatch(m.text); payload != nil {
 				p.point.Size = size(cmp.Or(payload[1:]...))
 			} else if packet := last(pingPacket, m.text); packet != "" {

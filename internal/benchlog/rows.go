@@ -52,7 +52,10 @@ func (d *document) rows(heading mark, columns shape) []row {
 	for i := 0; i < len(words); i++ {
 		w := words[i]
 		if !columns.fits(words[i:]) {
-			if w.startsLine && w.onlyCells && columns[0].MatchString(w.text) {
+			// A row that other text has damaged still has the next size, and a number after it.
+			damaged := len(rows) > 0 && i+1 < len(words) && rowStart.MatchString(words[i+1].text)
+			if (w.startsLine || i == next) && columns[0].MatchString(w.text) &&
+				(w.startsLine && w.onlyCells || damaged && follows(rows[len(rows)-1].size, rowSize(w.text))) {
 				d.omit(w.offset, "this is not a whole row of the table above it")
 			}
 			continue
@@ -67,7 +70,8 @@ func (d *document) rows(heading mark, columns shape) []row {
 		} else {
 			previous, lines := rows[len(rows)-1].size, w.line-words[next-1].line
 			placed := ownLine || i == next && lines == 0 || len(columns) >= 4
-			if placed && r.size <= previous {
+			repeats := len(columns) >= 4 && r.size == previous && lines == 1 // as under perftest's --run_infinitely
+			if placed && r.size <= previous && !repeats {
 				d.omit(w.offset, startsAgain)
 				break
 			}
@@ -77,6 +81,9 @@ func (d *document) rows(heading mark, columns shape) []row {
 				}
 				continue
 			}
+		}
+		if len(rows) == 0 && len(columns) == 2 && end < len(words) && words[end].line == w.line && decimalCell.MatchString(words[end].text) {
+			d.omit(w.offset, "the columns after the second have no heading")
 		}
 		for _, cell := range words[i:end] {
 			r.cells = append(r.cells, cell.text)
@@ -137,7 +144,9 @@ func (d *document) words(heading mark) []word {
 			continue
 		}
 		if start >= 0 {
-			words = append(words, word{text: d.text[start:offset], offset: start, line: line, startsLine: position == 0 || position == prefix})
+			// Without the ends of a code block, of emphasis or of a string.
+			text, _, _ := strings.Cut(strings.Trim(d.text[start:offset], "`*\""), `"`)
+			words = append(words, word{text: text, offset: start, line: line, startsLine: position == 0 || position == prefix})
 			start, position = -1, position+1
 		}
 		if offset < heading.to && d.text[offset] == '\n' {

@@ -165,6 +165,8 @@ func (d *document) readCollapsed(m mark) {
 	d.addTable(m, columns, rows)
 }
 
+func isWord(cell string) bool { return !quantity.MatchString(cell) }
+
 // readHeadless reads a text whose only numbers are bare columns.
 func (d *document) readHeadless() {
 	var rows []tableRow
@@ -180,7 +182,7 @@ func (d *document) readHeadless() {
 			delimiter = ','
 		}
 		cells := splitCells(text, delimiter)
-		if len(cells) > 0 && wholeCell.MatchString(cells[0]) && quantity.MatchString(cells[len(cells)-1]) {
+		if len(cells) > 0 && wholeCell.MatchString(cells[0]) && !slices.ContainsFunc(cells, isWord) {
 			rows = append(rows, tableRow{offset: start, cells: cells})
 		}
 	}
@@ -192,7 +194,7 @@ func (d *document) readHeadless() {
 	}
 	m := mark{start: rows[0].offset}
 	switch {
-	case d.readNetpipeFile(m, rows):
+	case d.readNetpipeFile(rows):
 	case len(rows[0].cells) == 2:
 		var whole []tableRow
 		for _, r := range rows {

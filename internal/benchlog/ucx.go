@@ -17,8 +17,8 @@ var ucx = format{
 
 var (
 	// Iterations, three times, two bandwidths and two message rates; the total of several threads has one of each.
-	ucxRow = pattern(`\b(\d{1,15}(?:,\d{3})*)[\s,]+(?:\d+\.\d{3}[\s,]+\d+\.\d{3}[\s,]+(\d{1,15}\.\d{3})[\s,]+\d+\.\d\d[\s,]+(\d{1,15}\.\d\d)\b` +
-		`(?:\s+[\d,]+\s+([\d,]{1,15})\s|,\d+,(\d{1,15})\s)?|(\d{1,15}\.\d{3})\s+(\d{1,15}\.\d\d)\s+([\d,]{1,15})\s)`)
+	ucxRow = pattern(`\b(\d{1,15}(?:,\d{3})*)[\s,]+(?:\d+\.\d{3}[\s,]+(?:\d+\.\d{3}|-?nan|inf)[\s,]+(\d{1,15}\.\d{3})[\s,]+` +
+		`(?:\d+\.\d\d|-?nan|inf)[\s,]+(\d{1,15}\.\d\d)\b(?:\s+(?:[\d,]+|-?nan|inf)\s+([\d,]{1,15})\s|,\d+,(\d{1,15})\s)?|(\d{1,15}\.\d{3})\s+(\d{1,15}\.\d\d)\s+([\d,]{1,15})\s)`)
 	ucxBox     = pattern(`API: \w+ layer Test: ([\w\s/-]{1,80}?) Data layout`)
 	ucxSize    = pattern(`Message size: (\d{1,15})`)
 	ucxCommand = pattern(`ucx_perftest[^\n|]*?\s-t ?([a-z_]+)`)
