@@ -165,6 +165,8 @@ func (w *watcher) blindness(eBPF bool) string {
 	switch {
 	case w.kinds[procs.LinkLevel]:
 		return "the job had a socket whose bytes are not counted, such as a packet socket"
+	case w.tree.Strayed != "":
+		return w.tree.Strayed + " left the cgroup in which eBPF counts: pass --no-ebpf"
 	case eBPF:
 		return ""
 	case w.kinds[procs.OtherIP]:

@@ -57,6 +57,7 @@ func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error)
 func (w *watcher) start(job *child.Child, command []string, seen *record.Watch) error {
 	if w.counter != nil {
 		if job.Start(command, w.counter.Cgroup()) == nil {
+			w.tree.Cgroup = w.counter.Name()
 			return nil
 		}
 		// Either the command is at fault, and fails again, or a container's seccomp filter refuses clone3.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"path/filepath"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -106,6 +107,9 @@ func Open() (*Counter, error) {
 
 // Cgroup returns a descriptor of the cgroup in which to start the job.
 func (c *Counter) Cgroup() int { return int(c.group.Fd()) }
+
+// Name returns the last part of the cgroup's path.
+func (c *Counter) Name() string { return filepath.Base(c.group.Name()) }
 
 // Read returns the payload bytes so far, and apart from them those for which the tables had no room.
 func (c *Counter) Read() (counted map[sockets.Flow]record.Volume, uncounted record.Volume, err error) {

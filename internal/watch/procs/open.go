@@ -46,7 +46,9 @@ func (t *Tree) noteOpen(p *process, targets map[string]string, open *Open) {
 				if kind, known = socketKind(p.dir+"/fd/"+fd, target); !known {
 					continue
 				}
-				open.Changed = true
+				if open.Changed = true; kind != Local {
+					t.noteCgroup(p)
+				}
 			}
 			held[inode] = kind
 			// Parents come first, and a child holds its launcher's sockets between fork and exec.
@@ -61,6 +63,15 @@ func (t *Tree) noteOpen(p *process, targets map[string]string, open *Open) {
 		}
 	}
 	p.sockets = held
+}
+
+// noteCgroup finds a process that was moved, as su and systemd-run move theirs.
+func (t *Tree) noteCgroup(p *process) {
+	if t.Cgroup != "" && t.Strayed == "" && !p.Launcher {
+		if groups := string(t.read(p.dir + "/cgroup")); groups != "" && !strings.Contains(groups, "/"+t.Cgroup) {
+			t.Strayed = p.Name
+		}
+	}
 }
 
 func socketInode(target string) (uint64, bool) {

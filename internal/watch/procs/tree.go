@@ -19,6 +19,8 @@ import (
 type Tree struct {
 	// Unreadable says whose descriptors could not be listed, if anyone's.
 	Unreadable string
+	// Cgroup, if set, is the name of the job's cgroup. Strayed then names a process that had a socket outside it.
+	Cgroup, Strayed string
 	// HasRemote says that some process was in another network namespace.
 	HasRemote bool
 	// WorldSize is the size of the job as its ranks were told it.
@@ -131,7 +133,8 @@ func (t *Tree) look(p, parent *process, open *Open, now time.Time) {
 	targets := t.targets(p.dir)
 	status := string(t.read(p.dir + "/status"))
 	if name := host.Field(status, "Name"); name != "" && (name != p.Name || p.environ == nil) {
-		p.Name = strings.Clone(name)
+		// In the middle of an exec the name is new and the environment still empty.
+		p.Name, p.environ = strings.Clone(name), nil
 		p.Launcher = launcher.IsProgram(name) || launcher.IsRemoteShell(name) && parent != nil && parent.Launcher
 		t.readEnviron(p)
 	}
