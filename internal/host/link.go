@@ -49,27 +49,34 @@ func Adapters(iface string) []string {
 
 func adaptersUnder(link netlink.Link) []string {
 	attrs := link.Attrs()
+	physical := slices.Contains([]string{"device", "ipoib", "dsa"}, link.Type()) && attrs.Flags&net.FlagLoopback == 0
+	// As in a container: the parent is out of sight, and its speed shows through.
+	if physical || hasParent(link) && attrs.NetNsID >= 0 {
+		return []string{attrs.Name}
+	}
 	var adapters []string
-	switch link.Type() {
-	case "device", "ipoib", "dsa":
-		if attrs.Flags&net.FlagLoopback == 0 {
-			return []string{attrs.Name}
-		}
-	case "vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec":
-		if attrs.NetNsID >= 0 { // as in a container: the parent is out of sight, and its speed shows through
-			return []string{attrs.Name}
-		}
-		if parent, err := netlink.LinkByIndex(attrs.ParentIndex); err == nil {
-			return adaptersUnder(parent)
-		}
-	case "bond", "team", "bridge", "vrf":
-		links, _ := Links()
-		for _, port := range links {
-			if port.Attrs().MasterIndex == attrs.Index {
-				adapters = append(adapters, adaptersUnder(port)...)
-			}
-		}
+	for _, lower := range Under(link) {
+		adapters = append(adapters, adaptersUnder(lower)...)
 	}
 	slices.Sort(adapters)
 	return slices.Compact(adapters)
+}
+
+func hasParent(link netlink.Link) bool {
+	return slices.Contains([]string{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"}, link.Type())
+}
+
+// Under returns the interfaces directly under one: a VLAN's parent, or the ports of a bond or bridge.
+func Under(link netlink.Link) []netlink.Link {
+	attrs := link.Attrs()
+	switch {
+	case hasParent(link) && attrs.NetNsID < 0:
+		if parent, err := netlink.LinkByIndex(attrs.ParentIndex); err == nil {
+			return []netlink.Link{parent}
+		}
+	case slices.Contains([]string{"bond", "team", "bridge", "vrf"}, link.Type()):
+		links, _ := Links()
+		return slices.DeleteFunc(links, func(port netlink.Link) bool { return port.Attrs().MasterIndex != attrs.Index })
+	}
+	return nil
 }

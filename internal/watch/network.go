@@ -79,7 +79,9 @@ func (n *network) finish() []record.Link {
 		if path, err := host.Link(own.Name); err == nil {
 			own.Speed, own.Loopback, own.Virtual = path.Speed, path.Loopback, path.Virtual
 		}
-		own.Over = slices.DeleteFunc(host.Adapters(own.Name), func(name string) bool { return name == own.Name })
+		for _, lower := range host.Under(link) {
+			own.Over = append(own.Over, lower.Attrs().Name)
+		}
 		described = append(described, *own)
 	}
 	return described

@@ -129,6 +129,18 @@ func TestSockets(t *testing.T) {
 			exited(4).said("another network namespace").job()
 		payloadOn(t, job)
 	})
+	t.Run("a process that leaves the cgroup", func(t *testing.T) {
+		const leave = `for m in /sys/fs/cgroup /sys/fs/cgroup/unified; do d=$m$(sed -n s/^0:://p /proc/self/cgroup); [ -d $d ] && echo $$ >$d/../cgroup.procs; done`
+		r.run(t, root, "rawlat watch --expect fast0 -- sh -c 'helper be send %s:7000 1 100000 50ms; %s; helper be send %s:7000 1 1000000 200ms'",
+			fastB, leave, mgmtB).exited(4).said("--no-ebpf")
+	})
+	asEachUser(t, "an interface on top of the expected one", func(t *testing.T, as user) {
+		r.shell(t, "nodea", "ip link add top0 link fast0 type macvlan; ip addr add 198.19.2.9/32 dev top0; ip link set top0 up; "+
+			"ip route add "+fastB+" dev top0 src 198.19.2.9")
+		defer r.shell(t, "nodea", "ip link del top0")
+		defer r.shell(t, "nodeb", "ip neigh flush dev fast0")
+		payloadOn(t, r.run(t, as, watchJSON+"--expect fast0 -- helper be send %s:7000 1 100000 100ms", fastB).exited(0).job(), "top0")
+	})
 	t.Run("the cgroup goes and a daemon stays", func(t *testing.T) {
 		r.run(t, root, "rawlat watch -- sh -c 'grep ^0::.*rawlat-watch- /proc/self/cgroup >during; sleep 60 >/dev/null 2>&1 & echo $! >pid'; "+
 			"grep ^0:: /proc/$(cat pid)/cgroup >after && kill $(cat pid) && test -s during && grep ^0:: /proc/self/cgroup | cmp - after && "+

@@ -62,6 +62,9 @@ func (j *Job) advise(parts []Part) {
 	btl := setting(parts, "OMPI_MCA_btl")
 	chose := include != "" || btl != "" || setting(parts, "OMPI_MCA_btl_tcp_if_exclude") != ""
 	pml := setting(parts, "OMPI_MCA_pml")
+	// UCX's own manual says to ask for it and to exclude btls.
+	wantsPML := pml != "" && !strings.HasPrefix(pml, "^") && include == "" && strings.HasPrefix(btl, "^")
+	wantsRDMA := len(j.Expect) > 0 && !j.expectsInterfaces()
 	if i := slices.IndexFunc(parts, func(p Part) bool { return p.PML != "" }); i >= 0 {
 		pml = parts[i].PML
 	}
@@ -71,15 +74,15 @@ func (j *Job) advise(parts []Part) {
 		wanted = strings.Join(j.Expect, ",")
 	}
 	switch {
-	case chose && (pml == "ucx" || pml == "cm"):
+	case chose && !wantsPML && !wantsRDMA && (pml == "ucx" || pml == "cm"):
 		j.Advice = &Advice{"Open MPI used pml " + pml + ", which ignores every btl option. To make them count", "--mca pml ob1"}
 	case wanted != "" && (j.Payload.SharedMemory || j.onlyLoopback()):
 		j.Advice = &Advice{"Ranks on one host never cross " + wanted + ", whatever the options. To put them on different hosts",
 			"--map-by node --host HOST1,HOST2"}
-	case wanted != "" && (overRDMA || j.Verdict == Unexpected && j.expectsInterfaces()):
+	case wanted != "" && !wantsRDMA && (overRDMA || j.Verdict == Unexpected && j.expectsInterfaces()):
 		j.Advice = &Advice{"Open MPI chooses transports and links without regard to host names. For TCP on " + wanted + " alone",
 			"--mca pml ob1 --mca btl tcp,self,vader --mca btl_tcp_if_include " + wanted}
-	case j.Verdict == Unexpected && !j.expectsInterfaces() && !j.Payload.SharedMemory:
+	case j.Verdict == Unexpected && wantsRDMA && !j.Payload.SharedMemory:
 		j.Advice = &Advice{"Open MPI falls back to what works. To make it use port 1 of " + j.Expect[0] + " or fail",
 			"--mca pml ucx -x UCX_NET_DEVICES=" + j.Expect[0] + ":1"}
 	case include == "" && j.Verdict != Expected && j.tcpLinks() > 1:

@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ func perhaps(via string, bytes uint64) record.Transfer {
 func partWith(expect string, transfers ...record.Transfer) Part {
 	return Part{Finished: true, Watch: record.Watch{Expect: strings.Split(expect, ","), Transfers: transfers, Links: []record.Link{
 		{Name: "a.7", Over: []string{"a"}}, {Name: "bond", Over: []string{"a", "b"}}, {Name: "roce", RDMA: true, Over: []string{"a"}},
+		{Name: "bond.7", Over: []string{"bond"}}, {Name: "loop", Over: []string{"loop"}}, {Name: "lo", Loopback: true},
 	}}}
 }
 
@@ -33,6 +35,11 @@ func TestVerdict(t *testing.T) {
 	besideNeighbours := func(local int, transfers ...record.Transfer) Part {
 		part := partWith("a", transfers...)
 		part.Rank, part.SharedMemory = &record.Rank{Size: 4, Local: local}, []record.Mapping{{ID: "1", Processes: 1}}
+		return part
+	}
+	withMPIsMemory := func(via string) Part {
+		part := besideNeighbours(4, sent(via, 1e6))
+		part.Expect, part.SharedMemory[0].Name = []string{via}, "/dev/shm/vader_segment.0"
 		return part
 	}
 	for name, c := range map[string]struct {
@@ -52,6 +59,12 @@ func TestVerdict(t *testing.T) {
 		"doubt of no place":           {partWith("a", sent("b", 1e6), perhaps("", record.Unbounded)), Inconclusive},
 		"a VLAN on it":                {partWith("a", sent("a.7", 1e6)), Expected},
 		"a bond that has it":          {partWith("a", sent("bond", 1e6)), Inconclusive},
+		"a VLAN on an expected bond":  {partWith("bond", sent("bond.7", 1e6)), Expected},
+		"a VLAN on a bond of both":    {partWith("a,b", sent("bond.7", 1e6)), Expected},
+		"the bond under the VLAN":     {partWith("bond.7", sent("bond", 1e6)), Unexpected},
+		"a link over itself":          {partWith("a", sent("loop", 1e6)), Inconclusive},
+		"one host's ranks that log":   {withMPIsMemory("a"), Inconclusive},
+		"one host's ranks on TCP":     {withMPIsMemory("lo"), Expected},
 		"RoCE in place of TCP":        {partWith("a", sent("a", 1500), packets), Unexpected},
 		"RDMA after TCP set-up":       {partWith("roce", sent("a", 1500), packets), Expected},
 		"all ranks on this host":      {besideNeighbours(4, sent("a", 300)), Unexpected},
@@ -60,6 +73,29 @@ func TestVerdict(t *testing.T) {
 	} {
 		if got := Of(c.part).Verdict; got != c.want {
 			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAdvice(t *testing.T) {
+	overRDMA := record.Transfer{Via: "roce", Protocol: record.ProtocolRDMA, Bytes: record.Volume{Sent: 1e6}, Evidence: record.Measured}
+	for name, c := range map[string]struct {
+		expect, pml, btl, used string
+		transfer               record.Transfer
+		want                   string
+	}{
+		"UCX won by itself":        {"", "", "^openib", "ucx", overRDMA, "--mca pml ob1"},
+		"UCX beside a list":        {"", "ucx", "tcp,self", "ucx", overRDMA, "--mca pml ob1"},
+		"UCX as its manual has it": {"", "ucx", "^openib,uct", "ucx", overRDMA, ""},
+		"RDMA as expected":         {"roce", "", "^openib", "ucx", overRDMA, ""},
+		"RDMA not used":            {"roce", "", "^openib", "ucx", sent("a", 1e6), "--mca pml ucx -x UCX_NET_DEVICES=roce:1"},
+		"RDMA in place of TCP":     {"a", "", "", "ucx", overRDMA, "--mca pml ob1 --mca btl tcp,self,vader --mca btl_tcp_if_include a"},
+	} {
+		part := partWith("", c.transfer)
+		part.Expect, part.PML = strings.Fields(c.expect), c.used
+		part.Settings = map[string]string{"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_pml": c.pml, "OMPI_MCA_btl": c.btl}
+		if got := cmp.Or(Of(part).Advice, &Advice{}).Option; got != c.want {
+			t.Errorf("%s: %q, want %q", name, got, c.want)
 		}
 	}
 }

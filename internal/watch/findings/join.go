@@ -105,5 +105,5 @@ func (h *Host) link(name string) Link {
 	if i := slices.IndexFunc(h.Links, func(link Link) bool { return link.Name == name }); i >= 0 {
 		return h.Links[i]
 	}
-	return Link{}
+	return Link{Link: record.Link{Name: name}}
 }

@@ -103,12 +103,16 @@ func (j *Job) summary() []string {
 	switch {
 	case j.Payload.SharedMemory:
 		payload = "shared memory, no link (inferred, job-only)"
+	case len(paths) == 0 && j.Payload.Complete && j.mapsSharedMemory():
+		payload = "none seen on any link; there are signs of shared memory (inferred, job-only)"
 	case len(paths) == 0 && j.Payload.Complete:
 		payload = "none seen on any link; where it went, if there was any, is unknown"
 	case len(paths) == 0:
 		payload = "unknown"
 	case !j.Payload.Complete:
 		payload += ", of what could be counted; the rest is unknown"
+	case j.mapsSharedMemory():
+		payload += ", of what crossed a link; shared memory may have carried more"
 	}
 	lines := []string{"payload: " + payload}
 	if j.Verdict != "" {

@@ -63,6 +63,7 @@ func counted(t record.Transfer) float64 {
 
 // route is the traffic of one host by one link. RDMA rows are views of the same traffic, so they do not add.
 type route struct {
+	host        *Host
 	link        Link
 	least, most float64
 	transfers   []record.Transfer
@@ -75,8 +76,8 @@ func (j *Job) routes() []*route {
 		for _, t := range h.Transfers {
 			r := byVia[t.Via]
 			if r == nil {
-				r = &route{link: h.link(t.Via)}
-				r.link.Name, byVia[t.Via], routes = t.Via, r, append(routes, r)
+				r = &route{host: h, link: h.link(t.Via)}
+				byVia[t.Via], routes = r, append(routes, r)
 			}
 			if r.transfers = append(r.transfers, t); t.Protocol == record.ProtocolRDMA {
 				r.least, r.most = max(r.least, atLeast(t)), max(r.most, atMost(t))
@@ -131,7 +132,6 @@ func (j *Job) weigh() {
 		}
 	}
 	j.Payload.SharedMemory = j.mapsSharedMemory() && most <= j.setUp && j.wholeOnOneHost()
-	j.Payload.Complete = !j.Partial && (j.negligible(doubt, least) || j.Payload.SharedMemory)
 
 	slices.SortStableFunc(paths, func(a, b Path) int { return cmp.Compare(b.weight, a.weight) })
 	j.Payload.Paths = []Path{}
@@ -141,6 +141,7 @@ func (j *Job) weigh() {
 			j.Payload.Paths = append(j.Payload.Paths, path)
 		}
 	}
+	j.Payload.Complete = j.Payload.SharedMemory || !j.Partial && j.negligible(doubt, least) && !j.memoryMayOutweigh()
 }
 
 func (j *Job) mapsSharedMemory() bool {
@@ -162,7 +163,7 @@ func (j *Job) judge() {
 	}
 	var hereLeast, hereMost, elsewhereLeast, elsewhereMost float64
 	for _, r := range j.routes() {
-		surely, perhaps := j.expects(r.link)
+		surely, perhaps := j.expects(r.host, r.link, map[string]bool{})
 		if surely {
 			hereLeast += r.least
 		} else {
@@ -181,7 +182,7 @@ func (j *Job) judge() {
 		j.Verdict = Inconclusive
 	case !j.negligible(elsewhereLeast, hereMost):
 		j.Verdict = Unexpected
-	case hereLeast > 0 && j.negligible(elsewhereMost, hereLeast) && !j.Partial:
+	case hereLeast > 0 && j.negligible(elsewhereMost, hereLeast) && !j.Partial && !j.memoryMayOutweigh():
 		j.Verdict = Expected
 	default:
 		j.Verdict = Inconclusive
@@ -190,15 +191,27 @@ func (j *Job) judge() {
 
 // expects reports whether a link is an expected one, or a VLAN or bond over
 // such. RDMA on an expected interface is not: that is RoCE in place of TCP.
-func (j *Job) expects(link Link) (surely, perhaps bool) {
-	if slices.Contains(j.Expect, link.Name) {
+func (j *Job) expects(h *Host, link Link, visited map[string]bool) (surely, perhaps bool) {
+	switch {
+	case slices.Contains(j.Expect, link.Name):
 		return true, true
+	case link.Name == "" || visited[link.Name]: // a file may describe a loop
+		return false, true
+	case link.RDMA:
+		return false, false
 	}
-	expected := 0
-	for _, adapter := range link.Over {
-		if !link.RDMA && slices.Contains(j.Expect, adapter) {
-			expected++
-		}
+	visited[link.Name], surely = true, len(link.Over) > 0
+	for _, name := range link.Over {
+		all, some := j.expects(h, h.link(name), visited)
+		surely, perhaps = surely && all, perhaps || some
 	}
-	return expected > 0 && expected == len(link.Over), expected > 0 || link.Name == ""
+	return surely, perhaps
+}
+
+// memoryMayOutweigh reports whether an MPI library had shared memory between all
+// the ranks. It would use an interface to another host for none of their messages.
+func (j *Job) memoryMayOutweigh() bool {
+	return j.wholeOnOneHost() && slices.ContainsFunc(j.Hosts, func(h *Host) bool {
+		return h.SharedMemory != nil && slices.ContainsFunc(h.SharedMemory.Files, isMPIs)
+	}) && !slices.ContainsFunc(j.Payload.Paths, func(p Path) bool { return p.link.Loopback || p.link.RDMA })
 }
