@@ -78,12 +78,20 @@ func (f *watchFlags) check() error {
 	if f.expect != nil && len(f.expect) == 0 {
 		return usageError{errors.New("--expect is empty: name an interface or RDMA device")}
 	}
+	if f.expect == nil {
+		return nil
+	}
+	names := watch.Names()
+	var absent []string
 	for i := range f.expect {
-		f.expect[i] = strings.TrimSpace(f.expect[i])
-		if names := watch.Names(); !slices.Contains(names, f.expect[i]) {
-			return usageError{fmt.Errorf("--expect: this host has no interface or RDMA device %q; it has %s",
-				f.expect[i], text.Clean(strings.Join(names, ", ")))}
+		if f.expect[i] = strings.TrimSpace(f.expect[i]); !slices.Contains(names, f.expect[i]) {
+			absent = append(absent, f.expect[i])
 		}
+	}
+	// The hosts of one job may name the same network differently, so a rank needs only one name of a list.
+	if _, isRank := launcher.Self(); len(absent) == len(f.expect) || len(absent) > 0 && !isRank {
+		return usageError{fmt.Errorf("--expect: this host has no interface or RDMA device %q; it has %s",
+			absent[0], text.Clean(strings.Join(names, ", ")))}
 	}
 	return nil
 }
@@ -99,23 +107,21 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	if rank, ok := launcher.Self(); ok && !launcher.IsProgram(filepath.Base(command[0])) {
 		part.Rank = &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
 	}
-	var jsonFile *os.File
-	if f.jsonFile != "" {
-		var err error
-		if jsonFile, err = watch.CreateJSON(f.jsonFile, part.Rank); err != nil {
-			return err
-		}
-	}
 	file, err := f.create(stderr, part)
 	if err != nil {
 		return err
 	}
+	var jsonFile *os.File
+	if f.jsonFile != "" { // second, so that a refusal above leaves an earlier run's document whole
+		if jsonFile, err = watch.CreateJSON(f.jsonFile, part.Rank); err != nil {
+			file.Discard()
+			return err
+		}
+	}
 
 	exit, err := watch.Run(command, !f.noEBPF, &part.Watch)
 	if failure, ok := errors.AsType[child.StartError](err); ok {
-		if file != nil {
-			file.Discard()
-		}
+		file.Discard()
 		fmt.Fprintln(stderr, "rawlat:", failure)
 		return status(failure.Status)
 	}

@@ -80,8 +80,10 @@ func (f *File) Finish(seen *record.Watch) error {
 	return cmp.Or(err, f.file.Close())
 }
 
-// Discard removes the file of a command that never ran.
+// Discard removes the file of a command that never ran, if it has one.
 func (f *File) Discard() {
-	f.file.Close()
-	_ = os.Remove(f.file.Name())
+	if f != nil {
+		f.file.Close()
+		_ = os.Remove(f.file.Name())
+	}
 }
