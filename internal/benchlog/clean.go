@@ -49,7 +49,7 @@ var (
 		`\#`, "#", `\_`, "_", `\[`, "[", `\]`, "]", `\>`, ">", // Markdown's escapes
 		`\r\n`, " ", `\n`, " ", `\t`, " ") // JSON's
 	// The tags of a list archive's page. Those of sockperf and Open MPI, such as <MAX> and <stdout>, are none of them.
-	markup = regexp.MustCompile(`(?i)</?(?:a|b|br|code|div|em|font|i|p|pre|span|strong|tt)(?:\s[^<>\n]{0,300})?/?>`)
+	markup = regexp.MustCompile(`(?i)</?(?:a|b|br|code|div|em|font|i|p|pre|span|strong|table|tbody|td|th|thead|tr|tt)(?:\s[^<>\n]{0,300})?/?>`)
 )
 
 // clean turns bytes into lines as the tool printed them.

@@ -3,8 +3,8 @@ package benchlog
 import "strings"
 
 var imb = format{
-	hints: []string{"#repetitions"},
-	marks: pattern(`(?:#bytes )?#repetitions(?: (?:t\w*\[usec\]|Mbytes/sec|Msg/sec|defects|overlap\[%\]))+`),
+	hints: []string{"#rep"},
+	marks: pattern(`(?:#bytes )?#rep(?:etitions|\.s)(?: (?:t\w*\[usec\]|Mbytes/sec|Msg/sec|defects|overlap\[%\]))+`),
 	read:  readIMB,
 }
 
@@ -13,12 +13,16 @@ var imbTitle = pattern(`(?:# ?|\bBenchmarking )(PingPong\w*|PingPing\w*|Unirando
 
 func readIMB(d *document, marks []mark) {
 	omitted := "" // a collective has a table for each number of processes
+	test := ""
 	for _, m := range marks {
 		heading := strings.Fields(squeeze(m.text))
-		test := strings.TrimPrefix(squeeze(last(imbTitle, d.before(m))), "Benchmarking ")
+		// One-sided and I/O tests have one title over a table for each mode.
+		if title := last(imbTitle, d.before(m)); title != "" || !strings.Contains(d.before(m), "MODE:") {
+			test = strings.TrimPrefix(squeeze(title), "Benchmarking ")
+		}
 		run := Run{Tool: IMB, Test: "IMB " + test, Convention: HalfRTT, Basis: "IMB PingPong halves the round trip"}
 		switch plain := len(heading) > 2 && heading[2] == "t[usec]"; {
-		case plain && test == "":
+		case plain && test == "" && !strings.Contains(d.before(m), "MODE:"):
 			run.Test, run.Basis = "IMB", "taken to be PingPong, though its \"Benchmarking\" line is missing"
 			d.assume(&run, HalfRTT)
 		case !plain || !strings.HasPrefix(test, "PingPong"):

@@ -110,6 +110,9 @@ func (d *document) readNetperfTest(m mark) {
 		point.Time.Slack += microsecond // each transaction is truncated to whole microseconds
 	} else if perSecond.Value > 0 {
 		point.Time, run.Basis = per(inFlight*second, perSecond), "transactions in flight over transactions per second"
+		if banner == "" && values["BURST_SIZE"] == "" && inFlight == 1 {
+			run.Caveat = "netperf's banner is missing, so -b may have kept several transactions in flight"
+		}
 	} else if median := values.figure("P50_LATENCY"); median.Value > 0 {
 		// The histogram's buckets are up to a tenth wide.
 		point.Time, run.Statistic = Figure{median.Value, 1 + median.Value/10}.times(microsecond), Median

@@ -50,6 +50,8 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 				key := netperfHeadings[firstWord(headings[i])]
 				if key == "THROUGHPUT" && !netperfNumber.MatchString(cell) {
 					key = "THROUGHPUT_UNITS"
+				} else if key == "THROUGHPUT" && mayBeConfidence(text, headings, cells, i) {
+					continue
 				}
 				values[key] = cmp.Or(values[key], cell)
 			}
@@ -59,6 +61,16 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 		}
 	}
 	return values, false
+}
+
+// mayBeConfidence tells "Throughput Confidence Width" from "Throughput". Under -O
+// both begin alike, and only the throughput is known by its units coming next.
+func mayBeConfidence(text string, headings, cells []string, i int) bool {
+	if strings.Contains(strings.Join(headings, ""), " ") {
+		return strings.Contains(headings[i], "Confidence")
+	}
+	unitsNext := i+1 < len(cells) && headings[i+1] == "Throughput" && !netperfNumber.MatchString(cells[i+1])
+	return strings.Contains(text, "Width") && !unitsNext
 }
 
 func firstWord(text string) string {

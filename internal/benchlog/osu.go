@@ -6,15 +6,15 @@ import (
 )
 
 var osu = format{
-	hints: []string{"OSU", "Datatype:", "(us)", "MB/s"},
-	marks: pattern(`\bOSU (?:[\w/+()-]+ ){1,9}?Test\b|# ?Datatype: ?MPI_\w+\.?|` +
+	hints: []string{"OSU", "OMB ", "Datatype:", "(us)", "MB/s"},
+	marks: pattern(`\b(?:OSU|OMB Python) (?:[\w/+()-]+ ){1,9}?Test\b|# ?Datatype: ?MPI_\w+\.?|` +
 		`# ?Size (?:(?:Avg )?Latency ?\(us\)|(?:Bi-)?Bandwidth ?\(MB/s\)|MB/s Messages/s)` +
 		`(?: (?:Validation|P\d+ Tail (?:Lat\(us\)|BW\(MB/s\))|(?:Min|Max) Latency\(us\)|Iterations|Transmit Size))*`),
 	read: readOSU,
 }
 
 var (
-	osuTitle   = pattern(`^OSU (?:(?:MPI|[NRX]CCL)(?:-\w+)? )?(.*?)(?: Persistent)? Test$`)
+	osuTitle   = pattern(`^(?:OSU|OMB Python) (?:(?:MPI|[NRX]CCL)(?:-\w+)? )?(.*?)(?: Persistent)? Test$`)
 	osuCommand = pattern(`\b(osu_[a-z_]+)`)
 	osuColumn  = pattern(`Validation|Tail`)
 	osuSenders = pattern(`(?i)(?:Sender threads|processes in sender): ?(\d+)`)
@@ -35,7 +35,7 @@ const (
 
 // osuTest returns the program that prints a title, or the title itself, or "" for what is no title.
 func osuTest(text string) string {
-	if !strings.HasPrefix(text, "OSU") {
+	if !strings.HasPrefix(text, "OSU") && !strings.HasPrefix(text, "OMB Python") {
 		return ""
 	}
 	text = squeeze(text)
@@ -50,7 +50,7 @@ func readOSU(d *document, marks []mark) {
 	for i, m := range marks {
 		continued := i > 0 && marks[i-1].end == m.from
 		switch text := squeeze(m.text); {
-		case strings.HasPrefix(text, "OSU"):
+		case osuTest(text) != "":
 			test, heading, titled = osuTest(text), "", true
 			senders = last(osuSenders, nearby(d.before(m))+d.after(m))
 			if strings.HasPrefix(test, "osu_") && osuFirstRows.MatchString(d.after(m)) { // the heading is missing, or lost its #

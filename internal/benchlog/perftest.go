@@ -17,8 +17,9 @@ var perftest = format{
 
 var (
 	perftestColumn  = pattern(perftestColumns)
-	perftestTitle   = pattern(`\b((?:Send|RDMA[_\s]Write|RDMA[_\s]Read|Atomic)\w*(?: (?:FETCH_AND_ADD|CMP_AND_SWAP|Bidirectional|Post List))* (?:Latency|BW))\b`)
+	perftestTitle   = pattern(`\b((?:Send|RDMA[_\s]Write|RDMA[_\s]Read|Atomic)\w*(?: (?:FETCH_AND_ADD|CMP_AND_SWAP|Bidirectional|Multicast|Post List))* (?:Latency|BW))\b`)
 	perftestCommand = pattern(`\b(ibv?_(?:send|write|read|atomic)_(?:lat|bw)|raw_ethernet_(?:lat|bw))\b`)
+	perftestPrompt  = pattern(`[$#%] (?:\S*/)?ibv?_(?:send|write|read|atomic)_(?:lat|bw)\b`)
 	perftestCycles  = pattern(`_lat\b[^\n#]*\s(?:-C|--report-cycles)\s`)
 	perftestDual    = pattern(`Dual-port : ON`)
 )
@@ -35,9 +36,11 @@ func readPerftest(d *document, marks []mark) {
 			continue
 		}
 		run := Run{Tool: Perftest, Test: "perftest", Transport: RDMA, SameEnds: sameVerbsAddress(preamble)}
-		if title := last(perftestTitle, preamble); title != "" {
+		title, command := last(perftestTitle, preamble), last(perftestCommand, preamble)
+		// A title before the last command line is that of a run which failed.
+		if title != "" && !perftestPrompt.MatchString(preamble[strings.LastIndex(preamble, title):]) {
 			run.Test += " " + squeeze(title)
-		} else if command := last(perftestCommand, preamble); command != "" {
+		} else if command != "" {
 			run.Test = command
 		}
 		names, columns, isWhole := []string{"size", "iterations"}, shape{wholeCell, wholeCell}, false

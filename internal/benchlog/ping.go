@@ -12,17 +12,18 @@ var ping = format{
 	hints: []string{"PING", "Pinging", "min/avg/max", "ms,", "time=", "time<", "TTL="},
 	marks: pattern(`\bPING6?[\s(][^\n]{1,200}?(?:bytes of data|data bytes|bytes\))|\bPinging \S+ (?:\S+ )?with \d+ bytes|` +
 		`(?:round-trip|rtt) min/avg/max\S* = NUM/NUM/NUM(?:/\S+)? ?ms|` + windowsSummary + `|` +
-		`\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time= ?NUM ?ms|` +
+		`\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time= ?NUM ?(?:ms|usec)|` +
 		`Reply from \S+ (?:bytes=\d+ )?time[=<]\d+ ?ms|=\d+ [^\s=<]{1,12}[=<]\d+ ?ms TTL=`),
 	read: readPing,
 }
 
 var (
 	pingSummary = pattern(`min/avg/max\S* = NUM/(NUM)/|` + windowsSummary)
-	pingReply   = pattern(`([=<]) ?(NUM) ?ms(?: TTL=)?$`)
+	pingReply   = pattern(`([=<]) ?(NUM) ?(ms|usec)(?: TTL=)?$`)
 	pingPayload = pattern(`(\d+)(?:\(\d+\))? (?:bytes of data|data bytes)|\+(\d+) bytes\)|with (\d+) bytes|=(\d+) [^\s=<]+[=<]\d+ ?ms`)
 	pingPacket  = pattern(`^(\d+) bytes from`)
-	pingPeer    = pattern(`^(?:PING|Pinging) ([\w.:-]+)`)
+	pingPeer    = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
+	pingSource  = pattern(`^(?:\d+ bytes|Reply) from \S+(?: bytes=\d+)?`)
 )
 
 const icmpHeader = 8
@@ -31,6 +32,7 @@ const icmpHeader = 8
 type pinged struct {
 	first   *mark
 	peer    string
+	source  string // of the replies, with their size
 	point   Point
 	sum     Figure
 	replies int
@@ -58,10 +60,16 @@ func readPing(d *document, marks []mark) {
 	}
 	for _, m := range marks {
 		begins := strings.HasPrefix(m.text, "P")
-		if begins || containsAny(d.before(m), "100% packet loss", "100.0% packet loss", "(100% loss)") {
+		failed := containsAny(d.before(m), "100% packet loss", "100.0% packet loss", "(100% loss)") ||
+			p.replies == 0 && strings.Contains(d.before(m), "^C") && !strings.Contains(d.before(m), "statistics")
+		source := squeeze(pingSource.FindString(m.text))
+		// Replies with no banner between them may be excerpts of several pings.
+		if begins || failed || p.replies > 0 && source != "" && source != p.source && !strings.HasPrefix(p.first.text, "P") ||
+			p.replies > 0 && source != "" && last(pingPacket, source) != last(pingPacket, p.source) {
 			cutOff()
 			p.peer = last(pingPeer, m.text)
 		}
+		p.source = cmp.Or(source, p.source)
 		if p.first == nil {
 			p.first = &m
 		}
@@ -79,6 +87,9 @@ func readPing(d *document, marks []mark) {
 			finish(pingFigure(summary[1]+summary[2]), "ping does not halve")
 		} else if reply := pingReply.FindStringSubmatch(m.text); reply != nil {
 			took := pingFigure(reply[2])
+			if reply[3] == "usec" { // as iputils once wrote times under a millisecond
+				took = took.times(microsecond / millisecond)
+			}
 			if reply[1] == "<" {
 				took = Figure{Slack: took.Value}
 			}

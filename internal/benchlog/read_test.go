@@ -99,6 +99,7 @@ func TestFixtures(t *testing.T) {
 const (
 	osuHead      = "# OSU MPI Latency Test v5.8\n# Size Latency (us)\n"
 	perftestHead = " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec]\n"
+	imbHead      = "#bytes #repetitions t[usec] Mbytes/sec\n"
 	fiHead       = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n"
 	ucxHead      = "| | | latency (usec) | bandwidth (MB/s) | message rate (msg/s) |\n+---+\n| Stage | # iterations | 50.0%ile | average | overall | average | overall |\n"
 )
@@ -130,6 +131,25 @@ var forms = []example{
 		"osu_latency half-rtt 1=3\nosu_bw stream 1=16"},
 	{"OSU, side by side", "# Size Bandwidth (MB/s)   # Size Latency (us)\n1 4.00   1 1.50\n", "!side by side"},
 	{"OSU, a column pasted on", osuHead + "1 21.50 1.50\n2 21.52 1.52\n", "osu_latency half-rtt 1=43 2=43.04\nomitted no heading"},
+	{"OSU, the tail of another test", osuHead + "1 1.50\n2 1.52\nand the bandwidth:\n4194304 1170.11\n", "osu_latency half-rtt 1=3 2=3.04\nomitted out of step"},
+	{"OSU, rows left out", osuHead + "1 1.50\n...\n64 1.60\n[some rows snipped]\n4096 4.00\n", "osu_latency half-rtt 1=3 64=3.2 4096=8"},
+	{"OSU, in Python", "# OMB Python MPI Latency Test\n# Size (B)    Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, a collective in Python", "# OMB Python MPI Bcast Test\n# Size (B)    Latency (us)\n1 1.50\n", "!no ping-pong"},
+	{"IMB, one title for two modes", "# Benchmarking Unidir_Put\n# MODE: AGGREGATE\n" + imbHead + "4 1000 0.05 76.00\n# MODE: NON-AGGREGATE\n" + imbHead + "4 100 1.05 3.60\n",
+		"!Unidir_Put is not the ping-pong"},
+	{"IMB, I/O", "# Benchmarking S_Write_Indv\n#bytes #rep.s t[usec] Mbytes/sec\n4096 50 0.40 10000.00\n", "!not the ping-pong"},
+	{"perftest, the title of a failed run", "RDMA_Write Latency Test\nCouldn't connect\n$ ib_read_lat h | tail -3\n" + perftestHead + "2 1000 1.10 5.20 1.21\n",
+		"perftest rtt 2=1.21"},
+	{"perftest, multicast", "Send Multicast BW Test\n#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec]\n2048 900 9.20 9.10\n", "perftest stream 2048=9100"},
+	{"netperf, CSV with a confidence", "TCP REQUEST/RESPONSE TEST to h\nThroughput Confidence Width (%),Throughput,Throughput Units\n4.12,20000.00,Trans/s\n",
+		"netperf rtt ?=50"},
+	{"netperf, columns with a confidence", "TCP REQUEST/RESPONSE TEST to h\nThroughput Throughput Throughput\nConfidence            Units\nWidth (%)\n4.12 20000.00 Trans/s\n",
+		"netperf rtt ?=50"},
+	{"ping, microseconds", "64 bytes from h: icmp_seq=0 ttl=255 time=200 usec\n64 bytes from h: icmp_seq=1 ttl=255 time=1.200 msec\n", "ping rtt 56=700"},
+	{"ping, excerpts of three", "65008 bytes from a: icmp_seq=1 ttl=64 time=1.30 ms\n64 bytes from a: icmp_seq=1 ttl=64 time=0.050 ms\n" +
+		"64 bytes from b: icmp_seq=1 ttl=64 time=9.00 ms\n", "ping rtt 65000=1300\nping rtt 56=50\nping rtt 56=9000"},
+	{"ping, after one that was stopped", "PING h (10.0.0.2) 65000(65028) bytes of data.\n^C\nSmall ones work:\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n",
+		"ping rtt ?=100\nomitted no reply"},
 	{"IMB, Markdown took the #", "Benchmarking PingPing\n#bytes #repetitions t[usec] Mbytes/sec\n0 1000 2.23 0.00\n", "!not the ping-pong"},
 	{"OSU, threads", "# OSU MPI Multi-threaded Latency Test v5.8\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
 	{"OSU, CUDA", "# OSU MPI-CUDA Latency Test v5.8\n# Send Buffer on DEVICE (D)\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
@@ -215,6 +235,19 @@ var tables = []example{
 	{"unclear comma", "size;rtt (us)\n8;1,234\n", "!thousands separator"},
 	{"unclear point", "size;rtt (us)\n8;1.234\n", "!thousands separator"},
 	{"unquoted decimal commas", "size,rtt (us)\n8,1,5\n16,1,6\n", "!3 cells under 2 headings"},
+	{"a row of units", "Size RTT StdDev\n(bytes) (us) (us)\n1024 20.5 0.1\n", "table rtt 1024=20.5"},
+	{"a row of units in CSV", "size,rtt,runs\nKB,ms,\n8,1.5,3\n", "table rtt 8192=1500"},
+	{"a row of fewer units", "Size  Runs  RTT\n(KB)        (ms)\n8  3  1.5\n", "table rtt 8192=1500"},
+	{"units in two words", "size,a rtt ($\\mu$s),b rtt (micro sec),c rtt (m s),d rtt (mus)\n8,1,2,3,4\n", "table rtt 8=1\ntable rtt 8=2\ntable rtt 8=3000\ntable rtt 8=4"},
+	{"names like units", "size,MS MPI rtt (us),rtt (us) on Bob's\n8,1.5,2.5\n", "table rtt 8=1.5\ntable rtt 8=2.5"},
+	{"an average of something else", "size,rtt_us,avg_retries\n8,20.5,0.1\n", "table rtt 8=20.5"},
+	{"time per message", "size,time per message (us)\n8,20.5\n", "table unsaid 8=20.5"},
+	{"a web page", "<table><tr><th>Size</th><th>RTT (us)</th></tr>\n<tr><td>8</td><td>1.5</td></tr></table>\n", "table rtt 8=1.5"},
+	{"a power of ten", "size,rtt (10^-6 s)\n8,1.5\n", "!scaled"},
+	{"a factor", "size,rtt (x1000 ns)\n8,1.5\n", "!scaled"},
+	{"a link's name is no factor", "size,2x10G rtt (us)\n8,1.5\n", "table rtt 8=1.5"},
+	{"bits", "size (bits),rtt (us)\n8,1.5\n", "!not in bytes"},
+	{"a logarithm", "log2(size),rtt (us)\n3,1.5\n", "!not in bytes"},
 	{"no unit", "size,latency\n8,1.5\n", "!--unit"},
 	{"no heading", "8 1.5\n16 1.6\n", "!--unit"},
 	{"no heading, three columns", "8 1.5 7.1\n16 1.6 9.9\n", "!no heading"},
@@ -249,6 +282,8 @@ func TestSameEnds(t *testing.T) {
 		contents(t, "testdata/perftest_read_lat.txt"):                                                                "", contents(t, "testdata/ibv_rc_pingpong.txt"): "",
 		contents(t, "testdata/ping.txt"): "127.0.0.1", contents(t, "testdata/sockperf_udp.txt"): "127.0.0.1",
 		contents(t, "testdata/netperf_tcp_rr.txt"): "127.0.0.1",
+
+		"PING node1 (127.0.1.1) 56(84) bytes of data.\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n": "127.0.1.1",
 
 		"TCP REQUEST/RESPONSE TEST from (null) (0.0.0.0) port 0 AF_INET to (null) () port 0 AF_INET\nMEAN_LATENCY=30.00\n": "",
 	} {

@@ -29,7 +29,7 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 		for len(claimed) > 0 && claimed[0].end <= start {
 			claimed = claimed[1:]
 		}
-		if !namesSizeAndTime(text) {
+		if n := len(marks); !namesSizeAndTime(text) || n > 0 && marks[n-1].end+1 == start && unitsRow(text, delimiterOf(d.lineText(i-1))) != nil {
 			continue
 		}
 		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text) && !osuLookalike.MatchString(text)
@@ -61,10 +61,18 @@ func (d *document) lineText(index int) string {
 	return d.text[d.starts[index]:end]
 }
 
+// columns parses the heading on a line, and the units that may stand under it.
+func (d *document) columns(index int, delimiter rune, cells int) []column {
+	columns := parseHeading(d.lineText(index), delimiter, cells)
+	if index+1 < len(d.starts) {
+		return withUnits(columns, unitsRow(d.lineText(index+1), delimiter))
+	}
+	return columns
+}
+
 // headsRows tells a heading from prose: one of the next lines has a number under its size and its time.
 func (d *document) headsRows(index int, claimed []mark) bool {
-	heading := d.lineText(index)
-	delimiter := delimiterOf(heading)
+	delimiter := delimiterOf(d.lineText(index))
 	for next, tries := index+1, 0; next < min(len(d.starts), index+20) && tries < headingReach; next++ {
 		text := d.lineText(next)
 		if slices.ContainsFunc(claimed[:min(len(claimed), 2)], func(m mark) bool {
@@ -72,7 +80,7 @@ func (d *document) headsRows(index int, claimed []mark) bool {
 		}) {
 			return false
 		}
-		if ruleLine.MatchString(text) {
+		if ruleLine.MatchString(text) || next == index+1 && unitsRow(text, delimiter) != nil {
 			continue
 		}
 		tries++
@@ -83,7 +91,7 @@ func (d *document) headsRows(index int, claimed []mark) bool {
 			continue
 		}
 		cells := splitCells(text, delimiter)
-		columns := parseHeading(heading, delimiter, len(cells))
+		columns := d.columns(index, delimiter, len(cells))
 		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 && len(columns) <= len(cells)+2 {
 			numbers := 0
 			for _, cell := range cells {
@@ -117,15 +125,15 @@ func (d *document) readTables(marks []mark) {
 		delimiter := delimiterOf(m.text)
 		var rows []tableRow
 		var columns []column
-		afterProse, tries := false, 0
-		for i := d.lineIndex(m.start) + 1; i < len(d.starts) && d.starts[i]+len(d.lineText(i)) <= m.to; i++ {
+		afterProse, tries, heading := false, 0, d.lineIndex(m.start)
+		for i := heading + 1; i < len(d.starts) && d.starts[i]+len(d.lineText(i)) <= m.to; i++ {
 			text := d.lineText(i)
-			if ruleLine.MatchString(text) {
+			if ruleLine.MatchString(text) || i == heading+1 && unitsRow(text, delimiter) != nil {
 				continue
 			}
 			cells := splitCells(text, delimiter)
 			if tries++; len(rows) == 0 && tries <= headingReach {
-				columns = parseHeading(m.text, delimiter, len(cells))
+				columns = d.columns(heading, delimiter, len(cells))
 			}
 			for len(cells) > len(columns) && cells[len(cells)-1] == "" {
 				cells = cells[:len(cells)-1]

@@ -1,6 +1,7 @@
 package benchlog
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,6 +24,11 @@ var (
 	camelHump   = regexp.MustCompile(`([a-z]{2})([A-Z])`)
 	sizeUnit    = regexp.MustCompile(`^(?:([kmg])i?)?(?:b|bytes?)$`)
 	percentile  = regexp.MustCompile(`^(?:p\d+|\d+(?:th)?)$`)
+	// A unit of time in two words, as in "micro sec" and LaTeX's "$\mu$s".
+	splitUnit = regexp.MustCompile(`(?i)(?:\bmicro|\bmu|\bu|\b(m)(?:illi)?|\b(n)(?:ano)?)[ $}-]{0,3}s(?:ecs?|econds?)?\b`)
+	// A factor in a heading, as in "10^-6 s" and "x1000".
+	scaleFactor = regexp.MustCompile(`(?i)10\^|10\*\*|\b1e-?\d|\b10-\d ?s|(?:[\s(\[]x|[×*/]) ?10(?:0*|24)\b|[(\[]10+ ?[num]?s[)\]]`)
+	possessive  = regexp.MustCompile(`['’]s\b`)
 	// Words that belong to the one after, and to the one before.
 	leadingWord  = regexp.MustCompile(`(?i)^(?:#|in|avg\.?|average|mean|median|min\.?|max\.?|message|msg\.?|packet|payload|buffer|data|transfer|half|full|round|one|one-way|round-trip)$`)
 	trailingWord = regexp.MustCompile(`(?i)^(?:[(\[].*|.*[)\]]|in)$`)
@@ -75,13 +81,14 @@ func parseColumn(name string) column {
 	for _, word := range headingWord.FindAllString(camelHump.ReplaceAllString(strings.ReplaceAll(name, "_s", "/s_"), "$1 $2"), -1) {
 		c.rateUnit = max(c.rateUnit, rateUnit(word))
 	}
-	for _, word := range headingWord.FindAllString(camelHump.ReplaceAllString(name, "$1 $2"), -1) {
-		c.timeUnit, c.rateUnit = max(c.timeUnit, timeUnit(word)), max(c.rateUnit, rateUnit(word))
+	for _, word := range headingWord.FindAllString(camelHump.ReplaceAllString(joinUnits(name), "$1 $2"), -1) {
+		// A unit comes last: what looks like one before it is a name.
+		c.timeUnit, c.rateUnit = cmp.Or(timeUnit(word), c.timeUnit), max(c.rateUnit, rateUnit(word))
 		c.words = append(c.words, strings.ToLower(word))
 	}
 	if c.has("size", "sizes", "msgsize", "len", "length", "payload", "bytes", "nbytes") {
 		c.rateUnit = 0
-		c.isSize = !c.has("total", "window", "world", "comm", "batch", "socket", "per", "bits", "words", "doubles", "ints", "floats", "elements")
+		c.isSize = !c.has("total", "window", "world", "comm", "batch", "socket", "per")
 		for _, word := range c.words {
 			if unit := sizeUnit.FindStringSubmatch(word); unit != nil {
 				c.sizePrefix = unit[1]
@@ -91,10 +98,13 @@ func parseColumn(name string) column {
 	}
 	isLatency := c.has("lat", "latency", "rtt", "rtt/2", "delay", "trip", "roundtrip", "way", "oneway")
 	isCentre := c.has("avg", "average", "mean", "median", "p50", "50th", "typical")
+	perExchange := c.timeUnit > 0 && c.timeUnit < second && c.has("message", "msg", "iteration", "iter", "op", "exchange", "trip", "roundtrip")
 	switch {
-	case c.rateUnit > 0, c.has("bw", "bandwidth", "throughput", "rate", "per", "total", "elapsed", "timestamp", "date", "cpu",
+	case c.rateUnit > 0, c.has("per") && !perExchange, c.has("bw", "bandwidth", "throughput", "rate", "total", "elapsed", "timestamp", "date", "cpu",
 		"std", "stdev", "stddev", "sd", "dev", "deviation", "jitter", "var", "variance", "err", "error", "cycles"):
 	case !isLatency && !isCentre && c.timeUnit == 0 && !c.has("time", "t"):
+	case isCentre && !isLatency && c.timeUnit == 0 && !c.has("time", "t") && len(c.words) > 1: // such as "avg retries"
+		c.timeRank = 2
 	case c.has("avg", "average", "mean"):
 		c.timeRank = 5
 	case isCentre:
@@ -107,6 +117,73 @@ func parseColumn(name string) column {
 		c.timeRank = 2
 	}
 	return c
+}
+
+func joinUnits(name string) string {
+	return splitUnit.ReplaceAllStringFunc(possessive.ReplaceAllString(name, ""), func(unit string) string {
+		return cmp.Or(splitUnit.ReplaceAllString(unit, "$1$2"), "u") + "s"
+	})
+}
+
+// unreadable says why a column's numbers are not what its unit makes them, or "".
+func (c column) unreadable() string {
+	switch {
+	case scaleFactor.MatchString(c.name):
+		return "is scaled by a factor: multiply it out, and name a plain unit"
+	case c.isSize && c.has("bits", "words", "doubles", "ints", "floats", "elements", "log", "log2", "log10", "exponent"):
+		return "is not in bytes: convert it"
+	}
+	return ""
+}
+
+// caveat says why a column of times may honestly be shorter than its bytes take on the link, or "".
+func (c column) caveat(size column) string {
+	switch {
+	case !c.has("lat", "latency", "rtt", "trip", "roundtrip") && c.has("send", "isend", "post", "copy", "memcpy", "pack", "overhead", "compute", "setup"):
+		return "the column may time only a part of the exchange"
+	case size.has("frame") && c.convention() != FullRTT:
+		return "a switch's latency, which testers give by frame size, leaves out the frame's own time"
+	}
+	return ""
+}
+
+// unitsRow returns the cells of a line that holds only units, such as "(bytes) (us)", or nil.
+func unitsRow(text string, delimiter rune) []string {
+	if len(text) > 1000 {
+		return nil
+	}
+	cells, named := splitCells(strings.TrimLeft(text, " #"), delimiter), false
+	for _, cell := range cells {
+		unit := strings.Trim(cell, "()[] ")
+		if timeUnit(unit) > 0 || rateUnit(unit) > 0 || sizeUnit.MatchString(strings.ToLower(unit)) {
+			named = true
+		} else if strings.Trim(unit, "-%") != "" {
+			return nil
+		}
+	}
+	if !named {
+		return nil
+	}
+	return cells
+}
+
+// withUnits adds a row of units to the columns above it: by place, or else by kind where one unit is of that kind.
+func withUnits(columns []column, units []string) []column {
+	for i, c := range columns {
+		own := units
+		if len(units) == len(columns) {
+			own = units[i : i+1]
+		} else {
+			own = slices.Compact(slices.DeleteFunc(slices.Clone(units), func(cell string) bool {
+				unit := strings.Trim(cell, "()[] ")
+				return !(c.isSize && sizeUnit.MatchString(strings.ToLower(unit)) || c.timeRank > 0 && timeUnit(unit) > 0)
+			}))
+		}
+		if len(own) == 1 {
+			columns[i] = parseColumn(c.name + " " + own[0])
+		}
+	}
+	return columns
 }
 
 func (c column) has(words ...string) bool {

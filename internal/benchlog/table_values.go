@@ -49,11 +49,17 @@ func (d *document) addTable(m mark, columns []column, rows []tableRow) {
 
 func (d *document) addColumn(m mark, columns []column, rows []tableRow, sizes, index int) error {
 	c, semicolons := columns[index], delimiterOf(m.text) == ';'
+	for _, used := range []column{columns[sizes], c} {
+		if why := used.unreadable(); why != "" {
+			return fmt.Errorf("the column %.40q %s", used.name, why)
+		}
+	}
 	times, err := numbersAt(index, rows, semicolons)
 	if err != nil {
 		return err
 	}
-	run := Run{Tool: Table, Test: fmt.Sprintf("table column %.40q", c.name), Convention: c.convention(), Basis: "its heading says so"}
+	run := Run{Tool: Table, Test: fmt.Sprintf("table column %.40q", c.name), Convention: c.convention(), Basis: "its heading says so",
+		Caveat: c.caveat(columns[sizes])}
 	if c.timeRank == 4 {
 		run.Statistic = Median
 	}
@@ -83,6 +89,9 @@ func (d *document) addColumn(m mark, columns []column, rows []tableRow, sizes, i
 		if time.Value*nanoseconds > maxFigure {
 			d.omit(r.offset, "%.20q is too long to be a latency", r.cells[index])
 			continue
+		}
+		if time.Slack == 0.5 { // a whole number comes of integer division, which truncates
+			time.Slack = 1
 		}
 		point.Line, point.Time = d.line(r.offset), time.times(nanoseconds)
 		run.Points, kept = append(run.Points, point), append(kept, r)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/rawlat/rawlat/internal/benchlog"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -95,9 +96,9 @@ func (t *trial) checkLimits() {
 			fits = t.implied(hardest) + "; " + fits
 		}
 		t.because("%s", fits)
-		if t.run.Caveat != "" {
+		if caveat := t.caveat(); caveat != "" {
 			t.Verdict = Doubtful
-			t.because("not called impossible, because %s", t.run.Caveat)
+			t.because("not called impossible, because %s", caveat)
 		}
 	case t.Link != nil && (needs > 0 || t.CableMetres > 0):
 		t.because("%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
@@ -106,6 +107,15 @@ func (t *trial) checkLimits() {
 	case t.Link != nil && hardest.Size == nil:
 		t.because("the message size is not stated, so the link's rate limits nothing; --size gives it")
 	}
+}
+
+// caveat says why the rows that break the limit may be honest, or "".
+func (t *trial) caveat() string {
+	breaks := func(p benchlog.Point) bool { return p.Time.Value+p.Rate.Value > 0 && t.needs(p) > t.Link.Rate }
+	if t.run.Caveat == "" && !slices.ContainsFunc(t.run.Points, breaks) {
+		return "a time of zero may come from a coarse clock or a failed test"
+	}
+	return t.run.Caveat
 }
 
 // transportOf is what a run is held to have used. What the tool itself shows outranks what was said.
