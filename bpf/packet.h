@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reads a packet's headers in a tc program. Nothing here writes to the packet. */
+/* Reads a packet's headers in a tc program. Nothing here writes to the packet.
+ * Buffers start as zeros, or the verifier would refuse a loader without CAP_PERFMON. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -57,7 +58,7 @@ static __always_inline bool parse_network(struct __sk_buff *skb, bool ethernet, 
 	__u32 header, total, start;
 
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
-		struct iphdr ip;
+		struct iphdr ip = {};
 
 		if (!load_ip(skb, ethernet, &ip, sizeof ip) || ip.frag_off & bpf_htons(0x3fff))
 			return false;
@@ -67,7 +68,7 @@ static __always_inline bool parse_network(struct __sk_buff *skb, bool ethernet, 
 		net->source = ip.saddr;
 		net->destination = ip.daddr;
 	} else if (skb->protocol == bpf_htons(ETH_P_IPV6)) {
-		struct ipv6hdr ip;
+		struct ipv6hdr ip = {};
 
 		if (!load_ip(skb, ethernet, &ip, sizeof ip))
 			return false;

@@ -78,7 +78,7 @@ struct {
 
 static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset, bool ingress)
 {
-	struct header header;
+	struct header header = {};
 
 	if (bpf_skb_load_bytes(skb, offset, &header, sizeof header))
 		return NO_SLOT;
@@ -95,7 +95,7 @@ static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset,
  * An ACK bears the number of the packet that it answers, but is no part of an exchange. */
 static __always_inline __u32 slot_by_psn(struct __sk_buff *skb, __u32 udp, __be32 destination, bool ingress)
 {
-	struct roce roce;
+	struct roce roce = {};
 
 	if (!parse_roce(skb, udp, &roce) || roce.opcode == ROCE_ACK)
 		return NO_SLOT;
@@ -156,7 +156,7 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, bool ingress)
 {
 	struct network net;
-	struct tcphdr tcp;
+	struct tcphdr tcp = {};
 
 	if (skb->protocol == bpf_htons(ETH_P_PROBE))
 		return slot_by_header(skb, ETH_HLEN, ingress);
@@ -247,7 +247,7 @@ SEC("socket") int rawlat_roce(struct __sk_buff *skb)
 /* For kernels without sk_data_ready: TCP's own work comes after this. */
 SEC("socket") int rawlat_segment(struct __sk_buff *skb)
 {
-	struct tcphdr tcp;
+	struct tcphdr tcp = {};
 
 	if (bpf_skb_load_bytes(skb, 0, &tcp, sizeof tcp))
 		return skb->len;

@@ -42,6 +42,9 @@ func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 	if h.site.Queued && !h.transmit {
 		w.warnings = append(w.warnings, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
 	}
+	if flow.Match == probe.MatchHandshake && h.site.Role == record.Prober && !h.connect {
+		w.warnings = append(w.warnings, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
+	}
 	for _, leg := range legsOf[h.site.Role] {
 		if err := w.addLeg(leg); err != nil {
 			defer w.free()

@@ -13,9 +13,12 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rawlat/rawlat/internal/rig"
 	"github.com/rawlat/rawlat/internal/testenv"
 	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // holdings is what a server has of the machine.
@@ -126,6 +129,15 @@ func TestSecondClientIsToldWhoIsMeasuring(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Run(endless, "--layers udp --pause 1ms").AwaitRounds(1)
 	n.Run(brief).Expect(1, "is busy with", "(198.18.0.1) since")
+}
+
+func TestWithoutPerfmonOnlyTheTracepointsAreMissing(t *testing.T) {
+	n, _ := rig.Serving(t)
+	cmd := rig.Nobody(rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf"))
+	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_BPF, unix.CAP_NET_ADMIN}
+	summary := rig.Start(t, n.Prober, cmd).Expect(0, "tcp's socket_in needs", "a handshake's socket_in needs").Summary()
+	wantSplit(t, rig.Series(t, summary, record.UDP))
+	wantSplit(t, rig.Series(t, summary, record.TCP))
 }
 
 func TestCopyWithCapabilitiesLendsThemToNobody(t *testing.T) {
