@@ -33,7 +33,7 @@ func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
 	if e.spec.Stamps == record.SourceHardware {
 		var err error
 		if e.adapter, err = holdAdapter(e.spec.Path.Interface); err != nil {
-			_ = e.Close()
+			_ = whole.Close()
 			return nil, err
 		}
 	}

@@ -64,6 +64,9 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	if err == nil {
 		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: bits.ReverseBytes16(etherType), Ifindex: link.Index})
 	}
+	if err == nil {
+		err = e.joinFanout()
+	}
 	if err != nil {
 		_ = e.Close()
 		return nil, fmt.Errorf("setting up the packet socket: %w", err)

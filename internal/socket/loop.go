@@ -158,7 +158,7 @@ const lastReplyGrace = 500 * time.Millisecond
 //go:nosplit
 //go:noinline
 func (w *wire) reflect(b *probe.Batch) outcome {
-	heard := probe.Now()
+	heard, owed, sawLast := probe.Now(), b.Count, false
 	for index, spins := -1, 0; ; spins++ {
 		result, events := idle, int16(unix.POLLOUT)
 		if !w.sending() {
@@ -175,7 +175,8 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 				if w.stamps != nil {
 					w.stamps.drain(w)
 				}
-				if index == b.Count-1 {
+				// The last request may overtake others, and a duplicate may make up the number.
+				if owed, sawLast = owed-1, sawLast || index == b.Count-1; sawLast && owed <= 0 {
 					return finished
 				}
 			}

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/netlab"
+	"github.com/rawlat/rawlat/internal/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -24,34 +26,111 @@ func must(t *testing.T, err error) {
 }
 
 func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
-	loopback := netip.MustParseAddr("127.0.0.1")
 	for _, layer := range []probe.Layer{UDP{}, TCP{}, Handshake{}} {
-		var ends [2]probe.Endpoint
-		var batches [2]*probe.Batch
-		for i, role := range []record.Role{record.Prober, record.Reflector} {
-			var err error
-			ends[i], err = layer.Open(probe.Spec{Role: role, Local: loopback, Peer: loopback, Token: 7, MaxSize: 64, Wait: record.Block})
-			must(t, err)
-			defer ends[i].Close()
-			batches[i] = &probe.Batch{Role: role, Stamps: record.SourceSocket, Timeout: time.Minute,
-				Schedule: probe.Schedule{Size: 64, First: 1<<32 - 500, Count: 1000, Patience: time.Minute}}
-		}
-		must(t, errors.Join(ends[0].Connect(t.Context(), ends[1].Address()), ends[1].Connect(t.Context(), ends[0].Address())))
-		ready, ended := make(chan struct{}), make(chan error)
-		batches[1].Ready = func() { close(ready) }
-		go func() { ended <- ends[1].Run(batches[1]) }()
-		<-ready
+		prober, reflector := connected(t, layer, 7)
+		batches := [2]*probe.Batch{batchOf(record.Prober, 1000), batchOf(record.Reflector, 1000)}
+		batches[0].First, batches[1].First = 1<<32-500, 1<<32-500
+		stop := reflecting(t, reflector, batches[1])
 		var before, after runtime.MemStats
 		batches[0].Ready = func() { runtime.ReadMemStats(&before) }
-		must(t, ends[0].Run(batches[0]))
+		must(t, prober.Run(batches[0]))
 		runtime.ReadMemStats(&after)
-		batches[1].Stop.Store(true)
-		must(t, <-ended)
+		stop()
 		if allocations := after.Mallocs - before.Mallocs; allocations > 50 {
 			t.Errorf("%s: %d allocations in 1,000 exchanges", layer.Name(), allocations)
 		}
 		if slices.Contains(batches[0].Columns.At(record.Prober, record.Reply, record.UserRecv), record.Missing) {
 			t.Errorf("%s lost an exchange", layer.Name())
+		}
+	}
+}
+
+// connected opens both ends of a flow on loopback.
+func connected(t *testing.T, layer probe.Layer, token probe.Token) (prober, reflector probe.Endpoint) {
+	t.Helper()
+	loopback := netip.MustParseAddr("127.0.0.1")
+	open := func(role record.Role) probe.Endpoint {
+		end, err := layer.Open(probe.Spec{
+			Role: role, Local: loopback, Peer: loopback, Path: record.Path{Interface: "lo"}, Token: token, MaxSize: 64, Wait: record.Block,
+		})
+		must(t, err)
+		t.Cleanup(func() { _ = end.Close() })
+		return end
+	}
+	prober, reflector = open(record.Prober), open(record.Reflector)
+	must(t, errors.Join(prober.Connect(t.Context(), reflector.Address()), reflector.Connect(t.Context(), prober.Address())))
+	return prober, reflector
+}
+
+func batchOf(role record.Role, count int) *probe.Batch {
+	return &probe.Batch{Role: role, Stamps: record.SourceSocket, Timeout: time.Minute, Ready: func() {},
+		Schedule: probe.Schedule{Size: 64, Count: count, Patience: time.Minute}}
+}
+
+// reflecting returns once the reflector is in its loop.
+func reflecting(t *testing.T, reflector probe.Endpoint, b *probe.Batch) (stop func()) {
+	ready, ended := make(chan struct{}), make(chan error)
+	b.Ready = func() { close(ready) }
+	go func() { ended <- reflector.Run(b) }()
+	<-ready
+	return func() {
+		b.Stop.Store(true)
+		must(t, <-ended)
+	}
+}
+
+func TestRequestsThatTheLastOvertookAreAnswered(t *testing.T) {
+	prober, reflector := connected(t, UDP{}, 7)
+	message := make([]byte, 64)
+	for _, sequence := range []uint32{0, 3, 1, 2} {
+		probe.PutHeader(message, 7, sequence, probe.KindRequest)
+		_, err := unix.Write(prober.(*udpEndpoint).fd, message)
+		must(t, err)
+	}
+	b := batchOf(record.Reflector, 4)
+	must(t, reflector.Run(b))
+	if replied := b.Columns.At(record.Reflector, record.Reply, record.UserSend); slices.Contains(replied, record.Missing) {
+		t.Errorf("the replies were sent at %v", replied)
+	}
+}
+
+func TestTransmitStampsOutOfStepAreDropped(t *testing.T) {
+	for _, spent := range []bool{false, true} {
+		prober, reflector := connected(t, UDP{}, 7)
+		stop := reflecting(t, reflector, batchOf(record.Reflector, 20))
+		b := batchOf(record.Prober, 20)
+		if spent { // an id that no exchange gets, as a failed send's on an older kernel
+			b.Ready = func() { _, _ = unix.Write(prober.(*udpEndpoint).fd, []byte{0}) }
+		}
+		must(t, prober.Run(b))
+		stop()
+		stamps := b.Columns.At(record.Prober, record.Request, record.DevOut)
+		if spent != (slices.Max(stamps) == record.Missing) || spent != (len(b.Warnings) == 1) {
+			t.Errorf("with an id spent = %v, dev_out is %v and the warnings are %q", spent, stamps, b.Warnings)
+		}
+	}
+}
+
+func TestPairsOfRawFramesDoNotSeeEachOther(t *testing.T) {
+	testenv.Root(t)
+	host, err := netlab.NewHost()
+	must(t, err)
+	defer host.Close()
+	var probers, reflectors [3]probe.Endpoint
+	must(t, host.Do(func() error {
+		for i := range probers {
+			probers[i], reflectors[i] = connected(t, Eth{}, probe.Token(0x1234567*(i+1)))
+		}
+		return nil
+	}))
+	for busy := range probers {
+		stop := reflecting(t, reflectors[busy], batchOf(record.Reflector, 10))
+		must(t, probers[busy].Run(batchOf(record.Prober, 10)))
+		stop()
+		for idle := busy + 1; idle < len(probers); idle++ {
+			if frame, _ := reflectors[idle].(*ethEndpoint).ring.peek(); frame != nil {
+				t.Errorf("pair %d got a frame of pair %d", idle, busy)
+			}
 		}
 	}
 }

@@ -25,6 +25,9 @@ type stamping struct {
 	exchangeOf []int32
 	sends      int
 	unacked    uint32
+	// miscounted means that the kernel gave out more ids than there were sends. Older
+	// kernels spend one on a datagram that then finds no room, or an ICMP error waiting.
+	miscounted bool
 }
 
 // report is what the control messages of one recvmsg say.
@@ -78,6 +81,11 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 	}
 	s.drain(w)
 	_ = unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
+	if s.miscounted {
+		clear(s.devOut)
+		clear(s.nicOut)
+		b.Warnings = append(b.Warnings, "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped")
+	}
 	if warning := s.convert(realtimeOffset()); warning != "" {
 		b.Warnings = append(b.Warnings, warning)
 	}
@@ -170,7 +178,11 @@ func (s *stamping) noteTransmit(w *wire, sent *report) {
 		}
 		ordinal = bytes/len(w.packet) - 1
 	}
-	if !sent.transmitted || ordinal < 0 || ordinal >= s.sends {
+	if !sent.transmitted || ordinal < 0 {
+		return
+	}
+	if ordinal >= s.sends {
+		s.miscounted = s.miscounted || !w.stream && s.sends < len(s.exchangeOf)
 		return
 	}
 	// A bridge port on the same kernel stamps the packet again: keep the first.

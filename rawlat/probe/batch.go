@@ -29,7 +29,7 @@ type Schedule struct {
 //
 // A prober always fills the request's user_send and the reply's user_recv. A
 // reflector fills the request's user_recv and the reply's user_send unless
-// Stamps is SourceNone. It returns once it has answered the last exchange or
+// Stamps is SourceNone. It returns once it has answered every exchange or
 // Stop is set.
 type Batch struct {
 	Schedule
