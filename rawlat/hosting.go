@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +41,9 @@ func (h *hosting) serve(ctx context.Context, greeting *hello) error {
 			return err
 		}
 		r, err := control.Receive[request](h.conn, maxRequest)
-		if err != nil {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return fmt.Errorf("it ended the session, as the prober was silent for %v or took %v over one batch: was it suspended?", idleLimit, batchLimit)
+		} else if err != nil {
 			return err
 		}
 		h.overdue.Reset(idleLimit)

@@ -1,6 +1,7 @@
 package rawlat
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,9 @@ import (
 // join lays every host's stamps side by side, one row an exchange, without the warm-up.
 func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*harvest) error {
 	for _, pair := range pairs {
+		if pair.Columns.At(record.Prober, record.Request, record.UserSend) == nil || pair.Columns.At(record.Prober, record.Reply, record.UserRecv) == nil {
+			return errors.New("the layer did not stamp user_send and user_recv")
+		}
 		batch.Sent += pair.Count - pair.Warmup
 		batch.Late, batch.Duplicates = batch.Late+pair.Late, batch.Duplicates+pair.Duplicates
 	}
@@ -50,7 +54,6 @@ func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*h
 		lostReplies := c.Place == record.Place{Host: record.Prober, Direction: record.Reply, Point: record.UserRecv}
 		return !lostReplies && !slices.ContainsFunc(c.Stamps, func(s record.Stamp) bool { return s != record.Missing })
 	})
-	batch.Elapsed = elapsed(batch.Columns)
 	batch.Sources = sources(batch.Columns, harvests)
 	return nil
 }
@@ -103,13 +106,30 @@ func byExchange(watched probe.Stamps, keys []uint64) record.Columns {
 	return columns
 }
 
-func elapsed(columns record.Columns) time.Duration {
-	sent := columns.At(record.Prober, record.Request, record.UserSend)
-	if len(sent) == 0 {
+// elapsed is the time that a batch's exchanges took up, from which its rate is
+// worked out. N paced exchanges have only N-1 gaps between them, so one is added.
+func elapsed(pairs []*probe.Batch, c record.Conditions) time.Duration {
+	var all []record.Stamp
+	var scheduled time.Duration
+	for _, pair := range pairs {
+		sent := pair.Columns.At(record.Prober, record.Request, record.UserSend)[pair.Warmup:]
+		received := pair.Columns.At(record.Prober, record.Reply, record.UserRecv)[pair.Warmup:]
+		all, scheduled = append(append(all, sent...), received...), scheduled+max(extent(sent), extent(received))
+	}
+	if c.Rate == 0 {
+		return extent(all) + c.Pause
+	}
+	// In an open loop neither the pairs' phases nor the last round trip slow the rate.
+	return scheduled/time.Duration(len(pairs)) + time.Duration(float64(time.Second)/c.Rate)
+}
+
+// extent is the time from the earliest stamp to the latest.
+func extent(stamps []record.Stamp) time.Duration {
+	stamps = slices.DeleteFunc(slices.Clone(stamps), func(s record.Stamp) bool { return s == record.Missing })
+	if len(stamps) == 0 {
 		return 0
 	}
-	last := max(slices.Max(sent), slices.Max(columns.At(record.Prober, record.Reply, record.UserRecv)))
-	return time.Duration(last - slices.Min(sent))
+	return time.Duration(slices.Max(stamps) - slices.Min(stamps))
 }
 
 // sources names what each host's columns really came from, which may be less than it has.

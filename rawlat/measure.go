@@ -74,7 +74,11 @@ func (s *session) measure(ctx context.Context, r *series, shape shape) (record.B
 	if err := cmp.Or(context.Cause(ctx), err, ownErr, farErr); err != nil {
 		return batch, err
 	}
-	return batch, join(&batch, own.batches, harvests)
+	if err := join(&batch, own.batches, harvests); err != nil {
+		return batch, err
+	}
+	batch.Elapsed = elapsed(own.batches, r.Conditions)
+	return batch, nil
 }
 
 func (s *session) order(r *series, shape shape) order {

@@ -88,6 +88,8 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the duration must be from 0 to %v", maxDuration)
 	case p.Rounds < 1 || p.Rounds > maxRounds:
 		return fmt.Errorf("the number of rounds must be from 1 to %s", units.Count(maxRounds))
+	case pairs > 1 && p.Count > 0 && p.Count < 2*pairs:
+		return fmt.Errorf("the count covers all pairs, so for %d it must be at least %d", pairs, 2*pairs)
 	case !slices.Contains(sources, p.Stamps):
 		return fmt.Errorf("%q is no stamp source: choose auto, ebpf, socket, hardware or none", p.Stamps)
 	case p.Wait != "" && p.Wait != record.Spin && p.Wait != record.Block:
@@ -102,6 +104,8 @@ func (p Plan) Check() error {
 		return errors.New("a DSCP must be from 0 to 63")
 	case p.Pause < 0 || p.Pause > maxPause:
 		return fmt.Errorf("the pause must be from 0 to %v", maxPause)
+	case p.Pause > 0 && slices.Min(p.Rates) > 0:
+		return errors.New("a pause is for a closed loop and a rate for an open one: give one of them")
 	case p.Timeout < 0 || p.Timeout > maxTimeout:
 		return fmt.Errorf("the timeout must be from 0 to %v", maxTimeout)
 	case p.Delay < 0 || p.Delay > maxDelay:

@@ -30,10 +30,12 @@ const (
 	connectLimit = 4 * time.Second  // for a layer's Connect
 	callLimit    = 10 * time.Second // for a server's answer
 	setUpLimit   = 25 * time.Second // for one that may have to load drivers or BPF programs
-	idleLimit    = 30 * time.Second // for a prober's next request
 	batchLimit   = 10 * time.Minute
 	maxPatience  = 2 * time.Minute
 )
+
+// idleLimit is how long a server waits for a prober's next request. Tests shorten it.
+var idleLimit = 30 * time.Second
 
 // request has exactly one field set.
 type request struct {

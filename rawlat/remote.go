@@ -1,6 +1,7 @@
 package rawlat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,9 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 	if err != nil {
 		name, port = strings.Trim(address, "[]"), strconv.Itoa(DefaultPort)
 	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || name == "" {
+		return nil, fmt.Errorf("%q is no address: write HOST or HOST:PORT, with a port up to 65535", address)
+	}
 	dialer := net.Dialer{Timeout: control.HandshakeLimit}
 	raw, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(name, port))
 	if err != nil {
@@ -68,11 +72,12 @@ func explainDial(name, port string, err error) error {
 // listen reads all the time, so that a server's death is noticed in mid-batch.
 func (r *remote) listen() {
 	defer close(r.answers)
-	for {
+	for lastWords := ""; ; {
 		answer, err := control.Receive[response](r.conn, maxResponse)
 		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-			err = errors.New("its rawlat serve has ended")
+			err = errors.New(cmp.Or(lastWords, "its rawlat serve has ended"))
 		}
+		lastWords = answer.Error
 		if err != nil {
 			r.lost(fmt.Errorf("lost %s: %w", r.name, err))
 			return

@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -75,6 +76,52 @@ func TestSchedulesKeepTheirRate(t *testing.T) {
 		}
 		if off := (due[count-1] - count*gap).Abs(); off > count*gap/50 || 100*short/count < wantShort-1 || 100*short/count > wantShort {
 			t.Errorf("poisson=%v: ends at %v, with %d short gaps", poisson, due[count-1], short)
+		}
+	}
+}
+
+func TestEveryBatchKeepsAllItsPairsBusy(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pairs := rapid.IntRange(2, maxPairs).Draw(t, "pairs")
+		plan := Plan{Count: rapid.IntRange(2*pairs, 3000).Draw(t, "count"), NoBareRounds: rapid.Bool().Draw(t, "no bare")}.withDefaults()
+		table := newTimetable(plan, []*series{{}, {Series: record.Series{Conditions: record.Conditions{Pairs: pairs}}}})
+		for round := range table.rounds {
+			if count := table.count(1, round); count < pairs {
+				t.Fatalf("round %d has %d exchanges", round, count)
+			}
+		}
+	})
+}
+
+func TestDurationIsNotOutlastedByTheRoundsOfALargeCount(t *testing.T) {
+	const roundTrip = 5 * time.Millisecond
+	plan := Plan{Count: 1_000_000, Duration: time.Second}.withDefaults()
+	table := newTimetable(plan, []*series{{roundTrip: roundTrip}, {roundTrip: roundTrip}})
+	if spent := fewestRounds * time.Duration(table.count(0, 0)+table.count(1, 0)) * roundTrip; spent > plan.Duration || spent < plan.Duration/4 {
+		t.Errorf("the rounds that are always made take %v", spent)
+	}
+}
+
+func TestPacedExchangesTakeAGapEach(t *testing.T) {
+	const ms = record.Stamp(time.Millisecond)
+	// Three exchanges 10 ms apart, after one of warm-up.
+	pair := func(phase, roundTrip record.Stamp) *probe.Batch {
+		b := &probe.Batch{Schedule: probe.Schedule{Count: 4, Warmup: 1}, Role: record.Prober}
+		sent, received := b.Column(record.Request, record.UserSend), b.Column(record.Reply, record.UserRecv)
+		for i, at := range []record.Stamp{ms, 100 * ms, 110 * ms, 120 * ms} {
+			sent[i], received[i] = phase+at, phase+at+roundTrip
+		}
+		return b
+	}
+	for name, got := range map[string]time.Duration{
+		"an open loop":             elapsed([]*probe.Batch{pair(0, ms)}, record.Conditions{Rate: 100}),
+		"a long path":              elapsed([]*probe.Batch{pair(0, 50*ms)}, record.Conditions{Rate: 100}),
+		"pairs out of phase":       elapsed([]*probe.Batch{pair(0, ms), pair(7*ms, ms)}, record.Conditions{Rate: 100}),
+		"a closed loop":            elapsed([]*probe.Batch{pair(0, 10*ms)}, record.Conditions{}),
+		"a closed loop that rests": elapsed([]*probe.Batch{pair(0, ms)}, record.Conditions{Pause: 9 * time.Millisecond}),
+	} {
+		if got != 30*time.Millisecond {
+			t.Errorf("%s takes %v", name, got)
 		}
 	}
 }

@@ -37,8 +37,11 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 		return err
 	}
 	plan = plan.withDefaults()
-	if target.Via != "" && plan.Stamps == record.SourceNone {
+	switch {
+	case target.Via != "" && plan.Stamps == record.SourceNone:
 		return errors.New("a box in the middle is of no use without stamps")
+	case target.Foreign && slices.Max(plan.Pairs) > 1:
+		return errors.New("a server that is no rawlat gets one handshake at a time")
 	}
 	ctx, lost := context.WithCancelCause(ctx)
 	defer lost(nil)
@@ -131,11 +134,26 @@ func (s *session) runRound(ctx context.Context, table timetable, index int) (rou
 		}
 	}
 	if hooked {
+		s.checkObserver(round.Batches)
 		if err := s.everywhere(ctx, request{Detach: true}, s.station.detach); err != nil {
 			return round, failed, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	return round, failed, nil
+}
+
+// checkObserver warns of a box in the middle that the round's probes did not cross both ways.
+func (s *session) checkObserver(batches []record.Batch) {
+	crossed := func(b record.Batch) bool {
+		return b.Columns.At(record.Observer, record.Request, record.QueueOut) != nil && b.Columns.At(record.Observer, record.Request, record.DevIn) != nil &&
+			b.Columns.At(record.Observer, record.Reply, record.QueueOut) != nil && b.Columns.At(record.Observer, record.Reply, record.DevIn) != nil
+	}
+	if s.observer != nil && !s.observed && len(batches) > 0 {
+		if s.observed = slices.ContainsFunc(batches, crossed); !s.observed {
+			batches[0].Warnings = append(batches[0].Warnings, fmt.Sprintf("%s stamped no exchange in both directions, so the switch is not isolated: "+
+				"--via must name a bridge or router that forwards the probes in its kernel", s.observer.name))
+		}
+	}
 }
 
 // matches lists how a Stamper can recognise the series that it is to stamp.
@@ -159,7 +177,7 @@ func (s *session) shapeOf(r *series, count int, instrumented bool) shape {
 	// Enough for TCP to retransmit four times, and for the longest gap of a slow schedule.
 	shape.patience = 4*time.Second + 4*shape.timeout + 20*r.interval()
 	if s.reflector == nil {
-		shape.warmup = 0 // somebody else's server gets no connection that is not counted
+		shape.warmup = 0 // somebody else's server is spared it
 	}
 	if instrumented {
 		if shape.stamps = userPoints; r.onePacket() {

@@ -69,6 +69,9 @@ func (s *session) openSeries(ctx context.Context) error {
 	return nil
 }
 
+// smallestMTU is the payload that every IPv6 link carries, roughly.
+const smallestMTU record.Size = 1200
+
 func (s *session) addVariant(ctx context.Context, v variant) error {
 	l, err := s.openLane(ctx, v)
 	if err != nil {
@@ -86,6 +89,9 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 			err = nil
 			break
 		} else if err != nil {
+			if errors.Is(err, probe.ErrSilent) && size > smallestMTU {
+				err = fmt.Errorf("%w; or is an MTU on the path too small for %s bytes?", err, units.Size(size))
+			}
 			break
 		}
 		added = append(added, atSize...)
@@ -162,7 +168,7 @@ func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID 
 // pilot makes a few exchanges, to learn whether a series works and how long they take.
 func (s *session) pilot(ctx context.Context, r *series) error {
 	shape := shape{count: 9 * r.pairs(), warmup: 3, timeout: max(s.plan.Timeout, 200*time.Millisecond), patience: 1500 * time.Millisecond}
-	if r.Size > scaledAbove || r.Conditions.Pause > 0 {
+	if r.Size > scaledAbove || r.Conditions.Pause > 0 || s.reflector == nil {
 		shape.count, shape.warmup = 3*r.pairs(), 1
 	}
 	// Time for the message at 10 Mbit/s.
@@ -184,12 +190,27 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	if len(times) == 0 {
 		return fmt.Errorf("%w to any of %d probes: check firewalls and the MTU", probe.ErrSilent, batch.Sent)
 	}
-	if checksNIC && (batch.Columns.At(record.Prober, record.Request, record.NICOut) == nil ||
-		batch.Columns.At(record.Prober, record.Reply, record.NICIn) == nil) {
-		return fmt.Errorf("%s offers hardware timestamps but put none on the probes: use --stamps auto", s.station.host.Path.Interface)
+	if checksNIC {
+		if err := checkNICs(s.header.Hosts, batch.Columns); err != nil {
+			return err
+		}
 	}
 	slices.Sort(times)
 	r.roundTrip = times[len(times)/2]
+	return nil
+}
+
+// checkNICs names an end whose adapter did not stamp both directions.
+func checkNICs(hosts []record.Host, columns record.Columns) error {
+	for _, h := range hosts {
+		out, in := record.Request, record.Reply
+		if h.Role == record.Reflector {
+			out, in = in, out
+		}
+		if h.Role != record.Observer && (columns.At(h.Role, out, record.NICOut) == nil || columns.At(h.Role, in, record.NICIn) == nil) {
+			return fmt.Errorf("%s of %s offers hardware timestamps but put none on the probes: use --stamps auto", h.Path.Interface, h.Name)
+		}
+	}
 	return nil
 }
 

@@ -252,6 +252,32 @@ func TestSecondProberIsQueuedAndThenToldWhoIsMeasuring(t *testing.T) {
 	must(t, Run(t.Context(), target, quick, discard))
 }
 
+func TestSilentProberIsDroppedAndToldWhy(t *testing.T) {
+	usual := idleLimit
+	idleLimit = 300 * time.Millisecond
+	t.Cleanup(func() { idleLimit = usual })
+	target := onLoopback(t)
+	wantError(t, Run(t.Context(), target, quick, func(entry record.Entry) error {
+		if entry.Header != nil {
+			connect(t, target).must(greeting(record.SourceNone)) // gets its turn when the first has lost it
+		}
+		return nil
+	}), "the prober was silent for 300ms")
+}
+
+func TestAnAdapterThatStampsNothingIsNamed(t *testing.T) {
+	hosts := []record.Host{{Role: record.Prober, Name: "near"}, {Role: record.Reflector, Name: "far"}, {Role: record.Observer}}
+	var columns record.Columns
+	for _, place := range []record.Place{
+		{Host: record.Prober, Direction: record.Request, Point: record.NICOut}, {Host: record.Prober, Direction: record.Reply, Point: record.NICIn},
+		{Host: record.Reflector, Direction: record.Request, Point: record.NICIn}, {Host: record.Reflector, Direction: record.Reply, Point: record.NICOut},
+	} {
+		wantError(t, checkNICs(hosts, columns), map[record.Role]string{record.Prober: "near offers", record.Reflector: "far offers"}[place.Host])
+		columns = append(columns, record.Column{Place: place, Stamps: []record.Stamp{1}})
+	}
+	must(t, checkNICs(hosts, columns))
+}
+
 func TestSessionsLeaveNothingOnTheHeap(t *testing.T) {
 	target := onLoopback(t)
 	after := func(sessions int) (live int64, goroutines int) {

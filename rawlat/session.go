@@ -25,6 +25,7 @@ type session struct {
 	reflector, observer *remote        // nil for a foreign server, and without Target.Via
 	foreign             netip.AddrPort // of a server that is no rawlat
 	sink                netip.AddrPort // for bulk TCP
+	observed            bool           // the observer has seen probes cross it
 
 	series   []*series
 	nextFlow flowID
@@ -73,6 +74,9 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	}
 	if s.observer, err = dial(ctx, target.Via, target.Key, lost); err != nil {
 		return err
+	}
+	if s.reflector != nil && s.observer.conn.RemoteAddr().String() == s.reflector.conn.RemoteAddr().String() {
+		return fmt.Errorf("%s is the far end itself: --via names a bridge or router on the way there", s.observer.name)
 	}
 	greeting.Role, greeting.Stamps = record.Observer, record.SourceEBPF
 	greeting.Ends = []end{{local, route.MAC(path.Interface)}, {peer, far.End.MAC}}

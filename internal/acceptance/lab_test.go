@@ -131,5 +131,6 @@ func TestOneUsableCore(t *testing.T) {
 	}
 	onOneCore("--wait spin").Expect(1, "2 spinning threads need a core each", "--wait block")
 	onOneCore("--wait spin --oversubscribe --count 40").Expect(0, "more threads spin than there are cores")
+	rig.Lab(t, "--cpu 0,0 --pairs 2").Expect(1, "spinning threads need a core each")
 	rig.Lab(t, "--cpu 1000").Expect(1, "cannot run on CPU 1000")
 }

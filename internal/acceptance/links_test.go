@@ -163,4 +163,24 @@ func TestSmallerMTUOnThePathEndsTheSweep(t *testing.T) {
 	if len(summary.Series) != 1 || summary.Series[0].Size != 64 {
 		t.Errorf("the series are %v", summary.Header.Series)
 	}
+	n.Run(brief, "--layers udp --sizes 1400").Expect(1, "MTU on the path too small for 1400")
+}
+
+func TestViaThatIsNotOnThePath(t *testing.T) {
+	n, _ := rig.Serving(t)
+	n.Run("--via", n.ReflectorAddress.String()).Expect(1, "is the far end itself")
+	bystander, err := netlab.NewHost()
+	rig.Must(t, err)
+	defer bystander.Close()
+	rig.Must(t, netlab.Cable(n.Middle, "port2", bystander, "lab0"))
+	n.Shell(n.Middle, "ip link set port2 master br0")
+	rig.Must(t, bystander.Address("lab0", netip.MustParsePrefix("198.18.0.3/24")))
+	for host, via := range map[*netlab.Host]string{bystander: "198.18.0.3", n.Middle: n.MiddleAddress.String()} {
+		n.Serve(host)
+		summary := n.Measure(brief, "--layers udp --via", via)
+		warned := strings.Contains(strings.Join(summary.Warnings, " "), via+" stamped no exchange")
+		if warned != (host == bystander) || warned != (summary.Series[0].Switch == nil) {
+			t.Errorf("via %s the switch is %v, with the warnings %q", via, summary.Series[0].Switch, summary.Warnings)
+		}
+	}
 }
