@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,7 +36,9 @@ the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left 
 		Example: `  rawlat lab
   rawlat lab --inject switch=20us
   rawlat lab --topology routed --layers udp,tcp --sizes 16..64K`,
-		Args: cobra.NoArgs,
+		Args: func(cmd *cobra.Command, args []string) error {
+			return cmp.Or(strayLoad(cmd, args, 0), cobra.NoArgs(cmd, args))
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	flags := cmd.Flags()

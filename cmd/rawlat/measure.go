@@ -108,7 +108,10 @@ func (f *measureFlags) measureInto(ctx context.Context, path string, m measureme
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, file.Close()) }()
+	defer func() {
+		file.written = rounds > 0 // a header alone is no result
+		err = errors.Join(err, file.Close())
+	}()
 	defer bar.clear()
 	var writer *record.Writer
 	var unwritable error

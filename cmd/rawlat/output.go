@@ -55,11 +55,11 @@ func (f *outputFlags) claim(path, flag string) (*resultFile, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	created := err == nil
 	if errors.Is(err, fs.ErrExist) {
-		if !f.force {
-			return nil, fmt.Errorf("%s exists: choose another name with %s, or overwrite it with --force", path, flag)
-		}
 		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s is not a plain file, which a result must be: choose another with %s", path, flag)
+		}
+		if !f.force {
+			return nil, fmt.Errorf("%s exists: choose another name with %s, or overwrite it with --force", path, flag)
 		}
 		file, err = os.OpenFile(path, os.O_WRONLY, 0)
 	}
@@ -106,6 +106,8 @@ func interruptible(ctx context.Context) (context.Context, func()) {
 		select {
 		case <-signals:
 			cancel(errInterrupted)
+			// A later Ctrl-C ends a long report. The lab passes one on at once, which is not a second.
+			time.AfterFunc(time.Second, func() { signal.Reset(os.Interrupt) })
 		case <-ctx.Done():
 		}
 	}()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -49,6 +50,14 @@ func (f *planFlags) registerConditions(cmd *cobra.Command) {
 	flags.Lookup("load").NoOptDefVal = "1"
 	flags.Var(flagOf(&f.Pairs, "LIST", listOf(parseWhole)), "pairs", "run this many ping-pongs at once, such as 1,2,4")
 	flags.BoolVar(&f.Oversubscribe, "oversubscribe", false, "spin more threads than there are cores")
+}
+
+// strayLoad explains "--load 2", whose number counts as an argument because the flag may stand alone.
+func strayLoad(cmd *cobra.Command, args []string, wanted int) error {
+	if len(args) > wanted && cmd.Flags().Changed("load") {
+		return errors.New("too many arguments: give --load its streams with '=', as in --load=2")
+	}
+	return nil
 }
 
 // plan returns what the flags ask for, or a usageError.

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,7 +35,10 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
   rawlat run --ssh node2 --layers udp,tcp --sizes 16..4M
   rawlat run node2 --via router1 --load=0,1
   rawlat run --peer tcp db1:5432`,
-		Args: func(_ *cobra.Command, args []string) error {
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := strayLoad(cmd, args, 1); err != nil {
+				return err
+			}
 			if len(args) != 1 || args[0] == "" {
 				return errors.New("name one host to measure against, or try 'rawlat lab', which needs none")
 			}
@@ -50,6 +54,7 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 	f.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
 	cmd.MarkFlagsMutuallyExclusive("peer", "load")
+	cmd.MarkFlagsMutuallyExclusive("peer", "pairs")
 	return cmd
 }
 
@@ -58,14 +63,21 @@ const foreignPause = 50 * time.Millisecond
 
 func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	m := measurement{target: rawlat.Target{Address: address, Via: f.via, Foreign: f.peer != ""}}
+	switch {
+	case f.via != "" && f.Stamps == record.SourceNone:
+		return usageError{errors.New("--via splits the network by stamps: leave out --stamps none")}
+	case f.remotePath != "" && !f.ssh:
+		return usageError{errors.New("--remote-path is for --ssh")}
+	}
 	if m.target.Foreign {
 		if _, _, err := net.SplitHostPort(address); err != nil {
 			return usageError{errors.New("--peer needs the server's port: write HOST:PORT")}
 		}
-		if f.layers == nil {
-			f.layers = []record.Layer{record.Handshake}
+		if slices.ContainsFunc(f.layers, func(layer record.Layer) bool { return layer != record.Handshake }) {
+			return usageError{errors.New("--peer times only handshakes: leave out --layers")}
 		}
-		if !cmd.Flags().Changed("pause") {
+		f.layers = []record.Layer{record.Handshake}
+		if !cmd.Flags().Changed("pause") && f.Rates == nil {
 			f.Pause = foreignPause
 		}
 	}

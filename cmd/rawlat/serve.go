@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/cpu"
 	"github.com/rawlat/rawlat/internal/keyfile"
 	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/privilege"
@@ -55,6 +56,12 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
 	server := f.server
+	// An isolated CPU is outside the inherited affinity, so only trying tells.
+	for _, n := range server.CPUs {
+		if err := cpu.On(n, func() error { return nil }); err != nil {
+			return err
+		}
+	}
 	server.Layers, server.Stamper, server.Summarize = f.plugins.servedLayers(), stamper, mesh.Summarize
 	var keySource string
 	var err error

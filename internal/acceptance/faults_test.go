@@ -78,6 +78,8 @@ func TestLayerThatFailsInMidRunLeavesTheOthers(t *testing.T) {
 func TestUnreachableServer(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	n.Run().Expect(1, "nothing listens on port 18700", "rawlat serve")
+	rig.Start(t, n.Prober, rig.Rawlat(t, "run 198.18.0.2:99999")).Expect(1, "is no address", "HOST:PORT")
+	rig.Start(t, n.Reflector, rig.Rawlat(t, "serve --cpu 1000")).Expect(1, "cannot run on CPU 1000")
 	n.Serve(n.Reflector)
 	for key, says := range map[string]string{rawlat.NewKey().Hex(): "holds another key", "": "no key", "secret": "64 hexadecimal digits"} {
 		cmd := rig.Rawlat(t, "run", n.ReflectorAddress.String())
@@ -100,22 +102,31 @@ func TestSharedHomeNeedsNoSetUp(t *testing.T) {
 }
 
 func TestWrongUsage(t *testing.T) {
+	t.Parallel()
 	for args, says := range map[string]string{
-		"lab --layers sctp":                         "is not one of eth, udp, tcp",
-		"lab --wait nap":                            "is not one of spin, block",
-		"lab --stamps ptp":                          "is not one of auto, ebpf",
-		"lab --sizes 4M..16":                        "runs backwards",
-		"lab --sizes 1G":                            "a size must be from 0 to 64M",
-		"lab --count 0":                             "not a positive number",
-		"lab --inject cable=1us":                    "write switch=20us",
-		"lab --inject switch=20":                    "write it as 20us",
-		"lab --inject switch=1us --topology direct": "has no switch",
-		"lab --poisson":                             "needs a rate",
-		"lab --dscp 64":                             "from 0 to 63",
-		"run":                                       "name one host",
-		"run --peer tcp 127.0.0.1":                  "write HOST:PORT",
-		"serve --ports 9-1":                         "no range of ports",
-		"measure":                                   "unknown command",
+		"lab --layers sctp":                           "is not one of eth, udp, tcp",
+		"lab --wait nap":                              "is not one of spin, block",
+		"lab --stamps ptp":                            "is not one of auto, ebpf",
+		"lab --sizes 4M..16":                          "runs backwards",
+		"lab --sizes 1G":                              "a size must be from 0 to 64M",
+		"lab --count 0":                               "not a positive number",
+		"lab --inject cable=1us":                      "write switch=20us",
+		"lab --inject switch=20":                      "write it as 20us",
+		"lab --inject switch=1us --topology direct":   "has no switch",
+		"lab --poisson":                               "needs a rate",
+		"lab --dscp 64":                               "from 0 to 63",
+		"lab --rate 1k --pause 1ms":                   "give one of them",
+		"lab --pairs 4 --count 7":                     "at least 8",
+		"lab --load 2":                                "--load=2",
+		"run 127.0.0.1 --load 2":                      "--load=2",
+		"run 127.0.0.1 --via 127.0.0.2 --stamps none": "leave out --stamps none",
+		"run 127.0.0.1 --remote-path rawlat":          "is for --ssh",
+		"run --peer tcp 127.0.0.1:9 --layers udp":     "only handshakes",
+		"run --peer tcp 127.0.0.1:9 --pairs 2":        "[peer pairs]",
+		"run":                                         "name one host",
+		"run --peer tcp 127.0.0.1":                    "write HOST:PORT",
+		"serve --ports 9-1":                           "no range of ports",
+		"measure":                                     "unknown command",
 	} {
 		if run := rig.Start(t, nil, rig.Rawlat(t, args)).Expect(2, says); run.Out() != "" {
 			t.Errorf("%s printed on standard output: %s", args, run.Out())
@@ -127,6 +138,7 @@ func TestResultIsNeverOverwrittenByAccident(t *testing.T) {
 	path := filepath.Join(rig.OpenDir(t), "old.rawlat")
 	rig.Must(t, os.WriteFile(path, []byte(strings.Repeat("precious", 100_000)), 0o666))
 	rig.Lab(t, brief, "-o", path).Expect(1, "exists", "--force")
+	rig.Lab(t, brief, "-o", filepath.Dir(path)).Expect(1, "not a plain file")
 	rig.Lab(t, "--layers eth --sizes 1M --force -o", path).Expect(1, "cannot run")
 	if old, _ := os.ReadFile(path); !strings.HasPrefix(string(old), "precious") {
 		t.Fatal("a run that measured nothing overwrote the file")

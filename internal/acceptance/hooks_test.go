@@ -59,6 +59,9 @@ func TestKernelNothingStaysAttached(t *testing.T) {
 	run.Send(syscall.SIGINT)
 	run.Expect(1, "interrupted")
 	wantNone("Ctrl-C")
+	if run.File() != "" {
+		t.Error("a run that finished no round left a file")
+	}
 
 	hooked().Kill()
 	rig.Eventually(t, "the server to let go", func() bool { return hooksOn(t, n.Reflector) == 0 })
