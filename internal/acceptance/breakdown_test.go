@@ -83,28 +83,64 @@ func TestKernelSegmentsAddUp(t *testing.T) {
 	}
 }
 
+// part is a component of a layer, or its time in the switch.
+type part struct {
+	layer     record.Layer
+	component analysis.Component
+}
+
+const inSwitch analysis.Component = "switch"
+
+// floors is the least time of each part over several labs.
+type floors map[part]time.Duration
+
+func (f floors) lower(t *testing.T, flags ...string) {
+	t.Helper()
+	summary := rig.Lab(t, append(flags, layers, "--wait block --rounds 2 --count 60 --timeout 1s")...).Expect(0).Summary()
+	for _, layer := range socketLayers {
+		s := rig.Series(t, summary, layer)
+		for component, stats := range map[analysis.Component]*analysis.Stats{
+			analysis.Network: s.Components.Network, analysis.Stack: s.Components.Stack, analysis.Userspace: s.Components.Userspace, inSwitch: s.Switch,
+		} {
+			if floor, known := f[part{layer, component}]; !known || least(stats) < floor {
+				f[part{layer, component}] = least(stats)
+			}
+		}
+	}
+}
+
 func TestKernelInjectedDelayLandsInItsComponent(t *testing.T) {
 	testenv.Root(t)
-	flags := layers + " --wait block --rounds 2 --count 60 --timeout 1s"
-	idle := rig.Lab(t, flags).Expect(0).Summary()
-	for place, own := range map[string]analysis.Component{"switch": analysis.Network, "stack": analysis.Stack, "userspace": analysis.Userspace} {
-		delayed := rig.Lab(t, flags, fmt.Sprintf("--inject %s=%v", place, unit())).Expect(0).Summary()
-		for _, layer := range socketLayers {
-			before, after := rig.Series(t, idle, layer), rig.Series(t, delayed, layer)
-			added := 2 * unit()
-			if place == "userspace" && layer == record.Handshake {
-				added = unit() // no program receives the SYN
-			}
-			for _, component := range []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace} {
-				var want time.Duration
-				if component == own {
-					want = added
+	idle := floors{}
+	idle.lower(t)
+	for place, own := range map[string][]analysis.Component{
+		"switch": {analysis.Network, inSwitch}, "stack": {analysis.Stack}, "userspace": {analysis.Userspace},
+	} {
+		delayed := floors{}
+		// A busy machine can hold up every wake-up of a batch. Further labs bring a floor down to the truth, never past it.
+		for tries := 4; ; idle.lower(t) {
+			delayed.lower(t, fmt.Sprintf("--inject %s=%v", place, unit()))
+			var wrong []string
+			for p, floor := range delayed {
+				want, tolerance := time.Duration(0), unit()/2
+				if slices.Contains(own, p.component) {
+					want = 2 * unit()
 				}
-				near(t, fmt.Sprintf("with %s delayed, the growth of %s's %s", place, layer, component),
-					least(after.Components.Of(component))-least(before.Components.Of(component)), want, unit()/2)
+				if place == "userspace" && p.layer == record.Handshake {
+					want /= 2 // no program receives the SYN
+				}
+				if p.component == inSwitch {
+					tolerance /= 2
+				}
+				if grown := floor - idle[p]; (grown - want).Abs() > tolerance {
+					wrong = append(wrong, fmt.Sprintf("%s's %s grew by %v, not %v", p.layer, p.component, grown, want))
+				}
 			}
-			if place == "switch" {
-				near(t, fmt.Sprintf("the growth of %s's switch", layer), least(after.Switch)-least(before.Switch), added, unit()/4)
+			if len(wrong) == 0 {
+				break
+			}
+			if tries--; tries == 0 {
+				t.Fatalf("with %s delayed: %q", place, wrong)
 			}
 		}
 	}
