@@ -190,7 +190,9 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	if len(times) == 0 {
 		return fmt.Errorf("%w to any of %d probes: check firewalls and the MTU", probe.ErrSilent, batch.Sent)
 	}
-	if checksNIC {
+	// A router may just have told this host of a smaller MTU.
+	r.lane.traits.PacketSize = min(r.lane.traits.PacketSize, s.station.flows[r.lane.flows[0]].Traits().PacketSize)
+	if checksNIC && r.onePacket() {
 		if err := checkNICs(s.header.Hosts, batch.Columns); err != nil {
 			return err
 		}

@@ -166,6 +166,21 @@ func TestSmallerMTUOnThePathEndsTheSweep(t *testing.T) {
 	n.Run(brief, "--layers udp --sizes 1400").Expect(1, "MTU on the path too small for 1400")
 }
 
+func TestMessagesThatARouterMakesTwoPacketsAreNotSplit(t *testing.T) {
+	for _, ipv6 := range []bool{false, true} {
+		n := rig.New(t, netlab.Routed, ipv6)
+		n.Serve(n.Reflector)
+		n.Shell(n.Middle, "ip route add "+n.ReflectorAddress.String()+" dev port1 mtu lock 1300")
+		for _, s := range n.Measure(brief, "--layers udp,tcp --sizes 64,1400").Series {
+			if s.Size == 64 {
+				wantSplit(t, s)
+			} else if s.Lost > 0 || s.Components.Network != nil || s.StampSource != "user" {
+				t.Errorf("%s: lost %d, source %q, components %+v", s.ID, s.Lost, s.StampSource, s.Components)
+			}
+		}
+	}
+}
+
 func TestViaThatIsNotOnThePath(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Run("--via", n.ReflectorAddress.String()).Expect(1, "is the far end itself")

@@ -20,8 +20,8 @@ type endpoint struct {
 	match   probe.Match
 	address []byte
 
-	maxSize, packetSize record.Size
-	filterHint          string // what to do when nothing comes back
+	maxSize    record.Size
+	filterHint string // what to do when nothing comes back
 
 	ring    *ring
 	peerMAC [macSize]byte
@@ -43,7 +43,22 @@ func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
 func (e *endpoint) Address() []byte { return e.address }
 
 func (e *endpoint) Traits() probe.Traits {
-	return probe.Traits{MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize, Answerer: record.ByProgram}
+	return probe.Traits{MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize(), Answerer: record.ByProgram}
+}
+
+// packetSize asks each time, because the kernel learns a path's MTU from the first packets that exceed it.
+func (e *endpoint) packetSize() record.Size {
+	switch e.match {
+	case probe.MatchStream:
+		segment, _ := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+		return record.Size(segment)
+	case probe.MatchDatagram:
+		const udpHeaderSize = 8
+		family := familyOf(e.spec.Peer)
+		mtu, _ := unix.GetsockoptInt(e.fd, family.level, family.mtu)
+		return record.Size(mtu - family.headerSize - udpHeaderSize)
+	}
+	return e.maxSize
 }
 
 func (e *endpoint) Flow(b *probe.Batch) probe.Flow {
@@ -79,9 +94,14 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		}
 		defer w.stamps.finish(w, b)
 	}
+	dropped := e.countDrops()
 	pace := newPace(b)
 	b.Ready()
-	return e.explain(timed(w, b, pace), w, b)
+	end := timed(w, b, pace)
+	if dropped() > 0 {
+		b.Warnings = append(b.Warnings, e.overflow(b.Role))
+	}
+	return e.explain(end, w, b)
 }
 
 // timed holds nothing but the loop, because the collector may scan this frame

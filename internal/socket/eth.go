@@ -52,7 +52,7 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	copy(own, link.HardwareAddr)
 	e := &ethEndpoint{endpoint{
 		spec: spec, fd: fd, match: probe.MatchFrame, address: own,
-		maxSize: record.Size(link.MTU), packetSize: record.Size(link.MTU),
+		maxSize:    record.Size(link.MTU),
 		filterHint: "something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do",
 	}}
 	// A ring frame has room for one stamp, and hardware stamps come in addition to software ones.

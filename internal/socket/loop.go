@@ -76,6 +76,8 @@ func (w *wire) probe(b *probe.Batch, p *pace) outcome {
 			}
 			if w.sending() {
 				events, sendAt = unix.POLLIN|unix.POLLOUT, never
+			} else if w.stamps != nil && p.due != nil && p.next%mostUndrained == 0 && w.received[p.next-mostUndrained] == record.Missing {
+				w.stamps.drain(w)
 			}
 		}
 		switch result := w.receive(); result {
@@ -109,6 +111,10 @@ func (w *wire) probe(b *probe.Batch, p *pace) outcome {
 	}
 	return finished
 }
+
+// mostUndrained bounds the sends whose stamps wait while no reply comes. They
+// take up the receive buffer, which the replies will need.
+const mostUndrained = 32
 
 // noteReply returns 1 for an exchange's first reply and 0 for a duplicate.
 //

@@ -111,6 +111,75 @@ func TestTransmitStampsOutOfStepAreDropped(t *testing.T) {
 	}
 }
 
+// atOnce is an open loop that sends every request without a gap.
+func atOnce(count int) *probe.Batch {
+	b := batchOf(record.Prober, count)
+	b.Due = make([]time.Duration, count)
+	return b
+}
+
+func TestWaitingStreamMessagesDoNotGetALaterOnesStamp(t *testing.T) {
+	prober, reflector := connected(t, TCP{}, 7)
+	b := batchOf(record.Reflector, 20)
+	var written []record.Stamp
+	b.Ready = func() {
+		message := make([]byte, 64)
+		for sequence := range uint32(b.Count) {
+			probe.PutHeader(message, 7, sequence, probe.KindRequest)
+			_, err := unix.Write(prober.(*tcpEndpoint).fd, message)
+			must(t, err)
+			time.Sleep(2 * time.Millisecond)
+			written = append(written, probe.Now())
+		}
+	}
+	must(t, reflector.Run(b))
+	for i, arrived := range b.Columns.At(record.Reflector, record.Request, record.DevIn) {
+		if arrived > written[i] {
+			t.Errorf("message %d is stamped %v after it had arrived", i, time.Duration(arrived-written[i]))
+		}
+	}
+	if len(b.Warnings) != 1 {
+		t.Errorf("the warnings are %q", b.Warnings)
+	}
+}
+
+func TestTransmitStampsOutlastAStalledReflector(t *testing.T) {
+	prober, _ := connected(t, UDP{}, 7)
+	end := prober.(*udpEndpoint)
+	end.spec.Wait = record.Spin
+	must(t, unix.SetsockoptInt(end.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 64<<10))
+	b := atOnce(1000)
+	b.Timeout = 0
+	must(t, prober.Run(b))
+	if i := slices.Index(b.Columns.At(record.Prober, record.Request, record.DevOut), record.Missing); i >= 0 {
+		t.Errorf("request %d has no dev_out", i)
+	}
+}
+
+func TestOverflowIsNotBlamedOnTheNetwork(t *testing.T) {
+	testenv.Root(t)
+	host, err := netlab.NewHost()
+	must(t, err)
+	defer host.Close()
+	for _, layer := range []probe.Layer{UDP{}, Eth{}} {
+		var prober, reflector probe.Endpoint
+		must(t, host.Do(func() error { prober, reflector = connected(t, layer, 7); return nil }))
+		for _, count := range []int{10, 16_000} {
+			far := batchOf(record.Reflector, count)
+			far.Ready = func() { // it stalls until all are sent
+				b := atOnce(count)
+				b.Stamps, b.Timeout = record.SourceNone, 0
+				must(t, prober.Run(b))
+				far.Stop.Store(true)
+			}
+			must(t, reflector.Run(far))
+			if warned := strings.Contains(strings.Join(far.Warnings, " "), "reflector's socket overflowed"); warned != (count > 10) {
+				t.Errorf("%s: after %d requests the warnings are %q", layer.Name(), count, far.Warnings)
+			}
+		}
+	}
+}
+
 func TestPairsOfRawFramesDoNotSeeEachOther(t *testing.T) {
 	testenv.Root(t)
 	host, err := netlab.NewHost()

@@ -28,6 +28,7 @@ type stamping struct {
 	// miscounted means that the kernel gave out more ids than there were sends. Older
 	// kernels spend one on a datagram that then finds no room, or an ICMP error waiting.
 	miscounted bool
+	merged     bool // some message had a backlog behind it
 }
 
 // report is what the control messages of one recvmsg say.
@@ -35,6 +36,7 @@ type report struct {
 	software, hardware record.Stamp
 	id                 uint32
 	transmitted        bool
+	backlog            bool // more of the stream was waiting behind what was read
 }
 
 func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping, error) {
@@ -48,6 +50,11 @@ func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping
 		s.nicOut, s.nicIn = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
 		flags |= unix.SOF_TIMESTAMPING_RAW_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE |
 			unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_OPT_TX_SWHW
+	}
+	if w.stream {
+		if err := unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 1); err != nil {
+			return nil, fmt.Errorf("turning on socket timestamps, which for TCP need Linux 4.18: %w", err)
+		}
 	}
 	s.drain(w) // stamps left from an earlier batch would claim this one's ids
 	// TCP counts ids from the first unacknowledged byte, which must not move meanwhile.
@@ -81,6 +88,13 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 	}
 	s.drain(w)
 	_ = unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
+	if w.stream {
+		_ = unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 0)
+	}
+	if s.merged {
+		b.Warnings = append(b.Warnings, "TCP keeps one timestamp for messages that wait in a socket together, "+
+			"so those are unstamped and the split shows too little waiting: eBPF stamps each")
+	}
 	if s.miscounted {
 		clear(s.devOut)
 		clear(s.nicOut)
@@ -137,8 +151,15 @@ func (s *stamping) receive(fd int, into []byte, flags uintptr) (int, unix.Errno)
 	return n, errno
 }
 
+// noteReceive keeps no stamp that may be a later message's: tcp_try_coalesce
+// gives waiting segments the time of the last, so their wait would pass for network.
+//
 //go:nosplit
 func (s *stamping) noteReceive(index int) {
+	if s.latest.backlog {
+		s.merged = true
+		return
+	}
 	s.devIn[index] = s.latest.software
 	if s.nicIn != nil {
 		s.nicIn[index] = s.latest.hardware
@@ -195,7 +216,7 @@ func (s *stamping) noteTransmit(w *wire, sent *report) {
 	}
 }
 
-// decode reads struct scm_timestamping and struct sock_extended_err.
+// decode reads struct scm_timestamping, struct sock_extended_err and TCP_CM_INQ.
 //
 //go:nosplit
 func (r *report) decode(control []byte) {
@@ -210,6 +231,8 @@ func (r *report) decode(control []byte) {
 		switch {
 		case level == unix.SOL_SOCKET && kind == unix.SCM_TIMESTAMPING && len(data) >= 48:
 			r.software, r.hardware = timespec(data), timespec(data[32:])
+		case level == unix.SOL_TCP && kind == unix.TCP_CM_INQ && len(data) >= 4:
+			r.backlog = binary.NativeEndian.Uint32(data) > 0
 		case len(data) >= 16 && (level == unix.SOL_IP && kind == unix.IP_RECVERR ||
 			level == unix.SOL_IPV6 && kind == unix.IPV6_RECVERR ||
 			level == unix.SOL_PACKET && kind == unix.PACKET_TX_TIMESTAMP):

@@ -105,6 +105,15 @@ func sysSocketOption(fd, option int) (value uint64) {
 	return value
 }
 
+// socketDrops reads the socket's count of dropped packets, or 0.
+func socketDrops(fd int) uint32 {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	length := uint32(unsafe.Sizeof(info))
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&length)), 0)
+	return info[unix.SK_MEMINFO_DROPS]
+}
+
 //go:nosplit
 func frameHeader(frame []byte) *unix.Tpacket2Hdr {
 	return (*unix.Tpacket2Hdr)(unsafe.Pointer(unsafe.SliceData(frame)))

@@ -2,7 +2,6 @@ package socket
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -25,7 +24,7 @@ func (TCP) Open(spec probe.Spec) (probe.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &tcpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchStream, address: PortAddress(port)}}
+	e := &tcpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchStream, address: PortAddress(port), maxSize: math.MaxInt32}}
 	return e.opened(e)
 }
 
@@ -44,9 +43,7 @@ func (e *tcpEndpoint) Connect(ctx context.Context, peer []byte) error {
 	if err != nil {
 		return err
 	}
-	segment, err := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
-	e.maxSize, e.packetSize = math.MaxInt32, record.Size(segment)
-	return errors.Join(err, unix.SetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
+	return unix.SetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 }
 
 func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {

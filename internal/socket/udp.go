@@ -10,6 +10,8 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
+const largestDatagram = 65507
+
 // UDP is the layer whose exchange is a datagram each way.
 type UDP struct{}
 
@@ -23,7 +25,7 @@ func (UDP) Open(spec probe.Spec) (probe.Endpoint, error) {
 		return nil, err
 	}
 	growReceiveBuffer(fd)
-	e := &udpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchDatagram, address: PortAddress(port)}}
+	e := &udpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchDatagram, address: PortAddress(port), maxSize: largestDatagram}}
 	return e.opened(e)
 }
 
@@ -38,12 +40,8 @@ func (e *udpEndpoint) Connect(_ context.Context, peer []byte) error {
 	if errno := sysAddress(unix.SYS_CONNECT, e.fd, newRawAddress(e.spec.Peer, port)); errno != 0 {
 		return fmt.Errorf("connecting to %s: %w", e.spec.Peer, errno)
 	}
-	const udpHeaderSize, largest = 8, 65507
-	family := familyOf(e.spec.Peer)
-	mtu, err := unix.GetsockoptInt(e.fd, family.level, family.mtu)
-	e.maxSize, e.packetSize = largest, record.Size(mtu-family.headerSize-udpHeaderSize)
 	if e.spec.Role == record.Prober {
 		e.filterHint = fmt.Sprintf("let UDP port %d through any firewall; NAT in between also stops it", port)
 	}
-	return err
+	return nil
 }

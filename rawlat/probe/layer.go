@@ -55,7 +55,7 @@ type Endpoint interface {
 	// Connect is called on the prober and then on the reflector. The address
 	// comes off the network, so it must be checked.
 	Connect(ctx context.Context, peer []byte) error
-	// Traits is called after Connect.
+	// Traits is called after Connect, and again between batches.
 	Traits() Traits
 	// Run makes or answers a whole batch, on a thread that is already pinned.
 	Run(*Batch) error

@@ -1,0 +1,35 @@
+package socket
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// countDrops returns a count of the packets that have since reached the socket and been dropped there.
+func (e *endpoint) countDrops() (dropped func() uint32) {
+	switch e.match {
+	case probe.MatchFrame:
+		dropped = func() uint32 {
+			stats, _ := unix.GetsockoptTpacketStats(e.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
+			return stats.Drops
+		}
+		dropped() // reading resets it
+		return dropped
+	case probe.MatchDatagram:
+		before := socketDrops(e.fd)
+		return func() uint32 { return socketDrops(e.fd) - before }
+	}
+	return func() uint32 { return 0 } // a stream sends them again
+}
+
+func (e *endpoint) overflow(role record.Role) string {
+	fix := "lower --rate, or raise net.core.rmem_max there"
+	if e.ring != nil {
+		fix = "lower --rate"
+	}
+	return fmt.Sprintf("the %s's socket overflowed, so some of the loss is not the network's and the longest waits may be missing: %s", role, fix)
+}
