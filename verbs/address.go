@@ -17,12 +17,14 @@ const maxServiceLevel = 15
 
 var mtus = []record.Size{256, 512, 1024, 2048, 4096}
 
-// address is what one end tells the other. Both layers use it, so an Emulator can talk to a device.
+// address is what one end tells the other. Both layers use it, so an emulator can talk to a device.
 type address struct {
 	Type ibv.GIDType `json:"type"`
 	GID  netip.Addr  `json:"gid"`
 	LID  uint16      `json:"lid,omitempty"`
 	MTU  record.Size `json:"mtu"` // the most that this end can take
+	// NeedsGRH marks a port that only a GID finds: the virtual functions of an InfiniBand port share its LID.
+	NeedsGRH bool `json:"needs_grh,omitempty"`
 
 	QPN    uint32     `json:"qpn"`
 	PSN    roce.PSN   `json:"psn"` // of the first packet that it will send
@@ -32,7 +34,7 @@ type address struct {
 
 	Software bool `json:"software,omitempty"`
 	Bypass   bool `json:"bypass,omitempty"`
-	// SourcePort is that of an Emulator's packets. A device picks its own.
+	// SourcePort is that of an emulator's packets. A device picks its own.
 	SourcePort uint16 `json:"source_port,omitempty"`
 
 	Wishes wishes `json:"wishes,omitzero"` // only the prober's count

@@ -16,26 +16,24 @@ import (
 
 const emulatorCaveat = "RoCE framing over a UDP socket, not RDMA latency"
 
-// Emulator is the layer "roce-emu": one-packet RC SENDs in RoCEv2 framing, on
-// UDP sockets. A reflector whose address belongs to a RoCE device answers with
-// that device, so a host with no adapter can probe one that has.
-type Emulator struct {
-	// Config gives the MTU and the traffic class.
-	Config
-}
+// NewEmulator returns the layer "roce-emu": one-packet RC SENDs in RoCEv2 framing,
+// on UDP sockets. Of config it uses the MTU and the traffic class. A reflector
+// whose address belongs to a RoCE device answers with that device, so a host
+// with no adapter can probe one that has.
+func NewEmulator(config Config) probe.Layer { return &emulator{config} }
 
-// Name returns record.RoCEEmu.
-func (*Emulator) Name() record.Layer { return record.RoCEEmu }
+type emulator struct{ Config }
 
-// Open makes one end of a connection.
-func (m *Emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
+func (*emulator) Name() record.Layer { return record.RoCEEmu }
+
+func (m *emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}
-	device := &Layer{Config: Config{library: m.library}}
+	device := Config{library: m.library}
 	if owner := device.ownerOf(spec); owner != "" && spec.Role == record.Reflector {
 		spec.Operation = RCSend
-		return device.Open(spec)
+		return New(device).Open(spec)
 	} else if owner != "" {
 		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: use the layer verbs from this host", owner, spec.Local)
 	}
@@ -75,7 +73,7 @@ func (c Config) ownerOf(spec probe.Spec) string {
 	return place.device.Name
 }
 
-// emulated is one end of an Emulator's connection.
+// emulated is one end of an emulator's connection.
 type emulated struct {
 	spec    probe.Spec
 	sockets *sockets

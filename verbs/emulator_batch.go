@@ -12,7 +12,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// framer carries a batch over an Emulator's connection.
+// framer carries a batch over an emulator's connection.
 type framer struct {
 	*connection
 	end      *emulated

@@ -14,7 +14,7 @@ import (
 	"github.com/rawlat/rawlat/internal/socket"
 )
 
-// sockets is an Emulator's two UDP sockets.
+// sockets is an emulator's two UDP sockets.
 //
 // The one that sends is never connected, because only then is the IP ID always
 // 0, and the ICRC covers it. The one that receives shares port 4791 with other

@@ -19,7 +19,7 @@ import (
 
 // openEmulated opens an end whose PSN wraps after a few packets.
 func openEmulated(t testing.TB, spec probe.Spec) *emulated {
-	end := open(t, &Emulator{}, spec).(*emulated)
+	end := open(t, NewEmulator(Config{}), spec).(*emulated)
 	end.own.PSN = roce.Max24 - 4
 	return end
 }
@@ -120,7 +120,7 @@ func TestEmulatorFaults(t *testing.T) {
 	near, far := specs("", "127.0.0.47", "127.0.0.1")
 	holder, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(near.Local, roce.Port)))
 	must(t, err)
-	_, err = (&Emulator{}).Open(near)
+	_, err = (NewEmulator(Config{})).Open(near)
 	wantError(t, err, "4791 is taken", "rdma_rxe")
 	must(t, holder.Close())
 

@@ -36,6 +36,7 @@ type endpoint struct {
 	netdev  record.Path
 
 	sends, receives *ibv.CompletionQueue
+	untimed         error // why the device refused completion timestamps
 	pair            *ibv.QueuePair
 	own             address
 	link
@@ -66,7 +67,7 @@ func (e *endpoint) open(windows *windows) error {
 		return fmt.Errorf("%s has no atomic operations: leave %s out of --operations", e.device.Name, RCFetchAdd)
 	}
 	e.own = address{
-		Type: e.gid.Type, GID: e.gid.Address, LID: e.port.LID, MTU: record.Size(e.port.MTU),
+		Type: e.gid.Type, GID: e.gid.Address, LID: e.port.LID, MTU: record.Size(e.port.MTU), NeedsGRH: e.port.NeedsGRH,
 		PSN: randomPSN(), QKey: rand.Uint32() >> 1, Reads: e.device.Reads, // a Q_Key with the top bit set needs privilege
 		Software: e.inKernel(), Bypass: e.bypasses(), Wishes: e.config.wishes(e.spec.DSCP),
 	}
@@ -77,16 +78,20 @@ func (e *endpoint) open(windows *windows) error {
 	if e.spec.Operation == RCWrite || e.answeredByDevice() && e.spec.Role == record.Reflector {
 		options.Access, e.own.Window = remoteAccess[e.spec.Operation], e.inbox.memory.Remote()
 	}
-	if err := e.openQueues(options); err != nil {
+	// An RC send completes only on its ACK, so only a datagram's completion says when it left.
+	timestamps := options.Transport == ibv.UD && e.device.Clock.KHz != 0 && e.spec.Stamps != record.SourceNone
+	// A device may have a clock and still refuse: mlx5 does where it stamps only in real time.
+	if err = e.openQueues(options, timestamps); err != nil && timestamps && e.closeQueues() == nil {
+		e.untimed, err = err, e.openQueues(options, false)
+	}
+	if err != nil {
 		return explainLimit(err)
 	}
 	e.own.QPN = e.pair.Number
 	return e.offerReceives()
 }
 
-func (e *endpoint) openQueues(options ibv.Options) (err error) {
-	// An RC send completes only on its ACK, so only a datagram's completion says when it left.
-	timestamps := options.Transport == ibv.UD && e.device.Clock.KHz != 0 && e.spec.Stamps != record.SourceNone
+func (e *endpoint) openQueues(options ibv.Options, timestamps bool) (err error) {
 	events := e.spec.Wait == record.Block
 	if e.sends, err = e.device.NewCompletionQueue(queueDepth, events && e.answeredByDevice(), timestamps); err != nil {
 		return err
@@ -124,7 +129,7 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 	err = e.pair.Connect(ibv.Route{
 		GID: e.peer.GID, LID: e.peer.LID, SourceGID: uint8(e.gid.Index),
 		// On InfiniBand only the global route header has room for a traffic class or another subnet.
-		Global:       e.port.Ethernet || e.port.NeedsGRH || e.TrafficClass != 0 || !slices.Equal(ownGID[:8], peerGID[:8]),
+		Global:       e.port.Ethernet || e.own.NeedsGRH || e.peer.NeedsGRH || e.TrafficClass != 0 || !slices.Equal(ownGID[:8], peerGID[:8]),
 		ServiceLevel: e.ServiceLevel, TrafficClass: e.TrafficClass, MTU: int(e.MTU), Reads: min(e.own.Reads, e.peer.Reads),
 		QPN: e.peer.QPN, QKey: e.peer.QKey, SendPSN: uint32(e.sendPSN), ReceivePSN: uint32(e.receivePSN),
 	})
@@ -158,11 +163,16 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	return err
 }
 
-func (e *endpoint) Close() error {
+func (e *endpoint) closeQueues() error {
 	err := errors.Join(e.pair.Close(), e.sends.Close(), e.receives.Close())
+	e.pair, e.sends, e.receives = nil, nil, nil
+	return err
+}
+
+func (e *endpoint) Close() error {
+	err := e.closeQueues()
 	if e.release != nil {
-		err = errors.Join(err, e.release())
+		err, e.release = errors.Join(err, e.release()), nil
 	}
-	e.pair, e.sends, e.receives, e.release = nil, nil, nil, nil
 	return err
 }

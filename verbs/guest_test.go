@@ -56,7 +56,7 @@ func TestOnRXE(t *testing.T) {
 	}
 	t.Run("no device", func(t *testing.T) {
 		spec, _ := specs(RCSend, "127.0.0.1", "127.0.0.1")
-		_, err := new(Layer).Open(spec)
+		_, err := New(Config{}).Open(spec)
 		wantError(t, err, "no RDMA device")
 	})
 	shell(t, filepath.Join(testenv.Module(), "scripts", "rxe-pair")+plainHostsScript)
@@ -84,7 +84,7 @@ func onPlainHost(t testing.TB, function func()) {
 }
 
 func rxeFlow(t testing.TB, config Config, spec probe.Spec) *flow {
-	return connect(t, open(t, &Layer{Config: config}, spec), open(t, new(Layer), mirror(spec)))
+	return connect(t, open(t, New(config), spec), open(t, New(Config{}), mirror(spec)))
 }
 
 // testOperations relies on every batch checking its payload.
@@ -175,7 +175,7 @@ func testStockServer(t *testing.T) {
 	}
 	t.Run("verbs", func(t *testing.T) {
 		spec, _ := specs(RCSend, rxe0, rxe1)
-		end := open(t, new(Layer), spec).(kernelEndpoint)
+		end := open(t, New(Config{}), spec).(kernelEndpoint)
 		end.expects = probe.KindRequest
 		against(t, end, end.own, "rxe1", 18515)
 	})
@@ -194,7 +194,7 @@ func testEmulatorAgainstDevice(t *testing.T) {
 		near, _ := specs("", addresses[0], addresses[1])
 		near.Wait = record.Block
 		onPlainHost(t, func() { end = openEmulated(t, near) })
-		f := connect(t, end, open(t, new(Emulator), mirror(near)))
+		f := connect(t, end, open(t, NewEmulator(Config{}), mirror(near)))
 		for _, size := range []record.Size{16, 61, 1024} {
 			f.exchange(t, size, 10)
 		}
@@ -204,7 +204,7 @@ func testEmulatorAgainstDevice(t *testing.T) {
 		}
 	}
 	spec, _ := specs("", rxe0, rxe1)
-	_, err := new(Emulator).Open(spec)
+	_, err := NewEmulator(Config{}).Open(spec)
 	wantError(t, err, "rxe0 takes the RoCE packets", "verbs")
 }
 
@@ -237,14 +237,14 @@ func testDeviceFaults(t *testing.T) {
 		must(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
 		spec, _ := specs(RCSend, rxe0, rxe1)
 		spec.MaxSize = 1 << 20
-		_, err := new(Layer).Open(spec)
+		_, err := New(Config{}).Open(spec)
 		wantError(t, err, "memlock limit is 64 KiB", "ulimit -l")
 		spec.MaxSize = 64
-		open(t, new(Layer), spec)
+		open(t, New(Config{}), spec)
 	})
 	t.Run("port", func(t *testing.T) {
 		spec, _ := specs(RCSend, rxe0, rxe1)
-		layer := &Layer{Config: Config{Device: "rxe3"}}
+		layer := New(Config{Device: "rxe3"})
 		shell(t, "ip link add ve type veth peer name vg; rdma link add rxe3 type rxe netdev ve")
 		_, err := layer.Open(spec)
 		wantError(t, err, "rxe3 port 1 is down")

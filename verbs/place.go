@@ -73,6 +73,9 @@ func (c Config) choose(spec probe.Spec) (place, error) {
 		}
 		found, why := c.placesOf(device, spec)
 		devices, places, faults = append(devices, device), append(places, found...), append(faults, why...)
+		if slices.ContainsFunc(found, func(p place) bool { return p.fit == fitsRoute }) {
+			break // opening an adapter is slow, and a host may have a dozen
+		}
 	}
 	var best place
 	if len(places) > 0 {

@@ -24,8 +24,8 @@ func standInFlow(t testing.TB, library string, operation record.Operation, near,
 	t.Helper()
 	nearSpec, farSpec := specs(operation, "192.0.2.1", "192.0.2.2")
 	return connect(t,
-		open(t, &Layer{Config: Config{library: library, Device: near}}, nearSpec),
-		open(t, &Layer{Config: Config{library: library, Device: far}}, farSpec))
+		open(t, New(Config{library: library, Device: near}), nearSpec),
+		open(t, New(Config{library: library, Device: far}), farSpec))
 }
 
 func TestCompletionTimestampsGiveTheWire(t *testing.T) {
@@ -53,6 +53,19 @@ func TestOnlyDatagramsAreTimestamped(t *testing.T) {
 	columns := standInFlow(t, standIn(t), RCSend, "ib0", "ib1").exchange(t, 64, 10)
 	if columns.At(record.Prober, record.Request, record.NICOut) != nil || columns.At(record.Reflector, record.Request, record.PollStart) == nil {
 		t.Errorf("an RC SEND has the columns %v", columns)
+	}
+}
+
+func TestAVirtualFunctionIsReachedAndNeedsNoTimestamps(t *testing.T) {
+	library := standIn(t)
+	for _, operation := range []record.Operation{RCSend, UDSend} {
+		f := standInFlow(t, library, operation, "ib0", "vf")
+		near, far := f.batches(64, 3)
+		near.Patience = 5 * time.Second
+		f.run(t, near, far)
+		if got := setting(f.reflector, "completion timestamps"); strings.HasPrefix(got, "refused") != (operation == UDSend) {
+			t.Errorf("%s has the completion timestamps %q", operation, got)
+		}
 	}
 }
 
@@ -108,9 +121,12 @@ func TestChoice(t *testing.T) {
 	} {
 		spec, _ := specs(RCSend, c.local, "192.0.2.7")
 		c.config.library = library
-		end := open(t, &Layer{Config: c.config}, spec)
+		end := open(t, New(c.config), spec)
 		if got, want := []string{setting(end, "device"), setting(end, "GID"), setting(end, "chosen by")}, []string{c.device, c.gid, c.cause}; !slices.Equal(got, want) {
 			t.Errorf("from %s with %+v: got %q, want %q", c.local, c.config, got, want)
+		}
+		if caveat := end.Traits().Caveat; strings.Contains(caveat, "another network") != (c.cause == "first active port") {
+			t.Errorf("chosen by %s, it has the caveat %q", c.cause, caveat)
 		}
 	}
 }
@@ -120,7 +136,7 @@ func TestProbersSettingsHoldForBothEnds(t *testing.T) {
 	near, far := specs(RCSend, "192.0.2.1", "192.0.2.2")
 	near.DSCP = 46
 	config := Config{library: library, MTU: 512, ServiceLevel: 3, Inline: new(record.Size(20))}
-	f := connect(t, open(t, &Layer{Config: config}, near), open(t, &Layer{Config: Config{library: library}}, far))
+	f := connect(t, open(t, New(config), near), open(t, New(Config{library: library}), far))
 	for name, want := range map[string]string{"MTU": "512", "service level": "3", "traffic class": "184", "inline bytes": "20"} {
 		if setting(f.prober, name) != want || setting(f.reflector, name) != want {
 			t.Errorf("%s is %s and %s, want %s", name, setting(f.prober, name), setting(f.reflector, name), want)
@@ -154,7 +170,7 @@ func TestFaultsOfOneHost(t *testing.T) {
 			c.config.library = library
 		}
 		spec, _ := specs(c.operation, "192.0.2.1", "192.0.2.2")
-		_, err := (&Layer{Config: c.config}).Open(spec)
+		_, err := New(c.config).Open(spec)
 		wantError(t, err, c.want...)
 	}
 }
@@ -162,7 +178,7 @@ func TestFaultsOfOneHost(t *testing.T) {
 func TestFaultsOfTwoHosts(t *testing.T) {
 	library := standIn(t)
 	near, far := specs(RCSend, "192.0.2.1", "192.0.2.2")
-	reflector := open(t, &Layer{Config: Config{library: library}}, far)
+	reflector := open(t, New(Config{library: library}), far)
 	for want, config := range map[string]Config{
 		"is InfiniBand and the peer's is RoCE v2": {Device: "ib0"},
 		"choose GIDs of one kind":                 {Device: "roce0", GIDIndex: new(uint8(2))},
@@ -170,7 +186,7 @@ func TestFaultsOfTwoHosts(t *testing.T) {
 		"at most 128 bytes inline":                {Inline: new(record.Size(200))},
 	} {
 		config.library = library
-		wantError(t, open(t, &Layer{Config: config}, near).Connect(t.Context(), reflector.Address()), want)
+		wantError(t, open(t, New(config), near).Connect(t.Context(), reflector.Address()), want)
 	}
 	for key, value := range map[string]string{
 		"mtu": "0", "qpn": "1", "psn": "16777216", "gid": `"224.0.0.1"`, "type": "3", "reads": "-1", "wishes": `{"service_level":16}`,
@@ -184,8 +200,25 @@ func TestFaultsOfTwoHosts(t *testing.T) {
 	}
 }
 
+// FuzzConnect gives an end any address for its peer. What it accepts must be fit to send with.
+func FuzzConnect(f *testing.F) {
+	layer := New(Config{library: standIn(f)})
+	near, far := specs(RCSend, "192.0.2.1", "192.0.2.2")
+	reflector := open(f, layer, far).(*endpoint)
+	f.Add(open(f, layer, near).Address())
+	f.Add([]byte(`{"type":2,"gid":"192.0.2.1","mtu":4096,"qpn":2,"reads":300,"wishes":{"mtu":256,"inline":0,"traffic_class":255}}`))
+	f.Fuzz(func(t *testing.T, peer []byte) {
+		if reflector.Connect(t.Context(), peer) != nil {
+			return
+		}
+		if e := reflector; e.Traits().PacketSize < 256 || e.MTU > e.own.MTU || e.inline < 0 || int(e.inline) > e.pair.Inline {
+			t.Errorf("it accepted the MTU %d and %d bytes inline", e.MTU, e.inline)
+		}
+	})
+}
+
 func TestOneBufferOfASessionIsOpenToThePeer(t *testing.T) {
-	layer := &Layer{Config: Config{library: standIn(t)}}
+	layer := New(Config{library: standIn(t)})
 	window := func(session probe.Token, role record.Role, operation record.Operation) ibv.Remote {
 		spec, _ := specs(operation, "192.0.2.1", "192.0.2.2")
 		spec.Session, spec.Role = session, role

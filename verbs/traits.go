@@ -41,6 +41,13 @@ func (e *endpoint) blocks() bool { return e.spec.Wait == record.Block && e.spec.
 
 func (e *endpoint) onOnePort() bool { return e.own.GID == e.peer.GID && e.own.LID == e.peer.LID }
 
+func (e *endpoint) flagged() bool {
+	return e.config.Device != "" || e.config.Port != 0 || e.config.GIDIndex != nil
+}
+
+// guessed reports whether neither the route nor a flag led to this end's port.
+func (e *endpoint) guessed() bool { return e.fit != fitsRoute && !e.flagged() }
+
 func (e *endpoint) caveat() string {
 	var caveats []string
 	if e.own.Software || e.peer.Software {
@@ -51,6 +58,9 @@ func (e *endpoint) caveat() string {
 	} else if e.netdev.Virtual && e.inKernel() {
 		caveats = append(caveats, e.netdev.Interface+" is a virtual link")
 	}
+	if e.guessed() && !e.onOnePort() {
+		caveats = append(caveats, "the route to the peer crosses no RDMA port, so other layers take another network (name the peer by its address on the fabric)")
+	}
 	if e.spec.Wait == record.Block && !e.blocks() {
 		caveats = append(caveats, "a WRITE raises no event, so both ends spin")
 	}
@@ -60,11 +70,10 @@ func (e *endpoint) caveat() string {
 func (e *endpoint) settings() []record.Fact {
 	chosen := record.Fact{Name: "chosen by", Value: "the route to the peer"}
 	switch {
-	case e.config.Device != "" || e.config.Port != 0 || e.config.GIDIndex != nil:
+	case e.flagged():
 		chosen.Value = "flags"
-	case e.fit != fitsRoute:
+	case e.guessed():
 		chosen.Value = "first active port"
-		chosen.Concern = "the route to the peer crosses no RDMA port, so other layers take another path: name the peer by its address on the fabric"
 	}
 	facts := []record.Fact{
 		{Name: "device", Value: e.device.Name}, {Name: "port", Value: strconv.Itoa(int(e.port.Number))},
@@ -86,6 +95,8 @@ func (e *endpoint) settings() []record.Fact {
 		record.Fact{Name: "inline bytes", Value: strconv.Itoa(int(e.inline))})
 	if e.receives.Timed() {
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: fmt.Sprintf("%d kHz", e.device.Clock.KHz)})
+	} else if e.untimed != nil {
+		facts = append(facts, record.Fact{Name: "completion timestamps", Value: "refused: " + e.untimed.Error()})
 	}
 	return facts
 }

@@ -1,7 +1,7 @@
-// Package verbs holds rawlat's RDMA layers. Layer measures an InfiniBand or
-// RoCE device through libibverbs, which it loads at run time; Emulator makes
-// RoCEv2 packets on a UDP socket. Neither needs cgo. The build tag "static"
-// leaves out the loader, and Layer then only says so.
+// Package verbs holds rawlat's RDMA layers. That of New measures an InfiniBand
+// or RoCE device through libibverbs, which it loads at run time; that of
+// NewEmulator makes RoCEv2 packets on a UDP socket. Neither needs cgo. The build
+// tag "static" leaves out the loader, and the first then only says so.
 package verbs
 
 import (
@@ -30,7 +30,7 @@ func AllOperations() []record.Operation {
 	return []record.Operation{RCSend, UDSend, RCWrite, RCRead, RCFetchAdd}
 }
 
-// Config overrides what a Layer would choose. The zero Config works.
+// Config overrides what a layer would choose. The zero Config works.
 type Config struct {
 	// Device, Port and GIDIndex narrow the choice of this host's end, which
 	// otherwise follows the route to the peer.
@@ -83,32 +83,32 @@ func (c Config) load() (*ibv.Library, error) {
 	return ibv.Load(cmp.Or(c.library, ibv.SystemLibrary))
 }
 
-// Layer is the layer "verbs". It must not be copied once it is in use.
-type Layer struct {
-	Config
+// New returns the layer "verbs". A fault in config, or the lack of a device, shows when it is opened.
+func New(config Config) probe.Operator { return &layer{config: config} }
+
+type layer struct {
+	config  Config
 	windows windows
 }
 
-// Name returns record.Verbs.
-func (*Layer) Name() record.Layer { return record.Verbs }
+func (*layer) Name() record.Layer { return record.Verbs }
 
-// Operations returns what the prober measures.
-func (l *Layer) Operations() []record.Operation {
-	if len(l.Config.Operations) == 0 {
+func (l *layer) Operations() []record.Operation {
+	if len(l.config.Operations) == 0 {
 		return []record.Operation{RCSend, UDSend}
 	}
-	return l.Config.Operations
+	return l.config.Operations
 }
 
 // Open makes a queue pair on the device that leads to the peer.
-func (l *Layer) Open(spec probe.Spec) (probe.Endpoint, error) {
-	if err := l.Validate(); err != nil {
+func (l *layer) Open(spec probe.Spec) (probe.Endpoint, error) {
+	if err := l.config.Validate(); err != nil {
 		return nil, err
 	}
 	if !slices.Contains(AllOperations(), spec.Operation) {
 		return nil, fmt.Errorf("this rawlat has no RDMA operation %q: use one release on both hosts", spec.Operation)
 	}
-	e := &endpoint{spec: spec, config: l.Config}
+	e := &endpoint{spec: spec, config: l.config}
 	if err := e.open(&l.windows); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}

@@ -17,7 +17,7 @@ import (
 type rdmaFlags struct{ config verbs.Config }
 
 func (f *rdmaFlags) layers() []probe.Layer {
-	return []probe.Layer{&verbs.Layer{Config: f.config}, &verbs.Emulator{Config: f.config}}
+	return []probe.Layer{verbs.New(f.config), verbs.NewEmulator(f.config)}
 }
 
 func (f *rdmaFlags) register(flags *pflag.FlagSet, role record.Role) {

@@ -25,6 +25,7 @@ struct model {
 	uint8_t host;      /* on RoCE, of the address 192.0.2.x; 0 for none */
 	uint64_t khz, mask;
 	bool echoes;       /* answers its own SENDs at once */
+	bool virtual;      /* has a clock but refuses timestamps, and is reached only with a GRH */
 };
 
 /* The two clocks differ in rate, and the second wraps every 17 seconds. */
@@ -37,6 +38,7 @@ static struct model models[] = {
 	{ { .name = "nomanager" }, IBV_PORT_INIT, 3 },
 	{ { .name = "roce0" }, IBV_PORT_ACTIVE, 0, 1 },
 	{ { .name = "roce1" }, IBV_PORT_ACTIVE, 0, 2 },
+	{ { .name = "vf" }, IBV_PORT_ACTIVE, 4, 0, 156250, UINT64_MAX, .virtual = true },
 	{ { .name = "iwarp", .transport_type = IBV_TRANSPORT_IWARP } },
 };
 #define MODELS (sizeof models / sizeof *models)
@@ -58,8 +60,14 @@ struct cq {
 struct qp {
 	struct ibv_qp qp;
 	uint32_t peer;
+	bool global;
 	atomic_uint head, tail;
 	struct { uint64_t id; struct ibv_sge sge; } receives[DEPTH];
+};
+
+struct ah {
+	struct ibv_ah ah;
+	bool global;
 };
 
 static struct qp *pairs[1 << 12];
@@ -146,6 +154,8 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_s
 	complete(public->send_cq, (struct entry){ wr->wr_id, left });
 	if (!to || LOAD(to->head) == LOAD(to->tail))
 		return 0;
+	if (model_of(to->qp.context)->virtual && !(datagram ? ((struct ah *)wr->wr.ud.ah)->global : ((struct qp *)public)->global))
+		return 0;
 
 	__auto_type receive = to->receives[LOAD(to->head) % DEPTH];
 	uint8_t *message = (uint8_t *)receive.sge.addr + lead;
@@ -219,6 +229,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 	struct model *model = model_of(context);
 	*(struct ibv_port_attr *)attr = (struct ibv_port_attr){
 		.state = model->state, .lid = model->lid, .gid_tbl_len = 8, .max_msg_sz = 1 << 30, .active_width = 2, .active_speed = 32,
+		.flags = model->virtual ? IBV_QPF_GRH_REQUIRED : 0,
 		.active_mtu = model->lid ? IBV_MTU_4096 : IBV_MTU_1024,
 		.link_layer = model->lid ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
 	};
@@ -247,6 +258,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	if (attr->cap.max_inline_data > MAX_INLINE)
 		return errno = EINVAL, NULL;
+	if (model_of(pd->context)->virtual && ((struct cq *)attr->send_cq)->ex.read_completion_ts)
+		return errno = EOPNOTSUPP, NULL;
 
 	struct qp *qp = calloc(1, sizeof *qp);
 	qp->qp = (struct ibv_qp){ .context = pd->context, .send_cq = attr->send_cq, .recv_cq = attr->recv_cq, .qp_type = attr->qp_type, .qp_num = pair_count++ };
@@ -258,13 +271,21 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (mask & IBV_QP_AV && (model_of(qp->context)->lid ? !attr->ah_attr.dlid : !attr->ah_attr.is_global))
 		return EINVAL;
+	if (mask & IBV_QP_AV)
+		((struct qp *)qp)->global = attr->ah_attr.is_global;
 	if (mask & IBV_QP_DEST_QPN)
 		((struct qp *)qp)->peer = attr->dest_qp_num;
 	return 0;
 }
 
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct ah *ah = calloc(1, sizeof *ah);
+	ah->global = attr->is_global;
+	return &ah->ah;
+}
+
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access) { return calloc(1, sizeof(struct ibv_mr)); }
-struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr) { return calloc(1, sizeof(struct ibv_ah)); }
 void ibv_free_device_list(struct ibv_device **list) { free(list); }
 int ibv_close_device(struct ibv_context *context) { return free((char *)context - offsetof(struct verbs_context, context)), 0; }
 int ibv_destroy_qp(struct ibv_qp *qp) { return pairs[qp->qp_num] = NULL, free(qp), 0; }
