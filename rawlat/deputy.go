@@ -177,12 +177,23 @@ func (e *enlistment) planOf(t deputy.Task) (Plan, error) {
 			return Plan{}, err
 		}
 	}
+	if t.Operation != "" {
+		layer = oneOperation{layer, t.Operation}
+	}
 	return Plan{
 		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: own.Stamper, Wait: t.Wait, CPUs: own.CPUs,
 		Timeout: t.Timeout, DSCP: t.DSCP,
 	}, nil
 }
+
+// oneOperation narrows a layer, whose Open refuses an operation that it lacks.
+type oneOperation struct {
+	probe.Layer
+	operation record.Operation
+}
+
+func (o oneOperation) Operations() []record.Operation { return []record.Operation{o.operation} }
 
 // probe takes the server's one turn, so that it never reflects meanwhile.
 func (e *enlistment) probe(ctx context.Context, task deputy.Task, gate <-chan struct{}) (outcome deputy.Outcome, err error) {
@@ -227,7 +238,10 @@ func (e *enlistment) probe(ctx context.Context, task deputy.Task, gate <-chan st
 	if err != nil {
 		return outcome, err
 	}
-	outcome.Pairs, outcome.Warnings, outcome.Notes, err = e.Summarize(file)
+	var pairs []record.Pair
+	if pairs, outcome.Warnings, outcome.Notes, err = e.Summarize(file); len(pairs) > 0 {
+		outcome.Pair = &pairs[0]
+	}
 	return outcome, err
 }
 

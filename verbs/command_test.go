@@ -4,10 +4,12 @@ package verbs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"debug/elf"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -178,7 +180,7 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 
 func TestBreakdownOfAnAdapter(t *testing.T) {
 	library := standIn(t)
-	on := func(device string) *Layer { return &Layer{Config: Config{library: library, Device: device}} }
+	on := func(device string) probe.Layer { return New(Config{library: library, Device: device}) }
 	summary := summarize(t, rawlat.Plan{Layers: []probe.Layer{on("ib0")}}, on("ib1"))
 	rc, ud := summary.Series[0], summary.Series[1]
 	var names []string
@@ -232,6 +234,31 @@ func testCommand(t *testing.T) {
 		r.wantBreakdown(t, 1)
 		if s := r.Series[0]; s.Caveat != emulatorCaveat || !slices.Contains(s.Settings[record.Reflector], record.Fact{Name: "device", Value: "rxe2"}) {
 			t.Errorf("against a device: %+v", s.Series)
+		}
+	})
+	t.Run("mesh", func(t *testing.T) {
+		serve(t, "rawlat serve --device rxe0", rxe0+":18700")
+		// No datagram holds 4K, and an atomic has one size: neither may cost the other operations their results.
+		cmd := command(t, "rawlat mesh --hosts "+rxe0+","+rxe1+" --layers verbs --operations rc-send,ud-send,rc-fetch-add "+
+			"--sizes 64,4K --count 6 --wait block --stamps none --json")
+		out, err := cmd.Output()
+		var mesh struct {
+			Notes []string
+			Pairs []struct {
+				record.Pair
+				RTT *stats `json:"rtt_ns"`
+			}
+		}
+		if err = cmp.Or(err, json.Unmarshal(out, &mesh)); err != nil {
+			t.Fatalf("%v\n%s", err, cmd.Stderr)
+		}
+		var got []string
+		for _, p := range mesh.Pairs {
+			got = append(got, fmt.Sprint(p.Operation, " ", p.Size, " ", p.RTT != nil && !p.Loopback))
+		}
+		want := []string{"rc-send 64 true", "rc-send 4096 true", "ud-send 64 true", "ud-send 4096 false", "rc-fetch-add 8 true"}
+		if !slices.Equal(got, want) || !slices.Contains(mesh.Notes, "Nodes ran verbs on rxe1 port 1.") {
+			t.Errorf("got %q with the notes %q", got, mesh.Notes)
 		}
 	})
 	t.Run("link lost in mid-run", func(t *testing.T) {

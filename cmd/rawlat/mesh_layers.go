@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
 	"github.com/rawlat/rawlat/verbs"
 )
 
@@ -27,8 +28,8 @@ func hostSettings(cmd *cobra.Command) (args []string) {
 func (f *pluginFlags) servedLayers() []probe.Layer {
 	layers := f.layers()
 	for i, layer := range layers {
-		if operator, ok := layer.(probe.Operator); ok {
-			layers[i] = adjustable{operator, *f, i}
+		if name := layer.Name(); name == record.Verbs || name == record.RoCEEmu {
+			layers[i] = adjustable{layer, *f, i}
 		}
 	}
 	return layers
@@ -36,7 +37,7 @@ func (f *pluginFlags) servedLayers() []probe.Layer {
 
 // adjustable implements deputy.Adjustable.
 type adjustable struct {
-	probe.Operator
+	probe.Layer
 	own   pluginFlags
 	index int // among own's layers
 }

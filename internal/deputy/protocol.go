@@ -47,24 +47,25 @@ type Order struct {
 	Drop bool `json:"drop,omitempty"`
 }
 
-// Task is one layer at one size against another server with the same key.
+// Task is one operation of one layer, at one size, against another server with the same key.
 type Task struct {
-	Server   netip.AddrPort `json:"server"`
-	Layer    record.Layer   `json:"layer"`
-	Size     record.Size    `json:"size_bytes"`
-	Count    int            `json:"count,omitempty"`
-	Duration time.Duration  `json:"duration_ns,omitempty"`
-	Stamps   record.Source  `json:"stamps,omitempty"`
-	Wait     record.Wait    `json:"wait,omitempty"`
-	Timeout  time.Duration  `json:"timeout_ns,omitempty"`
-	DSCP     uint8          `json:"dscp,omitempty"`
+	Server    netip.AddrPort   `json:"server"`
+	Layer     record.Layer     `json:"layer"`
+	Operation record.Operation `json:"operation,omitempty"`
+	Size      record.Size      `json:"size_bytes"`
+	Count     int              `json:"count,omitempty"`
+	Duration  time.Duration    `json:"duration_ns,omitempty"`
+	Stamps    record.Source    `json:"stamps,omitempty"`
+	Wait      record.Wait      `json:"wait,omitempty"`
+	Timeout   time.Duration    `json:"timeout_ns,omitempty"`
+	DSCP      uint8            `json:"dscp,omitempty"`
 	// Settings is for a layer that is Adjustable.
 	Settings json.RawMessage `json:"settings,omitempty"`
 	// Interfaces, unless empty, are those by which the prober and the reflector must send.
 	Interfaces [2]string `json:"interfaces,omitzero"`
 }
 
-// Adjustable is a layer with settings that the prober chooses, such as the operations of verbs.
+// Adjustable is a layer with settings that the prober chooses, such as the MTU of verbs.
 type Adjustable interface {
 	// Adjust checks settings, which come off the network, and returns the layer with them.
 	Adjust(settings json.RawMessage) (probe.Layer, error)
@@ -85,10 +86,10 @@ type Welcome struct {
 	CPUs []int       `json:"cpus"` // on offer, the best first
 }
 
-// Outcome ends a task. It has a pair for each operation of the layer, or an error.
+// Outcome ends a task. It has a pair or an error.
 type Outcome struct {
-	Pairs    []record.Pair `json:"pairs,omitempty"`
-	Error    string        `json:"error,omitempty"`
-	Warnings []string      `json:"warnings,omitempty"`
-	Notes    []string      `json:"notes,omitempty"`
+	Pair     *record.Pair `json:"pair,omitempty"`
+	Error    string       `json:"error,omitempty"`
+	Warnings []string     `json:"warnings,omitempty"`
+	Notes    []string     `json:"notes,omitempty"`
 }

@@ -1,9 +1,15 @@
 package mesh
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -11,13 +17,14 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 var key = rawlat.NewKey()
 
-func listen(t *testing.T) (net.Listener, netip.AddrPort) {
+func listen(t testing.TB) (net.Listener, netip.AddrPort) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -26,15 +33,16 @@ func listen(t *testing.T) (net.Listener, netip.AddrPort) {
 	return listener, netip.MustParseAddrPort(listener.Addr().String())
 }
 
-func serve(t *testing.T, server rawlat.Server) netip.AddrPort {
+func serve(t testing.TB, server rawlat.Server) netip.AddrPort {
 	listener, address := listen(t)
 	var done sync.WaitGroup
-	done.Go(func() { _ = server.Serve(t.Context(), listener) })
+	ctx := t.Context() // which a fuzz test may not ask for once it is fuzzing
+	done.Go(func() { _ = server.Serve(ctx, listener) })
 	t.Cleanup(done.Wait)
 	return address
 }
 
-func serveDeputy(t *testing.T) netip.AddrPort {
+func serveDeputy(t testing.TB) netip.AddrPort {
 	return serve(t, rawlat.Server{Key: key, Summarize: Summarize})
 }
 
@@ -58,7 +66,7 @@ func (n *node) next() string {
 	case report := <-n.reports:
 		if report.Ready {
 			return "ready"
-		} else if len(report.Outcome.Pairs) > 0 {
+		} else if report.Outcome.Pair != nil {
 			return "measured"
 		}
 		return report.Outcome.Error
@@ -134,5 +142,47 @@ func TestAReflectorIsFreedWhenItsProberOrTheRequesterGoes(t *testing.T) {
 		free(prober)
 		want(t, other, deputy.Order{Task: taskAgainst(b)}, "ready")
 		want(t, other, deputy.Order{Go: true}, "measured")
+	}
+}
+
+// FuzzOrders gives a deputy any orders, one a line, but always against a server of this test. It must stay fit for the next mesh.
+func FuzzOrders(f *testing.F) {
+	f.Add([]byte(`{"task":{"layer":"udp","size_bytes":64,"count":3,"wait":"block"}}` + "\n{\"go\":true}\n{\"ping\":true}"))
+	f.Add([]byte(`{"pin":[0]}` + "\n" + `{"task":{"layer":"tcp","operation":"x","duration_ns":-1}}` + "\n{\"cancel\":true}\n{\"drop\":true}"))
+	address, peer := serveDeputy(f), serveDeputy(f)
+	f.Fuzz(func(t *testing.T, lines []byte) {
+		n := enlisted(t, address)
+		if n.lost() {
+			t.Fatal(context.Cause(n.alive))
+		}
+		for line := range bytes.Lines(lines) {
+			var order deputy.Order
+			if json.Unmarshal(line, &order) != nil {
+				continue
+			}
+			if order.Task != nil {
+				order.Task.Server = peer
+			}
+			n.order(order)
+		}
+		n.ask(t.Context(), deputy.Order{Ping: true}, time.Minute)
+	})
+}
+
+func TestTheLargestMeshFitsInAFile(t *testing.T) {
+	c := &coordinator{nodes: make([]*node, fabric.MaxNodes)}
+	for i := range c.nodes {
+		// A host with a dozen RDMA ports has about so many facts.
+		facts := slices.Repeat([]record.Fact{{Name: "mlx5_10 port 1 GIDs", Value: strings.Repeat("x", 80)}}, 50)
+		host := record.Host{BootID: fmt.Sprint(i), Facts: facts}
+		c.nodes[i] = &node{alive: t.Context(), address: netip.MustParseAddrPort("198.18.0.1:1"), welcome: deputy.Welcome{Host: host}}
+		c.nodes[i].conn = &control.Conn{Conn: tls.Client(new(net.TCPConn), nil)}
+	}
+	c.handle = func(entry record.Entry) error {
+		_, err := record.NewWriter(io.Discard, *entry.Header)
+		return err
+	}
+	if err := c.open(t.Context(), newSchedule(len(c.nodes), 1, 0), 0); err != nil {
+		t.Error(err)
 	}
 }

@@ -23,6 +23,9 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
+// maxFacts, of all nodes together, keeps the header within the limits of a result file.
+const maxFacts = 200_000
+
 // Config says what a mesh measures.
 type Config struct {
 	// Plan's count and duration are those of one pair at one layer and size.
@@ -48,10 +51,7 @@ func (c Config) Check(nodes int) error {
 	case c.Deadline < 100*time.Millisecond || c.Deadline > time.Hour:
 		return errors.New("--deadline must be from 100ms to 1h")
 	}
-	series := 0
-	for _, p := range c.passes() {
-		series += len(p.series)
-	}
+	series := len(c.passes())
 	if results := series * newSchedule(nodes, c.Sample, 0).pairs(); results > fabric.MaxResults || series > fabric.MaxSeries {
 		return fmt.Errorf("that is %s results in %d series, and a mesh holds at most %s in %d: use --sample, or fewer layers and sizes",
 			units.Count(results), series, units.Count(fabric.MaxResults), fabric.MaxSeries)
@@ -126,6 +126,7 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 		if described.Name = n.name; n.address.IsValid() {
 			described.Address = n.address.String()
 		}
+		described.Facts = described.Facts[:min(len(described.Facts), maxFacts/len(c.nodes))]
 		for i := range described.Facts {
 			described.Facts[i].Concern = "" // thousands of nodes would repeat it
 		}

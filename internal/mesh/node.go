@@ -100,7 +100,7 @@ func (n *node) receive() (deputy.Report, error) {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
 		err = errEnded
 	case err == nil && report.Error != "":
-		err = fmt.Errorf("%.*s", maxReason, report.Error)
+		err = errors.New(clip(report.Error))
 	}
 	return report, err
 }

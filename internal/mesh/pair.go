@@ -19,6 +19,8 @@ const (
 	maxReason  = 400 // letters of an error that comes from a node
 )
 
+func clip(text string) string { return fmt.Sprintf("%.*s", maxReason, text) }
+
 // together runs a task on disjoint pairs, and starts their exchanges at the same moment.
 func (c *coordinator) together(ctx context.Context, task deputy.Task, pairs []pairing) []deputy.Outcome {
 	outcomes := make([]deputy.Outcome, len(pairs))
@@ -56,7 +58,7 @@ func (c *coordinator) measure(ctx context.Context, task deputy.Task, client, ser
 		ready()
 		close(over)
 		watchers.Wait()
-		if len(outcome.Pairs) > 0 {
+		if outcome.Pair != nil {
 			return outcome
 		}
 		// Either end may be the cause, and the reflector may still be waiting for its prober.
@@ -72,7 +74,7 @@ func (c *coordinator) measure(ctx context.Context, task deputy.Task, client, ser
 	if outcome.Error == "" {
 		outcome.Error = client.name + " returned nothing"
 	}
-	return deputy.Outcome{Error: fmt.Sprintf("%.*s", maxReason, outcome.Error)}
+	return deputy.Outcome{Error: clip(outcome.Error)}
 }
 
 func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) {

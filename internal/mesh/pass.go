@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -27,11 +28,11 @@ const (
 	maxRemarks = 10
 )
 
-// pass is one layer at one size. All pairs of a step run the same pass, so that
-// one pair's large messages never disturb another's small ones.
+// pass is one series. All pairs of a step run the same pass, so that one pair's
+// large messages never disturb another's small ones.
 type pass struct {
 	task   deputy.Task
-	series []seriesKey // that it yields, as far as is known
+	series seriesKey // that it yields, as far as is known
 	worked bool
 	over   bool
 
@@ -53,63 +54,67 @@ func (c Config) passes() (passes []*pass) {
 		sizes = []record.Size{64}
 	}
 	for _, layer := range c.Plan.Layers {
-		for _, size := range sizes {
-			p := c.newPass(layer, size)
-			if !slices.ContainsFunc(passes, func(other *pass) bool { return slices.Equal(other.series, p.series) }) {
-				passes = append(passes, p)
+		operations := []record.Operation{""}
+		if operator, ok := layer.(probe.Operator); ok {
+			operations = operator.Operations()
+		}
+		for _, operation := range operations {
+			for _, size := range sizes {
+				p := c.newPass(layer.Name(), operation, size)
+				if !slices.ContainsFunc(passes, func(other *pass) bool { return other.series == p.series }) {
+					passes = append(passes, p)
+				}
 			}
 		}
 	}
 	return passes
 }
 
-func (c Config) newPass(layer probe.Layer, size record.Size) *pass {
+func (c Config) newPass(layer record.Layer, operation record.Operation, size record.Size) *pass {
 	plan := c.Plan
 	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, task: deputy.Task{
-		Layer: layer.Name(), Size: size, Count: plan.Count, Duration: plan.Duration,
+		Layer: layer, Operation: operation, Size: size, Count: plan.Count, Duration: plan.Duration,
 		Stamps: plan.Stamps, Timeout: plan.Timeout, DSCP: plan.DSCP, Settings: c.Settings,
 	}}
 	if plan.Count == 0 && plan.Duration == 0 {
 		p.task.Count, p.task.Duration = min(max(defaultBytes/int(size+1), fewestByDefault), defaultCount), defaultTime
 	}
-	operations := []record.Operation{""}
-	if operator, ok := layer.(probe.Operator); ok {
-		operations = operator.Operations()
-	} else if size = max(size, probe.HeaderSize); layer.Name() == record.Handshake {
+	if layer == record.Handshake {
 		size = 0
+	} else if operation == "" {
+		size = max(size, probe.HeaderSize)
 	}
-	for _, operation := range operations {
-		p.series = append(p.series, seriesKey{layer.Name(), operation, size})
-	}
+	p.series = seriesKey{layer, operation, size}
 	return p
 }
 
-// learn replaces the series that a pass was expected to yield by those of its
-// first result. An operation may have a size of its own, and then only one pass keeps it.
-func (c *coordinator) learn(p *pass, results []record.Pair) {
-	p.series = nil
-	for _, result := range results {
-		key := seriesKey{p.task.Layer, result.Operation, result.Size}
-		if !slices.ContainsFunc(c.passes, func(other *pass) bool { return other.worked && slices.Contains(other.series, key) }) {
-			p.series = append(p.series, key)
-		}
-	}
-	p.worked, p.over = true, len(p.series) == 0
+// learn takes a pass's size from its first result. An operation may have a size
+// of its own, and then only one pass goes on with it.
+func (c *coordinator) learn(p *pass, size record.Size) {
+	p.series.size = size
+	p.over = c.passOf(p.series) != nil
+	p.worked = !p.over
 }
 
-// rows returns one pair's part of a step: a row for each series of the pass.
-func (p *pass) rows(pair pairing, outcome deputy.Outcome) (rows []record.Pair) {
-	for _, key := range p.series {
-		row := record.Pair{Error: outcome.Error}
-		if i := slices.IndexFunc(outcome.Pairs, func(r record.Pair) bool { return r.Operation == key.operation && r.Size == key.size }); i >= 0 {
-			row = outcome.Pairs[i]
-		} else if row.Error == "" {
-			row.Error = "this pair ran another size or operation than the others"
-		}
-		row.Client, row.Server, row.Layer, row.Operation, row.Size = pair.client, pair.server, key.layer, key.operation, key.size
-		rows = append(rows, row)
+// passOf returns the pass that has yielded a series, or nil.
+func (c *coordinator) passOf(series seriesKey) *pass {
+	if i := slices.IndexFunc(c.passes, func(p *pass) bool { return p.worked && p.series == series }); i >= 0 {
+		return c.passes[i]
 	}
-	return rows
+	return nil
+}
+
+// row returns one pair's part of a step.
+func (p *pass) row(pair pairing, outcome deputy.Outcome) record.Pair {
+	row, key := record.Pair{Error: outcome.Error}, p.series
+	if outcome.Pair != nil && outcome.Pair.Size == key.size {
+		row = *outcome.Pair
+		row.Error, row.Stamps = clip(row.Error), record.Source(clip(string(row.Stamps)))
+	} else if outcome.Pair != nil {
+		row.Error = "this pair ran another size than the others"
+	}
+	row.Client, row.Server, row.Layer, row.Operation, row.Size = pair.client, pair.server, key.layer, key.operation, key.size
+	return row
 }
 
 // score returns the nodes that a pair's outcome puts out of the pass. Without
@@ -128,7 +133,7 @@ func (p *pass) score(pair pairing, failure string) (gaps []record.Gap) {
 		}
 		if p.strikes[n] == maxStrikes {
 			p.out[n] = fmt.Sprintf("it failed with %d sound peers in a row, last: %s", maxStrikes, failure)
-			gaps = append(gaps, record.Gap{Node: n, Reason: p.out[n], Layer: p.task.Layer, Size: p.series[0].size})
+			gaps = append(gaps, record.Gap{Node: n, Reason: p.out[n], Layer: p.task.Layer, Size: p.series.size})
 		}
 	}
 	return gaps
@@ -140,13 +145,14 @@ func (p *pass) giveUp(failure string) []record.Skip {
 		return nil
 	}
 	p.over = true
-	return []record.Skip{{Layer: p.task.Layer, Reason: fmt.Sprintf("at size %s no pair could run it: %s", units.Size(p.task.Size), failure)}}
+	what := cmp.Or(string(p.task.Operation), "it")
+	return []record.Skip{{Layer: p.task.Layer, Reason: fmt.Sprintf("no pair could run %s at size %s: %s", what, units.Size(p.task.Size), failure)}}
 }
 
 // fresh returns the remarks that the pass has not made yet.
 func (p *pass) fresh(remarks []string) (fresh []string) {
 	for _, remark := range remarks {
-		if remark = fmt.Sprintf("%.*s", maxReason, remark); len(p.remarks) < maxRemarks && !slices.Contains(p.remarks, remark) {
+		if remark = clip(remark); len(p.remarks) < maxRemarks && !slices.Contains(p.remarks, remark) {
 			p.remarks, fresh = append(p.remarks, remark), append(fresh, remark)
 		}
 	}

@@ -55,7 +55,7 @@ func TestOnlyNodesWithADeadLinkArePutOut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		nodes := rapid.IntRange(12, 60).Draw(t, "nodes")
 		dead := rapid.SliceOfNDistinct(rapid.IntRange(0, nodes-1), 1, nodes/4, rapid.ID).Draw(t, "dead")
-		p := &pass{series: []seriesKey{{}}, failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}}
+		p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}}
 		for step := range newSchedule(nodes, 0, 0).steps(false) {
 			for _, pair := range step {
 				failure := ""

@@ -42,8 +42,7 @@ func (c *coordinator) cover(ctx context.Context, plan schedule) error {
 func (c *coordinator) recheck(ctx context.Context) error {
 	for range fabric.MaxTries {
 		for _, again := range c.results.Rechecks() {
-			key := seriesKey{again.Layer, again.Operation, again.Size}
-			p := c.passes[slices.IndexFunc(c.passes, func(p *pass) bool { return p.worked && slices.Contains(p.series, key) })]
+			p := c.passOf(seriesKey{again.Layer, again.Operation, again.Size})
 			if c.nodes[again.Client].lost() || c.nodes[again.Server].lost() {
 				continue
 			}
@@ -75,19 +74,21 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if i := slices.IndexFunc(outcomes, func(o deputy.Outcome) bool { return len(o.Pairs) > 0 }); i >= 0 && !p.worked {
-		c.learn(p, outcomes[i].Pairs)
+	if i := slices.IndexFunc(outcomes, func(o deputy.Outcome) bool { return o.Pair != nil }); i >= 0 && !p.worked {
+		if c.learn(p, outcomes[i].Pair.Size); p.over {
+			return step, nil
+		}
 	}
 	var failure string
 	for i, pair := range pairs {
 		outcome := deputy.Outcome{Error: excuses[i]}
 		if excuses[i] == "" {
 			outcome, outcomes = outcomes[0], outcomes[1:]
-			if !recheck && !p.over && !c.nodes[pair.client].lost() && !c.nodes[pair.server].lost() {
+			if !recheck && !c.nodes[pair.client].lost() && !c.nodes[pair.server].lost() {
 				step.Gaps, failure = append(step.Gaps, p.score(pair, outcome.Error)...), outcome.Error
 			}
 		}
-		step.Pairs = append(step.Pairs, p.rows(pair, outcome)...)
+		step.Pairs = append(step.Pairs, p.row(pair, outcome))
 		step.Warnings, step.Notes = append(step.Warnings, p.fresh(outcome.Warnings)...), append(step.Notes, p.fresh(outcome.Notes)...)
 	}
 	for i, n := range c.nodes {

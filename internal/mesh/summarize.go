@@ -1,6 +1,9 @@
 package mesh
 
 import (
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,20 +17,54 @@ func Summarize(file *record.Reader) (pairs []record.Pair, warnings, notes []stri
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	for _, series := range summary.Series {
-		pair := pairOf(series)
-		pair.Loopback = summary.Header.Hosts[0].Path.Loopback
-		if pairs = append(pairs, pair); series.Caveat != "" {
-			warnings = append(warnings, string(series.Layer)+": "+series.Caveat)
-		}
+	if len(summary.Series) != 1 {
+		return nil, nil, nil, errors.New("a pair's run must have one series")
 	}
+	series := summary.Series[0]
+	pair := pairOf(series)
+	// Two RDMA ports of one host have the wire between them, though their addresses have loopback.
+	ports := distinct(portOf(series, record.Prober), portOf(series, record.Reflector))
+	pair.Loopback = summary.Header.Hosts[0].Path.Loopback && len(ports) < 2
+	if series.Caveat != "" {
+		warnings = append(warnings, string(series.Layer)+": "+series.Caveat)
+	}
+	// A remark stands for the whole mesh, so it must hold no figure of one pair.
 	for _, warning := range summary.Warnings {
-		// What concerns one pair's figures or path is said of the whole mesh, by its report.
-		if !strings.HasPrefix(warning, string(summary.Series[0].Layer)+" ") && !strings.HasPrefix(warning, "the traffic never left") {
+		_, general, _ := strings.Cut(warning, ": ")
+		switch {
+		case strings.Contains(warning, "never left"), strings.Contains(warning, "waiting for a CPU"): // the report counts these pairs
+		case strings.HasPrefix(warning, series.Name):
+			warnings = append(warnings, series.Name+", in some pairs: "+general)
+		default:
 			warnings = append(warnings, warning)
 		}
 	}
-	return pairs, warnings, summary.Notes, nil
+	for _, note := range summary.Notes {
+		if strings.HasPrefix(note, "Not split") {
+			note = "Not split into components: " + series.Name + "."
+		}
+		notes = append(notes, note)
+	}
+	for _, port := range ports {
+		notes = append(notes, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port))
+	}
+	return []record.Pair{pair}, warnings, notes, nil
+}
+
+// portOf names the RDMA port that one end chose, if it chose one.
+func portOf(series *analysis.Series, role record.Role) string {
+	settings := map[string]string{}
+	for _, fact := range series.Settings[role] {
+		settings[fact.Name] = fact.Value
+	}
+	if settings["device"] == "" {
+		return ""
+	}
+	return settings["device"] + " port " + settings["port"]
+}
+
+func distinct(names ...string) []string {
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
 }
 
 func pairOf(s *analysis.Series) record.Pair {

@@ -117,7 +117,7 @@ func pretend(conn *control.Conn, node int, nodeAt map[netip.AddrPort]int) {
 		case order.Task != nil:
 			task, report.Ready = *order.Task, true
 		case order.Go:
-			report.Outcome = &deputy.Outcome{Pairs: []record.Pair{madeUp(task, node, nodeAt[task.Server], random)}}
+			report.Outcome = &deputy.Outcome{Pair: new(madeUp(task, node, nodeAt[task.Server], random))}
 		case order.Ping:
 			report.Pong = true
 		default:
