@@ -133,7 +133,7 @@ func Read(file *record.Reader) (*Mesh, error) {
 	}
 	m.Partial = file.Partial()
 	for _, s := range m.Series {
-		s.analyse(len(m.Names), m.Header.Mesh.Isolated)
+		s.analyse(len(m.Names), m.oneAtATime())
 	}
 	m.warn(file.Trailer)
 	return m, nil
@@ -162,7 +162,7 @@ func (m *Mesh) Add(step *record.Step) error {
 		s.add(compact(r), step.Recheck)
 	}
 	for _, skip := range step.Skipped {
-		m.Warnings = remember(m.Warnings, fmt.Sprintf("%s was given up: %s", skip.Layer, skip.Reason))
+		m.Warnings = remember(m.Warnings, fmt.Sprintf("a series of %s was given up: %s", skip.Layer, skip.Reason))
 	}
 	m.Warnings, m.Notes = remember(m.Warnings, step.Warnings...), remember(m.Notes, step.Notes...)
 	m.Elapsed = step.Offset + step.Elapsed

@@ -53,7 +53,7 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 		}
 		split := record.Split{Network: time.Duration(network), Stack: time.Duration(about(5500 * (hosts[a] + hosts[b])))}
 		rtt := split.Network + split.Stack
-		pair := record.Pair{Client: a, Server: b, Layer: record.TCP, Lost: lost, Typical: split, RTT: &record.Spread{Min: rtt * 9 / 10, P50: rtt}}
+		pair := record.Pair{Client: a, Server: b, Layer: record.TCP, Sent: 2000, Lost: lost, Typical: split, RTT: &record.Spread{Min: rtt * 9 / 10, P50: rtt}}
 		if err := m.Add(&record.Step{Recheck: alone, Pairs: []record.Pair{pair}}); err != nil {
 			t.Fatal(err)
 		}
@@ -162,6 +162,7 @@ func TestTroubleIsNamed(t *testing.T) {
 			return when(a == 14 && b == 3, 40e3) + when(!alone, 60e3), 0
 		}},
 		{"a lossy cable", "5:fault", func(a, b int, _ bool) (float64, int) { return 0, int(when(a == 5 || b == 5, 3)) }},
+		{"a hot path where all lose", "14-3:contention", func(a, b int, alone bool) (float64, int) { return when(a == 14 && b == 3 && !alone, 30e3), 1 }},
 		{"one drop", "9-1:contention", func(a, b int, alone bool) (float64, int) { return 0, int(when(a == 9 && b == 1 && !alone, 1)) }},
 	} {
 		for seed := range uint64(20) {
@@ -171,6 +172,34 @@ func TestTroubleIsNamed(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+func TestStrayDropsDoNotHideABadPath(t *testing.T) {
+	s := model{leaves: []int{16}, noise: 0.02, extra: func(a, b int, alone bool) (float64, int) {
+		if a == 7 && b == 3 {
+			return 20e3, 0
+		} else if !alone && (a+b)%4 == 0 {
+			return 0, 1
+		}
+		return 0, 0
+	}}.run(t, 1)
+	if got := s.verdicts(); len(s.Outliers) <= outliersRechecked || !strings.Contains(got, "7-3:fault") {
+		t.Errorf("the verdicts are %s", got)
+	}
+}
+
+func TestASlowNodeThatLosesOnlyUnderLoadIsNotCalledLossy(t *testing.T) {
+	s := model{leaves: []int{8}, noise: 0.02, extra: func(a, b int, alone bool) (float64, int) {
+		if a != 5 && b != 5 {
+			return 0, 0
+		} else if alone {
+			return 20e3, 0
+		}
+		return 20e3, 4
+	}}.run(t, 1)
+	if s.verdicts() != "5:fault" || s.SlowNodes[0].Lossy {
+		t.Errorf("the slow nodes are %+v", s.SlowNodes)
 	}
 }
 

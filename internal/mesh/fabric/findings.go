@@ -34,9 +34,10 @@ type Findings struct {
 	Together, Apart time.Duration
 	Controls        int
 
-	groupOf  []int // nil without groups
-	ordinary []*Pair
-	usual    map[block]yardstick
+	lossIsRare bool  // so that it singles a pair out
+	groupOf    []int // nil without groups
+	ordinary   []*Pair
+	usual      map[block]yardstick
 }
 
 // SlowPair is a pair beside its like.
@@ -82,7 +83,8 @@ func (s *Series) analyse(nodes int, isolated bool) {
 	}
 	s.Distribution = view(byMedian).of(s.Measured)
 	slices.Sort(s.Distribution)
-	s.SlowNodes = slowNodes(byNode(s.Measured, nodes), s.Measured)
+	s.lossIsRare = 2*len(keep(s.Measured, lossy)) <= len(s.Measured)
+	s.SlowNodes = slowNodes(byNode(s.Measured, nodes), s.lossIsRare)
 	slow := make([]bool, nodes)
 	for _, n := range s.SlowNodes {
 		slow[n.Node] = true
@@ -152,17 +154,14 @@ func (s *Series) rank(sound []*Pair) {
 	}
 	residuals := view(func(p *Pair) float64 { return math.Log(byMedian(p) / s.like(p).rtt) }).of(sound)
 	_, sigma := centre(residuals)
-	lossIsRare := 2*len(keep(sound, lossy)) <= len(sound)
 	for i, p := range sound {
-		if residuals[i] > max(math.Log1p(notable), sigmas*sigma) || lossIsRare && lossy(p) {
+		if residuals[i] > max(math.Log1p(notable), sigmas*sigma) || s.lossIsRare && lossy(p) {
 			s.Outliers = append(s.Outliers, s.beside(p))
 		} else {
 			s.ordinary = append(s.ordinary, p)
 		}
 	}
-	slices.SortStableFunc(s.Outliers, func(a, b SlowPair) int {
-		return cmp.Or(cmp.Compare(b.Lost, a.Lost), cmp.Compare(b.RTT.P50-b.Usual, a.RTT.P50-a.Usual))
-	})
+	slices.SortStableFunc(s.Outliers, func(a, b SlowPair) int { return cmp.Compare(b.badness(), a.badness()) })
 	threshold := view(byMedian).of(sound)
 	slices.Sort(threshold)
 	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold[max(0, len(sound)-slowestShown)] })
@@ -170,6 +169,12 @@ func (s *Series) rank(sound []*Pair) {
 	for _, p := range slowest[:min(len(slowest), slowestShown)] {
 		s.Slowest = append(s.Slowest, s.beside(p))
 	}
+}
+
+// badness counts a loss of 1% as much as a doubled round trip, so that stray
+// drops do not take all the second measurements from a slow path.
+func (p SlowPair) badness() float64 {
+	return byMedian(p.Pair)/float64(p.Usual) + 100*float64(p.Lost)/float64(max(p.Sent, 1))
 }
 
 func (s *Series) beside(p *Pair) SlowPair {

@@ -41,9 +41,8 @@ func (p *Pair) peerOf(node int) int { return int(p.Client+p.Server) - node }
 func lossy(p *Pair) bool { return p.Lost > 0 }
 
 // slowNodes returns the slowest first.
-func slowNodes(rows [][]*Pair, all []*Pair) (found []SlowNode) {
+func slowNodes(rows [][]*Pair, lossIsRare bool) (found []SlowNode) {
 	slow, slowAtBest := slowBy(byMedian, rows), slowBy(byFastest, rows)
-	lossIsRare := 2*len(keep(all, lossy)) <= len(all)
 	for node, row := range rows {
 		loses := lossIsRare && len(row) >= fewestPeers && 2*len(keep(row, lossy)) > len(row)
 		if loses || slow[node] || slowAtBest[node] {

@@ -32,24 +32,18 @@ const (
 // Rechecks lists what is to be measured alone next: at first the suspects and
 // some ordinary pairs to hold them against, and then those that still look like faults.
 func (m *Mesh) Rechecks() (wanted []record.Pair) {
-	type measurement struct {
-		layer record.Layer
-		size  record.Size
-		ends  [2]int32
-	}
-	listed := map[measurement]bool{} // all operations of a layer are measured together
 	for _, s := range m.Series {
-		s.analyse(len(m.Names), m.Header.Mesh.Isolated)
+		s.analyse(len(m.Names), m.oneAtATime())
+		listed := map[*Pair]bool{} // a pair of two slow nodes may be a witness of both
 		want := func(pairs []*Pair, verdict Verdict) {
 			for _, p := range pairs {
-				tries, key := s.alone[p.ends()].tries, measurement{s.Layer, s.Size, p.ends()}
-				if !listed[key] && (tries == 0 || verdict == Fault && tries < MaxTries) {
-					listed[key] = true
+				if tries := s.alone[p.ends()].tries; !listed[p] && (tries == 0 || verdict == Fault && tries < MaxTries) {
+					listed[p] = true
 					wanted = append(wanted, record.Pair{Client: int(p.Client), Server: int(p.Server), Layer: s.Layer, Operation: s.Operation, Size: s.Size})
 				}
 			}
 		}
-		if len(m.Names) > 3 && !m.Header.Mesh.Isolated { // with fewer, every pair is alone
+		if !m.oneAtATime() {
 			want(s.controls(), "")
 		}
 		for _, n := range s.SlowNodes[:min(len(s.SlowNodes), nodesRechecked)] {
@@ -61,6 +55,9 @@ func (m *Mesh) Rechecks() (wanted []record.Pair) {
 	}
 	return wanted
 }
+
+// oneAtATime reports whether every pair was alone from the start, as it is among three nodes.
+func (m *Mesh) oneAtATime() bool { return m.Header.Mesh.Isolated || len(m.Names) <= 3 }
 
 func (s *Series) isNear(p *Pair) bool {
 	_, wider := s.blocks(p)
@@ -94,9 +91,10 @@ func (s *Series) judge(isolated bool) {
 		gains[near] = gain{middle, sigma}
 	}
 	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
+	loses := func(p *Pair) bool { return s.lossIsRare && lossy(p) && lossy(s.Alone(p)) }
 	faulty := func(p *Pair) bool {
 		const fewer = 3 // than sigmas: the pair has stood out once already
-		return lossy(p) && lossy(s.Alone(p)) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
+		return loses(p) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
 	}
 	verdict := func(checked []*Pair) Verdict {
 		switch {
@@ -114,6 +112,9 @@ func (s *Series) judge(isolated bool) {
 		n := &s.SlowNodes[i]
 		witnesses := checked(n.witnesses()...)
 		n.Verdict, n.Cause = verdict(witnesses), s.causeOfNode(n.pairs)
+		if n.Verdict == Fault {
+			n.Lossy = 2*len(keep(witnesses, loses)) > len(witnesses)
+		}
 		n.Alone, n.UsualAlone = time.Duration(median(alone.of(witnesses))), time.Duration(median(usualAlone.of(witnesses)))
 	}
 	for i := range s.Outliers {

@@ -22,6 +22,10 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 	var measured, waiting, local, unranked int
 	sources := map[string]bool{}
 	for _, s := range m.Series {
+		if s.Lossy() {
+			warnf("%s: %s of the pairs lost exchanges, which are not in their round trips; as most did, no pair or node is named for it",
+				s.Name(), units.Percent(float64(len(keep(s.Measured, lossy)))/float64(len(s.Measured))))
+		}
 		sourceOfSeries := ""
 		for i := range s.Pairs {
 			p := &s.Pairs[i]
@@ -62,6 +66,9 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 		warnf("the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
 	}
 }
+
+// Lossy reports whether most pairs lost exchanges.
+func (s *Series) Lossy() bool { return len(s.Measured) > 0 && !s.lossIsRare }
 
 func (m *Mesh) oneKernel() bool {
 	nodes := slices.DeleteFunc(slices.Clone(m.Header.Mesh.Nodes), func(n record.Node) bool { return n.BootID == "" })

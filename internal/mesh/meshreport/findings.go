@@ -43,7 +43,7 @@ func (r reporter) findings() []string {
 	return found
 }
 
-func undecided(s *fabric.Series) bool { return countOf(s, fabric.Unchecked) > 0 }
+func undecided(s *fabric.Series) bool { return countOf(s, fabric.Unchecked) > 0 || s.Lossy() }
 
 func countOf(s *fabric.Series, verdict fabric.Verdict) (n int) {
 	for _, node := range s.SlowNodes {
@@ -133,7 +133,7 @@ func (r reporter) faultyPairs() (found []string) {
 				continue
 			}
 			told[ends] = true
-			if alone := s.Alone(p.Pair); p.Lost > 0 && alone.Lost > 0 {
+			if alone := s.Alone(p.Pair); p.Lost > 0 && alone.Lost > 0 && !s.Lossy() {
 				found = append(found, fmt.Sprintf("%s lost %d of %s exchanges at %s, and %d when measured alone.",
 					r.pairName(p.Pair), p.Lost, units.Count(int(p.Sent)), s.Name(), alone.Lost))
 			} else {

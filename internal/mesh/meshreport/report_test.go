@@ -1,0 +1,115 @@
+package meshreport
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/export"
+	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func read(nodes int, steps ...record.Step) (*fabric.Mesh, error) {
+	header := record.Header{Kind: record.KindMesh, Mesh: &record.Mesh{}}
+	for node := range nodes {
+		header.Mesh.Nodes = append(header.Mesh.Nodes, record.Node{Host: record.Host{Name: fmt.Sprint("n", node)}})
+	}
+	var file bytes.Buffer
+	writer, err := record.NewWriter(&file, header)
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = writer.Write(record.Entry{Step: &steps[i]})
+	}
+	if err != nil || writer.Write(record.Entry{Trailer: &record.Trailer{}}) != nil {
+		return nil, err
+	}
+	reader, err := record.NewReader(&file)
+	if err != nil {
+		return nil, err
+	}
+	return fabric.Read(reader)
+}
+
+// allPairs takes 20 us between any two nodes, unless change says otherwise.
+func allPairs(nodes int, recheck bool, change func(*record.Pair)) (step record.Step) {
+	for a := range nodes {
+		for b := range a {
+			pair := record.Pair{Client: a, Server: b, Layer: record.UDP, Size: 64, Sent: 100, RTT: &record.Spread{Min: 19e3, P50: 20e3}}
+			change(&pair)
+			step.Pairs, step.Recheck = append(step.Pairs, pair), recheck
+		}
+	}
+	return step
+}
+
+func TestFindings(t *testing.T) {
+	const sound = "No node or pair stands out"
+	same := func(*record.Pair) {}
+	slowIf := func(applies func(*record.Pair) bool) func(*record.Pair) {
+		return func(p *record.Pair) {
+			if applies(p) {
+				p.RTT = &record.Spread{Min: 59e3, P50: 60 * time.Microsecond}
+			}
+		}
+	}
+	path := slowIf(func(p *record.Pair) bool { return p.Client == 2 && p.Server == 1 })
+	node := slowIf(func(p *record.Pair) bool { return p.Client == 2 || p.Server == 2 })
+	loses := func(p *record.Pair) { p.Lost = 2 }
+	for _, c := range []struct {
+		nodes           int
+		together, alone func(*record.Pair)
+		want, not       string
+	}{
+		{8, same, same, sound, "slow to"},
+		{8, node, node, "n2 is slow to everyone: 60", sound},
+		{8, node, same, "1 pair or node stood out at first", "slow to"},
+		{8, path, path, "n2 to n1 takes 60", sound},
+		{8, loses, loses, "100% of the pairs lost exchanges", sound},
+		{3, path, same, "transient", "  contention"},
+	} {
+		m, err := read(c.nodes, allPairs(c.nodes, false, c.together), allPairs(c.nodes, true, c.alone))
+		var out strings.Builder
+		if err != nil || Text(&out, m, false) != nil {
+			t.Fatal(err)
+		}
+		if said := out.String() + strings.Join(m.Warnings, "\n"); !strings.Contains(said, c.want) || strings.Contains(said, c.not) {
+			t.Errorf("want %q and not %q in:\n%s", c.want, c.not, said)
+		}
+	}
+}
+
+// FuzzSteps takes any figures, as a node or a file may give them, through everything that is made of a mesh.
+func FuzzSteps(f *testing.F) {
+	const nodes = 6
+	uneven := func(p *record.Pair) {
+		p.RTT.P50 += time.Duration(p.Client/3^p.Server/3) * 9e3
+		p.Typical.Network, p.Lost = p.RTT.P50-9e3, p.Client/5
+	}
+	seed, _ := json.Marshal([]record.Step{allPairs(nodes, false, uneven), allPairs(3, true, uneven), {Gaps: []record.Gap{{Node: 1}}}})
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var steps []record.Step
+		if json.Unmarshal(data, &steps) != nil {
+			return
+		}
+		m, err := read(nodes, steps...)
+		if err != nil || m == nil {
+			return
+		}
+		var document bytes.Buffer
+		if err := m.WriteJSON(&document); err != nil || !json.Valid(document.Bytes()) {
+			t.Fatalf("%v\n%s", err, &document)
+		}
+		_ = Text(io.Discard, m, true)
+		for _, s := range m.Series {
+			_ = export.NewMatrix(m, []*fabric.Series{s}, export.Bandwidth).CSV(io.Discard)
+			if len(s.Distribution) > 0 {
+				newHeatMap(m.Names, s).picture()
+			}
+		}
+	})
+}
