@@ -90,3 +90,25 @@ func TestParseUndoesFold(t *testing.T) {
 		t.Errorf("folded to %s", got)
 	}
 }
+
+// FuzzParse requires that no name could pass for an option of ssh, and that a folded list names the same hosts.
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{"a,b", "me@rack[1-2]n[08-11,3]:2000", "n1 slots=4\r\n[fd00::1]:18700 # x\n"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		hosts, _ := Parse(text)
+		var names []string
+		for _, host := range hosts[:min(len(hosts), 100)] {
+			if host.Name == "" || host.Name[0] == '-' || strings.HasPrefix(host.User, "-") {
+				t.Fatalf("%q names %+v", text, host)
+			}
+			if host.Port == 0 && !strings.Contains(host.Name, ":") {
+				names = append(names, host.Name)
+			}
+		}
+		if again, err := Parse(Fold(names)); len(again) != len(names) {
+			t.Errorf("%q folds into %q: %v", names, Fold(names), err)
+		}
+	})
+}

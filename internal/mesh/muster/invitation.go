@@ -107,6 +107,18 @@ func (j Job) invite(ctx context.Context, key rawlat.Key, port uint16) (invitatio
 	return i, nil
 }
 
+// leadingOut leaves out the addresses that this host has too, as every node has
+// that of a container bridge, unless it has them all and so is the sender's host.
+func (i invitation) leadingOut(own []deputy.Address) []netip.AddrPort {
+	others := slices.DeleteFunc(slices.Clone(i.addresses), func(address netip.AddrPort) bool {
+		return slices.ContainsFunc(own, func(a deputy.Address) bool { return a.Addr == address.Addr() })
+	})
+	if len(others) == 0 {
+		return i.addresses
+	}
+	return others
+}
+
 // call connects to the invitation's sender, if it is still there.
 func (i invitation) call(ctx context.Context) (*control.Conn, error) {
 	identity, err := control.NewIdentity(i.key)
@@ -114,7 +126,8 @@ func (i invitation) call(ctx context.Context) (*control.Conn, error) {
 		return nil, err
 	}
 	var first error
-	for _, address := range i.addresses {
+	own, _ := deputy.Addresses()
+	for _, address := range i.leadingOut(own) {
 		raw, err := (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", address.String())
 		if err == nil {
 			var conn *control.Conn

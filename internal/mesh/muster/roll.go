@@ -51,6 +51,8 @@ func (r *Roll) Call(ctx context.Context, key rawlat.Key) ([]mesh.Member, error) 
 		// Where PMI is only slow, a folder that cannot be used is no reason to stop.
 		if err != nil && pmi.await(ctx, r.Deadline) == "" {
 			return nil, err
+		} else if err != nil {
+			quiet.Reset(r.Deadline)
 		}
 		hint = fmt.Sprintf("did it start, and does it see %s?", box.folder)
 	}
