@@ -21,8 +21,8 @@ const (
 
 func clip(text string) string { return fmt.Sprintf("%.*s", maxReason, text) }
 
-// together runs a task on disjoint pairs, and starts their exchanges at the same moment.
-func (c *coordinator) together(ctx context.Context, task deputy.Task, pairs []pairing) []deputy.Outcome {
+// together runs a pass on disjoint pairs, and starts their exchanges at the same moment.
+func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []deputy.Outcome {
 	outcomes := make([]deputy.Outcome, len(pairs))
 	gate := make(chan struct{})
 	open := sync.OnceFunc(func() { close(gate) })
@@ -30,6 +30,8 @@ func (c *coordinator) together(ctx context.Context, task deputy.Task, pairs []pa
 	var setUp, done sync.WaitGroup
 	setUp.Add(len(pairs))
 	for i, pair := range pairs {
+		task := p.task
+		task.Count = p.pace.count(pair, task.Count)
 		done.Go(func() {
 			ready := sync.OnceFunc(setUp.Done)
 			defer ready()

@@ -18,7 +18,7 @@ const (
 	defaultCount    = 2000
 	defaultBytes    = 128 << 20
 	fewestByDefault = 100
-	// defaultTime keeps one crawling link from holding up every step.
+	// defaultTime ends a pair on a crawling link after its first round.
 	defaultTime = 2 * time.Second
 
 	// A node is out of a pass once it has failed with maxStrikes sound peers in a row.
@@ -39,6 +39,7 @@ type pass struct {
 	failures map[int]int    // of each node, since its last success
 	strikes  map[int]int    // those of them against a peer that had none
 	out      map[int]string // nodes that are not tried again, and why
+	pace     pace
 	remarks  []string
 }
 
@@ -70,13 +71,16 @@ func (c Config) passes() (passes []*pass) {
 	return passes
 }
 
+// byDefault reports whether the mesh is free to choose how long a pair runs.
+func (c Config) byDefault() bool { return c.Plan.Count == 0 && c.Plan.Duration == 0 }
+
 func (c Config) newPass(layer record.Layer, operation record.Operation, size record.Size) *pass {
 	plan := c.Plan
-	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, task: deputy.Task{
+	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, pace: newPace(), task: deputy.Task{
 		Layer: layer, Operation: operation, Size: size, Count: plan.Count, Duration: plan.Duration,
 		Stamps: plan.Stamps, Timeout: plan.Timeout, DSCP: plan.DSCP, Settings: c.Settings,
 	}}
-	if plan.Count == 0 && plan.Duration == 0 {
+	if c.byDefault() {
 		p.task.Count, p.task.Duration = min(max(defaultBytes/int(size+1), fewestByDefault), defaultCount), defaultTime
 	}
 	if layer == record.Handshake {

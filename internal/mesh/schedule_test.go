@@ -3,8 +3,12 @@ package mesh
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 func TestEveryPairOnce(t *testing.T) {
@@ -71,6 +75,32 @@ func TestOnlyNodesWithADeadLinkArePutOut(t *testing.T) {
 			if (p.out[node] != "") != slices.Contains(dead, node) {
 				t.Fatalf("the nodes put out are %v", p.out)
 			}
+		}
+	})
+}
+
+func TestOnlyANodeThatDragsWithEveryoneHasItsCountCut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const planned = 2000
+		nodes := rapid.IntRange(6, 40).Draw(t, "nodes")
+		bad := rapid.IntRange(0, nodes-1).Draw(t, "bad")
+		usual := rapid.SampledFrom([]time.Duration{30 * time.Microsecond, time.Millisecond}).Draw(t, "usual")
+		p, met := newPace(), 0
+		for step := range newSchedule(nodes, 0, 0).steps(false) {
+			var outcomes []deputy.Outcome
+			for _, pair := range step {
+				count, want, each := p.count(pair, planned), planned, usual
+				if pair.client == bad || pair.server == bad {
+					if met, each = met+1, 10*time.Millisecond; met > 2 {
+						want = 100
+					}
+				}
+				if count != want {
+					t.Fatalf("%v gets %d exchanges, want %d", pair, count, want)
+				}
+				outcomes = append(outcomes, deputy.Outcome{Pair: &record.Pair{Sent: count, Elapsed: time.Duration(count) * each}})
+			}
+			p.observe(step, outcomes)
 		}
 	})
 }

@@ -40,6 +40,9 @@ func (c *coordinator) cover(ctx context.Context, plan schedule) error {
 
 // recheck measures suspects and some ordinary pairs alone, and then once more those that are still slow.
 func (c *coordinator) recheck(ctx context.Context) error {
+	for _, p := range c.passes {
+		p.pace = newPace() // a verdict needs the whole count
+	}
 	for range fabric.MaxTries {
 		for _, again := range c.results.Rechecks() {
 			p := c.passOf(seriesKey{again.Layer, again.Operation, again.Size})
@@ -70,7 +73,7 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 			tried = append(tried, pair)
 		}
 	}
-	outcomes := c.together(ctx, p.task, tried)
+	outcomes := c.together(ctx, p, tried)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -78,6 +81,9 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 		if c.learn(p, outcomes[i].Pair.Size); p.over {
 			return step, nil
 		}
+	}
+	if c.byDefault() {
+		p.pace.observe(tried, outcomes)
 	}
 	var failure string
 	for i, pair := range pairs {

@@ -34,7 +34,7 @@ func Summarize(file *record.Reader) (pairs []record.Pair, warnings, notes []stri
 		switch {
 		case strings.Contains(warning, "never left"), strings.Contains(warning, "waiting for a CPU"): // the report counts these pairs
 		case strings.HasPrefix(warning, series.Name):
-			warnings = append(warnings, series.Name+", in some pairs: "+general)
+			warnings = append(warnings, series.Name+", in some pairs: "+strings.Replace(general, "bare ", "", 1))
 		default:
 			warnings = append(warnings, warning)
 		}

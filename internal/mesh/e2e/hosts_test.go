@@ -14,6 +14,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/rig"
+	"github.com/rawlat/rawlat/internal/testenv"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -66,6 +67,23 @@ func TestSixteenHostsOnTwoSwitches(t *testing.T) {
 	}
 	if wantGroups(r); strings.Count(text, "198.18.0.6 to")+strings.Count(text, "to 198.18.0.6") > 0 {
 		t.Error("the slow node's pairs are listed besides the one finding")
+	}
+}
+
+// TCP resends what a cable drops, so no exchange is lost and no median moves.
+func TestALossyCableIsNamedUnderTCP(t *testing.T) {
+	t.Parallel()
+	testenv.Program(t, "nft")
+	c := newCluster(t, 5, oneSwitch).serve()
+	for _, rule := range []string{
+		"add table netdev t", "add chain netdev t c { type filter hook ingress device " + port(3) + " priority 0 ; }",
+		"add rule netdev t c tcp sport != 18700 tcp dport != 18700 tcp flags psh / psh numgen inc mod 400 == 0 drop",
+	} {
+		rig.Start(t, c.switches[0], rig.Command(t, "nft "+rule)).Expect(0)
+	}
+	p := c.mesh("--count 1000 --stamps none --wait block").Expect(0)
+	if said := strings.Join(strings.Fields(p.Out()), " "); !strings.Contains(said, "198.18.0.4 stalls with most of its peers") {
+		t.Error(p.Out(), p.Err())
 	}
 }
 

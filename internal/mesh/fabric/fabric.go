@@ -78,6 +78,9 @@ func (p *Pair) Failure() string { return p.failure.Value() }
 // Stamps names the source of the pair's stamps.
 func (p *Pair) Stamps() string { return p.stamps.Value() }
 
+// Median is the median round trip. Where there were too few exchanges for one, it is the fastest, which the median cannot be below.
+func (p *Pair) Median() time.Duration { return max(p.RTT.P50, p.RTT.Min) }
+
 func (p *Pair) ends() [2]int32 { return [2]int32{p.Client, p.Server} }
 
 // recheck is the fastest of a pair's measurements alone: disturbances only ever add time.
@@ -204,10 +207,17 @@ func (s *Series) add(p Pair, again bool) {
 		return
 	}
 	best := s.alone[p.ends()]
-	if best.tries++; p.RTT.P50 > 0 && (best.Pair == nil || cmp.Or(cmp.Compare(min(p.Lost, 1), min(best.Lost, 1)), cmp.Compare(p.RTT.P50, best.RTT.P50)) < 0) {
+	if best.tries++; p.Failure() == "" && (best.Pair == nil || p.betterThan(best.Pair)) {
 		best.Pair = new(p)
 	}
 	s.alone[p.ends()] = best
+}
+
+func (p *Pair) betterThan(other *Pair) bool {
+	if lossy(p) != lossy(other) {
+		return lossy(other)
+	}
+	return p.Median() < other.Median()
 }
 
 // Alone returns a pair's measurement with no other running, or nil.

@@ -20,6 +20,9 @@ type Findings struct {
 	// Measured is the pairs with a median that cross the network, or where none does, those within a host.
 	Measured []*Pair
 	Failed   int
+	// Of the pairs with too few exchanges for a median, Crawling are slow even at
+	// their fastest, and so are in Measured. Unranked are the rest.
+	Crawling, Unranked int
 	// Distribution is of Measured's medians, in rising order.
 	Distribution []float64
 	Typical      record.Split // over the pairs of sound nodes
@@ -65,21 +68,8 @@ func (f *Findings) Quantile(q float64) time.Duration {
 
 func (s *Series) analyse(nodes int, isolated bool) {
 	s.Findings = Findings{}
-	var local []*Pair
-	for i := range s.Pairs {
-		switch p := &s.Pairs[i]; {
-		case p.Failure() != "":
-			s.Failed++
-		case p.RTT.P50 > 0 && p.Loopback:
-			local = append(local, p)
-		case p.RTT.P50 > 0:
-			s.Measured = append(s.Measured, p)
-		}
-	}
-	if len(s.Measured) == 0 {
-		if s.Measured = local; len(local) == 0 {
-			return
-		}
+	if s.admit(); len(s.Measured) == 0 {
+		return
 	}
 	s.Distribution = view(byMedian).of(s.Measured)
 	slices.Sort(s.Distribution)
@@ -97,6 +87,31 @@ func (s *Series) analyse(nodes int, isolated bool) {
 	s.group(sound, nodes)
 	s.rank(sound)
 	s.judge(isolated)
+}
+
+// admit chooses the pairs that the findings rest on. The worst links are those that make the fewest exchanges.
+func (s *Series) admit() {
+	var local, afar []*Pair
+	for i := range s.Pairs {
+		switch p := &s.Pairs[i]; {
+		case p.Failure() != "":
+			s.Failed++
+		case p.Loopback:
+			local = append(local, p)
+		default:
+			afar = append(afar, p)
+		}
+	}
+	if len(afar) == 0 {
+		afar = local
+	}
+	hasMedian := func(p *Pair) bool { return p.RTT.P50 > 0 }
+	ranked := keep(afar, hasMedian)
+	if s.Measured = ranked; len(ranked) < len(afar) && len(ranked) > 0 {
+		usual := median(view(byMedian).of(ranked))
+		s.Measured = keep(afar, func(p *Pair) bool { return hasMedian(p) || byFastest(p) > (1+notable)*usual })
+	}
+	s.Crawling, s.Unranked = len(s.Measured)-len(ranked), len(afar)-len(s.Measured)
 }
 
 // group goes by the network component where it can, which leaves the hosts' own differences out.
@@ -165,7 +180,7 @@ func (s *Series) rank(sound []*Pair) {
 	threshold := view(byMedian).of(sound)
 	slices.Sort(threshold)
 	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold[max(0, len(sound)-slowestShown)] })
-	slices.SortStableFunc(slowest, func(a, b *Pair) int { return cmp.Compare(b.RTT.P50, a.RTT.P50) })
+	slices.SortStableFunc(slowest, func(a, b *Pair) int { return cmp.Compare(b.Median(), a.Median()) })
 	for _, p := range slowest[:min(len(slowest), slowestShown)] {
 		s.Slowest = append(s.Slowest, s.beside(p))
 	}
@@ -174,7 +189,7 @@ func (s *Series) rank(sound []*Pair) {
 // badness counts a loss of 1% as much as a doubled round trip, so that stray
 // drops do not take all the second measurements from a slow path.
 func (p SlowPair) badness() float64 {
-	return byMedian(p.Pair)/float64(p.Usual) + 100*float64(p.Lost)/float64(max(p.Sent, 1))
+	return byMedian(p.Pair)/float64(p.Usual) + 100*p.lossShare()
 }
 
 func (s *Series) beside(p *Pair) SlowPair {

@@ -93,9 +93,9 @@ func (s *Series) document() seriesDocument {
 	slowPairs := func(pairs []SlowPair) []slowPairDocument {
 		documents := []slowPairDocument{}
 		for _, p := range pairs {
-			d := slowPairDocument{p.Client, p.Server, p.RTT.P50, p.Usual, nil, p.Lost, p.Cause, p.Verdict}
+			d := slowPairDocument{p.Client, p.Server, p.Median(), p.Usual, nil, p.Lost, p.Cause, p.Verdict}
 			if alone := s.Alone(p.Pair); alone != nil {
-				d.Alone = &alone.RTT.P50
+				d.Alone = new(alone.Median())
 			}
 			documents = append(documents, d)
 		}

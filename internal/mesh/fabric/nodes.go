@@ -14,7 +14,7 @@ const (
 	fewestPeers = 3
 )
 
-// SlowNode is a node that is slow to everyone, or loses exchanges with most.
+// SlowNode is a node that is slow to everyone, or loses exchanges or stalls with most.
 type SlowNode struct {
 	Node  int           `json:"node"`
 	RTT   time.Duration `json:"rtt_ns"` // the median over its pairs
@@ -37,8 +37,6 @@ func byNode(pairs []*Pair, nodes int) [][]*Pair {
 }
 
 func (p *Pair) peerOf(node int) int { return int(p.Client+p.Server) - node }
-
-func lossy(p *Pair) bool { return p.Lost > 0 }
 
 // slowNodes returns the slowest first.
 func slowNodes(rows [][]*Pair, lossIsRare bool) (found []SlowNode) {

@@ -91,10 +91,9 @@ func (s *Series) judge(isolated bool) {
 		gains[near] = gain{middle, sigma}
 	}
 	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
-	loses := func(p *Pair) bool { return s.lossIsRare && lossy(p) && lossy(s.Alone(p)) }
 	faulty := func(p *Pair) bool {
 		const fewer = 3 // than sigmas: the pair has stood out once already
-		return loses(p) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
+		return s.Loses(p) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
 	}
 	verdict := func(checked []*Pair) Verdict {
 		switch {
@@ -113,7 +112,7 @@ func (s *Series) judge(isolated bool) {
 		witnesses := checked(n.witnesses()...)
 		n.Verdict, n.Cause = verdict(witnesses), s.causeOfNode(n.pairs)
 		if n.Verdict == Fault {
-			n.Lossy = 2*len(keep(witnesses, loses)) > len(witnesses)
+			n.Lossy = 2*len(keep(witnesses, s.Loses)) > len(witnesses)
 		}
 		n.Alone, n.UsualAlone = time.Duration(median(alone.of(witnesses))), time.Duration(median(usualAlone.of(witnesses)))
 	}

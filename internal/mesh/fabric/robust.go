@@ -11,7 +11,7 @@ import (
 // view is one way of reading a pair's distance, in nanoseconds.
 type view func(*Pair) float64
 
-func byMedian(p *Pair) float64 { return float64(p.RTT.P50) }
+func byMedian(p *Pair) float64 { return float64(p.Median()) }
 
 // byFastest is hardly moved by busy CPUs, which can bury a fault in the median.
 func byFastest(p *Pair) float64 { return float64(p.RTT.Min) }

@@ -19,13 +19,14 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 	} else if trailer.Stopped != "" {
 		warnf("partial result: the mesh stopped early: %s", trailer.Stopped)
 	}
-	var measured, waiting, local, unranked int
+	var measured, waiting, local, crawling, unranked int
 	sources := map[string]bool{}
 	for _, s := range m.Series {
 		if s.Lossy() {
-			warnf("%s: %s of the pairs lost exchanges, which are not in their round trips; as most did, no pair or node is named for it",
+			warnf("%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
 				s.Name(), units.Percent(float64(len(keep(s.Measured, lossy)))/float64(len(s.Measured))))
 		}
+		crawling, unranked = crawling+s.Crawling, unranked+s.Unranked
 		sourceOfSeries := ""
 		for i := range s.Pairs {
 			p := &s.Pairs[i]
@@ -37,9 +38,6 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 			}
 			if p.Loopback {
 				local++
-			}
-			if p.RTT.P50 == 0 {
-				unranked++
 			}
 			if sourceOfSeries != "" && p.Stamps() != sourceOfSeries {
 				sources[s.Name()] = true
@@ -59,6 +57,9 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 		warnf("%s of the pairs spent part of their time waiting for a CPU, which can be taken for network latency; "+
 			"give each rank an idle core, or use --isolated", units.Percent(float64(waiting)/float64(measured)))
 	}
+	if crawling > 0 {
+		warnf("%s pairs were too slow to make the exchanges for a median, so the findings give their fastest exchange in its place", units.Count(crawling))
+	}
 	if unranked > 0 {
 		warnf("%s pairs have too few exchanges for a median, and are left out of the findings: raise --count", units.Count(unranked))
 	}
@@ -66,9 +67,6 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 		warnf("the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
 	}
 }
-
-// Lossy reports whether most pairs lost exchanges.
-func (s *Series) Lossy() bool { return len(s.Measured) > 0 && !s.lossIsRare }
 
 func (m *Mesh) oneKernel() bool {
 	nodes := slices.DeleteFunc(slices.Clone(m.Header.Mesh.Nodes), func(n record.Node) bool { return n.BootID == "" })

@@ -43,7 +43,9 @@ func (r reporter) findings() []string {
 	return found
 }
 
-func undecided(s *fabric.Series) bool { return countOf(s, fabric.Unchecked) > 0 || s.Lossy() }
+func undecided(s *fabric.Series) bool {
+	return countOf(s, fabric.Unchecked) > 0 || s.Lossy() || s.Unranked > 0
+}
 
 func countOf(s *fabric.Series, verdict fabric.Verdict) (n int) {
 	for _, node := range s.SlowNodes {
@@ -103,7 +105,9 @@ func (r reporter) slowNodes() (found []string) {
 			slices.Sort(ranks)
 			sentence := fmt.Sprintf("%s is slow to everyone: %s at %s, where the median pair takes %s.",
 				r.list(ranks), units.Time(n.RTT), s.Name(), units.Time(s.Quantile(0.5)))
-			if n.Lossy {
+			if n.Lossy && n.Stall() > 0 {
+				sentence = fmt.Sprintf("%s stalls with most of its peers at %s, for up to %s, as when lost packets are resent.", r.list(ranks), s.Name(), units.Time(n.Stall()))
+			} else if n.Lossy {
 				sentence = fmt.Sprintf("%s loses exchanges with most of its peers at %s.", r.list(ranks), s.Name())
 			} else {
 				sentence += blame(n.Cause)
@@ -133,12 +137,16 @@ func (r reporter) faultyPairs() (found []string) {
 				continue
 			}
 			told[ends] = true
-			if alone := s.Alone(p.Pair); p.Lost > 0 && alone.Lost > 0 && !s.Lossy() {
+			switch alone := s.Alone(p.Pair); {
+			case s.Loses(p.Pair) && p.Lost == 0:
+				found = append(found, fmt.Sprintf("%s stalls at %s, for up to %s, as when lost packets are resent, and does so alone too.",
+					r.pairName(p.Pair), s.Name(), units.Time(p.RTT.Max)))
+			case s.Loses(p.Pair):
 				found = append(found, fmt.Sprintf("%s lost %d of %s exchanges at %s, and %d when measured alone.",
 					r.pairName(p.Pair), p.Lost, units.Count(int(p.Sent)), s.Name(), alone.Lost))
-			} else {
+			default:
 				found = append(found, fmt.Sprintf("%s takes %s at %s, where such pairs take %s, and is slow alone too (%s).%s",
-					r.pairName(p.Pair), units.Time(p.RTT.P50), s.Name(), units.Time(p.Usual), units.Time(alone.RTT.P50), blame(p.Cause)))
+					r.pairName(p.Pair), units.Time(p.Median()), s.Name(), units.Time(p.Usual), units.Time(alone.Median()), blame(p.Cause)))
 			}
 		}
 	}

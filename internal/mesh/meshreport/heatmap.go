@@ -112,12 +112,12 @@ func (h *heatMap) shade(p *fabric.Pair) uint8 {
 	switch {
 	case p.Failure() != "":
 		return failed
-	case p.RTT.P50 == 0:
+	case p.RTT.P50 == 0 && float64(p.RTT.Min) < h.high:
 		return unmeasured
 	case p.Loopback && !h.Measured[0].Loopback:
 		return local
 	}
-	share := math.Log(float64(p.RTT.P50)/h.low) / math.Log(h.high/h.low)
+	share := math.Log(float64(p.Median())/h.low) / math.Log(h.high/h.low)
 	return uint8(firstShade + min(max(int(share*shades), 0), shades-1))
 }
 

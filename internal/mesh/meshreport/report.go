@@ -2,6 +2,7 @@
 package meshreport
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -153,9 +154,11 @@ func (r reporter) bandwidth() document.Table {
 		if s.Size < bulkSize || len(s.Measured) == 0 {
 			continue
 		}
+		// Bandwidth follows from the median, so a pair that has none is scaled from one that has.
+		known := slices.MaxFunc(s.Measured, func(a, b *fabric.Pair) int { return cmp.Compare(a.Bandwidth, b.Bandwidth) })
 		rates := make([]float32, len(s.Measured))
 		for i, p := range s.Measured {
-			rates[i] = p.Bandwidth
+			rates[i] = cmp.Or(p.Bandwidth, known.Bandwidth*float32(known.Median())/float32(p.Median()))
 		}
 		slices.Sort(rates)
 		row := []string{s.Name()}
@@ -201,7 +204,11 @@ func (r reporter) nodeTable(s *fabric.Series) document.Table {
 		Head: []string{"node", "p50", "alone", "usual alone", "most in", "verdict"}, Words: []int{5},
 	}
 	for _, n := range s.SlowNodes {
-		t.Add(r.Names[n.Node], micros(n.RTT), micros(n.Alone), micros(n.UsualAlone), excess(n.Cause), string(n.Verdict))
+		cause := excess(n.Cause)
+		if n.Lossy {
+			cause = "loss"
+		}
+		t.Add(r.Names[n.Node], micros(n.RTT), micros(n.Alone), micros(n.UsualAlone), cause, string(n.Verdict))
 	}
 	return t
 }
@@ -224,9 +231,9 @@ func (r reporter) pairTable(s *fabric.Series) document.Table {
 	for _, p := range pairs {
 		var alone time.Duration
 		if again := s.Alone(p.Pair); again != nil {
-			alone = again.RTT.P50
+			alone = again.Median()
 		}
-		t.Add(r.pairName(p.Pair), micros(p.RTT.P50), micros(p.Usual), micros(alone), count(p.Lost), excess(p.Cause), string(p.Verdict))
+		t.Add(r.pairName(p.Pair), micros(p.Median()), micros(p.Usual), micros(alone), count(p.Lost), excess(p.Cause), string(p.Verdict))
 	}
 	return t
 }

@@ -59,6 +59,17 @@ func TestFindings(t *testing.T) {
 	path := slowIf(func(p *record.Pair) bool { return p.Client == 2 && p.Server == 1 })
 	node := slowIf(func(p *record.Pair) bool { return p.Client == 2 || p.Server == 2 })
 	loses := func(p *record.Pair) { p.Lost = 2 }
+	roundTrips := func(spread record.Spread, peer int) func(*record.Pair) {
+		return func(p *record.Pair) {
+			if p.Client == 2 && p.Server == peer || peer < 0 && (p.Client == 2 || p.Server == 2) {
+				p.RTT = &spread
+			}
+		}
+	}
+	const everyone = -1
+	resent := record.Spread{Min: 19e3, P50: 20e3, Mean: 2e6, Max: 204 * time.Millisecond}
+	cable, route := roundTrips(resent, everyone), roundTrips(resent, 1)
+	crawls, brief := roundTrips(record.Spread{Min: 420e6, Max: 700e6}, everyone), roundTrips(record.Spread{Min: 19e3, Max: 30e3}, everyone)
 	for _, c := range []struct {
 		nodes           int
 		together, alone func(*record.Pair)
@@ -69,6 +80,12 @@ func TestFindings(t *testing.T) {
 		{8, node, same, "1 pair or node stood out at first", "slow to"},
 		{8, path, path, "n2 to n1 takes 60", sound},
 		{8, loses, loses, "100% of the pairs lost exchanges", sound},
+		{8, cable, cable, "n2 stalls with most of its peers at udp 64, for up to 204 ms", sound},
+		{8, cable, same, "1 pair or node stood out at first", "stalls"},
+		{8, route, route, "n2 to n1 stalls", sound},
+		{8, crawls, crawls, "n2 is slow to everyone: 420 ms", "stalls"},
+		{8, crawls, crawls, "7 pairs were too slow", sound},
+		{8, brief, brief, "7 pairs have too few exchanges", sound},
 		{3, path, same, "transient", "  contention"},
 	} {
 		m, err := read(c.nodes, allPairs(c.nodes, false, c.together), allPairs(c.nodes, true, c.alone))
@@ -112,4 +129,18 @@ func FuzzSteps(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTheBandwidthOfAPairWithoutAMedianIsNotZero(t *testing.T) {
+	m, err := read(4, allPairs(4, false, func(p *record.Pair) {
+		if p.Size, p.Bandwidth = 1<<20, 8e9; p.Client == 1 {
+			p.RTT, p.Bandwidth = &record.Spread{Min: 2e6, Max: 3e6}, 0
+		}
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if row := (reporter{m}).bandwidth().Rows[0]; row[1] != "0.080" || row[5] != "8.000" {
+		t.Errorf("a pair that takes 100 times as long as the others gives the row %q", row)
+	}
 }
