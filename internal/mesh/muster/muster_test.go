@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/deputy"
 	"github.com/rawlat/rawlat/internal/launcher"
 	"github.com/rawlat/rawlat/internal/mesh"
@@ -34,7 +35,7 @@ func TestAnAddressThatEveryNodeHasIsPassedOver(t *testing.T) {
 	}
 }
 
-// More ranks call at once than rank 0 shakes hands with, so some are turned away and must call again.
+// More ranks call at once than rank 0 shakes hands with.
 func TestAThousandRanksCallAtOnce(t *testing.T) {
 	const size, inside = 1000, "RAWLAT_TEST_IN_NAMESPACE"
 	if os.Getenv(inside) == "" {
@@ -47,7 +48,7 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 		rig.Start(t, host, again).Expect(0, "--- PASS")
 		return
 	}
-	job := Job{Self: launcher.Rank{Size: size, Job: "crowd"}, Folder: t.TempDir(), Deadline: time.Minute}
+	job := Job{Self: launcher.Rank{Size: size, Job: "crowd"}, Folder: t.TempDir(), Deadline: 20 * time.Second}
 	key, roll := rawlat.NewKey(), &Roll{Job: job}
 	var ranks sync.WaitGroup
 	defer ranks.Wait()
@@ -69,6 +70,27 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 	members, err := roll.Call(t.Context(), key)
 	if absent := slices.DeleteFunc(members, func(m mesh.Member) bool { return m.Absent == nil }); err != nil || len(absent) > 0 {
 		t.Errorf("%d ranks are absent: %v", len(absent), err)
+	}
+}
+
+func TestARankMayCallAgainButAnotherProcessMayNotTakeItsPlace(t *testing.T) {
+	job := Job{Self: launcher.Rank{Size: 2}, Deadline: time.Minute}
+	roll := &Roll{Job: job, present: map[int]caller{}, arrived: make(chan struct{}, 2)}
+	invited := invitation{key: rawlat.NewKey()}
+	identity, err := control.NewIdentity(invited.key)
+	rig.Must(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	invited.addresses = append(invited.addresses, netip.MustParseAddrPort(listener.Addr().String()))
+	go func() { _ = identity.Accept(t.Context(), listener, roll.admit) }()
+	job.Self.Rank = 1
+	for _, job.Port = range []uint16{1, 1, 2} {
+		conn, err := job.report(t.Context(), invited)
+		if (err == nil) != (job.Port == 1) || len(roll.arrived) != 1 {
+			t.Fatalf("after a call for port %d, %d ranks have arrived: %v", job.Port, len(roll.arrived), err)
+		} else if err == nil {
+			rig.Must(t, conn.Close())
+		}
 	}
 }
 

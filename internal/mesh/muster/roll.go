@@ -80,7 +80,13 @@ func (r *Roll) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
 	}
 	accepting, stop := context.WithCancel(context.Background())
 	var done sync.WaitGroup
-	done.Go(func() { _ = identity.Accept(accepting, listener, r.admit) })
+	door := &turnstile{listener, make(chan struct{}, handshakesAtOnce)}
+	done.Go(func() {
+		_ = identity.Accept(accepting, door, func(conn *control.Conn) {
+			door.passed()
+			r.admit(conn)
+		})
+	})
 	r.cleanUps = append(r.cleanUps, stop, done.Wait)
 	return r.invite(ctx, key, listener.Addr().(*net.TCPAddr).AddrPort().Port())
 }
@@ -126,9 +132,10 @@ func (r *Roll) admit(conn *control.Conn) {
 	}
 	var answer reply
 	r.lock.Lock()
-	switch _, again := r.present[a.Rank]; {
+	switch earlier, again := r.present[a.Rank]; {
 	case a.Size != r.Self.Size || a.Rank < 1 || a.Rank >= a.Size:
 		answer.Refusal = fmt.Sprintf("rank 0's job has %d ranks", r.Self.Size)
+	case again && earlier.arrival == a && earlier.from == conn.Remote(): // it has not had the answer to its first call
 	case again:
 		answer.Refusal = "another process has this rank: give each job its own --rendezvous"
 	case r.closed:
