@@ -20,6 +20,8 @@ type model struct {
 	// extra is a pair's own trouble.
 	extra  func(a, b int, alone bool) (network float64, lost int)
 	sample float64 // the share of pairs left out
+	// crowding makes each pair wait for a CPU in proportion to its network time, unless it is alone.
+	crowding float64
 }
 
 func (c model) leafOf() (leafOf []int) {
@@ -52,7 +54,10 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 			network += more
 		}
 		split := record.Split{Network: time.Duration(network), Stack: time.Duration(about(5500 * (hosts[a] + hosts[b])))}
-		rtt := split.Network + split.Stack
+		if !alone {
+			split.Userspace = time.Duration(c.crowding * network)
+		}
+		rtt := split.Network + split.Stack + split.Userspace
 		pair := record.Pair{Client: a, Server: b, Layer: record.TCP, Sent: 2000, Lost: lost, Typical: split, RTT: &record.Spread{Min: rtt * 9 / 10, P50: rtt}}
 		if err := m.Add(&record.Step{Recheck: alone, Pairs: []record.Pair{pair}}); err != nil {
 			t.Fatal(err)
@@ -107,6 +112,23 @@ func TestAnEvenClusterShowsNothing(t *testing.T) {
 			if wrong > 1 {
 				t.Errorf("%d nodes with a noise of %v: %d of %d clusters have groups or faults", nodes, noise, wrong, seeds)
 			}
+		}
+	}
+}
+
+func TestBusyHostsAreNotTakenForLeaves(t *testing.T) {
+	for _, nodes := range []int{4, 5, 6, 8, 16} {
+		wrong := 0
+		for seed := range uint64(seeds) {
+			random := rand.New(rand.NewPCG(seed, 1))
+			busy := func(int, int, bool) (float64, int) { return 6000 * random.ExpFloat64(), 0 }
+			if s := (model{leaves: []int{nodes}, noise: 0.02, extra: busy}).run(t, seed); len(s.Groups) > 0 {
+				wrong++
+			}
+		}
+		// Among six pairs, chance alone now and then makes two stand well apart.
+		if wrong > 3 && nodes > 4 || wrong > 8 {
+			t.Errorf("%d of %d even clusters of %d nodes have groups", wrong, seeds, nodes)
 		}
 	}
 }
@@ -171,6 +193,24 @@ func TestTroubleIsNamed(t *testing.T) {
 				t.Errorf("%s, seed %d: %q in groups of %v, want %q", c.name, seed, got, s.groupSizes(), c.want)
 				break
 			}
+		}
+	}
+}
+
+func TestTheCauseOfAFaultIsTakenAlone(t *testing.T) {
+	const delay = 40 * time.Microsecond
+	s := model{leaves: []int{8, 8}, hop: 9000, noise: 0.01, crowding: 3, extra: func(a, b int, _ bool) (float64, int) {
+		if a == 5 || b == 5 || a == 14 && b == 3 {
+			return float64(delay), 0
+		}
+		return 0, 0
+	}}.run(t, 1)
+	if got := s.verdicts(); got != "14-3:fault 5:fault" {
+		t.Fatalf("the verdicts are %s", got)
+	}
+	for _, cause := range []Cause{s.SlowNodes[0].Cause, s.Outliers[0].Cause} {
+		if cause.Component != "network" || (cause.Excess-delay).Abs() > time.Microsecond {
+			t.Errorf("a delay of %v in the network is put down to %+v", delay, cause)
 		}
 	}
 }

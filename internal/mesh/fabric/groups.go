@@ -165,7 +165,12 @@ func apart(groupOf []int, pairs []*Pair, distance view) bool {
 		}
 	}
 	far, farSigma := centre(between)
-	return quantile(within, 0.75) < quantile(between, 0.1) && far-near > 3*min(nearSigma+farSigma, 2*nearSigma+groupContrast*near)
+	noise := nearSigma + farSigma
+	if len(within) >= 2*(members-groups) || len(within) >= 2*fewestInBlock {
+		// Their own spread can be trusted, while that of the others may be a second level of switches.
+		noise = min(noise, 2*nearSigma+groupContrast*near)
+	}
+	return quantile(within, 0.75) < quantile(between, 0.1) && far-near > 3*noise
 }
 
 // nearestGroup returns a node's distances to that group, and to all others.

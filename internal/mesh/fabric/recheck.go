@@ -72,7 +72,10 @@ func (s *Series) controls() []*Pair {
 func (n SlowNode) witnesses() []*Pair { return spaced(n.pairs, pairsOfANode) }
 
 // gain is how ordinary pairs of one kind fare alone: the logarithm of their time then over their usual time.
-type gain struct{ middle, sigma float64 }
+type gain struct {
+	middle, sigma float64
+	split         record.Split // alone; its Network is the change from the usual, which differs from group to group
+}
 
 // judge holds each suspect's time alone against that of ordinary pairs alone.
 // On a loaded fabric every pair is faster alone, a faulty one too.
@@ -88,7 +91,19 @@ func (s *Series) judge(isolated bool) {
 			kind = controls
 		}
 		middle, sigma := centre(view(func(p *Pair) float64 { return math.Log(alone(p) / s.like(p).rtt) }).of(kind))
-		gains[near] = gain{middle, sigma}
+		split := typicalSplit(s.allAlone(kind))
+		split.Network -= typicalSplit(s.usualOf(kind)).Network
+		gains[near] = gain{middle, sigma, split}
+	}
+	// What makes a fault slow shows alone, where contention adds nothing of its own.
+	causeAlone := func(pairs ...*Pair) Cause {
+		usual := s.usualOf(pairs)
+		for i := 0; i < len(pairs) && len(controls) > 0; i++ {
+			split := gains[s.isNear(pairs[i])].split
+			split.Network += usual[i].Typical.Network
+			usual[i].Typical = split
+		}
+		return causeOfMost(s.allAlone(pairs), usual)
 	}
 	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
 	faulty := func(p *Pair) bool {
@@ -110,27 +125,49 @@ func (s *Series) judge(isolated bool) {
 	for i := range s.SlowNodes {
 		n := &s.SlowNodes[i]
 		witnesses := checked(n.witnesses()...)
-		n.Verdict, n.Cause = verdict(witnesses), s.causeOfNode(n.pairs)
+		n.Verdict, n.Cause = verdict(witnesses), causeOfMost(n.pairs, s.usualOf(n.pairs))
 		if n.Verdict == Fault {
-			n.Lossy = 2*len(keep(witnesses, s.Loses)) > len(witnesses)
+			n.Lossy, n.Cause = 2*len(keep(witnesses, s.Loses)) > len(witnesses), causeAlone(witnesses...)
 		}
 		n.Alone, n.UsualAlone = time.Duration(median(alone.of(witnesses))), time.Duration(median(usualAlone.of(witnesses)))
 	}
 	for i := range s.Outliers {
-		s.Outliers[i].Verdict = verdict(checked(s.Outliers[i].Pair))
+		p := &s.Outliers[i]
+		if p.Verdict = verdict(checked(p.Pair)); p.Verdict == Fault {
+			p.Cause = causeAlone(p.Pair)
+		}
 	}
 	for i, p := range s.Slowest {
 		if at := slices.IndexFunc(s.Outliers, func(o SlowPair) bool { return o.Pair == p.Pair }); at >= 0 {
-			s.Slowest[i].Verdict = s.Outliers[at].Verdict
+			s.Slowest[i] = s.Outliers[at]
 		}
 	}
 }
 
-// causeOfNode takes each component's median excess over a node's pairs, each against its like.
-func (s *Series) causeOfNode(pairs []*Pair) Cause {
-	var own, usual []*Pair
+// allAlone returns the pairs as they were alone.
+func (s *Series) allAlone(pairs []*Pair) (alone []*Pair) {
 	for _, p := range pairs {
-		own, usual = append(own, p), append(usual, &Pair{Typical: s.like(p).split})
+		alone = append(alone, s.Alone(p))
 	}
-	return causeOf(typicalSplit(own), typicalSplit(usual))
+	return alone
+}
+
+// usualOf returns for each pair one with the components that are usual for its like.
+func (s *Series) usualOf(pairs []*Pair) (usual []*Pair) {
+	for _, p := range pairs {
+		usual = append(usual, &Pair{Typical: s.like(p).split})
+	}
+	return usual
+}
+
+// causeOfMost takes each component's median excess over pairs, each against its own usual one.
+func causeOfMost(pairs, usual []*Pair) Cause {
+	if typicalSplit(pairs) == (record.Split{}) || typicalSplit(usual) == (record.Split{}) {
+		return Cause{}
+	}
+	var excesses []*Pair
+	for i, p := range pairs {
+		excesses = append(excesses, &Pair{Typical: less(p.Typical, usual[i].Typical)})
+	}
+	return largest(typicalSplit(excesses))
 }

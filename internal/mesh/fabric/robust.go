@@ -68,13 +68,22 @@ type Cause struct {
 	Excess    time.Duration `json:"excess_ns"`
 }
 
-func causeOf(slow, usual record.Split) (cause Cause) {
+func causeOf(slow, usual record.Split) Cause {
 	if slow == (record.Split{}) || usual == (record.Split{}) {
-		return cause
+		return Cause{}
 	}
+	return largest(less(slow, usual))
+}
+
+func less(a, b record.Split) record.Split {
+	return record.Split{
+		Network: a.Network - b.Network, Stack: a.Stack - b.Stack, Userspace: a.Userspace - b.Userspace, Unattributed: a.Unattributed - b.Unattributed,
+	}
+}
+
+func largest(excess record.Split) (cause Cause) {
 	for _, candidate := range []Cause{
-		{"network", slow.Network - usual.Network}, {"stack", slow.Stack - usual.Stack},
-		{"userspace", slow.Userspace - usual.Userspace}, {"unattributed", slow.Unattributed - usual.Unattributed},
+		{"network", excess.Network}, {"stack", excess.Stack}, {"userspace", excess.Userspace}, {"unattributed", excess.Unattributed},
 	} {
 		if candidate.Excess > cause.Excess {
 			cause = candidate

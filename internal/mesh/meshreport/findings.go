@@ -80,9 +80,9 @@ func blame(cause fabric.Cause) string {
 	case "":
 		return ""
 	case "unattributed":
-		return fmt.Sprintf(" The largest part, %s, lies between stamps that cannot divide it.", units.Time(cause.Excess))
+		return fmt.Sprintf(" The largest part of the excess, %s, lies between stamps that cannot divide it.", units.Time(cause.Excess))
 	}
-	return fmt.Sprintf(" The largest part, %s, is %s.", units.Time(cause.Excess), cause.Component)
+	return fmt.Sprintf(" The largest part of the excess, %s, is %s.", units.Time(cause.Excess), cause.Component)
 }
 
 // slowNodes makes one finding of a host, whatever the number of its ranks and series.
@@ -109,13 +109,14 @@ func (r reporter) slowNodes() (found []string) {
 				sentence = fmt.Sprintf("%s stalls with most of its peers at %s, for up to %s, as when lost packets are resent.", r.list(ranks), s.Name(), units.Time(n.Stall()))
 			} else if n.Lossy {
 				sentence = fmt.Sprintf("%s loses exchanges with most of its peers at %s.", r.list(ranks), s.Name())
-			} else {
-				sentence += blame(n.Cause)
 			}
 			if n.Verdict == fabric.Fault && n.Lossy {
 				sentence += " It does so alone too, so this is a fault, not contention."
 			} else if n.Verdict == fabric.Fault {
 				sentence += fmt.Sprintf(" Alone it takes %s against %s, so this is a fault, not contention.", units.Time(n.Alone), units.Time(n.UsualAlone))
+			}
+			if !n.Lossy {
+				sentence += blame(n.Cause)
 			}
 			if len(found) <= maxListed {
 				if differences := r.Peculiar(n.Node); len(differences) > 0 {
