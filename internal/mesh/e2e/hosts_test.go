@@ -77,7 +77,7 @@ func TestALossyCableIsNamedUnderTCP(t *testing.T) {
 	c := newCluster(t, 5, oneSwitch).serve()
 	for _, rule := range []string{
 		"add table netdev t", "add chain netdev t c { type filter hook ingress device " + port(3) + " priority 0 ; }",
-		"add rule netdev t c tcp sport != 18700 tcp dport != 18700 tcp flags psh / psh numgen inc mod 400 == 0 drop",
+		"add rule netdev t c meta l4proto tcp ip length 116 numgen inc mod 400 == 0 drop", // a probe with its headers
 	} {
 		rig.Start(t, c.switches[0], rig.Command(t, "nft "+rule)).Expect(0)
 	}
