@@ -80,7 +80,7 @@ func clean(raw []byte) ([]line, error) {
 		}
 		l := line{text: strings.Map(plainRune, text), number: len(lines) + 1}
 		l.strip()
-		if host := hostLabel.FindStringSubmatch(l.text); host != nil {
+		if host := hostLabel.FindStringSubmatch(l.text); host != nil && host[1] != "sockperf:" { // which labels only some of its lines
 			hosts[host[1]]++
 		}
 		lines = append(lines, l)

@@ -132,7 +132,7 @@ var forms = []example{
 	{"OSU, side by side", "# Size Bandwidth (MB/s)   # Size Latency (us)\n1 4.00   1 1.50\n", "!side by side"},
 	{"OSU, a column pasted on", osuHead + "1 21.50 1.50\n2 21.52 1.52\n", "osu_latency half-rtt 1=43 2=43.04\nomitted no heading"},
 	{"OSU, the tail of another test", osuHead + "1 1.50\n2 1.52\nand the bandwidth:\n4194304 1170.11\n", "osu_latency half-rtt 1=3 2=3.04\nomitted out of step"},
-	{"OSU, rows left out", osuHead + "1 1.50\n...\n64 1.60\n[some rows snipped]\n4096 4.00\n", "osu_latency half-rtt 1=3 64=3.2 4096=8"},
+	{"OSU, rows left out", osuHead + "1 1.50\n...\n64 1.60\n[n1:12] low memory\n4096 4.00\n", "osu_latency half-rtt 1=3 64=3.2 4096=8"},
 	{"OSU, in Python", "# OMB Python MPI Latency Test\n# Size (B)    Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
 	{"OSU, a collective in Python", "# OMB Python MPI Bcast Test\n# Size (B)    Latency (us)\n1 1.50\n", "!no ping-pong"},
 	{"IMB, one title for two modes", "# Benchmarking Unidir_Put\n# MODE: AGGREGATE\n" + imbHead + "4 1000 0.05 76.00\n# MODE: NON-AGGREGATE\n" + imbHead + "4 100 1.05 3.60\n",
@@ -283,7 +283,8 @@ func TestSameEnds(t *testing.T) {
 		contents(t, "testdata/ping.txt"): "127.0.0.1", contents(t, "testdata/sockperf_udp.txt"): "127.0.0.1",
 		contents(t, "testdata/netperf_tcp_rr.txt"): "127.0.0.1",
 
-		"PING node1 (127.0.1.1) 56(84) bytes of data.\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n": "127.0.1.1",
+		"sockperf: using recvfrom()\n[ 0] IP = 127.0.0.2 PORT = 1 # TCP\nsockperf: Summary: Latency is 5.300 usec\n": "127.0.0.2",
+		"PING node1 (127.0.1.1) 56(84) bytes of data.\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n":                "127.0.1.1",
 
 		"TCP REQUEST/RESPONSE TEST from (null) (0.0.0.0) port 0 AF_INET to (null) () port 0 AF_INET\nMEAN_LATENCY=30.00\n": "",
 	} {

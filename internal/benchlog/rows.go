@@ -1,10 +1,8 @@
 package benchlog
 
 import (
-	"cmp"
 	"regexp"
 	"strings"
-	"unicode"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,21 +42,8 @@ type word struct {
 	onlyCells  bool // from here to the end of the line
 }
 
-// gap is the text on the lines after a row.
-type gap struct {
-	line   int  // of its first word; 0 if it has none
-	elides bool // it says that rows were left out
-}
-
-var elision = regexp.MustCompile(`(?i)^\W*(?:snip|omit|skip|cut\b|trunc|remov|elid|trim|delet)`)
-
-func (g *gap) add(w word) {
-	if strings.ContainsFunc(w.text, unicode.IsLetter) {
-		g.line, g.elides = cmp.Or(g.line, w.line), g.elides || len(w.text) < 20 && elision.MatchString(w.text)
-	}
-}
-
-func (g gap) hasProseAbove(line int) bool { return g.line > 0 && g.line < line && !g.elides }
+// testName is a word with which prose or a command line brings in another test's rows.
+var testName = regexp.MustCompile(`(?i)bandwidth|latenc|throughput|osu_|bw\b|MB/s`)
 
 // rows reads the table under a heading. It goes by words, not lines, so a table
 // may be collapsed onto one line or wrapped. Numbers in prose and warnings are
@@ -66,14 +51,12 @@ func (g gap) hasProseAbove(line int) bool { return g.line > 0 && g.line < line &
 func (d *document) rows(heading mark, columns shape) []row {
 	words := d.words(heading)
 	var rows []row
-	next := 0 // the word after the last row
-	var between gap
+	next := 0      // the word after the last row
+	named := false // a test, since then
 	for i := 0; i < len(words); i++ {
 		w := words[i]
 		if !columns.fits(words[i:]) {
-			if len(rows) > 0 && w.line > words[next-1].line {
-				between.add(w)
-			}
+			named = named || len(columns) == 2 && len(rows) > 0 && w.line > words[next-1].line && testName.MatchString(w.text)
 			// A row that other text has damaged still has the next size, and a number after it.
 			damaged := len(rows) > 0 && i+1 < len(words) && rowStart.MatchString(words[i+1].text)
 			if (w.startsLine || i == next) && columns[0].MatchString(w.text) &&
@@ -104,8 +87,8 @@ func (d *document) rows(heading mark, columns shape) []row {
 				continue
 			}
 			// A warning leaves the sweep whole, or damages one row. OSU's tests all have rows of this shape.
-			if len(columns) == 2 && between.hasProseAbove(w.line) && !follows(previous, r.size) && !follows(max(2*previous, 1), r.size) {
-				d.omit(w.offset, "this row comes after other text and out of step, so it may be another test's: give it its title and heading")
+			if named && !follows(previous, r.size) && !follows(max(2*previous, 1), r.size) {
+				d.omit(w.offset, "this row is out of step, and the text before it names a test, whose row it may be: give it its title and heading")
 				continue
 			}
 		}
@@ -115,7 +98,7 @@ func (d *document) rows(heading mark, columns shape) []row {
 		for _, cell := range words[i:end] {
 			r.cells = append(r.cells, cell.text)
 		}
-		rows, next, i, between = append(rows, r), end, end-1, gap{}
+		rows, next, i, named = append(rows, r), end, end-1, false
 	}
 	// Tools print two decimals or more, so fewer mean that the text was cut.
 	if n, end := len(rows), len(columns)-1; n > 0 && columns[end] == decimalCell &&
