@@ -29,8 +29,10 @@ var (
 
 var (
 	portCount  = regexp.MustCompile(`^(\d{1,2}) ?[x×*] ?(.+)$`)
+	portsLast  = regexp.MustCompile(`^(.+[a-z]) ?[x×*] ?(\d{1,2})$`)
+	portWords  = strings.NewReplacer("dual-port ", "2x", "dual ", "2x", "quad-port ", "4x", "quad ", "4x")
 	generation = regexp.MustCompile(`(?:^|[\s(])(?:(4|12)x ?)?([sdqfehnx]dr)[- ]?(10|14|100|200|400|800)?(?:[\s)]|$)`)
-	speed      = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?)[- ]?(?:(m|g|t)(?:e|be|ige?|(?:b|bits?)(?:/s|/sec|ps)?|igabit|egabit)?|(g?)base-?\w+)$`)
+	speed      = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?)[- ]?(?:(m|g|t)(?:e|be|ige?|(?:b|bits?)(?:/s|/sec|ps)?|igabit|egabit)?|(g?)[- ]?base-?\w+)$`)
 	inBytes    = regexp.MustCompile(`[MGT]B(?:/s|ps)`)
 	// Nodes with four adapters of these generations are common.
 	lanesOrPorts = regexp.MustCompile(`^4 ?x ?[hnx]dr$`)
@@ -50,6 +52,9 @@ func ParseLink(text string) (Link, error) {
 		return Link{}, fmt.Errorf("the link %q may be four lanes or four ports: write HDR or NDR for one port, and 4xHDR200 or 4xNDR400 for four", text)
 	}
 	if link.Rate = rateOf(name); link.Rate == 0 {
+		if !strings.Contains(name, "dr") { // "EDR x4" and "quad QDR" may count lanes
+			name = portWords.Replace(portsLast.ReplaceAllString(name, "${2}x$1"))
+		}
 		if ports := portCount.FindStringSubmatch(name); ports != nil {
 			count, _ := strconv.Atoi(ports[1])
 			link.Rate = record.BitRate(count) * rateOf(ports[2])
