@@ -200,6 +200,9 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if c.against != "" {
 		return usageError{errors.New("--against goes with another tool's log; for a claim about a switch, name the direct runs and then the switched ones")}
 	}
+	if c.transport != "" || c.hops > 0 {
+		return usageError{errors.New("--transport and --hops do not choose among a measurement's series: name the layer in the claim, as in 'verbs p50 half-rtt <= 1.2us'")}
+	}
 	sides := make([][]*analysis.Summary, len(paths))
 	for i, path := range paths {
 		if info, err := os.Stat(path); path == "-" || err == nil && info.Mode().IsRegular() && info.Size() > 0 && !isResult(path) {

@@ -122,6 +122,7 @@ func TestResultFiles(t *testing.T) {
 		{"", file + "|--claim|tcp p50 rtt <= 20us|--claim|tcp network half-rtt <= 3us", 0, "confirmed"},
 		{"", dir + "|--claim|tcp p50 rtt <= 20us|--claim|tcp half-rtt <= 3us", 3, "refuted"},
 		{"", file + "|--size|1K|--claim|tcp p50 rtt <= 20us", 4, "needs"},
+		{"", file + "|--transport|rdma|--claim|p50 rtt <= 20us", 2, "name the layer"},
 		{"", file + "|--link|10G", 2, "add a claim"},
 		{"", file + "|" + file + "|" + file + "|--claim|switch <= 1us", 2, "in a folder"},
 		{"PORT = 1 # TCP\nSummary: Latency is 5.300 usec\n", "-|--against|" + file, 0, "fits tcp"},
