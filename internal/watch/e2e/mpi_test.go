@@ -76,6 +76,13 @@ func TestOpenMPI(t *testing.T) {
 			t.Error("shared memory was not inferred")
 		}
 	})
+	t.Run("loopback expected, and the advice gives it", func(t *testing.T) {
+		const watch, app = watchJSON + "--expect lo -- " + oneHost + "--mca mpi_yield_when_idle 1 ", " pingpong 100000 20"
+		advice := r.run(t, nobody, watch+app).exited(3).said("prefer shared memory").job().Advice
+		if job := r.run(t, nobody, watch+"%s"+app, advice.Option).exited(0).job(); job.Advice != nil {
+			t.Errorf("advice: %v", job.Advice)
+		}
+	})
 	asEachUser(t, "two spinning ranks on one core", func(t *testing.T, as user) {
 		core := strconv.Itoa(allowedCores()[0])
 		job := r.run(t, as, oneHost+"taskset -c %s rawlat watch -- pingpong 8 60", core).exited(0).merged()

@@ -73,9 +73,14 @@ func (j *Job) advise(parts []Part) {
 	if j.Verdict == Unexpected && j.expectsInterfaces() {
 		wanted = strings.Join(j.Expect, ",")
 	}
+	wantsLoopback := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.link(wanted).Loopback })
 	switch {
 	case chose && !wantsPML && !wantsRDMA && (pml == "ucx" || pml == "cm"):
 		j.Advice = &Advice{"Open MPI used pml " + pml + ", which ignores every btl option. To make them count", "--mca pml ob1"}
+	case wantsLoopback && j.Payload.SharedMemory:
+		j.Advice = &Advice{"Ranks on one host prefer shared memory. For TCP on " + wanted,
+			"--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include " + wanted}
+	case wantsLoopback && j.onlyLoopback(): // as chosen
 	case wanted != "" && (j.Payload.SharedMemory || j.onlyLoopback()):
 		j.Advice = &Advice{"Ranks on one host never cross " + wanted + ", whatever the options. To put them on different hosts",
 			"--map-by node --host HOST1,HOST2"}
