@@ -38,7 +38,7 @@ func TestThePageInChromium(t *testing.T) {
 	b := newBrowser(t)
 	t.Run("a careless page is noticed", func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "careless.html")
-		rig.Must(t, os.WriteFile(path, []byte(`<img src="absent.png"><script>throw "oops"</script>`), 0o600))
+		rig.Must(t, os.WriteFile(path, []byte(`<img src="absent.png"><script>throw Error("oops")</script>`), 0o600))
 		if requests, complaints := b.load(t, path); len(requests) != 1 || !strings.Contains(strings.Join(complaints, ""), "oops") {
 			t.Errorf("the requests are %q and the complaints %q", requests, complaints)
 		}
