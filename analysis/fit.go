@@ -70,11 +70,24 @@ func fitOf(sweep []*Series) Fit {
 	}
 	freedom := float64(len(sizes) - 2)
 	reach := studentT(confidence, freedom) * math.Sqrt(squares/freedom)
+	// Medians that happen to lie on a line are no surer for it. Their errors may
+	// be their own, or shared, since all sizes are measured in the same rounds.
+	inherited := func(coefficient func(i int) float64) float64 {
+		var own, shared float64
+		for i, series := range sweep {
+			if median := series.Undisturbed().P50; median.Bounded() {
+				own, shared = math.Hypot(own, coefficient(i)*median.reach()), shared+coefficient(i)*median.reach()
+			}
+		}
+		return max(own, math.Abs(shared))
+	}
+	inSlope := func(i int) float64 { return weights[i] * (sizes[i] - meanSize) / spread }
+	inStartup := func(i int) float64 { return weights[i]/total - meanSize*inSlope(i) }
 	first := sweep[0]
 	fit := Fit{
 		Name: first.sweepName, Layer: first.Layer, Conditions: first.Conditions,
-		Startup: around(startup, reach*math.Sqrt(1/total+meanSize*meanSize/spread)),
-		PerByte: around(perByte, reach/math.Sqrt(spread)),
+		Startup: around(startup, max(inherited(inStartup), reach*math.Sqrt(1/total+meanSize*meanSize/spread))),
+		PerByte: around(perByte, max(inherited(inSlope), reach/math.Sqrt(spread))),
 	}
 	if fit.PerByte.Known() {
 		fit.Misfit = misfit

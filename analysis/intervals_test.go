@@ -75,6 +75,41 @@ func TestIntervalsCoverTheTruth(t *testing.T) {
 	}
 }
 
+// One exchange in 95 waits for a CPU, so p99 lies just beyond a cliff that a run may well fall short of.
+func TestIntervalsCoverACliff(t *testing.T) {
+	const trials, waiting = 500, 1.0 / 95
+	cliff := process{marginal: func(z float64) float64 {
+		if math.Erfc(z/math.Sqrt2)/2 < waiting {
+			return 1e6 + logNormal(z)
+		}
+		return 1e4 + 100*z
+	}}
+	random, truth, covered := rand.New(rand.NewPCG(5, 6)), Nanos(cliff.marginal(math.Sqrt2*math.Erfinv(0.98))), 0
+	for range trials {
+		if e := cliff.run(random, 10, 120).stats().P99; e.Low <= truth && truth <= e.High {
+			covered++
+		}
+	}
+	if t.Logf("covered in %d of %d", covered, trials); covered < trials*92/100 {
+		t.Error("the intervals are too narrow")
+	}
+}
+
+// Seen in the lab: a host that changes gear during the run.
+func TestFastRoundsDoNotRaiseTheMediansBound(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 8))
+	var s sample
+	for round := range 10 {
+		for range 500 {
+			s.add(20_000 - 5000*int64(round/6) + random.Int64N(500))
+		}
+		s.endRound(0)
+	}
+	if e := s.stats().P50; e.Low > 16_000 || e.High < 20_200 || e.High > 26_000 {
+		t.Errorf("rounds of 15 and 20 us have the median %+v", e)
+	}
+}
+
 func TestDriftAndHumpsAreFlaggedOnlyWhereTheyAre(t *testing.T) {
 	const trials = 100
 	steady := func(random *rand.Rand, _ int) float64 { return logNormal(0.5 * random.NormFloat64()) }

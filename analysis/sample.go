@@ -1,10 +1,13 @@
 package analysis
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"gonum.org/v1/gonum/stat"
+	"gonum.org/v1/gonum/stat/distuv"
 )
 
 const (
@@ -101,23 +104,37 @@ func (s *sample) estimate(i int) Estimate {
 	if s.pooled.count < statistics[i].Needs() {
 		return unbounded(unknown)
 	}
-	value, n := s.pooled.statistic(statistics[i]), float64(len(s.sections))
-	if n < minSections {
+	value := s.pooled.statistic(statistics[i])
+	if len(s.sections) < minSections {
 		return unbounded(Nanos(value))
 	}
 	// The floor is a little under the minimum, or a section there would be endlessly far off.
 	floor := float64(s.pooled.min) - 0.03*value - 1
-	deviations, squares := make([]float64, len(s.sections)), 0.0
+	factor := math.Exp(s.reach(i, func(v float64) float64 { return math.Log((v - floor) / (value - floor)) }))
+	low, high := floor+(value-floor)/factor, floor+(value-floor)*factor
+	if statistics[i] == P50 {
+		// The logarithm mirrors a few fast sections into a bound far above anything seen.
+		slowest := slices.MaxFunc(s.sections, func(a, b section) int { return cmp.Compare(a.values[i], b.values[i]) })
+		high = min(high, max(slowest.values[i], value+s.reach(i, func(v float64) float64 { return v - value })))
+	}
+	if statistics[i] != Mean {
+		// Short sections may all miss a cliff beside the percentile. The ranks that
+		// independent samples would leave open do not, and correlation only adds to them.
+		q := statistics[i].quantile()
+		open := distuv.UnitNormal.Quantile((1+confidence)/2) * math.Sqrt(q*(1-q)/float64(s.pooled.count))
+		low, high = min(low, s.pooled.quantile(q-open)), max(high, s.pooled.quantile(q+open))
+	}
+	return Estimate{Nanos(value), Nanos(max(0, min(low, value*(1-resolution)))), Nanos(max(high, value*(1+resolution)))}
+}
+
+// reach is half the interval of statistics[i], on a scale whose zero is the pooled value.
+func (s *sample) reach(i int, scale func(float64) float64) float64 {
+	n, deviations, squares := float64(len(s.sections)), make([]float64, len(s.sections)), 0.0
 	for j, section := range s.sections {
-		deviations[j] = math.Log((section.values[i]-floor)/(value-floor)) * float64(section.count) / float64(s.pooled.count)
+		deviations[j] = scale(section.values[i]) * float64(section.count) / float64(s.pooled.count)
 		squares += deviations[j] * deviations[j]
 	}
-	factor := math.Exp(studentT(confidence, n-1) * math.Sqrt(squares*n/(n-1)*persistence(deviations)))
-	return Estimate{
-		Value: Nanos(value),
-		Low:   Nanos(max(0, min(value*(1-resolution), floor+(value-floor)/factor))),
-		High:  Nanos(max(value*(1+resolution), floor+(value-floor)*factor)),
-	}
+	return studentT(confidence, n-1) * math.Sqrt(squares*n/(n-1)*persistence(deviations))
 }
 
 // persistence is how much the likeness of neighbouring sections adds to the

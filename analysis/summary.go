@@ -17,6 +17,7 @@ import (
 const (
 	maxSeries        = 4096
 	maxExchanges     = math.MaxUint32 // of a series: what a histogram's bucket holds
+	maxRate          = 1e12           // a second; a figure's scale can hold this and its inverse
 	maxBatchWarnings = 20
 )
 
@@ -48,6 +49,9 @@ func Summarize(file *record.Reader) (*Summary, error) {
 	for _, series := range header.Series {
 		if gatherers[series.ID] != nil {
 			return nil, fmt.Errorf("the file is corrupt: its header lists the series %q twice", series.ID)
+		}
+		if c := series.Conditions; min(int(series.Size), c.Load, c.Pairs) < 0 || c.Rate != 0 && (c.Rate < 1/maxRate || c.Rate > maxRate) {
+			return nil, fmt.Errorf("the file is corrupt: the series %q has a size or conditions that no run has", series.ID)
 		}
 		gatherers[series.ID] = newGatherer(series)
 	}

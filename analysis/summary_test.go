@@ -260,3 +260,28 @@ func TestALongRunKeepsItsTimelineBounded(t *testing.T) {
 		t.Errorf("%d moments hold %d exchanges, the worst %v", len(s.Timeline), count, worst)
 	}
 }
+
+func TestAFitIsNoSurerThanItsMedians(t *testing.T) {
+	// Every size is 1 us slower in some rounds, so the medians still lie exactly on a line.
+	run := sweep(0, 0, 64, 512, 4096)
+	run.Rounds = 20
+	for i, size := range []float64{64, 512, 4096} {
+		run.Series[i].Vary = timed(func(_ *rand.Rand, round int) float64 { return 9000 + 2*size + 1000*float64(round/2%3) }).Vary
+	}
+	if startup := summarize(t, run).Fits[0].Startup; !near(startup.Value, 10_000, 20) || startup.High-startup.Low < 800 {
+		t.Errorf("rounds that start up in 9 to 11 us give %+v", startup)
+	}
+}
+
+// A path that drops its slow packets would otherwise pass for the faster one.
+func TestHeavyLossIsFlaggedInAComparisonToo(t *testing.T) {
+	side := func(loss float64) []*analysis.Summary {
+		series := udp
+		series.Loss = loss
+		return []*analysis.Summary{summarize(t, synth.Run{Series: []synth.Series{series}, Rounds: 4})}
+	}
+	comparison, err := analysis.Compare(side(0.002), side(0.05))
+	if err != nil || !mentions(comparison.Warnings, "B: ", "got no reply") || mentions(comparison.Warnings, "A: ") {
+		t.Errorf("%+v: %v", comparison, err)
+	}
+}

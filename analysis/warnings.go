@@ -11,6 +11,8 @@ import (
 const (
 	// A breakdown of fewer exchanges than this may not be like the whole.
 	enoughStamped = 0.99
+	// With this share lost, the slowest hundredth may be the one that is missing.
+	heavyLoss = 0.01
 	// Background work keeps a spinning thread off its CPU for a few percent of
 	// the time. A blocking one is also on the run queue during every wake-up.
 	contendedSpinning, contendedBlocking = 0.10, 0.20
@@ -28,6 +30,10 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	}
 	s.warnOf("no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
+	})
+	s.warnOf("the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
+		share := float64(series.Lost) / float64(max(1, series.Sent))
+		return units.Percent(share) + " lost", share >= heavyLoss && share < 1
 	})
 	s.warnOf("the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
 		func(series *Series) (string, bool) {
