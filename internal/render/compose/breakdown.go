@@ -103,7 +103,7 @@ func breakdownSection(all []*analysis.Series) document.Section {
 		return document.Section{}
 	}
 	shown := spread(split, maxRows)
-	bars := figure.Bars{Title: "typical " + rttAxis, Keys: keysOf(shown...)}
+	bars := figure.Bars{Title: "typical " + rttAxis + "; whiskers: 95% CI of p50", Keys: keysOf(shown...)}
 	for _, s := range shown {
 		bars.Bars = append(bars.Bars, barOf(s, s.Typical, analysis.P50))
 	}
@@ -159,7 +159,7 @@ func tailSection(all []*analysis.Series) document.Section {
 		return section
 	}
 	shown := spread(tailed, maxRows)
-	bars := figure.Bars{Title: "p99 " + rttAxis, Keys: keysOf(shown...)}
+	bars := figure.Bars{Title: "mean " + rttAxis + " near p99; whiskers: 95% CI of p99", Keys: keysOf(shown...)}
 	t := document.Table{
 		Name: "tail", Caption: "Where the tail comes from, µs: the exchanges near p99 against those near p50", Footnotes: caveats(tailed),
 		Head: []string{"series", "near p50", "near p99", "segment that grows most", "it grows by", "share of the growth"}, Words: []int{3},

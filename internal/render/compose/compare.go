@@ -96,9 +96,7 @@ func differences(c *analysis.Comparison) []string {
 	if len(notable)+len(alike) == 0 {
 		notable = where(c.Series, func(s analysis.SeriesDifference) bool { return s.P50.Change.Known() })
 	}
-	slices.SortStableFunc(notable, func(a, b analysis.SeriesDifference) int {
-		return cmp.Compare(math.Abs(float64(b.P50.Change.Value/b.P50.A)), math.Abs(float64(a.P50.Change.Value/a.P50.A)))
-	})
+	slices.SortStableFunc(notable, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(b.P50), relative(a.P50)) })
 	for _, s := range notable[:min(len(notable), maxFindings)] {
 		sentence := fmt.Sprintf("%s goes from %s to %s", s.Name, spelled(s.P50.A), spelled(s.P50.B))
 		if s.P50.Change.Bounded() {
@@ -112,8 +110,23 @@ func differences(c *analysis.Comparison) []string {
 		}
 		sentences = append(sentences, sentence+when(moved != nil, ": "+listed(moved))+"."+when(s.Caveat != "", " Note: "+s.Caveat+"."))
 	}
-	return sentences
+	return append(sentences, tailDifference(c)...)
 }
+
+// tailDifference keeps a changed tail from hiding behind a median that stayed.
+func tailDifference(c *analysis.Comparison) []string {
+	moved := where(c.Series, func(s analysis.SeriesDifference) bool {
+		return s.P99 != nil && (s.P99.Verdict == analysis.Slower || s.P99.Verdict == analysis.Faster)
+	})
+	if len(moved) == 0 {
+		return nil
+	}
+	most := slices.MaxFunc(moved, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
+	return []string{fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s.",
+		len(moved), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)) + when(most.Caveat != "", " Note: "+most.Caveat+".")}
+}
+
+func relative(d analysis.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
 
 func sidesOf(s *analysis.Sides, a, b string) string {
 	return fmt.Sprintf("A is %s, with %s. B is %s, with %s.", a, counted(s.RunsA, "run"), b, counted(s.RunsB, "run"))

@@ -57,7 +57,7 @@ func (c condition) sweeps(all []*analysis.Series) (sweeps [][]*analysis.Series) 
 }
 
 func (c condition) figure(sweeps [][]*analysis.Series) figure.Figure {
-	drawn := spread(sweeps, figure.MaxLines)
+	drawn := balanced(sweeps, figure.MaxLines, func(sweep []*analysis.Series) variety { return familyOf(sweep[0]) })
 	shown := slices.Concat(drawn...)
 	x := figure.Axis{Title: c.axis, Log: c.log}
 	for _, s := range drawn[0] {

@@ -36,7 +36,7 @@ func panelled(all []*analysis.Series) (panels [][]*analysis.Series, shown []*ana
 		panels = spread(groups(all, familyOf), maxPanels)
 	}
 	for i := range panels {
-		panels[i] = spread(panels[i], figure.MaxLines)
+		panels[i] = balanced(panels[i], figure.MaxLines, sweepOf)
 	}
 	return panels, slices.Concat(panels...)
 }

@@ -88,7 +88,7 @@ func shares(s *analysis.Series) string {
 	for _, p := range present {
 		phrases = append(phrases, units.Percent(float64(p.in(j)/j.RTT))+" "+p.phrase)
 	}
-	sentence := "With stamps on it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
+	sentence := "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
 	if s.Switch != nil {
 		sentence += " The switch's part of the network is " + spelled(j.InSwitch()) + ", for both crossings."
 	}
@@ -146,12 +146,27 @@ func layerCost(upper, lower *analysis.Series) string {
 	case !cost.Bounded():
 		return ""
 	case cost.Low <= 0 && cost.High >= 0:
-		return fmt.Sprintf("This run finds no difference between %s and %s%s.", layerOf(upper), layerOf(lower), aside(cost))
+		return cmp.Or(alwaysSlower(upper, lower), alwaysSlower(lower, upper),
+			fmt.Sprintf("This run cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper), layerOf(lower), spelled(gap), aside(cost)))
 	case gap < 0:
 		cost = analysis.Estimate{Value: -gap, Low: -cost.High, High: -cost.Low}
 		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower), aside(cost), attribution(lower, upper, -gap))
 	}
 	return fmt.Sprintf("%s costs %s more than %s%s%s.", layerOf(upper), spelled(gap), layerOf(lower), aside(cost), attribution(upper, lower, gap))
+}
+
+// alwaysSlower compares two series round by round, since drift that moves both may hide a gap that never closes.
+func alwaysSlower(slower, faster *analysis.Series) string {
+	const fewest = 6 // rounds, all of which fall one way by chance in 1 run of 32
+	if len(slower.Timeline) < fewest || len(slower.Timeline) != len(faster.Timeline) {
+		return ""
+	}
+	gaps := make([]analysis.Nanos, len(slower.Timeline))
+	for i := range gaps {
+		gaps[i] = slower.Timeline[i].P50 - faster.Timeline[i].P50
+	}
+	return when(slices.Min(gaps) > 0, fmt.Sprintf("%s was slower than %s all through the run, by %s to %s; the rounds vary too much for one figure.",
+		layerOf(slower), layerOf(faster), spelled(slices.Min(gaps)), spelled(slices.Max(gaps))))
 }
 
 // attribution names the component that holds most of a gap. It needs both
@@ -169,7 +184,7 @@ func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 	}
 	share := shareOf(float64(growth(most)/stamped)) + " " + most.phrase
 	if stamped < 0.8*gap || stamped > 1.25*gap {
-		return "; with stamps on the gap is " + spelled(stamped) + ", " + share
+		return "; with stamps on, the gap is " + spelled(stamped) + ", " + share
 	}
 	return ", " + share
 }

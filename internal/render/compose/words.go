@@ -115,7 +115,19 @@ func spread[T any](items []T, n int) []T {
 	}
 	picked := make([]T, n)
 	for i := range picked {
-		picked[i] = items[i*(len(items)-1)/(n-1)]
+		picked[i] = items[i*(len(items)-1)/max(1, n-1)]
+	}
+	return picked
+}
+
+// balanced picks at most n items, the same from each kind, so that like stands beside like.
+func balanced[T any, K comparable](items []T, n int, kindOf func(T) K) (picked []T) {
+	if len(items) <= n {
+		return items
+	}
+	kinds := spread(groups(items, kindOf), n)
+	for _, kind := range kinds {
+		picked = append(picked, spread(kind, n/len(kinds))...)
 	}
 	return picked
 }

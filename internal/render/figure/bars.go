@@ -83,7 +83,7 @@ func (b Bars) Draw(c Canvas) {
 			from, to := s.place(sum), s.place(sum+part.Value)
 			sum += part.Value
 			c.Box(from, y-half, max(to-0.6, (from+to)/2), y+half, part.Colour)
-			if label := units.Digits(part.Value); Small.Width(label)+6 < to-from {
+			if label := units.Digits(part.Value); Small.Width(label)+3 < to-from {
 				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
 			}
 		}
@@ -93,16 +93,21 @@ func (b Bars) Draw(c Canvas) {
 	}
 }
 
-// whisker draws an interval. An end that lies off the scale has no cap.
+// whisker draws an interval. An end that lies off the scale is an arrow.
 func (c Canvas) whisker(s scale, low, high float64, y vg.Length, colour color.Color) {
 	if !known(low) || !known(high) {
 		return
 	}
 	c.Rule(s.place(low), y, s.place(high), y, colour)
 	for _, end := range []float64{low, high} {
-		if end >= s.low && end <= s.high {
-			c.Rule(s.place(end), y-1.6, s.place(end), y+1.6, colour)
+		tip, wings := s.place(end), s.place(end)
+		if end > s.high {
+			wings -= 3
+		} else if end < s.low {
+			wings += 3
 		}
+		c.Rule(wings, y-1.6, tip, y, colour)
+		c.Rule(wings, y+1.6, tip, y, colour)
 	}
 }
 

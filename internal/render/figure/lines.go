@@ -111,10 +111,14 @@ func (p Panels) Draw(c Canvas) {
 		}
 		y := panel.Y.over(ys[panel.Y.Title], top+height-axisHeight-6, top+head).rounded()
 		edge := left + max(titleRoom, 22+widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label }))
-		x := panel.X.over(xs, edge+10, left+p.width()-18)
-		c.yAxis(y, edge, x.to+6)
+		right, inset := left+p.width()-12, vg.Length(6)
+		if panel.Dodge {
+			inset = 14
+		}
+		x := panel.X.over(xs, edge+4+inset, right-inset)
+		c.yAxis(y, edge, right)
 		c.xAxis(x, y.to, y.from)
-		c.Rule(edge, y.from, x.to+6, y.from, muted)
+		c.Rule(edge, y.from, right, y.from, muted)
 		c.Upwards(Plain.Centred(), left+margin+5, (y.from+y.to)/2, panel.Y.Title)
 
 		places := panel.keyPlaces(p.width())
