@@ -48,7 +48,7 @@ func TestInflatingFilesAreRefusedEarly(t *testing.T) {
 	}{
 		"one endless line":         {nil, "0", "32 MiB a line"},
 		"one endless round":        {pack(header + round + "["), "{},", "32 MiB a line"},
-		"blank lines":              {pack(header), "\n", "line 2"},
+		"blank lines":              {pack(header), "\n", "100 times its size"},
 		"empty entries":            {pack(header), "{}\n", "no entry"},
 		"empty rounds":             {pack(header), `{"round":{}}` + "\n", "100 times its size"},
 		"empty steps":              {pack(header), `{"step":{}}` + "\n", "100 times its size"},

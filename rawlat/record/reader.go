@@ -64,7 +64,9 @@ func NewReader(in io.Reader) (*Reader, error) {
 	}
 	// The version comes first, since a newer header need not fit Header.
 	var first struct{ Header struct{ Format int } }
-	if json.Unmarshal(line.rest, &first) != nil || first.Header.Format < 1 {
+	if err := json.Unmarshal(line.rest, &first); err != nil && bytes.HasPrefix(line.rest, []byte(`{"header"`)) {
+		return nil, r.corrupt(err)
+	} else if err != nil || first.Header.Format < 1 {
 		return nil, errors.New("not a rawlat result file: it has no header")
 	}
 	if first.Header.Format > FormatVersion {
@@ -124,8 +126,17 @@ func (r *Reader) readEntry() (entry Entry, err error) {
 	return entry, err
 }
 
-// readLine returns a line that is within the limits, or io.EOF where the file ends or was cut.
+// readLine returns the next line that is not blank, or io.EOF where the file ends or was cut.
 func (r *Reader) readLine() (line, error) {
+	for {
+		if next, err := r.anyLine(); err != nil || len(bytes.TrimSpace(next.rest)) > 0 {
+			return next, err
+		}
+	}
+}
+
+// anyLine holds every line to the limits, so that blank ones cannot go on for ever.
+func (r *Reader) anyLine() (line, error) {
 	r.number++
 	if !r.lines.Scan() {
 		switch err := r.lines.Err(); {
@@ -152,12 +163,15 @@ func (r *Reader) readLine() (line, error) {
 
 var errLongLine = fmt.Errorf("it is over the limit of %d MiB a line", maxLine>>20)
 
-// wholeLines drops a last line that lacks its newline: the writer was cut off in it.
+// wholeLines drops a last line in which the writer was cut off.
 func wholeLines() bufio.SplitFunc {
 	searched := 0 // a long line comes in many pieces
-	return func(data []byte, _ bool) (int, []byte, error) {
+	return func(data []byte, atEnd bool) (int, []byte, error) {
 		end := bytes.IndexByte(data[searched:], '\n')
-		if end < 0 {
+		if end < 0 && atEnd && json.Valid(data) {
+			searched = 0
+			return len(data), data, nil
+		} else if end < 0 {
 			searched = len(data)
 			return 0, nil, nil
 		}

@@ -171,6 +171,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"foreign text":  {pack("hello\n"), "no header"},
 		"newer":         {pack(`{"header":{"format":2,"hosts":"elsewhere"}}` + "\n"), "format version 2"},
 		"bad header":    {pack(`{"header":{"format":1,"hosts":7}}` + "\n"), "corrupt at line 1"},
+		"NaN in header": {pack(`{"header":{"format":1,"plan":{"rounds":NaN}}}` + "\n"), "line 1: invalid character 'N'"},
 		"joined":        {slices.Concat(whole, whole), "cannot be joined"},
 		"two headers":   {pack(header + header), "second header"},
 		"no entry":      {pack(header + "{}\n"), "no entry"},
@@ -208,8 +209,12 @@ func TestAFileRewrittenByOtherToolsReadsTheSame(t *testing.T) {
 	}
 	rewritten := strings.NewReplacer(`":`, `": `, ",", ", ", "\n", "\r\n", `{"index"`, `{"added later":[1],"index"`).Replace(string(text))
 	_, want, _ := readAll(bytes.NewReader(whole))
-	if reader, got, err := readAll(bytes.NewReader(pack(rewritten))); err != nil || reader.Partial() || !reflect.DeepEqual(got, want) {
-		t.Errorf("it reads differently: %v", err)
+	for name, text := range map[string]string{
+		"with spaces": rewritten, "with no last newline": strings.TrimSpace(rewritten), "with blank lines": strings.ReplaceAll(rewritten, "\n", "\n \n"),
+	} {
+		if reader, got, err := readAll(bytes.NewReader(pack(text))); err != nil || reader.Partial() || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s it reads differently: %v", name, err)
+		}
 	}
 }
 
