@@ -66,6 +66,9 @@ func explainDial(name, port string, err error) error {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("nothing listens on port %s of %s: start 'rawlat serve' there, or use --ssh", port, name)
 	}
+	if errors.Is(err, syscall.ENETUNREACH) {
+		return fmt.Errorf("this host has no route to %s: check the address, and that the link is up", name)
+	}
 	return fmt.Errorf("cannot reach %s (%w): check the address, and let TCP port %s through any firewall", name, err, port)
 }
 

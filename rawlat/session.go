@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/rawlat/rawlat/internal/cpu"
@@ -96,9 +97,16 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 		return s.reflector.conn.Local(), s.reflector.conn.Remote(), nil
 	}
 	// Connecting a UDP socket sends nothing, and resolves the name and the source address.
+	name, port, err := net.SplitHostPort(target.Address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return local, peer, fmt.Errorf("%q is no address: write HOST:PORT, with a port up to 65535", target.Address)
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, "udp", target.Address)
 	if err != nil {
-		return local, peer, fmt.Errorf("%w: give the server as HOST:PORT", err)
+		return local, peer, explainDial(name, port, err)
 	}
 	defer conn.Close()
 	server := conn.RemoteAddr().(*net.UDPAddr).AddrPort()

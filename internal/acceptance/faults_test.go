@@ -79,6 +79,10 @@ func TestUnreachableServer(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	n.Run().Expect(1, "nothing listens on port 18700", "rawlat serve")
 	rig.Start(t, n.Prober, rig.Rawlat(t, "run 198.18.0.2:99999")).Expect(1, "is no address", "HOST:PORT")
+	rig.Start(t, n.Prober, rig.Rawlat(t, "run --peer tcp 198.18.0.2:99999")).Expect(1, "is no address", "HOST:PORT")
+	for _, command := range []string{"run", "run --peer tcp"} {
+		rig.Start(t, n.Prober, rig.Rawlat(t, command, "198.19.0.2:80")).Expect(1, "no route to 198.19.0.2")
+	}
 	rig.Start(t, n.Reflector, rig.Rawlat(t, "serve --cpu 1000")).Expect(1, "cannot run on CPU 1000")
 	n.Serve(n.Reflector)
 	for key, says := range map[string]string{rawlat.NewKey().Hex(): "holds another key", "": "no key", "secret": "64 hexadecimal digits"} {

@@ -170,8 +170,11 @@ func TestMessagesThatARouterMakesTwoPacketsAreNotSplit(t *testing.T) {
 	for _, ipv6 := range []bool{false, true} {
 		n := rig.New(t, netlab.Routed, ipv6)
 		n.Serve(n.Reflector)
-		n.Shell(n.Middle, "ip route add "+n.ReflectorAddress.String()+" dev port1 mtu lock 1300")
-		for _, s := range n.Measure(brief, "--layers udp,tcp --sizes 64,1400").Series {
+		n.Shell(n.Prober, "ip link set lab0 mtu 9000")
+		n.Shell(n.Reflector, "ip link set lab0 mtu 9000")
+		// Above the control channel's messages, which would otherwise find it first.
+		n.Shell(n.Middle, "ip link set port0 mtu 9000", "ip link set port1 mtu 9000", "ip route add "+n.ReflectorAddress.String()+" dev port1 mtu lock 4000")
+		for _, s := range n.Measure(brief, "--layers udp,tcp --sizes 64,5000").Series {
 			if s.Size == 64 {
 				wantSplit(t, s)
 			} else if s.Lost > 0 || s.Components.Network != nil || s.StampSource != "user" {

@@ -31,8 +31,10 @@ func (e *endpoint) fanoutKey() fanoutKey { return fanoutKey{e.spec.Session, e.sp
 func (e *endpoint) joinFanout() error {
 	fanoutLock.Lock()
 	defer fanoutLock.Unlock()
-	members := append(fanouts[e.fanoutKey()], e)
-	if fanouts[e.fanoutKey()] = members; len(members) == 1 {
+	key := e.fanoutKey()
+	fanouts[key] = append(fanouts[key], e)
+	members := fanouts[key]
+	if len(members) == 1 {
 		return nil
 	}
 	first := members[0].fd

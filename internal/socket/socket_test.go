@@ -48,10 +48,15 @@ func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
 // connected opens both ends of a flow on loopback.
 func connected(t *testing.T, layer probe.Layer, token probe.Token) (prober, reflector probe.Endpoint) {
 	t.Helper()
+	return connectedWith(t, layer, token, record.SourceSocket)
+}
+
+func connectedWith(t *testing.T, layer probe.Layer, token probe.Token, stamps record.Source) (prober, reflector probe.Endpoint) {
+	t.Helper()
 	loopback := netip.MustParseAddr("127.0.0.1")
 	open := func(role record.Role) probe.Endpoint {
 		end, err := layer.Open(probe.Spec{
-			Role: role, Local: loopback, Peer: loopback, Path: record.Path{Interface: "lo"}, Token: token, MaxSize: 64, Wait: record.Block,
+			Role: role, Local: loopback, Peer: loopback, Path: record.Path{Interface: "lo"}, Token: token, MaxSize: 64, Wait: record.Block, Stamps: stamps,
 		})
 		must(t, err)
 		t.Cleanup(func() { _ = end.Close() })
@@ -324,6 +329,30 @@ func TestAdapterIsOnlyWidenedAndThenRestored(t *testing.T) {
 	for says, device := range map[string]*standIn{"only PTP packets": {filters: 1 << ptp}, "CAP_NET_ADMIN": {filters: 1 << all, refusal: unix.EPERM}} {
 		if err := (&stampingAdapter{name: "eth9", device: device}).enable(); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %q", err, says)
+		}
+	}
+}
+
+// The kernel is real and the adapter is not, so its columns must stay empty.
+func TestAskingForHardwareStampsKeepsTheSoftwareOnes(t *testing.T) {
+	testenv.Root(t)
+	host, err := netlab.NewHost()
+	must(t, err)
+	defer host.Close()
+	adapters["lo"] = &stampingAdapter{name: "lo", device: &standIn{}}
+	for _, layer := range []probe.Layer{Eth{}, UDP{}, TCP{}} {
+		var prober, reflector probe.Endpoint
+		must(t, host.Do(func() error { prober, reflector = connectedWith(t, layer, 7, record.SourceHardware); return nil }))
+		near, far := batchOf(record.Prober, 50), batchOf(record.Reflector, 50)
+		near.Stamps, far.Stamps, near.Pause = record.SourceHardware, record.SourceHardware, time.Millisecond
+		stop := reflecting(t, reflector, far)
+		must(t, prober.Run(near))
+		stop()
+		for _, column := range slices.Concat(near.Columns, far.Columns) {
+			ofAdapter := column.Point == record.NICIn || column.Point == record.NICOut
+			if stamped := slices.Max(column.Stamps) != record.Missing; stamped == ofAdapter {
+				t.Errorf("%s: %+v is %v", layer.Name(), column.Place, column.Stamps)
+			}
 		}
 	}
 }
