@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	cilium "github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -170,12 +172,20 @@ func (w *watch) Collect() (probe.Stamps, error) {
 		for row, slot := range rows[i] {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
+		if leg.ingress && w.flow.Completion == 0 && anyStamped(second) && !anyStamped(first) {
+			stamps.Warnings = append(stamps.Warnings, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so the network is not isolated: "+
+				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
+		}
 		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
 		if leg.ingress && w.site.Role != record.Observer && w.seesDelivery() || !leg.ingress && w.transmit {
 			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
 		}
 	}
 	return stamps, nil
+}
+
+func anyStamped(stamps []record.Stamp) bool {
+	return slices.ContainsFunc(stamps, func(s record.Stamp) bool { return s != record.Missing })
 }
 
 func (w *watch) column(l leg, point record.Point, stamps []record.Stamp) record.Column {

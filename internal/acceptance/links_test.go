@@ -184,6 +184,25 @@ func TestMessagesThatARouterMakesTwoPacketsAreNotSplit(t *testing.T) {
 	}
 }
 
+func TestRepliesThatTakeAnotherLinkAreNoticed(t *testing.T) {
+	n := rig.New(t, netlab.Direct, true)
+	rig.Must(t, netlab.Cable(n.Prober, "lab1", n.Reflector, "lab1"))
+	rig.Must(t, n.Prober.Address("lab1", netip.MustParsePrefix("fe80::1/64")))
+	n.Serve(n.Reflector)
+	const flags = brief + " --layers udp,tcp"
+	if said := n.Run(flags).Expect(0).Err(); strings.Contains(said, "another") {
+		t.Errorf("with one link in use: %s", said)
+	}
+	rig.Must(t, n.Reflector.Address("lab1", netip.MustParsePrefix("fe80::2/64")))
+	n.Shell(n.Reflector, "ip route add "+n.ProberAddress.String()+" via fe80::1 dev lab1")
+	run := n.Run(flags).Expect(0, "prober's socket without being seen on lab0", "reflector's socket without being seen on lab1")
+	for _, s := range run.Summary().Series {
+		if s.Lost > 0 || s.Components.Network != nil {
+			t.Errorf("%s: lost %d, network %v", s.ID, s.Lost, s.Components.Network)
+		}
+	}
+}
+
 func TestViaThatIsNotOnThePath(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Run("--via", n.ReflectorAddress.String()).Expect(1, "is the far end itself")
