@@ -142,15 +142,6 @@ func realtimeOffset() (offset record.Stamp) {
 	return offset
 }
 
-//go:nosplit
-func (s *stamping) receive(fd int, into []byte, flags uintptr) (int, unix.Errno) {
-	n, control, errno := sysRecvmsg(fd, &s.message, into, flags)
-	if errno == 0 {
-		s.latest.decode(control)
-	}
-	return n, errno
-}
-
 // noteReceive keeps no stamp that may be a later message's: tcp_try_coalesce
 // gives waiting segments the time of the last, so their wait would pass for network.
 //

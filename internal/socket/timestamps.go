@@ -33,7 +33,13 @@ func (t *Timestamps) Sending(exchange int) { t.exchange = exchange }
 func (t *Timestamps) Sent() { t.stamping.noteSend(t.exchange) }
 
 // Receive reads a datagram without waiting.
-func (t *Timestamps) Receive(into []byte) (int, unix.Errno) { return t.stamping.receive(t.in, into, 0) }
+func (t *Timestamps) Receive(into []byte) (int, unix.Errno) {
+	n, control, errno := sysRecvmsg(t.in, &t.stamping.message, into, 0)
+	if errno == 0 {
+		t.stamping.latest.decode(control)
+	}
+	return n, errno
+}
 
 // Received says that the datagram just read is the message of an exchange.
 func (t *Timestamps) Received(exchange int) { t.stamping.noteReceive(exchange) }

@@ -98,11 +98,12 @@ func (w *wire) receive() outcome {
 		flags = unix.MSG_TRUNC // to learn the real length
 	}
 	var n int
+	var control []byte
 	var errno unix.Errno
 	if w.stamps == nil {
 		n, errno = sysRecv(w.fd, into, flags)
-	} else {
-		n, errno = w.stamps.receive(w.fd, into, flags)
+	} else if n, control, errno = sysRecvmsg(w.fd, &w.stamps.message, into, flags); errno == 0 {
+		w.stamps.latest.decode(control)
 	}
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
