@@ -18,6 +18,9 @@ type Setting struct {
 	B    string `json:"b"`
 }
 
+// drawnAnew differs in every run, and so is no part of a set-up.
+const drawnAnew = "UDP source port"
+
 // settings is a run's set-up by name.
 type settings struct {
 	names  []string
@@ -45,7 +48,7 @@ func settingsOf(run *Summary) settings {
 		set("kernel", host.Kernel)
 		set("rawlat", host.Version)
 		set("stamps", string(host.Stamps))
-		set("CPUs", strings.Trim(fmt.Sprint(host.CPUs), "[]"))
+		set("pinned to CPUs", strings.Trim(fmt.Sprint(host.CPUs), "[]"))
 		if path := host.Path; path.Interface != "" {
 			set("interface", path.Interface)
 			set("driver", path.Driver)
@@ -61,7 +64,9 @@ func settingsOf(run *Summary) settings {
 	for _, series := range run.Series {
 		for _, role := range roles {
 			for _, fact := range series.Settings[role] {
-				s.set(fmt.Sprintf("%s %s %s", role, series.sweepName, fact.Name), fact.Value)
+				if fact.Name != drawnAnew {
+					s.set(fmt.Sprintf("%s %s %s", role, series.sweepName, fact.Name), fact.Value)
+				}
 			}
 		}
 	}
