@@ -26,7 +26,9 @@ type line struct {
 
 const (
 	clockTime = `\d\d:\d\d:\d\d(?:[.,]\d+)?`
-	timestamp = `(?:\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d+ )?` + clockTime + `(?:Z| ?[+-]\d\d:?\d\d| UTC| \d{4}\b)?`
+	// Only date(1)'s form has a year after the time. After any other, four digits are a row's size.
+	timestamp = `(?:(?:[A-Z][a-z]{2} ){2} ?\d+ ` + clockTime + `(?: [A-Z]{3,4})? 20[0-3]\d\b|` +
+		`(?:\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2} )?[A-Z][a-z]{2} +\d+ )?` + clockTime + `(?:Z| ?[+-]\d\d:?\d\d| UTC)?)`
 )
 
 var (
@@ -36,9 +38,11 @@ var (
 	lostMicro = regexp.MustCompile(`\x{fffd}+s(ecs?|econds)?\b`)
 
 	quoting   = regexp.MustCompile(`^(?:\s*>|\s{0,4}[A-Za-z]{1,12}> )+`)
-	timeLabel = regexp.MustCompile(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:)?):?`)
+	timeLabel = regexp.MustCompile(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:| std(?:out|err) [FP]\b)?):?`)
 	// Open MPI's --tag-output, MPICH's -prepend-rank, srun's --label and torchrun's.
 	rankLabel = regexp.MustCompile(`^\s*(\[[\w.,:/@ -]{1,80}\](?:<std(?:out|err)>)?:?|\d{1,6}:(?:\s|$))`)
+	// grep's, with or without a line number.
+	fileLabel = regexp.MustCompile(`^([\w./-]{1,200}\.(?:out|log|txt))[:-](\d{1,9}[:-])?`)
 	// pdsh's. A capitalised word, such as "Summary:" or "GID:", is a tool's own.
 	hostLabel = regexp.MustCompile(`^\s*([a-z][A-Za-z0-9.-]{0,62}:|[A-Z][A-Za-z.-]{0,31}\d[A-Za-z0-9.-]{0,31}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
 	// NetPIPE numbers its rows as srun labels its ranks.
@@ -129,6 +133,11 @@ func (l *line) strip() {
 			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
 		} else if rank := rankLabel.FindString(l.text); rank != "" && !netpipeIndex.MatchString(l.text) {
 			l.source, l.text = l.source+strings.TrimSpace(rank), strings.TrimPrefix(l.text[len(rank):], " ")
+		} else if file := fileLabel.FindStringSubmatch(l.text); file != nil {
+			l.source, l.text = l.source+file[1], l.text[len(file[0]):]
+			if netpipeIndex.MatchString(file[2] + l.text) {
+				l.text = file[2] + l.text
+			}
 		} else {
 			return
 		}

@@ -26,6 +26,7 @@ var (
 	netperfStream  = pattern(`(?s)Throughput.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,100}?\s\d+ \d+ (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
 	netperfUnit    = pattern(`10\^(\d)bits|([KMG])Bytes`)
 	netperfKey     = pattern(`\b([A-Z\d_]+)=([^\s=]+)`)
+	netperfLastKey = pattern(`\b\w+_LATENCY=$`)
 	netperfNumber  = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
 
 	// Under -o and -O the first word of a heading tells these apart.
@@ -54,8 +55,19 @@ func readNetperf(d *document, marks []mark) {
 			i++
 			m.to = marks[i].to
 		}
+		for i+1 < len(marks) && d.continuesKeys(m.start, marks[i], marks[i+1]) {
+			i++
+			m.to = marks[i].to
+		}
 		d.readNetperfTest(m)
 	}
+}
+
+// continuesKeys reports whether two marks are one test's -k output, parted by warnings or prefixes.
+func (d *document) continuesKeys(start int, m, next mark) bool {
+	key := netperfLastKey.FindString(next.text)
+	return key != "" && next.start == m.to && strings.HasSuffix(m.text, "=") &&
+		!strings.Contains(d.text[start:next.start], key) && !strings.Contains(d.before(next), "netperf ")
 }
 
 func isBanner(m mark) bool { return netperfBanner.MatchString(m.text) }

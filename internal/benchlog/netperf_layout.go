@@ -38,11 +38,12 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 		} else if headings == nil && containsAny(line, " Latency ", " Rate ") {
 			cells = []string{strings.TrimSpace(line)} // -o with one column
 		}
-		if headings == nil {
+		switch {
+		case headings == nil:
 			if slices.ContainsFunc(cells, func(cell string) bool { return netperfHeadings[firstWord(cell)] != "" }) && !containsAny(line, "TEST", "AF_INET") {
 				headings = cells
 			}
-		} else if len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber.MatchString) {
+		case len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber.MatchString):
 			if read {
 				return values, true
 			}
@@ -56,8 +57,8 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 				values[key] = cmp.Or(values[key], cell)
 			}
 			read = true
-		} else if read && len(cells) > 0 {
-			break
+		case read && len(cells) > 0:
+			return values, false
 		}
 	}
 	return values, false

@@ -80,7 +80,9 @@ func (d *document) rows(heading mark, columns shape) []row {
 				d.omit(w.offset, startsAgain)
 				break
 			}
-			if !placed && (!follows(previous, r.size) || lines > 1 && !w.startsLine) {
+			// A warning with no line end may stand before a row, but numbers inside one are no row.
+			inside := lines > 0 && !w.startsLine && !w.onlyCells && !columns.fits(words[end:])
+			if !placed && (!follows(previous, r.size) || lines > 1 && !w.startsLine || inside) {
 				if w.startsLine && r.size > previous && lines <= 1 {
 					d.omit(w.offset, "this row runs into other text")
 				}

@@ -169,18 +169,23 @@ func unitsRow(text string, delimiter rune) []string {
 
 // withUnits adds a row of units to the columns above it: by place, or else by kind where one unit is of that kind.
 func withUnits(columns []column, units []string) []column {
-	for i, c := range columns {
-		own := units
-		if len(units) == len(columns) {
-			own = units[i : i+1]
-		} else {
-			own = slices.Compact(slices.DeleteFunc(slices.Clone(units), func(cell string) bool {
-				unit := strings.Trim(cell, "()[] ")
-				return !(c.isSize && sizeUnit.MatchString(strings.ToLower(unit)) || c.timeRank > 0 && timeUnit(unit) > 0)
-			}))
+	var sizes, times []string
+	for _, cell := range units {
+		if unit := strings.Trim(cell, "()[] "); timeUnit(unit) > 0 {
+			times = append(times, cell)
+		} else if sizeUnit.MatchString(strings.ToLower(unit)) {
+			sizes = append(sizes, cell)
 		}
-		if len(own) == 1 {
-			columns[i] = parseColumn(c.name + " " + own[0])
+	}
+	sizes, times = slices.Compact(sizes), slices.Compact(times)
+	for i, c := range columns {
+		switch {
+		case len(units) == len(columns):
+			columns[i] = parseColumn(c.name + " " + units[i])
+		case c.isSize && len(sizes) == 1:
+			columns[i] = parseColumn(c.name + " " + sizes[0])
+		case c.timeRank > 0 && c.timeUnit == 0 && len(times) == 1:
+			columns[i] = parseColumn(c.name + " " + times[0])
 		}
 	}
 	return columns
