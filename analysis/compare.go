@@ -59,7 +59,22 @@ func Compare(a, b []*Summary) (*Comparison, error) {
 		comparison.Series = append(comparison.Series,
 			p.difference(1-headlineRisk/float64(len(pairs)), 1-detailRisk/float64(max(1, details))))
 	}
+	comparison.warnOfBlindness()
 	return comparison, nil
+}
+
+// warnOfBlindness keeps "no detectable difference" from passing for "no difference".
+func (c *Comparison) warnOfBlindness() {
+	const hidden = 0.5 // of a round trip
+	var names []string
+	for _, series := range c.Series {
+		if d := series.P50; d.Verdict == NoDifference && max(d.Change.High, -d.Change.Low) > hidden*d.A {
+			names = append(names, series.Name)
+		}
+	}
+	if names != nil {
+		c.warnf("%s: these runs could not detect a change of half the round trip; make more runs a side", listNames(names))
+	}
 }
 
 func (d SeriesDifference) details() int {

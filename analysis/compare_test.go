@@ -234,3 +234,16 @@ func TestAcrossRuns(t *testing.T) {
 		t.Errorf("%+v", e)
 	}
 }
+
+func TestAComparisonThatCouldSeeNothingSaysSo(t *testing.T) {
+	random := seeded()
+	erratic := func() []*analysis.Summary {
+		return append(setUp{}.runs(t, random, 1), setUp{crossing: 2 * time.Microsecond}.runs(t, random, 1)...)
+	}
+	if c := compare(t, erratic(), erratic()); c.Series[0].P50.Verdict != analysis.NoDifference || !mentions(c.Warnings, "udp 64", "could not detect") {
+		t.Errorf("of erratic runs: %+v", c)
+	}
+	if c := compare(t, setUp{}.runs(t, random, 5), setUp{}.runs(t, random, 5)); mentions(c.Warnings, "could not detect") {
+		t.Errorf("of steady runs: %q", c.Warnings)
+	}
+}

@@ -3,6 +3,8 @@ package figure
 import (
 	"cmp"
 	"image/color"
+	"math"
+	"slices"
 
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -28,13 +30,30 @@ const dotRow vg.Length = 14
 // Height implements Chart.
 func (d Dots) Height() vg.Length { return margin + vg.Length(len(d.Dots))*dotRow + axisHeight }
 
+// limit is how far from zero the scale follows an interval. A few very wide ones
+// run off it, rather than squeezing every dot onto one line.
+func (d Dots) limit() (limit float64) {
+	ends := []float64{0}
+	for _, dot := range d.Dots {
+		if known(dot.Value) {
+			limit = max(limit, 3*math.Abs(dot.Value))
+		}
+		if known(dot.Low) && known(dot.High) {
+			ends = append(ends, max(-dot.Low, dot.High))
+		}
+	}
+	slices.Sort(ends)
+	return max(limit, ends[len(ends)/2])
+}
+
 // Draw implements Chart.
 func (d Dots) Draw(c Canvas) {
 	left := margin + widest(Strong, d.Dots, maxLabel, func(dot Dot) string { return dot.Label }) + 12
 	notes := Width - margin - widest(Small, d.Dots, maxLabel, func(dot Dot) string { return dot.Note })
 	var values []float64
+	limit := d.limit()
 	for _, dot := range d.Dots {
-		values = append(values, dot.Value, dot.Low, dot.High)
+		values = append(values, dot.Value, max(dot.Low, -limit), min(dot.High, limit))
 	}
 	s, bottom := d.Axis.over(values, left, notes-14).rounded(), d.Height()-axisHeight
 	c.xAxis(s, margin, bottom)
