@@ -1,6 +1,7 @@
 package analysis_test
 
 import (
+	"bytes"
 	"fmt"
 	"log"
 	"os"
@@ -11,12 +12,11 @@ import (
 
 // Read a result file, and say how much of each layer's round trip is the kernel's.
 func ExampleSummarize() {
-	in, err := os.Open("../rawlat/record/testdata/v1-run.rawlat")
+	data, err := os.ReadFile("../rawlat/record/testdata/v1-run.rawlat")
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer in.Close()
-	file, err := record.NewReader(in)
+	file, err := record.NewReader(bytes.NewReader(data))
 	if err != nil {
 		log.Fatal(err)
 	}

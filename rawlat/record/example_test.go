@@ -1,6 +1,7 @@
 package record_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,12 +14,11 @@ import (
 // Read a result file round by round, and work with its raw stamps. For
 // percentiles and the breakdown, hand the Reader to analysis.Summarize.
 func ExampleReader() {
-	in, err := os.Open("testdata/v1-run.rawlat")
+	data, err := os.ReadFile("testdata/v1-run.rawlat")
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer in.Close()
-	file, err := record.NewReader(in)
+	file, err := record.NewReader(bytes.NewReader(data))
 	if err != nil {
 		log.Fatal(err)
 	}

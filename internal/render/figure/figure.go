@@ -117,7 +117,8 @@ func (c *svgCanvas) FillString(face font.Face, at vg.Point, text string) {
 // portable names the fonts once, with those of the same metrics as fallbacks.
 // vgsvg escapes quotes and angle brackets, so no text can match what is replaced.
 func (c *svgCanvas) portable(svg string) []byte {
-	svg = strings.Replace(svg[strings.Index(svg, "<svg"):], "<svg", `<svg font-family="Liberation Sans,Arial,Helvetica,sans-serif"`, 1)
+	_, svg, _ = strings.Cut(svg, "<svg")
+	svg = `<svg font-family="Liberation Sans,Arial,Helvetica,sans-serif"` + svg
 	svg = strings.NewReplacer(
 		`style="font-family:Liberation Sans;font-variant:none;font-weight:normal;font-style:normal;`, `style="`,
 		`style="font-family:Liberation Sans;font-variant:none;`, `style="`,
