@@ -87,6 +87,9 @@ func (e *endpoint) open(windows *windows) error {
 	if err != nil {
 		return explainLimit(err)
 	}
+	if e.spec.Stamps == record.SourceHardware && !e.receives.Timed() {
+		return fmt.Errorf("%s has no hardware timestamps for it, as only %s on an adapter with completion timestamps does: use --stamps auto", e.device.Name, UDSend)
+	}
 	e.own.QPN = e.pair.Number
 	return e.offerReceives()
 }

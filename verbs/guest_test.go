@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -59,12 +60,23 @@ func TestOnRXE(t *testing.T) {
 		_, err := New(Config{}).Open(spec)
 		wantError(t, err, "no RDMA device")
 	})
-	shell(t, filepath.Join(testenv.Module(), "scripts", "rxe-pair")+plainHostsScript)
+	testLabVM(t) // which makes rxe0 and rxe1
+	shell(t, plainHostsScript)
 	t.Run("operations", testOperations)
 	t.Run("ibv_rc_pingpong", testStockServer)
 	t.Run("roce-emu against rxe", testEmulatorAgainstDevice)
 	t.Run("command", testCommand)
 	t.Run("faults", testDeviceFaults)
+}
+
+// testLabVM runs the guest's half of scripts/lab-vm.
+func testLabVM(t *testing.T) {
+	lab := exec.Command(filepath.Join(testenv.Module(), "scripts", "lab-vm"), "--guest", "--count", "4", "--rounds", "1", "--wait", "block", "--stamps", "none")
+	lab.Dir, lab.Env = t.TempDir(), append(os.Environ(), "RAWLAT="+testenv.Binary(t))
+	out, err := lab.CombinedOutput()
+	if said := string(out); err != nil || !strings.Contains(said, "emulated") || !strings.Contains(said, "verbs rc-fetch-add 8") {
+		t.Fatalf("%v\n%s", err, out)
+	}
 }
 
 func shell(t testing.TB, script string) {

@@ -69,6 +69,18 @@ func TestAVirtualFunctionIsReachedAndNeedsNoTimestamps(t *testing.T) {
 	}
 }
 
+func TestHardwareStampsAreRefusedWhereThereAreNone(t *testing.T) {
+	library := standIn(t)
+	spec, _ := specs(UDSend, "192.0.2.1", "192.0.2.2")
+	spec.Stamps = record.SourceHardware
+	open(t, New(Config{library: library, Device: "ib0"}), spec)
+	for device, operation := range map[string]record.Operation{"ib0": RCSend, "roce0": UDSend, "vf": UDSend} {
+		spec.Operation = operation
+		_, err := New(Config{library: library, Device: device}).Open(spec)
+		wantError(t, err, device+" has no hardware timestamps", "--stamps auto")
+	}
+}
+
 func TestTicksAcrossAWrap(t *testing.T) {
 	const last = 1<<48 - 1
 	left, came := []record.Stamp{last - 99, record.Missing, 300}, []record.Stamp{last - 199, 100, 400}
