@@ -14,7 +14,7 @@ const (
 	longestCell  = 36 // a column with a longer one is set as paragraphs
 )
 
-// LaTeX returns the tables as floats for booktabs, after the findings and warnings as comments.
+// LaTeX returns the tables as floats for booktabs, after the findings, warnings and verbatim text as comments.
 func LaTeX(documents []Document, detail bool) string {
 	var out strings.Builder
 	out.WriteString("% Needs \\usepackage{booktabs}\n")
@@ -26,11 +26,16 @@ func LaTeX(documents []Document, detail bool) string {
 		for _, warning := range d.Warnings {
 			fmt.Fprintf(&out, "%% Warning: %s\n", escapeLaTeX(warning))
 		}
+		for _, section := range d.Sections {
+			for line := range strings.Lines(section.Verbatim) {
+				fmt.Fprintf(&out, "%% %s\n", escapeLaTeX(strings.TrimSuffix(line, "\n")))
+			}
+		}
 		for table := range d.tables(detail) {
 			cells := table.cells()
 			caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", escapeLaTeX(table.Caption), prefix(documents, i)+table.Name)
 			for rows := range slices.Chunk(cells[1:], rowsPerFloat) {
-				fmt.Fprintf(&out, "\n\\begin{table}\n\\centering\\footnotesize\n%s\n%s", caption, tabular(cells[0], rows))
+				fmt.Fprintf(&out, "\n\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{2.5pt}\n%s\n%s", caption, tabular(cells[0], rows))
 				for _, footnote := range table.Footnotes {
 					fmt.Fprintf(&out, "\\par\\smallskip %s\n", escapeLaTeX(footnote))
 				}
@@ -50,7 +55,7 @@ func tabular(head []cell, rows [][]cell) string {
 		case !c.Left:
 			out.WriteString("r")
 		case slices.ContainsFunc(rows, func(row []cell) bool { return utf8.RuneCountInString(row[column].Text) > longestCell }):
-			out.WriteString("p{0.3\\linewidth}")
+			out.WriteString("p{0.25\\linewidth}")
 		default:
 			out.WriteString("l")
 		}

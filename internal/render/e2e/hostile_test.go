@@ -151,6 +151,9 @@ func wantTextInMarkdown(t *testing.T, markdown string) {
 func wantTextInLaTeX(t *testing.T, latex string) {
 	t.Helper()
 	wantPrintable(t, "the LaTeX", latex)
+	if !strings.Contains(latex, `\textbackslash{}input\{g\}`) {
+		t.Errorf("the text is gone from the LaTeX:\n%.2000s", latex)
+	}
 	escapes := regexp.MustCompile(`\\[{}$&#%_]|\\text(backslash|asciicircum|asciitilde|asciigrave|less|greater|bar|mu)\{\}|\$\\(pm|times)\$|\{([][*]|''|)\}`)
 	frame := regexp.MustCompile(`^(% .*|\\(begin|end)\{table\}|\\begin\{tabular\}\{([lr]|p\{[.\d]+\\linewidth\})+\}|\\end\{tabular\}|` +
 		`\\centering\\footnotesize\S*|\\(top|mid|bottom)rule|\\label\{tab:[-\w]+\})$`)
