@@ -50,7 +50,9 @@ func TestGuest(t *testing.T) {
 		}
 	})
 	asEachUser(t, "TCP", func(t *testing.T, as user) {
-		job := run(t, as, watchJSON+"--expect lo -- sh -c 'helper be accept :7000 & helper be send 127.0.0.1:7000 1 3000000 1s; wait'").exited(0).job()
+		// Without eBPF a poll must see the connection open, and an emulated guest on a busy host polls seconds apart.
+		lifetime := map[user]string{root: "0.1s", nobody: "6s"}[as]
+		job := run(t, as, watchJSON+"--expect lo -- sh -c 'helper be accept :7000 & helper be send 127.0.0.1:7000 1 3000000 "+lifetime+"; wait'").exited(0).job()
 		near(t, "sent", own(job.Hosts[0], "lo").Sent, 3e6, 1e-5)
 		near(t, "received", own(job.Hosts[0], "lo").Received, 3e6, 1e-5)
 		if job.Hosts[0].EBPF != (as == root) {
