@@ -3,6 +3,9 @@
 // One host calls [Server.Serve] and another calls [Run], which hands back raw
 // stamps round by round. Package record writes those to a file, and package
 // analysis splits them into network, stack and userspace.
+//
+// The timed loops must fit the stack of nosplit calls, so a program that imports
+// this package does not link with optimisation off (-gcflags=all=-N).
 package rawlat
 
 import (
