@@ -109,10 +109,10 @@ func TestKilledClientFreesTheServer(t *testing.T) {
 
 func TestThousandSessionsLeaveNothing(t *testing.T) {
 	n, server := rig.Serving(t)
-	// Hooks and packet sockets take tens of milliseconds to go, so only some sessions have them.
+	// Hooks, packet sockets and a handshake's reflector take tens of milliseconds to go, so only some sessions have them.
 	sessions := func(count int) {
 		dir := rig.OpenDir(t)
-		n.Run("--wait block --rounds 1 --count 2 --layers udp,tcp,handshake --stamps none --json --repeat", fmt.Sprint(count*49/50), "-o", dir).Expect(0)
+		n.Run("--wait block --rounds 1 --count 2 --layers udp,tcp --stamps none --json --repeat", fmt.Sprint(count*49/50), "-o", dir).Expect(0)
 		n.Run("--wait block --rounds 2 --count 2", layers, "--json --repeat", fmt.Sprint(count/50), "-o", dir).Expect(0)
 	}
 	sessions(50)
