@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -24,7 +26,9 @@ func Example() {
 	target := rawlat.Target{Address: listener.Addr().String(), Key: rawlat.NewKey()}
 	go func() { _ = rawlat.Server{Key: target.Key}.Serve(ctx, listener) }()
 
-	udpAndTCP := rawlat.SocketLayers()[1:3]
+	udpAndTCP := slices.DeleteFunc(rawlat.SocketLayers(), func(layer probe.Layer) bool {
+		return layer.Name() != record.UDP && layer.Name() != record.TCP
+	})
 	plan := rawlat.Plan{Layers: udpAndTCP, Count: 200, Rounds: 10, Wait: record.Block}
 
 	var file bytes.Buffer

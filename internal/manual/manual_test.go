@@ -65,7 +65,9 @@ func (s *stage) start(t *testing.T, dir, line string) *rig.Process {
 
 // helpExamples returns the commands that the program's own help shows.
 func helpExamples(t *testing.T) (commands []Command) {
-	help := func(command string) string { return rig.Start(t, nil, rig.Rawlat(t, command, "--help")).Expect(0).Out() }
+	help := func(command string) string {
+		return rig.Start(t, nil, rig.Rawlat(t, command, "--help")).Expect(0).Out()
+	}
 	for _, name := range regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(help(""), -1) {
 		if _, examples, found := strings.Cut(help(name[1]), "\nExamples:\n"); found {
 			commands = append(commands, CommandsIn(name[1]+" --help", examples)...)

@@ -120,11 +120,20 @@ func RunInGuests(t *testing.T, pattern string) {
 	binary := Binary(t)
 	for _, kernel := range Kernels {
 		t.Run("linux-"+kernel, func(t *testing.T) {
-			cmd := exec.Command(filepath.Join(Module(), "scripts", "in-vm"), "--kernel", kernel, "--share", t.TempDir(),
-				"env", guestVariable+"="+kernel, "RAWLAT_TEST_STRICT=1", binaryVariable+"="+binary,
-				self, "-test.v", "-test.run", pattern)
-			cmd.Env = append(os.Environ(), "IN_VM_TIMEOUT=540")
-			out, err := cmd.CombinedOutput()
+			boot := func() ([]byte, error) {
+				cmd := exec.Command(filepath.Join(Module(), "scripts", "in-vm"), "--kernel", kernel, "--share", t.TempDir(),
+					"env", guestVariable+"="+kernel, "RAWLAT_TEST_STRICT=1", binaryVariable+"="+binary,
+					self, "-test.v", "-test.run", pattern)
+				cmd.Env = append(os.Environ(), "IN_VM_TIMEOUT=540")
+				return cmd.CombinedOutput()
+			}
+			out, err := boot()
+			// Turning timestamps on patches the kernel's code. An emulated CPU now and
+			// then trips on the patch's breakpoint after the other has removed it.
+			if err != nil && strings.Contains(string(out), "int3: 0000") {
+				t.Logf("booting again after a fault of the emulator:\n%s", out)
+				out, err = boot()
+			}
 			if err != nil || !strings.Contains(string(out), "--- PASS") {
 				t.Fatalf("in the guest: %v\n%s", err, out)
 			}

@@ -68,6 +68,14 @@ func Count[T int | int64](n T) string {
 	return text
 }
 
+// Counted writes a number with its noun: "1 round", "2,000 rounds".
+func Counted(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return Count(n) + " " + many
+}
+
 // Percent writes a share such as "12%" or "0.05%". Only the whole is "100%".
 func Percent(share float64) string {
 	percent := 100 * share

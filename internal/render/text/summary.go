@@ -65,7 +65,7 @@ func (p *page) overview(s *analysis.Summary) {
 		}
 		waits = append(waits, map[record.Wait]string{record.Spin: "spinning", record.Block: "blocking"}[series.Conditions.Wait])
 	}
-	run := fmt.Sprintf("%s exchanges, %s rounds, %s lost", units.Count(sent), units.Count(s.Rounds), cmp.Or(count(lost), "none"))
+	run := fmt.Sprintf("%s, %s, %s lost", units.Counted(sent, "exchange", "exchanges"), units.Counted(s.Rounds, "round", "rounds"), cmp.Or(count(lost), "none"))
 	if waits = distinct(waits); len(waits) == 1 {
 		run += ", " + waits[0]
 	}
