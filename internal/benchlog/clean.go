@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -33,27 +32,27 @@ const (
 
 var (
 	// Colour codes, also with the escape spelled out or lost.
-	colour = regexp.MustCompile(`(?:\x1b|\^\[|\\033|\\e|\\x1b|#033|\x{241b}|\x{fffd})\[[0-9;?]*[A-Za-z]|\[\d(?:;\d{1,3})*m|\[\d\d(?:;\d{1,3})*m`)
+	colour = verbatim(`(?:\x1b|\^\[|\\033|\\e|\\x1b|#033|\x{241b}|\x{fffd})\[[0-9;?]*[A-Za-z]|\[\d(?:;\d{1,3})*m|\[\d\d(?:;\d{1,3})*m`)
 	// A micro sign in some other encoding than UTF-8.
-	lostMicro = regexp.MustCompile(`\x{fffd}+s(ecs?|econds)?\b`)
+	lostMicro = verbatim(`\x{fffd}+s(ecs?|econds)?\b`)
 
-	quoting   = regexp.MustCompile(`^(?:\s*>|\s{0,4}[A-Za-z]{1,12}> )+`)
-	timeLabel = regexp.MustCompile(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:| std(?:out|err) [FP]\b)?):?`)
+	quoting   = verbatim(`^(?:\s*>|\s{0,4}[A-Za-z]{1,12}> )+`)
+	timeLabel = verbatim(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:| std(?:out|err) [FP]\b)?):?`)
 	// Open MPI's --tag-output, MPICH's -prepend-rank, srun's --label and torchrun's.
-	rankLabel = regexp.MustCompile(`^\s*(\[[\w.,:/@ -]{1,80}\](?:<std(?:out|err)>)?:?|\d{1,6}:(?:\s|$))`)
+	rankLabel = verbatim(`^\s*(\[[\w.,:/@ -]{1,80}\](?:<std(?:out|err)>)?:?|\d{1,6}:(?:\s|$))`)
 	// grep's, with or without a line number.
-	fileLabel = regexp.MustCompile(`^([\w./-]{1,200}\.(?:out|log|txt))[:-](\d{1,9}[:-])?`)
+	fileLabel = verbatim(`^([\w./-]{1,200}\.(?:out|log|txt))[:-](\d{1,9}[:-])?`)
 	// pdsh's. A capitalised word, such as "Summary:" or "GID:", is a tool's own.
-	hostLabel = regexp.MustCompile(`^\s*([a-z][A-Za-z0-9.-]{0,62}:|[A-Z][A-Za-z.-]{0,31}\d[A-Za-z0-9.-]{0,31}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
+	hostLabel = verbatim(`^\s*([a-z][A-Za-z0-9.-]{0,62}:|[A-Z][A-Za-z.-]{0,31}\d[A-Za-z0-9.-]{0,31}:|\d+(?:\.\d+){3}:)(?:\s|$)`)
 	// NetPIPE numbers its rows as srun labels its ranks.
-	netpipeIndex = regexp.MustCompile(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\s+\d+(?:\s+times|\s*$)`)
+	netpipeIndex = verbatim(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\s+\d+(?:\s+times|\s*$)`)
 
 	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
 		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "&amp;", "&",
 		`\#`, "#", `\_`, "_", `\[`, "[", `\]`, "]", `\>`, ">", // Markdown's escapes
 		`\r\n`, " ", `\n`, " ", `\t`, " ") // JSON's
 	// The tags of a list archive's page. Those of sockperf and Open MPI, such as <MAX> and <stdout>, are none of them.
-	markup = regexp.MustCompile(`(?i)</?(?:a|b|br|code|div|em|font|i|p|pre|span|strong|table|tbody|td|th|thead|tr|tt)(?:\s[^<>\n]{0,300})?/?>`)
+	markup = verbatim(`(?i)</?(?:a|b|br|code|div|em|font|i|p|pre|span|strong|table|tbody|td|th|thead|tr|tt)(?:\s[^<>\n]{0,300})?/?>`)
 )
 
 // clean turns bytes into lines as the tool printed them.
@@ -67,7 +66,7 @@ func clean(raw []byte) ([]line, error) {
 		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
 	}
 	if strings.Contains(text, "<") {
-		text = markup.ReplaceAllString(text, " ")
+		text = markup().ReplaceAllString(text, " ")
 	}
 	text = spellings.Replace(text)
 	if strings.Count(text, "\n") > maxLines {
@@ -77,21 +76,21 @@ func clean(raw []byte) ([]line, error) {
 	hosts := map[string]int{}
 	for text := range strings.SplitSeq(text, "\n") {
 		if strings.Contains(text, "[") {
-			text = colour.ReplaceAllString(text, "")
+			text = colour().ReplaceAllString(text, "")
 		}
 		if strings.Contains(text, "\ufffds") {
-			text = lostMicro.ReplaceAllString(text, "us$1")
+			text = lostMicro().ReplaceAllString(text, "us$1")
 		}
 		l := line{text: strings.Map(plainRune, text), number: len(lines) + 1}
 		l.strip()
-		if host := hostLabel.FindStringSubmatch(l.text); host != nil && host[1] != "sockperf:" { // which labels only some of its lines
+		if host := hostLabel().FindStringSubmatch(l.text); host != nil && host[1] != "sockperf:" { // which labels only some of its lines
 			hosts[host[1]]++
 		}
 		lines = append(lines, l)
 	}
 	for i := range lines {
 		l := &lines[i]
-		if host := hostLabel.FindStringSubmatch(l.text); host != nil && hosts[host[1]] > 1 {
+		if host := hostLabel().FindStringSubmatch(l.text); host != nil && hosts[host[1]] > 1 {
 			l.source, l.text = l.source+host[1], l.text[len(host[0]):]
 			l.strip()
 		}
@@ -127,15 +126,15 @@ func plainRune(r rune) rune {
 // strip removes quoting and labels, which come in any order.
 func (l *line) strip() {
 	for range 6 {
-		if span := quoting.FindStringIndex(l.text); span != nil {
+		if span := quoting().FindStringIndex(l.text); span != nil {
 			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
-		} else if span := timeLabel.FindStringIndex(l.text); span != nil {
+		} else if span := timeLabel().FindStringIndex(l.text); span != nil {
 			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
-		} else if rank := rankLabel.FindString(l.text); rank != "" && !netpipeIndex.MatchString(l.text) {
+		} else if rank := rankLabel().FindString(l.text); rank != "" && !netpipeIndex().MatchString(l.text) {
 			l.source, l.text = l.source+strings.TrimSpace(rank), strings.TrimPrefix(l.text[len(rank):], " ")
-		} else if file := fileLabel.FindStringSubmatch(l.text); file != nil {
+		} else if file := fileLabel().FindStringSubmatch(l.text); file != nil {
 			l.source, l.text = l.source+file[1], l.text[len(file[0]):]
-			if netpipeIndex.MatchString(file[2] + l.text) {
+			if netpipeIndex().MatchString(file[2] + l.text) {
 				l.text = file[2] + l.text
 			}
 		} else {

@@ -17,7 +17,7 @@ var (
 
 func readIbvPingpong(d *document, marks []mark) {
 	for _, m := range marks {
-		result, preamble := ibvResult.FindStringSubmatch(squeeze(m.text)), nearby(d.before(m))
+		result, preamble := ibvResult().FindStringSubmatch(squeeze(m.text)), nearby(d.before(m))
 		point := Point{Time: figure(result[2]).times(microsecond)}
 		if total, iterations := last(ibvBytes, preamble), figure(result[1]).Value; total != "" && iterations > 0 {
 			point.Size = sized(figure(total).Value / iterations / 2)
@@ -35,7 +35,7 @@ func readIbvPingpong(d *document, marks []mark) {
 // RoCE has no LIDs, and prints zero.
 func sameVerbsAddress(preamble string) string {
 	ends := map[string]string{}
-	for _, match := range verbsAddress.FindAllStringSubmatch(preamble, -1) {
+	for _, match := range verbsAddress().FindAllStringSubmatch(preamble, -1) {
 		switch lid, gid := match[2], match[3]; {
 		case strings.Trim(lid, "0x") != "":
 			ends[match[1]] = "LID " + lid

@@ -3,7 +3,6 @@ package benchlog
 import (
 	"cmp"
 	"iter"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -12,7 +11,7 @@ import (
 // lines that no other tool prints.
 type format struct {
 	hints []string // every mark holds one of these
-	marks *regexp.Regexp
+	marks expression
 	read  func(*document, []mark)
 }
 
@@ -56,7 +55,7 @@ func (f format) find(text string) iter.Seq2[int, int] {
 				for from > end && from > hint-2*reachBack && !isGap(rune(text[from-1])) {
 					from--
 				}
-				span := f.marks.FindStringIndex(text[from:min(len(text), hint+2*reachOn)])
+				span := f.marks().FindStringIndex(text[from:min(len(text), hint+2*reachOn)])
 				if span == nil || from+span[0] > hint+reachOn {
 					searched = hint + reachOn
 					break

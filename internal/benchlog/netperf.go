@@ -65,12 +65,12 @@ func readNetperf(d *document, marks []mark) {
 
 // continuesKeys reports whether two marks are one test's -k output, parted by warnings or prefixes.
 func (d *document) continuesKeys(start int, m, next mark) bool {
-	key := netperfLastKey.FindString(next.text)
+	key := netperfLastKey().FindString(next.text)
 	return key != "" && next.start == m.to && strings.HasSuffix(m.text, "=") &&
 		!strings.Contains(d.text[start:next.start], key) && !strings.Contains(d.before(next), "netperf ")
 }
 
-func isBanner(m mark) bool { return netperfBanner.MatchString(m.text) }
+func isBanner(m mark) bool { return netperfBanner().MatchString(m.text) }
 
 func (d *document) readNetperfTest(m mark) {
 	const longestOutput = 32 << 10
@@ -80,7 +80,7 @@ func (d *document) readNetperfTest(m mark) {
 	if isBanner(m) {
 		banner, _, _ = strings.Cut(squeeze(m.text), " TEST")
 		run.Test += " " + banner
-		if ends := netperfEnds.FindStringSubmatch(d.after(m)); ends != nil {
+		if ends := netperfEnds().FindStringSubmatch(d.after(m)); ends != nil {
 			run.SameEnds = loopback(cmp.Or(ends[2], ends[1]))
 			if ends[1] == ends[2] && ends[1] != "(null)" {
 				run.SameEnds = ends[1]
@@ -91,7 +91,7 @@ func (d *document) readNetperfTest(m mark) {
 		}
 	}
 	values, more := netperfLayout(text)
-	if more || len(netperfRow.FindAllStringIndex(text, 2)) > 1 {
+	if more || len(netperfRow().FindAllStringIndex(text, 2)) > 1 {
 		d.omit(m.start, "more results follow this one with no banner of their own, so their test and burst are unknown: run netperf without -P 0")
 	}
 	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") ||
@@ -149,7 +149,7 @@ func positive(f Figure) Figure {
 // readNetperfStream ignores the latency columns, which in a stream time the send call.
 func (d *document) readNetperfStream(m mark, run Run, values netperfValues) {
 	var point Point
-	if row := netperfStream.FindStringSubmatch(d.after(m)); row != nil {
+	if row := netperfStream().FindStringSubmatch(d.after(m)); row != nil {
 		point = Point{Size: size(row[2]), Rate: figure(row[3]).times(netperfRate(row[1]))}
 	} else {
 		point.Rate = values.figure("THROUGHPUT").times(netperfRate(values["THROUGHPUT_UNITS"]))
@@ -164,7 +164,7 @@ func (d *document) readNetperfStream(m mark, run Run, values netperfValues) {
 
 // netperfRate returns the bits per second in one of netperf's units, or 0.
 func netperfRate(unit string) float64 {
-	match := netperfUnit.FindStringSubmatch(unit)
+	match := netperfUnit().FindStringSubmatch(unit)
 	switch {
 	case match == nil:
 		return 0

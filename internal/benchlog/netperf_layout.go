@@ -10,17 +10,17 @@ import (
 // takes the first result, and of the last three layouts says whether more follow.
 func netperfLayout(text string) (values netperfValues, more bool) {
 	values = netperfValues{}
-	if row := netperfClassic.FindStringSubmatch(text); row != nil {
+	if row := netperfClassic().FindStringSubmatch(text); row != nil {
 		values["REQUEST_SIZE"], values["RESPONSE_SIZE"], values["THROUGHPUT"] = row[2], row[3], row[4]
 		if strings.Contains(row[1], "Trans.") {
 			values["THROUGHPUT_UNITS"] = "Trans/s"
 		} else {
-			values["THROUGHPUT_UNITS"] = netperfUnit.FindString(row[1])
+			values["THROUGHPUT_UNITS"] = netperfUnit().FindString(row[1])
 		}
 		values["RT_LATENCY"] = last(netperfVerbose, text)
 		return values, false
 	}
-	for _, pair := range netperfKey.FindAllStringSubmatch(text, -1) {
+	for _, pair := range netperfKey().FindAllStringSubmatch(text, -1) {
 		if more = values[pair[1]] != "" && containsAny(pair[1], "LATENCY", "THROUGHPUT", "RATE"); more {
 			break
 		}

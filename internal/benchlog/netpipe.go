@@ -30,7 +30,7 @@ func readNetPIPE(d *document, marks []mark) {
 		}
 	}
 	for _, m := range marks {
-		printed := netpipeSize.FindStringSubmatch(m.text)
+		printed := netpipeSize().FindStringSubmatch(m.text)
 		var point Point
 		if printed != nil {
 			point = Point{Line: d.line(m.start), Size: sized(figure(printed[1]).Value * prefixed(printed[2], false))}
@@ -42,7 +42,7 @@ func readNetPIPE(d *document, marks []mark) {
 		if printed == nil {
 			continue
 		}
-		result := netpipeResult.FindStringSubmatch(d.after(m))
+		result := netpipeResult().FindStringSubmatch(d.after(m))
 		if result == nil {
 			d.omit(m.start, "this row has no result")
 			continue

@@ -53,14 +53,14 @@ func readOSU(d *document, marks []mark) {
 		case osuTest(text) != "":
 			test, heading, titled = osuTest(text), "", true
 			senders = last(osuSenders, nearby(d.before(m))+d.after(m))
-			if strings.HasPrefix(test, "osu_") && osuFirstRows.MatchString(d.after(m)) { // the heading is missing, or lost its #
+			if strings.HasPrefix(test, "osu_") && osuFirstRows().MatchString(d.after(m)) { // the heading is missing, or lost its #
 				d.readOSUTable(m, test, text, senders)
 			}
 			continue
 		case strings.Contains(text, "Datatype"):
 			// Each datatype has a table, and this line comes before or after the heading.
 			if i+1 < len(marks) && strings.Contains(marks[i+1].text, "Size") && strings.TrimSpace(d.after(m)) == "" {
-				titled = titled || continued && read && !osuCommand.MatchString(d.before(m))
+				titled = titled || continued && read && !osuCommand().MatchString(d.before(m))
 				continue
 			}
 			if heading == "" || !continued {
@@ -107,7 +107,7 @@ func (d *document) readOSUTable(m mark, test, heading, senders string) {
 		return
 	}
 	columns := shape{wholeCell, decimalCell}
-	for range osuColumn.FindAllString(heading, -1) {
+	for range osuColumn().FindAllString(heading, -1) {
 		columns = append(columns, otherCell)
 	}
 	for _, r := range d.rows(m, columns) {

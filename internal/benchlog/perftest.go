@@ -38,13 +38,13 @@ func readPerftest(d *document, marks []mark) {
 		run := Run{Tool: Perftest, Test: "perftest", Transport: RDMA, SameEnds: sameVerbsAddress(preamble)}
 		title, command := last(perftestTitle, preamble), last(perftestCommand, preamble)
 		// A title before the last command line is that of a run which failed.
-		if title != "" && !perftestPrompt.MatchString(preamble[strings.LastIndex(preamble, title):]) {
+		if title != "" && !perftestPrompt().MatchString(preamble[strings.LastIndex(preamble, title):]) {
 			run.Test += " " + squeeze(title)
 		} else if command != "" {
 			run.Test = command
 		}
 		names, columns, isWhole := []string{"size", "iterations"}, shape{wholeCell, wholeCell}, false
-		for _, name := range perftestColumn.FindAllString(m.text, -1) {
+		for _, name := range perftestColumn().FindAllString(m.text, -1) {
 			names = append(names, strings.ReplaceAll(squeeze(name), " [", "["))
 			// A row need not go on for more than a cell after its mean: narrow terminals cut it.
 			if isWhole || strings.Contains(name, "peak") {
@@ -78,7 +78,7 @@ func readPerftest(d *document, marks []mark) {
 			d.omit(m.start, "perftest's heading is cut before t_typical or t_avg")
 			continue
 		}
-		if perftestCycles.MatchString(preamble) || len(rows) > 0 && names[2] == "t_min[usec]" && inCycles(rows[0]) {
+		if perftestCycles().MatchString(preamble) || len(rows) > 0 && names[2] == "t_min[usec]" && inCycles(rows[0]) {
 			d.omit(m.start, "these are CPU cycles, which perftest -C also heads [usec]: run it without -C")
 			continue
 		}
@@ -139,7 +139,7 @@ func perftestStream(run *Run, preamble, column string) {
 	} else if !strings.HasSuffix(run.Test, " BW") {
 		run.Summed, run.Basis = 2, "the title is missing, so it may be the sum of both directions"
 	}
-	if perftestDual.MatchString(preamble) {
+	if perftestDual().MatchString(preamble) {
 		run.Summed, run.Basis = 2*run.Summed, run.Basis+"; two ports"
 	}
 }

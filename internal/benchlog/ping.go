@@ -62,7 +62,7 @@ func readPing(d *document, marks []mark) {
 		begins := strings.HasPrefix(m.text, "P")
 		failed := containsAny(d.before(m), "100% packet loss", "100.0% packet loss", "(100% loss)") ||
 			p.replies == 0 && strings.Contains(d.before(m), "^C") && !strings.Contains(d.before(m), "statistics")
-		source := squeeze(pingSource.FindString(m.text))
+		source := squeeze(pingSource().FindString(m.text))
 		// Replies with no banner between them may be excerpts of several pings.
 		if begins || failed || p.replies > 0 && source != "" && source != p.source && !strings.HasPrefix(p.first.text, "P") ||
 			p.replies > 0 && source != "" && last(pingPacket, source) != last(pingPacket, p.source) {
@@ -74,7 +74,7 @@ func readPing(d *document, marks []mark) {
 			p.first = &m
 		}
 		if p.replies == 0 { // a reply outranks the banner: some hosts truncate theirs
-			if payload := pingPayload.FindStringSubmatch(m.text); payload != nil {
+			if payload := pingPayload().FindStringSubmatch(m.text); payload != nil {
 				p.point.Size = size(cmp.Or(payload[1:]...))
 			} else if packet := last(pingPacket, m.text); packet != "" {
 				p.point.Size = sized(max(figure(packet).Value-icmpHeader, 0))
@@ -83,9 +83,9 @@ func readPing(d *document, marks []mark) {
 		if begins {
 			continue
 		}
-		if summary := pingSummary.FindStringSubmatch(m.text); summary != nil {
+		if summary := pingSummary().FindStringSubmatch(m.text); summary != nil {
 			finish(pingFigure(summary[1]+summary[2]), "ping does not halve")
-		} else if reply := pingReply.FindStringSubmatch(m.text); reply != nil {
+		} else if reply := pingReply().FindStringSubmatch(m.text); reply != nil {
 			took := pingFigure(reply[2])
 			if reply[3] == "usec" { // as iputils once wrote times under a millisecond
 				took = took.times(microsecond / millisecond)

@@ -29,20 +29,20 @@ func readQperf(d *document, marks []mark) {
 			run.Transport = RDMA
 		}
 		var point Point
-		if size := qperfSize.FindStringSubmatch(stanza); size != nil {
+		if size := qperfSize().FindStringSubmatch(stanza); size != nil {
 			point.Size = sized(figure(ungroup(size[1])).Value * prefixed(size[2], size[3] != ""))
 			if size[4] != "" {
 				point.Size = sized(figure(ungroup(size[4])).Value)
 			}
 		}
-		if latency := qperfLatency.FindStringSubmatch(stanza); latency != nil && strings.HasSuffix(test, "_lat") {
+		if latency := qperfLatency().FindStringSubmatch(stanza); latency != nil && strings.HasSuffix(test, "_lat") {
 			point.Time = qperfFigure(latency[1]).times(timeUnit(latency[2]))
 			run.Convention, run.Basis = HalfRTT, "qperf halves the round trip"
 			if test == "rc_rdma_read_lat" {
 				run.Convention, run.Fetch, run.Basis = FullRTT, true, "qperf does not halve a READ"
 			}
 			run.Points = []Point{point}
-		} else if rate := qperfRate.FindStringSubmatch(stanza); rate != nil && strings.HasSuffix(test, "_bw") {
+		} else if rate := qperfRate().FindStringSubmatch(stanza); rate != nil && strings.HasSuffix(test, "_bw") {
 			point.Rate = qperfFigure(rate[1]).times(rateUnit(rate[2]))
 			run.Convention, run.Basis = Stream, "what was received, in decimal units"
 			if strings.Contains(test, "_bi_") {

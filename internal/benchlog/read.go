@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"sort"
 	"strings"
@@ -127,13 +126,6 @@ func (d *document) whyEmpty() error {
 	return errors.New(strings.Join(causes, "\n  "))
 }
 
-// pattern compiles an expression in which a space is any gap between words,
-// because mail wraps lines and squeezes spaces, and NUM is a printed number.
-func pattern(expression string) *regexp.Regexp {
-	return regexp.MustCompile(strings.NewReplacer(" ?", `\s*`, " ", `[\s;|]+`,
-		"NUM", `\d{1,15}(?:[.,]\d{1,15})?`).Replace(expression))
-}
-
 // squeeze makes every gap one space.
 func squeeze(text string) string { return strings.Join(strings.FieldsFunc(text, isGap), " ") }
 
@@ -141,15 +133,6 @@ func isGap(r rune) bool { return r == ' ' || r == '\n' || r == '\t' || r == ';' 
 
 func containsAny(text string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
-}
-
-// last returns the first group of an expression's last match, or "".
-func last(expression *regexp.Regexp, text string) string {
-	matches := expression.FindAllStringSubmatch(text, -1)
-	if matches == nil {
-		return ""
-	}
-	return matches[len(matches)-1][1]
 }
 
 // nearby is the end of a text: where the command that printed what follows would be.

@@ -38,7 +38,7 @@ func readSockperf(d *document, marks []mark) {
 		if protocol := last(sockperfProtocol, preamble); protocol != "" || !strings.Contains(preamble, "Server No") {
 			setup = Run{Transport: Transport(strings.ToLower(protocol)), SameEnds: loopback(last(sockperfPeer, preamble))}
 		}
-		if bypassLibrary.MatchString(preamble) {
+		if bypassLibrary().MatchString(preamble) {
 			setup.Transport = Bypass
 		}
 		run := setup

@@ -29,7 +29,7 @@ func readUCX(d *document, marks []mark) {
 	used := 0 // a box between one heading and its rows says nothing of the next test
 	for _, m := range marks {
 		body := d.after(m) + "\n"
-		rows := slices.DeleteFunc(ucxRow.FindAllStringSubmatchIndex(body, -1), func(row []int) bool {
+		rows := slices.DeleteFunc(ucxRow().FindAllStringSubmatchIndex(body, -1), func(row []int) bool {
 			return strings.HasSuffix(body[:row[0]], ".") // begins in the middle of a cut row's number
 		})
 		if len(rows) == 0 {
