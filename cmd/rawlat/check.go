@@ -60,13 +60,13 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 	}
 	set := cmd.Flags()
 	set.StringVar(&flags.link, "link", "", "the `LINK` that was said to be used, such as 1GbE, 25Gb/s, QDR, HDR100 or 2x10G")
-	set.StringVar(&flags.transport, "transport", "", "what was said to be used: tcp, udp, rdma or bypass (default: what the log shows)")
+	set.StringVar(&flags.transport, "transport", "", "the `NAME` of what was said to be used: tcp, udp, rdma or bypass (default: what the log shows)")
 	set.StringVar(&flags.cable, "cable", "", "the `LENGTH` from host to host, such as 30m; for a switch claim, what the switched path has more")
-	set.IntVar(&flags.hops, "hops", 0, "switches between the hosts")
+	set.IntVar(&flags.hops, "hops", 0, "there are `N` switches between the hosts")
 	set.StringArrayVar(&flags.claims, "claim", nil, "a `CLAIM` such as '1.2us half-rtt' or 'tcp 64B p99 rtt <= 40us' (repeatable)")
 	set.StringVar(&flags.size, "size", "", "the message `SIZE`, where the log or the claim does not give it")
-	set.StringVar(&flags.convention, "convention", "", "what the times are, where the log does not say: half-rtt or rtt")
-	set.StringVar(&flags.unit, "unit", "", "the unit of a table's times, where it has none: ns, us, ms or s")
+	set.StringVar(&flags.convention, "convention", "", "`WHAT` the times are, where the log does not say: half-rtt or rtt")
+	set.StringVar(&flags.unit, "unit", "", "the `UNIT` of a table's times, where it has none: ns, us, ms or s")
 	set.StringVar(&flags.against, "against", "", "set the log beside this result `FILE`, or folder of them, from the same path")
 	set.BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
 	return cmd

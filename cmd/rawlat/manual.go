@@ -13,7 +13,7 @@ import (
 func init() {
 	commands = append(commands, func() *cobra.Command {
 		return &cobra.Command{
-			Use:    "manual FOLDER",
+			Use:    "manual DIR",
 			Hidden: true,
 			Args:   cobra.ExactArgs(1),
 			RunE: func(cmd *cobra.Command, args []string) error {

@@ -61,7 +61,7 @@ payload went elsewhere, and 4 when the evidence cannot tell.`,
 	set.SetInterspersed(false)
 	set.StringSliceVar(&flags.expect, "expect", nil, "the `IFACE` or RDMA device that should carry the payload; a list allows any of them")
 	set.StringVar(&flags.jsonFile, "json-file", "", "write the findings as JSON to `OUT`; rank 3 turns out.json into out.rank3.json")
-	set.StringVarP(&flags.folder, "output", "o", "", "write a result file into `FOLDER` (under a launcher, by default rawlat-watch-JOB)")
+	set.StringVarP(&flags.folder, "output", "o", "", "write a result file into `DIR` (under a launcher, by default rawlat-watch-JOB)")
 	set.BoolVar(&flags.force, "force", false, "replace a result file that exists")
 	set.BoolVar(&flags.noEBPF, "no-ebpf", false, "as root, watch as an ordinary user would, and leave the command in its cgroup")
 	_ = cmd.RegisterFlagCompletionFunc("expect", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
