@@ -238,10 +238,7 @@ func (e *enlistment) probe(ctx context.Context, task deputy.Task, gate <-chan st
 	if err != nil {
 		return outcome, err
 	}
-	var pairs []record.Pair
-	if pairs, outcome.Warnings, outcome.Notes, err = e.Summarize(file); len(pairs) > 0 {
-		outcome.Pair = &pairs[0]
-	}
+	outcome.Pair, outcome.Warnings, outcome.Notes, err = e.Summarize(file)
 	return outcome, err
 }
 

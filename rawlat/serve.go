@@ -27,7 +27,7 @@ type Server struct {
 	Log     *slog.Logger  // gets a line for each session
 	// Summarize, if set, lets a holder of the key have this server probe other
 	// servers with that key, as "rawlat mesh" does. It reduces each such run to what is sent back.
-	Summarize func(*record.Reader) (pairs []record.Pair, warnings, notes []string, err error)
+	Summarize func(*record.Reader) (pair *record.Pair, warnings, notes []string, err error)
 }
 
 const (

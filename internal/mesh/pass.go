@@ -137,7 +137,7 @@ func (p *pass) score(pair pairing, failure string) (gaps []record.Gap) {
 		}
 		if p.strikes[n] == maxStrikes {
 			p.out[n] = fmt.Sprintf("it failed with %d sound peers in a row, last: %s", maxStrikes, failure)
-			gaps = append(gaps, record.Gap{Node: n, Reason: p.out[n], Layer: p.task.Layer, Size: p.series.size})
+			gaps = append(gaps, record.Gap{Node: n, Reason: p.out[n], Layer: p.task.Layer, Operation: p.series.operation, Size: p.series.size})
 		}
 	}
 	return gaps

@@ -12,7 +12,7 @@ import (
 )
 
 // Summarize is rawlat.Server's Summarize: it reduces one pair's run by the analysis that every run gets.
-func Summarize(file *record.Reader) (pairs []record.Pair, warnings, notes []string, err error) {
+func Summarize(file *record.Reader) (_ *record.Pair, warnings, notes []string, err error) {
 	summary, err := analysis.Summarize(file)
 	if err != nil {
 		return nil, nil, nil, err
@@ -48,7 +48,7 @@ func Summarize(file *record.Reader) (pairs []record.Pair, warnings, notes []stri
 	for _, port := range ports {
 		notes = append(notes, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port))
 	}
-	return []record.Pair{pair}, warnings, notes, nil
+	return &pair, warnings, notes, nil
 }
 
 // portOf names the RDMA port that one end chose, if it chose one.

@@ -80,7 +80,7 @@ func nanos(n float64) string {
 	return units.Time(time.Duration(math.Round(min(n, 1e18))))
 }
 
-func plural(n int, noun string) string { return units.Count(n) + " " + noun + when(n != 1, "s") }
+func plural(n int, noun string) string { return units.Counted(n, noun, noun+"s") }
 
 func when(condition bool, text string) string {
 	if condition {

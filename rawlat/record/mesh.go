@@ -34,12 +34,13 @@ type Step struct {
 	Notes    []string `json:"notes,omitempty"`
 }
 
-// Gap is a node that takes no further part, in one layer or in any.
+// Gap is a node that takes no further part, in one series or in any.
 type Gap struct {
-	Node   int    `json:"node"`
-	Reason string `json:"reason"`
-	Layer  Layer  `json:"layer,omitempty"` // with Size, unless it is out altogether
-	Size   Size   `json:"size_bytes,omitempty"`
+	Node      int       `json:"node"`
+	Reason    string    `json:"reason"`
+	Layer     Layer     `json:"layer,omitempty"` // with Operation and Size, unless it is out altogether
+	Operation Operation `json:"operation,omitempty"`
+	Size      Size      `json:"size_bytes,omitempty"`
 }
 
 // Pair is the summary of one series between two nodes. It has RTT or Error.

@@ -34,10 +34,10 @@ func (r reporter) findings() []string {
 		}
 		if cleared := countOf(s, fabric.Contention) + countOf(s, fabric.Transient); cleared > 0 {
 			found = append(found, fmt.Sprintf("%s: %s stood out at first but not when measured again alone, which points to contention "+
-				"or a passing disturbance, not a fault.", s.Name(), plural(cleared, "pair or node", "pairs or nodes")))
+				"or a passing disturbance, not a fault.", s.Name(), units.Counted(cleared, "pair or node", "pairs or nodes")))
 		}
 		if unchecked := countOf(s, fabric.Unchecked); unchecked > 0 {
-			found = append(found, fmt.Sprintf("%s: %s stood out and went without a second measurement.", s.Name(), plural(unchecked, "pair or node", "pairs or nodes")))
+			found = append(found, fmt.Sprintf("%s: %s stood out and went without a second measurement.", s.Name(), units.Counted(unchecked, "pair or node", "pairs or nodes")))
 		}
 	}
 	return found
@@ -59,13 +59,6 @@ func countOf(s *fabric.Series, verdict fabric.Verdict) (n int) {
 		}
 	}
 	return n
-}
-
-func plural(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return units.Count(n) + " " + many
 }
 
 func some(sentences []string, kind string) []string {
@@ -161,7 +154,7 @@ func (r reporter) gaps() (found []string) {
 	for _, gap := range r.Gaps {
 		reason := ": " + gap.Reason
 		if gap.Layer != "" {
-			reason = fmt.Sprintf(" at %s %s%s", gap.Layer, units.Size(gap.Size), reason)
+			reason = " at " + (&fabric.Series{Layer: gap.Layer, Operation: gap.Operation, Size: gap.Size}).Name() + reason
 		}
 		if nodesOf[reason] == nil {
 			reasons = append(reasons, reason)
@@ -187,7 +180,7 @@ func (r reporter) failures() (found []string) {
 	for _, s := range r.Series {
 		out := map[int32]bool{}
 		for _, gap := range r.Gaps {
-			out[int32(gap.Node)] = out[int32(gap.Node)] || gap.Layer == "" || gap.Layer == s.Layer && gap.Size == s.Size
+			out[int32(gap.Node)] = out[int32(gap.Node)] || gap.Layer == "" || gap.Layer == s.Layer && gap.Operation == s.Operation && gap.Size == s.Size
 		}
 		var first *fabric.Pair
 		failed := 0
@@ -197,7 +190,7 @@ func (r reporter) failures() (found []string) {
 			}
 		}
 		if first != nil {
-			found = append(found, sentence(fmt.Sprintf("%s: %s failed, first %s: %s", s.Name(), plural(failed, "pair", "pairs"), r.pairName(first), first.Failure())))
+			found = append(found, sentence(fmt.Sprintf("%s: %s failed, first %s: %s", s.Name(), units.Counted(failed, "pair", "pairs"), r.pairName(first), first.Failure())))
 		}
 	}
 	return found

@@ -65,7 +65,7 @@ func Text(out io.Writer, m *fabric.Mesh, detail bool) error {
 }
 
 func (r reporter) compose() document.Document {
-	page := document.Document{Title: "Mesh of " + plural(len(r.Names), "node", "nodes"), Subtitle: r.subtitle(), Findings: r.findings(), Warnings: r.Warnings}
+	page := document.Document{Title: "Mesh of " + units.Counted(len(r.Names), "node", "nodes"), Subtitle: r.subtitle(), Findings: r.findings(), Warnings: r.Warnings}
 	if r.Header.Label != "" {
 		page.Title = r.Header.Label + ": " + page.Title
 	}
@@ -89,7 +89,7 @@ func (r reporter) compose() document.Document {
 
 func (r reporter) subtitle() string {
 	plan := r.Header.Mesh
-	words := plural(plan.Pairs, "pair", "pairs")
+	words := units.Counted(plan.Pairs, "pair", "pairs")
 	if plan.Sample > 0 {
 		words = "A sample of " + words
 	}

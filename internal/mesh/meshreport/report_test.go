@@ -99,6 +99,25 @@ func TestFindings(t *testing.T) {
 	}
 }
 
+func TestGapInOneOperationHidesNoFailureInAnother(t *testing.T) {
+	step := allPairs(4, false, func(p *record.Pair) {
+		if p.Layer, p.Operation = record.Verbs, "rc-send"; p.Client == 2 && p.Server == 1 {
+			p.RTT, p.Error = nil, "the queue pair failed"
+		}
+	})
+	step.Gaps = []record.Gap{{Node: 2, Reason: "no datagrams", Layer: record.Verbs, Operation: "ud-send", Size: 64}}
+	m, err := read(4, step)
+	var out strings.Builder
+	if err != nil || Text(&out, m, false) != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"Gap at n2 at verbs ud-send 64", "verbs rc-send 64: 1 pair failed"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("want %q in:\n%s", want, &out)
+		}
+	}
+}
+
 // FuzzSteps takes any figures, as a node or a file may give them, through everything that is made of a mesh.
 func FuzzSteps(f *testing.F) {
 	const nodes = 6
