@@ -126,7 +126,7 @@ func Example_layer() {
 	defer stop()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	layers := []probe.Layer{goUDP{}}
 	target := rawlat.Target{Address: listener.Addr().String(), Key: rawlat.NewKey()}
@@ -145,7 +145,7 @@ func Example_layer() {
 		return nil
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(answered, "exchanges were answered")
 	// Output: 100 exchanges were answered

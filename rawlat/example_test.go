@@ -21,7 +21,7 @@ func Example() {
 	defer stop()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	target := rawlat.Target{Address: listener.Addr().String(), Key: rawlat.NewKey()}
 	go func() { _ = rawlat.Server{Key: target.Key}.Serve(ctx, listener) }()
@@ -41,16 +41,16 @@ func Example() {
 		return writer.Write(entry)
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	reader, err := record.NewReader(&file)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	summary, err := analysis.Summarize(reader)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	for _, series := range summary.Series {
 		median := series.Undisturbed().P50
