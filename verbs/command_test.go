@@ -273,7 +273,12 @@ func testCommand(t *testing.T) {
 		}
 		shell(t, "tc qdisc add dev vb root netem loss 100%")
 		defer shell(t, "tc qdisc del dev vb root")
-		wantError(t, errors.Join(cmd.Wait(), errors.New(cmd.Stderr.(*bytes.Buffer).String())), "exit status 1", "verbs/rc-send failed", "no reply")
+		failure := errors.Join(cmd.Wait(), errors.New(cmd.Stderr.(*bytes.Buffer).String()))
+		wantError(t, failure, "exit status 1", "verbs/rc-send failed")
+		// Either the prober runs out of retries first, or the reflector finds its queue pair failed.
+		if !strings.Contains(failure.Error(), "check that the port is still up") {
+			wantError(t, failure, "no reply")
+		}
 		var r report
 		must(t, json.Unmarshal(out.Bytes(), &r))
 		for _, s := range r.Series {
