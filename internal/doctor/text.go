@@ -27,6 +27,7 @@ func (r *Report) Write(out io.Writer) error {
 	}
 	if fix != "" {
 		fmt.Fprintf(p, "\nTo have %s without root:\n  %s\n", strings.Join(fixed, ", "), text.Clean(fix))
+		fmt.Fprintln(p, "That copy then refuses watch and --ssh, so keep a plain one as well.")
 	}
 	p.facts("Host (! marks what distorts latency)", r.Host.Facts)
 	for _, iface := range r.Interfaces {
