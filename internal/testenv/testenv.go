@@ -128,9 +128,7 @@ func RunInGuests(t *testing.T, pattern string) {
 				return cmd.CombinedOutput()
 			}
 			out, err := boot()
-			// Turning timestamps on patches the kernel's code. An emulated CPU now and
-			// then trips on the patch's breakpoint after the other has removed it.
-			if err != nil && strings.Contains(string(out), "int3: 0000") {
+			if err != nil && strings.Contains(string(out), "in-vm: the emulator failed") {
 				t.Logf("booting again after a fault of the emulator:\n%s", out)
 				out, err = boot()
 			}
