@@ -128,7 +128,7 @@ func RunInGuests(t *testing.T, pattern string) {
 				return cmd.CombinedOutput()
 			}
 			out, err := boot()
-			if err != nil && strings.Contains(string(out), "in-vm: the emulator failed") {
+			for boots := 1; boots < 3 && err != nil && strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
 				t.Logf("booting again after a fault of the emulator:\n%s", out)
 				out, err = boot()
 			}
