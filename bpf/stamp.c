@@ -34,6 +34,15 @@ struct leg {
 	__u64 size;        /* MATCH_SOCKET: bytes of a message */
 };
 
+/* A copy of one flow's MATCH_HEADER legs, by kind and by ingress. Hashing a key
+ * in every hook would be a quarter of what the hooks cost. */
+struct shortcut {
+	__u64 token;
+	struct span {
+		__u32 base, count, first;
+	} legs[2][2];
+};
+
 /* Each leg has slots of its own, so that the CPU that sends and the one that
  * receives never write to one cache line. */
 struct slot {
@@ -57,6 +66,17 @@ struct {
 	__type(key, struct leg_key);
 	__type(value, struct leg);
 } legs SEC(".maps");
+
+/* By the token's remainder. A flow whose place is taken is only in "legs". */
+#define SHORTCUTS 64
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, SHORTCUTS);
+	__type(key, __u32);
+	__type(value, struct shortcut);
+} shortcuts SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -82,6 +102,18 @@ static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset,
 
 	if (bpf_skb_load_bytes(skb, offset, &header, sizeof header))
 		return NO_SLOT;
+	if (header.kind != KIND_REQUEST && header.kind != KIND_REPLY)
+		return NO_SLOT;
+
+	__u32 place = header.token % SHORTCUTS;
+	struct shortcut *shortcut = bpf_map_lookup_elem(&shortcuts, &place);
+
+	if (shortcut && shortcut->token == header.token) {
+		struct span *span = &shortcut->legs[header.kind == KIND_REPLY][ingress];
+
+		if (header.sequence - span->first < span->count)
+			return span->base + (header.sequence - span->first);
+	}
 
 	struct leg_key key = { header.token, header.kind, MATCH_HEADER, ingress };
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);

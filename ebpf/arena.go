@@ -2,13 +2,8 @@ package ebpf
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"unsafe"
-
-	cilium "github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 )
 
 // arena shares out the slots map, which is mapped into this process.
@@ -19,15 +14,6 @@ type arena struct {
 }
 
 type region struct{ base, count int }
-
-func newArena(slots *cilium.Map) (*arena, error) {
-	count := int(slots.MaxEntries())
-	memory, err := unix.Mmap(slots.FD(), 0, count*int(slots.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("mapping the stamps: %w", err)
-	}
-	return &arena{all: unsafe.Slice((*stampSlot)(unsafe.Pointer(unsafe.SliceData(memory))), count)}, nil
-}
 
 // take returns the first gap that is large enough, cleared.
 func (a *arena) take(count int) (region, error) {

@@ -54,6 +54,17 @@ type stampPending struct {
 	Length uint32
 }
 
+type stampShortcut struct {
+	_     structs.HostLayout
+	Token uint64
+	Legs  [2][2]struct {
+		_     structs.HostLayout
+		Base  uint32
+		Count uint32
+		First uint32
+	}
+}
+
 type stampSlot struct {
 	_           structs.HostLayout
 	At          uint64
@@ -68,6 +79,7 @@ type stampSlot struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	stampMapLegs            = "legs"
+	stampMapShortcuts       = "shortcuts"
 	stampMapSlots           = "slots"
 	stampMapWaiting         = "waiting"
 	stampProgRawlatComplete = "rawlat_complete"
@@ -150,9 +162,10 @@ type stampProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampMapSpecs struct {
-	Legs    *ebpf.MapSpec `ebpf:"legs"`
-	Slots   *ebpf.MapSpec `ebpf:"slots"`
-	Waiting *ebpf.MapSpec `ebpf:"waiting"`
+	Legs      *ebpf.MapSpec `ebpf:"legs"`
+	Shortcuts *ebpf.MapSpec `ebpf:"shortcuts"`
+	Slots     *ebpf.MapSpec `ebpf:"slots"`
+	Waiting   *ebpf.MapSpec `ebpf:"waiting"`
 }
 
 // stampVariableSpecs contains global variables before they are loaded into the kernel.
@@ -183,14 +196,16 @@ func (o *stampObjects) Close() error {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampMaps struct {
-	Legs    *ebpf.Map `ebpf:"legs"`
-	Slots   *ebpf.Map `ebpf:"slots"`
-	Waiting *ebpf.Map `ebpf:"waiting"`
+	Legs      *ebpf.Map `ebpf:"legs"`
+	Shortcuts *ebpf.Map `ebpf:"shortcuts"`
+	Slots     *ebpf.Map `ebpf:"slots"`
+	Waiting   *ebpf.Map `ebpf:"waiting"`
 }
 
 func (m *stampMaps) Close() error {
 	return _StampClose(
 		m.Legs,
+		m.Shortcuts,
 		m.Slots,
 		m.Waiting,
 	)

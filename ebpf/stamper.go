@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"unsafe"
 
 	cilium "github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -34,9 +35,10 @@ func (Stamper) Load() error {
 
 // kernel is what this process has loaded.
 type kernel struct {
-	spec  *cilium.CollectionSpec
-	maps  stampMaps
-	slots *arena
+	spec      *cilium.CollectionSpec
+	maps      stampMaps
+	slots     *arena
+	shortcuts shortcuts
 	// clockOffset turns bpf_ktime_get_ns into record.HostClock.
 	clockOffset record.Stamp
 
@@ -73,11 +75,25 @@ func (k *kernel) load() (err error) {
 	if _, err = k.program("rawlat_in"); err != nil {
 		return errors.Join(err, k.maps.Close())
 	}
-	if k.slots, err = newArena(k.maps.Slots); err != nil {
+	k.slots = &arena{}
+	if k.slots.all, err = mapped[stampSlot](k.maps.Slots); err != nil {
+		return err
+	}
+	if k.shortcuts, err = mapped[stampShortcut](k.maps.Shortcuts); err != nil {
 		return err
 	}
 	k.clockOffset, err = timeNamespaceOffset()
 	return err
+}
+
+// mapped returns an array map as memory that this process shares with the programs.
+func mapped[Value stampSlot | stampShortcut](array *cilium.Map) ([]Value, error) {
+	count := int(array.MaxEntries())
+	memory, err := unix.Mmap(array.FD(), 0, count*int(array.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mapping the stamps: %w", err)
+	}
+	return unsafe.Slice((*Value)(unsafe.Pointer(unsafe.SliceData(memory))), count), nil
 }
 
 // program loads a program on first use. They load one by one because a kernel
@@ -90,8 +106,10 @@ func (k *kernel) program(name string) (*cilium.Program, error) {
 		spec := k.spec.Copy()
 		maps.DeleteFunc(spec.Programs, func(other string, _ *cilium.ProgramSpec) bool { return other != name })
 		collection, err := cilium.NewCollectionWithOptions(spec, cilium.CollectionOptions{
-			MapReplacements: map[string]*cilium.Map{"legs": k.maps.Legs, "slots": k.maps.Slots, "waiting": k.maps.Waiting},
-			Cache:           k.types,
+			MapReplacements: map[string]*cilium.Map{
+				"legs": k.maps.Legs, "shortcuts": k.maps.Shortcuts, "slots": k.maps.Slots, "waiting": k.maps.Waiting,
+			},
+			Cache: k.types,
 		})
 		if result.err = err; err == nil {
 			result.program = collection.DetachProgram(name)

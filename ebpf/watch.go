@@ -35,6 +35,7 @@ type watch struct {
 	flow     probe.Flow
 	legs     []leg
 	keys     []stampLegKey
+	shortcut *stampShortcut // nil if the flow has none
 	filtered bool
 	warnings []string
 }
@@ -46,6 +47,9 @@ func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 	}
 	if flow.Match == probe.MatchHandshake && h.site.Role == record.Prober && !h.connect {
 		w.warnings = append(w.warnings, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
+	}
+	if flow.Match != probe.MatchHandshake {
+		w.shortcut = h.shortcuts.claim(flow.Token)
 	}
 	for _, leg := range legsOf[h.site.Role] {
 		if err := w.addLeg(leg); err != nil {
@@ -89,10 +93,14 @@ func (w *watch) addLeg(l leg) (err error) {
 
 func (w *watch) list(key stampLegKey, value stampLeg) error {
 	err := w.maps.Legs.Update(key, value, cilium.UpdateNoExist)
-	if err == nil {
-		w.keys = append(w.keys, key)
+	if err != nil {
+		return err
 	}
-	return err
+	w.keys = append(w.keys, key)
+	if w.shortcut != nil && key.Match == uint16(stampMatchMATCH_HEADER) {
+		w.shortcut.add(key, value)
+	}
+	return nil
 }
 
 var socketFilters = map[probe.Match]string{
@@ -131,6 +139,10 @@ func (w *watch) watchSocket(value stampLeg) error {
 }
 
 func (w *watch) stop() error {
+	if w.shortcut != nil {
+		w.shortcut.release()
+		w.shortcut = nil
+	}
 	var errs []error
 	for _, key := range w.keys {
 		errs = append(errs, w.maps.Legs.Delete(key))
