@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# For every target, so that the tests and the packages share what is compiled.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64

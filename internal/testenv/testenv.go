@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -44,9 +43,15 @@ func Program(t testing.TB, name string) string {
 
 // Module returns the root of the checkout.
 func Module() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	for dir := packageDir; ; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil || dir == filepath.Dir(dir) {
+			return dir
+		}
+	}
 }
+
+// Tests start in their package's folder, and some leave it.
+var packageDir, _ = os.Getwd()
 
 // Binary returns the path of a rawlat built from this checkout, which any user may run.
 func Binary(t testing.TB) string {
