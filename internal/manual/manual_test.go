@@ -20,7 +20,10 @@ var elsewhere = regexp.MustCompile(`verbs|mlx5|10\.1\.0\.2|--ssh|srun|mpirun|mpi
 
 // brief stands in for the program, so that a documented line runs as written but measures little.
 const brief = `#!/bin/sh
-case $1 in lab | run | mesh) set -- "$@" --count 100 --force ;; esac
+case $1 in
+lab | run) set -- "$@" --count 100 --rounds 2 --force ;;
+mesh) set -- "$@" --count 100 --force ;;
+esac
 exec %q "$@"
 `
 
