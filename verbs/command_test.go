@@ -207,7 +207,7 @@ func TestBreakdownOfAnAdapter(t *testing.T) {
 
 // testCommand runs in a guest.
 func testCommand(t *testing.T) {
-	const server, run = rxe1 + ":18700", "rawlat run " + rxe1 + " --device rxe0 --count 6 "
+	const server, run = rxe1 + ":18700", "rawlat run " + rxe1 + " --device rxe0 --count 6 --rounds 2 "
 	serve(t, "rawlat serve --device rxe1", server)
 	t.Run("netem", func(t *testing.T) {
 		const delay = 20 * time.Millisecond
@@ -228,9 +228,9 @@ func testCommand(t *testing.T) {
 		}
 	})
 	t.Run("roce-emu", func(t *testing.T) {
-		measure(t, "rawlat lab --layers roce-emu --count 6").wantBreakdown(t, 1)
+		measure(t, "rawlat lab --layers roce-emu --count 6 --rounds 2").wantBreakdown(t, 1)
 		serve(t, "rawlat serve", rxe2+":18700")
-		r := measure(t, "ip netns exec plain rawlat run "+rxe2+" --layers roce-emu --count 6 --wait block")
+		r := measure(t, "ip netns exec plain rawlat run "+rxe2+" --layers roce-emu --count 6 --rounds 2 --wait block")
 		r.wantBreakdown(t, 1)
 		if s := r.Series[0]; s.Caveat != emulatorCaveat || !slices.Contains(s.Settings[record.Reflector], record.Fact{Name: "device", Value: "rxe2"}) {
 			t.Errorf("against a device: %+v", s.Series)

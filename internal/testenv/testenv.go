@@ -112,6 +112,12 @@ func InGuest() bool { return os.Getenv(guestVariable) != "" }
 //	}
 func RunInGuests(t *testing.T, pattern string) {
 	t.Helper()
+	RunOnKernels(t, pattern, Kernels...)
+}
+
+// RunOnKernels is RunInGuests for some of Kernels.
+func RunOnKernels(t *testing.T, pattern string, kernels ...string) {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("boots guests, which -short leaves out")
 	}
@@ -123,7 +129,7 @@ func RunInGuests(t *testing.T, pattern string) {
 		t.Fatal(err)
 	}
 	binary := Binary(t)
-	for _, kernel := range Kernels {
+	for _, kernel := range kernels {
 		t.Run("linux-"+kernel, func(t *testing.T) {
 			boot := func() ([]byte, error) {
 				cmd := exec.Command(filepath.Join(Module(), "scripts", "in-vm"), "--kernel", kernel, "--share", t.TempDir(),

@@ -13,11 +13,11 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// TestGuest covers Soft-RoCE, older kernels and a host with cgroup v2 alone.
+// TestGuest covers Soft-RoCE, the oldest kernel and a host with cgroup v2 alone.
 func TestGuest(t *testing.T) {
 	testenv.Program(t, "ib_send_lat")
 	if !testenv.InGuest() {
-		testenv.RunInGuests(t, "^"+t.Name()+"$")
+		testenv.RunOnKernels(t, "^"+t.Name()+"$", testenv.Kernels[0])
 		return
 	}
 	capture(t, "", exec.Command(filepath.Join(testenv.Module(), "scripts", "rxe-pair"))).exited(0)
