@@ -22,6 +22,8 @@ type model struct {
 	sample float64 // the share of pairs left out
 	// crowding makes each pair wait for a CPU in proportion to its network time, unless it is alone.
 	crowding float64
+	// waiting is a pair's own wait for a CPU, unless it is alone.
+	waiting func(a, b int) float64
 }
 
 func (c model) leafOf() (leafOf []int) {
@@ -56,6 +58,9 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 		split := record.Split{Network: time.Duration(network), Stack: time.Duration(about(5500 * (hosts[a] + hosts[b])))}
 		if !alone {
 			split.Userspace = time.Duration(c.crowding * network)
+		}
+		if !alone && c.waiting != nil {
+			split.Userspace += time.Duration(c.waiting(a, b))
 		}
 		rtt := split.Network + split.Stack + split.Userspace
 		pair := record.Pair{Client: a, Server: b, Layer: record.TCP, Sent: 2000, Lost: lost, Typical: split, RTT: &record.Spread{Min: rtt * 9 / 10, P50: rtt}}
@@ -99,6 +104,8 @@ func (s *Series) groupSizes() (sizes []int) {
 }
 
 const seeds = 100
+
+func when(applies bool, ns float64) float64 { return map[bool]float64{true: ns}[applies] }
 
 func TestAnEvenClusterShowsNothing(t *testing.T) {
 	for _, nodes := range []int{2, 3, 4, 5, 6, 8, 16, 40} {
@@ -147,6 +154,43 @@ func TestLeavesAreFound(t *testing.T) {
 	}
 }
 
+func TestLuckyCouplesDoNotHideLeaves(t *testing.T) {
+	lucky := func(a, b int, _ bool) (float64, int) {
+		if a/2 == b/2 {
+			return -2000, 0
+		}
+		return 0, 0
+	}
+	if s := (model{leaves: []int{8, 8}, hop: 80e3, noise: 0.01, extra: lucky}).run(t, 1); !slices.Equal(s.groupSizes(), []int{8, 8}) {
+		t.Errorf("the groups have %v nodes", s.groupSizes())
+	}
+}
+
+func TestBusyHostsDoNotMakeTheirLeafDistant(t *testing.T) {
+	s := model{leaves: slices.Repeat([]int{5}, 6), hop: 5000, noise: 0.01,
+		extra:   func(a, b int, _ bool) (float64, int) { return when(a/5 == 5 && b/5 != 5, 20e3), 0 },
+		waiting: func(a, b int) float64 { return when(a/5 != 0 && b/5 == 0, 20e3) },
+	}.run(t, 1)
+	var distant []bool
+	for _, group := range s.Groups {
+		distant = append(distant, group.Distant)
+	}
+	if !slices.Equal(distant, []bool{5: true}) {
+		t.Errorf("distant groups: %v", distant)
+	}
+}
+
+func TestUnevenCrowdingDoesNotExcuseAGlaringFault(t *testing.T) {
+	s := model{leaves: slices.Repeat([]int{4}, 5), hop: 5000, noise: 0.01,
+		extra: func(a, b int, _ bool) (float64, int) { return when(a == 5 || b == 5, 60e3), 0 },
+		// The wait differs with the two leaves, and so does what a sound pair gains alone.
+		waiting: func(a, b int) float64 { return []float64{0, 5e3, 15e3, 40e3, 80e3}[(a/4+b/4)%5] },
+	}.run(t, 1)
+	if got := s.verdicts(); got != "5:fault" {
+		t.Errorf("the verdicts are %s", got)
+	}
+}
+
 func TestASampleFindsLeavesOrNone(t *testing.T) {
 	for _, left := range []float64{0.5, 0.7, 0.9} {
 		found := 0
@@ -169,7 +213,6 @@ func TestASampleFindsLeavesOrNone(t *testing.T) {
 }
 
 func TestTroubleIsNamed(t *testing.T) {
-	when := func(applies bool, ns float64) float64 { return map[bool]float64{true: ns}[applies] }
 	for _, c := range []struct {
 		name, want string
 		extra      func(a, b int, alone bool) (float64, int)

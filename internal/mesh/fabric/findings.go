@@ -126,7 +126,7 @@ func (s *Series) group(sound []*Pair, nodes int) {
 	for _, n := range s.SlowNodes {
 		adopt(s.groupOf, n.Node, n.pairs, distance)
 	}
-	s.Groups = describeGroups(s.groupOf, sound)
+	s.Groups = describeGroups(s.groupOf, sound, distance)
 }
 
 // blocks returns a pair's own block, and the wider one of all near or all far pairs.

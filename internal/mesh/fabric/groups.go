@@ -18,6 +18,8 @@ type Group struct {
 	Nodes   []int         `json:"nodes"`
 	Within  time.Duration `json:"within_ns"`  // the median over its own pairs
 	Outward time.Duration `json:"outward_ns"` // and over those that leave it
+	// Distant is set if leaving it takes notably longer than leaving others, and not for want of a CPU.
+	Distant bool `json:"-"`
 }
 
 // forest is a union-find over nodes.
@@ -49,7 +51,8 @@ func (f forest) join(p *Pair) bool {
 // cluster returns each node's group, or nil if there are none. It is single
 // linkage, which suits distances that err only upwards: the minimum spanning
 // tree is cut at each of its widest jumps in length, the lowest first, until
-// the pieces are clearly apart.
+// the pieces are clearly apart. Chance makes twos and threes, so such pieces
+// stand only if no higher cut does.
 func cluster(pairs []*Pair, nodes int, distance view) []int {
 	pairs = slices.Clone(pairs)
 	slices.SortFunc(pairs, func(a, b *Pair) int { return cmp.Compare(distance(a), distance(b)) })
@@ -69,6 +72,7 @@ func cluster(pairs []*Pair, nodes int, distance view) []int {
 		}
 		return number(pieces)
 	}
+	var tentative []int
 	for _, cut := range cuts {
 		groupOf := cutAt(distance(tree[cut]))
 		if !apart(groupOf, pairs, distance) {
@@ -76,11 +80,27 @@ func cluster(pairs []*Pair, nodes int, distance view) []int {
 		}
 		// The lowest cut may leave out a group's slower members.
 		if wider := cutAt(halfway(groupOf, pairs, distance)); apart(wider, pairs, distance) {
-			return wider
+			groupOf = wider
 		}
-		return groupOf
+		if !tiny(groupOf) {
+			return groupOf
+		}
+		if tentative == nil {
+			tentative = groupOf
+		}
 	}
-	return nil
+	return tentative
+}
+
+// tiny reports whether the groups have under four nodes on average.
+func tiny(groupOf []int) bool {
+	members := 0
+	for _, group := range groupOf {
+		if group != noGroup {
+			members++
+		}
+	}
+	return members < 4*(slices.Max(groupOf)+1)
 }
 
 // halfway lies between the pairs within groups and the nearest of those between two.
@@ -199,16 +219,16 @@ func adopt(groupOf []int, node int, pairs []*Pair, distance view) {
 	}
 }
 
-func describeGroups(groupOf []int, sound []*Pair) []Group {
+func describeGroups(groupOf []int, sound []*Pair, distance view) []Group {
 	groups := make([]Group, slices.Max(groupOf)+1)
-	within, outward := make([][]float64, len(groups)), make([][]float64, len(groups))
+	within, outward := make([][]*Pair, len(groups)), make([][]*Pair, len(groups))
 	for _, p := range sound {
 		a, b := groupOf[p.Client], groupOf[p.Server]
 		for _, group := range []int{a, b} {
 			if group != noGroup && a == b {
-				within[group] = append(within[group], byMedian(p))
+				within[group] = append(within[group], p)
 			} else if group != noGroup {
-				outward[group] = append(outward[group], byMedian(p))
+				outward[group] = append(outward[group], p)
 			}
 		}
 	}
@@ -217,8 +237,14 @@ func describeGroups(groupOf []int, sound []*Pair) []Group {
 			groups[group].Nodes = append(groups[group].Nodes, node)
 		}
 	}
+	rtts, distances := make([]float64, len(groups)), make([]float64, len(groups))
 	for i := range groups {
-		groups[i].Within, groups[i].Outward = time.Duration(median(within[i])), time.Duration(median(outward[i]))
+		rtts[i], distances[i] = median(view(byMedian).of(outward[i])), median(distance.of(outward[i]))
+		groups[i].Within, groups[i].Outward = time.Duration(median(view(byMedian).of(within[i]))), time.Duration(rtts[i])
+	}
+	usualRTT, usualDistance := median(slices.Clone(rtts)), median(slices.Clone(distances))
+	for i := range groups {
+		groups[i].Distant = len(groups) > 3 && rtts[i] > (1+notable)*usualRTT && distances[i] > (1+notable)*usualDistance
 	}
 	return groups
 }

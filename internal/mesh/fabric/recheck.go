@@ -108,7 +108,9 @@ func (s *Series) judge(isolated bool) {
 	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
 	faulty := func(p *Pair) bool {
 		const fewer = 3 // than sigmas: the pair has stood out once already
-		return s.Loses(p) || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
+		// Contention can scatter the gains so widely that no excess is beyond them.
+		glaring := len(controls) > 0 && alone(p) > 2*max(usualAlone(p), slices.Max(alone.of(controls)))
+		return s.Loses(p) || glaring || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
 	}
 	verdict := func(checked []*Pair) Verdict {
 		switch {

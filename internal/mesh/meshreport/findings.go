@@ -208,7 +208,7 @@ func (r reporter) groups(s *fabric.Series) []string {
 		len(s.Groups), s.Name(), units.Time(within[(len(within)-1)/2]), units.Time(usual))}
 	var distant []string
 	for i, group := range s.Groups {
-		if len(s.Groups) > 3 && group.Outward > usual*5/4 {
+		if group.Distant {
 			distant = append(distant, fmt.Sprintf("Group %d (%s) is further from the rest than others are, at %s: look at its uplink.",
 				i+1, r.list(group.Nodes), units.Time(group.Outward)))
 		}
