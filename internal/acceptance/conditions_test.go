@@ -70,13 +70,14 @@ func TestKernelLoadFillsTheRightQueue(t *testing.T) {
 	for _, bottleneck := range []string{"host", "switch"} {
 		n, _ := rig.Serving(t)
 		n.Serve(n.Middle)
+		n.Shell(n.Prober, "sysctl net.ipv4.tcp_congestion_control=reno") // BBR lets a queue run empty
 		const shaper = " root tbf rate 20mbit burst 8kb latency 50ms"
 		if bottleneck == "host" {
 			n.Shell(n.Prober, "tc qdisc add dev lab0"+shaper)
 		} else {
 			n.Shell(n.Middle, "tc qdisc add dev port1"+shaper)
 		}
-		summary := n.Measure("--layers udp --load=0,2 --wait block --rounds 2 --count 60 --via", n.MiddleAddress.String())
+		summary := n.Measure("--layers udp --load=0,2 --pause 2ms --wait block --rounds 2 --count 60 --via", n.MiddleAddress.String())
 		idle, loaded := summary.Series[0], summary.Series[1]
 		queue := func(s *analysis.Series) time.Duration { return p50(s.Segments.Named("prober queue")) }
 		grown := map[string]time.Duration{"host": queue(loaded) - queue(idle), "switch": p50(loaded.Switch) - p50(idle.Switch)}
