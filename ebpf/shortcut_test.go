@@ -7,38 +7,32 @@ import (
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/netlab"
+	"github.com/rawlat/rawlat/internal/rig"
 	"github.com/rawlat/rawlat/internal/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // hookedLoopback returns a prober's hooks on a new host's loopback, and a way to send a request over it.
 func hookedLoopback(t *testing.T) (attached probe.Hooks, request func(probe.Token, uint32)) {
 	t.Helper()
 	testenv.Root(t)
 	host, err := netlab.NewHost()
-	must(t, err)
+	rig.Must(t, err)
 	var conn *net.UDPConn
-	must(t, host.Do(func() (err error) {
+	rig.Must(t, host.Do(func() (err error) {
 		if conn, err = net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
 			return err
 		}
 		attached, err = Stamper{}.Attach(probe.Site{Role: record.Prober, Interfaces: []string{"lo"}})
 		return err
 	}))
-	t.Cleanup(func() { must(t, errors.Join(host.Do(attached.Close), conn.Close(), host.Close())) })
+	t.Cleanup(func() { rig.Must(t, errors.Join(host.Do(attached.Close), conn.Close(), host.Close())) })
 	return attached, func(token probe.Token, sequence uint32) {
 		message := make([]byte, probe.HeaderSize)
 		probe.PutHeader(message, token, sequence, probe.KindRequest)
 		_, err := conn.WriteTo(message, conn.LocalAddr())
-		must(t, err)
+		rig.Must(t, err)
 	}
 }
 
@@ -47,7 +41,7 @@ func TestFlowsThatWantOneShortcutKeepTheirOwnStamps(t *testing.T) {
 	start := func(token probe.Token, first uint32, wantShortcut bool) probe.Watch {
 		t.Helper()
 		w, err := attached.Watch(probe.Flow{Match: probe.MatchDatagram, Token: token, First: first, Count: 3})
-		must(t, err)
+		rig.Must(t, err)
 		if has := w.(*watch).shortcut != nil; has != wantShortcut {
 			t.Fatalf("flow %#x has a shortcut: %v", token, has)
 		}
@@ -56,7 +50,7 @@ func TestFlowsThatWantOneShortcutKeepTheirOwnStamps(t *testing.T) {
 	finish := func(w probe.Watch, want ...bool) {
 		t.Helper()
 		stamps, err := w.Collect()
-		must(t, err)
+		rig.Must(t, err)
 		var stamped []bool
 		for _, stamp := range stamps.Columns[0].Stamps {
 			stamped = append(stamped, stamp != record.Missing)

@@ -70,7 +70,7 @@ func TestKernelLoadFillsTheRightQueue(t *testing.T) {
 	for _, bottleneck := range []string{"host", "switch"} {
 		n, _ := rig.Serving(t)
 		n.Serve(n.Middle)
-		n.Shell(n.Prober, "sysctl net.ipv4.tcp_congestion_control=reno") // BBR lets a queue run empty
+		rig.Must(t, n.Prober.Sysctl("ipv4/tcp_congestion_control", "reno")) // BBR lets a queue run empty
 		const shaper = " root tbf rate 20mbit burst 8kb latency 50ms"
 		if bottleneck == "host" {
 			n.Shell(n.Prober, "tc qdisc add dev lab0"+shaper)
