@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
 VERSION := 0.1.0
 COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
-STAMP := github.com/rawlat/rawlat/internal/version
+STAMP := github.com/rawlat/rawlat/internal/sys/version
 LDFLAGS := -X $(STAMP).release=$(VERSION) -X $(STAMP).commit=$(COMMIT)
 
 .PHONY: build lab lab-vm test bench lint generate share install dist

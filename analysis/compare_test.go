@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/synth"
+	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

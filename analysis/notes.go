@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/units"
 )
 
 // note adds what a reader needs in order to take the figures rightly.

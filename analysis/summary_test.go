@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/synth"
+	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rawlat/rawlat/internal/netlab"
-	"github.com/rawlat/rawlat/internal/rig"
-	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/cpu"
-	"github.com/rawlat/rawlat/internal/deputy"
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,11 +44,11 @@ func (s *service) settings() *Server {
 	return &s.Server
 }
 
-func (s *service) enlist(ctx context.Context, conn *control.Conn, request *deputy.Enlist) error {
+func (s *service) enlist(ctx context.Context, conn *control.Conn, request *agent.Enlist) error {
 	switch {
 	case s.Summarize == nil:
 		return errors.New("this server does not probe for others")
-	case request.Protocol != deputy.Protocol:
+	case request.Protocol != agent.Protocol:
 		return fmt.Errorf("it runs rawlat %s and the coordinator %.40s: install the same release on both", version.String(), request.Version)
 	}
 	select {
@@ -72,8 +72,8 @@ func (s *service) enlist(ctx context.Context, conn *control.Conn, request *deput
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	err := e.greet(request.Network)
 	for err == nil {
-		var order deputy.Order
-		if order, err = control.Receive[deputy.Order](conn, maxRequest); err == nil {
+		var order agent.Order
+		if order, err = control.Receive[agent.Order](conn, maxRequest); err == nil {
 			err = e.obey(ctx, order)
 		}
 	}
@@ -81,11 +81,11 @@ func (s *service) enlist(ctx context.Context, conn *control.Conn, request *deput
 }
 
 func (e *enlistment) greet(network string) error {
-	own, err := deputy.Locate(network, e.conn.Local())
+	own, err := agent.Locate(network, e.conn.Local())
 	if err != nil {
 		return err
 	}
-	w := deputy.Welcome{Host: host.Describe(own.Interface), CPUs: e.CPUs}
+	w := agent.Welcome{Host: host.Describe(own.Interface), CPUs: e.CPUs}
 	if w.Host.Path, err = host.Link(own.Interface); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (e *enlistment) greet(network string) error {
 	}
 	e.offered = w.CPUs
 	e.setUp(e.CPUs)
-	return e.report(deputy.Report{Welcome: &w})
+	return e.report(agent.Report{Welcome: &w})
 }
 
 func (e *enlistment) setUp(cpus []int) {
@@ -105,13 +105,13 @@ func (e *enlistment) setUp(cpus []int) {
 	e.meshed.Store(&meshed)
 }
 
-func (e *enlistment) report(r deputy.Report) error {
+func (e *enlistment) report(r agent.Report) error {
 	e.sending.Lock()
 	defer e.sending.Unlock()
 	return control.Send(e.conn, r)
 }
 
-func (e *enlistment) obey(ctx context.Context, order deputy.Order) error {
+func (e *enlistment) obey(ctx context.Context, order agent.Order) error {
 	switch {
 	case order.Pin != nil:
 		if slices.ContainsFunc(order.Pin, func(cpu int) bool { return !slices.Contains(e.offered, cpu) }) {
@@ -130,14 +130,14 @@ func (e *enlistment) obey(ctx context.Context, order deputy.Order) error {
 		}
 		fallthrough
 	case order.Ping:
-		return e.report(deputy.Report{Pong: true})
+		return e.report(agent.Report{Pong: true})
 	default:
 		return errors.New("the order is unknown")
 	}
 	return nil
 }
 
-func (e *enlistment) start(ctx context.Context, task deputy.Task) error {
+func (e *enlistment) start(ctx context.Context, task agent.Task) error {
 	select {
 	case <-e.idle:
 	default:
@@ -150,16 +150,16 @@ func (e *enlistment) start(ctx context.Context, task deputy.Task) error {
 		defer cancel()
 		outcome, err := e.probe(ctx, task, gate)
 		if err != nil {
-			outcome = deputy.Outcome{Error: err.Error()}
+			outcome = agent.Outcome{Error: err.Error()}
 		}
 		e.idle <- struct{}{}
-		_ = e.report(deputy.Report{Outcome: &outcome}) // a lost requester shows in the reading
+		_ = e.report(agent.Report{Outcome: &outcome}) // a lost requester shows in the reading
 	})
 	return nil
 }
 
 // planOf checks a task, which comes off the network.
-func (e *enlistment) planOf(t deputy.Task) (Plan, error) {
+func (e *enlistment) planOf(t agent.Task) (Plan, error) {
 	own := e.settings()
 	i := slices.IndexFunc(own.Layers, func(layer probe.Layer) bool { return layer.Name() == t.Layer })
 	switch address := t.Server.Addr(); {
@@ -167,11 +167,11 @@ func (e *enlistment) planOf(t deputy.Task) (Plan, error) {
 		return Plan{}, fmt.Errorf("its rawlat has no layer %.20q", t.Layer)
 	case !address.IsValid() || address.IsUnspecified() || address.IsMulticast() || t.Server.Port() == 0:
 		return Plan{}, errors.New("a task must name one server")
-	case t.Count > deputy.MaxCount || t.Duration > deputy.MaxDuration || t.Count == 0 && t.Duration == 0:
+	case t.Count > agent.MaxCount || t.Duration > agent.MaxDuration || t.Count == 0 && t.Duration == 0:
 		return Plan{}, errors.New("the task is past this host's limits on exchanges or time")
 	}
 	layer := own.Layers[i]
-	if adjustable, ok := layer.(deputy.Adjustable); ok && t.Settings != nil {
+	if adjustable, ok := layer.(agent.Adjustable); ok && t.Settings != nil {
 		var err error
 		if layer, err = adjustable.Adjust(t.Settings); err != nil {
 			return Plan{}, err
@@ -196,7 +196,7 @@ type oneOperation struct {
 func (o oneOperation) Operations() []record.Operation { return []record.Operation{o.operation} }
 
 // probe takes the server's one turn, so that it never reflects meanwhile.
-func (e *enlistment) probe(ctx context.Context, task deputy.Task, gate <-chan struct{}) (outcome deputy.Outcome, err error) {
+func (e *enlistment) probe(ctx context.Context, task agent.Task, gate <-chan struct{}) (outcome agent.Outcome, err error) {
 	plan, err := e.planOf(task)
 	if err != nil {
 		return outcome, err
@@ -254,13 +254,13 @@ func checkInterfaces(hosts []record.Host, wanted [2]string) error {
 
 // await holds a run that is set up until all pairs of its step are, so that their exchanges overlap.
 func (e *enlistment) await(ctx context.Context, gate <-chan struct{}) error {
-	if err := e.report(deputy.Report{Ready: true}); err != nil {
+	if err := e.report(agent.Report{Ready: true}); err != nil {
 		return err
 	}
 	select {
 	case <-gate:
 		return nil
-	case <-time.After(deputy.GoLimit):
+	case <-time.After(agent.GoLimit):
 		return errors.New("the coordinator did not start the step")
 	case <-ctx.Done():
 		return ctx.Err()

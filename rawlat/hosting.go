@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/bulk"
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/cpu"
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/route"
+	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/host/route"
+	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/cpu"
+	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

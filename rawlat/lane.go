@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket"
-	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

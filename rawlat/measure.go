@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/bulk"
+	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/bulk"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

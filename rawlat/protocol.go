@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -48,8 +48,8 @@ type request struct {
 	Detach  bool            `json:"detach,omitempty"`
 	Start   *order          `json:"start,omitempty"`
 	Collect bool            `json:"collect,omitempty"`
-	// Enlist, in place of hello, begins the protocol of package deputy.
-	Enlist *deputy.Enlist `json:"enlist,omitempty"`
+	// Enlist, in place of hello, begins the protocol of package agent.
+	Enlist *agent.Enlist `json:"enlist,omitempty"`
 }
 
 type response struct {

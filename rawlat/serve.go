@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -22,7 +22,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/socket"
-	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

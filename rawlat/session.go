@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/rawlat/rawlat/internal/cpu"
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/route"
+	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/ibv"
-	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

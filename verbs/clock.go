@@ -4,7 +4,7 @@ import (
 	"math"
 	"math/bits"
 
-	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

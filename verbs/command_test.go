@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"

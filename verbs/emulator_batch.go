@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/internal/socket"
 )
 

@@ -1,7 +1,7 @@
 package verbs
 
 import (
-	"github.com/rawlat/rawlat/internal/roce"
+	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

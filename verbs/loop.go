@@ -3,7 +3,7 @@ package verbs
 import (
 	"time"
 
-	"github.com/rawlat/rawlat/internal/hot"
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

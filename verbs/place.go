@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 )
 

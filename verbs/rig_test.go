@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

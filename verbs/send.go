@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

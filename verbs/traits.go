@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/ibv"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

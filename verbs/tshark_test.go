@@ -18,8 +18,8 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/roce"
-	"github.com/rawlat/rawlat/internal/testenv"
+	"github.com/rawlat/rawlat/internal/rdma/roce"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

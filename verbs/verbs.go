@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

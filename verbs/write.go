@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/rawlat/rawlat/internal/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

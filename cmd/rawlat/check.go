@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/benchlog"
-	"github.com/rawlat/rawlat/internal/claim"
-	"github.com/rawlat/rawlat/internal/physics"
-	"github.com/rawlat/rawlat/internal/render/text"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/check/claim"
+	"github.com/rawlat/rawlat/internal/check/physics"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/report/units"
 )
 
 func init() { commands = append(commands, newCheck) }

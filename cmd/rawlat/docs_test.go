@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/rawlat/rawlat/internal/manual"
+	"github.com/rawlat/rawlat/internal/test/manual"
 )
 
 // The test in package manual also runs those that need no cluster and no adapter.

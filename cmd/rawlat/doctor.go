@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/doctor"
+	"github.com/rawlat/rawlat/internal/host/doctor"
 )
 
 func init() { commands = append(commands, newDoctor) }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/export"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/report/export"
+	"github.com/rawlat/rawlat/internal/report/text"
 )
 
 func init() { commands = append(commands, newExport) }

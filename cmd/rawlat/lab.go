@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/inject"
 	"github.com/rawlat/rawlat/internal/lab"
-	"github.com/rawlat/rawlat/internal/netlab"
-	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/internal/lab/inject"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

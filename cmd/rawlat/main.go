@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 )
 
 // commands is filled by each command's own file.

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/sys/version"
 )
 
 // Only the packaging builds this command, so the product does not carry a man page generator.

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/keyfile"
-	"github.com/rawlat/rawlat/internal/launcher"
+	"github.com/rawlat/rawlat/internal/control/keyfile"
+	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
-	"github.com/rawlat/rawlat/internal/mesh/muster"
-	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/internal/mesh/rendezvous"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -139,7 +139,7 @@ func (f *meshFlags) overHosts(ctx context.Context, cmd *cobra.Command) error {
 }
 
 func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launcher.Rank) error {
-	listener, err := muster.Listen()
+	listener, err := rendezvous.Listen()
 	if err != nil {
 		return err
 	}
@@ -148,12 +148,12 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 		server := rawlat.Server{Key: key, Layers: f.plugins.servedLayers(), Stamper: stamper, CPUs: f.CPUs, Summarize: mesh.Summarize}
 		return privilege.Use(func() error { return server.Serve(ctx, listener) })
 	}
-	job := muster.Job{
+	job := rendezvous.Job{
 		Self: self, Folder: f.rendezvous, Network: f.config.Network, Deadline: f.config.Deadline,
 		Port: listener.Addr().(*net.TCPAddr).AddrPort().Port(),
 	}
 	if self.Rank > 0 {
-		if err = job.Attend(ctx, serve); errors.Is(err, muster.ErrLeftOut) {
+		if err = job.Attend(ctx, serve); errors.Is(err, rendezvous.ErrLeftOut) {
 			fmt.Fprintf(cmd.ErrOrStderr(), "rawlat: rank %d: %v\n", self.Rank, err)
 		} else if err != nil {
 			return fmt.Errorf("rank %d: %w", self.Rank, err)
@@ -162,7 +162,7 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	}
 	f.config.Launcher = string(self.Launcher)
 	// The roll is called before anything else can fail, so that no rank is left waiting.
-	key, roll := rawlat.NewKey(), &muster.Roll{Job: job}
+	key, roll := rawlat.NewKey(), &rendezvous.Roll{Job: job}
 	defer roll.Dismiss()
 	members, err := roll.Call(ctx, key)
 	if err != nil {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/export"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/report/export"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

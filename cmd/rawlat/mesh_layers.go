@@ -35,7 +35,7 @@ func (f *pluginFlags) servedLayers() []probe.Layer {
 	return layers
 }
 
-// adjustable implements deputy.Adjustable.
+// adjustable implements agent.Adjustable.
 type adjustable struct {
 	probe.Layer
 	own   pluginFlags

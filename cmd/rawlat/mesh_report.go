@@ -5,7 +5,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
-	"github.com/rawlat/rawlat/internal/render/document"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

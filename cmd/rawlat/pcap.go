@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/capture"
-	"github.com/rawlat/rawlat/internal/privilege"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/socket/capture"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 )
 
 // checkOutputs finds before measuring whatever would fail after it.

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/render/compose"
-	"github.com/rawlat/rawlat/internal/render/document"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

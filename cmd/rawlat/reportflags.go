@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/render/document"
-	"github.com/rawlat/rawlat/internal/render/figure"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/report/text"
 )
 
 // report is one result, analysed and ready to print.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/keyfile"
-	"github.com/rawlat/rawlat/internal/spawn"
+	"github.com/rawlat/rawlat/internal/control/keyfile"
+	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/cpu"
-	"github.com/rawlat/rawlat/internal/keyfile"
+	"github.com/rawlat/rawlat/internal/control/keyfile"
+	"github.com/rawlat/rawlat/internal/control/spawn"
+	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/mesh"
-	"github.com/rawlat/rawlat/internal/privilege"
-	"github.com/rawlat/rawlat/internal/spawn"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

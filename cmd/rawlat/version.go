@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/sys/version"
 )
 
 func init() { commands = append(commands, newVersion) }

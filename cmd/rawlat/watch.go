@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/launcher"
-	"github.com/rawlat/rawlat/internal/privilege"
-	"github.com/rawlat/rawlat/internal/render/text"
+	"github.com/rawlat/rawlat/internal/host/launcher"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch"
 	"github.com/rawlat/rawlat/internal/watch/child"
 	"github.com/rawlat/rawlat/internal/watch/findings"

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/rawlat/rawlat/internal/privilege"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
 )
 
 // insideVariable marks the copy of the program that Enter starts.

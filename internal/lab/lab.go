@@ -9,9 +9,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rawlat/rawlat/internal/inject"
-	"github.com/rawlat/rawlat/internal/netlab"
-	"github.com/rawlat/rawlat/internal/spawn"
+	"github.com/rawlat/rawlat/internal/control/spawn"
+	"github.com/rawlat/rawlat/internal/lab/inject"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/rawlat"
 )
 

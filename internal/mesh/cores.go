@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/deputy"
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -35,7 +35,7 @@ func (c *coordinator) seat() (wait record.Wait, note string, err error) {
 			n.welcome.Host.CPUs = offers[i].cpus[:1]
 		}
 		if cpus := n.welcome.Host.CPUs; cpus != nil {
-			n.order(deputy.Order{Pin: cpus})
+			n.order(agent.Order{Pin: cpus})
 		}
 	}
 	switch {

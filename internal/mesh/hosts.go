@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
-	"github.com/rawlat/rawlat/internal/spawn"
 	"github.com/rawlat/rawlat/rawlat"
 )
 

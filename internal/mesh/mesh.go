@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/units"
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -46,8 +46,8 @@ func (c Config) Check(nodes int) error {
 		return errors.New("a mesh needs at least two nodes")
 	case nodes > fabric.MaxNodes:
 		return fmt.Errorf("a mesh may have at most %s nodes, not %s", units.Count(fabric.MaxNodes), units.Count(nodes))
-	case c.Plan.Count > deputy.MaxCount || c.Plan.Duration > deputy.MaxDuration:
-		return fmt.Errorf("--count and --duration are for each pair, and may be at most %s and %v", units.Count(deputy.MaxCount), deputy.MaxDuration)
+	case c.Plan.Count > agent.MaxCount || c.Plan.Duration > agent.MaxDuration:
+		return fmt.Errorf("--count and --duration are for each pair, and may be at most %s and %v", units.Count(agent.MaxCount), agent.MaxDuration)
 	case c.Deadline < 100*time.Millisecond || c.Deadline > time.Hour:
 		return errors.New("--deadline must be from 100ms to 1h")
 	}

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/deputy"
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/sys/version"
 )
 
 const maxReport = 1 << 20
@@ -31,10 +31,10 @@ type node struct {
 	name    string
 	conn    *control.Conn
 	sending sync.Mutex
-	welcome deputy.Welcome
+	welcome agent.Welcome
 	address netip.AddrPort // at which its peers call it
 
-	reports chan deputy.Report // about its task
+	reports chan agent.Report // about its task
 	pongs   chan struct{}
 	// alive ends, with the reason, when the node becomes a gap.
 	alive context.Context
@@ -44,7 +44,7 @@ type node struct {
 
 // enlist always returns a node, which may be lost already.
 func (c *coordinator) enlist(ctx context.Context, identity *control.Identity, m Member) *node {
-	n := &node{name: m.Name, reports: make(chan deputy.Report, 2), pongs: make(chan struct{}, 1)}
+	n := &node{name: m.Name, reports: make(chan agent.Report, 2), pongs: make(chan struct{}, 1)}
 	n.alive, n.lose = context.WithCancelCause(context.Background())
 	err := m.Absent
 	if err == nil {
@@ -76,8 +76,8 @@ func (n *node) greet(ctx context.Context, identity *control.Identity, address, n
 		return fmt.Errorf("%s does not answer as 'rawlat serve' does (%w)", address, err)
 	}
 	defer context.AfterFunc(ctx, func() { n.lose(errors.New("it did not answer in time")) })()
-	request := deputy.Enlist{Protocol: deputy.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
-	if err := control.Send(n.conn, map[string]deputy.Enlist{"enlist": request}); err != nil {
+	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
+	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
 		return err
 	}
 	answer, err := n.receive()
@@ -94,8 +94,8 @@ func (n *node) greet(ctx context.Context, identity *control.Identity, address, n
 	return nil
 }
 
-func (n *node) receive() (deputy.Report, error) {
-	report, err := control.Receive[deputy.Report](n.conn, maxReport)
+func (n *node) receive() (agent.Report, error) {
+	report, err := control.Receive[agent.Report](n.conn, maxReport)
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
 		err = errEnded
@@ -131,7 +131,7 @@ func (n *node) listen() {
 
 func (n *node) lost() bool { return n.alive.Err() != nil }
 
-func (n *node) order(order deputy.Order) {
+func (n *node) order(order agent.Order) {
 	if n.lost() {
 		return
 	}
@@ -143,7 +143,7 @@ func (n *node) order(order deputy.Order) {
 }
 
 // ask gives an order that is answered at once, and loses a node that does not.
-func (n *node) ask(ctx context.Context, order deputy.Order, deadline time.Duration) {
+func (n *node) ask(ctx context.Context, order agent.Order, deadline time.Duration) {
 	n.order(order)
 	select {
 	case <-n.pongs:

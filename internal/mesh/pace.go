@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 )
 
 const (
@@ -34,7 +34,7 @@ func (p pace) count(pair pairing, planned int) int {
 }
 
 // observe takes in the pairs of one step.
-func (p pace) observe(pairs []pairing, outcomes []deputy.Outcome) {
+func (p pace) observe(pairs []pairing, outcomes []agent.Outcome) {
 	var times []time.Duration
 	for _, outcome := range outcomes {
 		if outcome.Pair != nil {

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 )
 
 const (
@@ -22,8 +22,8 @@ const (
 func clip(text string) string { return fmt.Sprintf("%.*s", maxReason, text) }
 
 // together runs a pass on disjoint pairs, and starts their exchanges at the same moment.
-func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []deputy.Outcome {
-	outcomes := make([]deputy.Outcome, len(pairs))
+func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []agent.Outcome {
+	outcomes := make([]agent.Outcome, len(pairs))
 	gate := make(chan struct{})
 	open := sync.OnceFunc(func() { close(gate) })
 	defer time.AfterFunc(readyGrace, open).Stop()
@@ -45,8 +45,8 @@ func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []
 }
 
 // measure returns when both nodes are free for another pair, or lost.
-func (c *coordinator) measure(ctx context.Context, task deputy.Task, client, server *node, ready func(), gate <-chan struct{}) deputy.Outcome {
-	var outcome deputy.Outcome
+func (c *coordinator) measure(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
+	var outcome agent.Outcome
 	if !client.lost() && !server.lost() {
 		if task.Server = server.address; c.Network != "" {
 			task.Interfaces = [2]string{client.welcome.Host.Path.Interface, server.welcome.Host.Path.Interface}
@@ -64,19 +64,19 @@ func (c *coordinator) measure(ctx context.Context, task deputy.Task, client, ser
 			return outcome
 		}
 		// Either end may be the cause, and the reflector may still be waiting for its prober.
-		watchers.Go(func() { client.ask(ctx, deputy.Order{Ping: true}, c.Deadline) })
-		server.ask(ctx, deputy.Order{Drop: client.lost(), Ping: !client.lost()}, c.Deadline)
+		watchers.Go(func() { client.ask(ctx, agent.Order{Ping: true}, c.Deadline) })
+		server.ask(ctx, agent.Order{Drop: client.lost(), Ping: !client.lost()}, c.Deadline)
 		watchers.Wait()
 	}
 	for _, n := range []*node{client, server} {
 		if n.lost() {
-			return deputy.Outcome{Error: fmt.Sprintf("%s: %v", n.name, context.Cause(n.alive))}
+			return agent.Outcome{Error: fmt.Sprintf("%s: %v", n.name, context.Cause(n.alive))}
 		}
 	}
 	if outcome.Error == "" {
 		outcome.Error = client.name + " returned nothing"
 	}
-	return deputy.Outcome{Error: clip(outcome.Error)}
+	return agent.Outcome{Error: clip(outcome.Error)}
 }
 
 func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) {
@@ -85,19 +85,19 @@ func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) 
 		case <-over:
 			return
 		case <-time.After(quietTime):
-			n.ask(ctx, deputy.Order{Ping: true}, c.Deadline)
+			n.ask(ctx, agent.Order{Ping: true}, c.Deadline)
 		}
 	}
 }
 
-func (c *coordinator) drive(ctx context.Context, task deputy.Task, client, server *node, ready func(), gate <-chan struct{}) deputy.Outcome {
-	client.order(deputy.Order{Task: &task})
+func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
+	client.order(agent.Order{Task: &task})
 	var begin <-chan struct{}
 	var stuck <-chan time.Time
 	serverLost, overdue := server.alive.Done(), time.After(longest(task))
 	cancel := func() {
-		client.order(deputy.Order{Cancel: true})
-		serverLost, overdue, stuck = nil, nil, time.After(c.Deadline+deputy.GoLimit)
+		client.order(agent.Order{Cancel: true})
+		serverLost, overdue, stuck = nil, nil, time.After(c.Deadline+agent.GoLimit)
 	}
 	for {
 		select {
@@ -109,7 +109,7 @@ func (c *coordinator) drive(ctx context.Context, task deputy.Task, client, serve
 			ready()
 		case <-begin:
 			begin = nil
-			client.order(deputy.Order{Go: true})
+			client.order(agent.Order{Go: true})
 		case <-serverLost:
 			cancel()
 		case <-overdue:
@@ -117,16 +117,16 @@ func (c *coordinator) drive(ctx context.Context, task deputy.Task, client, serve
 		case <-stuck:
 			client.lose(errors.New("its measurement hangs"))
 		case <-client.alive.Done():
-			return deputy.Outcome{}
+			return agent.Outcome{}
 		case <-ctx.Done():
-			return deputy.Outcome{}
+			return agent.Outcome{}
 		}
 	}
 }
 
 // longest bounds a task whose nodes both answer: time for every exchange to
 // time out, or to crawl at 10 Mbit/s.
-func longest(task deputy.Task) time.Duration {
+func longest(task agent.Task) time.Duration {
 	if task.Duration > 0 {
 		return task.Duration + 5*time.Minute
 	}

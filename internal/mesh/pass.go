@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/deputy"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -31,7 +31,7 @@ const (
 // pass is one series. All pairs of a step run the same pass, so that one pair's
 // large messages never disturb another's small ones.
 type pass struct {
-	task   deputy.Task
+	task   agent.Task
 	series seriesKey // that it yields, as far as is known
 	worked bool
 	over   bool
@@ -76,7 +76,7 @@ func (c Config) byDefault() bool { return c.Plan.Count == 0 && c.Plan.Duration =
 
 func (c Config) newPass(layer record.Layer, operation record.Operation, size record.Size) *pass {
 	plan := c.Plan
-	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, pace: newPace(), task: deputy.Task{
+	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, pace: newPace(), task: agent.Task{
 		Layer: layer, Operation: operation, Size: size, Count: plan.Count, Duration: plan.Duration,
 		Stamps: plan.Stamps, Timeout: plan.Timeout, DSCP: plan.DSCP, Settings: c.Settings,
 	}}
@@ -109,7 +109,7 @@ func (c *coordinator) passOf(series seriesKey) *pass {
 }
 
 // row returns one pair's part of a step.
-func (p *pass) row(pair pairing, outcome deputy.Outcome) record.Pair {
+func (p *pass) row(pair pairing, outcome agent.Outcome) record.Pair {
 	row, key := record.Pair{Error: outcome.Error}, p.series
 	if outcome.Pair != nil && outcome.Pair.Size == key.size {
 		row = *outcome.Pair

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -87,7 +87,7 @@ func TestOnlyANodeThatDragsWithEveryoneHasItsCountCut(t *testing.T) {
 		usual := rapid.SampledFrom([]time.Duration{30 * time.Microsecond, time.Millisecond}).Draw(t, "usual")
 		p, met := newPace(), 0
 		for step := range newSchedule(nodes, 0, 0).steps(false) {
-			var outcomes []deputy.Outcome
+			var outcomes []agent.Outcome
 			for _, pair := range step {
 				count, want, each := p.count(pair, planned), planned, usual
 				if pair.client == bad || pair.server == bad {
@@ -98,7 +98,7 @@ func TestOnlyANodeThatDragsWithEveryoneHasItsCountCut(t *testing.T) {
 				if count != want {
 					t.Fatalf("%v gets %d exchanges, want %d", pair, count, want)
 				}
-				outcomes = append(outcomes, deputy.Outcome{Pair: &record.Pair{Sent: count, Elapsed: time.Duration(count) * each}})
+				outcomes = append(outcomes, agent.Outcome{Pair: &record.Pair{Sent: count, Elapsed: time.Duration(count) * each}})
 			}
 			p.observe(step, outcomes)
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/deputy"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -77,7 +77,7 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if i := slices.IndexFunc(outcomes, func(o deputy.Outcome) bool { return o.Pair != nil }); i >= 0 && !p.worked {
+	if i := slices.IndexFunc(outcomes, func(o agent.Outcome) bool { return o.Pair != nil }); i >= 0 && !p.worked {
 		if c.learn(p, outcomes[i].Pair.Size); p.over {
 			return step, nil
 		}
@@ -87,7 +87,7 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 	}
 	var failure string
 	for i, pair := range pairs {
-		outcome := deputy.Outcome{Error: excuses[i]}
+		outcome := agent.Outcome{Error: excuses[i]}
 		if excuses[i] == "" {
 			outcome, outcomes = outcomes[0], outcomes[1:]
 			if !recheck && !c.nodes[pair.client].lost() && !c.nodes[pair.server].lost() {

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/hot"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/version"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

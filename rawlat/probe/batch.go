@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/hot"
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

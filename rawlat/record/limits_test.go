@@ -13,7 +13,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/synth"
+	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

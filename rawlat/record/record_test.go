@@ -17,7 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"pgregory.net/rapid"
 
-	"github.com/rawlat/rawlat/internal/synth"
+	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

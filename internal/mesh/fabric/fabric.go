@@ -12,7 +12,7 @@ import (
 	"time"
 	"unique"
 
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

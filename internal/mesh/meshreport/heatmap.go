@@ -13,9 +13,9 @@ import (
 	"gonum.org/v1/plot/vg"
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/render/document"
-	"github.com/rawlat/rawlat/internal/render/figure"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/report/units"
 )
 
 const (

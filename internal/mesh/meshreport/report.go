@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/render/document"
-	"github.com/rawlat/rawlat/internal/render/text"
-	"github.com/rawlat/rawlat/internal/shell"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/export"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/report/export"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

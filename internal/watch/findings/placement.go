@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/launcher"
+	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -1,0 +1,161 @@
+// Package claim reads claims such as "verbs p50 half-rtt <= 1.2us" and judges
+// them against measurements.
+package claim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Switch is the part of a claim that is about one crossing of a switch.
+const Switch analysis.Component = "switch"
+
+// Framing is where a switch's latency starts and ends in a frame.
+type Framing string
+
+// The framings: first or last bit in, to first or last bit out.
+const (
+	FIFO Framing = "fifo"
+	FILO Framing = "filo"
+	LIFO Framing = "lifo"
+)
+
+// Claim is a bound on one figure. Empty fields match any series.
+type Claim struct {
+	Text       string
+	Limit      benchlog.Figure // nanoseconds
+	AtLeast    bool            // else at most
+	Convention benchlog.Convention
+	Statistic  analysis.Statistic
+	Part       analysis.Component // empty for the whole round trip
+	Framing    Framing
+
+	Layer     record.Layer
+	Size      *record.Size // nil for the smallest measured
+	Operation record.Operation
+	Wait      record.Wait
+}
+
+const maxLength = 200
+
+var (
+	timePattern = regexp.MustCompile(`(^|[^\w.,])((?:\d[\d.,]*|\.\d+) ?(?:[num]?s|[num]?secs?|(?:nano|micro|milli)?seconds?))\b`)
+	sizePattern = regexp.MustCompile(`\b(?:size[= ] ?(\d+ ?(?:[kmg]i?)?b?)|(\d+ ?(?:[kmg]i?b?|b))|(\d+) ?bytes?)\b`)
+	operation   = regexp.MustCompile(`^(?:rc|uc|ud)-[a-z-]+$`)
+	half        = regexp.MustCompile(`\bhalf[- _]?(?:rtt|round[- ]?trip)\b|\brtt ?/ ?2\b|\b1/2 ?rtt\b`)
+	full        = regexp.MustCompile(`\b(?:full[- _]?)?(?:rtt|round[- ]?trip)\b`)
+
+	spelling = strings.NewReplacer("µ", "u", "μ", "u", "≤", " <= ", "≥", " >= ", "<=", " <= ", ">=", " >= ", "<", " <= ", ">", " >= ")
+
+	statistics = map[string]analysis.Statistic{"p50": analysis.P50, "median": analysis.P50, "p99": analysis.P99,
+		"p999": analysis.P999, "p99.9": analysis.P999, "mean": analysis.Mean, "avg": analysis.Mean, "average": analysis.Mean}
+	layers = []record.Layer{record.Eth, record.UDP, record.TCP, record.Handshake, record.Verbs, record.RoCEEmu}
+	parts  = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed, Switch}
+)
+
+// Parse reads a claim, whose words may come in any order.
+func Parse(text string) (Claim, error) {
+	if len(text) > maxLength {
+		return Claim{}, fmt.Errorf("a claim may have %d characters at most", maxLength)
+	}
+	c := Claim{Text: strings.Join(strings.Fields(text), " ")}
+	if err := c.parse(); err != nil {
+		return Claim{}, fmt.Errorf("the claim %q %w", c.Text, err)
+	}
+	return c, nil
+}
+
+func (c *Claim) parse() error {
+	rest := spelling.Replace(strings.ToLower(c.Text))
+	times := timePattern.FindAllStringSubmatchIndex(rest, -1)
+	if len(times) != 1 {
+		return errors.New("needs one time with its unit, as in 'udp p99 rtt <= 20us'")
+	}
+	printed := rest[times[0][4]:times[0][5]]
+	var err error
+	if c.Limit, err = benchlog.ParseTime(printed); err != nil {
+		return err
+	}
+	// In "1us <= rtt" the time is the lower bound.
+	reversed := containsComparison(rest[times[0][1]:])
+	rest = rest[:times[0][4]] + " " + rest[times[0][5]:]
+	rest = full.ReplaceAllString(half.ReplaceAllString(rest, " half "), " full ")
+	if sizes := sizePattern.FindAllStringSubmatch(rest, -1); len(sizes) == 1 {
+		size, err := units.ParseSize(cmp.Or(sizes[0][1:]...))
+		if err != nil {
+			return fmt.Errorf("has a bad size: %w", err)
+		}
+		c.Size, rest = &size, sizePattern.ReplaceAllString(rest, " ")
+	}
+	var comparison string
+	var unknown error
+	for word := range strings.FieldsSeq(strings.ReplaceAll(rest, ",", " ")) {
+		var twice bool
+		switch {
+		case word == "<=", word == ">=":
+			twice = set(&comparison, word)
+		case word == "half":
+			twice = set(&c.Convention, benchlog.HalfRTT)
+		case word == "full":
+			twice = set(&c.Convention, benchlog.FullRTT)
+		case statistics[word] != "":
+			twice = set(&c.Statistic, statistics[word])
+		case slices.Contains(layers, record.Layer(word)):
+			twice = set(&c.Layer, record.Layer(word))
+		case slices.Contains(parts, analysis.Component(word)):
+			twice = set(&c.Part, analysis.Component(word))
+		case slices.Contains([]Framing{FIFO, FILO, LIFO}, Framing(word)):
+			twice = set(&c.Framing, Framing(word))
+		case word == string(record.Spin), word == string(record.Block):
+			twice = set(&c.Wait, record.Wait(word))
+		case operation.MatchString(word):
+			twice = set(&c.Operation, record.Operation(word))
+		case slices.Contains([]string{"latency", "at", "crossing"}, word):
+		default:
+			unknown = cmp.Or(unknown, fmt.Errorf("has the unknown word %q: a claim is [LAYER] [SIZE] [COMPONENT] [p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
+				"such as 'udp 64B stack p50 rtt <= 5us'", word))
+		}
+		if twice {
+			return fmt.Errorf("contradicts itself at %q: give each claim a --claim of its own", word)
+		}
+	}
+	c.AtLeast, c.Statistic = comparison != "" && (comparison == ">=") != reversed, cmp.Or(c.Statistic, analysis.P50)
+	if c.Convention == "" && c.Part != Switch {
+		return fmt.Errorf("does not say whether it is half or a full round trip: write '%s half-rtt' or '%s rtt'", printed, printed)
+	}
+	if c.Framing != "" && c.Part != Switch {
+		return fmt.Errorf("has %q, which only a claim about the switch can have", c.Framing)
+	}
+	return unknown
+}
+
+func containsComparison(text string) bool { return strings.ContainsAny(text, "<>") }
+
+// set stores a value, and reports whether another was there.
+func set[T comparable](field *T, value T) (conflict bool) {
+	var zero T
+	conflict, *field = *field != zero && *field != value, value
+	return conflict
+}
+
+// AsRun makes a bare figure a run, for physics to judge.
+func (c Claim) AsRun() (benchlog.Run, error) {
+	if c.Part != "" || c.AtLeast {
+		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result file of a measurement", c.Text)
+	}
+	transport := map[record.Layer]benchlog.Transport{record.TCP: benchlog.TCP, record.UDP: benchlog.UDP, record.Verbs: benchlog.RDMA}
+	return benchlog.Run{
+		Tool: benchlog.Claim, Test: "'" + c.Text + "'", Convention: c.Convention, Basis: "the claim says so",
+		Transport: transport[c.Layer], Fetch: strings.Contains(string(c.Operation), "read"),
+		Points: []benchlog.Point{{Size: c.Size, Time: c.Limit}},
+	}, nil
+}

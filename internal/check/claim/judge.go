@@ -1,0 +1,199 @@
+package claim
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Verdict says where a figure's 95% interval lies.
+type Verdict string
+
+// The verdicts.
+const (
+	Confirmed    Verdict = "confirmed"    // wholly within the bound
+	Inconclusive Verdict = "inconclusive" // across it, or there is no interval
+	Refuted      Verdict = "refuted"      // wholly beyond it
+)
+
+func worse(a, b Verdict) Verdict {
+	if a == Refuted || b == Confirmed {
+		return a
+	}
+	return b
+}
+
+// Evidence is what claims are judged by.
+type Evidence struct {
+	Runs []*analysis.Summary
+	// Direct holds runs without the switch that Runs went through, if there are any.
+	Direct []*analysis.Summary
+	Switch analysis.SwitchOptions
+}
+
+// Report is the judgement of some claims. Its verdict is the worst of theirs.
+type Report struct {
+	Verdict  Verdict    `json:"verdict"`
+	Claims   []Judgment `json:"claims"`
+	Notes    []string   `json:"notes"`
+	Warnings []string   `json:"warnings"`
+}
+
+// Judgment is one claim's. It must hold of every series that it names.
+type Judgment struct {
+	Claim   string    `json:"claim"`
+	Verdict Verdict   `json:"verdict"`
+	Limit   float64   `json:"limit_ns"`
+	Series  []Finding `json:"series"`
+	Needs   string    `json:"needs,omitempty"` // where no series could be judged
+}
+
+// Finding is a claim set against one series. Its times follow the claim's convention.
+type Finding struct {
+	Name     string            `json:"name"`
+	Layer    record.Layer      `json:"layer"`
+	Size     record.Size       `json:"size_bytes"`
+	Figure   string            `json:"figure"`
+	Measured analysis.Estimate `json:"measured_ns"`
+	Runs     int               `json:"runs"`
+	Verdict  Verdict           `json:"verdict"`
+	Needs    string            `json:"needs,omitempty"` // to decide
+	Caveat   string            `json:"caveat,omitempty"`
+}
+
+// Judge judges claims by their intervals.
+func Judge(claims []Claim, evidence Evidence) (*Report, error) {
+	report := &Report{Verdict: Confirmed, Notes: []string{}, Warnings: []string{}}
+	var crossings *analysis.SwitchLatency
+	if evidence.Direct != nil {
+		var err error
+		if crossings, err = analysis.IsolateSwitch(evidence.Direct, evidence.Runs, evidence.Switch); err != nil {
+			return nil, err
+		}
+		report.Warnings = append(report.Warnings, crossings.Warnings...)
+	} else {
+		for _, run := range evidence.Runs {
+			for _, warning := range run.Warnings {
+				addOnce(&report.Warnings, warning)
+			}
+		}
+	}
+	measured := Gather(evidence.Runs)
+	for _, c := range claims {
+		judgment := Judgment{Claim: c.Text, Verdict: Confirmed, Limit: c.Limit.Value, Series: []Finding{}}
+		for _, repeats := range c.pick(measured) {
+			finding := c.find(repeats, crossings)
+			judgment.Series, judgment.Verdict = append(judgment.Series, finding), worse(judgment.Verdict, finding.Verdict)
+			if finding.Runs == 1 && finding.Verdict != Inconclusive {
+				addOnce(&report.Notes, "one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
+			}
+		}
+		if len(judgment.Series) == 0 {
+			judgment.Verdict, judgment.Needs = Inconclusive, "a measurement of the series that it names; "+listSeries(measured)
+		}
+		report.Claims, report.Verdict = append(report.Claims, judgment), worse(report.Verdict, judgment.Verdict)
+	}
+	return report, nil
+}
+
+func addOnce(list *[]string, text string) {
+	if len(*list) < 20 && !slices.Contains(*list, text) {
+		*list = append(*list, text)
+	}
+}
+
+func listSeries(measured []Repeats) string {
+	if len(measured) == 0 {
+		return "no exchange was answered"
+	}
+	var names []string
+	for _, repeats := range measured[:min(len(measured), 12)] {
+		names = append(names, repeats[0].Name)
+	}
+	if len(measured) > len(names) {
+		names = append(names, "more")
+	}
+	return "there are answers only for " + strings.Join(names, ", ")
+}
+
+// pick returns the series that a claim names: without a size, each layer's smallest.
+func (c Claim) pick(measured []Repeats) []Repeats {
+	named := slices.DeleteFunc(slices.Clone(measured), func(r Repeats) bool {
+		s := r[0]
+		return c.Layer != "" && s.Layer != c.Layer || c.Operation != "" && s.Conditions.Operation != c.Operation ||
+			c.Wait != "" && s.Conditions.Wait != c.Wait ||
+			c.Size != nil && s.Size != *c.Size && (*c.Size >= probe.HeaderSize || s.Size != probe.HeaderSize)
+	})
+	type kind struct {
+		record.Layer
+		record.Operation
+	}
+	smallest := map[kind]record.Size{}
+	for _, r := range named {
+		k := kind{r[0].Layer, r[0].Conditions.Operation}
+		if size, seen := smallest[k]; !seen || r[0].Size < size {
+			smallest[k] = r[0].Size
+		}
+	}
+	return slices.DeleteFunc(named, func(r Repeats) bool { return r[0].Size != smallest[kind{r[0].Layer, r[0].Conditions.Operation}] })
+}
+
+func (c Claim) find(repeats Repeats, crossings *analysis.SwitchLatency) Finding {
+	s := repeats[0]
+	f := Finding{Name: s.Name, Layer: s.Layer, Size: s.Size, Caveat: s.Caveat, Verdict: Inconclusive}
+	if c.Part == Switch && crossings != nil {
+		c.measureCrossing(&f, s, crossings)
+	} else {
+		c.measure(&f, repeats)
+	}
+	if f.Needs != "" {
+		return f
+	}
+	limit, m := analysis.Nanos(c.Limit.Value), f.Measured
+	under, over := m.High <= limit, m.Low > limit
+	if c.AtLeast {
+		under, over = m.High < limit, m.Low >= limit
+	}
+	switch lost := repeats.lostShare(); {
+	case !m.Bounded():
+		f.Needs = "an interval, which takes more rounds with enough exchanges in each: raise --count, or give several runs"
+	case !under && !over:
+		f.Needs = moreData(m, limit, f.Runs)
+	case under == c.AtLeast:
+		f.Verdict = Refuted
+	case under && lost > lossAllowed(c.Statistic):
+		f.Needs = fmt.Sprintf("a run with less loss: %s%% of the exchanges got no answer, and %s leaves them out", units.Digits(100*lost), c.Statistic)
+	default:
+		f.Verdict = Confirmed
+	}
+	return f
+}
+
+// lossAllowed is a tenth of the share that lies beyond a percentile.
+func lossAllowed(statistic analysis.Statistic) float64 {
+	return 1 / float64(max(statistic.Needs(), analysis.P50.Needs()))
+}
+
+// moreData says how much would bring the interval clear of the limit, if the figure stayed.
+func moreData(m analysis.Estimate, limit analysis.Nanos, runs int) string {
+	reach := m.High - m.Value
+	if limit < m.Value {
+		reach = m.Value - m.Low
+	}
+	factor := math.Pow(float64(reach/(limit-m.Value)), 2)
+	switch {
+	case runs > 1 && runs < 5: // so few that Student's t, more than the spread, sets the width
+		return fmt.Sprintf("five runs or more, where there are %d", runs)
+	case !(factor < 100):
+		return "a limit further from the figure: the two are too close for any likely number of runs to part them"
+	case runs > 1:
+		return fmt.Sprintf("about %.0f runs, where there are %d", max(math.Ceil(factor*float64(runs)), float64(runs+1)), runs)
+	}
+	return fmt.Sprintf("about %.0f times the --count, or better several runs", max(math.Ceil(factor), 2))
+}

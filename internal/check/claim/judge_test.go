@@ -1,0 +1,131 @@
+package claim
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+type runs = []*analysis.Summary
+
+func summarize(t *testing.T, run synth.Run) runs {
+	t.Helper()
+	run.PerRound = 200
+	summary, err := analysis.Summarize(run.Reader())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return runs{summary}
+}
+
+// udp has a round trip of 10 us, 4 of them network, and so much more in the network.
+func udp(size record.Size, path []synth.Leg, more time.Duration) synth.Series {
+	series := synth.Layer(record.UDP, size)
+	series.Path, series.Vary = synth.Delayed(path, record.Reflector, record.DevIn, more), synth.Exact
+	return series
+}
+
+func repeated(t *testing.T, more ...time.Duration) (all runs) {
+	for i, delay := range more {
+		header := record.Header{Started: time.Unix(int64(1e9+i), 0)}
+		all = append(all, summarize(t, synth.Run{Header: header, Series: []synth.Series{udp(64, synth.Software(), delay)}})...)
+	}
+	return all
+}
+
+func TestJudge(t *testing.T) {
+	one := func(series ...synth.Series) []runs { return []runs{summarize(t, synth.Run{Series: series})} }
+	plain := one(udp(64, synth.Software(), 0), udp(1024, synth.Software(), 5000))
+	hooked, lossy := udp(64, synth.Software(), 0), udp(64, synth.Software(), 0)
+	hooked.Vary = func(_ *rand.Rand, round int, leg synth.Leg) time.Duration {
+		return leg.Takes * time.Duration(2-round%2)
+	}
+	lossy.Loss = 0.02
+	merged := one(udp(64, synth.Without(synth.Software(), record.SocketIn), 0))
+	observed := one(udp(64, synth.Observed(), 0))
+	drifting, direct, switched := repeated(t, 0, 400, 800, 1200, 1600), repeated(t, 0, 20, 40), repeated(t, 1000, 1020, 1040)
+
+	for _, c := range []struct {
+		claims string
+		named  []runs
+		want   Verdict
+		shows  string
+	}{
+		{"udp p50 rtt <= 11us", plain, Confirmed, "runs drift"},
+		{"udp p50 rtt <= 9us", plain, Refuted, "p50 RTT: 10.0 us"},
+		{"udp half-rtt <= 6us", plain, Confirmed, "half RTT: 5.00 us"},
+		{"udp rtt >= 9us", plain, Confirmed, ""},
+		{"udp rtt >= 11us", plain, Refuted, ""},
+		{"udp 1K rtt <= 11us", plain, Refuted, "15.0 us"},
+		{"udp network rtt <= 4.5us", plain, Confirmed, "network p50 RTT: 4.00 us"},
+		{"verbs rtt <= 11us", plain, Inconclusive, "answers only for udp"},
+		{"udp p999 rtt <= 11us", plain, Inconclusive, "10,000 such exchanges"},
+		{"udp rtt <= 11us; verbs rtt <= 1us; udp rtt <= 9us", plain, Refuted, ""},
+		{"udp rtt <= 9us; verbs rtt <= 1us; udp rtt <= 11us", plain, Refuted, ""},
+		{"verbs rtt <= 1us; udp rtt <= 11us", plain, Inconclusive, ""},
+		{"udp rtt <= 11us", one(hooked), Confirmed, "10.0 us"},
+		{"udp p50 rtt <= 11us", one(lossy), Confirmed, ""},
+		{"udp p99 rtt <= 11us", one(lossy), Inconclusive, "got no answer"},
+		{"udp stack rtt <= 4us", merged, Inconclusive, "unattributed"},
+		{"udp stack rtt <= 1us", merged, Refuted, ""},
+		{"udp rtt <= 11us", []runs{drifting}, Inconclusive, "runs, where there are 5"},
+		{"udp rtt <= 12us", []runs{drifting[:2], drifting[2:]}, Confirmed, "over 5 runs"},
+		{"udp rtt <= 12us", []runs{drifting[:1], drifting[:1]}, Confirmed, "one run's rounds"},
+		{"switch <= 1.1us", observed, Confirmed, "1.00 us"},
+		{"switch rtt <= 1.1us", observed, Refuted, "2.00 us"},
+		{"switch <= 1us", plain, Inconclusive, "DIRECT SWITCHED"},
+		{"switch <= 600ns", []runs{direct, switched}, Confirmed, "FIFO: 500 ns"},
+		{"switch <= 400ns", []runs{direct, switched}, Refuted, ""},
+		{"switch <= 505ns", []runs{direct, switched}, Inconclusive, "five runs"},
+		{"switch filo <= 550ns", []runs{direct, switched}, Refuted, "FILO: 588 ns"},
+		{"switch p99 <= 600ns", []runs{direct, switched}, Inconclusive, "p50"},
+		{"switch <= 600ns", []runs{switched, direct}, Inconclusive, "direct runs first"},
+		{"switch <= 600ns", []runs{direct[:1], switched[:1]}, Inconclusive, "several runs a side"},
+	} {
+		t.Run(c.claims, func(t *testing.T) {
+			var claims []Claim
+			for text := range strings.SplitSeq(c.claims, ";") {
+				parsed, err := Parse(text)
+				if err != nil {
+					t.Fatal(err)
+				}
+				claims = append(claims, parsed)
+			}
+			evidence, err := Arrange(claims, c.named)
+			if err != nil {
+				t.Fatal(err)
+			}
+			report, err := Judge(claims, evidence)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var page strings.Builder
+			_ = report.WriteText(&page)
+			if _, err := json.Marshal(report); err != nil || report.Verdict != c.want || !strings.Contains(page.String(), c.shows) {
+				t.Errorf("want %s with %q, got %v\n%s", c.want, c.shows, err, &page)
+			}
+		})
+	}
+}
+
+func TestASmallSizeMeansTheHeaders(t *testing.T) {
+	measured := Gather(summarize(t, synth.Run{Series: []synth.Series{udp(16, synth.Software(), 0), udp(64, synth.Software(), 0)}}))
+	for size, want := range map[int][]record.Size{8: {16}, 64: {64}, 32: nil} {
+		c, _ := Parse(fmt.Sprintf("%dB rtt <= 1us", size))
+		var got []record.Size
+		for _, repeats := range c.pick(measured) {
+			got = append(got, repeats[0].Size)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%d bytes: got %v, want %v", size, got, want)
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package physics
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// measured has round trips of 10 us over UDP and 20 us over TCP.
+func measured(t *testing.T) []*analysis.Summary {
+	udp, tcp := synth.Layer(record.UDP, 64), synth.Layer(record.TCP, 64)
+	udp.Vary, tcp.Vary, tcp.Path = synth.Exact, synth.Exact, synth.Delayed(synth.Software(), record.Reflector, record.SocketIn, 10_000)
+	summary, err := analysis.Summarize(synth.Run{Series: []synth.Series{udp, tcp}, PerRound: 50}.Reader())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return []*analysis.Summary{summary}
+}
+
+func TestSetBeside(t *testing.T) {
+	runs := measured(t)
+	for _, c := range []struct {
+		name, text string
+		transport  benchlog.Transport
+		want       Verdict
+		shows      string
+	}{
+		{"MPI over TCP", osuLatency + "8 11.00\n64 11.50\n", "", Plausible, "MPI adds 3.00 us a round trip on top of tcp"},
+		{"a small row stands in", osuLatency + "8 10.00\n", benchlog.TCP, Plausible, "fits tcp"},
+		{"too fast for TCP", osuLatency + "64 1.20\n", benchlog.TCP, Doubtful, "below the measured TCP floor"},
+		{"perhaps another network", osuLatency + "64 1.20\n", "", Unjudged, "below the measured TCP floor"},
+		{"no size", "PORT = 1 # UDP\nSummary: Latency is 5.200 usec\n", "", Plausible, "fits udp"},
+		{"the log's own TCP", "PORT = 1 # TCP\nSummary: Latency is 5.200 usec\n", "", Doubtful, "fits udp"},
+		{"not measured", "Send Latency Test\n" + perftest + "2 9 1.10 2.10 1.20\n", "", Unjudged, "verbs was not measured"},
+		{"either convention", "size,latency (us)\n64,11\n", benchlog.TCP, Plausible, "as RTT: mean RTT 11.0 us"},
+		{"no size in common", osuLatency + "4096 11.00\n", "", Unjudged, "measure again"},
+		{"a stream", osuBw + "64 11.00\n", "", Unjudged, "a stream has no round trip"},
+	} {
+		report := judged(t, c.text, "", Path{Transport: c.transport})
+		if report.SetBeside(runs); report.Verdict != c.want || !strings.Contains(written(report), c.shows) {
+			t.Errorf("%s: want %s with %q, got\n%s", c.name, c.want, c.shows, written(report))
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package physics
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	maxNotes = 10
+	// How many earlier runs each run is compared with, which keeps the work linear.
+	twinReach = 8
+)
+
+// signatures lists the known patterns in a log. They explain a verdict and never change it.
+func signatures(runs []benchlog.Run) []string {
+	notes := []string{}
+	for i, run := range runs {
+		if len(notes) >= maxNotes {
+			break
+		}
+		if run.SameEnds != "" && (i == 0 || runs[i-1].SameEnds != run.SameEnds) {
+			notes = append(notes, fmt.Sprintf("run %d has the same address at both ends (%.60s): "+
+				"its traffic probably stayed within one host or adapter", i+1, run.SameEnds))
+		}
+		if p := delayedACK(run); p != nil {
+			notes = append(notes, fmt.Sprintf("run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
+				"set TCP_NODELAY, or send each message in one write", i+1, p.Line, nanos(p.RTT(run.Convention).Value)))
+		}
+		for j := i - 1; j >= max(0, i-twinReach); j-- {
+			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
+				notes = append(notes, fmt.Sprintf("run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1))
+				break
+			} else if ok && gap < 0.03 && choosesItsOwnPath(run) {
+				notes = append(notes, fmt.Sprintf("runs %d and %d agree suspiciously well, typically within %.1f%%: "+
+					"if they were meant to use different networks or transports, they used the same one", j+1, i+1, max(100*gap, 0.1)))
+				break
+			}
+		}
+	}
+	return notes
+}
+
+// choosesItsOwnPath is true of MPI programs, whose library picks the network.
+func choosesItsOwnPath(run benchlog.Run) bool {
+	return run.Transport == "" && slices.Contains([]benchlog.Tool{
+		benchlog.OSULatency, benchlog.OSUBw, benchlog.OSUBibw, benchlog.IMB, benchlog.NetPIPE, benchlog.Table}, run.Tool)
+}
+
+// typicalGap is the median relative difference of two sweeps at the sizes they share.
+func typicalGap(a, b benchlog.Run) (float64, bool) {
+	const fewestSizes = 5
+	if a.Tool != b.Tool || a.Convention != b.Convention || min(len(a.Points), len(b.Points)) < fewestSizes {
+		return 0, false
+	}
+	figures := map[record.Size]float64{}
+	for _, p := range a.Points {
+		if p.Size != nil {
+			figures[*p.Size] = p.Time.Value + p.Rate.Value
+		}
+	}
+	var gaps []float64
+	for _, p := range b.Points {
+		if p.Size != nil && figures[*p.Size] > 0 {
+			gaps = append(gaps, math.Abs((p.Time.Value+p.Rate.Value)/figures[*p.Size]-1))
+		}
+	}
+	if len(gaps) < fewestSizes {
+		return 0, false
+	}
+	slices.Sort(gaps)
+	if gaps[len(gaps)-1] == 0 {
+		return 0, true
+	}
+	return max(gaps[len(gaps)/2], math.SmallestNonzeroFloat64), true
+}
+
+// delayedACK finds a row that waits 40 ms once or twice a round trip while its
+// neighbour, at nearly its size, does not; or a lone TCP figure of that length.
+func delayedACK(run benchlog.Run) *benchlog.Point {
+	if run.Convention == benchlog.Stream || run.Transport != "" && run.Transport != benchlog.TCP {
+		return nil
+	}
+	for i, p := range run.Points {
+		rtt := p.RTT(run.Convention).Value / 1e6
+		// Linux's timer is 40 ms at least, and runs over by a tick or two. A table may hold halves.
+		waits := rtt >= 39 && rtt <= 50 || rtt >= 78 && rtt <= 100 || run.Convention == benchlog.Unsaid && rtt >= 19.5 && rtt <= 25
+		if !waits {
+			continue
+		}
+		if len(run.Points) == 1 && run.Transport == benchlog.TCP {
+			return &p
+		}
+		for _, other := range run.Points[max(i-1, 0):min(i+2, len(run.Points))] {
+			if p.Size != nil && other.Size != nil && other.Time.Value*float64(max(*p.Size/max(*other.Size, 1), 1)) < p.Time.Value/4 {
+				return &p
+			}
+		}
+	}
+	return nil
+}
+
+// advise gives the next steps for the adverse verdicts.
+func (r *Report) advise() {
+	r.Next = []string{}
+	suggest := func(step string) {
+		if !slices.Contains(r.Next, step) {
+			r.Next = append(r.Next, step)
+		}
+	}
+	for _, run := range r.Runs {
+		if len(run.Readings) > 1 && run.Readings[0].Verdict != run.Readings[1].Verdict {
+			suggest("the verdict turns on what the times are: say so with --convention half-rtt or --convention rtt")
+		}
+		if !run.Verdict.Adverse() {
+			continue
+		}
+		if run.Tool == benchlog.Claim {
+			suggest("ask what was measured, between which points and at what size; or measure it with 'rawlat run HOST' and check the claim against the result file")
+			continue
+		}
+		suggest("see which way the traffic really goes: rawlat watch -- COMMAND (under MPI: mpirun ... rawlat watch -- PROGRAM)")
+		transport := r.transportOf(run.Source)
+		switch isMPI := choosesItsOwnPath(run.Source); {
+		case isMPI && run.Readings[0].sharedMemory:
+			suggest("put the two ranks on different hosts: mpirun --map-by node, or srun --nodes 2 --ntasks-per-node 1")
+		case isMPI && transport != benchlog.RDMA:
+			suggest("MPI picks the fastest network it finds; to force TCP in Open MPI: --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include IFACE")
+		case transport == benchlog.RDMA:
+			suggest("check the port's rate and that the two ends are different hosts: rawlat doctor, on each")
+		case run.Verdict == Doubtful && (transport == benchlog.TCP || transport == benchlog.UDP):
+			suggest("if Onload or VMA ran under the sockets, add --transport bypass; an address of the same host is served by loopback")
+		}
+	}
+	if r.Verdict == Unjudged {
+		suggest("name the link for a verdict, such as --link 10G")
+	}
+}

@@ -1,0 +1,82 @@
+package physics
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/text"
+)
+
+// maxShown is how many runs of each kind, adverse or not, the text shows.
+const maxShown = 8
+
+// WriteText writes the verdict and its arithmetic for a terminal.
+func (r *Report) WriteText(out io.Writer) error {
+	var page strings.Builder
+	line := func(format string, args ...any) { page.WriteString(text.Clean(fmt.Sprintf(format, args...)) + "\n") }
+	line("%s%s", r.Verdict, r.describe())
+	shown, hidden := map[bool]int{}, 0
+	for i, run := range r.Runs {
+		if shown[run.Verdict.Adverse()]++; shown[run.Verdict.Adverse()] > maxShown {
+			hidden++
+			continue
+		}
+		if run.Tool == benchlog.Claim {
+			line("claim %s: %s", run.Test, run.Verdict)
+		} else {
+			line("run %d, line %d: %s, %s: %s", i+1, run.Line, run.Test, plural(len(run.Points), "row"), run.Verdict)
+			line("  %s (%s)", conversions[run.Convention], run.Basis)
+		}
+		for _, reading := range run.Readings {
+			indent := "  "
+			if len(run.Readings) > 1 {
+				line("  as %s: %s", label(reading.Convention), reading.Verdict)
+				indent = "    "
+			}
+			for _, reason := range reading.Reasons {
+				line("%s%s", indent, reason)
+			}
+		}
+		for _, b := range run.Beside {
+			var layers []string
+			for _, layer := range b.Layers {
+				layers = append(layers, layer.Name+" "+nanos(float64(layer.RTT.Value)))
+			}
+			size := "size unknown"
+			if b.Size != nil {
+				size = plural(int(*b.Size), "byte")
+			}
+			line("  %s%s: %s RTT %s; measured p50: %s", size, when(len(run.Readings) > 1, ", as "+label(b.Convention)),
+				b.Statistic, nanos(b.RTT), strings.Join(layers, ", "))
+			line("    %s", b.Finding)
+		}
+	}
+	if hidden > 0 {
+		line("and %s, which --json lists", plural(hidden, "more run"))
+	}
+	for _, note := range r.Notes {
+		line("note: %s", note)
+	}
+	for _, step := range r.Next {
+		line("next: %s", step)
+	}
+	_, err := io.WriteString(out, page.String())
+	return err
+}
+
+var conversions = map[benchlog.Convention]string{
+	benchlog.HalfRTT: "read as half round trips, and doubled",
+	benchlog.FullRTT: "read as full round trips",
+	benchlog.Unsaid:  "read both as half and as full round trips",
+	benchlog.Stream:  "read as a stream, with no round trip",
+}
+
+func (p Path) describe() string {
+	if p.Link == nil {
+		return ""
+	}
+	return " on " + p.Link.String() + when(p.Transport != "", ", "+string(p.Transport)) +
+		when(p.CableMetres > 0, fmt.Sprintf(", %g m of cable", p.CableMetres)) + when(p.Hops > 0, ", "+plural(p.Hops, "hop"))
+}

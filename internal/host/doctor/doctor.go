@@ -1,0 +1,176 @@
+// Package doctor finds out what this host can measure, by trying, and gathers
+// what will distort the figures. It sends nothing and changes nothing.
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/control/shell"
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/socket"
+	"github.com/rawlat/rawlat/internal/sys/privilege"
+	"github.com/rawlat/rawlat/internal/watch/packets"
+	"github.com/rawlat/rawlat/internal/watch/sockets"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Report is the whole examination.
+type Report struct {
+	Host       record.Host `json:"host"`
+	Layers     []Ability   `json:"layers"`
+	Stamps     []Ability   `json:"stamp_sources"`
+	Watch      []Ability   `json:"watch"`
+	Interfaces []Interface `json:"interfaces"`
+}
+
+// Ability is one thing that the host can or cannot do.
+type Ability struct {
+	Name      string `json:"name"`
+	Available bool   `json:"available"`
+	Detail    string `json:"detail,omitempty"` // why not, or on what terms
+	Fix       string `json:"fix,omitempty"`    // a command line
+}
+
+// Interface is the facts that a run over one interface would record.
+type Interface struct {
+	record.Path
+	Facts []record.Fact `json:"facts"`
+}
+
+// Examine looks at the named interfaces or, if there are none, at those that are up.
+func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Report, error) {
+	r := &Report{Host: host.Describe(""), Interfaces: []Interface{}}
+	if len(names) == 0 {
+		names = interfacesInUse()
+	}
+	for _, name := range names {
+		path, err := host.Link(name)
+		if err != nil {
+			return nil, err
+		}
+		r.Interfaces = append(r.Interfaces, Interface{path, host.InterfaceFacts(name)})
+	}
+	for _, layer := range layers {
+		r.Layers = append(r.Layers, ability(string(layer.Name()), privilege.Use(func() error { return open(layer) })))
+	}
+	r.Stamps = []Ability{
+		ability(string(stamper.Source()), privilege.Use(stamper.Load)),
+		ability(string(record.SourceSocket), socketStamps()),
+		hardwareStamps(r.Interfaces),
+	}
+	r.Watch = []Ability{ability("sockets", sockets.Available()), ability("ebpf", packets.Available())}
+	for i := range r.Watch {
+		if r.Watch[i].Fix = ""; privilege.Raised() {
+			r.Watch[i].Available, r.Watch[i].Detail = false, "a copy with capabilities from setcap runs no commands: use a plain copy"
+		}
+	}
+	return r, nil
+}
+
+// interfacesInUse prefers those with an adapter: a container host has hundreds of others.
+func interfacesInUse() []string {
+	var physical, virtual []string
+	links, _ := host.Links()
+	for _, link := range links {
+		switch attrs := link.Attrs(); {
+		case attrs.Flags&net.FlagRunning == 0 || attrs.Flags&net.FlagLoopback != 0:
+		case len(host.Adapters(attrs.Name)) > 0:
+			physical = append(physical, attrs.Name)
+		default:
+			virtual = append(virtual, attrs.Name)
+		}
+	}
+	if len(physical) > 0 {
+		return physical
+	}
+	return virtual
+}
+
+func ability(name string, err error) Ability {
+	if err == nil {
+		return Ability{Name: name, Available: true}
+	}
+	a := Ability{Name: name, Detail: err.Error()}
+	if strings.Contains(a.Detail, "CAP_") && os.Geteuid() != 0 {
+		a.Fix = setcapLine()
+	}
+	return a
+}
+
+func setcapLine() string {
+	self, _ := os.Executable()
+	return shell.Join([]string{"sudo", "setcap", "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon=ep", cmp.Or(self, "rawlat")})
+}
+
+// open makes and closes one end of a flow on loopback, and never connects it.
+func open(layer probe.Layer) error {
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	path, err := host.Link("lo")
+	if err != nil {
+		return err
+	}
+	spec := probe.Spec{
+		Role: record.Reflector, Local: loopback, Peer: loopback, Path: path,
+		MaxSize: 64, Wait: record.Block, Stamps: record.SourceNone,
+	}
+	if operator, ok := layer.(probe.Operator); ok {
+		spec.Operation = operator.Operations()[0]
+	}
+	endpoint, err := layer.Open(spec)
+	if err != nil {
+		return err
+	}
+	return endpoint.Close()
+}
+
+func socketStamps() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		// Asking for receive stamps too would turn them on for the whole host meanwhile.
+		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_TX_SOFTWARE)
+	}
+	if err != nil {
+		return fmt.Errorf("the kernel refuses SO_TIMESTAMPING (%w): use --stamps none", err)
+	}
+	return nil
+}
+
+func hardwareStamps(interfaces []Interface) Ability {
+	const name = string(record.SourceHardware)
+	var able, faults []string
+	for _, iface := range interfaces {
+		if err := socket.CheckHardwareStamps(iface.Interface); err != nil {
+			faults = append(faults, err.Error())
+		} else {
+			able = append(able, iface.Interface)
+		}
+	}
+	if len(able) == 0 {
+		return ability(name, errors.New(slices.Concat(faults, []string{"no interface is up"})[0]))
+	}
+	on := strings.Join(able, ", ")
+	if privilege.Use(mayAdminister) != nil {
+		return ability(name, fmt.Errorf("%s can stamp, but turning that on needs root or CAP_NET_ADMIN", on))
+	}
+	return Ability{Name: name, Available: true, Detail: "on " + on + ", by the driver's word"}
+}
+
+func mayAdminister() error {
+	var held [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
+	if err == nil && held[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+		return unix.EPERM
+	}
+	return err
+}

@@ -1,0 +1,141 @@
+// Package inject adds a known delay to a lab network, so that anyone can watch
+// the instrument find it.
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/sys/tc"
+)
+
+//go:generate ../../../scripts/bpf2go inject
+
+// Place is where a delay is injected. The request and the reply each meet it once.
+type Place string
+
+// The places.
+const (
+	Switch    Place = "switch"    // inside the bridge or router
+	Stack     Place = "stack"     // in each host's receive stack
+	Userspace Place = "userspace" // in each program, on receiving
+)
+
+// Delay is what one crossing of a place takes in addition.
+type Delay struct {
+	Fixed time.Duration
+	// PerKilobyte grows with the frame, as in a store-and-forward switch.
+	PerKilobyte time.Duration
+}
+
+// The CPU spins through a delay with bottom halves off, so it is kept short.
+const (
+	maxFixed       = 10 * time.Millisecond
+	maxPerKilobyte = 100 * time.Microsecond
+)
+
+// Parse reads a setting such as "switch=20us" or "switch=1us+8ns/B".
+func Parse(setting string) (Place, Delay, error) {
+	name, terms, _ := strings.Cut(setting, "=")
+	place := Place(name)
+	if place != Switch && place != Stack && place != Userspace {
+		return "", Delay{}, fmt.Errorf("%q is no place to inject a delay: write switch=20us, stack=20us or userspace=20us", name)
+	}
+	var delay Delay
+	for term := range strings.SplitSeq(terms, "+") {
+		text, perByte := strings.CutSuffix(term, "/B")
+		if perByte { // a thousandfold keeps fractions of a nanosecond
+			text = strings.Replace(text, "ns", "us", 1)
+		}
+		d, err := time.ParseDuration(text)
+		switch {
+		case err != nil || d < 0 || perByte && !strings.HasSuffix(term, "ns/B"):
+			return "", Delay{}, fmt.Errorf("%q is no delay: write it as 20us, 8ns/B or 1us+8ns/B", terms)
+		case perByte && place == Userspace:
+			return "", Delay{}, errors.New("a delay in userspace cannot grow with the size")
+		case d > maxFixed:
+			delay.Fixed = d
+		case perByte:
+			delay.PerKilobyte += d
+		default:
+			delay.Fixed += d
+		}
+		if delay.Fixed > maxFixed || delay.PerKilobyte > maxPerKilobyte {
+			return "", Delay{}, fmt.Errorf("a delay may be at most %v and 100ns/B", maxFixed)
+		}
+	}
+	return place, delay, nil
+}
+
+// Injector delays the packets that come in on some interfaces. It runs behind
+// any stamping program, so the delay falls after dev_in.
+type Injector struct {
+	objects  injectObjects
+	attached []io.Closer
+}
+
+// New loads an injector that delays nothing yet.
+func New() (*Injector, error) {
+	i := &Injector{}
+	if err := loadInjectObjects(&i.objects, nil); err != nil {
+		return nil, fmt.Errorf("loading the injector, which needs Linux 5.17: %w", err)
+	}
+	return i, nil
+}
+
+// Set changes the delay.
+func (i *Injector) Set(delay Delay) error {
+	// Nanoseconds a kilobyte are picoseconds a byte.
+	return errors.Join(i.objects.FixedNs.Set(uint64(delay.Fixed)), i.objects.PerBytePs.Set(uint64(delay.PerKilobyte)))
+}
+
+// Attach puts the injector on one of a host's interfaces.
+func (i *Injector) Attach(host *netlab.Host, iface string) error {
+	return host.Do(func() error {
+		link, err := netlink.LinkByName(iface)
+		if err != nil {
+			return err
+		}
+		attached, err := tc.Attach(tc.Hook{Interface: link.Attrs().Index, Last: true}, i.objects.RawlatDelay)
+		if err == nil {
+			i.attached = append(i.attached, closer(func() error { return host.Do(attached.Close) }))
+		}
+		return err
+	})
+}
+
+type closer func() error
+
+func (c closer) Close() error { return c() }
+
+// Into injects a delay at Switch or Stack.
+func Into(n *netlab.Network, place Place, delay Delay) (*Injector, error) {
+	i, err := New()
+	if err != nil {
+		return nil, err
+	}
+	if place == Switch {
+		err = errors.Join(i.Attach(n.Middle, netlab.ProberPort), i.Attach(n.Middle, netlab.ReflectorPort))
+	} else {
+		err = errors.Join(i.Attach(n.Prober, netlab.HostInterface), i.Attach(n.Reflector, netlab.HostInterface))
+	}
+	if err = errors.Join(err, i.Set(delay)); err != nil {
+		return nil, errors.Join(err, i.Close())
+	}
+	return i, nil
+}
+
+// Close takes the injector off its interfaces.
+func (i *Injector) Close() error {
+	errs := []error{i.objects.Close()}
+	for _, attached := range i.attached {
+		errs = append(errs, attached.Close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,95 @@
+// Package agent is how a mesh's coordinator has a server act as the prober.
+// A connection on the control channel begins with Enlist, and then carries
+// orders one way and reports the other:
+//
+//	enlist, [pin], { task, ready, go, outcome }...
+//
+// Ping, cancel and drop may come at any time. Closing the connection stops the
+// task and ends the enlistment.
+package agent
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Protocol changes whenever two releases could misunderstand each other.
+const Protocol = 1
+
+// The limits of a task, which a deputy enforces.
+const (
+	MaxCount    = 1_000_000
+	MaxDuration = 10 * time.Second
+	// GoLimit is how long a task that is ready waits for its go.
+	GoLimit = 20 * time.Second
+)
+
+// Enlist is the first message.
+type Enlist struct {
+	Protocol int    `json:"protocol"`
+	Version  string `json:"version"`
+	Name     string `json:"name"`
+	Network  string `json:"network,omitempty"` // to be measured: an interface's name or a prefix
+}
+
+// Order has exactly one field set.
+type Order struct {
+	Pin    []int `json:"pin,omitempty"` // where to probe and reflect, of the CPUs offered
+	Task   *Task `json:"task,omitempty"`
+	Go     bool  `json:"go,omitempty"`
+	Cancel bool  `json:"cancel,omitempty"`
+	Ping   bool  `json:"ping,omitempty"`
+	// Drop ends the session in which the deputy reflects, whose prober is lost. It is answered like a ping.
+	Drop bool `json:"drop,omitempty"`
+}
+
+// Task is one operation of one layer, at one size, against another server with the same key.
+type Task struct {
+	Server    netip.AddrPort   `json:"server"`
+	Layer     record.Layer     `json:"layer"`
+	Operation record.Operation `json:"operation,omitempty"`
+	Size      record.Size      `json:"size_bytes"`
+	Count     int              `json:"count,omitempty"`
+	Duration  time.Duration    `json:"duration_ns,omitempty"`
+	Stamps    record.Source    `json:"stamps,omitempty"`
+	Wait      record.Wait      `json:"wait,omitempty"`
+	Timeout   time.Duration    `json:"timeout_ns,omitempty"`
+	DSCP      uint8            `json:"dscp,omitempty"`
+	// Settings is for a layer that is Adjustable.
+	Settings json.RawMessage `json:"settings,omitempty"`
+	// Interfaces, unless empty, are those by which the prober and the reflector must send.
+	Interfaces [2]string `json:"interfaces,omitzero"`
+}
+
+// Adjustable is a layer with settings that the prober chooses, such as the MTU of verbs.
+type Adjustable interface {
+	// Adjust checks settings, which come off the network, and returns the layer with them.
+	Adjust(settings json.RawMessage) (probe.Layer, error)
+}
+
+// Report has exactly one field set.
+type Report struct {
+	Error   string   `json:"error,omitempty"` // ends the enlistment
+	Welcome *Welcome `json:"enlisted,omitempty"`
+	Ready   bool     `json:"ready,omitempty"` // the flows are open and tried
+	Outcome *Outcome `json:"outcome,omitempty"`
+	Pong    bool     `json:"pong,omitempty"`
+}
+
+// Welcome answers Enlist.
+type Welcome struct {
+	Host record.Host `json:"host"` // its Path is its end of the network to be measured
+	CPUs []int       `json:"cpus"` // on offer, the best first
+}
+
+// Outcome ends a task. It has a pair or an error.
+type Outcome struct {
+	Pair     *record.Pair `json:"pair,omitempty"`
+	Error    string       `json:"error,omitempty"`
+	Warnings []string     `json:"warnings,omitempty"`
+	Notes    []string     `json:"notes,omitempty"`
+}

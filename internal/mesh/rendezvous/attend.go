@@ -1,0 +1,100 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/rawlat"
+)
+
+const (
+	pollInterval = 50 * time.Millisecond // at first; it grows, to spare the file server
+	longestPoll  = 500 * time.Millisecond
+	// Rank 0 may start late and be slow to post, so the others outwait it.
+	patience = 3 // deadlines
+	// linger keeps a rank that is interrupted with the whole job from looking like a lost node.
+	linger = 2 * time.Second
+)
+
+// ErrLeftOut marks a rank that could not join a mesh which goes on without it.
+// It should not exit with a failure, for which a launcher may end the whole job.
+var ErrLeftOut = errors.New("this rank is left out")
+
+// Attend is all that a rank other than 0 does: it calls rank 0, and runs serve until it is dismissed.
+func (j Job) Attend(ctx context.Context, serve func(context.Context, rawlat.Key) error) error {
+	pmi := startExchange(j.Self, "")
+	defer pmi.end()
+	conn, key, err := j.find(ctx, pmi)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer conn.Close()
+	serving, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		defer stop()
+		_, _ = io.Copy(io.Discard, conn)
+	}()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(linger, stop) })()
+	return serve(serving, key)
+}
+
+func (j Job) find(ctx context.Context, pmi *exchange) (*control.Conn, rawlat.Key, error) {
+	box, boxErr := j.letterbox()
+	ctx, cancel := context.WithTimeout(ctx, patience*j.Deadline)
+	defer cancel()
+	pmi.await(ctx, j.pmiGrace())
+	var failure error
+	for pause := pollInterval; ctx.Err() == nil; pause = min(pause+pause/4, longestPoll) {
+		text := pmi.await(ctx, 0)
+		ours := text != "" || j.Self.Job != ""
+		if text == "" && box.folder != "" {
+			text, boxErr = box.read()
+		}
+		if invited, err := parseInvitation(text); err == nil {
+			conn, err := j.report(ctx, invited)
+			if err == nil || errors.Is(err, ErrLeftOut) {
+				return conn, invited.key, err
+			}
+			if failure = fmt.Errorf("cannot reach rank 0 (%w)", err); ours {
+				failure = fmt.Errorf("%w: %w", ErrLeftOut, failure)
+			}
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	if failure == nil && boxErr == nil {
+		failure = fmt.Errorf("no word from rank 0 in %v: did it start, and do all nodes share %s? "+
+			"Name a folder that they share with --rendezvous", patience*j.Deadline, box.folder)
+	}
+	return nil, rawlat.Key{}, errors.Join(failure, boxErr)
+}
+
+func (j Job) report(ctx context.Context, invited invitation) (*control.Conn, error) {
+	conn, err := invited.call(ctx)
+	if err != nil {
+		return nil, err
+	}
+	name, _ := os.Hostname()
+	var answer reply
+	_ = conn.SetReadDeadline(time.Now().Add(j.Deadline + control.HandshakeLimit))
+	if err = control.Send(conn, arrival{Rank: j.Self.Rank, Size: j.Self.Size, Name: name, Port: j.Port}); err == nil {
+		answer, err = control.Receive[reply](conn, maxMessage)
+	}
+	if err == nil && answer.Refusal != "" {
+		err = fmt.Errorf("%w: %s", ErrLeftOut, answer.Refusal)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, conn.SetReadDeadline(time.Time{})
+}

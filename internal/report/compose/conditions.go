@@ -1,0 +1,117 @@
+package compose
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// condition is one way in which a run presses on its path.
+type condition struct {
+	name, axis string
+	log        bool
+	value      func(record.Conditions) float64
+	clear      func(*record.Conditions)
+	phrase     func(value float64) string
+}
+
+var conditions = [...]condition{
+	{
+		"load", "bulk TCP streams", false,
+		func(c record.Conditions) float64 { return float64(c.Load) }, func(c *record.Conditions) { c.Load = 0 },
+		func(streams float64) string { return counted(int(streams), "bulk stream") },
+	},
+	{
+		"pairs", "ping-pongs at once", true,
+		func(c record.Conditions) float64 { return float64(max(1, c.Pairs)) }, func(c *record.Conditions) { c.Pairs = 0 },
+		func(pairs float64) string { return counted(int(pairs), "pair") },
+	},
+	{
+		"rate", "exchanges a second asked of each pair", true,
+		func(c record.Conditions) float64 { return c.Rate }, func(c *record.Conditions) { c.Rate = 0 },
+		func(rate float64) string { return strconv.FormatFloat(rate, 'f', -1, 64) + " exchanges a second" },
+	},
+}
+
+// sweeps returns the series that differ only in this condition, in rising order of it.
+func (c condition) sweeps(all []*analysis.Series) (sweeps [][]*analysis.Series) {
+	placed := where(all, func(s *analysis.Series) bool { return hasMedian(s) && (!c.log || c.value(s.Conditions) > 0) })
+	for _, sweep := range groups(placed, func(s *analysis.Series) variety {
+		others := variety{s.Layer, s.Size, s.Conditions}
+		c.clear(&others.conditions)
+		return others
+	}) {
+		if len(sweep) > 1 {
+			slices.SortStableFunc(sweep, func(a, b *analysis.Series) int { return cmp.Compare(c.value(a.Conditions), c.value(b.Conditions)) })
+			sweeps = append(sweeps, sweep)
+		}
+	}
+	return sweeps
+}
+
+func (c condition) figure(sweeps [][]*analysis.Series) figure.Figure {
+	drawn := balanced(sweeps, figure.MaxLines, func(sweep []*analysis.Series) variety { return familyOf(sweep[0]) })
+	shown := slices.Concat(drawn...)
+	x := figure.Axis{Title: c.axis, Log: c.log}
+	for _, s := range drawn[0] {
+		x.Ticks = append(x.Ticks, figure.Tick{Value: c.value(s.Conditions), Label: strconv.FormatFloat(c.value(s.Conditions), 'f', -1, 32)})
+	}
+	var chart figure.Panels
+	for _, statistic := range []analysis.Statistic{analysis.P50, analysis.P99} {
+		panel := figure.Panel{Dodge: true, X: x, Y: figure.Axis{Title: string(statistic) + " " + rttAxis, Log: true}}
+		for _, sweep := range drawn {
+			line := figure.Line{Label: withStar(commonWords(sweep), sweep[0].Caveat)}
+			for _, s := range sweep {
+				line.Points = append(line.Points, pointOf(c.value(s.Conditions), s.Undisturbed().At(statistic)))
+			}
+			panel.Lines = append(panel.Lines, line)
+		}
+		if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return s.Undisturbed().At(statistic).Known() }) {
+			chart = append(chart, panel)
+		}
+	}
+	return figure.Figure{
+		Name: c.name, Chart: chart, Footnotes: caveats(shown),
+		Caption: "Round trips against " + c.name + withoutStamps(shown) + ", with 95% confidence intervals." + selection(len(shown), len(slices.Concat(sweeps...))),
+	}
+}
+
+// commonWords names a sweep by what the names of its two ends share.
+func commonWords(sweep []*analysis.Series) string {
+	last := strings.Fields(sweep[len(sweep)-1].Name)
+	return strings.Join(where(strings.Fields(sweep[0].Name), func(word string) bool { return slices.Contains(last, word) }), " ")
+}
+
+func conditionSection(all []*analysis.Series) document.Section {
+	if !slices.ContainsFunc(all, func(s *analysis.Series) bool {
+		return s.Conditions.Rate > 0 || s.Conditions.Load > 0 || s.Conditions.Pairs > 1
+	}) {
+		return document.Section{}
+	}
+	section := document.Section{Title: "Under load"}
+	for _, c := range conditions {
+		if sweeps := c.sweeps(all); len(sweeps) > 0 {
+			section.Figures = append(section.Figures, c.figure(sweeps))
+		}
+	}
+	t := document.Table{
+		Name: "throughput", Caption: "Throughput, and the share of the time that each host's threads waited for a CPU", Footnotes: caveats(all),
+		Head: []string{"series", "exchanges a second", "bulk load", "prober waited", "reflector waited"},
+	}
+	for _, s := range all {
+		waited := func(role record.Role) string {
+			share, measured := s.RunQueue[role]
+			return when(measured, units.Percent(share))
+		}
+		t.Add(nameOf(s), units.Count(int(s.Rate+0.5)), when(s.Load > 0, units.BitRate(s.Load)), waited(record.Prober), waited(record.Reflector))
+	}
+	section.Tables = []document.Table{t}
+	return section
+}

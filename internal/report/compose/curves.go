@@ -1,0 +1,186 @@
+package compose
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const maxPanels = 6
+
+// variety is what some series have in common.
+type variety struct {
+	layer      record.Layer
+	size       record.Size
+	conditions record.Conditions
+}
+
+// familyOf is equal for the series of one layer and operation.
+func familyOf(s *analysis.Series) variety {
+	return variety{layer: s.Layer, conditions: record.Conditions{Operation: s.Conditions.Operation}}
+}
+
+// sweepOf is equal for series that differ only in size.
+func sweepOf(s *analysis.Series) variety { return variety{layer: s.Layer, conditions: s.Conditions} }
+
+// panelled sorts series into panels: all in one if they are few, and otherwise a panel for each layer.
+func panelled(all []*analysis.Series) (panels [][]*analysis.Series, shown []*analysis.Series) {
+	if panels = [][]*analysis.Series{all}; len(all) > figure.MaxLines {
+		panels = spread(groups(all, familyOf), maxPanels)
+	}
+	for i := range panels {
+		panels[i] = balanced(panels[i], figure.MaxLines, sweepOf)
+	}
+	return panels, slices.Concat(panels...)
+}
+
+func plain(x, y float64) figure.Point {
+	return figure.Point{X: x, Y: y, Low: math.NaN(), High: math.NaN()}
+}
+
+func pointOf(x float64, e analysis.Estimate) figure.Point {
+	return figure.Point{X: x, Y: us(e.Value), Low: us(e.Low), High: us(e.High)}
+}
+
+func panelOf(x, y figure.Axis, all []*analysis.Series, points func(*analysis.Series) []figure.Point) figure.Panel {
+	panel := figure.Panel{X: x, Y: y}
+	for _, s := range all {
+		panel.Lines = append(panel.Lines, figure.Line{Label: nameOf(s), Points: points(s)})
+	}
+	return panel
+}
+
+func distributionFigure(all []*analysis.Series) []figure.Figure {
+	drawable := where(all, func(s *analysis.Series) bool { return len(s.Distribution) > 1 })
+	if len(drawable) == 0 {
+		return nil
+	}
+	x := figure.Axis{Title: "percentile", Log: true, Ticks: []figure.Tick{{Value: 1, Label: "min"}, {Value: 2, Label: "p50"}, {Value: 10, Label: "p90"}}}
+	for nines := 2; nines <= 9; nines++ {
+		x.Ticks = append(x.Ticks, figure.Tick{Value: math.Pow10(nines), Label: strings.TrimSuffix("p99."+strings.Repeat("9", nines-2), ".")})
+	}
+	var chart figure.Panels
+	panels, shown := panelled(drawable)
+	for _, some := range panels {
+		chart = append(chart, panelOf(x, figure.Axis{Title: rttAxis, Log: true}, some, func(s *analysis.Series) (points []figure.Point) {
+			for _, q := range s.Distribution {
+				points = append(points, plain(1/q.Beyond, us(q.RTT)))
+			}
+			return points
+		}))
+	}
+	return []figure.Figure{{
+		Name: "distribution", Chart: chart, Footnotes: caveats(shown),
+		Caption: "The round trip at each percentile" + withoutStamps(shown) + ", on logarithmic scales. " +
+			"A curve ends where fewer than ten exchanges lie beyond it." + selection(len(shown), len(drawable)),
+	}}
+}
+
+func withoutStamps(all []*analysis.Series) string {
+	return when(slices.ContainsFunc(all, hasBoth), ", in the rounds without stamps")
+}
+
+func timeSection(all []*analysis.Series) document.Section {
+	drawable := where(all, func(s *analysis.Series) bool { return len(s.Timeline) > 1 && hasMedian(s) })
+	if len(drawable) == 0 {
+		return document.Section{}
+	}
+	var chart figure.Panels
+	panels, shown := panelled(drawable)
+	add := func(some []*analysis.Series, title string, pick func(analysis.Moment) analysis.Nanos) {
+		x, y := figure.Axis{Title: "time since the start (s)"}, figure.Axis{Title: title + " " + rttAxis, Log: true}
+		chart = append(chart, panelOf(x, y, some, func(s *analysis.Series) (points []figure.Point) {
+			for _, moment := range s.Timeline {
+				points = append(points, plain(moment.Offset.Seconds(), us(pick(moment))))
+			}
+			return points
+		}))
+	}
+	for _, some := range panels {
+		add(some, "median", func(m analysis.Moment) analysis.Nanos { return m.P50 })
+	}
+	if len(panels) == 1 && !slices.ContainsFunc(shown, func(s *analysis.Series) bool { return !s.Timeline[0].P99.Known() }) {
+		add(shown, "p99", func(m analysis.Moment) analysis.Nanos { return m.P99 })
+	}
+	return document.Section{Title: "Over time", Figures: []figure.Figure{{
+		Name: "timeline", Chart: chart, Footnotes: caveats(shown),
+		Caption: "Round trips as the run went on" + withoutStamps(shown) + ". A point is one round, or several neighbouring ones of a long run." +
+			selection(len(shown), len(drawable)),
+	}}}
+}
+
+// sizeSweeps returns the series that were measured at several sizes, smallest first.
+func sizeSweeps(all []*analysis.Series) [][]*analysis.Series {
+	sized := where(all, func(s *analysis.Series) bool { return s.Size > 0 && hasMedian(s) })
+	sweeps := where(groups(sized, sweepOf), func(sweep []*analysis.Series) bool { return len(sweep) > 1 })
+	for _, sweep := range sweeps {
+		slices.SortStableFunc(sweep, bySize)
+	}
+	return sweeps
+}
+
+func sizeSection(s *analysis.Summary) document.Section {
+	sweeps := sizeSweeps(s.Series)
+	if len(sweeps) == 0 {
+		return document.Section{}
+	}
+	x := figure.Axis{Title: "payload (bytes; K is 1,024)", Log: true}
+	swept := slices.Concat(sweeps...)
+	for _, same := range groups(slices.SortedFunc(slices.Values(swept), bySize), func(s *analysis.Series) record.Size { return s.Size }) {
+		x.Ticks = append(x.Ticks, figure.Tick{Value: float64(same[0].Size), Label: units.Size(same[0].Size)})
+	}
+	var chart figure.Panels
+	drawn := spread(sweeps, figure.MaxLines*maxPanels/2)
+	for some := range slices.Chunk(drawn, figure.MaxLines) {
+		latency := figure.Panel{X: x, Y: figure.Axis{Title: "median " + rttAxis, Log: true}}
+		bandwidth := figure.Panel{X: x, Y: figure.Axis{Title: "bandwidth (Gbit/s)", Log: true}}
+		for _, sweep := range some {
+			times := figure.Line{Label: withStar(sweepName(sweep[0]), sweep[0].Caveat)}
+			rates := times
+			for _, series := range sweep {
+				time := pointOf(float64(series.Size), median(series))
+				bits := float64(series.Bandwidth) / 1e9 * time.Y
+				times.Points = append(times.Points, time)
+				rates.Points = append(rates.Points, figure.Point{X: time.X, Y: bits / time.Y, Low: bits / time.High, High: bits / time.Low})
+			}
+			latency.Lines, bandwidth.Lines = append(latency.Lines, times), append(bandwidth.Lines, rates)
+		}
+		chart = append(chart, latency, bandwidth)
+	}
+	t := document.Table{
+		Name: "bandwidth", Caption: "Bandwidth at every size", Detail: true, Footnotes: caveats(swept),
+		Head: []string{"series", "p50, µs", intervalHead, "bandwidth"},
+	}
+	for _, series := range swept {
+		t.Add(slices.Concat([]string{nameOf(series)}, estimate(median(series)), []string{units.BitRate(series.Bandwidth)})...)
+	}
+	return document.Section{
+		Title: "Against size",
+		Lead:  "Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.",
+		Figures: []figure.Figure{{
+			Name: "size", Chart: chart, Footnotes: caveats(swept),
+			Caption: "Median round trip and bandwidth against size" + withoutStamps(swept) + ", with 95% confidence intervals." +
+				selection(len(slices.Concat(drawn...)), len(swept)),
+		}},
+		Tables: []document.Table{fitTable(s.Fits, caveats(swept)), t},
+	}
+}
+
+func fitTable(fits []analysis.Fit, footnotes []string) document.Table {
+	t := document.Table{
+		Name: "fits", Caption: "The median round trip as start-up + per byte × size", Footnotes: footnotes,
+		Head: []string{"series", "start-up, µs", intervalHead, "per byte, ns", intervalHead, "bandwidth", "worst misfit"},
+	}
+	for _, fit := range fits {
+		t.Add(fit.Name, text.Micros(fit.Startup.Value), between(fit.Startup, text.Micros), text.PerByte(fit.PerByte.Value), between(fit.PerByte, text.PerByte),
+			when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
+	}
+	return t
+}

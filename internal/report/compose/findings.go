@@ -1,0 +1,232 @@
+package compose
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// findings speaks only of series without a caveat, unless the run has no others.
+func findings(s *analysis.Summary) []string {
+	sentences := []string{
+		when(s.Partial, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"), units.Count(s.Header.Plan.Rounds))),
+	}
+	measured := where(s.Series, hasMedian)
+	if sound := where(measured, func(s *analysis.Series) bool { return s.Caveat == "" }); len(sound) > 0 {
+		measured = sound
+	}
+	if len(measured) == 0 {
+		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.", analysis.P50.Needs()), loss(s.Series))
+	} else {
+		lead := leadOf(measured)
+		sentences = append(sentences, headline(lead), shares(lead), tail(lead))
+		sentences = append(sentences, layerCosts(measured, lead)...)
+		sentences = append(sentences, peakBandwidth(measured))
+		for _, c := range conditions {
+			sentences = append(sentences, c.finding(measured))
+		}
+		sentences = append(sentences, loss(s.Series))
+	}
+	return where(sentences, func(sentence string) bool { return sentence != "" })
+}
+
+// leadOf picks the series that a reader is most likely to have come for, under its plainest conditions.
+func leadOf(measured []*analysis.Series) *analysis.Series {
+	for _, layer := range []record.Layer{record.Verbs, record.UDP, record.TCP} {
+		if i := slices.IndexFunc(measured, func(s *analysis.Series) bool { return s.Layer == layer }); i >= 0 {
+			return measured[i]
+		}
+	}
+	return measured[0]
+}
+
+// layerOf is a layer as a sentence has it.
+func layerOf(s *analysis.Series) string {
+	name := map[record.Layer]string{
+		record.Eth: "raw Ethernet", record.UDP: "UDP", record.TCP: "TCP", record.Handshake: "TCP handshake", record.Verbs: "RDMA",
+	}[s.Layer]
+	return cmp.Or(name, string(s.Layer)) + when(s.Conditions.Operation != "", " "+string(s.Conditions.Operation))
+}
+
+// setting words the conditions that are not the plain ones.
+func setting(s *analysis.Series) string {
+	var phrases []string
+	for _, c := range conditions {
+		if value := c.value(s.Conditions); value > c.value(record.Conditions{}) {
+			phrases = append(phrases, c.phrase(value))
+		}
+	}
+	return when(phrases != nil, " with "+listed(phrases))
+}
+
+func headline(s *analysis.Series) string {
+	p99 := s.Undisturbed().P99
+	sentence := "The median " + layerOf(s) + " round trip" + when(s.Size > 0, " of "+bytesOf(s.Size)) + setting(s) +
+		" takes " + spelled(median(s).Value) + aside(median(s))
+	if p99.Known() {
+		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)
+	}
+	return sentence + "." + when(s.Caveat != "", " Note: "+s.Caveat+".")
+}
+
+// components leaves out the switch, which is within the network.
+var components = parts[1:]
+
+func shares(s *analysis.Series) string {
+	j := s.Typical
+	if j == nil || j.RTT <= 0 {
+		return ""
+	}
+	present := where(components, func(p part) bool { return p.stats(s) != nil })
+	slices.SortStableFunc(present, func(a, b part) int { return cmp.Compare(b.in(j), a.in(j)) })
+	var phrases []string
+	for _, p := range present {
+		phrases = append(phrases, units.Percent(float64(p.in(j)/j.RTT))+" "+p.phrase)
+	}
+	sentence := "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
+	if s.Switch != nil {
+		sentence += " The switch's part of the network is " + spelled(j.InSwitch()) + ", for both crossings."
+	}
+	return sentence
+}
+
+func tail(s *analysis.Series) string {
+	step, share, ok := tailSource(s)
+	if !ok {
+		return ""
+	}
+	sentence := "A stamped exchange near p99 takes " + spelled(s.Tail.RTT-s.Typical.RTT) + " longer than a typical one, "
+	if share < 1.0/3 {
+		return sentence + "spread along its path: no segment adds more than " + wholePercent(share) + " of that."
+	}
+	return sentence + shareOf(share) + " in the segment “" + s.Tail.Steps[step].Name + "”."
+}
+
+// shareOf words a share of a difference, which exceeds the whole where other parts shrank.
+func shareOf(share float64) string {
+	if share > 0.995 {
+		return "all of it"
+	}
+	return wholePercent(share) + " of it"
+}
+
+// layerCosts compares neighbouring layers at the lead's size and conditions.
+func layerCosts(measured []*analysis.Series, lead *analysis.Series) (sentences []string) {
+	at := func(layer record.Layer) *analysis.Series {
+		i := slices.IndexFunc(measured, func(s *analysis.Series) bool {
+			c := s.Conditions
+			c.Operation = lead.Conditions.Operation
+			return s.Layer == layer && s.Size == lead.Size && c == lead.Conditions
+		})
+		if i < 0 {
+			return nil
+		}
+		return measured[i]
+	}
+	for _, pair := range [][2]record.Layer{{record.UDP, record.Verbs}, {record.TCP, record.UDP}, {record.UDP, record.Eth}} {
+		if upper, lower := at(pair[0]), at(pair[1]); upper != nil && lower != nil {
+			sentences = append(sentences, layerCost(upper, lower))
+		}
+	}
+	return sentences
+}
+
+// layerCost takes the two medians for independent. They share their rounds, so that errs on the wide side.
+func layerCost(upper, lower *analysis.Series) string {
+	a, b := median(upper), median(lower)
+	gap := a.Value - b.Value
+	reach := func(x, y analysis.Nanos) analysis.Nanos { return analysis.Nanos(math.Hypot(float64(x), float64(y))) }
+	cost := analysis.Estimate{Value: gap, Low: gap - reach(a.Value-a.Low, b.High-b.Value), High: gap + reach(a.High-a.Value, b.Value-b.Low)}
+	switch {
+	case !cost.Bounded():
+		return ""
+	case cost.Low <= 0 && cost.High >= 0:
+		return cmp.Or(alwaysSlower(upper, lower), alwaysSlower(lower, upper),
+			fmt.Sprintf("This run cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper), layerOf(lower), spelled(gap), aside(cost)))
+	case gap < 0:
+		cost = analysis.Estimate{Value: -gap, Low: -cost.High, High: -cost.Low}
+		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower), aside(cost), attribution(lower, upper, -gap))
+	}
+	return fmt.Sprintf("%s costs %s more than %s%s%s.", layerOf(upper), spelled(gap), layerOf(lower), aside(cost), attribution(upper, lower, gap))
+}
+
+// alwaysSlower compares two series round by round, since drift that moves both may hide a gap that never closes.
+func alwaysSlower(slower, faster *analysis.Series) string {
+	const fewest = 6 // rounds, all of which fall one way by chance in 1 run of 32
+	if len(slower.Timeline) < fewest || len(slower.Timeline) != len(faster.Timeline) {
+		return ""
+	}
+	gaps := make([]analysis.Nanos, len(slower.Timeline))
+	for i := range gaps {
+		gaps[i] = slower.Timeline[i].P50 - faster.Timeline[i].P50
+	}
+	return when(slices.Min(gaps) > 0, fmt.Sprintf("%s was slower than %s all through the run, by %s to %s; the rounds vary too much for one figure.",
+		layerOf(slower), layerOf(faster), spelled(slices.Min(gaps)), spelled(slices.Max(gaps))))
+}
+
+// attribution names the component that holds most of a gap. It needs both
+// series cut alike, and says so where their stamped exchanges show another gap.
+func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
+	if slower.Typical == nil || faster.Typical == nil ||
+		!slices.EqualFunc(slower.Segments, faster.Segments, func(a, b analysis.Segment) bool { return a.Name == b.Name }) {
+		return ""
+	}
+	growth := func(p part) analysis.Nanos { return p.in(slower.Typical) - p.in(faster.Typical) }
+	most := slices.MaxFunc(components, func(a, b part) int { return cmp.Compare(growth(a), growth(b)) })
+	stamped := slower.Typical.RTT - faster.Typical.RTT
+	if stamped < gap/2 {
+		return ""
+	}
+	share := shareOf(float64(growth(most)/stamped)) + " " + most.phrase
+	if stamped < 0.8*gap || stamped > 1.25*gap {
+		return "; with stamps on, the gap is " + spelled(stamped) + ", " + share
+	}
+	return ", " + share
+}
+
+func peakBandwidth(measured []*analysis.Series) string {
+	const bulk = 1024 // the bandwidth of a smaller message is only its latency over again
+	large := where(measured, func(s *analysis.Series) bool { return s.Size > bulk && s.Bandwidth > 0 })
+	if len(large) == 0 {
+		return ""
+	}
+	best := slices.MaxFunc(large, func(a, b *analysis.Series) int { return cmp.Compare(a.Bandwidth, b.Bandwidth) })
+	return fmt.Sprintf("The highest bandwidth is %s, by %s with one message of %s at a time.", units.BitRate(best.Bandwidth), layerOf(best), bytesOf(best.Size))
+}
+
+func (c condition) finding(measured []*analysis.Series) string {
+	sweeps := c.sweeps(measured)
+	if len(sweeps) == 0 {
+		return ""
+	}
+	lead := leadOf(slices.Concat(sweeps...))
+	sweep := sweeps[slices.IndexFunc(sweeps, func(sweep []*analysis.Series) bool { return slices.Contains(sweep, lead) })]
+	first, last := sweep[0], sweep[len(sweep)-1]
+	sentence := fmt.Sprintf("From %s to %s, the %s median goes from %s to %s", c.phrase(c.value(first.Conditions)), c.phrase(c.value(last.Conditions)),
+		layerOf(first), spelled(median(first).Value), spelled(median(last).Value))
+	if a, b := median(first), median(last); a.Low <= b.High && b.Low <= a.High {
+		sentence += " (their intervals overlap)"
+	}
+	if from, to := first.Undisturbed().P99, last.Undisturbed().P99; from.Known() && to.Known() {
+		sentence += fmt.Sprintf(", and p99 from %s to %s", spelled(from.Value), spelled(to.Value))
+	}
+	return sentence + "."
+}
+
+func loss(all []*analysis.Series) string {
+	sent, lost := 0, 0
+	for _, s := range all {
+		sent, lost = sent+s.Sent, lost+s.Lost
+	}
+	if lost == 0 {
+		return when(sent > 0, "No exchange was lost.")
+	}
+	worst := slices.MaxFunc(all, func(a, b *analysis.Series) int { return cmp.Compare(a.Lost, b.Lost) })
+	return fmt.Sprintf("%s of the exchanges got no reply: %s of %s%s.", units.Percent(float64(lost)/float64(sent)), units.Count(lost), units.Count(sent),
+		when(len(all) > 1, ", "+units.Count(worst.Lost)+" of them in "+worst.Name))
+}

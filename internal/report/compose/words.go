@@ -1,0 +1,153 @@
+// Package compose turns an analysis into a document: it chooses the findings,
+// tables and figures, and words them.
+package compose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const (
+	intervalHead = document.Interval
+	rttAxis      = "round trip (µs)"
+)
+
+// us is a time in the unit of every table and figure.
+func us(n analysis.Nanos) float64 { return float64(n) / 1e3 }
+
+// spelled writes a known time with its unit, for a sentence.
+func spelled(n analysis.Nanos) string {
+	return strings.Replace(units.Time(n.Duration()), "us", "µs", 1)
+}
+
+// between writes an interval for a cell, or nothing where there is none.
+func between(e analysis.Estimate, write func(analysis.Nanos) string) string {
+	if !e.Bounded() {
+		return ""
+	}
+	if strings.ContainsAny(write(e.Low), "+-") {
+		return write(e.Low) + " to " + write(e.High)
+	}
+	return write(e.Low) + "–" + write(e.High)
+}
+
+// estimate returns the two cells of a figure and its interval.
+func estimate(e analysis.Estimate) []string {
+	return []string{text.Micros(e.Value), between(e, text.Micros)}
+}
+
+// aside writes an interval for a sentence.
+func aside(e analysis.Estimate) string {
+	if !e.Bounded() {
+		return ""
+	}
+	return fmt.Sprintf(" (%s %s to %s)", intervalHead, spelled(e.Low), spelled(e.High))
+}
+
+func wholePercent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
+func bytesOf(size record.Size) string {
+	return strings.NewReplacer("KB", " KiB", "MB", " MiB", "B", " B").Replace(units.Size(size) + "B")
+}
+
+// listed joins phrases as "a, b and c".
+func listed(phrases []string) string {
+	if last := len(phrases) - 1; last > 0 {
+		return strings.Join(phrases[:last], ", ") + " and " + phrases[last]
+	}
+	return strings.Join(phrases, "")
+}
+
+func counted(n int, thing string) string {
+	return units.Count(n) + " " + thing + when(n != 1, "s")
+}
+
+// nameOf marks a series whose caveat is among the footnotes.
+func nameOf(s *analysis.Series) string { return withStar(s.Name, s.Caveat) }
+
+func footnote(layer record.Layer, caveat string) string {
+	return when(caveat != "", "* "+string(layer)+": "+caveat)
+}
+
+// caveats returns the footnotes that must go wherever these series' figures do.
+func caveats(all []*analysis.Series) []string {
+	return footnotes(all, func(s *analysis.Series) string { return footnote(s.Layer, s.Caveat) })
+}
+
+func footnotes[T any](items []T, of func(T) string) (notes []string) {
+	const most = 8
+	for _, item := range items {
+		if note := of(item); note != "" && len(notes) < most && !slices.Contains(notes, note) {
+			notes = append(notes, note)
+		}
+	}
+	return notes
+}
+
+func where[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
+
+// groups collects the items that share a key, in order of first appearance.
+func groups[T any, K comparable](items []T, keyOf func(T) K) (grouped [][]T) {
+	index := map[K]int{}
+	for _, item := range items {
+		key := keyOf(item)
+		if _, seen := index[key]; !seen {
+			index[key], grouped = len(grouped), append(grouped, nil)
+		}
+		grouped[index[key]] = append(grouped[index[key]], item)
+	}
+	return grouped
+}
+
+// spread picks at most n items at even steps, the first and the last among them.
+func spread[T any](items []T, n int) []T {
+	if len(items) <= n {
+		return items
+	}
+	picked := make([]T, n)
+	for i := range picked {
+		picked[i] = items[i*(len(items)-1)/max(1, n-1)]
+	}
+	return picked
+}
+
+// balanced picks at most n items, the same from each kind, so that like stands beside like.
+func balanced[T any, K comparable](items []T, n int, kindOf func(T) K) (picked []T) {
+	if len(items) <= n {
+		return items
+	}
+	kinds := spread(groups(items, kindOf), n)
+	for _, kind := range kinds {
+		picked = append(picked, spread(kind, n/len(kinds))...)
+	}
+	return picked
+}
+
+// selection says that a figure does not show everything.
+func selection(shown, all int) string {
+	return when(shown < all, fmt.Sprintf(" Shown: %d of %s series.", shown, units.Count(all)))
+}
+
+func withStar(name, caveat string) string { return name + when(caveat != "", " *") }
+
+// sweepName is a series' name without its size.
+func sweepName(s *analysis.Series) string {
+	return strings.Join(where(strings.Fields(s.Name), func(word string) bool { return word != units.Size(s.Size) }), " ")
+}
+
+// when returns words or nothing, for what only some cells and sentences have.
+func when(applies bool, words string) string {
+	if applies {
+		return words
+	}
+	return ""
+}

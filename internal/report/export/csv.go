@@ -1,0 +1,190 @@
+// Package export writes the exchanges of a result file as a table for other programs.
+package export
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// maxSegments is far more than the ways in which real stamps are missing.
+const maxSegments = 500
+
+var (
+	leading    = []string{"series", "layer", "operation", "size_bytes", "wait", "rate_per_second", "load_streams", "pairs", "round", "instrumented", "batch_ns", "start_ns", "outcome", "rtt_ns"}
+	components = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed}
+)
+
+// CSV writes one row for each exchange, and returns what its reader should be
+// warned of. It reads the file twice, since any batch may bring a new segment
+// and the columns come first. So a corrupt file gives no row at all.
+func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
+	if _, err := in.Seek(0, io.SeekStart); err != nil {
+		return nil, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
+	}
+	var segments []string
+	file, err := eachBatch(in, func(series *record.Series, _ *record.Round, batch *record.Batch) error {
+		found, _ := analysis.Split(series, batch)
+		for _, segment := range found {
+			if !slices.Contains(segments, segment.Name) {
+				segments = append(segments, segment.Name)
+			}
+		}
+		if len(segments) > maxSegments {
+			return fmt.Errorf("the file has more than %d kinds of segment, which is the limit", maxSegments)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A run that is still going may have added rounds since.
+	length, err := in.Seek(0, io.SeekCurrent)
+	if err == nil {
+		_, err = in.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t := table{bufio.NewWriterSize(out, 1<<16), segments}
+	t.writeHead()
+	if _, err := eachBatch(io.LimitReader(in, length), t.writeBatch); err != nil {
+		return nil, err
+	}
+	return warningsOf(file), t.Flush()
+}
+
+func eachBatch(in io.Reader, visit func(*record.Series, *record.Round, *record.Batch) error) (*record.Reader, error) {
+	file, err := record.NewReader(in)
+	if err != nil {
+		return nil, err
+	}
+	if file.Header.Kind != record.KindRun {
+		return nil, fmt.Errorf("a file of kind %.20q holds no single exchanges: 'rawlat report --json' gives its figures", file.Header.Kind)
+	}
+	byID := map[record.SeriesID]*record.Series{}
+	for i := range file.Header.Series {
+		byID[file.Header.Series[i].ID] = &file.Header.Series[i]
+	}
+	for {
+		entry, err := file.Next()
+		if errors.Is(err, io.EOF) {
+			return file, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for i := 0; entry.Round != nil && i < len(entry.Round.Batches); i++ {
+			batch := &entry.Round.Batches[i]
+			if byID[batch.Series] == nil {
+				return nil, fmt.Errorf("the file is corrupt: round %d holds the series %.100q, which its header lacks", entry.Round.Index, batch.Series)
+			}
+			if err := visit(byID[batch.Series], entry.Round, batch); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func warningsOf(file *record.Reader) []string {
+	warnings := slices.Clone(file.Header.Warnings)
+	if file.Partial() {
+		warnings = append(warnings, "partial result: the run did not finish, and these are its whole rounds")
+	}
+	for _, series := range file.Header.Series {
+		if caveat := string(series.Layer) + ": " + series.Caveat; series.Caveat != "" && !slices.Contains(warnings, caveat) {
+			warnings = append(warnings, caveat)
+		}
+	}
+	return warnings
+}
+
+// table has, after the leading columns, the components, the switch and the segments.
+type table struct {
+	*bufio.Writer
+	segments []string
+}
+
+func (t table) writeHead() {
+	head, notWord := slices.Clone(leading), regexp.MustCompile(`[^a-z]+`)
+	for _, component := range components {
+		head = append(head, string(component)+"_ns")
+	}
+	head = append(head, "switch_ns")
+	for _, name := range t.segments {
+		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
+	}
+	fmt.Fprintln(t, strings.Join(head, ","))
+}
+
+func (t table) writeBatch(series *record.Series, round *record.Round, batch *record.Batch) error {
+	segments, exchanges := analysis.Split(series, batch)
+	// Each column of times is the sum of some segments.
+	sums := make([][]int, len(components)+1+len(t.segments))
+	for i, segment := range segments {
+		columns := []int{slices.Index(components, segment.Component), len(components) + 1 + slices.Index(t.segments, segment.Name)}
+		if segment.InSwitch() {
+			columns = append(columns, len(components))
+		}
+		for _, column := range columns {
+			sums[column] = append(sums[column], i)
+		}
+	}
+	row := batchFields(series, round, batch)
+	common := len(row)
+	for exchange := range exchanges {
+		row = strconv.AppendInt(row[:common], int64(exchange.Start), 10)
+		row = append(append(append(row, ','), exchange.Outcome...), ',')
+		if exchange.Outcome != analysis.Lost {
+			row = strconv.AppendInt(row, int64(exchange.RTT), 10)
+		}
+		for _, terms := range sums {
+			if row = append(row, ','); terms == nil || len(exchange.Segments) == 0 {
+				continue
+			}
+			var sum time.Duration
+			for _, i := range terms {
+				sum += exchange.Segments[i]
+			}
+			row = strconv.AppendInt(row, int64(sum), 10)
+		}
+		row = append(row, '\n')
+		if _, err := t.Write(row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// batchFields returns the start of every row of a batch.
+func batchFields(series *record.Series, round *record.Round, batch *record.Batch) []byte {
+	c := series.Conditions
+	var line bytes.Buffer
+	_ = csv.NewWriter(&line).WriteAll([][]string{{ // memory takes every write
+		inert(series.ID), inert(series.Layer), inert(c.Operation), fmt.Sprint(series.Size), inert(c.Wait),
+		strconv.FormatFloat(c.Rate, 'f', -1, 64), fmt.Sprint(c.Load), fmt.Sprint(max(1, c.Pairs)),
+		fmt.Sprint(round.Index), fmt.Sprint(round.Instrumented), fmt.Sprint(int64(batch.Offset)), "",
+	}})
+	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
+}
+
+// inert keeps a spreadsheet from taking a file's text for a formula, also one
+// that splits its cells at semicolons. The text is in every row, so it is kept short.
+func inert[T ~string](field T) string {
+	clean := strings.ReplaceAll(fmt.Sprintf("%.256s", text.Clean(string(field))), ";", ";'")
+	if start := strings.TrimSpace(clean); start != "" && strings.ContainsRune("=+-@", rune(start[0])) {
+		return "'" + clean
+	}
+	return clean
+}

@@ -1,0 +1,119 @@
+package figure
+
+import (
+	"image/color"
+	"slices"
+
+	"gonum.org/v1/plot/vg"
+
+	"github.com/rawlat/rawlat/internal/report/units"
+)
+
+const (
+	legendHeight vg.Length = 22
+	maxLabel     vg.Length = 170
+)
+
+// Part is a stretch of a bar.
+type Part struct {
+	Key
+	Value float64
+}
+
+// Bar is parts that add up.
+type Bar struct {
+	Label string
+	Parts []Part
+	// Low and High are an interval around the bar's end, or NaN.
+	Low, High float64
+	Note      string // follows the total
+}
+
+func total(parts []Part) (sum float64) {
+	for _, part := range parts {
+		sum += part.Value
+	}
+	return sum
+}
+
+// Bars is stacked bars on one linear scale.
+type Bars struct {
+	Title string // of the axis, with the unit
+	Keys  []Key
+	Bars  []Bar
+}
+
+// rowHeight is tighter where there are many rows.
+func rowHeight(rows int) vg.Length {
+	if rows > 12 {
+		return 15
+	}
+	return 25
+}
+
+// Height implements Chart.
+func (b Bars) Height() vg.Length {
+	return legendHeight + vg.Length(len(b.Bars))*rowHeight(len(b.Bars)) + axisHeight
+}
+
+// Draw implements Chart.
+func (b Bars) Draw(c Canvas) {
+	left := margin + widest(Plain, b.Bars, maxLabel, func(bar Bar) string { return bar.Label }) + 8
+	notes := widest(Small, b.Bars, maxLabel, func(bar Bar) string { return bar.Note })
+	totals := Width - margin
+	if notes > 0 {
+		totals -= notes + 8
+	}
+	right := totals - widest(Strong, b.Bars, maxLabel, func(bar Bar) string { return units.Digits(total(bar.Parts)) }) - 10
+	var ends, reaches []float64
+	for _, bar := range b.Bars {
+		ends = append(ends, total(bar.Parts))
+	}
+	for _, bar := range b.Bars {
+		// A wide interval runs off the scale rather than squeezing every bar.
+		reaches = append(reaches, min(bar.High, 1.25*slices.Max(ends)))
+	}
+	s, row := Axis{Title: b.Title}.over(append(reaches, ends...), left, right), rowHeight(len(b.Bars))
+	c.Legend(left, legendHeight/2-1, b.Keys)
+	c.xAxis(s, legendHeight, b.Height()-axisHeight)
+	for i, bar := range b.Bars {
+		y, half, sum := legendHeight+(vg.Length(i)+0.5)*row-1, 0.32*row, 0.0
+		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, maxLabel))
+		for _, part := range bar.Parts {
+			from, to := s.place(sum), s.place(sum+part.Value)
+			sum += part.Value
+			c.Box(from, y-half, max(to-0.6, (from+to)/2), y+half, part.Colour)
+			if label := units.Digits(part.Value); Small.Width(label)+3 < to-from {
+				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
+			}
+		}
+		c.whisker(s, bar.Low, bar.High, y+half+2.2, muted)
+		c.Text(Strong.Right(), totals, y, units.Digits(sum))
+		c.Text(Small, totals+8, y, Small.Fit(bar.Note, maxLabel))
+	}
+}
+
+// whisker draws an interval. An end that lies off the scale is an arrow.
+func (c Canvas) whisker(s scale, low, high float64, y vg.Length, colour color.Color) {
+	if !known(low) || !known(high) {
+		return
+	}
+	c.Rule(s.place(low), y, s.place(high), y, colour)
+	for _, end := range []float64{low, high} {
+		tip, wings := s.place(end), s.place(end)
+		if end > s.high {
+			wings -= 3
+		} else if end < s.low {
+			wings += 3
+		}
+		c.Rule(wings, y-1.6, tip, y, colour)
+		c.Rule(wings, y+1.6, tip, y, colour)
+	}
+}
+
+func legibleOn(background color.RGBA) color.RGBA {
+	if color.GrayModel.Convert(background).(color.Gray).Y < 125 {
+		return white
+	}
+	return ink
+}

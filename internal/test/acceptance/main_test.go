@@ -1,0 +1,68 @@
+// Package acceptance drives the built program over real sockets and real hooks.
+// Tests named TestKernel... also run on Debian's kernels under QEMU.
+package acceptance
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestOnDebianKernels(t *testing.T) { testenv.RunInGuests(t, "^TestKernel") }
+
+// Most runs block, so that they do not depend on two idle cores, and are short.
+const (
+	layers = "--layers eth,udp,tcp,handshake"
+	brief  = "--wait block --rounds 2 --count 200"
+	// endless is stopped by its test.
+	endless = "--wait block --rounds 5000 --count 1M"
+)
+
+var socketLayers = []record.Layer{record.Eth, record.UDP, record.TCP, record.Handshake}
+
+// unit is a delay that stands well clear of noise, which in a guest is large.
+func unit() time.Duration {
+	if testenv.InGuest() {
+		return 4 * time.Millisecond
+	}
+	return 500 * time.Microsecond
+}
+
+func p50(stats *analysis.Stats) time.Duration {
+	if stats == nil {
+		return 0
+	}
+	return stats.P50.Value.Duration()
+}
+
+// least is the figure to use where a busy machine could move the median: noise only ever adds.
+func least(stats *analysis.Stats) time.Duration { return stats.Min.Duration() }
+
+func near(t *testing.T, what string, got, want, tolerance time.Duration) {
+	t.Helper()
+	if (got - want).Abs() > tolerance {
+		t.Errorf("%s is %v, want %v within %v", what, got, want, tolerance)
+	}
+}
+
+// wantSplit checks that nearly every exchange of a series is split into the three components.
+func wantSplit(t *testing.T, s *analysis.Series) {
+	t.Helper()
+	c := s.Components
+	if s.StampSource != "ebpf" || s.StampedShare < 0.98 || c.Network == nil || c.Stack == nil || c.Userspace == nil || c.Unattributed != nil {
+		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
+			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, c)
+	}
+}
+
+func hasLayers(summary *analysis.Summary, want ...record.Layer) bool {
+	return !slices.ContainsFunc(want, func(layer record.Layer) bool {
+		return !slices.ContainsFunc(summary.Series, func(s *analysis.Series) bool { return s.Layer == layer })
+	})
+}

@@ -1,0 +1,175 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/lab/inject"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+func injector(b *testing.B, n *rig.Net, place inject.Place) *inject.Injector {
+	i, err := inject.Into(n.Network, place, inject.Delay{})
+	rig.Must(b, err)
+	b.Cleanup(func() { _ = i.Close() })
+	return i
+}
+
+func p50(stats *analysis.Stats) float64 { return float64(stats.P50.Value) }
+
+// shifts is how far each component moved in each pair of runs, for one crossing.
+type shifts map[analysis.Component][]float64
+
+func (s shifts) add(from, to *analysis.Series) {
+	for _, c := range []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace} {
+		s[c] = append(s[c], (p50(to.Components.Of(c))-p50(from.Components.Of(c)))/2)
+	}
+}
+
+func (s shifts) report(b *testing.B, prefix string, own analysis.Component, delay time.Duration) {
+	others := 0.0
+	for c, moved := range s {
+		if c != own {
+			others = max(others, math.Abs(median(moved)))
+		}
+	}
+	b.ReportMetric(median(s[own])-float64(delay), prefix+"error-ns")
+	b.ReportMetric(others, prefix+"others-moved-ns")
+}
+
+// BenchmarkTargetInjected alternates runs with the injector idle and busy. A
+// delay also spaces the exchanges out, which by itself slows a kernel down, so
+// the "paced" figures are against an idle injector at the same spacing.
+func BenchmarkTargetInjected(b *testing.B) {
+	for place, own := range map[inject.Place]analysis.Component{inject.Switch: analysis.Network, inject.Stack: analysis.Stack} {
+		for _, delay := range []time.Duration{5 * time.Microsecond, 20 * time.Microsecond, 100 * time.Microsecond} {
+			b.Run(fmt.Sprintf("%s-%dus", place, delay.Microseconds()), func(b *testing.B) {
+				n, _ := rig.Serving(b)
+				i := injector(b, n, place)
+				measure := func(delay, pause time.Duration) *analysis.Series {
+					rig.Must(b, i.Set(inject.Delay{Fixed: delay}))
+					return n.Measure(fmt.Sprintf("--layers udp --count 3000 --pause %dns", pause)).Series[0]
+				}
+				overIdle, overPaced := shifts{}, shifts{}
+				for range pairs {
+					idle, busy, paced := measure(0, 0), measure(delay, 0), measure(0, 2*delay)
+					overIdle.add(idle, busy)
+					overPaced.add(paced, busy)
+				}
+				b.ReportMetric(0, "ns/op")
+				overIdle.report(b, "", own, delay)
+				overPaced.report(b, "paced-", own, delay)
+			})
+		}
+	}
+}
+
+func BenchmarkTargetSwitchIsolated(b *testing.B) {
+	const delay, runs = 5 * time.Microsecond, 5
+	n, _ := rig.Serving(b)
+	n.Serve(n.Middle)
+	i := injector(b, n, inject.Switch)
+	alternate := func(flags string) (idle, busy []*analysis.Summary) {
+		for range runs {
+			rig.Must(b, i.Set(inject.Delay{}))
+			idle = append(idle, n.Measure("--layers udp --count 20000", flags))
+			rig.Must(b, i.Set(inject.Delay{Fixed: delay}))
+			busy = append(busy, n.Measure("--layers udp --count 20000", flags))
+		}
+		return idle, busy
+	}
+	idle, busy := alternate("")
+	isolated, err := analysis.IsolateSwitch(idle, busy, analysis.SwitchOptions{})
+	rig.Must(b, err)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(isolated.Series[0].FIFO.Value)-float64(delay), "compare-error-ns")
+
+	idle, busy = alternate("--via " + n.MiddleAddress.String())
+	var found []float64
+	for run := range runs {
+		found = append(found, (p50(busy[run].Series[0].Switch)-p50(idle[run].Series[0].Switch))/2)
+	}
+	b.ReportMetric(median(found)-float64(delay), "via-error-ns")
+}
+
+// BenchmarkTargetViaCost is what the hooks in the middle add to a round trip.
+func BenchmarkTargetViaCost(b *testing.B) {
+	n, _ := rig.Serving(b)
+	n.Serve(n.Middle)
+	var hosts, middle []float64
+	for range pairs {
+		plain := n.Measure("--layers udp --count 20000").Series[0].ProbeEffect.Value
+		via := n.Measure("--layers udp --count 20000 --via", n.MiddleAddress.String()).Series[0].ProbeEffect.Value
+		hosts, middle = append(hosts, float64(plain)), append(middle, float64(via-plain))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(hosts), "host-hooks-ns")
+	b.ReportMetric(median(middle), "middle-hooks-ns")
+}
+
+func BenchmarkTargetFalseDifferences(b *testing.B) {
+	const tries, runs = 10, 5
+	n, _ := rig.Serving(b)
+	different := 0
+	for range tries {
+		var first, second []*analysis.Summary
+		for range runs {
+			first, second = append(first, n.Measure("--layers udp --count 10000")), append(second, n.Measure("--layers udp --count 10000"))
+		}
+		comparison, err := analysis.Compare(first, second)
+		rig.Must(b, err)
+		series := comparison.Series[0]
+		verdicts := []analysis.Verdict{series.P50.Verdict, series.P99.Verdict}
+		for _, component := range series.Components {
+			verdicts = append(verdicts, component.Verdict)
+		}
+		if slices.ContainsFunc(verdicts, func(v analysis.Verdict) bool { return v != analysis.NoDifference }) {
+			different++
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(different), "called-different-of-10")
+}
+
+func BenchmarkTargetOpenLoop(b *testing.B) {
+	n, _ := rig.Serving(b)
+	for _, series := range n.Measure("--layers eth,udp,tcp --rate 50k --count 200000").Series {
+		b.ReportMetric(series.Rate, string(series.Layer)+"-per-s")
+		b.ReportMetric(p50(series.RTT), string(series.Layer)+"-p50-ns")
+		b.ReportMetric(float64(series.Lost), string(series.Layer)+"-lost")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+func BenchmarkTargetStampedShare(b *testing.B) {
+	n := rig.New(b, netlab.Switched, false)
+	n.Serve(n.Reflector)
+	for _, series := range n.Measure("--layers eth,udp,tcp,handshake --count 400000").Series {
+		b.ReportMetric(100*series.StampedShare, string(series.Layer)+"-%")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+func BenchmarkTargetMemory(b *testing.B) {
+	for _, millions := range []int{1, 10} {
+		b.Run(fmt.Sprint(millions, "M"), func(b *testing.B) {
+			n, server := rig.Serving(b)
+			run := n.Run("--layers", string(record.UDP), "--count", strconv.Itoa(millions)+"M").Expect(0)
+			status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(server.Process.Pid), "status"))
+			rig.Must(b, err)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(run.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "run-MiB")
+			b.ReportMetric(scan(b, string(status), `VmHWM:\s+(\d+)`)/1024, "serve-MiB")
+		})
+	}
+}
