@@ -36,6 +36,7 @@ type Header struct {
 
 	Warnings []string `json:"warnings,omitempty"` // what may make a figure misleading
 	Notes    []string `json:"notes,omitempty"`    // what a reader should know besides
+	Codes    Codes    `json:"codes,omitempty"`
 }
 
 // Host returns the participant with the given role, or nil.
