@@ -1,5 +1,5 @@
 // Package testenv gives tests what they need from the machine, or skips them
-// by name. With RAWLAT_TEST_STRICT=1 a skip is a failure.
+// by name. With RAWLAT_TEST_STRICT=1 slow tests run too, and a skip is a failure.
 package testenv
 
 import (
@@ -12,10 +12,20 @@ import (
 	"testing"
 )
 
+func strict() bool { return os.Getenv("RAWLAT_TEST_STRICT") == "1" }
+
+// Slow skips a test that takes many seconds, except in strict mode.
+func Slow(t testing.TB) {
+	t.Helper()
+	if !strict() {
+		t.Skip("slow: only under RAWLAT_TEST_STRICT=1")
+	}
+}
+
 // Skip skips the test for want of something, or fails it in strict mode.
 func Skip(t testing.TB, reason string) {
 	t.Helper()
-	if os.Getenv("RAWLAT_TEST_STRICT") == "1" {
+	if strict() {
 		t.Fatalf("RAWLAT_TEST_STRICT=1 forbids a skip: %s", reason)
 	}
 	t.Skip(reason)
@@ -103,8 +113,8 @@ const guestVariable = "RAWLAT_TEST_GUEST"
 func InGuest() bool { return os.Getenv(guestVariable) != "" }
 
 // RunInGuests runs the tests of this binary that match pattern as root on each
-// of Kernels under QEMU, one boot a kernel. A test that only makes sense there
-// can be its own launcher:
+// of Kernels under QEMU, one boot a kernel. That is Slow, so guests are always
+// in strict mode. A test that only makes sense there can be its own launcher:
 //
 //	if !testenv.InGuest() {
 //		testenv.RunInGuests(t, "^"+t.Name()+"$")
@@ -118,9 +128,7 @@ func RunInGuests(t *testing.T, pattern string) {
 // RunOnKernels is RunInGuests for some of Kernels.
 func RunOnKernels(t *testing.T, pattern string, kernels ...string) {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("boots guests, which -short leaves out")
-	}
+	Slow(t)
 	for _, program := range []string{"qemu-system-x86_64", "busybox", "cpio", "depmod", "apt-cache"} {
 		Program(t, program)
 	}
