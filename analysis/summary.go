@@ -5,6 +5,7 @@
 package analysis
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -38,7 +39,62 @@ type Summary struct {
 // Summarize reads the rest of a run's result file. Its memory grows with the
 // number of series, and not with the number of exchanges.
 func Summarize(file *record.Reader) (*Summary, error) {
-	header := &file.Header
+	return SummarizeRun(func(handle func(record.Entry) error) error {
+		err := handle(record.Entry{Header: &file.Header})
+		for err == nil {
+			var entry record.Entry
+			if entry, err = file.Next(); err == nil {
+				err = handle(entry)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+}
+
+// SummarizeRun is Summarize for a run that is not in a file, such as one that
+// rawlat.Run is making. It calls run, which must give handle the header and
+// then every other entry, and keeps no round. If run fails, it returns that error.
+func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, error) {
+	var summary *Summary
+	var gatherers map[record.SeriesID]*gatherer
+	var trailer *record.Trailer
+	err := run(func(entry record.Entry) (err error) {
+		switch {
+		case summary == nil && entry.Header != nil:
+			header := *entry.Header
+			summary = &Summary{Header: header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...)}
+			gatherers, err = newGatherers(&header)
+		case summary == nil:
+			err = errNoHeader
+		case entry.Round != nil:
+			err = summary.addRound(entry.Round, gatherers)
+		case entry.Trailer != nil:
+			trailer = entry.Trailer
+		}
+		return err
+	})
+	if err != nil || summary == nil {
+		return nil, cmp.Or(err, errNoHeader)
+	}
+	for _, series := range summary.Header.Series {
+		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
+		delete(gatherers, series.ID)
+	}
+	summary.Partial = trailer == nil || trailer.Stopped != ""
+	summary.nameSeries()
+	summary.fit()
+	summary.warn(trailer)
+	summary.note()
+	return summary, nil
+}
+
+var errNoHeader = errors.New("a run must begin with its header")
+
+// newGatherers checks a header, and returns a gatherer for each of its series.
+func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) {
 	if header.Kind != record.KindRun {
 		return nil, fmt.Errorf("the file is of kind %q, and this needs the result of run or lab", header.Kind)
 	}
@@ -55,29 +111,7 @@ func Summarize(file *record.Reader) (*Summary, error) {
 		}
 		gatherers[series.ID] = newGatherer(series)
 	}
-	summary := &Summary{Header: *header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...)}
-	for {
-		entry, err := file.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err == nil && entry.Round != nil {
-			err = summary.addRound(entry.Round, gatherers)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for _, series := range header.Series {
-		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
-		delete(gatherers, series.ID)
-	}
-	summary.Partial = file.Partial()
-	summary.nameSeries()
-	summary.fit()
-	summary.warn(file.Trailer)
-	summary.note()
-	return summary, nil
+	return gatherers, nil
 }
 
 func (s *Summary) withoutStamps() bool { return s.Header.Plan.Stamps == record.SourceNone }

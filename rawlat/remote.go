@@ -31,10 +31,6 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 	if key == (Key{}) {
 		return nil, errors.New("a target needs a key")
 	}
-	identity, err := control.NewIdentity(key)
-	if err != nil {
-		return nil, err
-	}
 	name, port, err := net.SplitHostPort(address)
 	if err != nil {
 		name, port = strings.Trim(address, "[]"), strconv.Itoa(DefaultPort)
@@ -42,34 +38,13 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || name == "" {
 		return nil, fmt.Errorf("%q is no address: write HOST or HOST:PORT, with a port up to 65535", address)
 	}
-	dialer := net.Dialer{Timeout: control.HandshakeLimit}
-	raw, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(name, port))
+	conn, err := control.Dial(ctx, net.JoinHostPort(name, port), key, control.HandshakeLimit)
 	if err != nil {
-		return nil, explainDial(name, port, err)
-	}
-	conn, err := identity.Client(ctx, raw)
-	if errors.Is(err, control.ErrWrongKey) {
-		return nil, fmt.Errorf("%s holds another key: copy its key file (%s) to this host, "+
-			"set the same RAWLAT_KEY on both, or use --ssh", name, "~/.config/rawlat/key")
-	} else if err != nil {
-		return nil, fmt.Errorf("port %s of %s does not answer as 'rawlat serve' does (%w): check the port", port, name, err)
+		return nil, err
 	}
 	r := &remote{name: name, conn: conn, answers: make(chan response, 1), lost: lost}
 	go r.listen()
 	return r, nil
-}
-
-func explainDial(name, port string, err error) error {
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("cannot find the host %q (%s): check the name, or give its address", name, lookup.Err)
-	}
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens on port %s of %s: start 'rawlat serve' there, or use --ssh", port, name)
-	}
-	if errors.Is(err, syscall.ENETUNREACH) {
-		return fmt.Errorf("this host has no route to %s: check the address, and that the link is up", name)
-	}
-	return fmt.Errorf("cannot reach %s (%w): check the address, and let TCP port %s through any firewall", name, err, port)
 }
 
 // listen reads all the time, so that a server's death is noticed in mid-batch.

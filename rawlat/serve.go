@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -30,23 +31,16 @@ type Server struct {
 	Summarize func(*record.Reader) (pair *record.Pair, warnings, notes []string, err error)
 }
 
-const (
-	// queueLimit is how long a second prober waits for the first to finish.
-	queueLimit = 3 * time.Second
-	// maxClients bounds the key holders that are measuring or waiting to.
-	maxClients = 64
-)
+// maxClients bounds the key holders that are measuring or waiting to.
+const maxClients = 64
 
-// service is a Server that is running.
+// service is a Server that is running. It implements agent.Server.
 type service struct {
 	Server
+	agent   agent.Agent
 	clients atomic.Int32
-	turn    chan struct{} // full during a session
-	owner   atomic.Pointer[string]
+	turn    control.Turn
 	session atomic.Pointer[control.Conn] // the latest prober's
-
-	enlisted chan struct{} // full during a mesh
-	meshed   atomic.Pointer[Server]
 }
 
 // Serve answers probers until ctx ends, and closes the listener.
@@ -68,8 +62,11 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	if s.Log == nil {
 		s.Log = slog.New(slog.DiscardHandler)
 	}
-	running := &service{Server: s, turn: make(chan struct{}, 1), enlisted: make(chan struct{}, 1)}
-	running.owner.Store(new("another prober"))
+	running := &service{Server: s}
+	running.agent = agent.Agent{
+		Server: running, Layers: s.Layers, Own: agent.Resources{CPUs: s.CPUs, Stamper: s.Stamper},
+		Summarize: agent.SummarizerOf(ctx, s.Summarize), Log: s.Log,
+	}
 	return identity.Accept(ctx, listener, func(conn *control.Conn) {
 		err := running.handle(ctx, conn)
 		if err != nil && !errors.Is(err, io.EOF) && ctx.Err() == nil {
@@ -90,7 +87,7 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 		return err
 	}
 	if first.Enlist != nil {
-		return s.enlist(ctx, conn, first.Enlist)
+		return s.agent.Serve(ctx, conn, first.Enlist)
 	}
 	h := first.Hello
 	if h == nil {
@@ -100,25 +97,42 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 		return fmt.Errorf("it runs rawlat %s (protocol %d) and the prober %.40s (protocol %d): install the same release on both",
 			version.String(), protocolVersion, h.Version, h.Protocol)
 	}
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-time.After(queueLimit):
-		return fmt.Errorf("it is busy with %s: try again when that run has ended", *s.owner.Load())
-	case <-ctx.Done():
-		return nil
+	release, err := s.TakeTurn(ctx, fmt.Sprintf("%.64s (%s)", h.Name, conn.Remote()))
+	if err != nil {
+		return err
 	}
-	s.owner.Store(new(fmt.Sprintf("%.64s (%s) since %s", h.Name, conn.Remote(), time.Now().Format("15:04:05 MST"))))
+	defer release()
 	s.session.Store(conn)
 	s.Log.Info("session", "prober", conn.Remote(), "name", h.Name, "role", h.Role)
 
 	ctx, cancel := context.WithTimeout(ctx, maxDuration+time.Hour)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	guest := &hosting{server: s.settings(), conn: conn}
+	server, current := s.Server, s.agent.Resources()
+	server.CPUs, server.Stamper = current.CPUs, current.Stamper
+	guest := &hosting{server: &server, conn: conn}
 	defer guest.close()
 	if h.Role != record.Reflector && h.Role != record.Observer {
 		return fmt.Errorf("it cannot take the role %.20q", h.Role)
 	}
 	return guest.serve(ctx, h)
+}
+
+func (s *service) TakeTurn(ctx context.Context, owner string) (release func(), err error) {
+	return s.turn.Take(ctx, owner)
+}
+
+func (s *service) DropSession() {
+	if session := s.session.Load(); session != nil {
+		_ = session.Close()
+	}
+}
+
+func (s *service) Probe(ctx context.Context, t agent.Task, layer probe.Layer, handle func(record.Entry) error) error {
+	current := s.agent.Resources()
+	return Run(ctx, Target{Address: t.Server.String(), Key: s.Key}, Plan{
+		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
+		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: current.Stamper, Wait: t.Wait, CPUs: current.CPUs,
+		Timeout: t.Timeout, DSCP: t.DSCP,
+	}, handle)
 }

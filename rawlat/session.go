@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/route"
@@ -106,7 +107,7 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "udp", target.Address)
 	if err != nil {
-		return local, peer, explainDial(name, port, err)
+		return local, peer, control.ExplainDial(name, port, err)
 	}
 	defer conn.Close()
 	server := conn.RemoteAddr().(*net.UDPAddr).AddrPort()

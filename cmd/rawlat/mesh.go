@@ -145,8 +145,8 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	}
 	defer listener.Close()
 	serve := func(ctx context.Context, key rawlat.Key) error {
-		server := rawlat.Server{Key: key, Layers: f.plugins.servedLayers(), Stamper: stamper, CPUs: f.CPUs, Summarize: mesh.Summarize}
-		return privilege.Use(func() error { return server.Serve(ctx, listener) })
+		server := rawlat.Server{Key: key, Layers: f.plugins.servedLayers(), Stamper: stamper, CPUs: f.CPUs}
+		return privilege.Use(func() error { return mesh.Serve(ctx, server, listener) })
 	}
 	job := rendezvous.Job{
 		Self: self, Folder: f.rendezvous, Network: f.config.Network, Deadline: f.config.Deadline,

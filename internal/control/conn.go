@@ -9,11 +9,15 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 )
 
 // Conn is a connection on which both ends have proved the key.
-type Conn struct{ *tls.Conn }
+type Conn struct {
+	*tls.Conn
+	sending sync.Mutex
+}
 
 // Local returns this end's address.
 func (c *Conn) Local() netip.Addr { return addressOf(c.LocalAddr()) }
@@ -36,12 +40,14 @@ var ErrMalformed = errors.New("malformed control message")
 
 const sendLimit = 15 * time.Second
 
-// Send writes one message: its length in four bytes, then JSON.
+// Send writes one message: its length in four bytes, then JSON. Goroutines may send at the same time.
 func Send[T any](c *Conn, message T) error {
 	body, err := json.Marshal(message)
 	if err != nil {
 		return err
 	}
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	if err := c.SetWriteDeadline(time.Now().Add(sendLimit)); err != nil {
 		return err
 	}

@@ -88,5 +88,5 @@ func handshake(ctx context.Context, secured *tls.Conn) (*Conn, error) {
 		// A host that vanishes sends no FIN.
 		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 4})
 	}
-	return &Conn{secured}, nil
+	return &Conn{Conn: secured}, nil
 }

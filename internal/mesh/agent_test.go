@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
@@ -34,24 +35,24 @@ func listen(t testing.TB) (net.Listener, netip.AddrPort) {
 }
 
 func serve(t testing.TB, server rawlat.Server) netip.AddrPort {
+	return serveBy(t, server.Serve)
+}
+
+func serveBy(t testing.TB, serve func(context.Context, net.Listener) error) netip.AddrPort {
 	listener, address := listen(t)
 	var done sync.WaitGroup
 	ctx := t.Context() // which a fuzz test may not ask for once it is fuzzing
-	done.Go(func() { _ = server.Serve(ctx, listener) })
+	done.Go(func() { _ = serve(ctx, listener) })
 	t.Cleanup(done.Wait)
 	return address
 }
 
-func serveDeputy(t testing.TB) netip.AddrPort {
-	return serve(t, rawlat.Server{Key: key, Summarize: Summarize})
+func serveAgent(t testing.TB) netip.AddrPort {
+	return serveBy(t, func(ctx context.Context, l net.Listener) error { return Serve(ctx, rawlat.Server{Key: key}, l) })
 }
 
 func enlisted(t *testing.T, address netip.AddrPort) *node {
-	identity, err := control.NewIdentity(key)
-	if err != nil {
-		t.Fatal(err)
-	}
-	n := (&coordinator{Config: Config{Deadline: time.Minute}}).enlist(t.Context(), identity, Member{Address: address.String()})
+	n := (&coordinator{Config: Config{Deadline: time.Minute}}).enlist(t.Context(), key, Member{Address: address.String()})
 	t.Cleanup(func() { n.lose(nil) })
 	return n
 }
@@ -83,8 +84,8 @@ func want(t *testing.T, n *node, order agent.Order, phrase string) {
 	}
 }
 
-func TestADeputyChecksItsTasks(t *testing.T) {
-	peer, n := serveDeputy(t), enlisted(t, serveDeputy(t))
+func TestAnAgentChecksItsTasks(t *testing.T) {
+	peer, n := serveAgent(t), enlisted(t, serveAgent(t))
 	foreign, foreignAddress := listen(t)
 	go func() {
 		for conn, err := foreign.Accept(); err == nil; conn, err = foreign.Accept() {
@@ -112,10 +113,27 @@ func TestADeputyChecksItsTasks(t *testing.T) {
 	want(t, enlisted(t, serve(t, rawlat.Server{Key: key})), agent.Order{Ping: true}, "does not probe for others")
 }
 
-func TestADeputyDoesOneThingAtATime(t *testing.T) {
+func TestAServerWithItsOwnSummarizeTakesPart(t *testing.T) {
+	own := func(file *record.Reader) (*record.Pair, []string, []string, error) {
+		summary, err := analysis.Summarize(file)
+		if err != nil || summary.Partial {
+			return nil, nil, nil, fmt.Errorf("the file is not whole: %w", err)
+		}
+		return new(pairOf(summary.Series[0])), []string{"a warning"}, []string{"a note"}, nil
+	}
+	n := enlisted(t, serve(t, rawlat.Server{Key: key, Summarize: own}))
+	want(t, n, agent.Order{Task: taskAgainst(serveAgent(t))}, "ready")
+	n.order(agent.Order{Go: true})
+	got := (<-n.reports).Outcome
+	if got.Pair == nil || got.Pair.Sent != 30 || fmt.Sprint(got.Warnings, got.Notes) != "[a warning] [a note]" {
+		t.Errorf("the outcome is %+v", got)
+	}
+}
+
+func TestAnAgentDoesOneThingAtATime(t *testing.T) {
 	t.Parallel()
-	a, b := serveDeputy(t), serveDeputy(t)
-	prober, reflector, third := enlisted(t, a), enlisted(t, b), enlisted(t, serveDeputy(t))
+	a, b := serveAgent(t), serveAgent(t)
+	prober, reflector, third := enlisted(t, a), enlisted(t, b), enlisted(t, serveAgent(t))
 	want(t, prober, agent.Order{Task: taskAgainst(b)}, "ready")
 	third.order(agent.Order{Task: taskAgainst(a)})
 	want(t, reflector, agent.Order{Task: taskAgainst(third.address)}, "it is busy")
@@ -129,14 +147,14 @@ func TestADeputyDoesOneThingAtATime(t *testing.T) {
 	}
 }
 
-func TestAReflectorIsFreedWhenItsProberOrTheRequesterGoes(t *testing.T) {
-	b := serveDeputy(t)
-	reflector, other := enlisted(t, b), enlisted(t, serveDeputy(t))
+func TestAReflectorIsFreedWhenItsProberOrTheCoordinatorGoes(t *testing.T) {
+	b := serveAgent(t)
+	reflector, other := enlisted(t, b), enlisted(t, serveAgent(t))
 	for _, free := range []func(prober *node){
 		func(prober *node) { prober.order(agent.Order{Go: true}); prober.lose(nil) },
 		func(*node) { reflector.ask(t.Context(), agent.Order{Drop: true}, time.Minute) },
 	} {
-		prober, long := enlisted(t, serveDeputy(t)), taskAgainst(b)
+		prober, long := enlisted(t, serveAgent(t)), taskAgainst(b)
 		long.Count, long.Duration = 0, agent.MaxDuration
 		want(t, prober, agent.Order{Task: long}, "ready")
 		free(prober)
@@ -145,11 +163,11 @@ func TestAReflectorIsFreedWhenItsProberOrTheRequesterGoes(t *testing.T) {
 	}
 }
 
-// FuzzOrders gives a deputy any orders, one a line, but always against a server of this test. It must stay fit for the next mesh.
+// FuzzOrders gives an agent any orders, one a line, but always against a server of this test. It must stay fit for the next mesh.
 func FuzzOrders(f *testing.F) {
 	f.Add([]byte(`{"task":{"layer":"udp","size_bytes":64,"count":3,"wait":"block"}}` + "\n{\"go\":true}\n{\"ping\":true}"))
 	f.Add([]byte(`{"pin":[0]}` + "\n" + `{"task":{"layer":"tcp","operation":"x","duration_ns":-1}}` + "\n{\"cancel\":true}\n{\"drop\":true}"))
-	address, peer := serveDeputy(f), serveDeputy(f)
+	address, peer := serveAgent(f), serveAgent(f)
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		n := enlisted(t, address)
 		if n.lost() {

@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/report/units"
@@ -75,13 +74,9 @@ func Run(ctx context.Context, config Config, key rawlat.Key, members []Member, h
 		return err
 	}
 	c := &coordinator{Config: config, passes: config.passes(), handle: handle, nodes: make([]*node, len(members))}
-	identity, err := control.NewIdentity(key)
-	if err != nil {
-		return err
-	}
 	var calls sync.WaitGroup
 	for i, member := range members {
-		calls.Go(func() { c.nodes[i] = c.enlist(ctx, identity, member) })
+		calls.Go(func() { c.nodes[i] = c.enlist(ctx, key, member) })
 	}
 	calls.Wait()
 	defer func() {
@@ -94,7 +89,8 @@ func Run(ctx context.Context, config Config, key rawlat.Key, members []Member, h
 	if err := c.open(ctx, plan, seed); err != nil {
 		return err
 	}
-	if err = c.cover(ctx, plan); err == nil {
+	err := c.cover(ctx, plan)
+	if err == nil {
 		err = c.recheck(ctx)
 	}
 	trailer := record.Trailer{Ended: time.Now()}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"syscall"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/sys/version"
+	"github.com/rawlat/rawlat/rawlat"
 )
 
 const maxReport = 1 << 20
@@ -26,11 +26,10 @@ type Member struct {
 	Absent  error  // why it has none
 }
 
-// node is a deputy as its coordinator sees it.
+// node is an agent as its coordinator sees it.
 type node struct {
 	name    string
 	conn    *control.Conn
-	sending sync.Mutex
 	welcome agent.Welcome
 	address netip.AddrPort // at which its peers call it
 
@@ -43,14 +42,14 @@ type node struct {
 }
 
 // enlist always returns a node, which may be lost already.
-func (c *coordinator) enlist(ctx context.Context, identity *control.Identity, m Member) *node {
+func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *node {
 	n := &node{name: m.Name, reports: make(chan agent.Report, 2), pongs: make(chan struct{}, 1)}
 	n.alive, n.lose = context.WithCancelCause(context.Background())
 	err := m.Absent
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, max(c.Deadline, control.HandshakeLimit))
 		defer cancel()
-		err = n.greet(ctx, identity, m.Address, c.Network)
+		err = n.greet(ctx, key, m.Address, c.Network)
 	}
 	if err != nil {
 		n.lose(err)
@@ -60,21 +59,13 @@ func (c *coordinator) enlist(ctx context.Context, identity *control.Identity, m 
 	return n
 }
 
-func (n *node) greet(ctx context.Context, identity *control.Identity, address, network string) error {
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("its name cannot be resolved (%s)", lookup.Err)
-	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens on %s: start 'rawlat serve' there, or use --ssh", address)
-	} else if err != nil {
-		return fmt.Errorf("it cannot be reached (%w)", err)
+func (n *node) greet(ctx context.Context, key rawlat.Key, address, network string) error {
+	conn, err := control.Dial(ctx, address, key, 0) // ctx has the limit
+	if err != nil {
+		return err
 	}
-	context.AfterFunc(n.alive, func() { _ = raw.Close() })
-	if n.conn, err = identity.Client(ctx, raw); errors.Is(err, control.ErrWrongKey) {
-		return errors.New("it holds another key: give every host the same key file or RAWLAT_KEY, or use --ssh")
-	} else if err != nil {
-		return fmt.Errorf("%s does not answer as 'rawlat serve' does (%w)", address, err)
-	}
+	n.conn = conn
+	context.AfterFunc(n.alive, func() { _ = conn.Close() })
 	defer context.AfterFunc(ctx, func() { n.lose(errors.New("it did not answer in time")) })()
 	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
 	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
@@ -87,10 +78,12 @@ func (n *node) greet(ctx context.Context, identity *control.Identity, address, n
 	if answer.Welcome == nil || !answer.Welcome.Host.Path.Address.IsValid() {
 		return errors.New("it did not describe itself")
 	}
-	n.welcome, n.address = *answer.Welcome, raw.RemoteAddr().(*net.TCPAddr).AddrPort()
-	if n.address = netip.AddrPortFrom(n.conn.Remote(), n.address.Port()); network != "" {
-		n.address = netip.AddrPortFrom(n.welcome.Host.Path.Address, n.address.Port())
+	n.welcome = *answer.Welcome
+	reachedAt := conn.Remote()
+	if network != "" {
+		reachedAt = n.welcome.Host.Path.Address
 	}
+	n.address = netip.AddrPortFrom(reachedAt, conn.RemoteAddr().(*net.TCPAddr).AddrPort().Port())
 	return nil
 }
 
@@ -135,8 +128,6 @@ func (n *node) order(order agent.Order) {
 	if n.lost() {
 		return
 	}
-	n.sending.Lock()
-	defer n.sending.Unlock()
 	if err := control.Send(n.conn, order); err != nil {
 		n.lose(errEnded)
 	}

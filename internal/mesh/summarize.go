@@ -1,25 +1,35 @@
 package mesh
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Summarize is rawlat.Server's Summarize: it reduces one pair's run by the analysis that every run gets.
-func Summarize(file *record.Reader) (_ *record.Pair, warnings, notes []string, err error) {
-	summary, err := analysis.Summarize(file)
+// Serve runs a server that also acts as a mesh's agent.
+func Serve(ctx context.Context, server rawlat.Server, listener net.Listener) error {
+	return server.Serve(agent.WithSummarizer(ctx, summarize), listener)
+}
+
+// summarize reduces one pair's run, round by round, by the analysis that every run gets.
+func summarize(run agent.Run) (agent.Outcome, error) {
+	summary, err := analysis.SummarizeRun(run)
 	if err != nil {
-		return nil, nil, nil, err
+		return agent.Outcome{}, err
 	}
 	if len(summary.Series) != 1 {
-		return nil, nil, nil, errors.New("a pair's run must have one series")
+		return agent.Outcome{}, errors.New("a pair's run must have one series")
 	}
+	var warnings, notes []string
 	series := summary.Series[0]
 	pair := pairOf(series)
 	// Two RDMA ports of one host have the wire between them, though their addresses have loopback.
@@ -48,7 +58,7 @@ func Summarize(file *record.Reader) (_ *record.Pair, warnings, notes []string, e
 	for _, port := range ports {
 		notes = append(notes, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port))
 	}
-	return &pair, warnings, notes, nil
+	return agent.Outcome{Pair: &pair, Warnings: warnings, Notes: notes}, nil
 }
 
 // portOf names the RDMA port that one end chose, if it chose one.

@@ -1,11 +1,11 @@
-// Package agent is how a mesh's coordinator has a server act as the prober.
+// Package agent lets a mesh's coordinator use a server as a prober.
 // A connection on the control channel begins with Enlist, and then carries
 // orders one way and reports the other:
 //
 //	enlist, [pin], { task, ready, go, outcome }...
 //
 // Ping, cancel and drop may come at any time. Closing the connection stops the
-// task and ends the enlistment.
+// task and ends the session.
 package agent
 
 import (
@@ -20,12 +20,17 @@ import (
 // Protocol changes whenever two releases could misunderstand each other.
 const Protocol = 1
 
-// The limits of a task, which a deputy enforces.
+// The limits of a task, which an agent enforces.
 const (
 	MaxCount    = 1_000_000
 	MaxDuration = 10 * time.Second
 	// GoLimit is how long a task that is ready waits for its go.
 	GoLimit = 20 * time.Second
+)
+
+const (
+	maxOrder   = 64 << 10 // bytes
+	maxSession = 7 * 24 * time.Hour
 )
 
 // Enlist is the first message.
@@ -43,7 +48,7 @@ type Order struct {
 	Go     bool  `json:"go,omitempty"`
 	Cancel bool  `json:"cancel,omitempty"`
 	Ping   bool  `json:"ping,omitempty"`
-	// Drop ends the session in which the deputy reflects, whose prober is lost. It is answered like a ping.
+	// Drop ends the session in which the agent reflects, whose prober is lost. It is answered like a ping.
 	Drop bool `json:"drop,omitempty"`
 }
 
@@ -73,7 +78,7 @@ type Adjustable interface {
 
 // Report has exactly one field set.
 type Report struct {
-	Error   string   `json:"error,omitempty"` // ends the enlistment
+	Error   string   `json:"error,omitempty"` // ends the session
 	Welcome *Welcome `json:"enlisted,omitempty"`
 	Ready   bool     `json:"ready,omitempty"` // the flows are open and tried
 	Outcome *Outcome `json:"outcome,omitempty"`
