@@ -47,10 +47,10 @@ func Summarize(file *record.Reader) (*Summary, error) {
 				err = handle(entry)
 			}
 		}
-		if errors.Is(err, io.EOF) {
-			return nil
+		if !errors.Is(err, io.EOF) {
+			return err
 		}
-		return err
+		return handle(record.Entry{Trailer: file.Trailer}) // nil if the file was cut short
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -117,7 +118,7 @@ func TestAServerWithItsOwnSummarizeTakesPart(t *testing.T) {
 	own := func(file *record.Reader) (*record.Pair, []string, []string, error) {
 		summary, err := analysis.Summarize(file)
 		if err != nil || summary.Partial {
-			return nil, nil, nil, fmt.Errorf("the file is not whole: %w", err)
+			return nil, nil, nil, errors.Join(errors.New("the file is not whole"), err)
 		}
 		return new(pairOf(summary.Series[0])), []string{"a warning"}, []string{"a note"}, nil
 	}
