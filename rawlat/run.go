@@ -58,6 +58,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 		return err
 	}
 	s.warnOfPath()
+	notePlainBuild(&s.header)
 	table := newTimetable(plan, s.series)
 	s.header.Plan.Rounds = table.rounds
 	for i, r := range s.series {

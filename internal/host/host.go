@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -31,7 +32,17 @@ func Describe(iface string) record.Host {
 	described := Identify()
 	described.Facts = slices.Concat(machine.cpuFacts(), machine.networkFacts(), InterfaceFacts(iface),
 		machine.rdmaFacts())
+	if !hot.Tuned {
+		described.Facts = append(described.Facts, PlainBuild)
+	}
 	return described
+}
+
+// PlainBuild is a fact of those hosts alone whose rawlat is not tuned.
+var PlainBuild = record.Fact{
+	Name: "rawlat build", Value: "plain",
+	Concern: "it is a little slower, and Go's scheduler adds to the tail; " +
+		"build with Go 1.26 or 1.27, without -race or the tag plain",
 }
 
 // files is a root directory that holds proc and sys.

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/rawlat/rawlat/internal/sys/hot"
 )
 
 func dlopen(name string) (uintptr, error) {
@@ -27,17 +29,23 @@ func call(function uintptr, args ...uintptr) uintptr {
 	return result
 }
 
-// run makes a prepared call on the thread's system stack without telling the
-// scheduler, so the function must not block. An exchange takes three calls,
-// and through purego.SyscallN they would cost a tenth of a real round trip.
-func (c *prepared) run() int32 {
-	asmcgocall(trampoline, unsafe.Pointer(c))
+// run makes a prepared call. A tuned build does not tell the scheduler, so the
+// function must not block. An exchange takes three calls, and through
+// purego.SyscallN they cost a tenth of a real round trip.
+func (s stack) run(c *prepared) int32 {
+	if hot.Tuned {
+		callOn(addressOf(unsafe.SliceData(s))+stackSize, c)
+	} else {
+		// Listed one by one, the three arguments would be copied to the heap.
+		c.result, _, _ = purego.SyscallN(c.function, unsafe.Slice(&c.first, 3)...)
+	}
 	return int32(c.result)
 }
 
-// trampoline is the address of the assembly that unpacks a prepared call.
-var trampoline uintptr
-
-//go:linkname asmcgocall runtime.asmcgocall
+// callOn points the stack pointer at top, calls C and points it back. To the
+// runtime the goroutine is still running. That is safe because the runtime
+// handles signals on a stack of its own, and neither preempts nor unwinds a
+// goroutine that is in foreign code or in assembly that writes the stack pointer.
+//
 //go:noescape
-func asmcgocall(function uintptr, argument unsafe.Pointer) int32
+func callOn(top uintptr, c *prepared)

@@ -3,17 +3,17 @@
 #include "textflag.h"
 #include "go_asm.h"
 
-GLOBL ·trampoline(SB), NOPTR|RODATA, $8
-DATA ·trampoline(SB)/8, $unpack<>(SB)
-
-// void unpack(struct prepared *), in the System V convention.
-TEXT unpack<>(SB), NOSPLIT|NOFRAME, $0
-	PUSHQ DI // which also aligns the stack
-	MOVQ  prepared_function(DI), AX
-	MOVQ  prepared_third(DI), DX
-	MOVQ  prepared_second(DI), SI
-	MOVQ  prepared_first(DI), DI
-	CALL  AX
-	POPQ  DI
-	MOVQ  AX, prepared_result(DI)
+// In the System V convention, C preserves BX and R12.
+TEXT ·callOn(SB), NOSPLIT|NOFRAME, $0-16
+	MOVQ top+0(FP), AX
+	MOVQ c+8(FP), BX
+	MOVQ SP, R12
+	MOVQ AX, SP
+	MOVQ prepared_function(BX), AX
+	MOVQ prepared_first(BX), DI
+	MOVQ prepared_second(BX), SI
+	MOVQ prepared_third(BX), DX
+	CALL AX
+	MOVQ R12, SP
+	MOVQ AX, prepared_result(BX)
 	RET

@@ -14,4 +14,4 @@ func dlsym(uintptr, string) (uintptr, error) { return 0, errStatic }
 
 func call(uintptr, ...uintptr) uintptr { panic(errStatic) }
 
-func (*prepared) run() int32 { panic(errStatic) }
+func (stack) run(*prepared) int32 { panic(errStatic) }

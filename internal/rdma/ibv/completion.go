@@ -16,6 +16,7 @@ type CompletionQueue struct {
 	channel *cChannel
 	timed   bool
 	armed   bool
+	stack   stack
 
 	poll, notify, getEvent, ackEvent prepared
 	start, length, timestamp, end    prepared
@@ -51,6 +52,9 @@ func (d *Device) NewCompletionQueue(depth int, events, timestamps bool) (*Comple
 		return nil, errors.Join(err, c.Close())
 	}
 	c.queue = at[cCQ](queue)
+	if c.stack, err = newStack(); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
 	c.poll = prepared{function: d.context.pollCQ, first: queue, third: addressOf(&c.polled)}
 	c.notify = prepared{function: d.context.notifyCQ, first: queue}
 	c.getEvent = prepared{function: l.getEvent, first: addressOf(c.channel), second: addressOf(&c.eventQueue), third: addressOf(&c.eventContext)}
@@ -72,7 +76,7 @@ var errPoll = errors.New("the device failed to poll its completion queue: see dm
 // Poll returns up to limit completions, which stay valid until the next poll.
 func (c *CompletionQueue) Poll(limit int) ([]Completion, error) {
 	c.poll.second = uintptr(min(limit, len(c.polled)))
-	count := c.poll.run()
+	count := c.stack.run(&c.poll)
 	if count < 0 {
 		return nil, errPoll
 	}
@@ -81,14 +85,14 @@ func (c *CompletionQueue) Poll(limit int) ([]Completion, error) {
 
 // PollTimed returns at most one completion, and the device's Clock when it was made.
 func (c *CompletionQueue) PollTimed() ([]Completion, uint64, error) {
-	if result := c.start.run(); result == int32(unix.ENOENT) {
+	if result := c.stack.run(&c.start); result == int32(unix.ENOENT) {
 		return nil, 0, nil
 	} else if result != 0 {
 		return nil, 0, errPoll
 	}
-	c.polled[0] = Completion{ID: c.queue.id, Status: c.queue.status, Length: uint32(c.length.run())}
-	c.timestamp.run()
-	c.end.run()
+	c.polled[0] = Completion{ID: c.queue.id, Status: c.queue.status, Length: uint32(c.stack.run(&c.length))}
+	c.stack.run(&c.timestamp)
+	c.stack.run(&c.end)
 	return c.polled[:1], uint64(c.timestamp.result), nil
 }
 
@@ -98,7 +102,7 @@ func (c *CompletionQueue) PollTimed() ([]Completion, uint64, error) {
 func (c *CompletionQueue) Sleep(limit time.Duration) error {
 	if !c.armed {
 		c.armed = true
-		return check("asking for a completion event", c.notify.run())
+		return check("asking for a completion event", c.stack.run(&c.notify))
 	}
 	timeout := unix.NsecToTimespec(int64(limit))
 	ready, err := unix.Ppoll([]unix.PollFd{{Fd: c.channel.fd, Events: unix.POLLIN}}, &timeout, nil)
@@ -108,10 +112,10 @@ func (c *CompletionQueue) Sleep(limit time.Duration) error {
 	if err != nil {
 		return fmt.Errorf("waiting for a completion event: %w", err)
 	}
-	if c.getEvent.run() != 0 {
+	if c.stack.run(&c.getEvent) != 0 {
 		return errors.New("the device failed to deliver a completion event: see dmesg")
 	}
-	c.ackEvent.run()
+	c.stack.run(&c.ackEvent)
 	c.armed = false
 	return nil
 }
@@ -123,5 +127,6 @@ func (c *CompletionQueue) Close() error {
 	}
 	return errors.Join(
 		release("a completion queue", c.library.destroyCQ, addressOf(c.queue)),
-		release("a completion channel", c.library.destroyChannel, addressOf(c.channel)))
+		release("a completion channel", c.library.destroyChannel, addressOf(c.channel)),
+		c.stack.free())
 }

@@ -18,6 +18,7 @@ type QueuePair struct {
 	handle  uintptr // of the peer's address, on UD
 	peerQPN uint32
 	peerKey uint32
+	stack   stack
 
 	postSend, postReceive prepared
 
@@ -66,6 +67,9 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 		return nil, err
 	}
 	q := &QueuePair{Number: at[cQP](pair).number, Inline: int(init.inline), device: d, options: options, pair: at[cQP](pair)}
+	if q.stack, err = newStack(); err != nil {
+		return nil, errors.Join(err, q.Close())
+	}
 	q.send = cSendWR{parts: &q.sendPart, count: 1}
 	q.receive = cReceiveWR{parts: &q.receivePart, count: 1}
 	q.postSend = prepared{function: d.context.postSend, first: pair, second: addressOf(&q.send), third: addressOf(&q.refused)}
@@ -144,12 +148,12 @@ func (q *QueuePair) Stage(request *Request) {
 }
 
 // Post hands the staged request to the device.
-func (q *QueuePair) Post() error { return check("posting a send", q.postSend.run()) }
+func (q *QueuePair) Post() error { return check("posting a send", q.stack.run(&q.postSend)) }
 
 // PostReceive offers bytes, within memory, for one incoming message.
 func (q *QueuePair) PostReceive(id uint64, memory *Memory, bytes []byte) error {
 	q.receive.id, q.receivePart = id, memory.part(bytes)
-	return check("posting a receive", q.postReceive.run())
+	return check("posting a receive", q.stack.run(&q.postReceive))
 }
 
 // Close destroys the queue pair. It does nothing to a nil one.
@@ -158,5 +162,8 @@ func (q *QueuePair) Close() error {
 		return nil
 	}
 	l := q.device.library
-	return errors.Join(release("a queue pair", l.destroyQP, addressOf(q.pair)), release("an address handle", l.destroyAH, q.handle))
+	return errors.Join(
+		release("a queue pair", l.destroyQP, addressOf(q.pair)),
+		release("an address handle", l.destroyAH, q.handle),
+		q.stack.free())
 }

@@ -11,6 +11,7 @@ const (
 
 // Warnings and notes of a run.
 const (
+	PlainBuild record.Code = "plain-build"
 	SameHost   record.Code = "same-host"
 	WaitForCPU record.Code = "waiting-for-cpu"
 	NotSplit   record.Code = "not-split"

@@ -1,32 +1,13 @@
-// Package hot keeps the Go runtime out of a timed loop.
+// Package hot keeps the Go runtime out of a timed loop. It is the only package
+// that names anything private to the runtime, which it does only on the Go
+// releases that it was tested with (tuned.go). Every other build is plain
+// (plain.go): it uses public interfaces alone, and is a little slower.
+//
+// To admit a new release, compare its runtime with what tuned.go and ibv's
+// callOn rely on, raise the constraint of both files here, and add it to .ci/run.
 package hot
 
-import (
-	"time"
-	_ "unsafe" // for linkname
-)
-
-// Now reads CLOCK_MONOTONIC in nanoseconds, at half the cost of time.Now.
-//
-//go:linkname Now runtime.nanotime
-func Now() int64
-
-// Enter tells the scheduler that this goroutine is in one long system call, so
-// it is neither preempted nor waited for by the collector. Until the same
-// function calls Exit, the goroutine may call only nosplit functions, and must
-// not allocate, store a pointer or panic.
-//
-// It gives up its processor at once. After plain entersyscall the runtime's
-// monitor thread wakes a hundred times to take it back, which on a host with no
-// spare core doubles p99.
-//
-//go:linkname Enter runtime.entersyscallblock
-func Enter()
-
-// Exit ends what Enter began.
-//
-//go:linkname Exit runtime.exitsyscall
-func Exit()
+import "time"
 
 // Spin burns the CPU for d.
 //

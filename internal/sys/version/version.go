@@ -1,7 +1,11 @@
 // Package version names this build.
 package version
 
-import "runtime/debug"
+import (
+	"runtime/debug"
+
+	"github.com/rawlat/rawlat/internal/sys/hot"
+)
 
 // Both are set by the Makefile.
 var (
@@ -9,7 +13,7 @@ var (
 	commit  string
 )
 
-// String returns the release and, where it is known, the commit.
+// String returns the release, the commit where it is known, and whether this is a plain build.
 func String() string {
 	id := commit
 	if info, ok := debug.ReadBuildInfo(); ok && id == "" {
@@ -19,8 +23,12 @@ func String() string {
 			}
 		}
 	}
-	if id == "" {
-		return release
+	name := release
+	if id != "" {
+		name += " (commit " + id + ")"
 	}
-	return release + " (commit " + id + ")"
+	if !hot.Tuned {
+		name += ", plain build"
+	}
+	return name
 }
