@@ -58,7 +58,7 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 			title = fmt.Sprintf("run %d of %d", i+1, len(paths))
 		}
 		var rounds int
-		if rounds, err = f.measureInto(ctx, paths[i], m, newProgress(cmd.ErrOrStderr(), title)); rounds > 0 {
+		if rounds, err = f.output.save(ctx, paths[i], newProgress(cmd.ErrOrStderr(), title), m.run); rounds > 0 {
 			written = append(written, paths[i])
 		}
 	}
@@ -70,13 +70,7 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	} else if f.pcap != "" {
 		err = f.capture(ctx, cmd, m)
 	}
-	err = errors.Join(f.report.print(cmd, written...), err)
-	where := cmd.OutOrStdout()
-	if !f.report.forPeople() {
-		where = cmd.ErrOrStderr()
-	}
-	fmt.Fprintf(where, "\nSaved to %s\n", destination)
-	return err
+	return errors.Join(f.report.printSaved(cmd, destination, written...), err)
 }
 
 // resultPaths returns one file, or a folder and the files in it.
@@ -103,38 +97,14 @@ func (f *measureFlags) resultPaths(cmd *cobra.Command) (destination string, path
 	return folder, paths, nil
 }
 
-func (f *measureFlags) measureInto(ctx context.Context, path string, m measurement, bar *progress) (rounds int, err error) {
-	file, err := f.output.create(path)
-	if err != nil {
-		return 0, err
-	}
-	defer func() {
-		file.written = rounds > 0 // a header alone is no result
-		err = errors.Join(err, file.Close())
-	}()
-	defer bar.clear()
-	var writer *record.Writer
-	var unwritable error
-	save := func(entry record.Entry) (err error) {
-		if header := entry.Header; header != nil {
-			header.Label, header.Command = f.output.label, append([]string{"rawlat"}, os.Args[1:]...)
-			if m.annotate != nil {
-				m.annotate(header)
+// run measures, and annotates the header on its way to handle.
+func (m measurement) run(ctx context.Context, handle func(record.Entry) error) error {
+	return privilege.Use(func() error {
+		return rawlat.Run(ctx, m.target, m.plan, func(entry record.Entry) error {
+			if entry.Header != nil && m.annotate != nil {
+				m.annotate(entry.Header)
 			}
-			bar.start(header.Plan)
-			writer, err = record.NewWriter(file, *header)
-			return err
-		}
-		// Whatever followed half an entry would make the file corrupt rather than partial.
-		if unwritable == nil {
-			unwritable = writer.Write(entry)
-		}
-		if unwritable == nil && entry.Round != nil {
-			rounds++
-			bar.step()
-		}
-		return unwritable
-	}
-	err = privilege.Use(func() error { return rawlat.Run(ctx, m.target, m.plan, save) })
-	return rounds, err
+			return handle(entry)
+		})
+	})
 }

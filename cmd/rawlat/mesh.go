@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -127,14 +126,18 @@ func (f *meshFlags) overHosts(ctx context.Context, cmd *cobra.Command) error {
 	if err != nil {
 		return usageError{err}
 	}
-	return f.measure(ctx, cmd, func() (rawlat.Key, []mesh.Member, func(), error) {
+	return f.measure(ctx, cmd, func(ctx context.Context, handle func(record.Entry) error) error {
 		if !f.ssh {
 			key, _, err := keyfile.Load()
-			return key, mesh.Serving(hosts), func() {}, err
+			if err != nil {
+				return err
+			}
+			return mesh.Run(ctx, f.config, key, mesh.Serving(hosts), handle)
 		}
 		key := rawlat.NewKey()
 		members, stop := mesh.SSH{Program: f.remotePath, Args: serveArgs, Deadline: f.config.Deadline}.Start(ctx, hosts, key)
-		return key, members, stop, nil
+		defer stop()
+		return mesh.Run(ctx, f.config, key, members, handle)
 	})
 }
 
@@ -168,68 +171,27 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	if err != nil {
 		return err
 	}
-	return f.measure(ctx, cmd, func() (rawlat.Key, []mesh.Member, func(), error) {
+	return f.measure(ctx, cmd, func(ctx context.Context, handle func(record.Entry) error) error {
 		serving, stop := context.WithCancel(context.Background())
 		var served sync.WaitGroup
 		served.Go(func() { _ = serve(serving, key) }) // a failure shows as this node's gap
-		return key, members, func() { roll.Dismiss(); stop(); served.Wait() }, nil
+		defer func() { roll.Dismiss(); stop(); served.Wait() }()
+		return mesh.Run(ctx, f.config, key, members, handle)
 	})
 }
 
-// gathering brings the nodes up, once the result has somewhere to go.
-type gathering func() (key rawlat.Key, members []mesh.Member, dismiss func(), err error)
-
 // measure reports on whatever was measured, even if the mesh then failed.
-func (f *meshFlags) measure(ctx context.Context, cmd *cobra.Command, gather gathering) error {
+func (f *meshFlags) measure(ctx context.Context, cmd *cobra.Command, produce producer) error {
 	if err := f.report.check(cmd); err != nil {
 		return err
 	}
 	path := f.output.name(cmd.Name(), ".rawlat")
-	steps, err := f.measureInto(ctx, path, gather, newProgress(cmd.ErrOrStderr(), "measuring"))
+	steps, err := f.output.save(ctx, path, newProgress(cmd.ErrOrStderr(), "measuring"), produce)
 	if steps == 0 {
 		return err
 	}
 	if err != nil {
 		err = fmt.Errorf("%w\nThe steps that were finished are kept in %s", err, path)
 	}
-	err = errors.Join(f.report.print(cmd, path), err)
-	where := cmd.ErrOrStderr()
-	if f.report.forPeople() {
-		where = cmd.OutOrStdout()
-	}
-	fmt.Fprintf(where, "\nSaved to %s\n", path)
-	return err
-}
-
-func (f *meshFlags) measureInto(ctx context.Context, path string, gather gathering, bar *progress) (steps int, err error) {
-	file, err := f.output.create(path)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	defer bar.clear()
-	key, members, dismiss, err := gather()
-	if err != nil {
-		return 0, err
-	}
-	defer dismiss()
-	var writer *record.Writer
-	var unwritable error
-	err = mesh.Run(ctx, f.config, key, members, func(entry record.Entry) (err error) {
-		if header := entry.Header; header != nil {
-			header.Label, header.Command = f.output.label, append([]string{"rawlat"}, os.Args[1:]...)
-			bar.start(header.Plan)
-			writer, err = record.NewWriter(file, *header)
-			return err
-		}
-		if unwritable == nil {
-			unwritable = writer.Write(entry)
-		}
-		if unwritable == nil && entry.Step != nil {
-			steps++
-			bar.step()
-		}
-		return unwritable
-	})
-	return steps, err
+	return errors.Join(f.report.printSaved(cmd, path, path), err)
 }
