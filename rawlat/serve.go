@@ -65,7 +65,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	running := &service{Server: s}
 	running.agent = agent.Agent{
 		Server: running, Layers: s.Layers, Own: agent.Resources{CPUs: s.CPUs, Stamper: s.Stamper},
-		Summarize: agent.SummarizerOf(ctx, s.Summarize), Log: s.Log,
+		Options: agent.OptionsOf(ctx, s.Summarize), Log: s.Log,
 	}
 	return identity.Accept(ctx, listener, func(conn *control.Conn) {
 		err := running.handle(ctx, conn)

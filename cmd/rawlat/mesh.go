@@ -148,15 +148,15 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	}
 	defer listener.Close()
 	serve := func(ctx context.Context, key rawlat.Key) error {
-		server := rawlat.Server{Key: key, Layers: f.plugins.servedLayers(), Stamper: stamper, CPUs: f.CPUs}
-		return privilege.Use(func() error { return mesh.Serve(ctx, server, listener) })
+		server := rawlat.Server{Key: key, Layers: f.plugins.layers(), Stamper: stamper, CPUs: f.CPUs}
+		return privilege.Use(func() error { return server.Serve(mesh.AsAgent(ctx, f.plugins.adjusted), listener) })
 	}
 	job := rendezvous.Job{
 		Self: self, Folder: f.rendezvous, Network: f.config.Network, Deadline: f.config.Deadline,
 		Port: listener.Addr().(*net.TCPAddr).AddrPort().Port(),
 	}
 	if self.Rank > 0 {
-		if err = job.Attend(ctx, serve); errors.Is(err, rendezvous.ErrLeftOut) {
+		if err = job.Join(ctx, serve); errors.Is(err, rendezvous.ErrLeftOut) {
 			fmt.Fprintf(cmd.ErrOrStderr(), "rawlat: rank %d: %v\n", self.Rank, err)
 		} else if err != nil {
 			return fmt.Errorf("rank %d: %w", self.Rank, err)
@@ -164,10 +164,10 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 		return nil
 	}
 	f.config.Launcher = string(self.Launcher)
-	// The roll is called before anything else can fail, so that no rank is left waiting.
-	key, roll := rawlat.NewKey(), &rendezvous.Roll{Job: job}
-	defer roll.Dismiss()
-	members, err := roll.Call(ctx, key)
+	// The ranks are gathered before anything else can fail, so that no rank is left waiting.
+	key, root := rawlat.NewKey(), &rendezvous.Root{Job: job}
+	defer root.Close()
+	members, err := root.Gather(ctx, key)
 	if err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 		serving, stop := context.WithCancel(context.Background())
 		var served sync.WaitGroup
 		served.Go(func() { _ = serve(serving, key) }) // a failure shows as this node's gap
-		defer func() { roll.Dismiss(); stop(); served.Wait() }()
+		defer func() { root.Close(); stop(); served.Wait() }()
 		return mesh.Run(ctx, f.config, key, members, handle)
 	})
 }

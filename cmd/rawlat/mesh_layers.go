@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/rawlat/probe"
-	"github.com/rawlat/rawlat/rawlat/record"
 	"github.com/rawlat/rawlat/verbs"
 )
 
@@ -24,31 +23,14 @@ func hostSettings(cmd *cobra.Command) (args []string) {
 	return args
 }
 
-// servedLayers is layers for a server, which may be asked to probe with a coordinator's settings.
-func (f *pluginFlags) servedLayers() []probe.Layer {
-	layers := f.layers()
-	for i, layer := range layers {
-		if name := layer.Name(); name == record.Verbs || name == record.RoCEEmu {
-			layers[i] = adjustable{layer, *f, i}
-		}
-	}
-	return layers
-}
-
-// adjustable implements agent.Adjustable.
-type adjustable struct {
-	probe.Layer
-	own   pluginFlags
-	index int // among own's layers
-}
-
-func (a adjustable) Adjust(settings json.RawMessage) (probe.Layer, error) {
+// adjusted returns the layers with a coordinator's sharedSettings, on this host's own device.
+func (f *pluginFlags) adjusted(settings json.RawMessage) ([]probe.Layer, error) {
+	adjusted, own := *f, f.rdma.config
 	var config verbs.Config
 	if err := json.Unmarshal(settings, &config); err != nil {
 		return nil, fmt.Errorf("the layer's settings cannot be read: %w", err)
 	}
-	own := &a.own.rdma.config
 	config.Device, config.Port, config.GIDIndex = own.Device, own.Port, own.GIDIndex
-	*own = config
-	return a.own.layers()[a.index], config.Validate()
+	adjusted.rdma.config = config
+	return adjusted.layers(), config.Validate()
 }

@@ -62,7 +62,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	server.Layers, server.Stamper = f.plugins.servedLayers(), stamper
+	server.Layers, server.Stamper = f.plugins.layers(), stamper
 	var keySource string
 	var err error
 	if f.child {
@@ -86,7 +86,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Listening on %s, with the key in %s.\nOn a host with the same key: rawlat run THIS_HOST\n",
 			listener.Addr(), keySource)
 	}
-	return privilege.Use(func() error { return mesh.Serve(ctx, server, listener) })
+	return privilege.Use(func() error { return server.Serve(mesh.AsAgent(ctx, f.plugins.adjusted), listener) })
 }
 
 func (f *serveFlags) openListener() (net.Listener, error) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -59,6 +60,8 @@ func (r *watchedRanks) print(cmd *cobra.Command, flags *reportFlags) error {
 	if err != nil {
 		return err
 	}
-	job.Warnings = append(job.Warnings, r.unreadable...)
+	for _, cause := range r.unreadable {
+		job.Warn(code.FileUnreadable, "%s", cause)
+	}
 	return flags.show(cmd, report{document: job, warnings: job.Warnings, text: job.Write})
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// maxStrangers bounds the connections that have not proved the key. The oldest
+// maxUnproved bounds the connections that have not proved the key. The oldest
 // makes way for a new one, so idle connections cannot lock a client out.
-const maxStrangers = 256
+const maxUnproved = 256
 
 // Accept calls handle, on a goroutine of its own, for each connection that
 // proves the key, and closes the connection afterwards. When ctx ends it closes
@@ -24,7 +24,7 @@ func (id *Identity) Accept(ctx context.Context, listener net.Listener, handle fu
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
 	var lock sync.Mutex
-	var strangers list.List
+	var unproved list.List
 	for {
 		raw, err := listener.Accept()
 		switch {
@@ -38,10 +38,10 @@ func (id *Identity) Accept(ctx context.Context, listener net.Listener, handle fu
 			continue
 		}
 		lock.Lock()
-		if strangers.Len() >= maxStrangers {
-			_ = strangers.Remove(strangers.Front()).(net.Conn).Close()
+		if unproved.Len() >= maxUnproved {
+			_ = unproved.Remove(unproved.Front()).(net.Conn).Close()
 		}
-		stranger := strangers.PushBack(raw)
+		element := unproved.PushBack(raw)
 		lock.Unlock()
 
 		handlers.Go(func() {
@@ -49,7 +49,7 @@ func (id *Identity) Accept(ctx context.Context, listener net.Listener, handle fu
 			defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 			conn, err := id.Server(ctx, raw)
 			lock.Lock()
-			strangers.Remove(stranger)
+			unproved.Remove(element)
 			lock.Unlock()
 			if err == nil {
 				handle(conn)

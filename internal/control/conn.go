@@ -25,7 +25,7 @@ func (c *Conn) Local() netip.Addr { return addressOf(c.LocalAddr()) }
 // Remote returns the other end's address.
 func (c *Conn) Remote() netip.Addr { return addressOf(c.RemoteAddr()) }
 
-// Close does not wait to say goodbye to a peer that may be gone.
+// Close skips TLS's close_notify, which could block on a peer that is gone.
 func (c *Conn) Close() error { return c.NetConn().Close() }
 
 func addressOf(address net.Addr) netip.Addr {

@@ -85,7 +85,7 @@ func handshake(ctx context.Context, secured *tls.Conn) (*Conn, error) {
 		return nil, err
 	}
 	if tcp, ok := secured.NetConn().(*net.TCPConn); ok {
-		// A host that vanishes sends no FIN.
+		// A host that crashes or is cut off sends no FIN, so only keep-alives notice.
 		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 4})
 	}
 	return &Conn{Conn: secured}, nil

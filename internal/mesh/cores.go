@@ -11,11 +11,11 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// seat gives each node a CPU of its own, if they all can have one. Left to
+// assignCPUs gives each node a CPU of its own, if they all can have one. Left to
 // themselves, the ranks of one host would all pick its best core and spin on
 // it by turns. It returns how the whole mesh waits, since pairs that waited in
 // different ways could not be compared.
-func (c *coordinator) seat() (wait record.Wait, note string, err error) {
+func (c *coordinator) assignCPUs() (wait record.Wait, note string, err error) {
 	live := slices.DeleteFunc(slices.Clone(c.nodes), (*node).lost)
 	offers := make([]offer, len(live))
 	for i, n := range live {
@@ -27,10 +27,10 @@ func (c *coordinator) seat() (wait record.Wait, note string, err error) {
 			}
 		}
 	}
-	seats, crowded := share(offers)
+	chosen, crowded := matchCPUs(offers)
 	for i, n := range live {
 		if crowded < 0 {
-			n.welcome.Host.CPUs = []int{seats[i]}
+			n.welcome.Host.CPUs = []int{chosen[i]}
 		} else if len(c.Plan.CPUs) > 0 {
 			n.welcome.Host.CPUs = offers[i].cpus[:1]
 		}
@@ -52,26 +52,27 @@ func (c *coordinator) seat() (wait record.Wait, note string, err error) {
 
 // offer is the CPUs that a node may use, the best first.
 type offer struct {
-	kernel string
+	kernel string // the boot ID, which the nodes of one machine share
 	cpus   []int
 }
 
-// share seats those with the least choice first. It returns one that found no seat, or -1.
-func share(offers []offer) (seats []int, crowded int) {
+// matchCPUs picks a different core for each offer, starting with those that have the least
+// choice. crowded is the index of an offer for which none was left, or -1.
+func matchCPUs(offers []offer) (chosen []int, crowded int) {
 	type core struct {
 		kernel string
 		cpu    int
 	}
 	order := upTo(len(offers))
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(len(offers[a].cpus), len(offers[b].cpus)) })
-	seats, taken := make([]int, len(offers)), map[core]bool{}
+	chosen, taken := make([]int, len(offers)), map[core]bool{}
 	for _, i := range order {
 		o := offers[i]
 		free := slices.IndexFunc(o.cpus, func(cpu int) bool { return !taken[core{o.kernel, cpu}] })
 		if free < 0 {
 			return nil, i
 		}
-		seats[i], taken[core{o.kernel, o.cpus[free]}] = o.cpus[free], true
+		chosen[i], taken[core{o.kernel, o.cpus[free]}] = o.cpus[free], true
 	}
-	return seats, -1
+	return chosen, -1
 }

@@ -3,6 +3,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
@@ -89,7 +91,7 @@ func Run(ctx context.Context, config Config, key rawlat.Key, members []Member, h
 	if err := c.open(ctx, plan, seed); err != nil {
 		return err
 	}
-	err := c.cover(ctx, plan)
+	err := c.measureAll(ctx, plan)
 	if err == nil {
 		err = c.recheck(ctx)
 	}
@@ -109,7 +111,7 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 		return err
 	}
 	c.replaceLoopback()
-	wait, note, err := c.seat()
+	wait, note, err := c.assignCPUs()
 	if err != nil {
 		return err
 	}
@@ -119,7 +121,8 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 	}
 	for _, n := range c.nodes {
 		described := record.Node{Host: n.welcome.Host}
-		if described.Name = n.name; n.address.IsValid() {
+		described.Name = n.name
+		if n.address.IsValid() {
 			described.Address = n.address.String()
 		}
 		described.Facts = described.Facts[:min(len(described.Facts), maxFacts/len(c.nodes))]
@@ -137,13 +140,10 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 	}
 	c.header = record.Header{
 		Format: record.FormatVersion, Kind: record.KindMesh, Version: version.String(), Started: time.Now(), Mesh: mesh,
-		Plan: record.Plan{Rounds: steps * len(c.passes), Stamps: c.Plan.Stamps, Seed: seed},
-	}
-	if c.header.Plan.Stamps == "" {
-		c.header.Plan.Stamps = record.SourceAuto
+		Plan: record.Plan{Rounds: steps * len(c.passes), Stamps: cmp.Or(c.Plan.Stamps, record.SourceAuto), Seed: seed},
 	}
 	if note != "" {
-		c.header.Notes = []string{note}
+		c.header.Notes = []string{c.header.Codes.Add(code.CrowdedHosts, note)}
 	}
 	if c.results, err = fabric.New(c.header); err != nil {
 		return err
@@ -154,15 +154,15 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 // replaceLoopback gives the nodes on the coordinator's own host an address that
 // the others can call. Debian resolves a host's own name to 127.0.1.1.
 func (c *coordinator) replaceLoopback() {
-	afar := slices.IndexFunc(c.nodes, func(n *node) bool { return !n.lost() && !n.conn.Remote().IsLoopback() })
+	remote := slices.IndexFunc(c.nodes, func(n *node) bool { return !n.lost() && !n.conn.Remote().IsLoopback() })
 	for _, n := range c.nodes {
-		if afar >= 0 && c.Network == "" && n.address.Addr().IsLoopback() {
-			n.address = netip.AddrPortFrom(c.nodes[afar].conn.Local(), n.address.Port())
+		if remote >= 0 && c.Network == "" && n.address.Addr().IsLoopback() {
+			n.address = netip.AddrPortFrom(c.nodes[remote].conn.Local(), n.address.Port())
 		}
 	}
 }
 
-// canGoOn names the causes when fewer than two nodes are left.
+// canGoOn returns an error if ctx has ended, or if fewer than two nodes are left. That one says why each was lost.
 func (c *coordinator) canGoOn(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

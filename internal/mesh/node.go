@@ -3,7 +3,6 @@ package mesh
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -13,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
 )
@@ -23,7 +23,7 @@ const maxReport = 1 << 20
 type Member struct {
 	Name    string
 	Address string // HOST:PORT of its server
-	Absent  error  // why it has none
+	Absent  error  // why it has no server
 }
 
 // node is an agent as its coordinator sees it.
@@ -33,17 +33,17 @@ type node struct {
 	welcome agent.Welcome
 	address netip.AddrPort // at which its peers call it
 
-	reports chan agent.Report // about its task
-	pongs   chan struct{}
+	reports chan agent.Report // Ready and Outcome
+	pongs   chan agent.Report
 	// alive ends, with the reason, when the node becomes a gap.
-	alive context.Context
-	lose  context.CancelCauseFunc
-	told  bool // its gap is in the result
+	alive    context.Context
+	lose     context.CancelCauseFunc
+	gapSaved bool // the result has its gap
 }
 
-// enlist always returns a node, which may be lost already.
+// enlist connects to a member's agent. If that fails, it returns a node that is lost already.
 func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *node {
-	n := &node{name: m.Name, reports: make(chan agent.Report, 2), pongs: make(chan struct{}, 1)}
+	n := &node{name: m.Name, reports: make(chan agent.Report, 2), pongs: make(chan agent.Report, 1)}
 	n.alive, n.lose = context.WithCancelCause(context.Background())
 	err := m.Absent
 	if err == nil {
@@ -52,7 +52,7 @@ func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *nod
 		err = n.greet(ctx, key, m.Address, c.Network)
 	}
 	if err != nil {
-		n.lose(err)
+		n.lose(code.Errorf(code.NodeAbsent, "%w", err))
 		return n
 	}
 	go n.listen()
@@ -66,7 +66,7 @@ func (n *node) greet(ctx context.Context, key rawlat.Key, address, network strin
 	}
 	n.conn = conn
 	context.AfterFunc(n.alive, func() { _ = conn.Close() })
-	defer context.AfterFunc(ctx, func() { n.lose(errors.New("it did not answer in time")) })()
+	defer context.AfterFunc(ctx, func() { n.lose(code.Errorf(code.NodeSilent, "it did not answer in time")) })()
 	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
 	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
 		return err
@@ -98,24 +98,22 @@ func (n *node) receive() (agent.Report, error) {
 	return report, err
 }
 
-var errEnded = errors.New("its rawlat ended")
+var errEnded = code.Errorf(code.NodeEnded, "its rawlat ended")
 
+// listen sorts the agent's reports into n's channels. Those have room for all that an agent may send unread.
 func (n *node) listen() {
 	for !n.lost() {
 		report, err := n.receive()
-		reports, pongs := n.reports, n.pongs
-		if report.Pong {
-			reports = nil
-		} else {
-			pongs = nil
-		}
 		if err != nil {
 			n.lose(err)
 			return
 		}
+		inbox := n.reports
+		if report.Pong {
+			inbox = n.pongs
+		}
 		select {
-		case reports <- report:
-		case pongs <- struct{}{}:
+		case inbox <- report:
 		default:
 			n.lose(errors.New("it sent reports that were not asked for"))
 		}
@@ -133,13 +131,13 @@ func (n *node) order(order agent.Order) {
 	}
 }
 
-// ask gives an order that is answered at once, and loses a node that does not.
+// ask sends a ping or a drop, and gives the node up if no pong comes within the deadline.
 func (n *node) ask(ctx context.Context, order agent.Order, deadline time.Duration) {
 	n.order(order)
 	select {
 	case <-n.pongs:
 	case <-time.After(deadline):
-		n.lose(fmt.Errorf("it has not answered for %v: it is stopped, hung or cut off", deadline))
+		n.lose(code.Errorf(code.NodeSilent, "it has not answered for %v: it is stopped, hung or cut off", deadline))
 	case <-n.alive.Done():
 	case <-ctx.Done():
 	}

@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// A pair drags if it takes dragTime, and dragFactor times as long as most of its step.
+	// A pair "drags" if it takes over dragTime, and over dragFactor times the median pair of its step.
 	dragTime   = time.Second
 	dragFactor = 5
 )
 
 // pace cuts the count of a node that has dragged with two peers in a row. A
-// cable that loses one packet in a hundred would else add 8 s to every step.
+// cable that loses one packet in a hundred would otherwise add 8 s to every step.
 type pace struct {
-	dragged map[int]bool // in its last pair
-	counts  map[int]int
+	dragged map[int]bool // by node: whether its last pair did
+	counts  map[int]int  // by node: its count, where that was cut
 }
 
 func newPace() pace { return pace{map[int]bool{}, map[int]int{}} }

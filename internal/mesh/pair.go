@@ -2,12 +2,12 @@ package mesh
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 )
 
 const (
@@ -16,13 +16,13 @@ const (
 	quietTime = time.Second
 	// readyGrace is how long a step waits for its last pairs to be set up.
 	readyGrace = 2 * time.Second
-	maxReason  = 400 // letters of an error that comes from a node
+	maxReason  = 400 // characters of a sentence that comes from a node
 )
 
 func clip(text string) string { return fmt.Sprintf("%.*s", maxReason, text) }
 
-// together runs a pass on disjoint pairs, and starts their exchanges at the same moment.
-func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []agent.Outcome {
+// measureTogether runs a pass on disjoint pairs, and starts their exchanges at the same moment.
+func (c *coordinator) measureTogether(ctx context.Context, p *pass, pairs []pairing) []agent.Outcome {
 	outcomes := make([]agent.Outcome, len(pairs))
 	gate := make(chan struct{})
 	open := sync.OnceFunc(func() { close(gate) })
@@ -48,25 +48,26 @@ func (c *coordinator) together(ctx context.Context, p *pass, pairs []pairing) []
 func (c *coordinator) measure(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
 	var outcome agent.Outcome
 	if !client.lost() && !server.lost() {
-		if task.Server = server.address; c.Network != "" {
+		task.Server = server.address
+		if c.Network != "" {
 			task.Interfaces = [2]string{client.welcome.Host.Path.Interface, server.welcome.Host.Path.Interface}
 		}
 		over := make(chan struct{})
-		var watchers sync.WaitGroup
+		var pings sync.WaitGroup
 		for _, n := range []*node{client, server} {
-			watchers.Go(func() { c.watch(ctx, n, over) })
+			pings.Go(func() { c.keepPinging(ctx, n, over) })
 		}
 		outcome = c.drive(ctx, task, client, server, ready, gate)
 		ready()
 		close(over)
-		watchers.Wait()
+		pings.Wait()
 		if outcome.Pair != nil {
 			return outcome
 		}
-		// Either end may be the cause, and the reflector may still be waiting for its prober.
-		watchers.Go(func() { client.ask(ctx, agent.Order{Ping: true}, c.Deadline) })
+		// The pair failed. Find out whether either node is dead, and free the server if its client is.
+		pings.Go(func() { client.ask(ctx, agent.Order{Ping: true}, c.Deadline) })
 		server.ask(ctx, agent.Order{Drop: client.lost(), Ping: !client.lost()}, c.Deadline)
-		watchers.Wait()
+		pings.Wait()
 	}
 	for _, n := range []*node{client, server} {
 		if n.lost() {
@@ -79,7 +80,8 @@ func (c *coordinator) measure(ctx context.Context, task agent.Task, client, serv
 	return agent.Outcome{Error: clip(outcome.Error)}
 }
 
-func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) {
+// keepPinging checks that a node is alive, until its pair is over.
+func (c *coordinator) keepPinging(ctx context.Context, n *node, over <-chan struct{}) {
 	for !n.lost() {
 		select {
 		case <-over:
@@ -90,11 +92,14 @@ func (c *coordinator) watch(ctx context.Context, n *node, over <-chan struct{}) 
 	}
 }
 
+// drive takes the client through one task: it sends the task, calls ready when the
+// client is set up, and sends Go once the gate opens. It cancels the task if the
+// server is lost or time runs out, and gives up a client that ignores the cancel.
 func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
 	client.order(agent.Order{Task: &task})
 	var begin <-chan struct{}
 	var stuck <-chan time.Time
-	serverLost, overdue := server.alive.Done(), time.After(longest(task))
+	serverLost, overdue := server.alive.Done(), time.After(timeLimit(task))
 	cancel := func() {
 		client.order(agent.Order{Cancel: true})
 		serverLost, overdue, stuck = nil, nil, time.After(c.Deadline+agent.GoLimit)
@@ -115,7 +120,7 @@ func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server
 		case <-overdue:
 			cancel()
 		case <-stuck:
-			client.lose(errors.New("its measurement hangs"))
+			client.lose(code.Errorf(code.NodeSilent, "its measurement hangs"))
 		case <-client.alive.Done():
 			return agent.Outcome{}
 		case <-ctx.Done():
@@ -124,9 +129,9 @@ func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server
 	}
 }
 
-// longest bounds a task whose nodes both answer: time for every exchange to
+// timeLimit bounds a task whose nodes both answer: time for every exchange to
 // time out, or to crawl at 10 Mbit/s.
-func longest(task agent.Task) time.Duration {
+func timeLimit(task agent.Task) time.Duration {
 	if task.Duration > 0 {
 		return task.Duration + 5*time.Minute
 	}

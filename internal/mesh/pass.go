@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -21,26 +22,26 @@ const (
 	// defaultTime ends a pair on a crawling link after its first round.
 	defaultTime = 2 * time.Second
 
-	// A node is out of a pass once it has failed with maxStrikes sound peers in a row.
+	// A node is left out of a pass once it has failed with maxStrikes peers in a row that were not failing themselves.
 	maxStrikes = 3
-	// A pass is given up once its failures take in so many nodes, with no success.
-	hopeless   = 6
-	maxRemarks = 10
+	// A pass that has never worked is given up once this many nodes have failed in it.
+	giveUpAfter = 6
+	maxReported = 10 // warnings and notes of a pass
 )
 
 // pass is one series. All pairs of a step run the same pass, so that one pair's
 // large messages never disturb another's small ones.
 type pass struct {
 	task   agent.Task
-	series seriesKey // that it yields, as far as is known
-	worked bool
-	over   bool
+	series seriesKey // under which its results are filed
+	worked bool      // some pair has been measured
+	over   bool      // it was given up, or repeats another pass
 
 	failures map[int]int    // of each node, since its last success
-	strikes  map[int]int    // those of them against a peer that had none
+	strikes  map[int]int    // those failures in which the peer had no failure of its own
 	out      map[int]string // nodes that are not tried again, and why
 	pace     pace
-	remarks  []string
+	reported []string // warnings and notes
 }
 
 type seriesKey struct {
@@ -61,7 +62,7 @@ func (c Config) passes() (passes []*pass) {
 		}
 		for _, operation := range operations {
 			for _, size := range sizes {
-				p := c.newPass(layer.Name(), operation, size)
+				p := c.newPass(layer, operation, size)
 				if !slices.ContainsFunc(passes, func(other *pass) bool { return other.series == p.series }) {
 					passes = append(passes, p)
 				}
@@ -74,26 +75,28 @@ func (c Config) passes() (passes []*pass) {
 // byDefault reports whether the mesh is free to choose how long a pair runs.
 func (c Config) byDefault() bool { return c.Plan.Count == 0 && c.Plan.Duration == 0 }
 
-func (c Config) newPass(layer record.Layer, operation record.Operation, size record.Size) *pass {
+func (c Config) newPass(layer probe.Layer, operation record.Operation, size record.Size) *pass {
 	plan := c.Plan
 	p := &pass{failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, pace: newPace(), task: agent.Task{
-		Layer: layer, Operation: operation, Size: size, Count: plan.Count, Duration: plan.Duration,
+		Layer: layer.Name(), Operation: operation, Size: size, Count: plan.Count, Duration: plan.Duration,
 		Stamps: plan.Stamps, Timeout: plan.Timeout, DSCP: plan.DSCP, Settings: c.Settings,
 	}}
 	if c.byDefault() {
 		p.task.Count, p.task.Duration = min(max(defaultBytes/int(size+1), fewestByDefault), defaultCount), defaultTime
 	}
-	if layer == record.Handshake {
-		size = 0
+	// Traits would tell the size, but only of an open flow. This forecast holds until learn has a result.
+	if fixed, ok := layer.(interface{ FixedSize() record.Size }); ok {
+		size = fixed.FixedSize()
 	} else if operation == "" {
 		size = max(size, probe.HeaderSize)
 	}
-	p.series = seriesKey{layer, operation, size}
+	p.series = seriesKey{layer.Name(), operation, size}
 	return p
 }
 
-// learn takes a pass's size from its first result. An operation may have a size
-// of its own, and then only one pass goes on with it.
+// learn takes a pass's size from its first result. A layer may round the
+// size that was asked for, as an RDMA atomic does. Two passes can then turn out
+// to be one series, and the later of them ends.
 func (c *coordinator) learn(p *pass, size record.Size) {
 	p.series.size = size
 	p.over = c.passOf(p.series) != nil
@@ -108,7 +111,7 @@ func (c *coordinator) passOf(series seriesKey) *pass {
 	return nil
 }
 
-// row returns one pair's part of a step.
+// row returns a pair's entry in a step. What an agent sent is clipped, and cannot choose its own series.
 func (p *pass) row(pair pairing, outcome agent.Outcome) record.Pair {
 	row, key := record.Pair{Error: outcome.Error}, p.series
 	if outcome.Pair != nil && outcome.Pair.Size == key.size {
@@ -121,9 +124,9 @@ func (p *pass) row(pair pairing, outcome agent.Outcome) record.Pair {
 	return row
 }
 
-// score returns the nodes that a pair's outcome puts out of the pass. Without
-// that, a node with a dead cable would cost a timeout in every step.
-func (p *pass) score(pair pairing, failure string) (gaps []record.Gap) {
+// score counts a pair's success or failure, and adds to the step's gaps a node that has failed
+// too often. Otherwise a node with a dead cable would cost a timeout in every step.
+func (p *pass) score(step *record.Step, pair pairing, failure string) {
 	ends := [2]int{pair.client, pair.server}
 	sound := [2]bool{p.failures[ends[0]] == 0, p.failures[ends[1]] == 0}
 	for i, n := range ends {
@@ -132,20 +135,23 @@ func (p *pass) score(pair pairing, failure string) (gaps []record.Gap) {
 			delete(p.strikes, n)
 			continue
 		}
-		if p.failures[n]++; sound[1-i] {
+		p.failures[n]++
+		if sound[1-i] {
 			p.strikes[n]++
 		}
 		if p.strikes[n] == maxStrikes {
 			p.out[n] = fmt.Sprintf("it failed with %d sound peers in a row, last: %s", maxStrikes, failure)
-			gaps = append(gaps, record.Gap{Node: n, Reason: p.out[n], Layer: p.task.Layer, Operation: p.series.operation, Size: p.series.size})
+			step.Gaps = append(step.Gaps, record.Gap{
+				Node: n, Reason: step.Codes.Add(code.NodeFailing, p.out[n]),
+				Layer: p.series.layer, Operation: p.series.operation, Size: p.series.size,
+			})
 		}
 	}
-	return gaps
 }
 
 // giveUp ends a pass that no pair seems able to run.
 func (p *pass) giveUp(failure string) []record.Skip {
-	if p.worked || len(p.failures) < hopeless {
+	if p.worked || len(p.failures) < giveUpAfter {
 		return nil
 	}
 	p.over = true
@@ -153,11 +159,12 @@ func (p *pass) giveUp(failure string) []record.Skip {
 	return []record.Skip{{Layer: p.task.Layer, Reason: fmt.Sprintf("no pair could run %s at size %s: %s", what, units.Size(p.task.Size), failure)}}
 }
 
-// fresh returns the remarks that the pass has not made yet.
-func (p *pass) fresh(remarks []string) (fresh []string) {
-	for _, remark := range remarks {
-		if remark = clip(remark); len(p.remarks) < maxRemarks && !slices.Contains(p.remarks, remark) {
-			p.remarks, fresh = append(p.remarks, remark), append(fresh, remark)
+// passOn returns those of a pair's warnings or notes that the pass has not reported yet, and adds their codes to the step.
+func (p *pass) passOn(step *record.Step, sentences []string, codes record.Codes) (fresh []string) {
+	for _, sentence := range sentences {
+		if clipped := clip(sentence); len(p.reported) < maxReported && !slices.Contains(p.reported, clipped) {
+			p.reported = append(p.reported, clipped)
+			fresh = append(fresh, step.Codes.Add(record.Code(clip(string(codes[sentence]))), clipped))
 		}
 	}
 	return fresh

@@ -46,11 +46,11 @@ func TestEveryPairOnce(t *testing.T) {
 }
 
 func TestRanksOfOneHostGetDifferentCores(t *testing.T) {
-	seats, crowded := share([]offer{{"a", []int{1, 2, 0}}, {"b", []int{1, 0}}, {"a", []int{1}}, {"a", []int{1, 2, 0}}})
+	seats, crowded := matchCPUs([]offer{{"a", []int{1, 2, 0}}, {"b", []int{1, 0}}, {"a", []int{1}}, {"a", []int{1, 2, 0}}})
 	if !slices.Equal(seats, []int{2, 1, 1, 0}) || crowded != -1 {
 		t.Errorf("the seats are %v, and %d has none", seats, crowded)
 	}
-	if _, crowded := share([]offer{{"a", []int{3}}, {"b", []int{3}}, {"a", []int{3}}}); crowded != 2 {
+	if _, crowded := matchCPUs([]offer{{"a", []int{3}}, {"b", []int{3}}, {"a", []int{3}}}); crowded != 2 {
 		t.Errorf("node %d has no seat, want 2", crowded)
 	}
 }
@@ -67,7 +67,7 @@ func TestOnlyNodesWithADeadLinkArePutOut(t *testing.T) {
 					failure = "no route"
 				}
 				if p.out[pair.client] == "" && p.out[pair.server] == "" {
-					p.score(pair, failure)
+					p.score(new(record.Step), pair, failure)
 				}
 			}
 		}

@@ -9,11 +9,12 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// cover runs every pass over the whole schedule.
-func (c *coordinator) cover(ctx context.Context, plan schedule) error {
+// measureAll runs every pass over the whole schedule.
+func (c *coordinator) measureAll(ctx context.Context, plan schedule) error {
 	var failure string
 	for pairs := range plan.steps(c.Isolated) {
 		for _, p := range c.passes {
@@ -41,7 +42,7 @@ func (c *coordinator) cover(ctx context.Context, plan schedule) error {
 // recheck measures suspects and some ordinary pairs alone, and then once more those that are still slow.
 func (c *coordinator) recheck(ctx context.Context) error {
 	for _, p := range c.passes {
-		p.pace = newPace() // a verdict needs the whole count
+		p.pace = newPace() // undo any cut in a node's count: a verdict needs all the exchanges
 	}
 	for range fabric.MaxTries {
 		for _, again := range c.results.Rechecks() {
@@ -61,19 +62,19 @@ func (c *coordinator) recheck(ctx context.Context) error {
 func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, recheck bool) (*record.Step, error) {
 	began := time.Now()
 	step := &record.Step{Offset: began.Sub(c.header.Started), Recheck: recheck}
-	excuses := make([]string, len(pairs))
+	skipped := make([]string, len(pairs)) // why a pair is not tried
 	var tried []pairing
 	for i, pair := range pairs {
 		for _, n := range []int{pair.client, pair.server} {
 			if reason, out := p.out[n]; out {
-				excuses[i] = fmt.Sprintf("%s: %s", c.nodes[n].name, reason)
+				skipped[i] = fmt.Sprintf("%s: %s", c.nodes[n].name, reason)
 			}
 		}
-		if excuses[i] == "" {
+		if skipped[i] == "" {
 			tried = append(tried, pair)
 		}
 	}
-	outcomes := c.together(ctx, p, tried)
+	outcomes := c.measureTogether(ctx, p, tried)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -87,19 +88,22 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 	}
 	var failure string
 	for i, pair := range pairs {
-		outcome := agent.Outcome{Error: excuses[i]}
-		if excuses[i] == "" {
+		outcome := agent.Outcome{Error: skipped[i]}
+		if skipped[i] == "" {
 			outcome, outcomes = outcomes[0], outcomes[1:]
 			if !recheck && !c.nodes[pair.client].lost() && !c.nodes[pair.server].lost() {
-				step.Gaps, failure = append(step.Gaps, p.score(pair, outcome.Error)...), outcome.Error
+				failure = outcome.Error
+				p.score(step, pair, failure)
 			}
 		}
 		step.Pairs = append(step.Pairs, p.row(pair, outcome))
-		step.Warnings, step.Notes = append(step.Warnings, p.fresh(outcome.Warnings)...), append(step.Notes, p.fresh(outcome.Notes)...)
+		step.Warnings = append(step.Warnings, p.passOn(step, outcome.Warnings, outcome.Codes)...)
+		step.Notes = append(step.Notes, p.passOn(step, outcome.Notes, outcome.Codes)...)
 	}
 	for i, n := range c.nodes {
-		if n.lost() && !n.told {
-			n.told, step.Gaps = true, append(step.Gaps, record.Gap{Node: i, Reason: context.Cause(n.alive).Error()})
+		if cause := context.Cause(n.alive); cause != nil && !n.gapSaved {
+			n.gapSaved = true
+			step.Gaps = append(step.Gaps, record.Gap{Node: i, Reason: step.Codes.Add(code.Of(cause), cause.Error())})
 		}
 	}
 	step.Skipped, step.Elapsed = p.giveUp(failure), time.Since(began)

@@ -39,6 +39,9 @@ func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
 	return h, nil
 }
 
+// FixedSize tells a mesh, which plans before it opens a flow, that a handshake carries no message.
+func (Handshake) FixedSize() record.Size { return 0 }
+
 type handshake struct {
 	spec     probe.Spec
 	family   family

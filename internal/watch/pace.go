@@ -15,20 +15,20 @@ const (
 // pace spaces the polls: close together after the job has done something new,
 // when brief sockets are likely, and further apart as the credit runs out.
 type pace struct {
-	news, at time.Time
-	used     time.Duration // this process's CPU time at the last poll
-	credit   time.Duration
-	floor    time.Duration // the least rest that the last poll's cost allows
+	changed, polledAt time.Time
+	used              time.Duration // this process's CPU time at the last poll
+	credit            time.Duration
+	floor             time.Duration // the least rest that the last poll's cost allows
 }
 
 func newPace(now time.Time, used time.Duration) *pace {
-	return &pace{news: now, at: now, used: used, credit: maxCredit}
+	return &pace{changed: now, polledAt: now, used: used, credit: maxCredit}
 }
 
 // polled accounts for a poll, given this process's CPU time before and after it.
 func (p *pace) polled(now time.Time, before, after time.Duration) {
-	p.credit = min(max(p.credit+now.Sub(p.at)/cpuShare-(after-p.used), 0), maxCredit)
-	p.at, p.used = now, after
+	p.credit = min(max(p.credit+now.Sub(p.polledAt)/cpuShare-(after-p.used), 0), maxCredit)
+	p.polledAt, p.used = now, after
 	spent := 1 - p.credit.Seconds()/maxCredit.Seconds()
 	cost := after - before
 	p.floor = min(time.Duration(float64(cost)*max(1, cpuShare*spent)), max(maxGap, 4*cost))
@@ -36,6 +36,6 @@ func (p *pace) polled(now time.Time, before, after time.Duration) {
 
 // next returns when to poll again.
 func (p *pace) next() time.Time {
-	const fraction = 16 // of the time since the last news
-	return p.at.Add(max(min(p.at.Sub(p.news)/fraction, maxRest), minRest, p.floor))
+	const fraction = 16 // of the time since the last change
+	return p.polledAt.Add(max(min(p.polledAt.Sub(p.changed)/fraction, maxRest), minRest, p.floor))
 }

@@ -16,7 +16,7 @@ func TestPaceKeepsItsBudget(t *testing.T) {
 		p := newPace(now, used)
 		for now.Sub(began) < 5*time.Minute {
 			now, used = now.Add(cost), used+cost
-			p.news = now
+			p.changed = now
 			p.polled(now, used-cost, used)
 			now = p.next()
 		}

@@ -77,13 +77,13 @@ func (w *watcher) follow(job *child.Child) child.Exit {
 		case <-timer.C:
 			now, before := time.Now(), cpuTime()
 			if w.poll(now).Changed {
-				pace.news = now
+				pace.changed = now
 			}
 			pace.polled(time.Now(), before, cpuTime())
 			timer.Reset(time.Until(pace.next()))
 		case socket := <-w.ledger.Closed:
 			if w.ledger.Close(socket) {
-				pace.news = time.Now()
+				pace.changed = time.Now()
 				timer.Reset(time.Until(pace.next()))
 			}
 		case signal := <-job.Signals:

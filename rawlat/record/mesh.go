@@ -32,6 +32,7 @@ type Step struct {
 	// Warnings and Notes are those of the pairs' runs that no earlier step has.
 	Warnings []string `json:"warnings,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
+	Codes    Codes    `json:"codes,omitempty"` // of those, and of the reasons of Gaps
 }
 
 // Gap is a node that takes no further part, in one series or in any.

@@ -11,6 +11,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/check/claim"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -80,7 +81,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		switch {
 		case run.Beside == nil:
 			if len(r.Notes) < 2*maxNotes {
-				r.Notes = append(r.Notes, fmt.Sprintf("run %d has no row like an idle series of the measurement: measure again with its --sizes", i+1))
+				r.note(code.NoLikeSeries, "run %d has no row like an idle series of the measurement: measure again with its --sizes", i+1)
 			}
 		case floorless == 0:
 			run.Verdict = worse(run.Verdict, Doubtful)
@@ -90,7 +91,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		r.Verdict = worse(r.Verdict, run.Verdict)
 	}
 	if !slices.ContainsFunc(r.Runs, func(run *Run) bool { return run.Convention != benchlog.Stream }) {
-		r.Notes = append(r.Notes, "a stream has no round trip to set beside the measurement")
+		r.note(code.NoLikeSeries, "a stream has no round trip to set beside the measurement")
 	}
 	r.advise()
 }

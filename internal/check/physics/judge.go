@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -27,10 +28,11 @@ type trial struct {
 	run        benchlog.Run
 	convention benchlog.Convention
 	Reading
+	codes *record.Codes // the report's
 }
 
-func (p Path) judge(run benchlog.Run, convention benchlog.Convention) Reading {
-	t := trial{p, run, convention, Reading{Convention: convention, Verdict: Unjudged, Reasons: []string{}}}
+func (p Path) judge(run benchlog.Run, convention benchlog.Convention, codes *record.Codes) Reading {
+	t := trial{p, run, convention, Reading{Convention: convention, Verdict: Unjudged, Reasons: []string{}}, codes}
 	if p.Link != nil {
 		t.Verdict = Plausible
 	}
@@ -41,8 +43,8 @@ func (p Path) judge(run benchlog.Run, convention benchlog.Convention) Reading {
 	return t.Reading
 }
 
-func (t *trial) because(format string, args ...any) {
-	t.Reasons = append(t.Reasons, fmt.Sprintf(format, args...))
+func (t *trial) because(c record.Code, format string, args ...any) {
+	t.Reasons = append(t.Reasons, t.codes.Add(c, fmt.Sprintf(format, args...)))
 }
 
 // carried is the payload that crosses the link, in turn, in one round trip.
@@ -91,21 +93,21 @@ func (t *trial) checkLimits() {
 	switch {
 	case first != nil:
 		t.Verdict, t.FirstBreak = Impossible, new(pointOf(*first, t.convention))
-		t.because("%s%s", when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
+		t.because(code.OverLinkLimit, "%s%s", when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
 		if t.Needs > 0 {
 			fits = t.implied(hardest) + "; " + fits
 		}
-		t.because("%s", fits)
+		t.because(code.LinkNeeded, "%s", fits)
 		if caveat := t.caveat(); caveat != "" {
 			t.Verdict = Doubtful
-			t.because("not called impossible, because %s", caveat)
+			t.because(code.MayBeHonest, "not called impossible, because %s", caveat)
 		}
 	case t.Link != nil && (needs > 0 || t.CableMetres > 0):
-		t.because("%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
+		t.because(code.WithinLinkLimit, "%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
 	case needs > 0:
-		t.because("%s; %s", t.implied(hardest), fits)
+		t.because(code.LinkNeeded, "%s; %s", t.implied(hardest), fits)
 	case t.Link != nil && hardest.Size == nil:
-		t.because("the message size is not stated, so the link's rate limits nothing; --size gives it")
+		t.because(code.SizeUnstated, "the message size is not stated, so the link's rate limits nothing; --size gives it")
 	}
 }
 
@@ -161,11 +163,11 @@ func (t *trial) checkRecords() {
 	switch half := rtt.Most() / 2; {
 	case half < sharedMemory:
 		t.sharedMemory = true
-		t.because("%s: that is the speed of shared memory; %s", figure, limit)
+		t.because(code.MemorySpeed, "%s: that is the speed of shared memory; %s", figure, limit)
 	case half < best+way:
-		t.because("%s: better than any published figure; %s", figure, limit)
+		t.because(code.BeatsRecord, "%s: better than any published figure; %s", figure, limit)
 	default:
-		t.because("%s%s", figure, when(t.Link != nil, "; "+limit))
+		t.because(code.WithinRecord, "%s%s", figure, when(t.Link != nil, "; "+limit))
 		return
 	}
 	if t.Link != nil {

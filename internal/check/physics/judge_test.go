@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,7 +34,17 @@ func judged(t interface{ Fatal(...any) }, text, link string, path Path) *Report 
 		}
 		path.Link = &parsed
 	}
-	return Judge(log, path)
+	report := Judge(log, path)
+	sentences := slices.Concat(report.Notes, report.Warnings)
+	for _, run := range report.Runs {
+		for _, reading := range run.Readings {
+			sentences = append(sentences, reading.Reasons...)
+		}
+	}
+	if i := slices.IndexFunc(sentences, func(s string) bool { return report.Codes[s] == "" }); i >= 0 {
+		t.Fatal("this has no code: ", sentences[i])
+	}
+	return report
 }
 
 func written(report *Report) string {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -48,10 +49,11 @@ type Path struct {
 type Report struct {
 	Verdict Verdict `json:"verdict"`
 	Path
-	Runs     []*Run   `json:"runs"`
-	Notes    []string `json:"notes"`
-	Next     []string `json:"next_steps"`
-	Warnings []string `json:"warnings"` // what the log held and was not read
+	Runs     []*Run       `json:"runs"`
+	Notes    []string     `json:"notes"`
+	Next     []string     `json:"next_steps"`
+	Warnings []string     `json:"warnings"`        // what the log held and was not read
+	Codes    record.Codes `json:"codes,omitempty"` // of the notes, the warnings and the readings' reasons
 }
 
 // Run is the judgement of one run.
@@ -119,10 +121,12 @@ const maxWarnings = 20
 
 // Judge judges every run of a log. Without a link it only converts and describes them.
 func Judge(log benchlog.Log, path Path) *Report {
-	report := &Report{Verdict: Unjudged, Path: path, Notes: signatures(log.Runs), Next: []string{}, Warnings: []string{}}
+	report := &Report{Verdict: Unjudged, Path: path, Notes: []string{}, Next: []string{}, Warnings: []string{}}
+	report.noteSignatures(log.Runs)
 	for _, source := range log.Runs {
 		if said, shown := path.Transport, source.Transport; said != "" && said != benchlog.Bypass && shown != "" && shown != said && len(report.Notes) < maxNotes {
-			report.Notes = append(report.Notes, fmt.Sprintf("run %d shows that it used %s, and is judged so, not as %s", len(report.Runs)+1, shown, said))
+			report.note(code.OtherTransport, "run %d shows that it used %s, and is judged so, not as %s",
+				len(report.Runs)+1, shown, said)
 		}
 		run := &Run{Tool: source.Tool, Test: source.Test, Line: source.Line, Convention: source.Convention,
 			Basis: source.Basis, Verdict: Impossible, Source: source}
@@ -130,7 +134,7 @@ func Judge(log benchlog.Log, path Path) *Report {
 			run.Points = append(run.Points, pointOf(p, source.Convention))
 		}
 		for _, convention := range source.Readings() {
-			reading := path.judge(source, convention)
+			reading := path.judge(source, convention, &report.Codes)
 			run.Readings = append(run.Readings, reading)
 			if reading.Verdict.severity() < run.Verdict.severity() {
 				run.Verdict = reading.Verdict
@@ -139,11 +143,15 @@ func Judge(log benchlog.Log, path Path) *Report {
 		report.Runs, report.Verdict = append(report.Runs, run), worse(report.Verdict, run.Verdict)
 	}
 	for _, omission := range log.Omitted[:min(len(log.Omitted), maxWarnings)] {
-		report.Warnings = append(report.Warnings, "not read: "+omission.String())
+		report.Warnings = append(report.Warnings, report.Codes.Add(code.NotRead, "not read: "+omission.String()))
 	}
 	if more := len(log.Omitted) - maxWarnings; more > 0 {
-		report.Warnings = append(report.Warnings, plural(more, "more place")+" not read")
+		report.Warnings = append(report.Warnings, report.Codes.Add(code.NotRead, plural(more, "more place")+" not read"))
 	}
 	report.advise()
 	return report
+}
+
+func (r *Report) note(c record.Code, format string, args ...any) {
+	r.Notes = append(r.Notes, r.Codes.Add(c, fmt.Sprintf(format, args...)))
 }

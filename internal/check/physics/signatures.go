@@ -1,11 +1,11 @@
 package physics
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -15,33 +15,31 @@ const (
 	twinReach = 8
 )
 
-// signatures lists the known patterns in a log. They explain a verdict and never change it.
-func signatures(runs []benchlog.Run) []string {
-	notes := []string{}
+// noteSignatures notes the known patterns in a log. They explain a verdict and never change it.
+func (r *Report) noteSignatures(runs []benchlog.Run) {
 	for i, run := range runs {
-		if len(notes) >= maxNotes {
+		if len(r.Notes) >= maxNotes {
 			break
 		}
 		if run.SameEnds != "" && (i == 0 || runs[i-1].SameEnds != run.SameEnds) {
-			notes = append(notes, fmt.Sprintf("run %d has the same address at both ends (%.60s): "+
-				"its traffic probably stayed within one host or adapter", i+1, run.SameEnds))
+			r.note(code.SameAddress, "run %d has the same address at both ends (%.60s): "+
+				"its traffic probably stayed within one host or adapter", i+1, run.SameEnds)
 		}
 		if p := delayedACK(run); p != nil {
-			notes = append(notes, fmt.Sprintf("run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
-				"set TCP_NODELAY, or send each message in one write", i+1, p.Line, nanos(p.RTT(run.Convention).Value)))
+			r.note(code.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
+				"set TCP_NODELAY, or send each message in one write", i+1, p.Line, nanos(p.RTT(run.Convention).Value))
 		}
 		for j := i - 1; j >= max(0, i-twinReach); j-- {
 			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
-				notes = append(notes, fmt.Sprintf("run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1))
+				r.note(code.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
 				break
 			} else if ok && gap < 0.03 && choosesItsOwnPath(run) {
-				notes = append(notes, fmt.Sprintf("runs %d and %d agree suspiciously well, typically within %.1f%%: "+
-					"if they were meant to use different networks or transports, they used the same one", j+1, i+1, max(100*gap, 0.1)))
+				r.note(code.RunsAgree, "runs %d and %d agree suspiciously well, typically within %.1f%%: "+
+					"if they were meant to use different networks or transports, they used the same one", j+1, i+1, max(100*gap, 0.1))
 				break
 			}
 		}
 	}
-	return notes
 }
 
 // choosesItsOwnPath is true of MPI programs, whose library picks the network.

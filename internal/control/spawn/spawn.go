@@ -41,8 +41,8 @@ func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key 
 	if err != nil {
 		return nil, err
 	}
-	var complaints bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &complaints, time.Second
+	var stderr bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	if err := start(cmd); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key 
 	}
 	ended := s.wait()
 	err = cmp.Or(context.Cause(ctx), ended, errors.New("it ended at once"))
-	if said := strings.TrimSpace(complaints.String()); said != "" {
+	if said := strings.TrimSpace(stderr.String()); said != "" {
 		err = fmt.Errorf("%s (%w)", said, err)
 	}
 	return nil, err

@@ -32,11 +32,11 @@ type Server interface {
 // Agent is a server's side of a mesh. It probes other servers on the orders of
 // a coordinator that has proved the key, and serves one coordinator at a time.
 type Agent struct {
-	Server    Server
-	Layers    []probe.Layer
-	Own       Resources  // the server's, outside a mesh
-	Summarize Summarizer // nil refuses every coordinator
-	Log       *slog.Logger
+	Options
+	Server Server
+	Layers []probe.Layer
+	Own    Resources // the server's, outside a mesh
+	Log    *slog.Logger
 
 	enlisted control.Turn
 	inMesh   atomic.Pointer[Resources]

@@ -13,7 +13,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -64,23 +63,17 @@ type Task struct {
 	Wait      record.Wait      `json:"wait,omitempty"`
 	Timeout   time.Duration    `json:"timeout_ns,omitempty"`
 	DSCP      uint8            `json:"dscp,omitempty"`
-	// Settings is for a layer that is Adjustable.
+	// Settings is the coordinator's choice of the layers' settings, such as the MTU of verbs.
 	Settings json.RawMessage `json:"settings,omitempty"`
 	// Interfaces, unless empty, are those by which the prober and the reflector must send.
 	Interfaces [2]string `json:"interfaces,omitzero"`
-}
-
-// Adjustable is a layer with settings that the prober chooses, such as the MTU of verbs.
-type Adjustable interface {
-	// Adjust checks settings, which come off the network, and returns the layer with them.
-	Adjust(settings json.RawMessage) (probe.Layer, error)
 }
 
 // Report has exactly one field set.
 type Report struct {
 	Error   string   `json:"error,omitempty"` // ends the session
 	Welcome *Welcome `json:"enlisted,omitempty"`
-	Ready   bool     `json:"ready,omitempty"` // the flows are open and tried
+	Ready   bool     `json:"ready,omitempty"` // the task is set up, and waits for Go
 	Outcome *Outcome `json:"outcome,omitempty"`
 	Pong    bool     `json:"pong,omitempty"`
 }
@@ -88,7 +81,7 @@ type Report struct {
 // Welcome answers Enlist.
 type Welcome struct {
 	Host record.Host `json:"host"` // its Path is its end of the network to be measured
-	CPUs []int       `json:"cpus"` // on offer, the best first
+	CPUs []int       `json:"cpus"` // that Pin may choose from, the best first
 }
 
 // Outcome ends a task. It has a pair or an error.
@@ -97,4 +90,5 @@ type Outcome struct {
 	Error    string       `json:"error,omitempty"`
 	Warnings []string     `json:"warnings,omitempty"`
 	Notes    []string     `json:"notes,omitempty"`
+	Codes    record.Codes `json:"codes,omitempty"` // an older agent sends none
 }

@@ -63,8 +63,14 @@ func (s *session) measure(ctx context.Context, task Task, gate <-chan struct{}) 
 }
 
 // layerFor checks a task, which comes off the network, and returns its layer as the task sets it up.
-func (a *Agent) layerFor(t Task) (layer probe.Layer, err error) {
-	i := slices.IndexFunc(a.Layers, func(layer probe.Layer) bool { return layer.Name() == t.Layer })
+func (a *Agent) layerFor(t Task) (_ probe.Layer, err error) {
+	layers := a.Layers
+	if a.Adjust != nil && t.Settings != nil {
+		if layers, err = a.Adjust(t.Settings); err != nil {
+			return nil, err
+		}
+	}
+	i := slices.IndexFunc(layers, func(layer probe.Layer) bool { return layer.Name() == t.Layer })
 	switch address := t.Server.Addr(); {
 	case i < 0:
 		return nil, fmt.Errorf("its rawlat has no layer %.20q", t.Layer)
@@ -72,15 +78,10 @@ func (a *Agent) layerFor(t Task) (layer probe.Layer, err error) {
 		return nil, errors.New("a task must name one server")
 	case t.Count > MaxCount || t.Duration > MaxDuration || t.Count == 0 && t.Duration == 0:
 		return nil, errors.New("the task is past this host's limits on exchanges or time")
+	case t.Operation != "":
+		return oneOperation{layers[i], t.Operation}, nil
 	}
-	layer = a.Layers[i]
-	if adjustable, ok := layer.(Adjustable); ok && t.Settings != nil {
-		layer, err = adjustable.Adjust(t.Settings)
-	}
-	if t.Operation != "" {
-		layer = oneOperation{layer, t.Operation}
-	}
-	return layer, err
+	return layers[i], nil
 }
 
 // oneOperation narrows a layer to one operation. The layer's Open refuses one that it lacks.

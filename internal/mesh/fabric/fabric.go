@@ -12,6 +12,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -22,7 +23,7 @@ const (
 	MaxSeries  = 256
 	MaxResults = 5_000_000 // pairs times series
 
-	maxRemarks = 100
+	maxSentences = 100 // that are taken from a file, of warnings and of notes
 )
 
 // Mesh is the results of a mesh, and after Read its findings.
@@ -35,6 +36,7 @@ type Mesh struct {
 	Elapsed  time.Duration // to the end of the last step
 	Warnings []string
 	Notes    []string
+	Codes    record.Codes // of the warnings, the notes and the gaps' reasons
 
 	results int
 }
@@ -78,7 +80,8 @@ func (p *Pair) Failure() string { return p.failure.Value() }
 // Stamps names the source of the pair's stamps.
 func (p *Pair) Stamps() string { return p.stamps.Value() }
 
-// Median is the median round trip. Where there were too few exchanges for one, it is the fastest, which the median cannot be below.
+// Median is the median round trip. A pair with too few exchanges for one gets
+// its fastest exchange instead, which is a lower bound.
 func (p *Pair) Median() time.Duration { return max(p.RTT.P50, p.RTT.Min) }
 
 func (p *Pair) ends() [2]int32 { return [2]int32{p.Client, p.Server} }
@@ -98,7 +101,9 @@ func New(header record.Header) (*Mesh, error) {
 	if len(nodes) > MaxNodes {
 		return nil, fmt.Errorf("the file has %d nodes, over the limit of %d", len(nodes), MaxNodes)
 	}
-	m := &Mesh{Header: header, Warnings: remember(nil, header.Warnings...), Notes: remember(nil, header.Notes...)}
+	m := &Mesh{Header: header}
+	m.remember(&m.Warnings, header.Warnings, header.Codes)
+	m.remember(&m.Notes, header.Notes, header.Codes)
 	uses := map[string]int{}
 	for _, node := range nodes {
 		uses[node.Name]++
@@ -113,13 +118,13 @@ func New(header record.Header) (*Mesh, error) {
 	return m, nil
 }
 
-func remember(list []string, remarks ...string) []string {
-	for _, remark := range remarks {
-		if len(list) < maxRemarks && !slices.Contains(list, remark) {
-			list = append(list, remark)
+// remember adds a file's sentences to the warnings or the notes, each once, with their codes.
+func (m *Mesh) remember(list *[]string, sentences []string, codes record.Codes) {
+	for _, sentence := range sentences {
+		if len(*list) < maxSentences && !slices.Contains(*list, sentence) {
+			*list = append(*list, m.Codes.Add(codes[sentence], sentence))
 		}
 	}
-	return list
 }
 
 // Read analyses the rest of a mesh's result file.
@@ -153,6 +158,7 @@ func (m *Mesh) Add(step *record.Step) error {
 			return fmt.Errorf("the file is corrupt: it has a gap at node %d of %d", gap.Node, len(m.Names))
 		}
 		m.Gaps = append(m.Gaps, gap)
+		m.Codes.Add(step.Codes[gap.Reason], gap.Reason)
 	}
 	for _, r := range step.Pairs {
 		if !known(r.Client) || !known(r.Server) || r.Client == r.Server {
@@ -165,9 +171,11 @@ func (m *Mesh) Add(step *record.Step) error {
 		s.add(compact(r), step.Recheck)
 	}
 	for _, skip := range step.Skipped {
-		m.Warnings = remember(m.Warnings, fmt.Sprintf("a series of %s was given up: %s", skip.Layer, skip.Reason))
+		warning := fmt.Sprintf("a series of %s was given up: %s", skip.Layer, skip.Reason)
+		m.remember(&m.Warnings, []string{warning}, record.Codes{warning: code.SeriesGivenUp})
 	}
-	m.Warnings, m.Notes = remember(m.Warnings, step.Warnings...), remember(m.Notes, step.Notes...)
+	m.remember(&m.Warnings, step.Warnings, step.Codes)
+	m.remember(&m.Notes, step.Notes, step.Codes)
 	m.Elapsed = step.Offset + step.Elapsed
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	slowestShown = 10
-	// A block of pairs between two groups is its own yardstick if it has so many.
+	// A block of pairs between two groups is its own baseline if it has so many.
 	fewestInBlock = 5
 )
 
@@ -29,7 +29,7 @@ type Findings struct {
 
 	SlowNodes []SlowNode
 	Groups    []Group
-	// Outliers is the pairs of sound nodes that stand out from their like, the worst first.
+	// Outliers is the pairs of sound nodes that stand out from their baseline, the worst first.
 	Outliers []SlowPair
 	// Slowest is the pairs of sound nodes with the highest medians, whether or not they stand out.
 	Slowest []SlowPair
@@ -37,13 +37,13 @@ type Findings struct {
 	Together, Apart time.Duration
 	Controls        int
 
-	lossIsRare bool  // so that it singles a pair out
+	lossIsRare bool  // at most half of the pairs lose, so loss makes a pair a suspect
 	groupOf    []int // nil without groups
 	ordinary   []*Pair
-	usual      map[block]yardstick
+	usual      map[block]baseline
 }
 
-// SlowPair is a pair beside its like.
+// SlowPair is a pair, and how it compares with its baseline.
 type SlowPair struct {
 	*Pair
 	Usual   time.Duration // the median of the pairs between the same groups
@@ -56,7 +56,7 @@ type block struct{ a, b int }
 
 var nearBlock, farBlock = block{-2, -2}, block{-2, -3}
 
-type yardstick struct {
+type baseline struct {
 	rtt   float64
 	split record.Split
 }
@@ -68,7 +68,8 @@ func (f *Findings) Quantile(q float64) time.Duration {
 
 func (s *Series) analyse(nodes int, isolated bool) {
 	s.Findings = Findings{}
-	if s.admit(); len(s.Measured) == 0 {
+	s.choosePairs()
+	if len(s.Measured) == 0 {
 		return
 	}
 	s.Distribution = view(byMedian).of(s.Measured)
@@ -89,9 +90,10 @@ func (s *Series) analyse(nodes int, isolated bool) {
 	s.judge(isolated)
 }
 
-// admit chooses the pairs that the findings rest on. The worst links are those that make the fewest exchanges.
-func (s *Series) admit() {
-	var local, afar []*Pair
+// choosePairs sets Measured. It keeps a slow pair that lacks a median, because the
+// worst links are those that make the fewest exchanges.
+func (s *Series) choosePairs() {
+	var local, remote []*Pair
 	for i := range s.Pairs {
 		switch p := &s.Pairs[i]; {
 		case p.Failure() != "":
@@ -99,19 +101,19 @@ func (s *Series) admit() {
 		case p.Loopback:
 			local = append(local, p)
 		default:
-			afar = append(afar, p)
+			remote = append(remote, p)
 		}
 	}
-	if len(afar) == 0 {
-		afar = local
+	if len(remote) == 0 {
+		remote = local
 	}
 	hasMedian := func(p *Pair) bool { return p.RTT.P50 > 0 }
-	ranked := keep(afar, hasMedian)
-	if s.Measured = ranked; len(ranked) < len(afar) && len(ranked) > 0 {
+	ranked := keep(remote, hasMedian)
+	if s.Measured = ranked; len(ranked) < len(remote) && len(ranked) > 0 {
 		usual := median(view(byMedian).of(ranked))
-		s.Measured = keep(afar, func(p *Pair) bool { return hasMedian(p) || byFastest(p) > (1+notable)*usual })
+		s.Measured = keep(remote, func(p *Pair) bool { return hasMedian(p) || byFastest(p) > (1+notable)*usual })
 	}
-	s.Crawling, s.Unranked = len(s.Measured)-len(ranked), len(afar)-len(s.Measured)
+	s.Crawling, s.Unranked = len(s.Measured)-len(ranked), len(remote)-len(s.Measured)
 }
 
 // group goes by the network component where it can, which leaves the hosts' own differences out.
@@ -141,8 +143,8 @@ func (s *Series) blocks(p *Pair) (own, wider block) {
 	return block{min(a, b), max(a, b)}, farBlock
 }
 
-// like returns what is usual for pairs such as this one.
-func (s *Series) like(p *Pair) yardstick {
+// baselineOf returns what is usual for pairs between the same groups, or failing that for near or far pairs.
+func (s *Series) baselineOf(p *Pair) baseline {
 	own, wider := s.blocks(p)
 	if usual, known := s.usual[own]; known {
 		return usual
@@ -150,7 +152,7 @@ func (s *Series) like(p *Pair) yardstick {
 	if usual, known := s.usual[wider]; known {
 		return usual
 	}
-	return yardstick{float64(s.Quantile(0.5)), s.Typical}
+	return baseline{float64(s.Quantile(0.5)), s.Typical}
 }
 
 func (s *Series) rank(sound []*Pair) {
@@ -161,17 +163,17 @@ func (s *Series) rank(sound []*Pair) {
 			members[own] = append(members[own], p)
 		}
 	}
-	s.usual = map[block]yardstick{}
+	s.usual = map[block]baseline{}
 	for b, pairs := range members {
 		if len(pairs) >= fewestInBlock || b == nearBlock || b == farBlock {
-			s.usual[b] = yardstick{median(view(byMedian).of(pairs)), typicalSplit(pairs)}
+			s.usual[b] = baseline{median(view(byMedian).of(pairs)), typicalSplit(pairs)}
 		}
 	}
-	residuals := view(func(p *Pair) float64 { return math.Log(byMedian(p) / s.like(p).rtt) }).of(sound)
+	residuals := view(func(p *Pair) float64 { return math.Log(byMedian(p) / s.baselineOf(p).rtt) }).of(sound)
 	_, sigma := centre(residuals)
 	for i, p := range sound {
 		if residuals[i] > max(math.Log1p(notable), sigmas*sigma) || s.lossIsRare && lossy(p) {
-			s.Outliers = append(s.Outliers, s.beside(p))
+			s.Outliers = append(s.Outliers, s.slowPair(p))
 		} else {
 			s.ordinary = append(s.ordinary, p)
 		}
@@ -182,7 +184,7 @@ func (s *Series) rank(sound []*Pair) {
 	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold[max(0, len(sound)-slowestShown)] })
 	slices.SortStableFunc(slowest, func(a, b *Pair) int { return cmp.Compare(b.Median(), a.Median()) })
 	for _, p := range slowest[:min(len(slowest), slowestShown)] {
-		s.Slowest = append(s.Slowest, s.beside(p))
+		s.Slowest = append(s.Slowest, s.slowPair(p))
 	}
 }
 
@@ -192,7 +194,7 @@ func (p SlowPair) badness() float64 {
 	return byMedian(p.Pair)/float64(p.Usual) + 100*p.lossShare()
 }
 
-func (s *Series) beside(p *Pair) SlowPair {
-	usual := s.like(p)
+func (s *Series) slowPair(p *Pair) SlowPair {
+	usual := s.baselineOf(p)
 	return SlowPair{Pair: p, Usual: time.Duration(usual.rtt), Cause: causeOf(p.Typical, usual.split)}
 }

@@ -51,8 +51,8 @@ func (f forest) join(p *Pair) bool {
 // cluster returns each node's group, or nil if there are none. It is single
 // linkage, which suits distances that err only upwards: the minimum spanning
 // tree is cut at each of its widest jumps in length, the lowest first, until
-// the pieces are clearly apart. Chance makes twos and threes, so such pieces
-// stand only if no higher cut does.
+// the pieces are clearly apart. Groups of two or three also arise by chance, so
+// they are accepted only if no higher cut gives larger ones.
 func cluster(pairs []*Pair, nodes int, distance view) []int {
 	pairs = slices.Clone(pairs)
 	slices.SortFunc(pairs, func(a, b *Pair) int { return cmp.Compare(distance(a), distance(b)) })
@@ -103,7 +103,7 @@ func tiny(groupOf []int) bool {
 	return members < 4*(slices.Max(groupOf)+1)
 }
 
-// halfway lies between the pairs within groups and the nearest of those between two.
+// halfway returns the distance midway between the pairs within groups and the nearest pairs across groups.
 func halfway(groupOf []int, pairs []*Pair, distance view) float64 {
 	grouped := keep(pairs, func(p *Pair) bool { return groupOf[p.Client] != noGroup && groupOf[p.Server] != noGroup })
 	near := distance.of(keep(grouped, func(p *Pair) bool { return groupOf[p.Client] == groupOf[p.Server] }))
@@ -132,7 +132,7 @@ func number(pieces forest) []int {
 	return groupOf
 }
 
-// apart judges a grouping by all its pairs, which are sorted by distance.
+// apart reports whether the groups are clearly separate. pairs must be sorted by distance.
 func apart(groupOf []int, pairs []*Pair, distance view) bool {
 	groups := slices.Max(groupOf) + 1
 	if groups < 2 {
@@ -167,10 +167,10 @@ func apart(groupOf []int, pairs []*Pair, distance view) bool {
 	for _, size := range sizes {
 		possible += size * (size - 1) / 2
 	}
-	// The pairs that built the groups are near by construction, so others must bear them out.
-	borneOut := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(pairs) >= members*(members-1))
+	// The pairs that built the groups are near by construction, so further pairs must confirm them.
+	confirmed := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(pairs) >= members*(members-1))
 	near, nearSigma := centre(within)
-	if !borneOut || 3*strays > members || len(between) == 0 {
+	if !confirmed || 3*strays > members || len(between) == 0 {
 		return false
 	}
 	contrast := groupContrast
@@ -187,7 +187,8 @@ func apart(groupOf []int, pairs []*Pair, distance view) bool {
 	far, farSigma := centre(between)
 	noise := nearSigma + farSigma
 	if len(within) >= 2*(members-groups) || len(within) >= 2*fewestInBlock {
-		// Their own spread can be trusted, while that of the others may be a second level of switches.
+		// There are enough pairs within groups to trust their spread. The spread between
+		// groups may come from a second level of switches, and not from noise.
 		noise = min(noise, 2*nearSigma+groupContrast*near)
 	}
 	return quantile(within, 0.75) < quantile(between, 0.1) && far-near > 3*noise

@@ -135,9 +135,13 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 		Gaps     []record.Gap     `json:"gaps"`
 		Warnings []string         `json:"warnings"`
 		Notes    []string         `json:"notes"`
+		Codes    record.Codes     `json:"codes,omitempty"`
 		Header   record.Header    `json:"header"`
 		Nodes    []nodeDocument   `json:"nodes"`
-	}{m.Partial, series, append([]record.Gap{}, m.Gaps...), append([]string{}, m.Warnings...), append([]string{}, m.Notes...), header, nodes}, "", "  ")
+	}{
+		m.Partial, series, append([]record.Gap{}, m.Gaps...),
+		append([]string{}, m.Warnings...), append([]string{}, m.Notes...), m.Codes, header, nodes,
+	}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -164,7 +168,7 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 	return w.Flush()
 }
 
-// MarshalJSON serves a document of several files.
+// MarshalJSON is for a report on several files, in which a mesh is one element.
 func (m *Mesh) MarshalJSON() ([]byte, error) {
 	var document bytes.Buffer
 	err := m.WriteJSON(&document)

@@ -51,9 +51,9 @@ func slowNodes(rows [][]*Pair, lossIsRare bool) (found []SlowNode) {
 	return found
 }
 
-// slowBy asks two things of a slow node. Its peers take longer to it than they
-// usually do; and so does even its nearest peer, which is not so for a sound
-// node in a small or distant group.
+// slowBy marks a node as slow if both of these hold: its peers take longer to reach
+// it than to reach others, and even its nearest peer is unusually far. The second
+// test clears a sound node that is only in a small or distant group.
 func slowBy(distance view, rows [][]*Pair) []bool {
 	usual, nearest := make([]float64, len(rows)), make([]float64, len(rows))
 	for node, row := range rows {

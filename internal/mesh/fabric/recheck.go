@@ -34,7 +34,7 @@ const (
 func (m *Mesh) Rechecks() (wanted []record.Pair) {
 	for _, s := range m.Series {
 		s.analyse(len(m.Names), m.oneAtATime())
-		listed := map[*Pair]bool{} // a pair of two slow nodes may be a witness of both
+		listed := map[*Pair]bool{} // a pair of two slow nodes may be in the sample of both
 		want := func(pairs []*Pair, verdict Verdict) {
 			for _, p := range pairs {
 				if tries := s.alone[p.ends()].tries; !listed[p] && (tries == 0 || verdict == Fault && tries < MaxTries) {
@@ -47,7 +47,7 @@ func (m *Mesh) Rechecks() (wanted []record.Pair) {
 			want(s.controls(), "")
 		}
 		for _, n := range s.SlowNodes[:min(len(s.SlowNodes), nodesRechecked)] {
-			want(n.witnesses(), n.Verdict)
+			want(n.sample(), n.Verdict)
 		}
 		for _, outlier := range s.Outliers[:min(len(s.Outliers), outliersRechecked)] {
 			want([]*Pair{outlier.Pair}, outlier.Verdict)
@@ -64,17 +64,20 @@ func (s *Series) isNear(p *Pair) bool {
 	return wider == nearBlock
 }
 
+// controls returns the ordinary pairs that are measured again, as a baseline for the suspects.
 func (s *Series) controls() []*Pair {
 	near, far := keep(s.ordinary, s.isNear), keep(s.ordinary, func(p *Pair) bool { return !s.isNear(p) })
 	return append(spaced(near, controlsOfAKind), spaced(far, 2*controlsOfAKind-min(len(near), controlsOfAKind))...)
 }
 
-func (n SlowNode) witnesses() []*Pair { return spaced(n.pairs, pairsOfANode) }
+// sample returns the pairs of a slow node that are measured again.
+func (n SlowNode) sample() []*Pair { return spaced(n.pairs, pairsOfANode) }
 
-// gain is how ordinary pairs of one kind fare alone: the logarithm of their time then over their usual time.
+// gain describes how much faster ordinary pairs, near or far, are when measured
+// alone. middle and sigma are of log(time alone / usual time).
 type gain struct {
 	middle, sigma float64
-	split         record.Split // alone; its Network is the change from the usual, which differs from group to group
+	split         record.Split // their components alone, but Network as a change, since it differs between groups
 }
 
 // judge holds each suspect's time alone against that of ordinary pairs alone.
@@ -90,12 +93,12 @@ func (s *Series) judge(isolated bool) {
 		if len(kind) == 0 {
 			kind = controls
 		}
-		middle, sigma := centre(view(func(p *Pair) float64 { return math.Log(alone(p) / s.like(p).rtt) }).of(kind))
+		middle, sigma := centre(view(func(p *Pair) float64 { return math.Log(alone(p) / s.baselineOf(p).rtt) }).of(kind))
 		split := typicalSplit(s.allAlone(kind))
 		split.Network -= typicalSplit(s.usualOf(kind)).Network
 		gains[near] = gain{middle, sigma, split}
 	}
-	// What makes a fault slow shows alone, where contention adds nothing of its own.
+	// A fault's cause is read from its measurement alone, which contention has not inflated.
 	causeAlone := func(pairs ...*Pair) Cause {
 		usual := s.usualOf(pairs)
 		for i := 0; i < len(pairs) && len(controls) > 0; i++ {
@@ -105,10 +108,10 @@ func (s *Series) judge(isolated bool) {
 		}
 		return causeOfMost(s.allAlone(pairs), usual)
 	}
-	usualAlone := view(func(p *Pair) float64 { return s.like(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
+	usualAlone := view(func(p *Pair) float64 { return s.baselineOf(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
 	faulty := func(p *Pair) bool {
-		const fewer = 3 // than sigmas: the pair has stood out once already
-		// Contention can scatter the gains so widely that no excess is beyond them.
+		const fewer = 3 // deviations, not the usual five: the pair has stood out once already
+		// Contention can make sigma so large that nothing exceeds it, so twice the slowest control counts too.
 		glaring := len(controls) > 0 && alone(p) > 2*max(usualAlone(p), slices.Max(alone.of(controls)))
 		return s.Loses(p) || glaring || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
 	}
@@ -126,12 +129,12 @@ func (s *Series) judge(isolated bool) {
 	checked := func(pairs ...*Pair) []*Pair { return keep(pairs, func(p *Pair) bool { return s.Alone(p) != nil }) }
 	for i := range s.SlowNodes {
 		n := &s.SlowNodes[i]
-		witnesses := checked(n.witnesses()...)
-		n.Verdict, n.Cause = verdict(witnesses), causeOfMost(n.pairs, s.usualOf(n.pairs))
+		sample := checked(n.sample()...)
+		n.Verdict, n.Cause = verdict(sample), causeOfMost(n.pairs, s.usualOf(n.pairs))
 		if n.Verdict == Fault {
-			n.Lossy, n.Cause = 2*len(keep(witnesses, s.Loses)) > len(witnesses), causeAlone(witnesses...)
+			n.Lossy, n.Cause = 2*len(keep(sample, s.Loses)) > len(sample), causeAlone(sample...)
 		}
-		n.Alone, n.UsualAlone = time.Duration(median(alone.of(witnesses))), time.Duration(median(usualAlone.of(witnesses)))
+		n.Alone, n.UsualAlone = time.Duration(median(alone.of(sample))), time.Duration(median(usualAlone.of(sample)))
 	}
 	for i := range s.Outliers {
 		p := &s.Outliers[i]
@@ -154,10 +157,10 @@ func (s *Series) allAlone(pairs []*Pair) (alone []*Pair) {
 	return alone
 }
 
-// usualOf returns for each pair one with the components that are usual for its like.
+// usualOf returns, for each pair, a stand-in whose components are those of its baseline.
 func (s *Series) usualOf(pairs []*Pair) (usual []*Pair) {
 	for _, p := range pairs {
-		usual = append(usual, &Pair{Typical: s.like(p).split})
+		usual = append(usual, &Pair{Typical: s.baselineOf(p).split})
 	}
 	return usual
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -13,17 +14,19 @@ const contended = 0.05
 
 // warn adds whatever may make a figure misleading.
 func (m *Mesh) warn(trailer *record.Trailer) {
-	warnf := func(format string, args ...any) { m.Warnings = append(m.Warnings, fmt.Sprintf(format, args...)) }
+	warnf := func(c record.Code, format string, args ...any) {
+		m.Warnings = append(m.Warnings, m.Codes.Add(c, fmt.Sprintf(format, args...)))
+	}
 	if trailer == nil {
-		warnf("partial result: the file was cut short, and holds the steps that were finished")
+		warnf(code.MeshCutShort, "partial result: the file was cut short, and holds the steps that were finished")
 	} else if trailer.Stopped != "" {
-		warnf("partial result: the mesh stopped early: %s", trailer.Stopped)
+		warnf(code.MeshStopped, "partial result: the mesh stopped early: %s", trailer.Stopped)
 	}
 	var measured, waiting, local, crawling, unranked int
-	sources := map[string]bool{}
+	mixedSources := false
 	for _, s := range m.Series {
 		if s.Lossy() {
-			warnf("%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
+			warnf(code.MostPairsLose, "%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
 				s.Name(), units.Percent(float64(len(keep(s.Measured, lossy)))/float64(len(s.Measured))))
 		}
 		crawling, unranked = crawling+s.Crawling, unranked+s.Unranked
@@ -33,38 +36,40 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 			if p.Failure() != "" {
 				continue
 			}
-			if measured++; p.RunQueue > contended {
+			measured++
+			if p.RunQueue > contended {
 				waiting++
 			}
 			if p.Loopback {
 				local++
 			}
 			if sourceOfSeries != "" && p.Stamps() != sourceOfSeries {
-				sources[s.Name()] = true
+				mixedSources = true
 			}
 			sourceOfSeries = p.Stamps()
 		}
 	}
 	switch {
 	case local > 0 && local == measured:
-		warnf("the traffic never left one host: loopback carried it, and no NIC, cable or switch was measured")
+		warnf(code.SameHost, "the traffic never left one host: loopback carried it, and no NIC, cable or switch was measured")
 	case m.oneKernel():
-		warnf("the traffic never left one host: all nodes share one kernel, and their links are virtual")
+		warnf(code.SameHost, "the traffic never left one host: all nodes share one kernel, and their links are virtual")
 	case local > 0:
-		m.Notes = append(m.Notes, "Pairs of ranks on one host use loopback. They are in the matrices, but not in the distribution or the findings.")
+		m.Notes = append(m.Notes, m.Codes.Add(code.LoopbackPairs,
+			"Pairs of ranks on one host use loopback. They are in the matrices, but not in the distribution or the findings."))
 	}
 	if waiting > 0 && 10*waiting >= measured {
-		warnf("%s of the pairs spent part of their time waiting for a CPU, which can be taken for network latency; "+
+		warnf(code.WaitForCPU, "%s of the pairs spent part of their time waiting for a CPU, which can be taken for network latency; "+
 			"give each rank an idle core, or use --isolated", units.Percent(float64(waiting)/float64(measured)))
 	}
 	if crawling > 0 {
-		warnf("%s pairs were too slow to make the exchanges for a median, so the findings give their fastest exchange in its place", units.Count(crawling))
+		warnf(code.CrawlingPairs, "%s pairs were too slow to make the exchanges for a median, so the findings give their fastest exchange in its place", units.Count(crawling))
 	}
 	if unranked > 0 {
-		warnf("%s pairs have too few exchanges for a median, and are left out of the findings: raise --count", units.Count(unranked))
+		warnf(code.UnrankedPairs, "%s pairs have too few exchanges for a median, and are left out of the findings: raise --count", units.Count(unranked))
 	}
-	if len(sources) > 0 {
-		warnf("the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
+	if mixedSources {
+		warnf(code.MixedStamps, "the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
 	}
 }
 

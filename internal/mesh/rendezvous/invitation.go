@@ -45,8 +45,8 @@ type invitation struct {
 	addresses []netip.AddrPort
 }
 
-// arrival is what a rank says to rank 0.
-type arrival struct {
+// registration is what a rank says to rank 0.
+type registration struct {
 	Rank int    `json:"rank"`
 	Size int    `json:"size"`
 	Name string `json:"name"`
@@ -107,9 +107,9 @@ func (j Job) invite(ctx context.Context, key rawlat.Key, port uint16) (invitatio
 	return i, nil
 }
 
-// leadingOut leaves out the addresses that this host has too, as every node has
-// that of a container bridge, unless it has them all and so is the sender's host.
-func (i invitation) leadingOut(own []agent.Address) []netip.AddrPort {
+// withoutOwn leaves out the addresses that this host has too, such as that of a container
+// bridge, which is the same on every node. A host that has them all is the sender's, and keeps them.
+func (i invitation) withoutOwn(own []agent.Address) []netip.AddrPort {
 	others := slices.DeleteFunc(slices.Clone(i.addresses), func(address netip.AddrPort) bool {
 		return slices.ContainsFunc(own, func(a agent.Address) bool { return a.Addr == address.Addr() })
 	})
@@ -127,7 +127,7 @@ func (i invitation) call(ctx context.Context) (*control.Conn, error) {
 	}
 	var first error
 	own, _ := agent.Addresses()
-	for _, address := range i.leadingOut(own) {
+	for _, address := range i.withoutOwn(own) {
 		raw, err := (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", address.String())
 		if err == nil {
 			var conn *control.Conn

@@ -3,7 +3,6 @@ package rendezvous
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -42,7 +41,7 @@ func openPMI(self launcher.Rank) *pmi {
 	return &pmi{conn, bufio.NewReader(conn)}
 }
 
-// call returns the fields of the answer. It passes over others, such as that of a barrier that was given up.
+// call returns the fields of the answer. It skips other answers, such as a late one to a barrier.
 func (p *pmi) call(answer, format string, args ...any) (map[string]string, error) {
 	if _, err := fmt.Fprintf(p.conn, format+"\n", args...); err != nil {
 		return nil, err
@@ -65,7 +64,7 @@ func (p *pmi) call(answer, format string, args ...any) (map[string]string, error
 	}
 }
 
-// broadcast returns rank 0's value, which only it passes. It waits for every
+// broadcast returns rank 0's value; the other ranks pass "". It waits for every
 // rank, for as long as ctx lasts: PMI has no way to go on without one.
 func (p *pmi) broadcast(ctx context.Context, value string) (_ string, err error) {
 	defer p.conn.Close()
@@ -74,7 +73,7 @@ func (p *pmi) broadcast(ctx context.Context, value string) (_ string, err error)
 		_ = p.conn.SetDeadline(time.Now())
 		close(givenUp)
 	})
-	// A launcher takes a rank that leaves without this for one that crashed.
+	// Always finalize: a launcher treats a rank that leaves without that as crashed.
 	defer func() {
 		if !stop() {
 			<-givenUp
@@ -96,55 +95,51 @@ func (p *pmi) broadcast(ctx context.Context, value string) (_ string, err error)
 		return value, err
 	}
 	got, err := p.call("get_result", "cmd=get kvsname=%s key=rawlat", store["kvsname"])
-	if err == nil && got["value"] == "" {
-		err = errors.New("the launcher returned no value")
-	}
 	return got["value"], err
 }
 
-// exchange is a broadcast under way.
-type exchange struct {
+// pmiBroadcast is a broadcast under way.
+type pmiBroadcast struct {
 	done   chan struct{}
-	value  string
-	err    error
+	value  string // empty if it failed
 	cancel func()
 }
 
-// startExchange goes on until end, since a launcher may abort the job when it finds a rank gone from its barrier.
-func startExchange(self launcher.Rank, value string) *exchange {
+// startBroadcast runs a broadcast in the background until end is called. It does not give up
+// sooner, because a launcher may abort the job when a rank leaves its barrier.
+func startBroadcast(self launcher.Rank, value string) *pmiBroadcast {
 	ctx, cancel := context.WithCancel(context.Background())
-	e := &exchange{done: make(chan struct{}), cancel: cancel}
+	b := &pmiBroadcast{done: make(chan struct{}), cancel: cancel}
 	p := openPMI(self)
 	if p == nil {
-		e.err = errors.New("the launcher offers no PMI")
-		close(e.done)
-		return e
+		close(b.done)
+		return b
 	}
 	go func() {
-		defer close(e.done)
-		e.value, e.err = p.broadcast(ctx, value)
+		defer close(b.done)
+		if got, err := p.broadcast(ctx, value); err == nil {
+			b.value = got
+		}
 	}()
-	return e
+	return b
 }
 
 // await returns the value, or "" if it has not come in time.
-func (e *exchange) await(ctx context.Context, limit time.Duration) string {
+func (b *pmiBroadcast) await(ctx context.Context, limit time.Duration) string {
 	select {
-	case <-e.done:
+	case <-b.done:
 	case <-time.After(limit):
 	case <-ctx.Done():
 	}
 	select {
-	case <-e.done:
-		if e.err == nil {
-			return e.value
-		}
+	case <-b.done:
+		return b.value
 	default:
+		return ""
 	}
-	return ""
 }
 
-func (e *exchange) end() {
-	e.cancel()
-	<-e.done
+func (b *pmiBroadcast) end() {
+	b.cancel()
+	<-b.done
 }

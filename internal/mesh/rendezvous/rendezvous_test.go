@@ -27,10 +27,10 @@ import (
 func TestAnAddressThatEveryNodeHasIsPassedOver(t *testing.T) {
 	bridge, sender := netip.MustParseAddrPort("198.18.9.1:1"), netip.MustParseAddrPort("198.18.0.1:1")
 	invited := invitation{addresses: []netip.AddrPort{bridge, sender}}
-	if got := invited.leadingOut([]agent.Address{{Addr: bridge.Addr()}}); !slices.Equal(got, []netip.AddrPort{sender}) {
+	if got := invited.withoutOwn([]agent.Address{{Addr: bridge.Addr()}}); !slices.Equal(got, []netip.AddrPort{sender}) {
 		t.Errorf("another host calls %v", got)
 	}
-	if got := invited.leadingOut([]agent.Address{{Addr: bridge.Addr()}, {Addr: sender.Addr()}}); len(got) != 2 {
+	if got := invited.withoutOwn([]agent.Address{{Addr: bridge.Addr()}, {Addr: sender.Addr()}}); len(got) != 2 {
 		t.Errorf("the sender's own host calls %v", got)
 	}
 }
@@ -49,15 +49,15 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 		return
 	}
 	job := Job{Self: launcher.Rank{Size: size, Job: "crowd"}, Folder: t.TempDir(), Deadline: 20 * time.Second}
-	key, roll := rawlat.NewKey(), &Roll{Job: job}
+	key, root := rawlat.NewKey(), &Root{Job: job}
 	var ranks sync.WaitGroup
 	defer ranks.Wait()
-	defer roll.Dismiss()
+	defer root.Close()
 	for job.Self.Rank = 1; job.Self.Rank < size; job.Self.Rank++ {
 		rank := job
 		ranks.Go(func() {
 			var got rawlat.Key
-			err := rank.Attend(t.Context(), func(ctx context.Context, key rawlat.Key) error {
+			err := rank.Join(t.Context(), func(ctx context.Context, key rawlat.Key) error {
 				got = key
 				<-ctx.Done()
 				return nil
@@ -67,7 +67,7 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 			}
 		})
 	}
-	members, err := roll.Call(t.Context(), key)
+	members, err := root.Gather(t.Context(), key)
 	if absent := slices.DeleteFunc(members, func(m mesh.Member) bool { return m.Absent == nil }); err != nil || len(absent) > 0 {
 		t.Errorf("%d ranks are absent: %v", len(absent), err)
 	}
@@ -75,19 +75,19 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 
 func TestARankMayCallAgainButAnotherProcessMayNotTakeItsPlace(t *testing.T) {
 	job := Job{Self: launcher.Rank{Size: 2}, Deadline: time.Minute}
-	roll := &Roll{Job: job, present: map[int]caller{}, arrived: make(chan struct{}, 2)}
+	root := &Root{Job: job, present: map[int]caller{}, arrived: make(chan struct{}, 2)}
 	invited := invitation{key: rawlat.NewKey()}
 	identity, err := control.NewIdentity(invited.key)
 	rig.Must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Must(t, err)
 	invited.addresses = append(invited.addresses, netip.MustParseAddrPort(listener.Addr().String()))
-	go func() { _ = identity.Accept(t.Context(), listener, roll.admit) }()
+	go func() { _ = identity.Accept(t.Context(), listener, root.register) }()
 	job.Self.Rank = 1
 	for _, job.Port = range []uint16{1, 1, 2} {
-		conn, err := job.report(t.Context(), invited)
-		if (err == nil) != (job.Port == 1) || len(roll.arrived) != 1 {
-			t.Fatalf("after a call for port %d, %d ranks have arrived: %v", job.Port, len(roll.arrived), err)
+		conn, err := job.register(t.Context(), invited)
+		if (err == nil) != (job.Port == 1) || len(root.arrived) != 1 {
+			t.Fatalf("after a call for port %d, %d ranks have arrived: %v", job.Port, len(root.arrived), err)
 		} else if err == nil {
 			rig.Must(t, conn.Close())
 		}

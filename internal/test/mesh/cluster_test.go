@@ -152,6 +152,7 @@ type result struct {
 		CPUs          []int
 	}
 	Gaps   []record.Gap
+	Codes  record.Codes
 	Series []struct {
 		Groups     []fabric.Group
 		SlowNodes  []fabric.SlowNode `json:"slow_nodes"`

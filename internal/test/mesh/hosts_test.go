@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
@@ -99,6 +100,11 @@ func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
 	for node, want := range map[int]string{absent: "nothing listens", killed: "its rawlat ended", stopped: "has not answered for 3s"} {
 		if gap := r.Nodes[node].Gap; gap == nil || !strings.Contains(*gap, want) {
 			t.Errorf("node %d's gap does not say %q: %v", node, want, r.Gaps)
+		}
+	}
+	for node, want := range map[int]record.Code{absent: code.NodeAbsent, killed: code.NodeEnded, stopped: code.NodeSilent} {
+		if gap := r.Nodes[node].Gap; gap != nil && r.Codes[*gap] != want {
+			t.Errorf("node %d's gap has the code %q, want %q", node, r.Codes[*gap], want)
 		}
 	}
 	if waits := slices.DeleteFunc(steps(p), func(s *record.Step) bool { return s.Elapsed < deadline }); len(waits) != 1 {

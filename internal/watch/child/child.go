@@ -30,8 +30,8 @@ type Child struct {
 	// Signals receives what was sent to this process. Give each to Forward.
 	Signals chan os.Signal
 
-	witness           *witness
-	stopped, stopWith bool // whether the command has stopped, and whether this process was asked to
+	sentinel           *sentinel
+	stopped, stopAsked bool // whether the command has stopped, and whether this process was asked to
 }
 
 // NoCgroup leaves the command in this process's cgroup.
@@ -43,7 +43,7 @@ func Prepare() *Child {
 	runtime.LockOSThread() // Pdeathsig fires when the forking thread ends
 	// Orphans then stay in this process's tree, where their sockets can be found.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-	c := &Child{Changed: make(chan os.Signal, 1), Signals: make(chan os.Signal, 64), witness: startWitness()}
+	c := &Child{Changed: make(chan os.Signal, 1), Signals: make(chan os.Signal, 64), sentinel: startSentinel()}
 	signal.Notify(c.Changed, unix.SIGCHLD)
 	return c
 }
@@ -152,7 +152,7 @@ func (c *Child) Reap() (exit Exit, ended bool) {
 
 // Close ends the helper process. Signals stay caught, so that a launcher which
 // is winding the job up does not cut the report short.
-func (c *Child) Close() { c.witness.close() }
+func (c *Child) Close() { c.sentinel.close() }
 
 // Status returns the exit status as a shell gives it.
 func (e Exit) Status() int {

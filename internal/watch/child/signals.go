@@ -25,24 +25,26 @@ func forwardedSignals() []os.Signal {
 func (c *Child) Forward(received os.Signal) {
 	sig := received.(unix.Signal)
 	group, _ := unix.Getpgid(c.PID)
-	if !c.witness.alsoGot(sig) || group != unix.Getpgrp() {
+	if !c.sentinel.alsoGot(sig) || group != unix.Getpgrp() {
 		_ = unix.Kill(c.PID, sig)
 	}
 	if sig == unix.SIGTSTP || sig == unix.SIGCONT {
-		c.stopWith = sig == unix.SIGTSTP
+		c.stopAsked = sig == unix.SIGTSTP
 		c.followStop()
 	}
 }
 
-// followStop completes a Ctrl-Z: the shell waits for its own child to stop.
+// followStop stops this process once a Ctrl-Z has stopped the command. The shell
+// is waiting for its own child, which is this process, to stop.
 func (c *Child) followStop() {
-	if c.stopped && c.stopWith {
-		c.stopped, c.stopWith = false, false
+	if c.stopped && c.stopAsked {
+		c.stopped, c.stopAsked = false, false
 		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}
 }
 
-// dieOf goes round the Go runtime, which would answer SIGSEGV or SIGQUIT with a stack dump.
+// dieOf ends this process by a signal. It bypasses the Go runtime,
+// which would answer SIGSEGV or SIGQUIT with a stack dump.
 func dieOf(sig unix.Signal) {
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // a second core file would overwrite the command's
 	var byDefault [4]uint64                          // a struct sigaction with SIG_DFL

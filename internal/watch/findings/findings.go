@@ -12,6 +12,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -39,9 +40,10 @@ type Job struct {
 	Advice  *Advice  `json:"advice,omitempty"`
 	Hosts   []*Host  `json:"hosts"`
 
-	Warnings []string `json:"warnings"`
+	Warnings []string     `json:"warnings"`
+	Codes    record.Codes `json:"codes,omitempty"`
 
-	setUp float64
+	setUp float64      // the bytes that may be set-up, not payload
 	rank  *record.Rank // set when the findings are those of one rank among others
 }
 
@@ -101,7 +103,7 @@ func Read(file *record.Reader) (Part, error) {
 func Of(part Part) *Job {
 	job := gather([]Part{part})
 	if job.Partial = !part.Finished; job.Partial {
-		job.warn("the command is still running, or watch was killed before it wrote its findings")
+		job.Warn(code.WatchUnfinished, "the command is still running, or watch was killed before it wrote its findings")
 	}
 	if part.Rank != nil && part.Rank.Size > 1 {
 		job.rank = part.Rank
@@ -134,10 +136,10 @@ func Merge(parts []Part) (*Job, error) {
 		}
 	}
 	if len(absent) > 0 {
-		job.warn("missing %s: no readable file. Can every host write to the folder?", ranks(absent))
+		job.Warn(code.RanksMissing, "missing %s: no readable file. Can every host write to the folder?", ranks(absent))
 	}
 	if len(cut) > 0 {
-		job.warn("missing %s: still running, or killed before the findings were written", ranks(cut))
+		job.Warn(code.WatchUnfinished, "missing %s: still running, or killed before the findings were written", ranks(cut))
 	}
 	job.Missing = append(append(job.Missing, absent...), cut...)
 	slices.Sort(job.Missing)
@@ -192,9 +194,10 @@ func (j *Job) conclude(parts []Part) {
 	j.warnOfPlacement(parts)
 }
 
-func (j *Job) warn(format string, args ...any) {
+// Warn adds a warning, unless the job has it already.
+func (j *Job) Warn(c record.Code, format string, args ...any) {
 	if warning := fmt.Sprintf(format, args...); !slices.Contains(j.Warnings, warning) {
-		j.Warnings = append(j.Warnings, warning)
+		j.Warnings = append(j.Warnings, j.Codes.Add(c, warning))
 	}
 }
 

@@ -3,6 +3,7 @@ package findings
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -156,9 +158,10 @@ func TestPlacement(t *testing.T) {
 		"a core each":    {[]record.Process{spinner("3-4", 0, 2, time.Second), spinner("3-4", 0, 2, time.Second)}, false},
 		"hardly waiting": {[]record.Process{spinner("3", 0, 2, time.Millisecond), spinner("3", 0, 2, time.Millisecond)}, false},
 	} {
-		warnings := strings.Join(Of(Part{Finished: true, Watch: record.Watch{Processes: c.processes}}).Warnings, "\n")
-		if strings.Contains(warnings, "2 busy threads share") != c.shared {
-			t.Errorf("%s: %q", name, warnings)
+		job := Of(Part{Finished: true, Watch: record.Watch{Processes: c.processes}})
+		warnings := strings.Join(job.Warnings, "\n")
+		if strings.Contains(warnings, "2 busy threads share") != c.shared || (job.Codes[warnings] == code.TooFewCores) != c.shared {
+			t.Errorf("%s: %q with the codes %v", name, warnings, job.Codes)
 		}
 	}
 }
@@ -180,6 +183,9 @@ func TestAnyPartPrints(t *testing.T) {
 		}
 		merged, _ := Merge([]Part{part})
 		for _, job := range []*Job{Of(part), merged} {
+			if slices.ContainsFunc(job.Warnings, func(w string) bool { return job.Codes[w] == "" }) {
+				t.Fatalf("the warnings %q have only the codes %v", job.Warnings, job.Codes)
+			}
 			var out strings.Builder
 			_ = job.Write(&out, rapid.Bool().Draw(t, "detail"))
 			if _, err := json.Marshal(job); err != nil || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {

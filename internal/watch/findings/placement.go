@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -66,15 +67,15 @@ func (j *Job) warnOfPlacement(parts []Part) {
 		}
 		where += " of " + some(slices.Sorted(maps.Keys(hosts[key])))
 		if together := mostAtOnce(groups[key]); count > 0 && together > count {
-			j.warn("%d busy threads share %s (%s) and spent %s of their time waiting to run, which looks like network latency. %s",
+			j.Warn(code.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, which looks like network latency. %s",
 				together, where, who, share, fix)
 		} else if wait >= noticeableWait {
-			j.warn("%s spent %s of the time waiting to run on %s, behind other busy threads, which looks like network latency. %s",
+			j.Warn(code.WaitForCPU, "%s spent %s of the time waiting to run on %s, behind other busy threads, which looks like network latency. %s",
 				who, share, where, fix)
 		}
 	}
 	if len(order) > maxWarnings {
-		j.warn("threads waited likewise on %d more sets of cores", len(order)-maxWarnings)
+		j.Warn(code.WaitForCPU, "threads waited likewise on %d more sets of cores", len(order)-maxWarnings)
 	}
 }
 

@@ -43,6 +43,7 @@ const (
 	minPacket    = 64 // what a packet weighs where only packets are counted
 )
 
+// atLeast and atMost bound the payload bytes of the job in a transfer.
 func atLeast(t record.Transfer) float64 {
 	if t.Launcher || t.Evidence == record.Unknown || t.Via == "" {
 		return 0
@@ -91,11 +92,11 @@ func (j *Job) routes() []*route {
 
 // setUpBytes is how many bytes the watched processes may spend on greetings.
 func (j *Job) setUpBytes() float64 {
-	talkers := 0
+	processes := 0
 	for _, h := range j.Hosts {
-		talkers += max(1, len(h.parts), h.localRanks())
+		processes += max(1, len(h.parts), h.localRanks())
 	}
-	return setUpPerPeer * float64(max(1, talkers))
+	return setUpPerPeer * float64(max(1, processes))
 }
 
 // negligible reports whether some bytes are too few to count beside the others.
@@ -104,6 +105,7 @@ func (j *Job) negligible(some, others float64) bool {
 	return some <= max(total/100, min(j.setUp, total/4))
 }
 
+// weigh sets Payload: which links carried it, and whether what was not counted could change that.
 func (j *Job) weigh() {
 	j.setUp = j.setUpBytes()
 	var least, most float64
@@ -148,7 +150,8 @@ func (j *Job) mapsSharedMemory() bool {
 	return slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
 }
 
-// wholeOnOneHost is false where silence on the links may only mean that the talkers are elsewhere.
+// wholeOnOneHost reports whether all ranks are known to be on one host. If not, idle links
+// prove nothing: the ranks that communicate may be ones that were not watched.
 func (j *Job) wholeOnOneHost() bool {
 	if j.rank != nil {
 		return j.rank.Local == j.rank.Size
@@ -209,7 +212,7 @@ func (j *Job) expects(h *Host, link Link, visited map[string]bool) (surely, perh
 }
 
 // memoryMayOutweigh reports whether an MPI library had shared memory between all
-// the ranks. It would use an interface to another host for none of their messages.
+// the ranks. It then sends their messages that way, so bytes on an outward link may be a small part.
 func (j *Job) memoryMayOutweigh() bool {
 	return j.wholeOnOneHost() && slices.ContainsFunc(j.Hosts, func(h *Host) bool {
 		return h.SharedMemory != nil && slices.ContainsFunc(h.SharedMemory.Files, isMPIs)

@@ -31,7 +31,7 @@ type Tree struct {
 	self      string
 	namespace string
 	byScan    bool         // the kernel has no "children" files
-	strangers map[int]bool // children from before the job
+	earlier   map[int]bool // children from before the job
 	inherited map[uint64]bool
 	live      map[int]*process
 	ended     []record.Process
@@ -59,7 +59,7 @@ func New() *Tree {
 	t := &Tree{
 		Settings:  map[string]string{},
 		self:      "/proc/" + strconv.Itoa(os.Getpid()),
-		strangers: map[int]bool{},
+		earlier:   map[int]bool{},
 		inherited: map[uint64]bool{},
 		live:      map[int]*process{},
 		mappings:  map[string]*record.Mapping{},
@@ -75,7 +75,7 @@ func New() *Tree {
 	_, err := os.Stat(t.self + "/task/" + strconv.Itoa(os.Getpid()) + "/children")
 	t.byScan = err != nil
 	for _, pid := range t.childLister()(os.Getpid(), numbers(t.self+"/task")) {
-		t.strangers[pid] = true
+		t.earlier[pid] = true
 	}
 	for _, target := range t.targets(t.self) {
 		if inode, ok := socketInode(target); ok {
@@ -96,7 +96,7 @@ func (t *Tree) Poll(now time.Time) Open {
 	seen := map[int]*process{}
 	var visit func(pid int, parent *process)
 	visit = func(pid int, parent *process) {
-		if t.strangers[pid] || seen[pid] != nil {
+		if t.earlier[pid] || seen[pid] != nil {
 			return
 		}
 		p := t.live[pid]
@@ -127,8 +127,8 @@ func (t *Tree) Poll(now time.Time) Open {
 	return open
 }
 
-// look reads the descriptors before the name, so that a rank which its launcher
-// has only just forked never has its own sockets put down to the launcher.
+// look updates one process. It reads the descriptors before the name, so that a rank
+// which its launcher has only just forked never has its own sockets put down to the launcher.
 func (t *Tree) look(p, parent *process, open *Open, now time.Time) {
 	targets := t.targets(p.dir)
 	status := string(t.read(p.dir + "/status"))

@@ -41,7 +41,7 @@ func queuePairs(device uint32) ([]queuePair, error) {
 		for _, entry := range entries {
 			attrs := attributes(entry.Value)
 			number := func(attr uint16) uint32 {
-				var value [4]byte // both hosts' orders are little-endian, so this widens a u8 too
+				var value [4]byte // amd64 and arm64 are little-endian, so this widens a u8 too
 				copy(value[:], attrs[attr])
 				return binary.LittleEndian.Uint32(value[:])
 			}

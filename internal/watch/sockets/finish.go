@@ -31,12 +31,13 @@ func (l *Ledger) Finish(look func() procs.Open) []Usage {
 	for _, count := range l.ownerless {
 		ownerless += count
 	}
-	// More of the job's sockets were glimpsed than went to all other peers together.
-	mustHaveCalled := func(peer netip.AddrPort) bool { return l.Incomplete == "" && l.glimpsed > ownerless-l.ownerless[peer] }
+	// The job had l.unmatched sockets whose peers are unknown. If the ownerless sockets to all
+	// other peers are fewer than that, at least one of the job's went to this peer.
+	mustHaveCalled := func(peer netip.AddrPort) bool { return l.Incomplete == "" && l.unmatched > ownerless-l.ownerless[peer] }
 	var usages []Usage
 	for key, bytes := range l.closed {
 		if callers := l.callers[key.Peer]; key.owner == Unclaimed && key.Protocol == record.ProtocolTCP &&
-			!callers[Stranger] && (callers[Job] || mustHaveCalled(key.Peer)) {
+			!callers[Other] && (callers[Job] || mustHaveCalled(key.Peer)) {
 			key.owner = JobByPeer
 		}
 		usages = append(usages, Usage{key.Flow, key.owner, bytes})
@@ -46,7 +47,7 @@ func (l *Ledger) Finish(look func() procs.Open) []Usage {
 
 func (l *Ledger) drain(look func() procs.Open) {
 	deadline := time.Now().Add(maxDrain)
-	// Two dumps tell a stranger's new socket from one that the job's last poll missed.
+	// Two dumps tell another process's new socket from one that the job's last poll missed.
 	for round := 0; round < 2 || l.awaited() && time.Now().Before(deadline); round++ {
 		l.dumped = time.Time{}
 		l.Poll(look(), time.Now())
@@ -73,7 +74,7 @@ func (l *Ledger) awaited() bool {
 	for _, e := range l.open {
 		gone := e.dump < l.dumps
 		if gone && l.events != nil && e.owner == Job && e.Protocol == record.ProtocolTCP && !e.listening ||
-			!gone && e.owner != Stranger && e.inode == 0 && e.unsent {
+			!gone && e.owner != Other && e.inode == 0 && e.unsent {
 			return true
 		}
 	}

@@ -32,10 +32,10 @@ type Owner int
 
 // The owners.
 const (
-	Unclaimed Owner = iota
+	Unclaimed Owner = iota // not known
 	Job
 	Launcher
-	Stranger
+	Other     // a process outside the job
 	JobByPeer // never seen open, but only the job is known to have called its peer
 )
 
@@ -51,7 +51,7 @@ type descriptor struct {
 	matched bool
 }
 
-type tally struct {
+type usageKey struct {
 	Flow
 	owner Owner
 }
@@ -69,12 +69,12 @@ type Ledger struct {
 	listeners map[netip.AddrPort]Owner
 	callers   map[netip.AddrPort]map[Owner]bool // who was seen connected to each peer
 	launchers map[Flow]bool
-	closed    map[tally]record.Volume
+	closed    map[usageKey]record.Volume
 	dumps     int
 	dumped    time.Time
 
-	glimpsed  int                    // TCP sockets of the job that were gone before a dump could show them
-	ownerless map[netip.AddrPort]int // closed TCP sockets that they may be among, by peer
+	unmatched int                    // TCP sockets of the job that were gone before a dump could show them
+	ownerless map[netip.AddrPort]int // closed TCP sockets with no known owner, by peer
 }
 
 // Open starts a ledger before the job does. Without closeEvents it serves only to tell whose a flow is.
@@ -86,7 +86,7 @@ func Open(closeEvents bool) *Ledger {
 		listeners: map[netip.AddrPort]Owner{},
 		callers:   map[netip.AddrPort]map[Owner]bool{},
 		launchers: map[Flow]bool{},
-		closed:    map[tally]record.Volume{},
+		closed:    map[usageKey]record.Volume{},
 	}
 	if closeEvents {
 		closed := make(chan Socket, 4096)
@@ -97,7 +97,7 @@ func Open(closeEvents bool) *Ledger {
 			l.Closed = closed
 		}
 	}
-	l.dump(func(Socket, bool) Owner { return Stranger })
+	l.dump(func(Socket, bool) Owner { return Other })
 	return l
 }
 
@@ -118,7 +118,7 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 	for inode, d := range l.held {
 		if _, still := open.Sockets[inode]; !still {
 			if delete(l.held, inode); !d.matched && d.Kind == procs.TCP && !d.Launcher {
-				l.glimpsed++
+				l.unmatched++
 			}
 		}
 	}
@@ -137,7 +137,7 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 		case held:
 			return Job
 		case again: // open all through a look at the job's descriptors, and not among them
-			return Stranger
+			return Other
 		}
 		return Unclaimed
 	})
@@ -154,7 +154,7 @@ func (l *Ledger) dump(ownerOf func(s Socket, again bool) Owner) {
 			l.open[s.cookie] = e
 		}
 		// A descriptor can also be passed to the job, or hide while a process forks and exits.
-		if owner := ownerOf(s, s.inode != 0 && e.inode == s.inode); e.owner == Unclaimed || e.owner == Stranger && owner == Job {
+		if owner := ownerOf(s, s.inode != 0 && e.inode == s.inode); e.owner == Unclaimed || e.owner == Other && owner == Job {
 			e.owner = owner
 		}
 		e.update(s)
@@ -186,11 +186,12 @@ func (e *entry) update(s Socket) {
 	e.Socket = s
 }
 
+// learn notes who listens on or calls an address, which places later sockets that no poll saw.
 func (l *Ledger) learn(e *entry) {
 	switch {
 	case e.owner == Unclaimed || e.Protocol != record.ProtocolTCP:
 	case e.listening:
-		if e.owner != Stranger || l.listeners[e.Local] != Launcher {
+		if e.owner != Other || l.listeners[e.Local] != Launcher {
 			l.listeners[e.Local] = e.owner
 		}
 	case e.owner == Launcher && len(l.launchers) < maxFlows:
@@ -239,25 +240,26 @@ func (l *Ledger) Close(s Socket) (missed bool) {
 	return l.settle(e) == Unclaimed && e.bytes.Total() > 0 && l.callers[e.Peer] == nil
 }
 
+// settle adds a socket's final bytes to the totals. It returns the owner, or Other if it did not count.
 func (l *Ledger) settle(e *entry) Owner {
-	key := tally{e.Flow, e.owner}
+	key := usageKey{e.Flow, e.owner}
 	tcp := e.Protocol == record.ProtocolTCP
 	accepted := tcp && l.listener(e.Local) != Unclaimed
 	if key.owner == Unclaimed && accepted {
 		key.owner = l.listener(e.Local)
 	}
-	if tcp && e.owner == Unclaimed && key.owner != Stranger {
+	if tcp && e.owner == Unclaimed && key.owner != Other {
 		if accepted || len(l.ownerless) >= maxFlows {
 			l.ownerless[netip.AddrPort{}]++
 		} else {
 			l.ownerless[e.Peer]++
 		}
 	}
-	if key.owner != Stranger && l.IsLaunchers(e.Flow) {
+	if key.owner != Other && l.IsLaunchers(e.Flow) {
 		key.owner = Launcher
 	}
-	if key.owner == Stranger || tcp && e.bytes.Total() == 0 || !tcp && (e.Local.Port() == 0 || e.Peer.Port() == dnsPort) {
-		return Stranger
+	if key.owner == Other || tcp && e.bytes.Total() == 0 || !tcp && (e.Local.Port() == 0 || e.Peer.Port() == dnsPort) {
+		return Other
 	}
 	key.Local = netip.AddrPortFrom(key.Local.Addr(), 0)
 	if key.owner != Unclaimed || len(l.closed) >= maxFlows {

@@ -10,19 +10,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// witness is an idle process in this process group with every signal blocked. A
+// sentinel is an idle process in this process group with every signal blocked. A
 // signal does not say whether it was sent to one process or to its group, but
-// only in the second case is it pending in the witness too.
-type witness struct {
+// only in the second case is it pending in the sentinel too.
+type sentinel struct {
 	pid    int
 	socket int
 }
 
-// patience covers a sender that signals a job's processes one by one, as Slurm does.
-const patience = 20 * time.Millisecond
+// signalWait is how long the sentinel waits for a signal. Slurm signals a job's processes one by one.
+const signalWait = 20 * time.Millisecond
 
-// witnessState is all that the forked process touches.
-type witnessState struct {
+// sentinelState is all that the forked process touches.
+type sentinelState struct {
 	socket  uintptr
 	toClose []int
 	args    [][]byte
@@ -31,17 +31,17 @@ type witnessState struct {
 	set     uint64
 }
 
-// startWitness returns nil if it cannot, and every signal is then forwarded. The thread must be locked.
-func startWitness() *witness {
+// startSentinel returns nil if it cannot, and every signal is then forwarded. The thread must be locked.
+func startSentinel() *sentinel {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(pair[1])
-	state := &witnessState{
+	state := &sentinelState{
 		socket:  uintptr(pair[1]),
 		toClose: slices.DeleteFunc(append(openDescriptors(), pair[0]), func(fd int) bool { return fd == pair[1] }),
-		timeout: unix.NsecToTimespec(patience.Nanoseconds()),
+		timeout: unix.NsecToTimespec(signalWait.Nanoseconds()),
 	}
 	copy(state.name[:], "signal-witness")
 	for _, arg := range os.Args { // these strings lie in the memory that /proc/PID/cmdline shows
@@ -50,26 +50,26 @@ func startWitness() *witness {
 	var all, before unix.Sigset_t
 	all.Val[0] = ^all.Val[0]
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
-	pid := forkWitness(state)
+	pid := forkSentinel(state)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	if pid < 0 {
 		unix.Close(pair[0])
 		return nil
 	}
-	// Someone may have stopped the witness; that must not stop this process too.
+	// Someone may have stopped the sentinel; that must not stop this process too.
 	limit := unix.NsecToTimeval(time.Second.Nanoseconds())
 	_ = unix.SetsockoptTimeval(pair[0], unix.SOL_SOCKET, unix.SO_RCVTIMEO, &limit)
-	return &witness{pid: pid, socket: pair[0]}
+	return &sentinel{pid: pid, socket: pair[0]}
 }
 
-// forkWitness forks without exec, which costs a few pages where a second Go
+// forkSentinel forks without exec, which costs a few pages where a second Go
 // runtime would cost megabytes. The copy has no runtime, so it may only make raw system calls.
 //
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func forkWitness(s *witnessState) int {
-	// With no exit signal, the witness is invisible to wait4(-1).
+func forkSentinel(s *sentinelState) int {
+	// With no exit signal, the sentinel is invisible to wait4(-1).
 	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE, 0, 0, 0, 0, 0, 0)
 	if errno != 0 {
 		return -1
@@ -98,8 +98,8 @@ func forkWitness(s *witnessState) int {
 	}
 }
 
-// alsoGot reports whether the signal is pending in the witness, and clears it there.
-func (w *witness) alsoGot(sig unix.Signal) bool {
+// alsoGot reports whether the signal is pending in the sentinel, and clears it there.
+func (w *sentinel) alsoGot(sig unix.Signal) bool {
 	if w == nil {
 		return false
 	}
@@ -116,7 +116,7 @@ func (w *witness) alsoGot(sig unix.Signal) bool {
 	}
 }
 
-func (w *witness) close() {
+func (w *sentinel) close() {
 	if w != nil {
 		unix.Close(w.socket)
 		_ = unix.Kill(w.pid, unix.SIGKILL)

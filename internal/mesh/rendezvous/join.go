@@ -15,9 +15,10 @@ import (
 const (
 	pollInterval = 50 * time.Millisecond // at first; it grows, to spare the file server
 	longestPoll  = 500 * time.Millisecond
-	// Rank 0 may start late and be slow to post, so the others outwait it.
+	// The other ranks wait longer than rank 0, which may start late and be slow to post its invitation.
 	patience = 3 // deadlines
-	// linger keeps a rank that is interrupted with the whole job from looking like a lost node.
+	// An interrupted rank serves this much longer. If the whole job was interrupted, rank 0
+	// then stops first, and does not record the rank as a lost node.
 	linger = 2 * time.Second
 )
 
@@ -25,9 +26,9 @@ const (
 // It should not exit with a failure, for which a launcher may end the whole job.
 var ErrLeftOut = errors.New("this rank is left out")
 
-// Attend is all that a rank other than 0 does: it calls rank 0, and runs serve until it is dismissed.
-func (j Job) Attend(ctx context.Context, serve func(context.Context, rawlat.Key) error) error {
-	pmi := startExchange(j.Self, "")
+// Join is all that a rank other than 0 does: it calls rank 0, and runs serve until rank 0 hangs up.
+func (j Job) Join(ctx context.Context, serve func(context.Context, rawlat.Key) error) error {
+	pmi := startBroadcast(j.Self, "")
 	defer pmi.end()
 	conn, key, err := j.find(ctx, pmi)
 	if ctx.Err() != nil {
@@ -46,20 +47,21 @@ func (j Job) Attend(ctx context.Context, serve func(context.Context, rawlat.Key)
 	return serve(serving, key)
 }
 
-func (j Job) find(ctx context.Context, pmi *exchange) (*control.Conn, rawlat.Key, error) {
-	box, boxErr := j.letterbox()
+// find polls PMI and the shared folder for an invitation, until one leads to rank 0.
+func (j Job) find(ctx context.Context, pmi *pmiBroadcast) (*control.Conn, rawlat.Key, error) {
+	file, fileErr := j.invitationFile()
 	ctx, cancel := context.WithTimeout(ctx, patience*j.Deadline)
 	defer cancel()
 	pmi.await(ctx, j.pmiGrace())
 	var failure error
 	for pause := pollInterval; ctx.Err() == nil; pause = min(pause+pause/4, longestPoll) {
 		text := pmi.await(ctx, 0)
-		ours := text != "" || j.Self.Job != ""
-		if text == "" && box.folder != "" {
-			text, boxErr = box.read()
+		ours := text != "" || j.Self.Job != "" // the invitation cannot be another job's
+		if text == "" && file.folder != "" {
+			text, fileErr = file.read()
 		}
 		if invited, err := parseInvitation(text); err == nil {
-			conn, err := j.report(ctx, invited)
+			conn, err := j.register(ctx, invited)
 			if err == nil || errors.Is(err, ErrLeftOut) {
 				return conn, invited.key, err
 			}
@@ -72,14 +74,14 @@ func (j Job) find(ctx context.Context, pmi *exchange) (*control.Conn, rawlat.Key
 		case <-ctx.Done():
 		}
 	}
-	if failure == nil && boxErr == nil {
+	if failure == nil && fileErr == nil {
 		failure = fmt.Errorf("no word from rank 0 in %v: did it start, and do all nodes share %s? "+
-			"Name a folder that they share with --rendezvous", patience*j.Deadline, box.folder)
+			"Name a folder that they share with --rendezvous", patience*j.Deadline, file.folder)
 	}
-	return nil, rawlat.Key{}, errors.Join(failure, boxErr)
+	return nil, rawlat.Key{}, errors.Join(failure, fileErr)
 }
 
-func (j Job) report(ctx context.Context, invited invitation) (*control.Conn, error) {
+func (j Job) register(ctx context.Context, invited invitation) (*control.Conn, error) {
 	conn, err := invited.call(ctx)
 	if err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (j Job) report(ctx context.Context, invited invitation) (*control.Conn, err
 	name, _ := os.Hostname()
 	var answer reply
 	_ = conn.SetReadDeadline(time.Now().Add(j.Deadline + control.HandshakeLimit))
-	if err = control.Send(conn, arrival{Rank: j.Self.Rank, Size: j.Self.Size, Name: name, Port: j.Port}); err == nil {
+	if err = control.Send(conn, registration{Rank: j.Self.Rank, Size: j.Self.Size, Name: name, Port: j.Port}); err == nil {
 		answer, err = control.Receive[reply](conn, maxMessage)
 	}
 	if err == nil && answer.Refusal != "" {

@@ -18,8 +18,8 @@ import (
 	"github.com/rawlat/rawlat/rawlat"
 )
 
-// Roll is rank 0's list of the ranks that have called. They serve until it is dismissed.
-type Roll struct {
+// Root is rank 0's side of the rendezvous. The ranks that have registered with it serve until it is closed.
+type Root struct {
 	Job
 	lock     sync.Mutex
 	present  map[int]caller
@@ -28,33 +28,34 @@ type Roll struct {
 	cleanUps []func()
 }
 
+// caller is a rank that has registered, and the two ends of its connection.
 type caller struct {
-	arrival
+	registration
 	from, to netip.Addr
 }
 
-// Call invites the other ranks, and returns the job's members once all have
-// called or none has for a deadline. Whatever it returns, Dismiss must follow,
+// Gather invites the other ranks, and returns the job's members once all have
+// called or none has for a deadline. Whatever it returns, Close must follow,
 // on the same goroutine: both use the folder that the user named.
-func (r *Roll) Call(ctx context.Context, key rawlat.Key) ([]mesh.Member, error) {
+func (r *Root) Gather(ctx context.Context, key rawlat.Key) ([]mesh.Member, error) {
 	r.present, r.arrived = map[int]caller{}, make(chan struct{}, r.Self.Size)
 	invited, err := r.listen(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	pmi := startExchange(r.Self, invited.String())
+	pmi := startBroadcast(r.Self, invited.String())
 	r.cleanUps = append(r.cleanUps, pmi.end)
 	quiet := time.NewTimer(r.Deadline)
 	hint := "did it start?"
 	if pmi.await(ctx, r.pmiGrace()) == "" {
-		box, err := r.post(ctx, invited)
+		file, err := r.post(ctx, invited)
 		// Where PMI is only slow, a folder that cannot be used is no reason to stop.
 		if err != nil && pmi.await(ctx, r.Deadline) == "" {
 			return nil, err
 		} else if err != nil {
 			quiet.Reset(r.Deadline)
 		}
-		hint = fmt.Sprintf("did it start, and does it see %s?", box.folder)
+		hint = fmt.Sprintf("did it start, and does it see %s?", file.folder)
 	}
 	for waiting := r.Self.Size - 1; waiting > 0; waiting-- {
 		select {
@@ -69,7 +70,7 @@ func (r *Roll) Call(ctx context.Context, key rawlat.Key) ([]mesh.Member, error) 
 	return r.members(invited.addresses[0].Addr(), fmt.Errorf("it did not report within %v: %s", r.Deadline, hint)), nil
 }
 
-func (r *Roll) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
+func (r *Root) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
 	identity, err := control.NewIdentity(key)
 	if err != nil {
 		return invitation{}, err
@@ -80,11 +81,11 @@ func (r *Roll) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
 	}
 	accepting, stop := context.WithCancel(context.Background())
 	var done sync.WaitGroup
-	door := &turnstile{listener, make(chan struct{}, handshakesAtOnce)}
+	limiter := &acceptLimiter{listener, make(chan struct{}, handshakesAtOnce)}
 	done.Go(func() {
-		_ = identity.Accept(accepting, door, func(conn *control.Conn) {
-			door.passed()
-			r.admit(conn)
+		_ = identity.Accept(accepting, limiter, func(conn *control.Conn) {
+			limiter.handshakeDone()
+			r.register(conn)
 		})
 	})
 	r.cleanUps = append(r.cleanUps, stop, done.Wait)
@@ -103,30 +104,32 @@ func Listen() (net.Listener, error) {
 	return net.Listen("tcp", ":0")
 }
 
-func (r *Roll) post(ctx context.Context, invited invitation) (letterbox, error) {
-	box, err := r.letterbox()
+// post writes the invitation to the shared folder. Jobs without a name share one file,
+// so it first checks that the sender of an earlier invitation is gone.
+func (r *Root) post(ctx context.Context, invited invitation) (invitationFile, error) {
+	file, err := r.invitationFile()
 	if err != nil {
-		return box, err
+		return file, err
 	}
-	text, _ := box.read()
+	text, _ := file.read()
 	if earlier, err := parseInvitation(text); err == nil && r.Self.Job == "" {
 		ctx, cancel := context.WithTimeout(ctx, dialLimit)
 		defer cancel()
 		if conn, err := earlier.call(ctx); err == nil {
 			_ = conn.Close()
-			return box, fmt.Errorf("another job that is still running meets in %s: give each its own --rendezvous", box.folder)
+			return file, fmt.Errorf("another job that is still running meets in %s: give each its own --rendezvous", file.folder)
 		}
 	}
-	if err = box.post(invited.String()); err == nil {
-		r.cleanUps = append(r.cleanUps, box.clear)
+	if err = file.post(invited.String()); err == nil {
+		r.cleanUps = append(r.cleanUps, file.clear)
 	}
-	return box, err
+	return file, err
 }
 
-// admit holds a rank's connection, whose end tells it to go.
-func (r *Roll) admit(conn *control.Conn) {
+// register enters a rank, and keeps its connection open. The rank stops serving when that is closed.
+func (r *Root) register(conn *control.Conn) {
 	_ = conn.SetReadDeadline(time.Now().Add(r.Deadline + control.HandshakeLimit))
-	a, err := control.Receive[arrival](conn, maxMessage)
+	a, err := control.Receive[registration](conn, maxMessage)
 	if err != nil {
 		return
 	}
@@ -135,7 +138,7 @@ func (r *Roll) admit(conn *control.Conn) {
 	switch earlier, again := r.present[a.Rank]; {
 	case a.Size != r.Self.Size || a.Rank < 1 || a.Rank >= a.Size:
 		answer.Refusal = fmt.Sprintf("rank 0's job has %d ranks", r.Self.Size)
-	case again && earlier.arrival == a && earlier.from == conn.Remote(): // it has not had the answer to its first call
+	case again && earlier.registration == a && earlier.from == conn.Remote(): // a retry: it missed our answer
 	case again:
 		answer.Refusal = "another process has this rank: give each job its own --rendezvous"
 	case r.closed:
@@ -151,13 +154,14 @@ func (r *Roll) admit(conn *control.Conn) {
 	}
 }
 
-// members gives the ranks on this host the address at which those on others reached it.
-func (r *Roll) members(own netip.Addr, absence error) []mesh.Member {
+// members ends registration and lists all ranks. Those on this host may have called
+// over loopback, so they get the address at which ranks on other hosts reached it.
+func (r *Root) members(own netip.Addr, absence error) []mesh.Member {
 	r.lock.Lock()
 	defer r.lock.Unlock()
 	r.closed = true
 	name, _ := os.Hostname()
-	r.present[0] = caller{arrival: arrival{Name: name, Port: r.Port}}
+	r.present[0] = caller{registration: registration{Name: name, Port: r.Port}}
 	for rank := r.Self.Size - 1; rank > 0; rank-- {
 		if c := r.present[rank]; c.from != c.to {
 			own = c.to
@@ -182,7 +186,7 @@ func (r *Roll) members(own netip.Addr, absence error) []mesh.Member {
 }
 
 // expectedNames returns each rank's host where that is certain: under srun with one rank a node.
-func (r *Roll) expectedNames() []hostlist.Host {
+func (r *Root) expectedNames() []hostlist.Host {
 	hosts, _ := hostlist.Parse(os.Getenv("SLURM_STEP_NODELIST"))
 	if r.Self.Launcher != launcher.Slurm || len(hosts) != r.Self.Size || os.Getenv("SLURM_DISTRIBUTION") == "arbitrary" {
 		return nil
@@ -190,8 +194,8 @@ func (r *Roll) expectedNames() []hostlist.Host {
 	return hosts
 }
 
-// Dismiss lets the other ranks go, and removes the invitation.
-func (r *Roll) Dismiss() {
+// Close ends the other ranks' serving, and removes the invitation.
+func (r *Root) Close() {
 	for _, cleanUp := range r.cleanUps {
 		cleanUp()
 	}
