@@ -2,6 +2,7 @@ package benchlog
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -103,21 +104,13 @@ func (d *document) rows(heading mark, columns shape) []row {
 		rows, next, i, named = append(rows, r), end, end-1, false
 	}
 	// Tools print two decimals or more, so fewer mean that the text was cut.
-	if n, end := len(rows), len(columns)-1; n > 0 && columns[end] == decimalCell &&
-		decimals(rows[n-1].cells[end]) < 2 && twoDecimals(rows[:n-1], end) {
+	end := len(columns) - 1
+	firstCut := slices.IndexFunc(rows, func(r row) bool { return decimals(r.cells[end]) < 2 })
+	if n := len(rows); n > 0 && columns[end] == decimalCell && firstCut == n-1 {
 		d.omit(words[next-1].offset, "the last row is cut short")
 		return rows[:n-1]
 	}
 	return rows
-}
-
-func twoDecimals(rows []row, column int) bool {
-	for _, r := range rows {
-		if decimals(r.cells[column]) < 2 {
-			return false
-		}
-	}
-	return true
 }
 
 func (s shape) fits(words []word) bool {

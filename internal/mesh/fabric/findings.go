@@ -195,6 +195,6 @@ func (p SlowPair) badness() float64 {
 }
 
 func (s *Series) slowPair(p *Pair) SlowPair {
-	usual := s.baselineOf(p)
-	return SlowPair{Pair: p, Usual: time.Duration(usual.rtt), Cause: causeOf(p.Typical, usual.split)}
+	pairs := []*Pair{p}
+	return SlowPair{Pair: p, Usual: time.Duration(s.baselineOf(p).rtt), Cause: causeOf(pairs, s.usualOf(pairs))}
 }

@@ -106,7 +106,7 @@ func (s *Series) judge(isolated bool) {
 			split.Network += usual[i].Typical.Network
 			usual[i].Typical = split
 		}
-		return causeOfMost(s.allAlone(pairs), usual)
+		return causeOf(s.allAlone(pairs), usual)
 	}
 	usualAlone := view(func(p *Pair) float64 { return s.baselineOf(p).rtt * math.Exp(gains[s.isNear(p)].middle) })
 	faulty := func(p *Pair) bool {
@@ -130,7 +130,7 @@ func (s *Series) judge(isolated bool) {
 	for i := range s.SlowNodes {
 		n := &s.SlowNodes[i]
 		sample := checked(n.sample()...)
-		n.Verdict, n.Cause = verdict(sample), causeOfMost(n.pairs, s.usualOf(n.pairs))
+		n.Verdict, n.Cause = verdict(sample), causeOf(n.pairs, s.usualOf(n.pairs))
 		if n.Verdict == Fault {
 			n.Lossy, n.Cause = 2*len(keep(sample, s.Loses)) > len(sample), causeAlone(sample...)
 		}
@@ -163,16 +163,4 @@ func (s *Series) usualOf(pairs []*Pair) (usual []*Pair) {
 		usual = append(usual, &Pair{Typical: s.baselineOf(p).split})
 	}
 	return usual
-}
-
-// causeOfMost takes each component's median excess over pairs, each against its own usual one.
-func causeOfMost(pairs, usual []*Pair) Cause {
-	if typicalSplit(pairs) == (record.Split{}) || typicalSplit(usual) == (record.Split{}) {
-		return Cause{}
-	}
-	var excesses []*Pair
-	for i, p := range pairs {
-		excesses = append(excesses, &Pair{Typical: less(p.Typical, usual[i].Typical)})
-	}
-	return largest(typicalSplit(excesses))
 }

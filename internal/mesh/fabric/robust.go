@@ -68,20 +68,20 @@ type Cause struct {
 	Excess    time.Duration `json:"excess_ns"`
 }
 
-func causeOf(slow, usual record.Split) Cause {
-	if slow == (record.Split{}) || usual == (record.Split{}) {
-		return Cause{}
+// causeOf finds the component with the largest median excess over pairs, each against its own usual one.
+func causeOf(pairs, usual []*Pair) (cause Cause) {
+	if typicalSplit(pairs) == (record.Split{}) || typicalSplit(usual) == (record.Split{}) {
+		return cause
 	}
-	return largest(less(slow, usual))
-}
-
-func less(a, b record.Split) record.Split {
-	return record.Split{
-		Network: a.Network - b.Network, Stack: a.Stack - b.Stack, Userspace: a.Userspace - b.Userspace, Unattributed: a.Unattributed - b.Unattributed,
+	var excesses []*Pair
+	for i, p := range pairs {
+		a, b := p.Typical, usual[i].Typical
+		excesses = append(excesses, &Pair{Typical: record.Split{
+			Network: a.Network - b.Network, Stack: a.Stack - b.Stack,
+			Userspace: a.Userspace - b.Userspace, Unattributed: a.Unattributed - b.Unattributed,
+		}})
 	}
-}
-
-func largest(excess record.Split) (cause Cause) {
+	excess := typicalSplit(excesses)
 	for _, candidate := range []Cause{
 		{"network", excess.Network}, {"stack", excess.Stack}, {"userspace", excess.Userspace}, {"unattributed", excess.Unattributed},
 	} {

@@ -144,6 +144,12 @@ func TestEveryLayerAndSize(t *testing.T) {
 	}
 }
 
+func TestAgentsTakeTheCoordinatorsSettingsOfALayer(t *testing.T) {
+	c := newCluster(t, 2, oneSwitch).serve()
+	c.mesh("--layers roce-emu --sizes 512 --count 20").Expect(0)
+	c.mesh("--layers roce-emu --sizes 512 --count 20 --rdma-mtu 256").Expect(1, "at most 256 bytes")
+}
+
 func TestWhatNoPairCanRunIsGivenUp(t *testing.T) {
 	c := newCluster(t, 6, oneSwitch).serve()
 	p := c.mesh("--layers udp,tcp --sizes 128K --count 20 --json").Expect(0, "udp was given up", "carries at most")
