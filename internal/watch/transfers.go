@@ -24,7 +24,8 @@ func (s sums) add(t record.Transfer, bytes record.Volume) { s[t] = s[t].Plus(byt
 func (s sums) list() []record.Transfer {
 	var list []record.Transfer
 	for transfer, bytes := range s {
-		if transfer.Bytes = bytes; bytes.Total() > 0 {
+		transfer.Bytes = bytes
+		if bytes.Total() > 0 {
 			list = append(list, transfer)
 		}
 	}

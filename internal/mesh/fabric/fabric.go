@@ -203,7 +203,8 @@ func compact(r record.Pair) Pair {
 	if r.RTT == nil || r.RTT.Min <= 0 || r.RTT.P50 < 0 {
 		r.Error = cmp.Or(r.Error, "it has no round trip")
 	}
-	if p.failure = unique.Make(r.Error); r.Error == "" {
+	p.failure = unique.Make(r.Error)
+	if r.Error == "" {
 		p.RTT, p.Typical, p.Bandwidth = *r.RTT, r.Typical, float32(min(max(r.Bandwidth, 0), fastest))
 	}
 	return p
@@ -215,7 +216,8 @@ func (s *Series) add(p Pair, again bool) {
 		return
 	}
 	best := s.alone[p.ends()]
-	if best.tries++; p.Failure() == "" && (best.Pair == nil || p.betterThan(best.Pair)) {
+	best.tries++
+	if p.Failure() == "" && (best.Pair == nil || p.betterThan(best.Pair)) {
 		best.Pair = new(p)
 	}
 	s.alone[p.ends()] = best

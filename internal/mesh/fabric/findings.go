@@ -109,7 +109,8 @@ func (s *Series) choosePairs() {
 	}
 	hasMedian := func(p *Pair) bool { return p.RTT.P50 > 0 }
 	ranked := keep(remote, hasMedian)
-	if s.Measured = ranked; len(ranked) < len(remote) && len(ranked) > 0 {
+	s.Measured = ranked
+	if len(ranked) < len(remote) && len(ranked) > 0 {
 		usual := median(view(byMedian).of(ranked))
 		s.Measured = keep(remote, func(p *Pair) bool { return hasMedian(p) || byFastest(p) > (1+notable)*usual })
 	}
@@ -159,7 +160,8 @@ func (s *Series) rank(sound []*Pair) {
 	members := map[block][]*Pair{}
 	for _, p := range sound {
 		own, wider := s.blocks(p)
-		if members[wider] = append(members[wider], p); own != wider {
+		members[wider] = append(members[wider], p)
+		if own != wider {
 			members[own] = append(members[own], p)
 		}
 	}

@@ -147,7 +147,8 @@ func parseLine(line string, room int, oneOfSeveral bool) (hosts []Host, err erro
 }
 
 func parseHost(text string) (host Host, err error) {
-	if host.Name = text; strings.Contains(text, "@") {
+	host.Name = text
+	if strings.Contains(text, "@") {
 		host.User, host.Name, _ = strings.Cut(text, "@")
 	}
 	if bare, suffix, err := net.SplitHostPort(host.Name); err == nil {
@@ -155,7 +156,8 @@ func parseHost(text string) (host Host, err error) {
 		if err != nil {
 			return host, fmt.Errorf("%.80q has neither a port nor a number of slots after its colon", text)
 		}
-		if host.Name = bare; n >= firstPort {
+		host.Name = bare
+		if n >= firstPort {
 			host.Port = int(n)
 		}
 	}

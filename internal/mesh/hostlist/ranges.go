@@ -39,7 +39,8 @@ func expand(name string, room int) ([]string, error) {
 func numbersOf(ranges string, room int) (numbers []string, err error) {
 	for span := range strings.SplitSeq(ranges, ",") {
 		from, to, isRange := strings.Cut(span, "-")
-		if from, to = strings.TrimSpace(from), strings.TrimSpace(to); !isRange {
+		from, to = strings.TrimSpace(from), strings.TrimSpace(to)
+		if !isRange {
 			to = from
 		}
 		first, err1 := strconv.ParseUint(from, 10, 30)

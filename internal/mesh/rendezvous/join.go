@@ -65,7 +65,8 @@ func (j Job) find(ctx context.Context, pmi *pmiBroadcast) (*control.Conn, rawlat
 			if err == nil || errors.Is(err, ErrLeftOut) {
 				return conn, invited.key, err
 			}
-			if failure = fmt.Errorf("cannot reach rank 0 (%w)", err); ours {
+			failure = fmt.Errorf("cannot reach rank 0 (%w)", err)
+			if ours {
 				failure = fmt.Errorf("%w: %w", ErrLeftOut, failure)
 			}
 		}

@@ -80,7 +80,8 @@ func (j *Job) routes() []*route {
 				r = &route{host: h, link: h.link(t.Via)}
 				byVia[t.Via], routes = r, append(routes, r)
 			}
-			if r.transfers = append(r.transfers, t); t.Protocol == record.ProtocolRDMA {
+			r.transfers = append(r.transfers, t)
+			if t.Protocol == record.ProtocolRDMA {
 				r.least, r.most = max(r.least, atLeast(t)), max(r.most, atMost(t))
 			} else {
 				r.least, r.most = r.least+atLeast(t), r.most+atMost(t)

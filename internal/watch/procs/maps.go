@@ -42,7 +42,8 @@ func (t *Tree) noteMaps(p *process, content string) {
 		}
 	}
 	// Open MPI loads every PML and then unloads all but its choice.
-	if p.mostPMLs = max(p.mostPMLs, len(pmls)); len(pmls) == 1 {
+	p.mostPMLs = max(p.mostPMLs, len(pmls))
+	if len(pmls) == 1 {
 		t.pmlSeen[strings.Clone(pmls[0])] += min(p.mostPMLs, 2)
 	}
 }

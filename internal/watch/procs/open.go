@@ -46,7 +46,8 @@ func (t *Tree) noteOpen(p *process, targets map[string]string, open *Open) {
 				if kind, known = socketKind(p.dir+"/fd/"+fd, target); !known {
 					continue
 				}
-				if open.Changed = true; kind != Local {
+				open.Changed = true
+				if kind != Local {
 					t.noteCgroup(p)
 				}
 			}

@@ -117,7 +117,8 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 	}
 	for inode, d := range l.held {
 		if _, still := open.Sockets[inode]; !still {
-			if delete(l.held, inode); !d.matched && d.Kind == procs.TCP && !d.Launcher {
+			delete(l.held, inode)
+			if !d.matched && d.Kind == procs.TCP && !d.Launcher {
 				l.unmatched++
 			}
 		}
@@ -128,7 +129,8 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 	l.dumped = now
 	l.dump(func(s Socket, again bool) Owner {
 		d, held := l.held[s.inode]
-		if d.matched = true; held {
+		d.matched = true
+		if held {
 			l.held[s.inode] = d
 		}
 		switch {
