@@ -1,6 +1,7 @@
 export CGO_ENABLED := 0
-# For every target, so that the tests and the packages share what is compiled.
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# For every target, so that the tests and the packages share what is compiled. The commit is stamped
+# below, since Go's own stamp fails in a checkout that another user owns.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -buildvcs=false
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
@@ -9,9 +10,10 @@ COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev
 STAMP := github.com/rawlat/rawlat/internal/sys/version
 LDFLAGS := -X $(STAMP).release=$(VERSION) -X $(STAMP).commit=$(COMMIT)
 
-.PHONY: build lab lab-vm test bench lint generate share install dist
+.PHONY: build lab lab-vm test race bench lint generate share install dist
 
 # "make build TAGS=static" leaves out the verbs layer, and with it the need for glibc.
+# "make build TAGS=plain" uses nothing private to Go's runtime, as on an untested release of Go.
 build:
 	go build -tags '$(TAGS)' -ldflags '$(LDFLAGS)' -o bin/rawlat ./cmd/rawlat
 
@@ -21,16 +23,24 @@ lab: build
 lab-vm: build
 	scripts/lab-vm
 
-# One package at a time: tests that pin and spin must not share cores.
+# Compiling uses every core, but tests run one package at a time: those that pin and spin must not share cores.
+# RAWLAT_TEST_STRICT=1 adds the slow tests, and makes a skip a failure.
 test:
+	go build ./...
 	go test -p 1 -count 1 -timeout 15m ./...
+
+# The packages whose tests run goroutines side by side in one process. The detector needs a C compiler,
+# and is too slow for a thousand ranks to meet their deadline.
+race:
+	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip Thousand $(TESTFLAGS) \
+		./rawlat ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
 
 bench:
 	go test -p 1 -run '^$$' -bench Target -benchtime 1x -timeout 2h ./...
 
 lint:
 	go vet ./...
-	go vet -tags static,manual ./cmd/... ./verbs/...
+	go vet -tags static,manual,plain ./cmd/... ./verbs/... ./internal/sys/...
 	golangci-lint run
 
 generate:

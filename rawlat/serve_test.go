@@ -279,6 +279,7 @@ func TestAnAdapterThatStampsNothingIsNamed(t *testing.T) {
 }
 
 func TestSessionsLeaveNothingOnTheHeap(t *testing.T) {
+	testenv.Slow(t)
 	target := onLoopback(t)
 	after := func(sessions int) (live int64, goroutines int) {
 		for range sessions {

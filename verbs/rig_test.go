@@ -42,12 +42,10 @@ func wantError(t testing.TB, err error, parts ...string) {
 // compile builds one of testdata's C files.
 func compile(t testing.TB, source string, flags ...string) string {
 	t.Helper()
-	if _, err := os.Stat("/usr/include/infiniband/verbs.h"); err != nil {
-		testenv.Skip(t, "needs the package libibverbs-dev")
-	}
+	cc := testenv.Compiler(t, cmp.Or(os.Getenv("CC"), "cc"), "infiniband/verbs.h")
 	output := filepath.Join(t.TempDir(), strings.TrimSuffix(source, ".c"))
 	args := append([]string{"-O2", "-Wall", "-Werror", "-o", output, filepath.Join("testdata", source)}, flags...)
-	if out, err := exec.Command(testenv.Program(t, cmp.Or(os.Getenv("CC"), "cc")), args...).CombinedOutput(); err != nil {
+	if out, err := exec.Command(cc, args...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return output

@@ -84,10 +84,8 @@ func TestLayout(t *testing.T) {
 		assert("IBV_%s == %d", name, value)
 	}
 
-	if _, err := os.Stat("/usr/include/infiniband/verbs.h"); err != nil {
-		testenv.Skip(t, "needs the package libibverbs-dev")
-	}
-	compiler := exec.Command(testenv.Program(t, cmp.Or(os.Getenv("CC"), "cc")), "-fsyntax-only", "-xc", "-")
+	cc := testenv.Compiler(t, cmp.Or(os.Getenv("CC"), "cc"), "infiniband/verbs.h")
+	compiler := exec.Command(cc, "-fsyntax-only", "-xc", "-")
 	compiler.Stdin = strings.NewReader(source.String())
 	if out, err := compiler.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
 // The runtime signals a thread to preempt it and to profile it. Here nearly
@@ -17,7 +19,7 @@ import (
 func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
 	libc, err := dlopen("libc.so.6")
 	if err != nil {
-		t.Skip("needs glibc")
+		testenv.Skip(t, "needs glibc")
 	}
 	strtol, err := dlsym(libc, "strtol")
 	if err != nil {

@@ -4,7 +4,7 @@
 // (plain.go): it uses public interfaces alone, and is a little slower.
 //
 // To admit a new release, compare its runtime with what tuned.go and ibv's
-// callOn rely on, raise the constraint of both files here, and add it to .ci/run.
+// callOn rely on, raise the constraint of both files here, and add it to .ci/builds.
 package hot
 
 import "time"

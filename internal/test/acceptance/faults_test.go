@@ -9,6 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -50,6 +51,7 @@ func TestFullDiskKeepsFinishedRounds(t *testing.T) {
 }
 
 func TestFilteredLayers(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	n, _ := rig.Serving(t)
 	dropAtSwitch(n, "udp dport 18701-18799", "ether type 0x88b5")
@@ -65,6 +67,7 @@ func TestFilteredLayers(t *testing.T) {
 }
 
 func TestLayerThatFailsInMidRunLeavesTheOthers(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	n, _ := rig.Serving(t)
 	run := n.Run("--layers udp,tcp --wait block --pause 1ms --count 2000").AwaitRounds(2)

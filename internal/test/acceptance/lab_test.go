@@ -68,7 +68,8 @@ func TestProgressBarOnATerminal(t *testing.T) {
 }
 
 func TestLabWithoutRoot(t *testing.T) {
-	if rig.Nobody(exec.Command(testenv.Program(t, "unshare"), "-Urn", "ip", "link", "set", "lo", "up")).Run() != nil {
+	unshare, ip := testenv.Program(t, "unshare"), testenv.Program(t, "ip")
+	if rig.Nobody(exec.Command(unshare, "-Urn", ip, "link", "set", "lo", "up")).Run() != nil {
 		testenv.Skip(t, "needs user namespaces")
 	}
 	summary := rig.Start(t, nil, rig.Nobody(rig.Rawlat(t, "lab", brief))).Expect(0, "Linux bridge", "eBPF needs root").Summary()

@@ -108,6 +108,8 @@ func TestKilledClientFreesTheServer(t *testing.T) {
 }
 
 func TestThousandSessionsLeaveNothing(t *testing.T) {
+	testenv.Slow(t)
+	t.Setenv("GOGC", "100") // for the server: the bound below is that collector's slack
 	n, server := rig.Serving(t)
 	// Hooks, packet sockets and a handshake's reflector take tens of milliseconds to go, so only some sessions have them.
 	sessions := func(count int) {

@@ -21,6 +21,7 @@ import (
 )
 
 func TestSixteenHostsOnTwoSwitches(t *testing.T) {
+	testenv.Slow(t)
 	const uplinkDelay, cableDelay, slow = 40 * time.Microsecond, 300 * time.Microsecond, 5
 	// The numbering gives nothing away.
 	second := []int{1, 2, 5, 7, 8, 11, 12, 14}
@@ -73,6 +74,7 @@ func TestSixteenHostsOnTwoSwitches(t *testing.T) {
 
 // TCP resends what a cable drops, so no exchange is lost and no median moves.
 func TestALossyCableIsNamedUnderTCP(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	testenv.Program(t, "nft")
 	c := newCluster(t, 5, oneSwitch).serve()

@@ -33,7 +33,9 @@ exec nsenter -t $(cat %s/$host.pid) -n -u -m --wdns="$PWD" sh -c "exec $*"
 
 func newSite(t *testing.T, nodes int) *site {
 	s := &site{newCluster(t, nodes, oneSwitch), rig.OpenDir(t)}
-	testenv.Program(t, "nsenter")
+	for _, program := range []string{"nsenter", "hostname", "mount"} {
+		testenv.Program(t, program)
+	}
 	hosts := "127.0.0.1 localhost\n"
 	for i := range nodes {
 		hosts += fmt.Sprintf("%s node%d\n", address(0, i), i+1)
@@ -102,6 +104,7 @@ func (s *site) wantSurvival(launch string) {
 }
 
 func TestMPICH(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "mpiexec.mpich")
 	s := newSite(t, 3)
 	const launch = "mpiexec.mpich -launcher rsh -launcher-exec $SITE/on -hosts node1:2,node2,node3 -n 4 "
@@ -119,6 +122,7 @@ func TestMPICH(t *testing.T) {
 }
 
 func TestOpenMPI(t *testing.T) {
+	testenv.Slow(t)
 	testenv.Program(t, "mpirun.openmpi")
 	s := newSite(t, 3)
 	const launch = "mpirun.openmpi -H node1:2,node2,node3 -np 4 "
@@ -175,6 +179,7 @@ func (s *site) startSlurm() {
 }
 
 func TestSlurm(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s := newSite(t, 3)
 	s.startSlurm()
@@ -201,6 +206,7 @@ func TestSlurm(t *testing.T) {
 
 func TestSSH(t *testing.T) {
 	ssh, sshd := testenv.Program(t, "ssh"), testenv.Program(t, "sshd")
+	testenv.Program(t, "ssh-keygen")
 	s := newSite(t, 4)
 	s.on(1, "ssh-keygen -q -t ed25519 -N '' -f $SITE/id").Expect(0)
 	s.write("ssh", fmt.Sprintf("#!/bin/sh\nexec %s -F none -i $SITE/id -o BatchMode=yes -o KexAlgorithms=curve25519-sha256 "+

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -62,6 +63,7 @@ func TestAFolderThatAnotherUserPreparedIsRefused(t *testing.T) {
 }
 
 func TestALateRankIsAGapAndFailsNobody(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	c, folder := newCluster(t, 4, oneSwitch), rig.OpenDir(t)
 	c.rank(1, 4, folder)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func strict() bool { return os.Getenv("RAWLAT_TEST_STRICT") == "1" }
@@ -31,11 +33,17 @@ func Skip(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Root requires root.
+// Root requires root, with the capabilities that a container may withhold.
 func Root(t testing.TB) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		Skip(t, "needs root")
+	}
+	const needed = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN
+	var held [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
+	if err != nil || held[0].Effective&needed != needed {
+		Skip(t, "needs CAP_SYS_ADMIN and CAP_NET_ADMIN")
 	}
 }
 
@@ -49,6 +57,18 @@ func Program(t testing.TB, name string) string {
 	}
 	Skip(t, "needs the program "+name)
 	return ""
+}
+
+// Compiler requires a C compiler that works and finds a header, and returns its path.
+func Compiler(t testing.TB, name, header string) string {
+	t.Helper()
+	path := Program(t, name)
+	cmd := exec.Command(path, "-E", "-xc", "-")
+	cmd.Stdin = strings.NewReader("#include <" + header + ">\n")
+	if cmd.Run() != nil {
+		Skip(t, "needs "+name+" with the header "+header)
+	}
+	return path
 }
 
 // Module returns the root of the checkout.

@@ -16,7 +16,8 @@ import (
 
 func (r *rig) compile(t *testing.T, flavour string) {
 	testenv.Program(t, "mpirun."+flavour)
-	capture(t, "", exec.Command(testenv.Program(t, "mpicc."+flavour), "-o", filepath.Join(r.dir, "pingpong"), "testdata/pingpong.c")).exited(0)
+	mpicc := testenv.Compiler(t, "mpicc."+flavour, "mpi.h")
+	capture(t, "", exec.Command(mpicc, "-o", filepath.Join(r.dir, "pingpong"), "testdata/pingpong.c")).exited(0)
 }
 
 func warned(t *testing.T, job findings.Job, phrase string) {
@@ -38,6 +39,7 @@ func (r *rig) awaitCarrier(t *testing.T) {
 }
 
 func TestOpenMPI(t *testing.T) {
+	testenv.Slow(t)
 	r := newRig(t)
 	r.compile(t, "openmpi")
 	const (

@@ -80,7 +80,7 @@ exec cat`
 
 func newRig(t testing.TB) *rig {
 	testenv.Root(t)
-	for _, program := range []string{"unshare", "nsenter", "ip"} {
+	for _, program := range []string{"unshare", "nsenter", "ip", "hostname", "mount"} {
 		testenv.Program(t, program)
 	}
 	r := &rig{dir: openDir(t), hosts: map[string]string{}}

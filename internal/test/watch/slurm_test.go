@@ -30,6 +30,7 @@ PartitionName=all Nodes=nodea,nodeb Default=YES State=UP
 `
 
 func TestSlurm(t *testing.T) {
+	testenv.Slow(t)
 	for _, program := range []string{"munged", "slurmctld", "slurmd", "srun", "sinfo"} {
 		testenv.Program(t, program)
 	}
