@@ -1,0 +1,118 @@
+// Package compat holds this checkout to what earlier releases promised. See docs/compatibility.md.
+package compat
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
+)
+
+// releases lists every released commit, oldest first. Each has a folder under
+// testdata, which TestRecord makes.
+var releases = []release{
+	"3cd2cf8",
+}
+
+// release is the abbreviated hash of a released commit.
+type release string
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func eachRelease(t *testing.T, test func(*testing.T, release)) {
+	for _, r := range releases {
+		t.Run(string(r), func(t *testing.T) { test(t, r) })
+	}
+}
+
+// data returns the folder of what the release wrote and answered.
+func (r release) data() string { return filepath.Join("testdata", string(r)) }
+
+// source returns a folder with the release's source, from the history of this checkout.
+func (r release) source(t testing.TB) string {
+	t.Helper()
+	git := exec.Command(testenv.Program(t, "git"), "archive", string(r))
+	git.Dir = testenv.Module()
+	packed, err := git.Output()
+	if err != nil {
+		testenv.Skip(t, fmt.Sprintf("needs a git clone whose history has release %s", r))
+	}
+	dir := t.TempDir()
+	for archive := tar.NewReader(bytes.NewReader(packed)); ; {
+		entry, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return dir
+		}
+		rig.Must(t, err)
+		if entry.Typeflag != tar.TypeReg {
+			continue
+		}
+		content, err := io.ReadAll(archive)
+		rig.Must(t, err)
+		path := filepath.Join(dir, entry.Name)
+		rig.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		rig.Must(t, os.WriteFile(path, content, 0o644))
+	}
+}
+
+// With -trimpath the build cache serves a release's source in whichever folder it is unpacked.
+var (
+	buildFlags       = []string{"-trimpath", "-buildvcs=false"}
+	buildEnvironment = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+)
+
+// build returns the release's program, which lasts as long as the test.
+func (r release) build(t testing.TB) program {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "rawlat")
+	cmd := exec.Command("go", append(append([]string{"build"}, buildFlags...), "-o", path, "./cmd/rawlat")...)
+	cmd.Dir, cmd.Env = r.source(t), buildEnvironment
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("building release %s with this Go: %v\n%s", r, err, out)
+	}
+	return program(path)
+}
+
+// program is the path of a rawlat: a release's, or the current one.
+type program string
+
+func current(t testing.TB) program { return program(testenv.Binary(t)) }
+
+// command is rig.Rawlat for this program: its arguments are split at spaces.
+func (p program) command(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return rig.Command(t, append([]string{string(p)}, args...)...)
+}
+
+// start starts the program on a host, or outside any lab if the host is nil.
+func (p program) start(t testing.TB, host *netlab.Host, args ...string) *rig.Process {
+	t.Helper()
+	return rig.Start(t, host, p.command(t, args...))
+}
+
+// serve starts "rawlat serve" on a host, and waits until it listens.
+func (p program) serve(t testing.TB, host *netlab.Host, args ...string) *rig.Process {
+	t.Helper()
+	return p.start(t, host, append([]string{"serve"}, args...)...).Await("Listening")
+}
+
+// fail reports each promise that a checker found broken.
+func fail(t testing.TB, what string, broken []string) {
+	t.Helper()
+	const shown = 20
+	for _, line := range broken[:min(shown, len(broken))] {
+		t.Errorf("%s: %s", what, line)
+	}
+	if len(broken) > shown {
+		t.Errorf("%s: and %d more", what, len(broken)-shown)
+	}
+}
