@@ -94,7 +94,8 @@ func (then table) changedIn(now table) (broken []string) {
 
 func TestTheTableCheckerFindsEachBreak(t *testing.T) {
 	const sample = "outcome,rtt_ns,stack_ns\nok,70,30\nlost,,\n"
-	tryEdits(t, sample, func(then, now string) []string { return parseCSV(t, then).changedIn(parseCSV(t, now)) }, []edit{
+	check := func(then, now string) []string { return parseCSV(t, then).changedIn(parseCSV(t, now)) }
+	tryEdits(t, sample, check, []edit{
 		{"rtt_ns", "rtt", "rtt_ns is gone"},
 		{"70", "71", "rtt_ns of row 1"},
 		{"lost,,\n", "", "1 rows, were 2"},

@@ -117,7 +117,8 @@ func compareStamps(t *testing.T, where, line string, round *record.Round) (compa
 		}
 		for j, column := range batch.Columns {
 			if !slices.Equal(round.Batches[i].Columns.At(column.Host, column.Direction, column.Point), want[j]) {
-				t.Errorf("%s, batch %d: the stamps at %s %s %s differ", where, i, column.Host, column.Direction, column.Point)
+				t.Errorf("%s, batch %d: the stamps at %s %s %s differ",
+					where, i, column.Host, column.Direction, column.Point)
 			}
 		}
 		round.Batches[i].Columns = nil

@@ -56,12 +56,15 @@ func (e ends) measure(t *testing.T, series int, source record.Source, args ...st
 	p := e.run(t, append(args, "--json --stamps", string(source))...).Expect(0)
 	summary, printed := p.Summary(), parseJSON(t, p.Out())
 	if summary.Partial || len(summary.Series) != series {
-		t.Fatalf("%v gave %d series, want %d; partial: %v\n%s", p.Args, len(summary.Series), series, summary.Partial, p.Err())
+		t.Fatalf("%v gave %d series, want %d; partial: %v\n%s",
+			p.Args, len(summary.Series), series, summary.Partial, p.Err())
 	}
+	whole := map[string]string{"sent": fmt.Sprint(count), "lost": "0", "stamp_source": string(source)}
+	observed := strings.Contains(strings.Join(args, " "), "--via")
 	// What the near end prints is asked too, since a release must make sense of a newer server's stamps.
 	for i, s := range summary.Series {
 		at := func(key string) value { return printed[fmt.Sprintf(".series[%d].%s", i, key)] }
-		for key, want := range map[string]string{"sent": fmt.Sprint(count), "lost": "0", "stamp_source": string(source)} {
+		for key, want := range whole {
 			if got := at(key).text; got != want {
 				t.Errorf("%v: %s of %s is %q, want %q", p.Args, key, s.ID, got, want)
 			}
@@ -74,7 +77,7 @@ func (e ends) measure(t *testing.T, series int, source record.Source, args ...st
 		if at("components_ns.unattributed.mean").kind == "number" && source == record.SourceEBPF {
 			t.Errorf("%v: a part of %s is unattributed", p.Args, s.ID)
 		}
-		if observed := strings.Contains(strings.Join(args, " "), "--via"); observed != (at("switch_ns.mean").kind == "number") {
+		if observed != (at("switch_ns.mean").kind == "number") {
 			t.Errorf("%v: switch_ns of %s is %v", p.Args, s.ID, at("switch_ns"))
 		}
 	}
@@ -103,7 +106,8 @@ func TestRunAndServeOfDifferentVersions(t *testing.T) {
 		})
 		t.Run("load", func(t *testing.T) {
 			for _, s := range e.measure(t, 2, record.SourceEBPF, "--layers udp --load=0,1 --pause 200us") {
-				if carried := flatten(t, s)[".load_bits_per_second"].text; (carried != "" && carried != "0") != (s.Conditions.Load > 0) {
+				carried := flatten(t, s)[".load_bits_per_second"].text
+				if (carried != "" && carried != "0") != (s.Conditions.Load > 0) {
 					t.Errorf("beside %s the load carried %q bits a second", s.ID, carried)
 				}
 			}
@@ -126,7 +130,8 @@ func TestSSHStartsAnotherVersion(t *testing.T) {
 		cmd := e.near.command(t, "run 127.0.0.1 --layers udp --json --ssh --remote-path", string(e.far), plan)
 		cmd.Env = append(cmd.Env, "PATH="+bin+":"+os.Getenv("PATH"))
 		printed := parseJSON(t, rig.Start(t, e.Prober, cmd).Expect(0).Out())
-		if sent, lost := printed[".series[0].sent"].text, printed[".series[0].lost"].text; sent != fmt.Sprint(count) || lost != "0" {
+		sent, lost := printed[".series[0].sent"].text, printed[".series[0].lost"].text
+		if sent != fmt.Sprint(count) || lost != "0" {
 			t.Errorf("%q were sent and %q lost", sent, lost)
 		}
 	})

@@ -23,7 +23,7 @@ import (
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
-var toRecord = flag.String("record", "", "record the newest release's test data with this `program`, which is that release's")
+var toRecord = flag.String("record", "", "record test data with this `program`, which is the newest release's")
 
 // TestRecord makes the newest release's folder under testdata. It keeps the
 // result files that are there, makes those that are not, and asks every question again.
@@ -104,7 +104,8 @@ var recipes = map[string]func(recorder){
 		r.start(nil, "lab", few, "--layers udp --topology direct --repeat 3 -o", r.name).Expect(0)
 	},
 	"run/switched": func(r recorder) {
-		r.start(nil, "lab", few, "--layers udp --no-switch-stamps --inject switch=200us --repeat 3 -o", r.name).Expect(0)
+		const slowSwitch = "--no-switch-stamps --inject switch=200us"
+		r.start(nil, "lab", few, slowSwitch, "--layers udp --repeat 3 -o", r.name).Expect(0)
 	},
 
 	// Seven nodes, of which one is slow, and an eighth that is absent.
