@@ -16,7 +16,6 @@ import (
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/check/claim"
 	"github.com/rawlat/rawlat/internal/check/physics"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 )
 
@@ -26,7 +25,7 @@ type checkFlags struct {
 	link, transport, cable, size, convention, unit, against string
 	hops                                                    int
 	claims                                                  []string
-	json                                                    bool
+	output                                                  reportFlags
 }
 
 // checker is a check's flags, parsed.
@@ -68,7 +67,7 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 	set.StringVar(&flags.convention, "convention", "", "`WHAT` the times are, where the log does not say: half-rtt or rtt")
 	set.StringVar(&flags.unit, "unit", "", "the `UNIT` of a table's times, where it has none: ns, us, ms or s")
 	set.StringVar(&flags.against, "against", "", "set the log beside this result `FILE`, or folder of them, from the same path")
-	set.BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
+	set.BoolVar(&flags.output.json, "json", false, "print one JSON document instead of text")
 	return cmd
 }
 
@@ -100,15 +99,15 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	if c.path.Link == nil && (c.cable != "" || c.hops > 0) {
 		return usageError{errors.New("--cable and --hops add to a link: give --link too")}
 	}
-	report := physics.Judge(log, c.path)
+	judged := physics.Judge(log, c.path)
 	if c.against != "" {
 		measured, err := readRuns(c.against)
 		if err != nil {
 			return err
 		}
-		report.SetBeside(measured)
+		judged.SetBeside(measured)
 	}
-	return c.finish(cmd, report, report.Warnings, report.Verdict == physics.Impossible, report.Verdict == physics.Doubtful)
+	return c.finish(cmd, report{result: judged, document: judged.Document()}, judged.Verdict == physics.Impossible, judged.Verdict == physics.Doubtful)
 }
 
 func (c *checker) parse() (err error) {
@@ -221,21 +220,16 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if c.path.Link != nil {
 		evidence.Switch.Link = c.path.Link.Rate
 	}
-	report, err := claim.Judge(c.parsed, evidence)
+	judged, err := claim.Judge(c.parsed, evidence)
 	if err != nil {
 		return err
 	}
-	return c.finish(cmd, report, report.Warnings, report.Verdict == claim.Refuted, report.Verdict == claim.Inconclusive)
+	return c.finish(cmd, report{result: judged, document: judged.Document()}, judged.Verdict == claim.Refuted, judged.Verdict == claim.Inconclusive)
 }
 
-func (c *checker) finish(cmd *cobra.Command, report interface{ WriteText(io.Writer) error }, warnings []string, against, doubtful bool) error {
-	var err error
-	if c.json {
-		err = printJSON(cmd.OutOrStdout(), report)
-	} else {
-		err = report.WriteText(cmd.OutOrStdout())
-	}
-	switch err = errors.Join(err, text.Warn(cmd.ErrOrStderr(), warnings)); {
+// finish prints the report, and returns the exit status of its verdict.
+func (c *checker) finish(cmd *cobra.Command, r report, against, doubtful bool) error {
+	switch err := c.output.show(cmd, r); {
 	case err != nil:
 		return err
 	case against:

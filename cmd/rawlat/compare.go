@@ -2,15 +2,12 @@ package main
 
 import (
 	"errors"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/physics"
 	"github.com/rawlat/rawlat/internal/report/compose"
-	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 )
 
@@ -67,21 +64,13 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 		if err != nil {
 			return err
 		}
-		return f.show(cmd, report{
-			document: latency, warnings: latency.Warnings,
-			text: func(out io.Writer, _ bool) error { return text.Switch(out, latency, pathA, pathB) },
-			page: func() document.Document { return compose.Switch(latency, pathA, pathB) },
-		})
+		return f.show(cmd, report{result: latency, document: compose.Switch(latency, pathA, pathB)})
 	}
 	comparison, err := analysis.Compare(a, b)
 	if err != nil {
 		return err
 	}
-	return f.show(cmd, report{
-		document: comparison, warnings: comparison.Warnings,
-		text: func(out io.Writer, _ bool) error { return text.Comparison(out, comparison, pathA, pathB) },
-		page: func() document.Document { return compose.Comparison(comparison, pathA, pathB) },
-	})
+	return f.show(cmd, report{result: comparison, document: compose.Comparison(comparison, pathA, pathB)})
 }
 
 func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {

@@ -9,7 +9,7 @@ import (
 func init() { commands = append(commands, newDoctor) }
 
 func newDoctor() *cobra.Command {
-	var asJSON bool
+	var flags reportFlags
 	cmd := &cobra.Command{
 		Use:   "doctor [IFACE...]",
 		Short: "Say what this host can measure, and what will distort it",
@@ -18,16 +18,13 @@ interfaces that bear on latency. Nothing is sent and nothing is changed.`,
 		Example: `  rawlat doctor
   rawlat doctor eth1 --json | jq '.. | objects | select(.concern)'`,
 		RunE: func(cmd *cobra.Command, interfaces []string) error {
-			report, err := doctor.Examine(new(pluginFlags).layers(), stamper, interfaces)
-			switch {
-			case err != nil:
+			found, err := doctor.Examine(new(pluginFlags).layers(), stamper, interfaces)
+			if err != nil {
 				return err
-			case asJSON:
-				return printJSON(cmd.OutOrStdout(), report)
 			}
-			return report.Write(cmd.OutOrStdout())
+			return flags.show(cmd, report{result: found, document: found.Document()})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON document instead of text")
+	cmd.Flags().BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
 	return cmd
 }

@@ -10,9 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/mesh/meshreport"
 	"github.com/rawlat/rawlat/internal/report/compose"
-	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -40,22 +41,6 @@ func newReport() *cobra.Command {
 	return cmd
 }
 
-// reporters holds the analysis for each kind of file. A command that writes
-// another kind adds its own.
-var reporters = map[record.Kind]func(*record.Reader) (report, error){record.KindRun: reportRun}
-
-func reportRun(file *record.Reader) (report, error) {
-	summary, err := analysis.Summarize(file)
-	if err != nil {
-		return report{}, err
-	}
-	return report{
-		document: summary, warnings: summary.Warnings,
-		text: func(out io.Writer, detail bool) error { return text.Summary(out, summary, detail) },
-		page: func() document.Document { return compose.Run(summary) },
-	}, nil
-}
-
 // print reports on result files and folders of them.
 func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	files, err := resultFiles(paths...)
@@ -81,11 +66,28 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 }
 
 func reportByKind(file *record.Reader) (report, error) {
-	reporter := reporters[file.Header.Kind]
-	if reporter == nil {
-		return report{}, fmt.Errorf("this rawlat cannot report on a file of kind %q: use a newer one", file.Header.Kind)
+	switch file.Header.Kind {
+	case record.KindRun:
+		summary, err := analysis.Summarize(file)
+		if err != nil {
+			return report{}, err
+		}
+		return report{result: summary, document: compose.Run(summary)}, nil
+	case record.KindMesh:
+		m, err := fabric.Read(file)
+		if err != nil {
+			return report{}, err
+		}
+		return report{result: m, document: meshreport.Document(m)}, nil
+	case record.KindWatch: // alone: print has already merged the ranks of one job
+		part, err := findings.Read(file)
+		if err != nil {
+			return report{}, err
+		}
+		job := findings.Of(part)
+		return report{result: job, document: job.Document()}, nil
 	}
-	return reporter(file)
+	return report{}, fmt.Errorf("this rawlat cannot report on a file of kind %q: use a newer one", file.Header.Kind)
 }
 
 func printJSON(out io.Writer, document any) error {

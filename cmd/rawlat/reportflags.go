@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,27 +15,9 @@ import (
 
 // report is one result, analysed and ready to print.
 type report struct {
-	document any // what --json prints
-	warnings []string
-	text     func(out io.Writer, detail bool) error
-	// page gives the findings, tables and figures for --html, --figures and
-	// --format. Without it they show the text.
-	page func() document.Document
-	name string // of the file, where there are several
-}
-
-func (r report) composed() (page document.Document, err error) {
-	if r.page != nil {
-		page = r.page()
-	} else {
-		var tables strings.Builder
-		err = r.text(&tables, true)
-		page = document.Document{Title: "rawlat report", Warnings: r.warnings, Sections: []document.Section{{Verbatim: tables.String()}}}
-	}
-	if r.name != "" {
-		page.Title = r.name + ": " + page.Title
-	}
-	return page, err
+	result   any // what --json prints
+	document document.Document
+	name     string // of the file, where there are several
 }
 
 // tableFormat is the value of --format.
@@ -48,7 +30,7 @@ const (
 )
 
 // reportFlags is the output flags of every command that ends by printing results.
-// A command calls check before it does any work.
+// A command calls check before it does any work. The zero value prints to the terminal.
 type reportFlags struct {
 	json, detail bool
 	format       tableFormat
@@ -89,18 +71,34 @@ func (f *reportFlags) check(cmd *cobra.Command) error {
 // show prints reports, and writes their page and figures. The JSON document of
 // several is {"files": [...], "runs": [...]}.
 func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
-	var pages []document.Document
-	if f.files.Wanted() || f.format != formatText {
-		for _, r := range reports {
-			page, err := r.composed()
-			if err != nil {
-				return err
+	var names []string
+	var results []any
+	var documents []document.Document
+	out, printed := cmd.OutOrStdout(), error(nil)
+	for i, r := range reports {
+		if f.forPeople() && printed == nil {
+			if r.name != "" {
+				fmt.Fprintf(out, "%s== %s\n", text.When(i > 0, "\n"), text.Clean(r.name))
 			}
-			pages = append(pages, page)
+			printed = document.Terminal(out, r.document, f.detail)
 		}
+		printed = cmp.Or(printed, text.Warn(cmd.ErrOrStderr(), r.document.Warnings))
+		r.document.Title = text.When(r.name != "", r.name+": ") + r.document.Title
+		names, results, documents = append(names, r.name), append(results, r.result), append(documents, r.document)
 	}
-	printed := f.printAll(cmd, reports, pages)
-	figures, err := f.files.Write(pages)
+	var err error
+	switch {
+	case f.json && len(reports) == 1:
+		err = printJSON(out, results[0])
+	case f.json:
+		err = printJSON(out, map[string]any{"files": names, "runs": results})
+	case f.format == formatMarkdown:
+		_, err = io.WriteString(out, document.Markdown(documents, f.detail))
+	case f.format == formatLaTeX:
+		_, err = io.WriteString(out, document.LaTeX(documents, f.detail))
+	}
+	printed = cmp.Or(printed, err)
+	figures, err := f.files.Write(documents)
 	if err == nil && f.files.Page != "" {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s\n", f.files.Page)
 	}
@@ -111,34 +109,4 @@ func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
 }
 
 // forPeople reports whether stdout is free for remarks.
-func (f *reportFlags) forPeople() bool { return !f.json && f.format == formatText }
-
-func (f *reportFlags) printAll(cmd *cobra.Command, reports []report, pages []document.Document) (err error) {
-	out := cmd.OutOrStdout()
-	var names []string
-	var documents []any
-	for i, r := range reports {
-		if names, documents = append(names, r.name), append(documents, r.document); f.forPeople() {
-			if r.name != "" {
-				fmt.Fprintf(out, "%s== %s\n", strings.Repeat("\n", min(i, 1)), text.Clean(r.name))
-			}
-			if err := r.text(out, f.detail); err != nil {
-				return err
-			}
-		}
-		if err := text.Warn(cmd.ErrOrStderr(), r.warnings); err != nil {
-			return err
-		}
-	}
-	switch {
-	case f.json && len(reports) == 1:
-		err = printJSON(out, documents[0])
-	case f.json:
-		err = printJSON(out, map[string]any{"files": names, "runs": documents})
-	case f.format == formatMarkdown:
-		_, err = io.WriteString(out, document.Markdown(pages, f.detail))
-	case f.format == formatLaTeX:
-		_, err = io.WriteString(out, document.LaTeX(pages, f.detail))
-	}
-	return err
-}
+func (f *reportFlags) forPeople() bool { return !f.json && cmp.Or(f.format, formatText) == formatText }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch"
@@ -134,7 +135,7 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 		err = cmp.Or(err, printJSON(jsonFile, job), jsonFile.Close())
 	}
 	var out strings.Builder // one write, so that the lines of two ranks do not mix
-	_ = job.Write(&out, false)
+	_ = document.Terminal(&out, job.Document(), false)
 	_ = text.Warn(&out, job.Warnings)
 	if file != nil && part.Rank != nil && part.Rank.Rank == 0 {
 		fmt.Fprintf(&out, "rawlat watch: for all ranks together, run: rawlat report %s\n", text.Clean(f.folder))

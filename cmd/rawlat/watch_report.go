@@ -11,18 +11,6 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-func init() { reporters[record.KindWatch] = reportWatch }
-
-// reportWatch reports on a file that is not one rank of the job that the other files are of.
-func reportWatch(file *record.Reader) (report, error) {
-	part, err := findings.Read(file)
-	if err != nil {
-		return report{}, err
-	}
-	job := findings.Of(part)
-	return report{document: job, warnings: job.Warnings, text: job.Write}, nil
-}
-
 // watchedRanks is the files of a job's ranks, which are reported as one.
 type watchedRanks struct {
 	parts      []findings.Part
@@ -63,5 +51,5 @@ func (r *watchedRanks) print(cmd *cobra.Command, flags *reportFlags) error {
 	for _, cause := range r.unreadable {
 		job.Warn(code.FileUnreadable, "%s", cause)
 	}
-	return flags.show(cmd, report{document: job, warnings: job.Warnings, text: job.Write})
+	return flags.show(cmd, report{result: job, document: job.Document()})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -108,7 +109,7 @@ func TestJudge(t *testing.T) {
 				t.Fatal(err)
 			}
 			var page strings.Builder
-			_ = report.WriteText(&page)
+			_ = document.Terminal(&page, report.Document(), false)
 			if _, err := json.Marshal(report); err != nil || report.Verdict != c.want || !strings.Contains(page.String(), c.shows) {
 				t.Errorf("want %s with %q, got %v\n%s", c.want, c.shows, err, &page)
 			}

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -49,7 +50,7 @@ func judged(t interface{ Fatal(...any) }, text, link string, path Path) *Report 
 
 func written(report *Report) string {
 	var page strings.Builder
-	_ = report.WriteText(&page)
+	_ = document.Terminal(&page, report.Document(), false)
 	return page.String()
 }
 

@@ -58,9 +58,9 @@ func newPalette() color.Palette {
 	return append(colours, failedColour)
 }
 
-// maps draws the first series and the last, which usually have the smallest and the largest size.
-func (r reporter) maps() document.Section {
-	section := document.Section{Title: "Every pair"}
+// addMaps draws the first series and the last, which usually have the smallest and the largest size.
+func (r reporter) addMaps(d *document.Document) {
+	d.Section("Every pair", "")
 	for i, s := range r.Series {
 		if len(s.Distribution) == 0 || i >= maxMaps-1 && i < len(r.Series)-1 {
 			continue
@@ -73,9 +73,8 @@ func (r reporter) maps() document.Section {
 		if h.perCell > 1 {
 			caption += fmt.Sprintf(" A cell shows the slowest of %d by %[1]d pairs.", h.perCell)
 		}
-		section.Figures = append(section.Figures, figure.Figure{Name: "heat-map-" + strconv.Itoa(i+1), Caption: caption, Chart: h})
+		d.Add(document.Page, document.Figure{Name: "heat-map-" + strconv.Itoa(i+1), Caption: caption, Chart: h})
 	}
-	return section
 }
 
 type heatMap struct {

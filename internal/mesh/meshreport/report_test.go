@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/export"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -90,7 +91,7 @@ func TestFindings(t *testing.T) {
 	} {
 		m, err := read(c.nodes, allPairs(c.nodes, false, c.together), allPairs(c.nodes, true, c.alone))
 		var out strings.Builder
-		if err != nil || Text(&out, m, false) != nil {
+		if err != nil || document.Terminal(&out, Document(m), false) != nil {
 			t.Fatal(err)
 		}
 		if said := out.String() + strings.Join(m.Warnings, "\n"); !strings.Contains(said, c.want) || strings.Contains(said, c.not) {
@@ -108,7 +109,7 @@ func TestGapInOneOperationHidesNoFailureInAnother(t *testing.T) {
 	step.Gaps = []record.Gap{{Node: 2, Reason: "no datagrams", Layer: record.Verbs, Operation: "ud-send", Size: 64}}
 	m, err := read(4, step)
 	var out strings.Builder
-	if err != nil || Text(&out, m, false) != nil {
+	if err != nil || document.Terminal(&out, Document(m), false) != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{"Gap at n2 at verbs ud-send 64", "verbs rc-send 64: 1 pair failed"} {
@@ -136,11 +137,11 @@ func FuzzSteps(f *testing.F) {
 		if err != nil || m == nil {
 			return
 		}
-		var document bytes.Buffer
-		if err := m.WriteJSON(&document); err != nil || !json.Valid(document.Bytes()) {
-			t.Fatalf("%v\n%s", err, &document)
+		var encoded bytes.Buffer
+		if err := m.WriteJSON(&encoded); err != nil || !json.Valid(encoded.Bytes()) {
+			t.Fatalf("%v\n%s", err, &encoded)
 		}
-		_ = Text(io.Discard, m, true)
+		_ = document.Terminal(io.Discard, Document(m), true)
 		for _, s := range m.Series {
 			_ = export.NewMatrix(m, []*fabric.Series{s}, export.Bandwidth).CSV(io.Discard)
 			if len(s.Distribution) > 0 {
@@ -159,7 +160,7 @@ func TestTheBandwidthOfAPairWithoutAMedianIsNotZero(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if row := (reporter{m}).bandwidth().Rows[0]; row[1] != "0.080" || row[5] != "8.000" {
-		t.Errorf("a pair that takes 100 times as long as the others gives the row %q", row)
+	if row := (reporter{m}).bandwidth().Rows[0]; row[1].Text != "0.080" || row[5].Text != "8.000" {
+		t.Errorf("a pair that takes 100 times as long as the others gives the row %v", row)
 	}
 }

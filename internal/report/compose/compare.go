@@ -9,7 +9,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
-	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 const maxFindings = 4 // about single series
@@ -21,43 +21,59 @@ type change struct {
 	part *part // nil for a round trip
 }
 
+// changesOf returns the median round trip, p99 and then the components.
 func changesOf(s analysis.SeriesDifference) []change {
 	changes := []change{{Difference: s.P50, what: "p50"}}
-	for _, p := range []*part{&parts[1], &parts[0], &parts[2], &parts[3], &parts[4]} {
-		if d, ok := s.Components[p.component]; ok {
-			changes = append(changes, change{d, string(p.component), p})
-		} else if p.component == inSwitch && s.Switch != nil {
-			changes = append(changes, change{*s.Switch, string(p.component), p})
-		}
-	}
 	if s.P99 != nil {
 		changes = append(changes, change{Difference: *s.P99, what: "p99"})
+	}
+	for _, p := range tableParts {
+		if d, ok := s.Components[p.component]; ok {
+			changes = append(changes, change{d, string(p.component), &p})
+		} else if p.component == inSwitch && s.Switch != nil {
+			changes = append(changes, change{*s.Switch, string(p.component), &p})
+		}
 	}
 	return changes
 }
 
 func starred(c analysis.Compared) string { return withStar(c.Name, c.Caveat) }
 
+func moved(verdict analysis.Verdict) bool {
+	return verdict == analysis.Slower || verdict == analysis.Faster
+}
+
+// twoSided starts the report on a comparison. A terminal leaves out its title and findings.
+func twoSided(title string, findings []string, s *analysis.Sides, a, b string) document.Document {
+	d := document.Document{
+		Title: title, TitleLevel: document.Page, Findings: findings, FindingsLevel: document.Page, Warnings: s.Warnings,
+	}
+	d.Add(document.Always, document.List{Indent: 3, Items: []document.Item{
+		{Label: "A", Text: a + ", " + counted(s.RunsA, "run")}, {Label: "B", Text: b + ", " + counted(s.RunsB, "run")},
+	}})
+	return d
+}
+
 // Comparison returns the report on how B differs from A, which it calls by the given names.
 func Comparison(c *analysis.Comparison, a, b string) document.Document {
-	notes := footnotes(c.Series, func(s analysis.SeriesDifference) string { return footnote(s.Layer, s.Caveat) })
-	t := document.Table{
-		Name: "comparison", Caption: "Full round trips, and the medians of their components, µs", Footnotes: notes,
-		Head: []string{"series", "figure", "A", "B", "B - A", intervalHead, "verdict on B"}, Words: []int{1, 6},
-	}
+	t := document.Table{Name: "comparison", Caption: "Full round trips and their components, µs: p50 unless marked"}
+	t.Footnotes = distinct(c.Series, func(s analysis.SeriesDifference) string { return footnote(s.Layer, s.Caveat) })
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
-			t.Add(when(i == 0, starred(s.Compared)), d.what, text.Micros(d.A), text.Micros(d.B), text.Signed(d.Change.Value),
-				between(d.Change, text.Signed), when(d.Change.Bounded(), string(d.Verdict)))
+			// A page has a column for what is compared. A terminal indents it under the series.
+			name := words("series", when(i == 0, starred(s.Compared)))
+			name.Short = when(i > 0, "  "+cmp.Or(d.part, &part{}).indent()+d.what)
+			t.Add(name, words("figure", d.what).At(document.Page), number("A", micros(d.A)), number("B", micros(d.B)),
+				estimate("B - A", d.Change, signed), only(d.Change.Bounded(), words("verdict on B", string(d.Verdict))))
 		}
 	}
-	// Components get rows of their own while there is room. The tail's scale would dwarf them.
+	// Components get dots of their own while there is room. The tail's scale would dwarf them.
 	dots := figure.Dots{Axis: figure.Axis{Title: "B - A at the median (µs)"}}
 	shown, detailed := spread(c.Series, maxRows), len(t.Rows) <= maxRows
 	for _, s := range shown {
 		for i, d := range changesOf(s) {
-			dot := dotOf(starred(s.Compared), d.Change)
-			dot.Strong, dot.Note = i == 0 && detailed, text.Signed(d.Change.Value)+when(d.Verdict == analysis.Slower || d.Verdict == analysis.Faster, "  "+string(d.Verdict))
+			dot := dotOf(starred(s.Compared), d.Change, signed(d.Change.Value)+when(moved(d.Verdict), "  "+string(d.Verdict)))
+			dot.Strong = i == 0 && detailed
 			if d.part != nil {
 				dot.Label, dot.Colour = d.what, d.part.key().Colour
 			}
@@ -66,18 +82,15 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 			}
 		}
 	}
-	return document.Document{
-		Title: b + " against " + a, Subtitle: sidesOf(&c.Sides, a, b), Findings: differences(c), Warnings: c.Warnings,
-		Sections: []document.Section{{
-			Title: "How B differs from A",
-			Lead:  when(c.RunsA > 1 && c.RunsB > 1, "The intervals come from the spread between runs, and hold all together 95% of the time."),
-			Figures: []figure.Figure{{
-				Name: "difference", Chart: dots, Footnotes: notes,
-				Caption: "The change in each median. Right of zero, B is slower." + selection(len(shown), len(c.Series)),
-			}},
-			Tables: []document.Table{t},
-		}, settingsSection(&c.Sides)},
-	}
+	d := twoSided(b+" against "+a, differences(c), &c.Sides, a, b)
+	d.Section("How B differs from A", "")
+	d.Add(document.Always, document.Figure{
+		Name: "difference", Chart: dots, Footnotes: t.Footnotes,
+		Caption: "The change in each median. Right of zero, B is slower." + selection(len(shown), len(c.Series)),
+	}, t)
+	addSettings(&d, &c.Sides, when(c.RunsA > 1 && c.RunsB > 1,
+		"The intervals come from the spread between runs, and hold all together."))
+	return d
 }
 
 func differences(c *analysis.Comparison) []string {
@@ -102,93 +115,88 @@ func differences(c *analysis.Comparison) []string {
 		if s.P50.Change.Bounded() {
 			sentence += fmt.Sprintf(" (a change of %s to %s)", spelled(s.P50.Change.Low), spelled(s.P50.Change.High))
 		}
-		var moved []string
+		var components []string
 		for _, d := range changesOf(s) {
-			if d.part != nil && (d.Verdict == analysis.Slower || d.Verdict == analysis.Faster) {
-				moved = append(moved, fmt.Sprintf("%s %s %s", spelled(max(d.Change.Value, -d.Change.Value)), d.Verdict, d.part.phrase))
+			if d.part != nil && moved(d.Verdict) {
+				components = append(components, fmt.Sprintf("%s %s %s", spelled(max(d.Change.Value, -d.Change.Value)), d.Verdict, d.part.phrase))
 			}
 		}
-		sentences = append(sentences, sentence+when(moved != nil, ": "+listed(moved))+"."+when(s.Caveat != "", " Note: "+s.Caveat+"."))
+		sentences = append(sentences, sentence+when(components != nil, ": "+listed(components))+"."+when(s.Caveat != "", " Note: "+s.Caveat+"."))
 	}
 	return append(sentences, tailDifference(c)...)
 }
 
 // tailDifference keeps a changed tail from hiding behind a median that stayed.
 func tailDifference(c *analysis.Comparison) []string {
-	moved := where(c.Series, func(s analysis.SeriesDifference) bool {
-		return s.P99 != nil && (s.P99.Verdict == analysis.Slower || s.P99.Verdict == analysis.Faster)
-	})
-	if len(moved) == 0 {
+	tails := where(c.Series, func(s analysis.SeriesDifference) bool { return s.P99 != nil && moved(s.P99.Verdict) })
+	if len(tails) == 0 {
 		return nil
 	}
-	most := slices.MaxFunc(moved, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
+	most := slices.MaxFunc(tails, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
 	return []string{fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s.",
-		len(moved), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)) + when(most.Caveat != "", " Note: "+most.Caveat+".")}
+		len(tails), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)) + when(most.Caveat != "", " Note: "+most.Caveat+".")}
 }
 
 func relative(d analysis.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
 
-func sidesOf(s *analysis.Sides, a, b string) string {
-	return fmt.Sprintf("A is %s, with %s. B is %s, with %s.", a, counted(s.RunsA, "run"), b, counted(s.RunsB, "run"))
-}
-
-func settingsSection(s *analysis.Sides) document.Section {
-	t := document.Table{Name: "settings", Caption: "Settings that differ", Head: []string{"setting", "A", "B"}, Words: []int{1, 2}}
+// addSettings ends a comparison with what differs between the set-ups, its notes and a remark.
+func addSettings(d *document.Document, s *analysis.Sides, remark string) {
+	settings := document.Table{Name: "settings", Caption: "Settings that differ"}
 	for _, setting := range s.Settings {
-		t.Add(setting.Name, setting.A, setting.B)
+		settings.Add(words("setting", setting.Name), words("A", setting.A), words("B", setting.B))
 	}
-	notes := s.Notes
-	if len(s.Settings) == 0 {
-		notes = append([]string{"No recorded setting differs between A and B."}, notes...)
-	}
-	return document.Section{Title: "The two set-ups", Tables: []document.Table{t}, Notes: notes}
+	var notes document.List
+	notes.Add("", when(len(s.Settings) == 0, "No recorded setting differs between A and B."))
+	notes.Add("", s.Notes...)
+	notes.Add("", remark)
+	d.Section("The two set-ups", "")
+	d.Add(document.Always, settings, notes)
 }
 
 // Switch returns the report on a switch's latency, and calls the two sides by the given names.
 func Switch(s *analysis.SwitchLatency, direct, switched string) document.Document {
-	notes := footnotes(s.Series, func(c analysis.Crossing) string { return footnote(c.Layer, c.Caveat) })
+	caveats := distinct(s.Series, func(c analysis.Crossing) string { return footnote(c.Layer, c.Caveat) })
 	crossings := document.Table{
-		Name: "crossings", Caption: "One crossing of the switch at the median, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable"),
-		Head: []string{"series", "FIFO", intervalHead, "FILO", "LIFO", "worked out from"}, Words: []int{5},
-		Footnotes: append(slices.Clip(notes), "Bit in to bit out: FIFO is first to first, FILO first to last, and LIFO last to first."),
+		Name: "crossings", Caption: "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable"),
+		Footnotes: append(slices.Clip(caveats), "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."),
 	}
 	for _, c := range s.Series {
-		crossings.Add(starred(c.Compared), text.Fine(c.FIFO.Value), between(c.FIFO, text.Fine), text.Fine(c.FILO.Value), text.Fine(c.LIFO.Value), string(c.Basis))
+		// The three differ by constants, so on a terminal one margin serves for all.
+		crossings.Add(words("series", starred(c.Compared)), noMargin(estimate("FIFO", c.FIFO, fine)),
+			noMargin(estimate("FILO", c.FILO, fine)), estimate("LIFO", c.LIFO, fine), words("from", string(c.Basis)))
 	}
 	dots, shown := figure.Dots{Axis: figure.Axis{Title: "one crossing, FIFO (µs)"}}, spread(s.Series, maxRows)
 	for _, c := range shown {
-		dot := dotOf(starred(c.Compared), c.FIFO)
-		dot.Colour, dot.Note = parts[0].key().Colour, text.Fine(c.FIFO.Value)
+		dot := dotOf(starred(c.Compared), c.FIFO, fine(c.FIFO.Value))
+		dot.Colour = parts[0].key().Colour
 		dots.Dots = append(dots.Dots, dot)
 	}
 	var sentences []string
-	for _, sweep := range groups(where(s.Series, func(c analysis.Crossing) bool { return c.FIFO.Known() }),
-		func(c analysis.Crossing) variety { return variety{layer: c.Layer} }) {
+	known := where(s.Series, func(c analysis.Crossing) bool { return c.FIFO.Known() })
+	for _, sweep := range groups(known, func(c analysis.Crossing) record.Layer { return c.Layer }) {
 		c := sweep[0]
-		sentences = append(sentences, fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out.", c.Name, spelled(c.FIFO.Value),
-			cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))+when(c.Caveat != "", " Note: "+c.Caveat+"."))
+		sentences = append(sentences, fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out.",
+			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))+
+			when(c.Caveat != "", " Note: "+c.Caveat+"."))
 	}
 	sentences = sentences[:min(len(sentences), maxFindings)]
-	forwarding := document.Table{
-		Name: "forwarding", Caption: "What each byte adds to a crossing, ns",
-		Head: []string{"series", "per byte", intervalHead, "if stored", "forwarding"}, Words: []int{4},
-	}
+	forwarding := document.Table{Name: "forwarding", Caption: "What each byte adds to a crossing, ns"}
 	for i, f := range s.Forwarding {
-		forwarding.Add(f.Name, text.PerByte(f.PerByte.Value), between(f.PerByte, text.PerByte), text.PerByte(f.ByteTime), string(f.Mode))
+		slope := estimate("per byte", f.PerByte, perByte)
+		forwarding.Add(words("series", f.Name), slope, number("if stored", perByte(f.ByteTime)), words("forwarding", string(f.Mode)))
 		if f.Mode != analysis.Undecided && i < maxFindings {
-			sentences = append(sentences, fmt.Sprintf("For %s the switch behaves as %s: each byte adds %s ns (%s %s), where storing it takes %s ns.",
-				f.Name, f.Mode, text.PerByte(f.PerByte.Value), intervalHead, between(f.PerByte, text.PerByte), text.PerByte(f.ByteTime)))
+			sentences = append(sentences, fmt.Sprintf(
+				"For %s the switch behaves as %s: each byte adds %s ns (95%% CI %s), where storing it takes %s ns.",
+				f.Name, f.Mode, slope.Text, slope.Interval, perByte(f.ByteTime)))
 		}
 	}
-	return document.Document{
-		Title: "Latency of the switch", Subtitle: sidesOf(&s.Sides, direct+" (direct)", switched+" (through the switch)"), Findings: sentences, Warnings: s.Warnings,
-		Sections: []document.Section{{
-			Title: "One crossing", Lead: "A crossing is half of what the switch adds to a round trip.",
-			Figures: []figure.Figure{{
-				Name: "crossing", Chart: dots, Footnotes: notes,
-				Caption: "One crossing at the median, with the 95% confidence interval where there are several runs a side." + selection(len(shown), len(s.Series)),
-			}},
-			Tables: []document.Table{crossings, forwarding},
-		}, settingsSection(&s.Sides)},
-	}
+	d := twoSided("Latency of the switch", sentences, &s.Sides, direct+" (direct)", switched+" (through the switch)")
+	d.Section("One crossing", "A crossing is half of what the switch adds to a round trip.")
+	d.Add(document.Always, document.Figure{
+		Name: "crossing", Chart: dots, Footnotes: caveats,
+		Caption: "One crossing at the median, with the 95% confidence interval where there are several runs a side." +
+			selection(len(shown), len(s.Series)),
+	}, crossings, forwarding)
+	addSettings(&d, &s.Sides, when(len(s.Forwarding) == 0, "A sweep such as --sizes 64..1K would show how the switch forwards."))
+	return d
 }

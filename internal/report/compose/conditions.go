@@ -56,7 +56,7 @@ func (c condition) sweeps(all []*analysis.Series) (sweeps [][]*analysis.Series) 
 	return sweeps
 }
 
-func (c condition) figure(sweeps [][]*analysis.Series) figure.Figure {
+func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) {
 	drawn := balanced(sweeps, figure.MaxLines, func(sweep []*analysis.Series) variety { return familyOf(sweep[0]) })
 	shown := slices.Concat(drawn...)
 	x := figure.Axis{Title: c.axis, Log: c.log}
@@ -77,10 +77,8 @@ func (c condition) figure(sweeps [][]*analysis.Series) figure.Figure {
 			chart = append(chart, panel)
 		}
 	}
-	return figure.Figure{
-		Name: c.name, Chart: chart, Footnotes: caveats(shown),
-		Caption: "Round trips against " + c.name + withoutStamps(shown) + ", with 95% confidence intervals." + selection(len(shown), len(slices.Concat(sweeps...))),
-	}
+	addFigure(d, c.name, chart, shown, len(slices.Concat(sweeps...)),
+		"Round trips against "+c.name+withoutStamps(shown)+", with 95% confidence intervals.")
 }
 
 // commonWords names a sweep by what the names of its two ends share.
@@ -89,29 +87,27 @@ func commonWords(sweep []*analysis.Series) string {
 	return strings.Join(where(strings.Fields(sweep[0].Name), func(word string) bool { return slices.Contains(last, word) }), " ")
 }
 
-func conditionSection(all []*analysis.Series) document.Section {
-	if !slices.ContainsFunc(all, func(s *analysis.Series) bool {
-		return s.Conditions.Rate > 0 || s.Conditions.Load > 0 || s.Conditions.Pairs > 1
-	}) {
-		return document.Section{}
+// addConditions shows throughput and CPU wait, which are detail unless the run had a rate, a load or several pairs.
+func addConditions(d *document.Document, run *analysis.Summary) {
+	level := document.Detail
+	if slices.ContainsFunc(run.Series, func(s *analysis.Series) bool { return setting(s) != "" }) {
+		level = document.Always
 	}
-	section := document.Section{Title: "Under load"}
+	d.Section("Throughput and load", "")
 	for _, c := range conditions {
-		if sweeps := c.sweeps(all); len(sweeps) > 0 {
-			section.Figures = append(section.Figures, c.figure(sweeps))
+		if sweeps := c.sweeps(run.Series); len(sweeps) > 0 {
+			c.addFigure(d, sweeps)
 		}
 	}
-	t := document.Table{
-		Name: "throughput", Caption: "Throughput, and the share of the time that each host's threads waited for a CPU", Footnotes: caveats(all),
-		Head: []string{"series", "exchanges a second", "bulk load", "prober waited", "reflector waited"},
-	}
-	for _, s := range all {
-		waited := func(role record.Role) string {
+	const caption = "Throughput, and each host's run-queue wait as a share of its time"
+	d.Add(level, seriesTable("throughput", caption, run.Series, func(s *analysis.Series) row {
+		waited := func(role record.Role) document.Cell {
 			share, measured := s.RunQueue[role]
-			return when(measured, units.Percent(share))
+			return only(measured, number(string(role), strconv.FormatFloat(100*share, 'f', 1, 64)+"%"))
 		}
-		t.Add(nameOf(s), units.Count(int(s.Rate+0.5)), when(s.Load > 0, units.BitRate(s.Load)), waited(record.Prober), waited(record.Reflector))
-	}
-	section.Tables = []document.Table{t}
-	return section
+		return row{
+			number("exchanges/s", units.Count(int(s.Rate+0.5))), only(s.Load > 0, number("bulk load", units.BitRate(s.Load))),
+			waited(record.Prober), waited(record.Reflector),
+		}
+	}))
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -57,11 +56,8 @@ func panelOf(x, y figure.Axis, all []*analysis.Series, points func(*analysis.Ser
 	return panel
 }
 
-func distributionFigure(all []*analysis.Series) []figure.Figure {
+func addDistribution(d *document.Document, all []*analysis.Series) {
 	drawable := where(all, func(s *analysis.Series) bool { return len(s.Distribution) > 1 })
-	if len(drawable) == 0 {
-		return nil
-	}
 	x := figure.Axis{Title: "percentile", Log: true, Ticks: []figure.Tick{{Value: 1, Label: "min"}, {Value: 2, Label: "p50"}, {Value: 10, Label: "p90"}}}
 	for nines := 2; nines <= 9; nines++ {
 		x.Ticks = append(x.Ticks, figure.Tick{Value: math.Pow10(nines), Label: strings.TrimSuffix("p99."+strings.Repeat("9", nines-2), ".")})
@@ -76,22 +72,16 @@ func distributionFigure(all []*analysis.Series) []figure.Figure {
 			return points
 		}))
 	}
-	return []figure.Figure{{
-		Name: "distribution", Chart: chart, Footnotes: caveats(shown),
-		Caption: "The round trip at each percentile" + withoutStamps(shown) + ", on logarithmic scales. " +
-			"A curve ends where fewer than ten exchanges lie beyond it." + selection(len(shown), len(drawable)),
-	}}
+	addFigure(d, "distribution", chart, shown, len(drawable), "The round trip at each percentile"+withoutStamps(shown)+
+		", on logarithmic scales. A curve ends where fewer than ten exchanges lie beyond it.")
 }
 
 func withoutStamps(all []*analysis.Series) string {
 	return when(slices.ContainsFunc(all, hasBoth), ", in the rounds without stamps")
 }
 
-func timeSection(all []*analysis.Series) document.Section {
-	drawable := where(all, func(s *analysis.Series) bool { return len(s.Timeline) > 1 && hasMedian(s) })
-	if len(drawable) == 0 {
-		return document.Section{}
-	}
+func addTimeline(d *document.Document, run *analysis.Summary) {
+	drawable := where(run.Series, func(s *analysis.Series) bool { return len(s.Timeline) > 1 && hasMedian(s) })
 	var chart figure.Panels
 	panels, shown := panelled(drawable)
 	add := func(some []*analysis.Series, title string, pick func(analysis.Moment) analysis.Nanos) {
@@ -109,11 +99,9 @@ func timeSection(all []*analysis.Series) document.Section {
 	if len(panels) == 1 && !slices.ContainsFunc(shown, func(s *analysis.Series) bool { return !s.Timeline[0].P99.Known() }) {
 		add(shown, "p99", func(m analysis.Moment) analysis.Nanos { return m.P99 })
 	}
-	return document.Section{Title: "Over time", Figures: []figure.Figure{{
-		Name: "timeline", Chart: chart, Footnotes: caveats(shown),
-		Caption: "Round trips as the run went on" + withoutStamps(shown) + ". A point is one round, or several neighbouring ones of a long run." +
-			selection(len(shown), len(drawable)),
-	}}}
+	d.Section("Over time", "")
+	addFigure(d, "timeline", chart, shown, len(drawable), "Round trips as the run went on"+withoutStamps(shown)+
+		". A point is one round, or several neighbouring ones of a long run.")
 }
 
 // sizeSweeps returns the series that were measured at several sizes, smallest first.
@@ -126,14 +114,11 @@ func sizeSweeps(all []*analysis.Series) [][]*analysis.Series {
 	return sweeps
 }
 
-func sizeSection(s *analysis.Summary) document.Section {
-	sweeps := sizeSweeps(s.Series)
-	if len(sweeps) == 0 {
-		return document.Section{}
-	}
+func addSizes(d *document.Document, run *analysis.Summary) {
+	sweeps := sizeSweeps(run.Series)
 	x := figure.Axis{Title: "payload (bytes; K is 1,024)", Log: true}
 	swept := slices.Concat(sweeps...)
-	for _, same := range groups(slices.SortedFunc(slices.Values(swept), bySize), func(s *analysis.Series) record.Size { return s.Size }) {
+	for _, same := range groups(slices.SortedFunc(slices.Values(swept), bySize), sizeOf) {
 		x.Ticks = append(x.Ticks, figure.Tick{Value: float64(same[0].Size), Label: units.Size(same[0].Size)})
 	}
 	var chart figure.Panels
@@ -154,33 +139,14 @@ func sizeSection(s *analysis.Summary) document.Section {
 		}
 		chart = append(chart, latency, bandwidth)
 	}
-	t := document.Table{
-		Name: "bandwidth", Caption: "Bandwidth at every size", Detail: true, Footnotes: caveats(swept),
-		Head: []string{"series", "p50, µs", intervalHead, "bandwidth"},
+	d.Section("Against size",
+		"Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.")
+	addFigure(d, "size", chart, slices.Concat(drawn...), len(swept),
+		"Median round trip and bandwidth against size"+withoutStamps(swept)+", with 95% confidence intervals.")
+	t := document.Table{Name: "fits", Caption: "Median round trip as start-up + per byte x size", Footnotes: caveats(swept...)}
+	for _, fit := range run.Fits {
+		t.Add(words("series", fit.Name), estimate("start-up, µs", fit.Startup, micros), estimate("per byte, ns", fit.PerByte, perByte),
+			only(fit.Bandwidth > 0, number("bandwidth", units.BitRate(fit.Bandwidth))), number("misfit", units.Percent(fit.Misfit)))
 	}
-	for _, series := range swept {
-		t.Add(slices.Concat([]string{nameOf(series)}, estimate(median(series)), []string{units.BitRate(series.Bandwidth)})...)
-	}
-	return document.Section{
-		Title: "Against size",
-		Lead:  "Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.",
-		Figures: []figure.Figure{{
-			Name: "size", Chart: chart, Footnotes: caveats(swept),
-			Caption: "Median round trip and bandwidth against size" + withoutStamps(swept) + ", with 95% confidence intervals." +
-				selection(len(slices.Concat(drawn...)), len(swept)),
-		}},
-		Tables: []document.Table{fitTable(s.Fits, caveats(swept)), t},
-	}
-}
-
-func fitTable(fits []analysis.Fit, footnotes []string) document.Table {
-	t := document.Table{
-		Name: "fits", Caption: "The median round trip as start-up + per byte × size", Footnotes: footnotes,
-		Head: []string{"series", "start-up, µs", intervalHead, "per byte, ns", intervalHead, "bandwidth", "worst misfit"},
-	}
-	for _, fit := range fits {
-		t.Add(fit.Name, text.Micros(fit.Startup.Value), between(fit.Startup, text.Micros), text.PerByte(fit.PerByte.Value), between(fit.PerByte, text.PerByte),
-			when(fit.Bandwidth > 0, units.BitRate(fit.Bandwidth)), units.Percent(fit.Misfit))
-	}
-	return t
+	d.Add(document.Always, t)
 }

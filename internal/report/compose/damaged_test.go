@@ -13,7 +13,6 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/export"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -59,10 +58,10 @@ func reportOn(t *testing.T, lines []byte) bool {
 	}
 	runs, documents, encoder := []*analysis.Summary{summary}, []document.Document{Run(summary)}, json.NewEncoder(io.Discard)
 	must(encoder.Encode(summary))
-	must(text.Summary(&out, summary, true))
+	must(document.Terminal(&out, documents[0], true))
 	if latency, err := analysis.IsolateSwitch(runs, runs, analysis.SwitchOptions{}); err == nil {
 		must(encoder.Encode(latency))
-		must(text.Switch(&out, latency, "a", "b"))
+		must(document.Terminal(&out, Switch(latency, "a", "b"), true))
 		documents = append(documents, Switch(latency, "a", "b"))
 	}
 	page, err := document.HTML(documents...)

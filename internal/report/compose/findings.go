@@ -32,7 +32,7 @@ func findings(s *analysis.Summary) []string {
 		}
 		sentences = append(sentences, loss(s.Series))
 	}
-	return where(sentences, func(sentence string) bool { return sentence != "" })
+	return where(sentences, isSet)
 }
 
 // leadOf picks the series that a reader is most likely to have come for, under its plainest conditions.
@@ -73,9 +73,6 @@ func headline(s *analysis.Series) string {
 	}
 	return sentence + "." + when(s.Caveat != "", " Note: "+s.Caveat+".")
 }
-
-// components leaves out the switch, which is within the network.
-var components = parts[1:]
 
 func shares(s *analysis.Series) string {
 	j := s.Typical
@@ -190,7 +187,6 @@ func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 }
 
 func peakBandwidth(measured []*analysis.Series) string {
-	const bulk = 1024 // the bandwidth of a smaller message is only its latency over again
 	large := where(measured, func(s *analysis.Series) bool { return s.Size > bulk && s.Bandwidth > 0 })
 	if len(large) == 0 {
 		return ""
@@ -218,11 +214,15 @@ func (c condition) finding(measured []*analysis.Series) string {
 	return sentence + "."
 }
 
-func loss(all []*analysis.Series) string {
-	sent, lost := 0, 0
+func totals(all []*analysis.Series) (sent, lost int) {
 	for _, s := range all {
 		sent, lost = sent+s.Sent, lost+s.Lost
 	}
+	return sent, lost
+}
+
+func loss(all []*analysis.Series) string {
+	sent, lost := totals(all)
 	if lost == 0 {
 		return when(sent > 0, "No exchange was lost.")
 	}

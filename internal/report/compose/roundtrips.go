@@ -8,97 +8,123 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // hasBoth reports whether a series has instrumented rounds and bare ones.
 func hasBoth(s *analysis.Series) bool { return s.RTT != nil && s.BareRTT != nil && s.RTT != s.BareRTT }
 
-func roundTripSection(all []*analysis.Series) document.Section {
-	section := document.Section{Title: "Round trips", Lead: "Intervals (95% CI) come from the spread between this run's rounds; another run may differ by more."}
-	undisturbed := roundTripTable("round-trips", "Full round trips, µs", all, (*analysis.Series).Undisturbed)
-	if both := where(all, hasBoth); len(both) > 0 {
-		undisturbed.Caption = "Full round trips without stamps, µs"
-		section.Tables = append(section.Tables, roundTripTable("stamped-round-trips", "Full round trips with stamps, µs", both,
-			func(s *analysis.Series) *analysis.Stats { return s.RTT }))
+// bulk is the size from which a round trip is more a matter of bandwidth than of latency.
+const bulk = 1024
+
+func addRoundTrips(d *document.Document, run *analysis.Summary) {
+	all, both := run.Series, slices.ContainsFunc(run.Series, hasBoth)
+	d.Section("Round trips", when(both, "The first table is of the rounds with stamps; bare rounds have none. ")+
+		"Intervals (95% CI) come from the spread between this run's rounds; another run may differ by more.")
+	// Where sizes vary or are large, a terminal gives bandwidth the place of the probe effect.
+	sizes := groups(where(all, func(s *analysis.Series) bool { return s.Size > 0 }), sizeOf)
+	sized, effect := len(sizes) > 1 || len(sizes) == 1 && sizes[0][0].Size >= bulk, document.Always
+	if sized {
+		effect = document.Long
 	}
-	// A run that has no breakdown to open with gets its medians drawn instead.
-	if measured := where(all, hasMedian); len(measured) > 0 && !slices.ContainsFunc(all, hasTypical) {
-		dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
-		for _, s := range shown {
-			dot := dotOf(nameOf(s), median(s))
-			dot.Note = text.Micros(median(s).Value)
-			dots.Dots = append(dots.Dots, dot)
+	stamped := func(s *analysis.Series) *analysis.Stats { return cmp.Or(s.RTT, s.BareRTT) }
+	t := seriesTable(when(both, "stamped-")+"round-trips", "Full round trips, µs", all, func(s *analysis.Series) row {
+		cells := row{
+			percentile(stamped(s), analysis.P50),
+			noMargin(percentile(stamped(s), analysis.P99)),
+			noMargin(percentile(stamped(s), analysis.P999)),
+			only(hasProbeEffect(s), number("bare p50", micros(s.BareRTT.At(analysis.P50).Value))),
+			only(hasProbeEffect(s), estimate("probe effect", s.ProbeEffect, signed)).At(effect),
+			only(sized && s.Bandwidth > 0, number("bandwidth", units.BitRate(s.Bandwidth))),
 		}
-		section.Figures = []figure.Figure{{
-			Name: "round-trips", Chart: dots, Footnotes: caveats(shown),
-			Caption: "Median round trips" + withoutStamps(shown) + ", with 95% confidence intervals." + selection(len(shown), len(measured)),
-		}}
-	}
-	irregular := document.Table{
-		Name: "irregular", Caption: "Irregular exchanges", Head: []string{"series", "sent", "lost", "late", "duplicate", "unstamped", "out of order"},
-	}
-	for _, s := range all {
-		if s.Lost+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0 {
-			row := []string{s.Name}
-			for _, n := range []int{s.Sent, s.Lost, s.Late, s.Duplicates, s.Unstamped, s.OutOfOrder} {
-				row = append(row, units.Count(n))
-			}
-			irregular.Add(row...)
+		if !both { // or else the next table has them, and this one no room
+			cells = append(cells, extremes(stamped(s))...)
 		}
+		return cells
+	})
+	halved := run.Header.Plan.Stamps != record.SourceNone
+	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, when(halved, " in the instrumented half of --count"))...)
+	d.Add(document.Always, t)
+	if both {
+		t = seriesTable("round-trips", "Full round trips without stamps, µs", all, func(s *analysis.Series) row {
+			return append(percentiles(s.Undisturbed()), extremes(s.Undisturbed())...)
+		})
+		t.Footnotes = append(t.Footnotes, whyWithheld(all, (*analysis.Series).Undisturbed, "")...)
+		d.Add(document.Page, t)
 	}
-	section.Tables = slices.Concat([]document.Table{undisturbed}, section.Tables, []document.Table{irregular})
-	return section
 }
 
-func roundTripTable(name, caption string, all []*analysis.Series, pick func(*analysis.Series) *analysis.Stats) document.Table {
-	t := document.Table{Name: name, Caption: caption, Head: []string{"series", "exchanges", "min"}, Footnotes: caveats(all)}
+var tabulated = []analysis.Statistic{analysis.P50, analysis.P99, analysis.P999}
+
+func percentiles(stats *analysis.Stats) (cells row) {
+	for _, statistic := range tabulated {
+		cells = append(cells, percentile(stats, statistic))
+	}
+	return cells
+}
+
+// extremes returns the columns that only a page has room for. The Stats may be nil.
+func extremes(stats *analysis.Stats) row {
+	s := cmp.Or(stats, &analysis.Stats{})
+	return row{
+		only(stats != nil, number("min", micros(s.Min))).At(document.Page),
+		only(stats != nil, number("max", micros(s.Max))).At(document.Page),
+		number("exchanges", units.Count(s.Count)).At(document.Page),
+	}
+}
+
+// whyWithheld returns the footnote for a table in which a percentile is withheld.
+func whyWithheld(all []*analysis.Series, pick func(*analysis.Series) *analysis.Stats, counting string) []string {
 	var needs []string
-	percentiles := []analysis.Statistic{analysis.P50, analysis.P99, analysis.P999}
-	for _, percentile := range percentiles {
-		label := strings.Replace(string(percentile), "999", "99.9", 1)
-		t.Head = append(t.Head, label, intervalHead)
-		if slices.ContainsFunc(all, func(s *analysis.Series) bool { return !pick(s).At(percentile).Known() }) {
-			needs = append(needs, label+" needs "+counted(percentile.Needs(), "exchange"))
+	for _, statistic := range tabulated {
+		if slices.ContainsFunc(all, func(s *analysis.Series) bool { return !pick(s).At(statistic).Known() }) {
+			needs = append(needs, labelOf(statistic)+" needs "+units.Count(statistic.Needs()))
 		}
 	}
-	t.Head = append(t.Head, "max")
-	for _, s := range all {
-		stats := pick(s)
-		row, most := []string{nameOf(s), "0", ""}, ""
-		if stats != nil {
-			row[1], row[2], most = units.Count(stats.Count), text.Micros(stats.Min), text.Micros(stats.Max)
-		}
-		for _, percentile := range percentiles {
-			row = append(row, estimate(stats.At(percentile))...)
-		}
-		t.Add(append(row, most)...)
+	if needs == nil {
+		return nil
 	}
-	if needs != nil {
-		t.Footnotes = append(t.Footnotes, "A dash is withheld: "+listed(needs)+".")
-	}
-	return t
+	return []string{withheld + " withheld: " + strings.Join(needs, ", ") + " exchanges" + counting + "."}
 }
 
-func dotOf(label string, e analysis.Estimate) figure.Dot {
-	return figure.Dot{Label: label, Value: us(e.Value), Low: us(e.Low), High: us(e.High)}
+// addOpeningFigure draws the breakdown, or the medians of a run that has none.
+func addOpeningFigure(d *document.Document, run *analysis.Summary) {
+	if split := where(run.Series, hasTypical); len(split) > 0 {
+		shown := spread(split, maxRows)
+		bars := barsOf(shown, analysis.P50)
+		bars.Title = "typical " + rttAxis + "; whiskers: 95% CI of p50"
+		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the stamped exchanges near the median, by component. "+
+			"The whisker is the median's 95% confidence interval.")
+		return
+	}
+	measured := where(run.Series, hasMedian)
+	dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
+	for _, s := range shown {
+		dots.Dots = append(dots.Dots, dotOf(nameOf(s), median(s), micros(median(s).Value)))
+	}
+	addFigure(d, "round-trips", dots, shown, len(measured),
+		"Median round trips"+withoutStamps(shown)+", with 95% confidence intervals.")
+}
+
+func addIrregular(d *document.Document, run *analysis.Summary) {
+	count := func(head string, n int) document.Cell { return only(n > 0, number(head, units.Count(n))) }
+	irregular := where(run.Series, func(s *analysis.Series) bool {
+		return s.Lost+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0
+	})
+	d.Section("Losses", "")
+	d.Add(document.Always, seriesTable("irregular", "Irregular exchanges", irregular, func(s *analysis.Series) row {
+		return row{
+			count("sent", s.Sent), count("lost", s.Lost), count("late", s.Late), count("duplicate", s.Duplicates),
+			count("unstamped", s.Unstamped), count("out of order", s.OutOfOrder),
+		}
+	}))
 }
 
 func hasProbeEffect(s *analysis.Series) bool { return s.ProbeEffect.Known() }
 
-func probeEffectSection(all []*analysis.Series) document.Section {
-	measured := where(all, hasProbeEffect)
-	if len(measured) == 0 {
-		return document.Section{}
-	}
-	t := document.Table{
-		Name: "probe-effect", Caption: "The probe effect on the median round trip, µs", Footnotes: caveats(measured),
-		Head: []string{"series", "without stamps", "with stamps", "effect", intervalHead},
-	}
-	for _, s := range measured {
-		t.Add(nameOf(s), text.Micros(s.BareRTT.P50.Value), text.Micros(s.RTT.P50.Value), text.Signed(s.ProbeEffect.Value), between(s.ProbeEffect, text.Signed))
-	}
+func addProbeEffect(d *document.Document, run *analysis.Summary) {
+	measured := where(run.Series, hasProbeEffect)
 	// Large messages get no stamps from the kernel, and their noise would set the scale.
 	shown := measured
 	if split := where(measured, hasTypical); len(split) > 0 {
@@ -107,20 +133,16 @@ func probeEffectSection(all []*analysis.Series) document.Section {
 	shown = spread(shown, maxRows)
 	dots := figure.Dots{Axis: figure.Axis{Title: "added to the median " + rttAxis}}
 	for _, s := range shown {
-		dot := dotOf(nameOf(s), s.ProbeEffect)
-		dot.Note = text.Signed(s.ProbeEffect.Value) + " on " + text.Micros(s.BareRTT.P50.Value)
-		dots.Dots = append(dots.Dots, dot)
+		note := signed(s.ProbeEffect.Value) + " on " + micros(s.BareRTT.P50.Value)
+		dots.Dots = append(dots.Dots, dotOf(nameOf(s), s.ProbeEffect, note))
 	}
-	return document.Section{
-		Title: "The probe effect",
-		Lead:  "Stamping takes time too. Rounds with and without stamps took turns, and the breakdowns include the difference.",
-		Figures: []figure.Figure{{
-			Name: "probe-effect", Chart: dots, Footnotes: caveats(shown),
-			Caption: "What stamping adds to the median round trip, with its 95% confidence interval." + selection(len(shown), len(measured)),
-		}},
-		Tables: []document.Table{t},
-	}
+	d.Section("The probe effect",
+		"Stamping takes time too. Rounds with and without stamps took turns, and the breakdowns include the difference.")
+	addFigure(d, "probe-effect", dots, shown, len(measured),
+		"What stamping adds to the median round trip, with its 95% confidence interval.")
 }
+
+func sizeOf(s *analysis.Series) record.Size { return s.Size }
 
 func median(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(analysis.P50) }
 

@@ -3,6 +3,7 @@ package compose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,26 +14,29 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
+// sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
+var sections = []func(*document.Document, *analysis.Summary){
+	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addJourneys, addTail, addSizes, addConditions,
+	addIrregular, addTimeline, addProbeEffect, addSetUp, addSeriesDetail,
+}
+
 // Run returns the report on one run.
-func Run(s *analysis.Summary) document.Document {
-	return document.Document{
-		Title:    cmp.Or(s.Header.Label, titleOf(&s.Header)),
-		Subtitle: subtitleOf(s),
-		Findings: findings(s),
-		Warnings: s.Warnings,
-		Sections: []document.Section{
-			breakdownSection(s.Series),
-			roundTripSection(s.Series),
-			journeySection(s.Series),
-			tailSection(s.Series),
-			sizeSection(s),
-			conditionSection(s.Series),
-			timeSection(s.Series),
-			probeEffectSection(s.Series),
-			setUpSection(s),
-			Command(&s.Header),
-		},
+func Run(run *analysis.Summary) document.Document {
+	h := &run.Header
+	d := document.Document{
+		Title: cmp.Or(h.Label, titleOf(h)),
+		Subtitle: when(h.Label != "", titleOf(h)+". ") +
+			when(h.Lab != nil, "A network simulated inside one machine, with no NIC or cable. ") +
+			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") + ". Every time is a full round trip or a part of one.",
+		Findings: findings(run), FindingsLevel: document.Long, Warnings: run.Warnings,
 	}
+	if h.Label == "" {
+		d.TitleLevel = document.Long
+	}
+	for _, add := range sections {
+		add(&d, run)
+	}
+	return d
 }
 
 func titleOf(h *record.Header) string {
@@ -46,39 +50,61 @@ func titleOf(h *record.Header) string {
 	return "Latency from " + prober.Name + " to " + reflector.Name
 }
 
-func subtitleOf(s *analysis.Summary) string {
-	sent := 0
-	for _, series := range s.Series {
-		sent += series.Sent
+// addOverview has a line for each host, and one for the run.
+func addOverview(d *document.Document, run *analysis.Summary) {
+	overview := document.List{Indent: len("reflector ")}
+	for _, host := range run.Header.Hosts {
+		path := host.Path
+		link := strings.Join(where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet), ", ")
+		overview.Add(string(host.Role), host.Name+when(path.Interface != "", " on "+path.Interface+when(link != "", " ("+link+")")))
 	}
-	return when(s.Header.Label != "", titleOf(&s.Header)+". ") +
-		when(s.Header.Lab != nil, "A network simulated inside one machine, with no NIC or cable. ") +
-		fmt.Sprintf("%s in %s, %s. Every time is a full round trip or a part of one.",
-			counted(sent, "exchange"), counted(s.Rounds, "round"), s.Header.Started.UTC().Format("2 January 2006, 15:04 MST"))
+	var sources []string
+	for _, s := range run.Series {
+		if s.StampSource != string(record.SourceNone) {
+			sources = append(sources, strings.Split(s.StampSource, "+")...)
+		}
+	}
+	slices.Sort(sources)
+	waits := distinct(run.Series, func(s *analysis.Series) string {
+		return map[record.Wait]string{record.Spin: ", spinning", record.Block: ", blocking"}[s.Conditions.Wait]
+	})
+	sent, lost := totals(run.Series)
+	overview.Add("run", fmt.Sprintf("%s%s, %s, %s lost%s, %s stamps", when(run.Partial, "PARTIAL: "),
+		counted(sent, "exchange"), counted(run.Rounds, "round"), cmp.Or(when(lost > 0, units.Count(lost)), "none"),
+		when(len(waits) == 1, strings.Join(waits, "")), cmp.Or(strings.Join(where(slices.Compact(sources), isSet), " and "), "no")))
+	d.Add(document.Always, overview)
 }
 
-// Command returns the section that says how to repeat a run.
-func Command(h *record.Header) document.Section {
-	return document.Section{Title: "To repeat this run", Verbatim: shell.Join(h.Command)}
+// AddCommand adds the command that repeats a run or a mesh.
+func AddCommand(d *document.Document, h *record.Header) {
+	d.Add(document.Long, document.Verbatim{Caption: "To repeat this run", Text: shell.Join(h.Command)})
 }
 
-func setUpSection(s *analysis.Summary) document.Section {
-	notes := slices.Clone(s.Notes)
-	for _, skip := range s.Header.Skipped {
-		notes = append(notes, "Skipped "+string(skip.Layer)+": "+skip.Reason)
+func addSetUp(d *document.Document, run *analysis.Summary) {
+	var notes document.List
+	for _, skip := range run.Header.Skipped {
+		notes.Add("", "Skipped "+string(skip.Layer)+": "+skip.Reason)
 	}
-	settings := document.Table{
-		Name: "settings", Caption: "What each end chose for a series", Head: []string{"series", "host", "setting", "value"},
-		Words: []int{1, 2, 3}, Detail: true,
-	}
-	for _, sweep := range groups(s.Series, sweepOf) {
-		for _, role := range []record.Role{record.Prober, record.Reflector} {
-			for _, fact := range sweep[0].Settings[role] {
-				settings.Add(sweepName(sweep[0]), string(role), fact.Name, fact.Value+when(fact.Concern != "", " ("+fact.Concern+")"))
+	notes.Add("", run.Notes...)
+	settings := document.Table{Name: "settings", Caption: "What each end chose for a series"}
+	for _, s := range run.Series {
+		for _, role := range slices.Sorted(maps.Keys(s.Settings)) {
+			for _, fact := range s.Settings[role] {
+				settings.Add(words("series", s.Name), words("setting",
+					string(role)+" "+fact.Name+": "+fact.Value+when(fact.Concern != "", " ("+fact.Concern+")")))
 			}
 		}
 	}
-	return document.Section{Title: "Hosts and path", Lead: pathOf(&s.Header), Tables: []document.Table{hostTable(&s.Header), settings}, Notes: notes}
+	d.Section("Hosts and path", pathOf(&run.Header))
+	const hostsPerTable = 4
+	tables := 0
+	for hosts := range slices.Chunk(run.Header.Hosts, hostsPerTable) {
+		d.Add(document.Long, hostTable("hosts"+when(tables > 0, fmt.Sprint("-", tables+1)), hosts))
+		tables++
+	}
+	d.Add(document.Detail, settings)
+	d.Add(document.Always, notes)
+	AddCommand(d, &run.Header)
 }
 
 func pathOf(h *record.Header) string {
@@ -91,35 +117,31 @@ func pathOf(h *record.Header) string {
 	return when(len(stops) > 1, "The path: "+strings.Join(stops, " → ")+", and back. The prober sends, and the reflector answers.")
 }
 
-// hostTable has a column for each role and a row for each fact that any host has.
-func hostTable(h *record.Header) document.Table {
-	t := document.Table{Name: "hosts", Caption: "The hosts", Head: []string{""}, Words: []int{1, 2, 3}}
-	roles := []record.Role{record.Prober, record.Reflector, record.Observer}
-	rowOf := map[string]int{}
-	for column, role := range roles {
-		t.Head = append(t.Head, string(role))
-		host := h.Host(role)
-		if host == nil {
-			continue
-		}
-		for _, fact := range where(factsOf(host), func(f record.Fact) bool { return f.Value != "" }) {
-			if _, seen := rowOf[fact.Name]; !seen {
-				rowOf[fact.Name] = len(t.Rows)
-				t.Add(fact.Name, "", "", "")
-			}
-			t.Rows[rowOf[fact.Name]][column+1] = fact.Value + when(fact.Concern != "", " †")
-			t.Footnotes = append(t.Footnotes, when(fact.Concern != "", "† "+fact.Name+": "+fact.Concern))
+// hostTable has a column for each host and a row for each fact that any host has.
+func hostTable(name string, hosts []record.Host) document.Table {
+	type hostFact struct {
+		record.Fact
+		host int
+	}
+	var facts []hostFact
+	for i := range hosts {
+		for _, fact := range where(factsOf(&hosts[i]), func(f record.Fact) bool { return f.Value != "" }) {
+			facts = append(facts, hostFact{fact, i})
 		}
 	}
-	t.Footnotes = distinct(where(t.Footnotes, func(note string) bool { return note != "" }))
+	t := document.Table{Name: name, Caption: "The hosts"}
+	t.Footnotes = distinct(facts, func(f hostFact) string { return when(f.Concern != "", "† "+f.Name+": "+f.Concern) })
+	for _, same := range groups(facts, func(f hostFact) string { return f.Name }) {
+		cells := row{words("", same[0].Name)}
+		for _, host := range hosts {
+			cells = append(cells, words(string(host.Role), ""))
+		}
+		for _, fact := range same {
+			cells[1+fact.host].Text = fact.Value + when(fact.Concern != "", " †")
+		}
+		t.Add(cells...)
+	}
 	return t
-}
-
-func distinct(notes []string) (kept []string) {
-	for _, same := range groups(notes, func(note string) string { return note }) {
-		kept = append(kept, same[0])
-	}
-	return kept
 }
 
 func factsOf(host *record.Host) []record.Fact {

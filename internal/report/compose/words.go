@@ -8,39 +8,15 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-const (
-	intervalHead = document.Interval
-	rttAxis      = "round trip (µs)"
-)
-
-// us is a time in the unit of every table and figure.
-func us(n analysis.Nanos) float64 { return float64(n) / 1e3 }
+const rttAxis = "round trip (µs)"
 
 // spelled writes a known time with its unit, for a sentence.
 func spelled(n analysis.Nanos) string {
 	return strings.Replace(units.Time(n.Duration()), "us", "µs", 1)
-}
-
-// between writes an interval for a cell, or nothing where there is none.
-func between(e analysis.Estimate, write func(analysis.Nanos) string) string {
-	if !e.Bounded() {
-		return ""
-	}
-	if strings.ContainsAny(write(e.Low), "+-") {
-		return write(e.Low) + " to " + write(e.High)
-	}
-	return write(e.Low) + "–" + write(e.High)
-}
-
-// estimate returns the two cells of a figure and its interval.
-func estimate(e analysis.Estimate) []string {
-	return []string{text.Micros(e.Value), between(e, text.Micros)}
 }
 
 // aside writes an interval for a sentence.
@@ -48,7 +24,7 @@ func aside(e analysis.Estimate) string {
 	if !e.Bounded() {
 		return ""
 	}
-	return fmt.Sprintf(" (%s %s to %s)", intervalHead, spelled(e.Low), spelled(e.High))
+	return fmt.Sprintf(" (95%% CI %s to %s)", spelled(e.Low), spelled(e.High))
 }
 
 func wholePercent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
@@ -65,9 +41,7 @@ func listed(phrases []string) string {
 	return strings.Join(phrases, "")
 }
 
-func counted(n int, thing string) string {
-	return units.Count(n) + " " + thing + when(n != 1, "s")
-}
+func counted(n int, thing string) string { return units.Counted(n, thing, thing+"s") }
 
 // nameOf marks a series whose caveat is among the footnotes.
 func nameOf(s *analysis.Series) string { return withStar(s.Name, s.Caveat) }
@@ -77,20 +51,23 @@ func footnote(layer record.Layer, caveat string) string {
 }
 
 // caveats returns the footnotes that must go wherever these series' figures do.
-func caveats(all []*analysis.Series) []string {
-	return footnotes(all, func(s *analysis.Series) string { return footnote(s.Layer, s.Caveat) })
+func caveats(all ...*analysis.Series) []string {
+	return distinct(all, func(s *analysis.Series) string { return footnote(s.Layer, s.Caveat) })
 }
 
-func footnotes[T any](items []T, of func(T) string) (notes []string) {
-	const most = 8
-	for _, item := range items {
-		if note := of(item); note != "" && len(notes) < most && !slices.Contains(notes, note) {
-			notes = append(notes, note)
+// distinct returns the texts that some items have, each once and none empty.
+func distinct[T any](items []T, textOf func(T) string) (texts []string) {
+	for _, same := range groups(items, textOf) {
+		if found := textOf(same[0]); found != "" {
+			texts = append(texts, found)
 		}
 	}
-	return notes
+	return texts
 }
 
+func isSet(text string) bool { return text != "" }
+
+// where returns the items that keep accepts.
 func where[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }
@@ -142,12 +119,4 @@ func withStar(name, caveat string) string { return name + when(caveat != "", " *
 // sweepName is a series' name without its size.
 func sweepName(s *analysis.Series) string {
 	return strings.Join(where(strings.Fields(s.Name), func(word string) bool { return word != units.Size(s.Size) }), " ")
-}
-
-// when returns words or nothing, for what only some cells and sentences have.
-func when(applies bool, words string) string {
-	if applies {
-		return words
-	}
-	return ""
 }

@@ -1,116 +1,140 @@
-// Package document is a report apart from its medium. It writes one as an HTML
-// page, as Markdown or LaTeX tables, and as a folder of figures.
+// Package document is a report apart from its medium. A command composes one
+// Document, and this package writes it to a terminal, as an HTML page, as
+// Markdown or LaTeX, and as a folder of figures.
 //
 // Every string of a Document is plain text, and may come from a result file.
+// Each medium escapes it.
 package document
 
 import (
 	"fmt"
-	"iter"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/report/text"
 )
 
-// Document is the report on one result.
+// Document is the report on one result: an opening, and then blocks in the order in which they were added.
 type Document struct {
 	Title    string
 	Subtitle string
 	Findings []string // sentences, the most important first
+	// Warnings are left out by Terminal, because a command writes them to stderr.
 	Warnings []string
-	Sections []Section
+	// TitleLevel is the level of Title, and FindingsLevel that of Subtitle and Findings. Only Terminal heeds them.
+	TitleLevel, FindingsLevel Level
+	// Unwrapped keeps every line and row whole on a terminal, for output that ends up in logs and is searched there.
+	Unwrapped bool
+
+	entries []entry
 }
 
-// Section is one topic. One that has only a Title and a Lead is left out.
-type Section struct {
-	Title   string
-	Lead    string
-	Figures []figure.Figure
-	Tables  []Table
-	Notes   []string
-	// Verbatim is shown in a fixed-width font, as a command is.
-	Verbatim string
+// Level says where a block or a column is shown. It is how a terminal stays short.
+type Level int
+
+// The levels.
+const (
+	Always Level = iota
+	Short        // only on a terminal without --detail: the abridged form of a Long block
+	Long         // a terminal needs --detail for it
+	Detail       // every medium needs --detail for it, except a page, which folds it away
+	Page         // never on a terminal
+)
+
+// view is what a medium asks of a document.
+type view struct{ terminal, detail bool }
+
+func (v view) shows(level Level) bool {
+	switch level {
+	case Short:
+		return v.terminal && !v.detail
+	case Long:
+		return !v.terminal || v.detail
+	case Detail:
+		return v.detail
+	case Page:
+		return !v.terminal
+	}
+	return true
 }
 
-// Empty reports whether there is nothing to show.
-func (s Section) Empty() bool {
-	return len(s.Figures)+len(s.Notes)+len(s.Verbatim) == 0 && !slices.ContainsFunc(s.Tables, func(t Table) bool { return len(t.Rows) > 0 })
+// Block is a Table, List, Verbatim or Figure. Each medium has a case for those that it can show.
+type Block interface{ empty() bool }
+
+type entry struct {
+	Block
+	level Level
 }
 
-// Table has a name in its first column. A table without rows is left out, and
-// so is a column whose cells are all empty.
-type Table struct {
-	Name    string // its anchor in a page, and its label in LaTeX
+// Add appends those of the blocks that hold anything.
+func (d *Document) Add(level Level, blocks ...Block) {
+	for _, block := range blocks {
+		if !block.empty() {
+			d.entries = append(d.entries, entry{block, level})
+		}
+	}
+}
+
+// Section starts a topic, with an optional sentence to introduce it. Only a page
+// shows these, and only if a block follows; the other media go by captions.
+func (d *Document) Section(title, lead string) { d.Add(Page, section{title, lead}) }
+
+func (d Document) shown(v view) []entry {
+	return slices.DeleteFunc(slices.Clone(d.entries), func(e entry) bool { return !v.shows(e.level) })
+}
+
+type section struct{ title, lead string }
+
+// List is short paragraphs, such as notes or facts.
+type List struct {
 	Caption string
-	Head    []string
-	Rows    [][]string
-	// Words lists the columns after the first that hold words, which align left.
-	Words     []int
-	Footnotes []string
-	// Detail folds the table away on a page, and keeps it out of Markdown and LaTeX without --detail.
-	Detail bool
+	// Indent is the column of a terminal at which the items' texts start, right of their labels.
+	Indent int
+	Items  []Item
 }
 
-// Interval heads a column that holds the intervals of the column before it.
-const Interval = "95% CI"
+// Item is a paragraph of a List. Its Label is optional.
+type Item struct{ Label, Text string }
 
-// Add appends a row, with one cell for each of Head.
-func (t *Table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
-
-// cell is a table's text with its alignment.
-type cell struct {
-	Text        string
-	Left, Faint bool
-}
-
-// cells returns the head and then the rows, without the empty columns.
-func (t Table) cells() [][]cell {
-	rows := slices.Concat([][]string{t.Head}, t.Rows)
-	cells := make([][]cell, len(rows))
-	for column := range t.Head {
-		if column > 0 && !slices.ContainsFunc(t.Rows, func(row []string) bool { return row[column] != "" }) {
-			continue
-		}
-		interval := t.Head[column] == Interval
-		for i, row := range rows {
-			cells[i] = append(cells[i], cell{row[column], column == 0 || interval || slices.Contains(t.Words, column), interval})
-		}
-	}
-	return cells
-}
-
-// tables yields the tables that have rows.
-func (d Document) tables(detail bool) iter.Seq[Table] {
-	return func(yield func(Table) bool) {
-		for _, section := range d.Sections {
-			for _, table := range section.Tables {
-				if len(table.Rows) > 0 && (detail || !table.Detail) && !yield(table) {
-					return
-				}
-			}
+// Add appends an item for each text that is not empty.
+func (l *List) Add(label string, texts ...string) {
+	for _, words := range texts {
+		if words != "" {
+			l.Items = append(l.Items, Item{label, words})
 		}
 	}
 }
+
+// sentences returns the items for a medium that has no column of labels.
+func (l List) sentences() (all []string) {
+	for _, item := range l.Items {
+		all = append(all, strings.TrimSpace(item.Label+" "+item.Text))
+	}
+	return all
+}
+
+// Verbatim is text to be pasted, such as a command. No medium breaks its lines.
+type Verbatim struct{ Caption, Text string }
+
+// lines returns the cleaned text, with a prefix before every line.
+func (v Verbatim) lines(prefix string) string {
+	lines := strings.Split(v.Text, "\n")
+	for i := range lines {
+		lines[i] = prefix + text.Clean(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Figure is a chart. It is drawn on a page and into the folder of figures.
+type Figure figure.Figure
+
+func (section) empty() bool    { return false }
+func (l List) empty() bool     { return len(l.Items) == 0 }
+func (v Verbatim) empty() bool { return v.Text == "" }
+func (f Figure) empty() bool   { return f.Chart == nil }
 
 // prefix keeps apart the anchors and files of several documents.
 func prefix(documents []Document, i int) string {
-	if len(documents) == 1 {
-		return ""
-	}
-	return fmt.Sprintf("%d-", i+1)
-}
-
-// Figures yields every figure, under a name that is unique among the documents.
-func Figures(documents []Document) iter.Seq[figure.Figure] {
-	return func(yield func(figure.Figure) bool) {
-		for i, d := range documents {
-			for _, section := range d.Sections {
-				for _, f := range section.Figures {
-					if f.Name = prefix(documents, i) + f.Name; !yield(f) {
-						return
-					}
-				}
-			}
-		}
-	}
+	return text.When(len(documents) > 1, fmt.Sprintf("%d-", i+1))
 }

@@ -21,9 +21,6 @@ type Files struct {
 	Formats []figure.Format
 }
 
-// Wanted reports whether there is anything to write.
-func (f Files) Wanted() bool { return f.Page != "" || f.Folder != "" }
-
 // Check finds out early whether Write can succeed. It leaves at most the folder behind.
 func (f Files) Check() error {
 	if f.Folder != "" {
@@ -98,17 +95,28 @@ func (f Files) Write(documents []Document) (figures int, err error) {
 	if f.Folder == "" {
 		return 0, nil
 	}
-	for drawing := range Figures(documents) {
-		for _, format := range f.Formats {
-			image, err := drawing.Encode(format)
-			if err == nil {
-				err = os.WriteFile(filepath.Join(f.Folder, drawing.Name+"."+string(format)), image, 0o666)
-			}
-			if err != nil {
-				return figures, err
+	for i, d := range documents {
+		for _, e := range d.entries {
+			if drawing, ok := e.Block.(Figure); ok {
+				if err := f.writeFigure(figure.Figure(drawing), prefix(documents, i)); err != nil {
+					return figures, err
+				}
+				figures++
 			}
 		}
-		figures++
 	}
 	return figures, nil
+}
+
+func (f Files) writeFigure(drawing figure.Figure, prefix string) error {
+	for _, format := range f.Formats {
+		image, err := drawing.Encode(format)
+		if err == nil {
+			err = os.WriteFile(filepath.Join(f.Folder, prefix+drawing.Name+"."+string(format)), image, 0o666)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

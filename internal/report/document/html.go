@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"html"
 	"regexp"
-	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/report/text"
@@ -52,9 +51,7 @@ func HTML(documents ...Document) ([]byte, error) {
 	shown := 0
 	for ; shown < len(documents) && p.Len() < roomForWords; shown++ {
 		p.opening(documents[shown])
-		for _, section := range documents[shown].Sections {
-			p.section(section, prefix(documents, shown))
-		}
+		p.blocks(documents[shown], prefix(documents, shown))
 	}
 	p.WriteString("<footer>\n")
 	if p.leftOut > 0 || shown < len(documents) {
@@ -67,6 +64,11 @@ func HTML(documents ...Document) ([]byte, error) {
 
 // markup is a format written in this file. A string from elsewhere does not convert to it by itself.
 type markup string
+
+const (
+	captionMarkup markup = `<p class="caption">%s</p>`
+	noRoom        markup = `<p class="footnote">Not all of this section fits on the page.</p>` + "\n"
+)
 
 // put is the way in which text gets onto the page: escaped, in the place of each %s.
 func (p *page) put(format markup, texts ...string) {
@@ -88,7 +90,7 @@ func escapeHTML(words string) string {
 // each puts every text that is not empty, while there is room.
 func (p *page) each(format markup, texts ...string) {
 	for _, words := range texts {
-		if p.Len() > roomForWords {
+		if words != "" && p.Len() > roomForWords {
 			p.leftOut++
 		} else if words != "" {
 			p.put(format, words)
@@ -128,27 +130,28 @@ func markQuantities(escaped string) string {
 	})
 }
 
-func (p *page) section(s Section, prefix string) {
-	if s.Empty() {
-		return
-	}
-	p.each("<h2>%s</h2>\n", s.Title)
-	p.each(`<p class="lead">%s</p>`+"\n", s.Lead)
-	before := p.leftOut
-	for _, f := range s.Figures {
-		p.ifRoom(func() { p.figure(f, prefix) })
-	}
-	for _, t := range s.Tables {
-		if len(t.Rows) > 0 {
-			p.ifRoom(func() { p.table(t, prefix) })
+func (p *page) blocks(d Document, prefix string) {
+	var heading section // waits for the section's first block
+	for _, e := range d.shown(view{detail: true}) {
+		if next, ok := e.Block.(section); ok {
+			heading = next
+			continue
 		}
-	}
-	if s.Verbatim != "" {
-		p.ifRoom(func() { p.WriteString("<pre>" + html.EscapeString(cleanLines(s.Verbatim)) + "</pre>\n") })
-	}
-	p.list(`<ul class="notes">`, "</ul>\n", s.Notes)
-	if p.leftOut > before {
-		p.put(`<p class="footnote">Not all of this section fits on the page.</p>` + "\n")
+		p.each("<h2>%s</h2>\n", heading.title)
+		p.each(`<p class="lead">%s</p>`+"\n", heading.lead)
+		heading = section{}
+		switch block := e.Block.(type) {
+		case List:
+			p.each(captionMarkup, block.Caption)
+			p.list(`<ul class="notes">`, "</ul>\n", block.sentences())
+		case Verbatim:
+			p.each(captionMarkup, block.Caption)
+			p.ifRoom(func() { p.WriteString("<pre>" + html.EscapeString(block.lines("")) + "</pre>\n") })
+		case Figure:
+			p.ifRoom(func() { p.figure(figure.Figure(block), prefix) })
+		case Table:
+			p.ifRoom(func() { p.table(block, prefix, e.level == Detail) })
+		}
 	}
 }
 
@@ -161,6 +164,9 @@ func (p *page) ifRoom(write func()) {
 	if p.Len() >= roomForData {
 		p.Truncate(before)
 		p.leftOut++
+		if !bytes.HasSuffix(p.Bytes(), []byte(noRoom)) {
+			p.put(noRoom)
+		}
 	}
 }
 
@@ -174,19 +180,19 @@ func (p *page) figure(f figure.Figure, prefix string) {
 	p.put("</div>\n<figcaption>%s</figcaption>\n</figure>\n", f.Caption)
 }
 
-func (p *page) table(t Table, prefix string) {
-	opening, closing := markup(`<div class="table"><p class="caption">%s</p>`), markup("</div>\n")
-	if t.Detail {
+func (p *page) table(t Table, prefix string, folded bool) {
+	opening, closing := `<div class="table">`+captionMarkup, markup("</div>\n")
+	if folded {
 		opening, closing = "<details><summary>%s</summary>", "</details>\n"
 	}
 	more := max(0, len(t.Rows)-maxRows)
 	t.Rows = t.Rows[:len(t.Rows)-more]
-	cells := t.cells()
+	columns, rows := t.grid(view{detail: true})
 	p.put(opening+`<div class="scroll"><table id="table-%s">`+"\n<thead>", t.Caption, prefix+t.Name)
-	p.row("th", cells[0])
+	p.row("th", columns, rows[0])
 	p.put("</thead><tbody>\n")
-	for _, row := range cells[1:] {
-		p.row("td", row)
+	for _, row := range rows[1:] {
+		p.row("td", columns, row)
 	}
 	p.put("</tbody></table></div>\n")
 	if more > 0 {
@@ -196,24 +202,16 @@ func (p *page) table(t Table, prefix string) {
 	p.put(closing)
 }
 
-func (p *page) row(tag markup, cells []cell) {
+func (p *page) row(tag markup, columns []column, row []string) {
 	p.put("<tr>")
-	for _, c := range cells {
+	for i, c := range columns {
 		class := markup("")
-		if c.Faint {
+		if c.interval {
 			class = ` class="i"`
-		} else if c.Left {
+		} else if c.left {
 			class = ` class="l"`
 		}
-		p.put("<"+tag+class+">%s</"+tag+">", c.Text)
+		p.put("<"+tag+class+">%s</"+tag+">", row[i])
 	}
 	p.put("</tr>\n")
-}
-
-func cleanLines(verbatim string) string {
-	lines := strings.Split(verbatim, "\n")
-	for i := range lines {
-		lines[i] = text.Clean(lines[i])
-	}
-	return strings.Join(lines, "\n")
 }

@@ -14,67 +14,71 @@ const (
 	longestCell  = 36 // a column with a longer one is set as paragraphs
 )
 
-// LaTeX returns the tables as floats for booktabs, after the findings, warnings and verbatim text as comments.
+// LaTeX returns the tables as floats for booktabs, and the other text as comments.
 func LaTeX(documents []Document, detail bool) string {
 	var out strings.Builder
+	comment := func(label string, lines ...string) {
+		for _, line := range lines {
+			fmt.Fprintf(&out, "%% %s%s\n", label, escapeLaTeX(line))
+		}
+	}
 	out.WriteString("% Needs \\usepackage{booktabs}\n")
 	for i, d := range documents {
 		out.WriteString("\n")
-		for _, line := range slices.Concat([]string{d.Title, d.Subtitle}, d.Findings) {
-			fmt.Fprintf(&out, "%% %s\n", escapeLaTeX(line))
-		}
-		for _, warning := range d.Warnings {
-			fmt.Fprintf(&out, "%% Warning: %s\n", escapeLaTeX(warning))
-		}
-		for _, section := range d.Sections {
-			for line := range strings.Lines(section.Verbatim) {
-				fmt.Fprintf(&out, "%% %s\n", escapeLaTeX(strings.TrimSuffix(line, "\n")))
-			}
-		}
-		for table := range d.tables(detail) {
-			cells := table.cells()
-			caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", escapeLaTeX(table.Caption), prefix(documents, i)+table.Name)
-			for rows := range slices.Chunk(cells[1:], rowsPerFloat) {
-				fmt.Fprintf(&out, "\n\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{2.5pt}\n%s\n%s", caption, tabular(cells[0], rows))
-				for _, footnote := range table.Footnotes {
-					fmt.Fprintf(&out, "\\par\\smallskip %s\n", escapeLaTeX(footnote))
-				}
-				out.WriteString("\\end{table}\n")
-				caption = fmt.Sprintf("\\caption{%s (continued)}", escapeLaTeX(table.Caption))
+		comment("", slices.Concat([]string{d.Title, d.Subtitle}, d.Findings)...)
+		comment("Warning: ", d.Warnings...)
+		v := view{detail: detail}
+		for _, e := range d.shown(v) {
+			switch block := e.Block.(type) {
+			case List:
+				comment("", block.sentences()...)
+			case Verbatim:
+				comment("", strings.Split(block.Text, "\n")...)
+			case Table:
+				floats(&out, block, v, prefix(documents, i))
 			}
 		}
 	}
 	return out.String()
 }
 
-func tabular(head []cell, rows [][]cell) string {
-	var out strings.Builder
-	out.WriteString("\\begin{tabular}{")
-	for column, c := range head {
+func floats(out *strings.Builder, table Table, v view, prefix string) {
+	columns, rows := table.grid(v)
+	caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", escapeLaTeX(table.Caption), prefix+table.Name)
+	for some := range slices.Chunk(rows[1:], rowsPerFloat) {
+		fmt.Fprintf(out, "\n\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{2.5pt}\n%s\n", caption)
+		fmt.Fprintf(out, "\\begin{tabular}{%s}\n\\toprule\n%s\\midrule\n%s\\bottomrule\n\\end{tabular}\n",
+			alignments(columns, some), latexRows(rows[:1]), latexRows(some))
+		for _, footnote := range table.Footnotes {
+			fmt.Fprintf(out, "\\par\\smallskip %s\n", escapeLaTeX(footnote))
+		}
+		out.WriteString("\\end{table}\n")
+		caption = fmt.Sprintf("\\caption{%s (continued)}", escapeLaTeX(table.Caption))
+	}
+}
+
+func alignments(columns []column, rows [][]string) (spec string) {
+	for i, c := range columns {
 		switch {
-		case !c.Left:
-			out.WriteString("r")
-		case slices.ContainsFunc(rows, func(row []cell) bool { return utf8.RuneCountInString(row[column].Text) > longestCell }):
-			out.WriteString("p{0.25\\linewidth}")
+		case !c.left:
+			spec += "r"
+		case slices.ContainsFunc(rows, func(row []string) bool { return utf8.RuneCountInString(row[i]) > longestCell }):
+			spec += "p{0.25\\linewidth}"
 		default:
-			out.WriteString("l")
+			spec += "l"
 		}
 	}
-	line := func(row []cell) {
-		texts := make([]string, len(row))
-		for i, c := range row {
-			texts[i] = escapeLaTeX(c.Text)
-		}
-		out.WriteString(strings.Join(texts, " & ") + " \\\\\n")
-	}
-	out.WriteString("}\n\\toprule\n")
-	line(head)
-	out.WriteString("\\midrule\n")
+	return spec
+}
+
+func latexRows(rows [][]string) (lines string) {
 	for _, row := range rows {
-		line(row)
+		for i := range row {
+			lines += text.When(i > 0, " & ") + escapeLaTeX(row[i])
+		}
+		lines += " \\\\\n"
 	}
-	out.WriteString("\\bottomrule\n\\end{tabular}\n")
-	return out.String()
+	return lines
 }
 
 // A bracket or star at the start of a row would be an argument of the \\ before it.

@@ -1,18 +1,21 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/text"
 )
 
-// Markdown returns the findings, warnings and tables in GitHub's Markdown.
+// Markdown returns the findings, warnings, tables and notes in GitHub's Markdown.
 func Markdown(documents []Document, detail bool) string {
 	var out strings.Builder
-	paragraph := func(format, words string) {
-		if words != "" {
-			fmt.Fprintf(&out, format+"\n\n", escapeMarkdown(words))
+	paragraph := func(format string, texts ...string) {
+		for _, words := range texts {
+			if words != "" {
+				fmt.Fprintf(&out, format+"\n\n", escapeMarkdown(words))
+			}
 		}
 	}
 	list := func(items []string) {
@@ -27,40 +30,40 @@ func Markdown(documents []Document, detail bool) string {
 		paragraph("## %s", d.Title)
 		paragraph("%s", d.Subtitle)
 		list(d.Findings)
-		for _, warning := range d.Warnings {
-			paragraph("> **Warning:** %s", warning)
-		}
-		for table := range d.tables(detail) {
-			paragraph("**%s**", table.Caption)
-			out.WriteString(markdownTable(table.cells()) + "\n")
-			for _, footnote := range table.Footnotes {
-				paragraph("%s", footnote)
-			}
-		}
-		for _, section := range d.Sections {
-			list(section.Notes)
-			if section.Verbatim != "" {
-				paragraph("**%s**", section.Title)
-				// Unlike a fence, an indented block cannot be closed from inside.
-				out.WriteString("    " + strings.ReplaceAll(cleanLines(section.Verbatim), "\n", "\n    ") + "\n\n")
+		paragraph("> **Warning:** %s", d.Warnings...)
+		v := view{detail: detail}
+		for _, e := range d.shown(v) {
+			switch block := e.Block.(type) {
+			case List:
+				paragraph("**%s**", block.Caption)
+				list(block.sentences())
+			case Verbatim:
+				// Unlike a fence, an indented block cannot be closed from inside. It needs a
+				// paragraph before it, or it would go on from a list.
+				paragraph("**%s**", cmp.Or(block.Caption, "To paste"))
+				out.WriteString(block.lines("    ") + "\n\n")
+			case Table:
+				paragraph("**%s**", block.Caption)
+				out.WriteString(markdownTable(block.grid(v)) + "\n")
+				paragraph("%s", block.Footnotes...)
 			}
 		}
 	}
 	return strings.TrimSuffix(out.String(), "\n")
 }
 
-func markdownTable(rows [][]cell) string {
+func markdownTable(columns []column, rows [][]string) string {
 	var out strings.Builder
 	for i, row := range rows {
-		for _, c := range row {
-			out.WriteString("| " + escapeMarkdown(c.Text) + " ")
+		for _, cell := range row {
+			out.WriteString("| " + escapeMarkdown(cell) + " ")
 		}
 		out.WriteString("|\n")
 		if i > 0 {
 			continue
 		}
-		for _, c := range row {
-			out.WriteString(map[bool]string{true: "|:--", false: "|--:"}[c.Left])
+		for _, c := range columns {
+			out.WriteString(map[bool]string{true: "|:--", false: "|--:"}[c.left])
 		}
 		out.WriteString("|\n")
 	}

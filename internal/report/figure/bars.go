@@ -2,7 +2,6 @@ package figure
 
 import (
 	"image/color"
-	"slices"
 
 	"gonum.org/v1/plot/vg"
 
@@ -43,6 +42,14 @@ type Bars struct {
 	Bars  []Bar
 }
 
+// Longest returns the total of the longest bar.
+func (b Bars) Longest() (longest float64) {
+	for _, bar := range b.Bars {
+		longest = max(longest, total(bar.Parts))
+	}
+	return longest
+}
+
 // rowHeight is tighter where there are many rows.
 func rowHeight(rows int) vg.Length {
 	if rows > 12 {
@@ -65,15 +72,13 @@ func (b Bars) Draw(c Canvas) {
 		totals -= notes + 8
 	}
 	right := totals - widest(Strong, b.Bars, maxLabel, func(bar Bar) string { return units.Digits(total(bar.Parts)) }) - 10
-	var ends, reaches []float64
-	for _, bar := range b.Bars {
-		ends = append(ends, total(bar.Parts))
-	}
+	longest := b.Longest()
+	reaches := []float64{longest}
 	for _, bar := range b.Bars {
 		// A wide interval runs off the scale rather than squeezing every bar.
-		reaches = append(reaches, min(bar.High, 1.25*slices.Max(ends)))
+		reaches = append(reaches, min(bar.High, 1.25*longest))
 	}
-	s, row := Axis{Title: b.Title}.over(append(reaches, ends...), left, right), rowHeight(len(b.Bars))
+	s, row := Axis{Title: b.Title}.over(reaches, left, right), rowHeight(len(b.Bars))
 	c.Legend(left, legendHeight/2-1, b.Keys)
 	c.xAxis(s, legendHeight, b.Height()-axisHeight)
 	for i, bar := range b.Bars {

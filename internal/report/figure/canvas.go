@@ -157,6 +157,9 @@ func (c Canvas) Rule(x0, y0, x1, y1 vg.Length, colour color.Color) {
 type Key struct {
 	Label  string
 	Colour color.RGBA
+	// A terminal draws a bar with Glyph, which tells the keys apart without colour, in this one of its 256 colours.
+	Glyph string
+	ANSI  uint8
 }
 
 // Legend writes keys in one row from x on.

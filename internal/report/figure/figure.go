@@ -21,6 +21,8 @@ import (
 // Width is that of every figure. Scaled to a paper's 6.5 inches, text is about 8 points.
 const Width vg.Length = 540
 
+const maxFootnotes = 8
+
 // Chart is something that can be drawn across Width.
 type Chart interface {
 	Height() vg.Length
@@ -56,7 +58,7 @@ func (f Figure) Encode(format Format) (image []byte, err error) {
 		}
 	}()
 	var footnotes []string
-	for _, footnote := range f.Footnotes {
+	for _, footnote := range f.Footnotes[:min(len(f.Footnotes), maxFootnotes)] {
 		footnotes = append(footnotes, Small.wrap(footnote, Width-2*margin)...)
 	}
 	height := f.Chart.Height() + vg.Length(len(footnotes))*lineHeight + margin

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -187,7 +188,7 @@ func TestAnyPartPrints(t *testing.T) {
 				t.Fatalf("the warnings %q have only the codes %v", job.Warnings, job.Codes)
 			}
 			var out strings.Builder
-			_ = job.Write(&out, rapid.Bool().Draw(t, "detail"))
+			_ = document.Terminal(&out, job.Document(), rapid.Bool().Draw(t, "detail"))
 			if _, err := json.Marshal(job); err != nil || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 				t.Fatalf("%v: %q", err, &out)
 			}

@@ -2,21 +2,19 @@ package physics
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/report/document"
 )
 
 // maxShown is how many runs of each kind, adverse or not, the text shows.
 const maxShown = 8
 
-// WriteText writes the verdict and its arithmetic for a terminal.
-func (r *Report) WriteText(out io.Writer) error {
-	var page strings.Builder
-	line := func(format string, args ...any) { page.WriteString(text.Clean(fmt.Sprintf(format, args...)) + "\n") }
-	line("%s%s", r.Verdict, r.describe())
+// Document returns the verdict and its arithmetic.
+func (r *Report) Document() document.Document {
+	var lines document.List
+	line := func(format string, args ...any) { lines.Add("", fmt.Sprintf(format, args...)) }
 	shown, hidden := map[bool]int{}, 0
 	for i, run := range r.Runs {
 		if shown[run.Verdict.Adverse()]++; shown[run.Verdict.Adverse()] > maxShown {
@@ -56,14 +54,11 @@ func (r *Report) WriteText(out io.Writer) error {
 	if hidden > 0 {
 		line("and %s, which --json lists", plural(hidden, "more run"))
 	}
-	for _, note := range r.Notes {
-		line("note: %s", note)
-	}
-	for _, step := range r.Next {
-		line("next: %s", step)
-	}
-	_, err := io.WriteString(out, page.String())
-	return err
+	lines.Add("note:", r.Notes...)
+	lines.Add("next:", r.Next...)
+	d := document.Document{Title: string(r.Verdict) + r.describe(), Warnings: r.Warnings, Unwrapped: true}
+	d.Add(document.Always, lines)
+	return d
 }
 
 var conversions = map[benchlog.Convention]string{

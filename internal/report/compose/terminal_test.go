@@ -1,22 +1,23 @@
-package text
+package compose
 
 import (
 	"bytes"
-	"os"
 	"strings"
 	"testing"
 	"time"
 	"unicode"
 
-	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/control/shell"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-func summarize(t interface{ Fatal(...any) }, run synth.Run) *analysis.Summary {
+func summaryOf(t interface{ Fatal(...any) }, run synth.Run) *analysis.Summary {
 	summary, err := analysis.Summarize(run.Reader())
 	if err != nil {
 		t.Fatal(err)
@@ -53,39 +54,26 @@ func awkward(t *rapid.T) synth.Run {
 func TestOutputFitsAndHoldsNoControlCharacter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		run := awkward(t)
-		a := []*analysis.Summary{summarize(t, run)}
+		a := []*analysis.Summary{summaryOf(t, run)}
 		run.Seed, run.Header.Hosts = 1, synth.Hosts()
-		b := []*analysis.Summary{summarize(t, run), a[0]}
+		b := []*analysis.Summary{summaryOf(t, run), a[0]}
 		var out bytes.Buffer
-		_ = Summary(&out, a[0], true)
-		_ = Warn(&out, a[0].Warnings)
+		_ = document.Terminal(&out, Run(a[0]), true)
+		_ = document.Terminal(&out, Run(a[0]), false)
+		_ = text.Warn(&out, a[0].Warnings)
 		if c, err := analysis.Compare(b, b); err == nil {
-			_ = Comparison(&out, c, run.Header.Label, "b")
+			_ = document.Terminal(&out, Comparison(c, run.Header.Label, "b"), false)
 		}
 		if s, err := analysis.IsolateSwitch(a, b, analysis.SwitchOptions{}); err == nil {
-			_ = Switch(&out, s, run.Header.Label, "b")
+			_ = document.Terminal(&out, Switch(s, run.Header.Label, "b"), false)
 		}
+		command := text.Clean(shell.Join(run.Header.Command))
 		for line := range strings.SplitSeq(out.String(), "\n") {
-			if columns(line) > width || strings.ContainsFunc(line, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }) {
-				t.Fatalf("%d columns: %q", columns(line), line)
+			// The command is left whole, so that it can be pasted.
+			pasted := strings.HasPrefix(line, "    ") && strings.Contains(command, strings.TrimSpace(line))
+			if text.Columns(line) > text.Width && !pasted || strings.ContainsFunc(line, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }) {
+				t.Fatalf("%d columns: %q", text.Columns(line), line)
 			}
 		}
 	})
-}
-
-func TestColourNeedsATerminalAndHonoursNoColor(t *testing.T) {
-	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer terminal.Close()
-	t.Setenv("TERM", "xterm")
-	t.Setenv("NO_COLOR", "")
-	if newPage(terminal).paint(bold, "a") != "\x1b[1ma\x1b[0m" || newPage(&bytes.Buffer{}).paint(bold, "a") != "a" {
-		t.Error("colour should go to a terminal and nowhere else")
-	}
-	t.Setenv("NO_COLOR", "1")
-	if newPage(terminal).paint(bold, "a") != "a" {
-		t.Error("NO_COLOR is ignored")
-	}
 }

@@ -1,4 +1,4 @@
-package text_test
+package compose_test
 
 import (
 	"encoding/json"

@@ -3,12 +3,11 @@ package findings
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -17,58 +16,30 @@ import (
 // Without detail, the rows of a kind past this many are summed or left out.
 const fewRows = 6
 
-// page collects the text, so that it is written at once and ranks' lines do not mix.
-type page struct{ strings.Builder }
+// words makes every cell here, since amounts carry their units and so do not line up by their digits.
+var words = document.Words
 
-func (p *page) line(format string, args ...any) {
-	p.WriteString(text.Clean(fmt.Sprintf(format, args...)) + "\n")
-}
-
-// table leaves out the columns that are empty below the head.
-func (p *page) table(head []string, rows [][]string) {
-	if len(rows) == 0 {
-		return
-	}
-	var out strings.Builder
-	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	for _, row := range slices.Concat([][]string{head}, rows) {
-		for i, cell := range row {
-			if slices.ContainsFunc(rows, func(row []string) bool { return row[i] != "" }) {
-				fmt.Fprint(columns, text.Clean(cell), "\t")
-			}
-		}
-		fmt.Fprintln(columns)
-	}
-	columns.Flush()
-	p.line("")
-	for line := range strings.Lines(out.String()) {
-		p.line("%s", strings.TrimRight(line, " \n"))
-	}
-}
-
-// Write prints the findings but for their warnings. Those of one rank among others take a line or two.
-func (j *Job) Write(out io.Writer, detail bool) error {
-	p := &page{}
+// Document returns the report on a job. That on one rank among others is a line or two.
+func (j *Job) Document() document.Document {
+	d := document.Document{Title: "rawlat watch: " + j.title(), Warnings: j.Warnings, Unwrapped: true}
 	if j.rank != nil && len(j.Hosts) == 1 {
-		p.line("rawlat watch: rank %d on %s: %s", j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
+		d.Title = fmt.Sprintf("rawlat watch: rank %d on %s: %s", j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
 	} else {
-		p.line("rawlat watch: %s", j.title())
-		for _, line := range j.summary() {
-			p.line("%s", line)
+		var summary document.List
+		summary.Add("", j.summary()...)
+		d.Add(document.Always, summary)
+		for _, table := range []func(detail bool) document.Table{j.transferTable, j.linkTable, j.processTable} {
+			short := table(false)
+			short.Caption = ""
+			d.Add(document.Short, short)
+			d.Add(document.Long, table(true))
 		}
-		j.writeTransfers(p, detail)
-		j.writeLinks(p, detail)
-		j.writeProcesses(p, detail)
 	}
 	if j.Advice != nil {
-		if j.rank == nil {
-			p.line("")
-		}
-		p.line("%s:", j.Advice.Reason)
-		p.line("    %s", j.Advice.Option) // unbroken, to be pasted
+		d.Add(document.Always, document.List{Items: []document.Item{{Text: j.Advice.Reason + ":"}}},
+			document.Verbatim{Text: j.Advice.Option})
 	}
-	_, err := io.WriteString(out, p.String())
-	return err
+	return d
 }
 
 func (j *Job) title() string {
@@ -138,15 +109,14 @@ func speed(link Link) string {
 }
 
 // hostCell is empty where there is only one host to speak of.
-func (j *Job) hostCell(h *Host) string {
-	if j.Size == 0 {
-		return ""
-	}
-	return h.Name
-}
+func (j *Job) hostCell(h *Host) document.Cell { return words("host", text.When(j.Size > 0, h.Name)) }
 
-func (j *Job) writeTransfers(p *page, detail bool) {
-	var rows [][]string
+func (j *Job) transferTable(detail bool) document.Table {
+	table := document.Table{Name: "transfers", Caption: "Where the job's bytes went"}
+	add := func(h *Host, via, rate, what, peer, sent, received, evidence string) {
+		table.Add(j.hostCell(h), words("via", via), words("speed", rate), words("what", what), words("peer", peer),
+			words("sent", sent), words("received", received), words("evidence", evidence))
+	}
 	var bases []string
 	mark := func(evidence record.Evidence, scope record.Scope, basis string) string {
 		cell := string(evidence) + ", " + string(scope)
@@ -155,6 +125,7 @@ func (j *Job) writeTransfers(p *page, detail bool) {
 		}
 		if !slices.Contains(bases, basis) {
 			bases = append(bases, basis)
+			table.Footnotes = append(table.Footnotes, fmt.Sprintf("[%d] %s", len(bases), basis))
 		}
 		return fmt.Sprintf("%s [%d]", cell, slices.Index(bases, basis)+1)
 	}
@@ -175,22 +146,19 @@ func (j *Job) writeTransfers(p *page, detail bool) {
 			if t.Via != "" {
 				via, rate = t.Via, speed(h.link(t.Via))
 			}
-			rows = append(rows, []string{j.hostCell(h), via, rate, what, t.peers, sent, received, mark(t.Evidence, t.Scope, t.Basis)})
+			add(h, via, rate, what, t.peers, sent, received, mark(t.Evidence, t.Scope, t.Basis))
 		}
 		if shm := h.SharedMemory; shm != nil {
 			basis := "mapped shared, which does not prove use"
 			if detail || len(j.Hosts) == 1 {
 				basis += ": " + some(shm.Files)
 			}
-			rows = append(rows, []string{j.hostCell(h), "shared memory", "", "", "", "?", "?", mark(shm.Evidence, shm.Scope, basis)})
+			add(h, "shared memory", "", "", "", "?", "?", mark(shm.Evidence, shm.Scope, basis))
 		} else if j.Size > 0 && len(h.Transfers) == 0 {
-			rows = append(rows, []string{h.Name, "no link", "", "", "", "0 B", "0 B", mark(record.Measured, record.JobOnly, "")})
+			add(h, "no link", "", "", "", "0 B", "0 B", mark(record.Measured, record.JobOnly, ""))
 		}
 	}
-	p.table([]string{"host", "via", "speed", "what", "peer", "sent", "received", "evidence"}, rows)
-	for i, basis := range bases {
-		p.line("[%d] %s", i+1, basis)
-	}
+	return table
 }
 
 type folded struct {
@@ -218,8 +186,8 @@ func foldPeers(transfers []record.Transfer, detail bool) []folded {
 	return rows
 }
 
-func (j *Job) writeLinks(p *page, detail bool) {
-	var rows [][]string
+func (j *Job) linkTable(detail bool) document.Table {
+	table := document.Table{Name: "links", Caption: "All traffic on each link"}
 	for _, h := range j.Hosts {
 		for _, link := range h.Links {
 			sent, received := "?", "?"
@@ -229,15 +197,16 @@ func (j *Job) writeLinks(p *page, detail bool) {
 				}
 				sent, received = amounts(*link.Carried)
 			}
-			rows = append(rows, []string{j.hostCell(h), link.Name, speed(link), strings.Join(link.Over, ","), sent, received,
-				string(link.Evidence) + ", " + string(link.Scope)})
+			table.Add(j.hostCell(h), words("all traffic on", link.Name), words("speed", speed(link)),
+				words("over", strings.Join(link.Over, ",")), words("sent", sent), words("received", received),
+				words("evidence", string(link.Evidence)+", "+string(link.Scope)))
 		}
 	}
-	p.table([]string{"host", "all traffic on", "speed", "over", "sent", "received", "evidence"}, rows)
+	return table
 }
 
-func (j *Job) writeProcesses(p *page, detail bool) {
-	var rows [][]string
+func (j *Job) processTable(detail bool) document.Table {
+	table := document.Table{Name: "processes", Caption: "Where the job's threads ran"}
 	for _, h := range j.Hosts {
 		for _, process := range notable(h.Processes, detail) {
 			rank, run, wait := "", "unknown", "unknown"
@@ -248,11 +217,12 @@ func (j *Job) writeProcesses(p *page, detail bool) {
 				run = units.Time(process.Run)
 				wait = units.Time(process.Wait) + " (" + units.Percent(waitShare(process.Run, process.Wait)) + ")"
 			}
-			cpus := cmp.Or(process.CPUs, "unknown")
-			rows = append(rows, []string{j.hostCell(h), rank, process.Name, cpus, strconv.Itoa(process.Threads), run, wait})
+			table.Add(j.hostCell(h), words("rank", rank), words("process", process.Name),
+				words("cores", cmp.Or(process.CPUs, "unknown")), words("threads", strconv.Itoa(process.Threads)),
+				words("CPU time", run), words("run-queue wait", wait))
 		}
 	}
-	p.table([]string{"host", "rank", "process", "cores", "threads", "CPU time", "run-queue wait"}, rows)
+	return table
 }
 
 // notable picks the busiest process of each rank, and the busiest few of no rank.
