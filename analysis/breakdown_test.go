@@ -79,6 +79,8 @@ var (
 
 func TestSegmentsOfEachStampSource(t *testing.T) {
 	ebpf := synth.Without(synth.Software(), record.DevOut)
+	// On a real link connect() returns before the SYN-ACK comes.
+	connected := slices.Insert(slices.Clone(ebpf), 2, leg(record.Prober, record.Request, record.SendDone, 0))
 	noNIC := synth.Without(verbsPath(), record.NICIn, record.NICOut)
 	for name, test := range map[string]struct {
 		run  synth.Run
@@ -99,11 +101,12 @@ func TestSegmentsOfEachStampSource(t *testing.T) {
 				"switch request queue: network 100ns; links switch-reflector: network 1µs; reflector receive stack + wake-up: unattributed 1.5µs; " +
 				"reflector turnaround: userspace 100ns; reflector send stack: stack 1.25µs; reflector queue: stack 200ns; switch reply: network 900ns; " +
 				"switch reply queue: network 100ns; prober receive stack + wake-up: unattributed 1.5µs"},
-		"a handshake": {exact(handshake, hide(ebpf, record.Reflector, record.SocketIn, record.UserRecv, record.UserSend)),
+		"a handshake": {exact(handshake, hide(connected, record.Reflector, record.SocketIn, record.UserRecv, record.UserSend)),
 			"prober send stack: stack 1.25µs; network: network 4.4µs; reflector kernel answer: stack 2.85µs; " +
-				"prober receive stack: stack 800ns; prober wake-up: userspace 700ns"},
-		"a foreign peer": {exact(handshake, hide(ebpf, record.Reflector)),
-			"prober send stack: stack 1.25µs; network + far host: unattributed 7.25µs; prober receive stack: stack 800ns; prober wake-up: userspace 700ns"},
+				"prober receive stack: stack 800ns; prober last ACK: unattributed 0s; prober wake-up: userspace 700ns"},
+		"a foreign peer": {exact(handshake, hide(connected, record.Reflector)),
+			"prober send stack: stack 1.25µs; network + far host: unattributed 7.25µs; prober receive stack: stack 800ns; " +
+				"prober last ACK: unattributed 0s; prober wake-up: userspace 700ns"},
 		"a polled adapter": {exact(bypass, noNIC),
 			"prober post: userspace 50ns; NIC + network: network 1.9µs; reflector poll: userspace 30ns; reflector turnaround: userspace 40ns; " +
 				"reflector post: userspace 50ns; prober poll: userspace 30ns"},
@@ -250,12 +253,12 @@ func TestTheTailNamesItsSegment(t *testing.T) {
 	}
 }
 
-func TestAHandshakeWakesUpOnlyAfterConnectReturns(t *testing.T) {
+func TestAHandshakesLastACKIsNeitherStackNorNetwork(t *testing.T) {
 	path := hide(synth.Without(synth.Software(), record.DevOut), record.Reflector, record.SocketIn, record.UserRecv, record.UserSend)
 	path = slices.Insert(path, len(path)-1, leg(record.Prober, record.Request, record.SendDone, 5000))
 	s := summarize(t, exact(handshake, path)).Series[0]
-	if s.Components.Userspace.P50.Value != 700 || s.Segments.Named("prober receive stack").P50.Value != 5800 {
-		t.Errorf("userspace %v, stack %v", s.Components.Userspace, s.Components.Stack)
+	if s.Components.Userspace.P50.Value != 700 || s.Segments.Named("prober receive stack").P50.Value != 800 || !near(s.Components.Unattributed.P50.Value, 5000, 5) {
+		t.Errorf("userspace %v, stack %v, unattributed %v", s.Components.Userspace, s.Components.Stack, s.Components.Unattributed)
 	}
 	if got := s.Spans.Named("SYN to SYN-ACK").At(analysis.P50).Value; got != 7250 {
 		t.Errorf("SYN to SYN-ACK took %v", got)

@@ -1,5 +1,7 @@
 package analysis
 
+import "github.com/rawlat/rawlat/internal/report/code"
+
 // Verdict says whether B differs from A.
 type Verdict string
 
@@ -73,7 +75,7 @@ func (c *Comparison) warnOfBlindness() {
 		}
 	}
 	if names != nil {
-		c.warnf("%s: these runs could not detect a change of half the round trip; make more runs a side", listNames(names))
+		c.warnf(code.TooFewRuns, "%s: these runs could not detect a change of half the round trip; make more runs a side", listNames(names))
 	}
 }
 

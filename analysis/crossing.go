@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -72,7 +72,7 @@ func IsolateSwitch(direct, switched []*Summary, options SwitchOptions) (*SwitchL
 			result.Forwarding = append(result.Forwarding, forwarding)
 		}
 	}
-	result.explain(pairs, port)
+	result.explain(pairs, port, append(settingsOf(direct[0]).ofSwitch, settingsOf(switched[0]).ofSwitch...))
 	return result, nil
 }
 
@@ -83,7 +83,7 @@ func (p pair) basis() (Basis, figure) {
 	return FromRoundTrip, roundTripAt(P50)
 }
 
-func (s *SwitchLatency) explain(pairs []pair, port port) {
+func (s *SwitchLatency) explain(pairs []pair, port port, expected []string) {
 	var negative, others []string
 	for _, crossing := range s.Series {
 		if bound := crossing.FIFO; bound.High < 0 || !bound.Bounded() && bound.Value < 0 {
@@ -91,26 +91,25 @@ func (s *SwitchLatency) explain(pairs []pair, port port) {
 		}
 	}
 	if negative != nil {
-		s.warnf("%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
+		s.warnf(code.NegativeCrossing, "%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
 	}
 	for _, setting := range s.Settings {
-		// The lab and the observer are the switch, and unlike stamps make a crossing rest on the bare rounds.
-		if owner, name, _ := strings.Cut(setting.Name, " "); owner != "lab" && owner != string(record.Observer) && name != "stamps" {
+		if !slices.Contains(expected, setting.Name) {
 			others = append(others, setting.Name)
 		}
 	}
 	if others != nil {
-		s.warnf("A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
+		s.warnf(code.OtherDifferences, "A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
 	}
 	if slices.ContainsFunc(pairs, func(p pair) bool { return p.alike && p.a[0].Switch == nil && p.b[0].Switch != nil }) {
-		s.Notes = append(s.Notes, "B had hooks on the switch's ports, and the crossing includes their cost: "+
+		s.addNote(code.HookedSwitch, "B had hooks on the switch's ports, and the crossing includes their cost: "+
 			"leave out --via, or give the lab --no-switch-stamps.")
 	}
 	switch {
 	case port.virtual:
-		s.Notes = append(s.Notes, "A virtual link takes no time to carry a frame, so FIFO, FILO and LIFO are the same.")
+		s.addNote(code.Framing, "A virtual link takes no time to carry a frame, so FIFO, FILO and LIFO are the same.")
 	case slices.ContainsFunc(s.Series, func(c Crossing) bool { return c.FIFO.Known() && !c.FILO.Known() }):
-		s.Notes = append(s.Notes, "FILO and LIFO need frames of one size both ways, and the ports' speed, which --link gives.")
+		s.addNote(code.Framing, "FILO and LIFO need frames of one size both ways, and the ports' speed, which --link gives.")
 	}
 }
 
@@ -120,7 +119,6 @@ type port struct {
 	stated  bool           // by the user, so it holds for an RDMA adapter too
 	virtual bool
 	mtu     int
-	ipv6    bool
 }
 
 func portOf(run *Summary, stated record.BitRate) port {
@@ -128,7 +126,7 @@ func portOf(run *Summary, stated record.BitRate) port {
 	if prober := run.Header.Host(record.Prober); prober != nil {
 		path = prober.Path
 	}
-	p := port{speed: cmp.Or(stated, run.linkSpeed()), stated: stated > 0, mtu: cmp.Or(path.MTU, 1500), ipv6: path.Address.Unmap().Is6()}
+	p := port{speed: cmp.Or(stated, run.linkSpeed()), stated: stated > 0, mtu: cmp.Or(path.MTU, 1500)}
 	if p.speed == 0 && (path.Virtual || path.Loopback) {
 		// The nominal speed still serves as the yardstick of a per-byte delay.
 		p.virtual, p.speed = true, path.Speed
@@ -145,17 +143,7 @@ func (p port) byteTime(series *record.Series) Nanos {
 }
 
 // packet is the size of a message with its headers, above Ethernet.
-func (p port) packet(series *record.Series) int {
-	ip := 20
-	if p.ipv6 {
-		ip = 40
-	}
-	const udp, tcpWithTimestamps, syn, roce = 8, 32, 40, 8 + 12 + 4
-	return int(series.Size) + map[record.Layer]int{
-		record.UDP: ip + udp, record.TCP: ip + tcpWithTimestamps, record.Handshake: ip + syn,
-		record.Verbs: ip + roce, record.RoCEEmu: ip + roce,
-	}[series.Layer]
-}
+func (port) packet(series *record.Series) int { return int(series.Size + series.Headers) }
 
 // frameTime is how long a series' largest frame takes on the wire, from its
 // destination address to its checksum.

@@ -33,6 +33,6 @@ func ExampleSummarize() {
 	// eth 64: 8.8 us, 3.0 of them in the stack
 	// udp 64: 12.6 us, 4.9 of them in the stack
 	// tcp 64: 15.4 us, 7.6 of them in the stack
-	// handshake: 26.8 us, 20.4 of them in the stack
+	// handshake: 26.8 us, 11.3 of them in the stack
 	// roce-emu 64: 14.7 us, 6.0 of them in the stack
 }

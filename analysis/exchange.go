@@ -31,7 +31,8 @@ type Exchange struct {
 // Split returns the segments that a batch's stamps allow, without Stats and in
 // the order of the path, and the batch's exchanges cut into them.
 func Split(series *record.Series, batch *record.Batch) ([]Segment, iter.Seq[Exchange]) {
-	layout, whole := newLayout(series, batch.Columns), roundTrip(batch.Columns)
+	layout := newLayout(pathsOf(series), batch.Columns)
+	whole := layout.whole
 	return layout.segments, func(yield func(Exchange) bool) {
 		values, segments := make([]int64, len(layout.terms)), make([]time.Duration, len(layout.terms))
 		first := record.Missing

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ const (
 // gatherer accumulates the batches of one series.
 type gatherer struct {
 	*Series
+	paths              []*record.StampPath
 	instrumented, bare roundTrips
 	breakdowns         []*breakdown
 	spans              []*spanSample
@@ -38,7 +40,7 @@ type spanSample struct {
 }
 
 func newGatherer(series record.Series) *gatherer {
-	g := &gatherer{Series: &Series{Series: series}, scheduled: map[record.Role]record.Scheduled{}}
+	g := &gatherer{Series: &Series{Series: series}, paths: pathsOf(&series), scheduled: map[record.Role]record.Scheduled{}}
 	g.instrumented.fine.limit, g.bare.fine.limit = maxMoments, maxMoments
 	return g
 }
@@ -49,22 +51,21 @@ func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 	g.Duplicates += batch.Duplicates
 	g.elapsed += batch.Elapsed
 	g.loadBits += float64(batch.Load) * batch.Elapsed.Seconds()
-	for _, role := range roles {
-		if cpu, ok := batch.CPU[role]; ok {
-			sum := g.scheduled[role]
-			g.scheduled[role] = record.Scheduled{Wall: sum.Wall + cpu.Wall, RunQueue: sum.RunQueue + cpu.RunQueue}
-		}
+	for role, cpu := range batch.CPU {
+		sum := g.scheduled[role]
+		g.scheduled[role] = record.Scheduled{Wall: sum.Wall + cpu.Wall, RunQueue: sum.RunQueue + cpu.RunQueue}
 	}
-	g.addSpans(batch)
+	layout := newLayout(g.paths, batch.Columns)
+	g.addSpans(layout, batch)
 	if !instrumented {
-		g.addRoundTrips(&g.bare, batch)
+		g.addRoundTrips(&g.bare, layout.whole, batch)
 		return
 	}
-	g.addRoundTrips(&g.instrumented, batch)
+	g.addRoundTrips(&g.instrumented, layout.whole, batch)
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
-	layout := newLayout(&g.Series.Series, batch.Columns)
-	if g.splittable = g.splittable || layout.splittable; len(layout.segments) == 0 {
+	g.splittable = g.splittable || layout.splittable
+	if len(layout.segments) == 0 {
 		return
 	}
 	i := slices.IndexFunc(g.breakdowns, func(b *breakdown) bool { return b.key == layout.key })
@@ -82,8 +83,7 @@ func commonestFirst(a, b *breakdown) int {
 	return cmp.Or(cmp.Compare(b.stamped(), a.stamped()), cmp.Compare(len(b.segments), len(a.segments)))
 }
 
-func (g *gatherer) addRoundTrips(into *roundTrips, batch *record.Batch) {
-	whole := roundTrip(batch.Columns)
+func (g *gatherer) addRoundTrips(into *roundTrips, whole interval, batch *record.Batch) {
 	for row := range batch.Sent {
 		if !whole.stamped(row) {
 			g.Lost++
@@ -98,11 +98,15 @@ func (g *gatherer) addRoundTrips(into *roundTrips, batch *record.Batch) {
 	into.fine.endRound(batch.Offset)
 }
 
-func (g *gatherer) addSpans(batch *record.Batch) {
-	for _, span := range spansOf(&g.Series.Series, batch.Columns) {
-		i := slices.IndexFunc(g.spans, func(s *spanSample) bool { return s.name == span.name })
+func (g *gatherer) addSpans(l *layout, batch *record.Batch) {
+	for _, named := range l.path.Spans {
+		span := l.span(named)
+		if span.from == nil || span.to == nil {
+			continue
+		}
+		i := slices.IndexFunc(g.spans, func(s *spanSample) bool { return s.name == named.Name })
 		if i < 0 {
-			i, g.spans = len(g.spans), append(g.spans, &spanSample{name: span.name})
+			i, g.spans = len(g.spans), append(g.spans, &spanSample{name: named.Name})
 		}
 		for row := range batch.Sent {
 			if span.stamped(row) && span.at(row) >= 0 {
@@ -113,16 +117,15 @@ func (g *gatherer) addSpans(batch *record.Batch) {
 	}
 }
 
-var roles = []record.Role{record.Prober, record.Reflector, record.Observer}
+// rolesIn returns the keys of a map, the two ends before the boxes in the middle.
+func rolesIn[T any](byRole map[record.Role]T) []record.Role {
+	roles := slices.Sorted(maps.Keys(byRole))
+	ends := slices.DeleteFunc(slices.Clone(roles), record.Role.Observes)
+	return append(ends, slices.DeleteFunc(roles, func(role record.Role) bool { return !role.Observes() })...)
+}
 
 func sourceOf(batch *record.Batch) string {
-	var sources []string
-	for _, role := range roles {
-		if source := string(batch.Sources[role]); source != "" && !slices.Contains(sources, source) {
-			sources = append(sources, source)
-		}
-	}
-	return strings.Join(sources, "+")
+	return strings.Join(collect(rolesIn(batch.Sources), func(role record.Role) string { return string(batch.Sources[role]) }), "+")
 }
 
 // finish works out the series' figures. In a run without stamps every round has been added as bare.

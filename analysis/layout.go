@@ -2,18 +2,21 @@ package analysis
 
 import (
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // layout is how the columns of one batch cut its round trips into segments.
 type layout struct {
+	path       *record.StampPath
+	columns    record.Columns
+	whole      interval  // the round trip
 	key        string    // equal for batches that are cut alike
 	segments   []Segment // none where the stamps are too few to split anything
 	terms      []term
-	splittable bool             // there would be segments if every column held stamps
-	stamps     [][]record.Stamp // of every point on the path
+	splittable bool   // there would be segments if every column held stamps
+	marks      []mark // every stop that the segments use
 }
 
 // term is a segment's arithmetic: an interval of one clock, less the interval
@@ -33,15 +36,6 @@ func (i interval) stamped(row int) bool {
 	return i.from != nil && i.to != nil && i.from[row] != record.Missing && i.to[row] != record.Missing
 }
 
-// roundTrip starts at the scheduled send where there is one, so that a stall is not hidden.
-func roundTrip(columns record.Columns) interval {
-	from := columns.At(record.Prober, record.Request, record.Due)
-	if from == nil {
-		from = columns.At(record.Prober, record.Request, record.UserSend)
-	}
-	return interval{from, columns.At(record.Prober, record.Reply, record.UserRecv)}
-}
-
 // mark is a stop of the path that has stamps.
 type mark struct {
 	index  int
@@ -51,31 +45,46 @@ type mark struct {
 // domain is the marks of one clock, on the way out and on the way back.
 type domain struct{ request, reply []mark }
 
-// nesting lists the clocks from the outside of an exchange inwards, each by one of its places.
-var nesting = []record.Place{
-	{Host: record.Prober}, {Host: record.Prober, Point: record.NICOut}, {Host: record.Observer},
-	{Host: record.Reflector, Point: record.NICIn}, {Host: record.Reflector},
-}
-
-func newLayout(series *record.Series, columns record.Columns) *layout {
-	polled, whole := isPolled(series, columns), roundTrip(columns)
-	path := pathOf(series, polled)
-	l := &layout{splittable: seesInside(path, domainsOf(path, series, columns))}
+func newLayout(paths []*record.StampPath, columns record.Columns) *layout {
+	l := &layout{path: choosePath(paths, columns), columns: columns}
+	stops := l.path.Stops
+	// The round trip starts at the scheduled send where there is one, so that a stall is not hidden.
+	first := 0
+	if l.column(stops[0].Place) == nil {
+		first = 1
+	}
+	l.whole.from = l.column(stops[first].Place)
+	l.whole.to = l.column(stops[len(stops)-1].Place)
+	l.splittable = l.seesInside(l.domains())
 	// A point that stamped nothing is a missing point, not a reason to split nothing.
-	domains := domainsOf(path, series, slices.DeleteFunc(slices.Clone(columns), isBlank))
-	if isBlank(record.Column{Stamps: whole.from}) || isBlank(record.Column{Stamps: whole.to}) || !seesInside(path, domains) {
+	l.columns = slices.DeleteFunc(slices.Clone(columns), func(c record.Column) bool { return isBlank(c.Stamps) })
+	domains := l.domains()
+	if isBlank(l.whole.from) || isBlank(l.whole.to) || !l.seesInside(domains) {
 		return l
 	}
-	cut := func(t term, ranges ...[]stop) {
-		var gaps []gap
-		for _, stop := range slices.Concat(ranges...) {
-			gaps = append(gaps, stop.next)
+	// Only a damaged path has an outermost clock that does not time the whole round trip.
+	start, end := domains[0].request[0], domains[0].reply[len(domains[0].reply)-1]
+	if start.index == first && end.index == len(stops)-1 && !stops[first].Overlaps && !stops[end.index].Overlaps {
+		l.cut(domains)
+	}
+	return l
+}
+
+// cut makes a segment between each two neighbouring marks of one clock, and one
+// for both directions together between each clock and the next one inside it.
+func (l *layout) cut(domains []domain) {
+	add := func(t term, ends ...mark) {
+		var covered []int
+		for pair := range slices.Chunk(ends, 2) {
+			for i := pair[0].index; i < pair[1].index; i++ {
+				covered = append(covered, i)
+			}
 		}
-		l.segments, l.terms = append(l.segments, describe(gaps, polled)), append(l.terms, t)
+		l.segments, l.terms = append(l.segments, describe(l.path.Stops, covered)), append(l.terms, t)
 	}
 	along := func(marks ...mark) {
 		for i, to := range marks[1:] {
-			cut(term{outer: interval{marks[i].stamps, to.stamps}}, path[marks[i].index:to.index])
+			add(term{outer: interval{marks[i].stamps, to.stamps}}, marks[i], to)
 		}
 	}
 	for i, d := range domains {
@@ -87,113 +96,105 @@ func newLayout(series *record.Series, columns record.Columns) *layout {
 		}
 		inner := domains[i+1]
 		enter, leave := inner.request[0], inner.reply[len(inner.reply)-1]
-		cut(term{interval{out.stamps, back.stamps}, interval{enter.stamps, leave.stamps}},
-			path[out.index:enter.index], path[leave.index:back.index])
-		if last := &l.segments[len(l.segments)-1]; last.Name == labelWire {
-			last.Name = "links switch-reflector"
-			if path[out.index].Host == record.Prober {
-				last.Name = "links prober-switch"
-			}
-		}
+		add(term{interval{out.stamps, back.stamps}, interval{enter.stamps, leave.stamps}}, out, enter, leave, back)
 	}
-	var key strings.Builder
 	for _, d := range slices.Backward(domains) {
 		along(d.reply...)
-		for _, mark := range slices.Concat(d.request, d.reply) {
-			l.stamps = append(l.stamps, mark.stamps)
-			key.WriteString(string(path[mark.index].Point) + string(rune('A'+mark.index)))
+		l.marks = slices.Concat(l.marks, d.request, d.reply)
+	}
+	for _, mark := range l.marks {
+		l.key += string(l.path.Stops[mark.index].Point) + strconv.Itoa(mark.index)
+	}
+}
+
+func isBlank(stamps []record.Stamp) bool {
+	return !slices.ContainsFunc(stamps, func(stamp record.Stamp) bool { return stamp != record.Missing })
+}
+
+// domains sorts the stamped stops by clock, from the outside of an exchange inwards.
+// A clock that saw only one direction encloses nothing, and is left out.
+func (l *layout) domains() (domains []domain) {
+	stops := l.path.Stops
+	turn := slices.IndexFunc(stops, func(stop record.Stop) bool { return stop.Direction == record.Reply })
+	for first, clock := range stops {
+		ofClock := func(stop record.Stop) bool { return stop.Host == clock.Host && stop.Clock == clock.Clock }
+		if slices.ContainsFunc(stops[:first], ofClock) {
+			continue
 		}
-	}
-	l.key = key.String()
-	return l
-}
-
-func isBlank(column record.Column) bool {
-	return !slices.ContainsFunc(column.Stamps, func(stamp record.Stamp) bool { return stamp != record.Missing })
-}
-
-// isPolled reports whether posting and polling are on the path. They overlap
-// the kernel's points, so they are only where the hosts have none of those.
-func isPolled(series *record.Series, columns record.Columns) bool {
-	has := func(points ...record.Point) bool {
-		return slices.ContainsFunc(columns, func(c record.Column) bool {
-			return c.Host != record.Observer && slices.Contains(points, c.Point)
-		})
-	}
-	return series.Answerer != record.ByKernel && has(record.SendDone, record.PollStart) &&
-		!has(record.QueueOut, record.DevOut, record.DevIn, record.SocketIn)
-}
-
-// domainsOf sorts the stamped stops by clock. A clock that saw only one
-// direction encloses nothing and is left out, as is an observer that did not see both crossings whole.
-func domainsOf(path []stop, series *record.Series, columns record.Columns) []domain {
-	var domains []domain
-	for _, clock := range nesting {
 		var d domain
-		for i, stop := range path {
-			if stop.Host != clock.Host || stop.Clock() != clock.Clock() {
+		whole := true
+		for i, stop := range stops {
+			if !ofClock(stop) {
 				continue
 			}
-			switch stamps := stampsAt(stop.Place, series, columns); {
+			switch stamps := l.stampsAt(i); {
 			case stamps == nil:
-			case stop.Direction == record.Request:
+				whole = whole && !stop.Needed
+			case i < turn:
 				d.request = append(d.request, mark{i, stamps})
 			default:
 				d.reply = append(d.reply, mark{i, stamps})
 			}
 		}
-		crosses := func(marks []mark) bool { return len(marks) > 1 && path[marks[0].index].Point == record.DevIn }
-		if d.request != nil && d.reply != nil && (clock.Host != record.Observer || crosses(d.request) && crosses(d.reply)) {
+		if whole && d.request != nil && d.reply != nil && (domains == nil || domains[len(domains)-1].encloses(d)) {
 			domains = append(domains, d)
 		}
 	}
 	return domains
 }
 
-func byProgram(series *record.Series) bool {
-	return series.Answerer != record.ByKernel && series.Answerer != record.ByAdapter
+func (d domain) encloses(inner domain) bool {
+	return d.request[len(d.request)-1].index < inner.request[0].index && inner.reply[len(inner.reply)-1].index < d.reply[0].index
 }
 
-func atDevice(point record.Point) bool {
-	return slices.Contains([]record.Point{record.NICIn, record.DevIn, record.QueueOut, record.DevOut, record.NICOut}, point)
+func (l *layout) column(place record.Place) []record.Stamp {
+	return l.columns.At(place.Host, place.Direction, place.Point)
 }
 
-func stampsAt(place record.Place, series *record.Series, columns record.Columns) []record.Stamp {
-	at := func(point record.Point) []record.Stamp { return columns.At(place.Host, place.Direction, point) }
-	stamps := at(place.Point)
-	switch {
-	// Where no program answers, the time inside the reflector is not divided.
-	case place.Host == record.Reflector && !byProgram(series) && !atDevice(place.Point):
-		return nil
-	// On an idle link queue_out stands in for dev_out.
-	case place.Point == record.QueueOut && at(record.DevOut) == nil:
-		return nil
-	case place.Point == record.DevOut && stamps == nil:
-		return at(record.QueueOut)
-	// On a virtual link the whole handshake, last ACK included, runs inside
-	// connect(), and the program cannot wake up before that returns.
-	case place.Point == record.SocketIn && place.Host == record.Prober && series.Answerer == record.ByKernel:
-		stamps = slices.Clone(stamps)
-		returned := columns.At(record.Prober, record.Request, record.SendDone)
-		for row := range min(len(stamps), len(returned)) {
-			if stamps[row] != record.Missing && returned[row] != record.Missing {
-				stamps[row] = max(stamps[row], returned[row])
-			}
+// standsIn reports whether stop i has no stamps of its own and takes those of its stand-in.
+func (l *layout) standsIn(i int) bool {
+	return i < len(l.path.Stops) && l.path.Stops[i].StandIn != "" && l.column(l.path.Stops[i].Place) == nil
+}
+
+func (l *layout) stampsAt(i int) []record.Stamp {
+	stop := l.path.Stops[i]
+	if l.standsIn(i) {
+		return l.columns.At(stop.Host, stop.Direction, stop.StandIn)
+	}
+	for later := i + 1; later < len(l.path.Stops) && l.path.Stops[later].Host == stop.Host; later++ {
+		if next := l.path.Stops[later]; next.StandIn == stop.Point && next.Direction == stop.Direction && l.standsIn(later) {
+			return nil
 		}
 	}
-	return stamps
+	stamps := l.column(stop.Place)
+	if !stop.Overlaps || stamps == nil || i == 0 {
+		return stamps
+	}
+	later := slices.Clone(l.column(l.path.Stops[i-1].Place))
+	for row := range later {
+		if later[row] != record.Missing {
+			later[row] = max(later[row], stamps[row])
+		}
+	}
+	return later
+}
+
+// span returns the interval between two places, which need not be on the path.
+func (l *layout) span(s record.Span) interval {
+	at := func(place record.Place) []record.Stamp {
+		if i := stopAt(l.path, place); i >= 0 && l.standsIn(i) {
+			return l.stampsAt(i)
+		}
+		return l.column(place)
+	}
+	return interval{at(s.From), at(s.To)}
 }
 
 // seesInside reports whether any stamp lies between a program's send and the other's receive.
-func seesInside(path []stop, domains []domain) bool {
-	for _, d := range domains {
-		for _, mark := range slices.Concat(d.request, d.reply) {
-			if point := path[mark.index].Point; point != record.Due && point != record.UserSend && point != record.UserRecv {
-				return true
-			}
-		}
-	}
-	return false
+func (l *layout) seesInside(domains []domain) bool {
+	return slices.ContainsFunc(domains, func(d domain) bool {
+		return slices.ContainsFunc(slices.Concat(d.request, d.reply), func(m mark) bool { return !l.path.Stops[m.index].Basic })
+	})
 }
 
 // split fills in the segments of one answered exchange and says how that went.
@@ -201,8 +202,8 @@ func (l *layout) split(row int, segments []int64) Outcome {
 	if len(l.terms) == 0 {
 		return Unstamped
 	}
-	for _, stamps := range l.stamps {
-		if stamps[row] == record.Missing {
+	for _, mark := range l.marks {
+		if mark.stamps[row] == record.Missing {
 			return Unstamped
 		}
 	}

@@ -4,7 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // note adds what a reader needs in order to take the figures rightly.
@@ -21,16 +24,16 @@ func (s *Summary) note() {
 			note += " Injected into each crossing: " + strings.Join(lab.Injected, ", ") + "."
 		}
 		if note != "" {
-			s.Notes = append(s.Notes, strings.TrimSpace(note))
+			s.addNote(code.Lab, strings.TrimSpace(note))
 		}
 	}
 	if slices.ContainsFunc(s.Series, func(series *Series) bool {
-		return series.Components.Network != nil && !series.Bypass && series.Segments.Named("wire + switch") == nil
+		return series.Components.Network != nil && !series.Bypass && series.Segments.Named(points.Wire) == nil
 	}) {
-		s.Notes = append(s.Notes, "With software stamps, network is driver + NIC + wire + switch.")
+		s.addNote(code.SoftwareStamps, "With software stamps, network is driver + NIC + wire + switch.")
 	}
 	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
-		s.Notes = append(s.Notes, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
+		s.addNote(code.Bypass, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
 	}
 	s.noteUnattributed()
 	s.noteUnsplit()
@@ -47,7 +50,7 @@ func (s *Summary) noteUnattributed() {
 		}
 	}
 	if names != nil {
-		s.Notes = append(s.Notes, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
+		s.addNote(code.Unattributed, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
 			"); the other components lack their part of it.")
 	}
 }
@@ -60,7 +63,7 @@ func (s *Summary) noteUnsplit() {
 			continue
 		}
 		names = append(names, series.Name)
-		turnarounds = append(turnarounds, known([]Estimate{series.Spans.Named(spanTurnaround).At(P50)})...)
+		turnarounds = append(turnarounds, known([]Estimate{series.Spans.Named(points.Turnaround).At(P50)})...)
 	}
 	if names == nil {
 		return
@@ -69,5 +72,9 @@ func (s *Summary) noteUnsplit() {
 	if turnarounds != nil {
 		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
 	}
-	s.Notes = append(s.Notes, note)
+	s.addNote(code.NotSplit, note)
+}
+
+func (s *Summary) addNote(c record.Code, note string) {
+	s.Notes = append(s.Notes, s.Codes.Add(c, note))
 }

@@ -1,23 +1,26 @@
 package analysis
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Sides is what two compared sets of runs, A and B, have to do with each other.
+// Sides describes the two sets of runs in a comparison: their sizes, and the settings that differ.
 type Sides struct {
 	RunsA int `json:"runs_a"`
 	RunsB int `json:"runs_b"`
 	// Settings lists the settings of hosts, links and series that differ.
-	Settings []Setting `json:"settings"`
-	Warnings []string  `json:"warnings"`
-	Notes    []string  `json:"notes"`
+	Settings []Setting    `json:"settings"`
+	Warnings []string     `json:"warnings"`
+	Notes    []string     `json:"notes"`
+	Codes    record.Codes `json:"codes"`
 }
 
 // Compared names a series that both sides measured.
@@ -75,7 +78,7 @@ func medianOf(component Component) figure {
 
 // pairUp finds the series that both sides measured.
 func pairUp(a, b []*Summary) (Sides, []pair, error) {
-	sides := Sides{Warnings: []string{}, Notes: []string{}}
+	sides := Sides{Warnings: []string{}, Notes: []string{}, Codes: record.Codes{}}
 	if len(a) == 0 || len(b) == 0 {
 		return sides, nil, errors.New("a comparison needs at least one run on each side")
 	}
@@ -102,19 +105,21 @@ func pairUp(a, b []*Summary) (Sides, []pair, error) {
 	sides.warnOfUnpaired("A", keysA, inB)
 	sides.warnOfUnpaired("B", keysB, inA)
 	if unlike != nil {
-		sides.warnf("%s: the runs were not stamped alike (A: %s; B: %s), so only round trips are compared; use the same --stamps on both sides",
+		sides.warnf(code.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips are compared; use the same --stamps on both sides",
 			listNames(unlike), sourcesOf(a), sourcesOf(b))
 	}
 	if sides.RunsA < 2 || sides.RunsB < 2 {
-		sides.Notes = append(sides.Notes, "With one run on a side this is only an estimate: runs drift more than their rounds do, "+
+		sides.addNote(code.OneRun, "With one run on a side this is only an estimate: runs drift more than their rounds do, "+
 			"so an interval and a verdict need several runs a side. Five, alternating, is a good number; --repeat 5 writes a folder.")
 	}
 	return sides, pairs, nil
 }
 
-func (s *Sides) warnf(format string, args ...any) {
-	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
+func (s *Sides) warnf(c record.Code, format string, args ...any) {
+	s.Warnings = append(s.Warnings, s.Codes.Add(c, fmt.Sprintf(format, args...)))
 }
+
+func (s *Sides) addNote(c record.Code, note string) { s.Notes = append(s.Notes, s.Codes.Add(c, note)) }
 
 // admit drops copies of a run, which would pass for runs that agree perfectly,
 // and passes on the runs' warnings.
@@ -129,18 +134,19 @@ func (s *Sides) admit(side string, runs []*Summary) []*Summary {
 		}
 	}
 	if len(kept) < len(runs) {
-		s.warnf("%s: copies of a run count once, which leaves %d of its %d files", side, len(kept), len(runs))
+		s.warnf(code.Copies, "%s: copies of a run count once, which leaves %d of its %d files", side, len(kept), len(runs))
 	}
 	for _, concern := range distinct(concerns) {
 		having := slices.DeleteFunc(slices.Clone(kept), func(run *Summary) bool { return !slices.Contains(run.concerns, concern) })
+		c := cmp.Or(having[0].concernCodes[concern], having[0].Codes[concern])
 		if len(kept) == 1 {
-			s.warnf("%s: %s", side, concern)
+			s.warnf(c, "%s: %s", side, concern)
 		} else {
-			s.warnf("%s, in %d of %d runs: %s", side, len(having), len(kept), concern)
+			s.warnf(c, "%s, in %d of %d runs: %s", side, len(having), len(kept), concern)
 		}
 	}
 	if mixed := mixedSettings(kept); mixed != nil {
-		s.warnf("%s: its runs are not of one set-up, as they differ in %s", side, listNames(mixed))
+		s.warnf(code.MixedRuns, "%s: its runs are not of one set-up, as they differ in %s", side, listNames(mixed))
 	}
 	return kept
 }
@@ -148,7 +154,7 @@ func (s *Sides) admit(side string, runs []*Summary) []*Summary {
 func (s *Sides) warnOfUnpaired(side string, keys []seriesKey, other map[seriesKey][]*Series) {
 	alone := slices.DeleteFunc(slices.Clone(keys), func(key seriesKey) bool { return other[key] != nil })
 	if len(alone) > 0 {
-		s.warnf("measured only in %s, and left out: %s", side, listNames(collect(alone, seriesKey.name)))
+		s.warnf(code.Unpaired, "measured only in %s, and left out: %s", side, listNames(collect(alone, seriesKey.name)))
 	}
 }
 

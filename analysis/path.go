@@ -1,9 +1,12 @@
 package analysis
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -20,138 +23,85 @@ const (
 
 var components = [...]Component{Network, Stack, Userspace, Unattributed}
 
-// gap is the stretch between two neighbouring points of a fully stamped path.
-type gap struct {
-	host      record.Role // empty on the wire
-	label     string
-	component Component
+// pathsOf returns the paths that a series lists, or rawlat's own for a file that has none.
+func pathsOf(series *record.Series) []*record.StampPath {
+	if series.Paths != nil {
+		return series.Paths
+	}
+	return points.For(series, []record.Role{record.Observer})
 }
 
-// stop is a point of the path and the gap that follows it.
-type stop struct {
-	record.Place
-	next gap
+// choosePath takes the first path on which an end host stamped a place that is on no other.
+func choosePath(paths []*record.StampPath, columns record.Columns) *record.StampPath {
+	for _, column := range columns {
+		if !column.Host.Observes() && stopAt(paths[0], column.Place) >= 0 && stopAt(paths[len(paths)-1], column.Place) < 0 {
+			return paths[0]
+		}
+	}
+	for _, path := range paths[1:] {
+		if slices.ContainsFunc(columns, func(c record.Column) bool { return stopAt(path, c.Place) >= 0 && stopAt(paths[0], c.Place) < 0 }) {
+			return path
+		}
+	}
+	return paths[0]
 }
 
-const (
-	labelSend   = "send stack"
-	labelQueue  = "queue"
-	labelDriver = "driver + NIC"
-	labelWire   = "wire"
-)
-
-// pathOf lists every place where an exchange may be stamped, in the order in
-// which it passes them. A polled path is that of RDMA verbs with no kernel
-// stamps, where posting and polling are all that a host can see.
-func pathOf(series *record.Series, polled bool) []stop {
-	var path []stop
-	add := func(host record.Role, direction record.Direction, point record.Point, label string, component Component) {
-		next := gap{host, label, component}
-		switch {
-		case label == labelWire:
-			next.host = ""
-		case host != record.Reflector || component == Network || label == labelQueue:
-		case polled && series.Answerer == record.ByAdapter:
-			next.label, next.component = labelDriver, Network
-		case !byProgram(series):
-			next.label, next.component = "kernel answer", Stack
-		}
-		if polled && !series.Bypass && next.label == labelDriver {
-			next.component = Unattributed // a software device: the kernel is in there
-		}
-		path = append(path, stop{record.Place{Host: host, Direction: direction, Point: point}, next})
-	}
-	send := func(host record.Role, direction record.Direction) {
-		if polled {
-			add(host, direction, record.UserSend, "post", Userspace)
-			add(host, direction, record.SendDone, labelDriver, Network)
-		} else {
-			add(host, direction, record.UserSend, labelSend, Stack)
-			add(host, direction, record.QueueOut, labelQueue, Stack)
-			add(host, direction, record.DevOut, labelDriver, Network)
-		}
-		add(host, direction, record.NICOut, labelWire, Network)
-		add(record.Observer, direction, record.DevIn, string(direction), Network)
-		add(record.Observer, direction, record.QueueOut, string(direction)+" "+labelQueue, Network)
-		add(record.Observer, direction, record.DevOut, labelWire, Network)
-	}
-	receive := func(host record.Role, direction record.Direction) {
-		add(host, direction, record.NICIn, labelDriver, Network)
-		if polled {
-			add(host, direction, record.PollStart, "poll", Userspace)
-		} else {
-			add(host, direction, record.DevIn, "receive stack", Stack)
-			add(host, direction, record.SocketIn, "wake-up", Userspace)
-		}
-		add(host, direction, record.UserRecv, "turnaround", Userspace)
-	}
-	add(record.Prober, record.Request, record.Due, "send lag", Userspace)
-	send(record.Prober, record.Request)
-	receive(record.Reflector, record.Request)
-	send(record.Reflector, record.Reply)
-	receive(record.Prober, record.Reply)
-	return path
+func stopAt(path *record.StampPath, place record.Place) int {
+	return slices.IndexFunc(path.Stops, func(stop record.Stop) bool { return stop.Place == place })
 }
 
-// describe names the segment that covers some gaps, and finds whose time it is.
-func describe(gaps []gap, polled bool) Segment {
-	segment := Segment{Host: gaps[0].host, Component: gaps[0].component}
-	for _, gap := range gaps {
-		if gap.host != segment.Host {
+// describe names the segment that covers the stretches after some stops, and finds whose time it is.
+func describe(path []record.Stop, covered []int) Segment {
+	// A stretch that ends on another host lies in neither.
+	hostOf := func(i int) record.Role {
+		if path[i].Host != path[i+1].Host {
+			return ""
+		}
+		return path[i].Host
+	}
+	segment := Segment{Host: hostOf(covered[0]), Component: Component(path[covered[0]].Component)}
+	longer := longerNames(path, covered)
+	var seen, parts []string
+	owner := ""
+	for _, i := range covered {
+		if hostOf(i) != segment.Host {
 			segment.Host = ""
 		}
-		if gap.component != segment.Component {
+		if c := Component(path[i].Component); c != segment.Component || !slices.Contains(components[:], c) {
 			segment.Component = Unattributed
 		}
-	}
-	var parts []string
-	host := record.Role("")
-	for _, gap := range abridge(gaps, polled) {
-		part := gap.label
-		if gap.host == record.Observer && host != gap.host {
-			part = "switch " + part
-		} else if gap.host != "" && host != gap.host {
-			part = string(gap.host) + " " + part
+		if name := cmp.Or(longer[i], path[i].Segment); !slices.Contains(seen, name) {
+			// "prober receive stack" and "prober wake-up" make "prober receive stack + wake-up".
+			seen, parts = append(seen, name), append(parts, strings.TrimPrefix(name, owner+" "))
+			owner, _, _ = strings.Cut(name, " ")
 		}
-		parts, host = append(parts, part), gap.host
 	}
 	segment.Name = strings.Join(parts, " + ")
 	return segment
 }
 
-// abridge drops repeats from a list of gaps and gives well-known runs of them one name.
-func abridge(gaps []gap, polled bool) []gap {
-	has := func(host record.Role, labels ...string) bool {
-		return slices.ContainsFunc(gaps, func(g gap) bool { return g.host == host && slices.Contains(labels, g.label) })
-	}
-	near, far := has(record.Prober, labelDriver), has(record.Reflector, labelDriver)
-	crossesSwitch := has("", labelWire) && has(record.Observer, string(record.Request))
-	wholeReflector := has("", labelWire) && has(record.Reflector, "turnaround", "kernel answer")
-	var short []gap
-	for _, g := range gaps {
-		onWire := g.host == "" || g.host == record.Observer
-		switch {
-		case (onWire || g.label == labelDriver) && near && far && polled:
-			g = gap{label: "NIC + network"}
-		case (onWire || g.label == labelDriver) && near && far:
-			g = gap{label: "network"}
-		case onWire && crossesSwitch:
-			g = gap{label: "wire + switch"}
-		case g.host == "" || g.label == labelDriver && has("", labelWire) && !crossesSwitch:
-			g = gap{label: labelWire}
-		case g.host == record.Reflector && wholeReflector:
-			g = gap{label: "far host"}
-		case g.label == labelQueue && has(g.host, labelSend, "kernel answer"),
-			g.host == record.Observer && has(g.host, strings.TrimSuffix(g.label, " "+labelQueue)) && strings.HasSuffix(g.label, labelQueue):
-			continue
-		case g.label == labelDriver && polled && has("", labelWire):
-			g = gap{label: map[record.Role]string{record.Prober: "near NIC", record.Reflector: "far NIC"}[g.host]}
-		case g.label == labelDriver && polled:
-			g.label = "post to NIC + NIC to poll"
-		}
-		if g.component = ""; !slices.Contains(short, g) {
-			short = append(short, g)
+// longerNames gives the covered stretches the names of the longest named stretches that they fill.
+func longerNames(path []record.Stop, covered []int) map[int]string {
+	members := map[string][]int{}
+	for i, stop := range path {
+		for _, name := range stop.Within {
+			members[name] = append(members[name], i)
 		}
 	}
-	return short
+	longestFirst := func(a, b string) int { return cmp.Or(len(members[b])-len(members[a]), cmp.Compare(a, b)) }
+	names := map[int]string{}
+	for _, name := range slices.SortedFunc(maps.Keys(members), longestFirst) {
+		if !slices.ContainsFunc(members[name], func(i int) bool { return names[i] != "" || !slices.Contains(covered, i) }) {
+			for _, i := range members[name] {
+				names[i] = name
+			}
+		}
+	}
+	return names
+}
+
+// knows reports whether a path has a place's host, and its point on any host.
+func knows(path *record.StampPath, place record.Place) bool {
+	return slices.ContainsFunc(path.Stops, func(stop record.Stop) bool { return stop.Host == place.Host }) &&
+		slices.ContainsFunc(path.Stops, func(stop record.Stop) bool { return stop.Point == place.Point })
 }

@@ -98,7 +98,7 @@ type Segment struct {
 }
 
 // InSwitch reports whether the segment lies within an observed switch.
-func (s Segment) InSwitch() bool { return s.Host == record.Observer }
+func (s Segment) InSwitch() bool { return s.Host.Observes() }
 
 // Segments is in the order of the path.
 type Segments []Segment

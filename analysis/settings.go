@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/units"
-	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // Setting is something that differs between two sides. A side whose runs
@@ -25,6 +24,9 @@ const drawnAnew = "UDP source port"
 type settings struct {
 	names  []string
 	values map[string]string
+	// ofSwitch holds those that IsolateSwitch expects to differ. The lab and the
+	// observer are the switch, and with unlike stamps a crossing rests on the bare rounds.
+	ofSwitch []string
 }
 
 func (s *settings) set(name, value string) {
@@ -38,11 +40,14 @@ func settingsOf(run *Summary) settings {
 	if lab := run.Header.Lab; lab != nil {
 		s.set("lab topology", lab.Topology)
 		s.set("lab injects", strings.Join(lab.Injected, ", "))
+		s.ofSwitch = slices.Clone(s.names)
 	}
 	for _, host := range run.Header.Hosts {
 		set := func(name, value string) { s.set(string(host.Role)+" "+name, value) }
 		set("host", host.Name)
-		if host.Role == record.Observer {
+		s.ofSwitch = append(s.ofSwitch, string(host.Role)+" stamps")
+		if host.Role.Observes() {
+			s.ofSwitch = append(s.ofSwitch, string(host.Role)+" host")
 			continue // its presence is the difference; every fact of it would be listed too
 		}
 		set("kernel", host.Kernel)
@@ -62,7 +67,7 @@ func settingsOf(run *Summary) settings {
 		}
 	}
 	for _, series := range run.Series {
-		for _, role := range roles {
+		for _, role := range rolesIn(series.Settings) {
 			for _, fact := range series.Settings[role] {
 				if fact.Name != drawnAnew {
 					s.set(fmt.Sprintf("%s %s %s", role, series.sweepName, fact.Name), fact.Value)

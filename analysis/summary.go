@@ -12,6 +12,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -31,9 +33,11 @@ type Summary struct {
 	// Warnings and Notes include the header's. Their text may come from the file.
 	Warnings []string      `json:"warnings"`
 	Notes    []string      `json:"notes"`
+	Codes    record.Codes  `json:"codes"`
 	Header   record.Header `json:"header"`
 
-	concerns []string // the warnings without their series and figures, so alike from run to run
+	concerns     []string // the warnings without their series and figures, so alike from run to run
+	concernCodes record.Codes
 }
 
 // Summarize reads the rest of a run's result file. Its memory grows with the
@@ -65,7 +69,8 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 		switch {
 		case summary == nil && entry.Header != nil:
 			header := *entry.Header
-			summary = &Summary{Header: header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...)}
+			summary = &Summary{Header: header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...), Codes: record.Codes{}}
+			summary.Codes.Merge(header.Codes)
 			gatherers, err = newGatherers(&header)
 		case summary == nil:
 			err = errNoHeader
@@ -83,6 +88,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
 		delete(gatherers, series.ID)
 	}
+	summary.Header.Paths = nil // the series have theirs, and a reader of the JSON has the segments
 	summary.Partial = trailer == nil || trailer.Stopped != ""
 	summary.nameSeries()
 	summary.fit()
@@ -109,6 +115,7 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		if c := series.Conditions; min(int(series.Size), c.Load, c.Pairs) < 0 || c.Rate != 0 && (c.Rate < 1/maxRate || c.Rate > maxRate) {
 			return nil, fmt.Errorf("the file is corrupt: the series %q has a size or conditions that no run has", series.ID)
 		}
+		points.DescribeOld(&series, header)
 		gatherers[series.ID] = newGatherer(series)
 	}
 	return gatherers, nil
@@ -129,10 +136,21 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		}
 		g.add(batch, round.Instrumented && !s.withoutStamps())
 		for _, warning := range batch.Warnings {
-			if len(s.Warnings) < len(s.Header.Warnings)+maxBatchWarnings && !slices.Contains(s.Warnings, warning) {
-				s.Warnings = append(s.Warnings, warning)
+			s.warnOnce(batch.Codes[warning], warning)
+		}
+		for _, column := range batch.Columns {
+			if !slices.ContainsFunc(g.paths, func(path *record.StampPath) bool { return knows(path, column.Place) }) {
+				s.warnOnce(code.UnknownPoint, fmt.Sprintf("the %.40s's point %.40q is not on the file's path, so its stamps are not used: "+
+					"a plugin must describe its points", column.Host, column.Point))
 			}
 		}
 	}
 	return nil
+}
+
+// warnOnce adds a warning that every batch may repeat.
+func (s *Summary) warnOnce(c record.Code, warning string) {
+	if len(s.Warnings) < len(s.Header.Warnings)+maxBatchWarnings && !slices.Contains(s.Warnings, warning) {
+		s.Warnings = append(s.Warnings, s.Codes.Add(c, warning))
+	}
 }

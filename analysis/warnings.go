@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -24,60 +26,60 @@ const (
 func (s *Summary) warn(trailer *record.Trailer) {
 	s.concerns = slices.Clone(s.Warnings)
 	if trailer == nil {
-		s.warnf("partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
+		s.warnf(code.Partial, "partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
 	} else if trailer.Stopped != "" {
-		s.warnf("partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
+		s.warnf(code.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
 	}
-	s.warnOf("no reply came back", func(series *Series) (string, bool) {
+	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})
-	s.warnOf("the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
+	s.warnOf(code.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
 		share := float64(series.Lost) / float64(max(1, series.Sent))
 		return units.Percent(share) + " lost", share >= heavyLoss && share < 1
 	})
-	s.warnOf("the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	s.warnOf(code.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
 		})
-	s.warnOf("the round trips include waiting for a CPU, which is not the network's doing; use idle cores (--cpu) or fewer pairs",
+	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; use idle cores (--cpu) or fewer pairs",
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
 			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
 		})
-	s.warnOf("the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
+	s.warnOf(code.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
 		asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
 		answered := float64(series.Sent-series.Lost) / float64(series.Sent)
 		// A short Poisson schedule may be slow by chance, but then no send is late.
-		late := float64(series.Spans.Named(spanSendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
+		late := float64(series.Spans.Named(points.SendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
 		return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
 	})
-	s.warnOf("the median drifted during the run", func(series *Series) (string, bool) {
+	s.warnOf(code.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
 		if series.Drift < 0 {
 			return "down " + units.Time(-series.Drift.Duration()), true
 		}
 		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
 	})
-	s.warnOf("the bare round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
+	s.warnOf(code.TwoHumps, "the bare round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
 		if series.Humps == nil {
 			return "", false
 		}
 		return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
 	})
 	if link := s.linkSpeed(); link > 0 {
-		s.warnOf("the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
+		s.warnOf(code.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
 			// An RDMA adapter need not be the interface that the path describes.
-			return units.BitRate(series.Bandwidth), series.Layer != record.Verbs && series.Bandwidth > link
+			return units.BitRate(series.Bandwidth), series.Transport != record.OverRDMA && series.Bandwidth > link
 		})
 	}
 }
 
-func (s *Summary) warnf(format string, args ...any) {
-	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
+func (s *Summary) warnf(c record.Code, format string, args ...any) {
+	s.Warnings = append(s.Warnings, s.Codes.Add(c, fmt.Sprintf(format, args...)))
 	s.concerns = append(s.concerns, s.Warnings[len(s.Warnings)-1])
 }
 
 // warnOf adds one warning for all the series that it applies to, each with its own detail.
-func (s *Summary) warnOf(warning string, applies func(*Series) (detail string, ok bool)) {
+func (s *Summary) warnOf(c record.Code, warning string, applies func(*Series) (detail string, ok bool)) {
 	var names []string
 	for _, series := range s.Series {
 		if detail, ok := applies(series); ok && detail != "" {
@@ -87,7 +89,9 @@ func (s *Summary) warnOf(warning string, applies func(*Series) (detail string, o
 		}
 	}
 	if names != nil {
-		s.Warnings, s.concerns = append(s.Warnings, listNames(names)+": "+warning), append(s.concerns, warning)
+		s.Warnings = append(s.Warnings, s.Codes.Add(c, listNames(names)+": "+warning))
+		s.concerns = append(s.concerns, warning)
+		s.concernCodes.Add(c, warning)
 	}
 }
 
@@ -95,7 +99,7 @@ func (s *Summary) warnOf(warning string, applies func(*Series) (detail string, o
 func (s *Summary) linkSpeed() (speed record.BitRate) {
 	for _, host := range s.Header.Hosts {
 		path := host.Path
-		if host.Role != record.Observer && path.Speed > 0 && !path.Virtual && !path.Loopback && (speed == 0 || path.Speed < speed) {
+		if !host.Role.Observes() && path.Speed > 0 && !path.Virtual && !path.Loopback && (speed == 0 || path.Speed < speed) {
 			speed = path.Speed
 		}
 	}

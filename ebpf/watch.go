@@ -10,6 +10,7 @@ import (
 	cilium "github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -37,16 +38,16 @@ type watch struct {
 	keys     []stampLegKey
 	shortcut *stampShortcut // nil if the flow has none
 	filtered bool
-	warnings []string
+	stamps   probe.Stamps // holds the warnings until Collect
 }
 
 func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 	w := &watch{hooks: h, flow: flow}
 	if h.site.Queued && !h.transmit {
-		w.warnings = append(w.warnings, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
+		w.warn(code.MissingHook, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
 	}
 	if flow.Match == probe.MatchHandshake && h.site.Role == record.Prober && !h.connect {
-		w.warnings = append(w.warnings, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
+		w.warn(code.MissingHook, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
 	}
 	if flow.Match != probe.MatchHandshake {
 		w.shortcut = h.shortcuts.claim(flow.Token)
@@ -126,7 +127,7 @@ func (w *watch) watchSocket(value stampLeg) error {
 			value.Received, value.Size = info.Bytes_received, uint64(w.flow.Size)
 			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
 		}
-		w.warnings = append(w.warnings, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
+		w.warn(code.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
 			"taken earlier instead, it counts TCP's receive work as userspace")
 	}
 	filter, err := w.program(socketFilters[w.flow.Match])
@@ -164,7 +165,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 	if err := w.stop(); err != nil {
 		return probe.Stamps{}, err
 	}
-	stamps := probe.Stamps{Warnings: w.warnings}
+	stamps := &w.stamps
 	rows := make([][]stampSlot, len(w.legs))
 	for i, leg := range w.legs {
 		rows[i] = w.slots.slots(leg.region)
@@ -185,7 +186,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
 		if leg.ingress && w.flow.Completion == 0 && anyStamped(second) && !anyStamped(first) {
-			stamps.Warnings = append(stamps.Warnings, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so the network is not isolated: "+
+			w.warn(code.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so the network is not isolated: "+
 				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
 		}
 		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
@@ -193,7 +194,11 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
 		}
 	}
-	return stamps, nil
+	return *stamps, nil
+}
+
+func (w *watch) warn(c record.Code, sentence string) {
+	w.stamps.Warnings = append(w.stamps.Warnings, w.stamps.Codes.Add(c, sentence))
 }
 
 func anyStamped(stamps []record.Stamp) bool {

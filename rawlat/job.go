@@ -14,10 +14,10 @@ import (
 
 // job is an order being carried out on this host, with a thread for each pair.
 type job struct {
-	station *station
+	local   *localHost
 	source  record.Source
 	batches []*probe.Batch
-	watches []probe.Watch // by task; nil where nothing is watched
+	watches [][]probe.Watch // by task and stamper; nil where nothing is watched
 
 	gate  chan struct{} // closed to let the threads into their loops
 	loops sync.WaitGroup
@@ -30,11 +30,11 @@ type job struct {
 }
 
 // newJob checks an order, which on a server comes off the network, and makes its batches.
-func (s *station) newJob(o order) (*job, error) {
+func (s *localHost) newJob(o order) (*job, error) {
 	if len(o.Tasks) > maxPairs || len(o.Flows) > maxPairs {
 		return nil, fmt.Errorf("a batch may have at most %d pairs", maxPairs)
 	}
-	j := &job{station: s, source: record.SourceNone, gate: make(chan struct{})}
+	j := &job{local: s, source: record.SourceNone, gate: make(chan struct{})}
 	switch o.Stamps {
 	case userPoints:
 		j.source = record.SourceUser
@@ -75,7 +75,7 @@ func (f *flow) admit(s probe.Schedule) error {
 // describe returns the flows of the order's tasks, or nil if a Stamper cannot recognise them.
 func (j *job) describe(o order) (flows []probe.Flow) {
 	for i, t := range o.Tasks {
-		watchable, ok := j.station.flows[t.Flow].Endpoint.(probe.Watchable)
+		watchable, ok := j.local.flows[t.Flow].Endpoint.(probe.Watchable)
 		if !ok {
 			return nil
 		}
@@ -87,18 +87,21 @@ func (j *job) describe(o order) (flows []probe.Flow) {
 // prepare returns when every thread is set up and waiting for begin. Whatever
 // it returns, finish must follow.
 func (j *job) prepare(o order) error {
-	s := j.station
+	s := j.local
 	flows := o.Flows
-	if s.host.Role != record.Observer {
+	if !s.host.Role.Observes() {
 		flows = j.describe(o)
 	}
 	if s.hooks != nil && o.Stamps == everyPoint {
-		for _, f := range flows {
-			watch, err := s.hooks.Watch(f)
-			if err != nil {
-				return err
+		j.watches = make([][]probe.Watch, len(flows))
+		for i, f := range flows {
+			for _, hooks := range s.hooks {
+				watch, err := hooks.Watch(f)
+				if err != nil {
+					return err
+				}
+				j.watches[i] = append(j.watches[i], watch)
 			}
-			j.watches = append(j.watches, watch)
 		}
 	}
 	var ready sync.WaitGroup
@@ -170,18 +173,24 @@ func (j *job) stop() {
 }
 
 // finish ends the job, if it has not ended by itself, and gathers its stamps.
-func (j *job) finish() (*harvest, error) {
+func (j *job) finish() (*batchResult, error) {
 	j.stop()
 	j.begin()
 	j.loops.Wait()
-	h := &harvest{Source: j.source, CPU: j.cpu, Yields: make([]yield, max(len(j.batches), len(j.watches)))}
+	h := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
-		h.Yields[i].Own, h.Yields[i].Warnings = b.Columns, b.Warnings
+		h.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes}
 	}
 	errs := []error{j.err}
-	for i, watch := range j.watches {
-		stamps, err := watch.Collect()
-		h.Yields[i].Watched, errs = stamps, append(errs, err)
+	for i, watches := range j.watches {
+		for k, watch := range watches {
+			stamps, err := watch.Collect()
+			if errs = append(errs, err); k == 0 && j.local.usesStamper() {
+				h.Pairs[i].Watched = stamps
+			} else {
+				h.Pairs[i].Further = append(h.Pairs[i].Further, stamps)
+			}
+		}
 	}
 	return h, errors.Join(errs...)
 }

@@ -3,15 +3,17 @@ package rawlat
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // join lays every host's stamps side by side, one row an exchange, without the warm-up.
-func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*harvest) error {
+func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*batchResult) error {
 	for _, pair := range pairs {
 		if pair.Columns.At(record.Prober, record.Request, record.UserSend) == nil || pair.Columns.At(record.Prober, record.Reply, record.UserRecv) == nil {
 			return errors.New("the layer did not stamp user_send and user_recv")
@@ -19,25 +21,33 @@ func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*h
 		batch.Sent += pair.Count - pair.Warmup
 		batch.Late, batch.Duplicates = batch.Late+pair.Late, batch.Duplicates+pair.Duplicates
 	}
-	keys := handshakeKeys(pairs, harvests[record.Prober])
-	for _, role := range []record.Role{record.Prober, record.Observer, record.Reflector} {
-		h := harvests[role]
-		if h == nil || len(h.Yields) == 0 {
+	keys := handshakeKeys(pairs, results[record.Prober])
+	for _, role := range slices.Sorted(maps.Keys(results)) {
+		h := results[role]
+		if h == nil || len(h.Pairs) == 0 {
 			continue
 		}
-		if len(h.Yields) != len(pairs) {
-			return fmt.Errorf("the %s returned stamps for %d pairs, not %d", role, len(h.Yields), len(pairs))
+		if len(h.Pairs) != len(pairs) {
+			return fmt.Errorf("the %s returned stamps for %d pairs, not %d", role, len(h.Pairs), len(pairs))
 		}
 		row := 0
 		for i, pair := range pairs {
-			y := h.Yields[i]
-			for _, column := range slices.Concat(y.Own, byExchange(y.Watched, keys[i])) {
+			y := h.Pairs[i]
+			columns := y.Own
+			batch.Warnings = append(batch.Warnings, y.Warnings...)
+			batch.Codes.Merge(y.Codes)
+			// Where two stampers stamp one place, the usual one's stamps stand.
+			for _, watched := range append(y.Further, y.Watched) {
+				columns = slices.Concat(columns, byExchange(watched, keys[i]))
+				batch.Warnings = append(batch.Warnings, watched.Warnings...)
+				batch.Codes.Merge(watched.Codes)
+			}
+			for _, column := range columns {
 				if column.Host != role || len(column.Stamps) != pair.Count {
 					return fmt.Errorf("the %s returned stamps that do not fit the batch", role)
 				}
 				copy(columnAt(batch, column.Place)[row:], column.Stamps[pair.Warmup:])
 			}
-			batch.Warnings = slices.Concat(batch.Warnings, y.Warnings, y.Watched.Warnings)
 			row += pair.Count - pair.Warmup
 		}
 		if h.CPU != nil {
@@ -54,7 +64,7 @@ func join(batch *record.Batch, pairs []*probe.Batch, harvests map[record.Role]*h
 		lostReplies := c.Place == record.Place{Host: record.Prober, Direction: record.Reply, Point: record.UserRecv}
 		return !lostReplies && !slices.ContainsFunc(c.Stamps, func(s record.Stamp) bool { return s != record.Missing })
 	})
-	batch.Sources = sources(batch.Columns, harvests)
+	batch.Sources = sources(batch.Columns, results)
 	return nil
 }
 
@@ -69,10 +79,10 @@ func columnAt(batch *record.Batch, place record.Place) []record.Stamp {
 
 // handshakeKeys gives, for each pair of a handshake batch, the key of each
 // exchange. Only the prober's Stamper saw both a socket and its SYN.
-func handshakeKeys(pairs []*probe.Batch, own *harvest) [][]uint64 {
+func handshakeKeys(pairs []*probe.Batch, own *batchResult) [][]uint64 {
 	keys := make([][]uint64, len(pairs))
 	for i, pair := range pairs {
-		watched := own.Yields[i].Watched
+		watched := own.Pairs[i].Watched
 		keyOf := map[uint64]uint64{}
 		for row, cookie := range watched.Cookies {
 			keyOf[cookie] = watched.Keys[row]
@@ -86,7 +96,7 @@ func handshakeKeys(pairs []*probe.Batch, own *harvest) [][]uint64 {
 
 // byExchange puts rows that are named by keys into the order of the exchanges.
 func byExchange(watched probe.Stamps, keys []uint64) record.Columns {
-	if keys == nil {
+	if keys == nil || watched.Keys == nil && watched.Columns != nil && len(watched.Columns[0].Stamps) == len(keys) {
 		return watched.Columns
 	}
 	rowOf := map[uint64]int{}
@@ -133,29 +143,22 @@ func extent(stamps []record.Stamp) time.Duration {
 }
 
 // sources names what each host's columns really came from, which may be less than it has.
-func sources(columns record.Columns, harvests map[record.Role]*harvest) map[record.Role]record.Source {
+func sources(columns record.Columns, results map[record.Role]*batchResult) map[record.Role]record.Source {
 	found := map[record.Role]record.Source{}
 	for _, column := range columns {
-		switch column.Point {
-		case record.NICIn, record.NICOut:
+		source := results[column.Host].Source
+		switch {
+		case column.Clock() == record.NICClock:
 			found[column.Host] = record.SourceHardware
-		case record.QueueOut, record.DevOut, record.DevIn, record.SocketIn:
-			source := harvests[column.Host].Source
-			if source == record.SourceHardware {
-				source = record.SourceSocket
-			}
-			if found[column.Host] != record.SourceHardware {
-				found[column.Host] = source
-			}
-		case record.UserSend, record.UserRecv, record.Due:
-			if column.Host == record.Prober { // it always has these
-				continue
-			}
-			fallthrough
-		default:
-			if found[column.Host] == "" {
-				found[column.Host] = record.SourceUser
-			}
+		case found[column.Host] == record.SourceHardware:
+		case points.InKernel(column.Point) && source == record.SourceHardware:
+			found[column.Host] = record.SourceSocket
+		case points.InKernel(column.Point):
+			found[column.Host] = source
+		case column.Host == record.Prober && slices.Contains([]record.Point{record.Due, record.UserSend, record.UserRecv}, column.Point):
+			// It has these in a bare round too.
+		case found[column.Host] == "":
+			found[column.Host] = record.SourceUser
 		}
 	}
 	return found

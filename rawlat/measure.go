@@ -6,9 +6,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -26,7 +26,7 @@ type shape struct {
 // measure runs one batch on every host and joins their stamps.
 func (s *session) measure(ctx context.Context, r *series, shape shape) (record.Batch, error) {
 	o := s.order(r, shape)
-	own, err := s.station.newJob(o)
+	own, err := s.local.newJob(o)
 	if err != nil {
 		return record.Batch{}, err
 	}
@@ -37,7 +37,7 @@ func (s *session) measure(ctx context.Context, r *series, shape shape) (record.B
 	batch := record.Batch{Series: r.ID}
 	var load *bulk.Load
 	if r.Conditions.Load > 0 {
-		if load, err = bulk.Start(ctx, s.station.local, s.sink, r.Conditions.Load); err != nil {
+		if load, err = bulk.Start(ctx, s.local.address, s.sink, r.Conditions.Load); err != nil {
 			return batch, err
 		}
 	}
@@ -60,21 +60,21 @@ func (s *session) measure(ctx context.Context, r *series, shape shape) (record.B
 		batch.Load = load.Stop()
 	}
 	// The reflector is stopped before this host does any more work, which it would spin beside.
-	harvests := map[record.Role]*harvest{}
+	results := map[record.Role]*batchResult{}
 	var farErr, ownErr error
 	for _, far := range started {
 		answer, err := far.call(ctx, request{Collect: true})
-		harvests[far.welcome.Host.Role], farErr = answer.Harvest, errors.Join(farErr, err)
+		results[far.welcome.Host.Role], farErr = answer.Result, errors.Join(farErr, err)
 	}
-	harvests[record.Prober], ownErr = own.finish()
+	results[record.Prober], ownErr = own.finish()
 	// What this side saw of a failure is the nearest to its cause, unless it saw only silence.
-	if errors.Is(ownErr, probe.ErrSilent) && farErr != nil && !strings.Contains(farErr.Error(), probe.ErrSilent.Error()) {
+	if errors.Is(ownErr, probe.ErrSilent) && farErr != nil && code.Of(farErr) != code.NoReply && started[0].can(sendsCodes) {
 		ownErr = nil
 	}
 	if err := cmp.Or(context.Cause(ctx), err, ownErr, farErr); err != nil {
 		return batch, err
 	}
-	if err := join(&batch, own.batches, harvests); err != nil {
+	if err := join(&batch, own.batches, results); err != nil {
 		return batch, err
 	}
 	batch.Elapsed = elapsed(own.batches, r.Conditions)
@@ -84,13 +84,13 @@ func (s *session) measure(ctx context.Context, r *series, shape shape) (record.B
 func (s *session) order(r *series, shape shape) order {
 	o := order{Stamps: shape.stamps}
 	pairs := min(r.pairs(), shape.count)
-	for i, id := range r.lane.flows[:pairs] {
+	for i, id := range r.set.flows[:pairs] {
 		o.Tasks = append(o.Tasks, task{id, probe.Schedule{
-			Size: r.Size, First: r.lane.sequence, Count: shape.warmup + share(shape.count, pairs, i), Warmup: shape.warmup,
+			Size: r.Size, First: r.set.sequence, Count: shape.warmup + share(shape.count, pairs, i), Warmup: shape.warmup,
 			Patience: min(shape.patience, maxPatience/2), Delay: s.plan.Delay,
 		}})
 	}
-	r.lane.sequence += uint32(shape.warmup + shape.count)
+	r.set.sequence += uint32(shape.warmup + shape.count)
 	return o
 }
 

@@ -33,6 +33,8 @@ type Plan struct {
 
 	Stamps  record.Source // empty means record.SourceAuto
 	Stamper probe.Stamper // for record.SourceEBPF
+	// Stampers are attached besides in instrumented rounds, whatever Stamps is.
+	Stampers []probe.Stamper
 
 	// Wait is by default record.Spin, or record.Block if one pair has to share a core.
 	Wait record.Wait

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,7 +17,8 @@ import (
 //
 // Closing the connection ends the session and frees all that it held.
 
-// protocolVersion changes whenever two releases could misunderstand each other.
+// protocolVersion stays as it is, so that any two releases work together. What
+// is added to the protocol is an ability, and JSON keys keep their spelling.
 const protocolVersion = 1
 
 const (
@@ -52,22 +54,27 @@ type request struct {
 	Enlist *agent.Enlist `json:"enlist,omitempty"`
 }
 
+// refusal is the response that carries an error.
+func refusal(err error) response { return response{Error: err.Error(), Code: code.Of(err)} }
+
 type response struct {
 	Error   string        `json:"error,omitempty"`
+	Code    record.Code   `json:"code,omitempty"` // of Error
 	Welcome *welcome      `json:"welcome,omitempty"`
 	Address []byte        `json:"address,omitempty"`
 	Traits  *probe.Traits `json:"traits,omitempty"`
 	Port    uint16        `json:"port,omitempty"`
-	Harvest *harvest      `json:"harvest,omitempty"`
+	Result  *batchResult  `json:"harvest,omitempty"`
 }
 
 type hello struct {
-	Protocol int           `json:"protocol"`
-	Version  string        `json:"version"`
-	Name     string        `json:"name"`
-	Role     record.Role   `json:"role"` // that the server is to take
-	Stamps   record.Source `json:"stamps"`
-	Threads  int           `json:"threads"`
+	Protocol  int           `json:"protocol"`
+	Version   string        `json:"version"`
+	Abilities []ability     `json:"abilities,omitempty"`
+	Name      string        `json:"name"`
+	Role      record.Role   `json:"role"` // that the server is to take
+	Stamps    record.Source `json:"stamps"`
+	Threads   int           `json:"threads"`
 	// A server on the prober's own kernel leaves it the CPUs that it cannot do without.
 	BootID string `json:"boot_id"`
 	Needs  []int  `json:"needs,omitempty"`
@@ -81,10 +88,13 @@ type end struct {
 }
 
 type welcome struct {
-	Host     record.Host `json:"host"`
-	End      end         `json:"end,omitzero"`
-	Crowded  bool        `json:"crowded,omitempty"`  // its threads must share cores
-	Fallback string      `json:"fallback,omitempty"` // why it has no eBPF
+	Host      record.Host   `json:"host"`
+	End       end           `json:"end,omitzero"`
+	Crowded   bool          `json:"crowded,omitempty"`  // its threads must share cores
+	Fallback  string        `json:"fallback,omitempty"` // why it has no eBPF
+	Abilities []ability     `json:"abilities,omitempty"`
+	Points    []probe.Point `json:"points,omitempty"`   // of its stampers
+	Unloaded  []string      `json:"unloaded,omitempty"` // why each further stamper that it cannot use failed
 }
 
 type flowID int
@@ -132,15 +142,17 @@ const (
 	everyPoint
 )
 
-// harvest is what one host got from an order.
-type harvest struct {
+// batchResult is what one host got from an order.
+type batchResult struct {
 	Source record.Source     `json:"source"`
 	CPU    *record.Scheduled `json:"cpu,omitempty"`
-	Yields []yield           `json:"yields"` // one a task
+	Pairs  []pairResult      `json:"yields"` // one a task
 }
 
-type yield struct {
+type pairResult struct {
 	Own      record.Columns `json:"own"`
 	Watched  probe.Stamps   `json:"watched"`
+	Further  []probe.Stamps `json:"further,omitempty"` // from the further stampers
+	Codes    record.Codes   `json:"codes,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/report/code"
 )
 
 // remote is a server as its prober sees it.
@@ -101,20 +102,7 @@ func (r *remote) call(ctx context.Context, q request) (response, error) {
 	case !got:
 		return answer, context.Cause(ctx)
 	case answer.Error != "":
-		return answer, fmt.Errorf("on %s: %s", r.name, answer.Error)
+		return answer, code.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
 	}
 	return answer, nil
-}
-
-func (r *remote) greet(ctx context.Context, h hello) error {
-	answer, err := r.call(ctx, request{Hello: &h})
-	if err != nil {
-		return err
-	}
-	if answer.Welcome == nil {
-		return fmt.Errorf("%s did not answer hello", r.name)
-	}
-	r.welcome = *answer.Welcome
-	r.welcome.Host.Role = h.Role
-	return nil
 }

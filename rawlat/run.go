@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -48,7 +49,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	seed := rand.Uint64()
 	s := &session{plan: plan, random: rand.New(rand.NewPCG(seed, 0)), header: record.Header{
 		Format: record.FormatVersion, Kind: record.KindRun, Version: version.String(), Started: time.Now(),
-		Plan: record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed},
+		Plan: record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed}, Paths: map[record.PathID]*record.StampPath{},
 	}}
 	defer func() { err = errors.Join(err, s.close()) }()
 	if err := s.meet(ctx, target, lost); err != nil {
@@ -66,8 +67,9 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 			r.Count = table.counts[i]
 		}
 		if r.Count < plan.Count {
-			s.note("Above 64K the count shrinks with the size.")
+			s.note(code.Resized, "Above 64K the count shrinks with the size.")
 		}
+		s.addPaths(r)
 		s.header.Series = append(s.header.Series, r.Series)
 	}
 	if err := handle(record.Entry{Header: &s.header}); err != nil {
@@ -76,7 +78,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	err = s.runRounds(ctx, table, handle)
 	trailer := record.Trailer{Ended: time.Now()}
 	if err != nil {
-		trailer.Stopped = err.Error()
+		trailer.Stopped, trailer.Code = err.Error(), code.Of(err)
 	}
 	if unwritten := handle(record.Entry{Trailer: &trailer}); err == nil {
 		err = unwritten
@@ -96,7 +98,7 @@ func (s *session) runRounds(ctx context.Context, table timetable, handle func(re
 		if failures = append(failures, failed...); err == nil && len(round.Batches) > 0 {
 			err = handle(record.Entry{Round: &round})
 		}
-		if err != nil || !slices.ContainsFunc(s.series, func(r *series) bool { return !r.lane.broken }) {
+		if err != nil || !slices.ContainsFunc(s.series, func(r *series) bool { return !r.set.broken }) {
 			return errors.Join(append(failures, err)...)
 		}
 	}
@@ -110,33 +112,33 @@ func (s *session) runRound(ctx context.Context, table timetable, index int) (rou
 	hooked := round.Instrumented && len(matches) > 0
 	if hooked {
 		attach := attachRequest{Matches: matches, Queued: s.plan.queued()}
-		if err := s.everywhere(ctx, request{Attach: &attach}, func() error { return s.station.attach(attach) }); err != nil {
+		if err := s.everywhere(ctx, request{Attach: &attach}, func() error { return s.local.attach(attach) }); err != nil {
 			return round, nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	for _, i := range s.random.Perm(len(s.series)) {
 		r, count := s.series[i], table.count(i, index)
-		if count == 0 || r.lane.broken {
+		if count == 0 || r.set.broken {
 			continue
 		}
 		shape := s.shapeOf(r, count, round.Instrumented)
 		batch, err := s.measure(ctx, r, shape)
 		if err == nil {
-			err = r.lane.hear(batch, shape.patience)
+			err = r.set.hear(batch, shape.patience)
 		}
 		switch {
 		case ctx.Err() != nil:
 			return round, failed, context.Cause(ctx)
 		case err != nil:
-			failed = append(failed, fmt.Errorf("%s failed in round %d: %w", r.lane.variant, index+1, err))
-			s.closeLane(ctx, r.lane)
+			failed = append(failed, fmt.Errorf("%s failed in round %d: %w", r.set.variant, index+1, err))
+			s.closeFlowSet(ctx, r.set)
 		default:
 			round.Batches = append(round.Batches, batch)
 		}
 	}
 	if hooked {
 		s.checkObserver(round.Batches)
-		if err := s.everywhere(ctx, request{Detach: true}, s.station.detach); err != nil {
+		if err := s.everywhere(ctx, request{Detach: true}, s.local.detach); err != nil {
 			return round, failed, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -151,8 +153,9 @@ func (s *session) checkObserver(batches []record.Batch) {
 	}
 	if s.observer != nil && !s.observed && len(batches) > 0 {
 		if s.observed = slices.ContainsFunc(batches, crossed); !s.observed {
-			batches[0].Warnings = append(batches[0].Warnings, fmt.Sprintf("%s stamped no exchange in both directions, so the switch is not isolated: "+
-				"--via must name a bridge or router that forwards the probes in its kernel", s.observer.name))
+			batches[0].Warnings = append(batches[0].Warnings, batches[0].Codes.Add(code.NotCrossed,
+				s.observer.name+" stamped no exchange in both directions, so the switch is not isolated: "+
+					"--via must name a bridge or router that forwards the probes in its kernel"))
 		}
 	}
 }
@@ -160,10 +163,10 @@ func (s *session) checkObserver(batches []record.Batch) {
 // matches lists how a Stamper can recognise the series that it is to stamp.
 func (s *session) matches() (matches []probe.Match) {
 	for _, r := range s.series {
-		if r.lane.broken || !r.onePacket() {
+		if r.set.broken || !r.onePacket() {
 			continue
 		}
-		if watchable, ok := s.station.flows[r.lane.flows[0]].Endpoint.(probe.Watchable); ok {
+		if watchable, ok := s.local.flows[r.set.flows[0]].Endpoint.(probe.Watchable); ok {
 			matches = append(matches, watchable.Flow(&probe.Batch{Role: record.Prober}).Match)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -18,14 +19,14 @@ import (
 // series is a record.Series with what it takes to run it.
 type series struct {
 	record.Series
-	lane *lane
+	set *flowSet
 	// roundTrip is the pilot's median, from which counts and timeouts are set.
 	roundTrip time.Duration
 }
 
 func (r *series) pairs() int { return max(r.Conditions.Pairs, 1) }
 
-func (r *series) onePacket() bool { return r.Size <= r.lane.traits.PacketSize }
+func (r *series) onePacket() bool { return r.Size <= r.set.traits.PacketSize }
 
 // interval is the expected time from one exchange of a pair to its next.
 func (r *series) interval() time.Duration {
@@ -45,7 +46,7 @@ func (s *session) openSeries(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.sink = netip.AddrPortFrom(s.station.peer, answer.Port)
+		s.sink = netip.AddrPortFrom(s.local.peer, answer.Port)
 	}
 	var reasons []error
 	for _, v := range s.plan.variants() {
@@ -58,7 +59,7 @@ func (s *session) openSeries(ctx context.Context) error {
 		case s.plan.Required:
 			return fmt.Errorf("%s cannot run: %w", v, err)
 		}
-		if skip := (record.Skip{Layer: v.layer.Name(), Reason: err.Error()}); !slices.Contains(s.header.Skipped, skip) {
+		if skip := (record.Skip{Layer: v.layer.Name(), Reason: err.Error(), Code: code.Of(err)}); !slices.Contains(s.header.Skipped, skip) {
 			s.header.Skipped = append(s.header.Skipped, skip)
 			reasons = append(reasons, fmt.Errorf("  %s: %w", v, err))
 		}
@@ -73,7 +74,7 @@ func (s *session) openSeries(ctx context.Context) error {
 const smallestMTU record.Size = 1200
 
 func (s *session) addVariant(ctx context.Context, v variant) error {
-	l, err := s.openLane(ctx, v)
+	l, err := s.openFlowSet(ctx, v)
 	if err != nil {
 		return err
 	}
@@ -83,8 +84,8 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 		for i := 0; i < len(atSize) && err == nil; i++ {
 			err = s.pilot(ctx, atSize[i])
 		}
-		if err != nil && len(added) > 0 && errors.Is(err, probe.ErrSilent) && v.layer.Name() != record.TCP {
-			s.warn("%s works at %s bytes but gets no reply at %s, so it stops there: is an MTU on the path smaller than the hosts'?",
+		if err != nil && len(added) > 0 && errors.Is(err, probe.ErrSilent) && l.traits.Transport != record.OverTCP {
+			s.warn(code.MTU, "%s works at %s bytes but gets no reply at %s, so it stops there: is an MTU on the path smaller than the hosts'?",
 				v, units.Size(added[len(added)-1].Size), units.Size(size))
 			err = nil
 			break
@@ -100,33 +101,33 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 		err = fmt.Errorf("it carries at most %d bytes here: ask for a smaller size", l.traits.MaxSize)
 	}
 	if err != nil {
-		s.closeLane(ctx, l)
+		s.closeFlowSet(ctx, l)
 		return err
 	}
 	s.series = append(s.series, added...)
 	return nil
 }
 
-// sizesFor fits the plan's sizes to what a lane can carry.
-func (s *session) sizesFor(l *lane) (sizes []record.Size) {
+// sizesFor fits the plan's sizes to what a flow set can carry.
+func (s *session) sizesFor(l *flowSet) (sizes []record.Size) {
 	least, most := l.traits.MinSize, l.traits.MaxSize
 	if least == most {
 		return []record.Size{least}
 	}
 	for _, size := range s.plan.Sizes {
 		if size < least {
-			s.note("Sizes under %d bytes were raised to that, to hold the probe's header.", least)
+			s.note(code.Resized, "Sizes under %d bytes were raised to that, to hold the probe's header.", least)
 		}
 		if size <= most {
 			sizes = append(sizes, max(size, least))
 		} else if len(sizes) > 0 {
-			s.note("%s carries at most %d bytes here.", l.variant, most)
+			s.note(code.Resized, "%s carries at most %d bytes here.", l.variant, most)
 		}
 	}
 	return slices.Compact(sizes)
 }
 
-func (s *session) seriesAt(l *lane, size record.Size) (all []*series) {
+func (s *session) seriesAt(l *flowSet, size record.Size) (all []*series) {
 	for _, rate := range s.plan.Rates {
 		for _, load := range s.plan.Loads {
 			for _, pairs := range s.plan.Pairs {
@@ -137,8 +138,9 @@ func (s *session) seriesAt(l *lane, size record.Size) (all []*series) {
 				if pairs > 1 {
 					c.Pairs = pairs
 				}
-				all = append(all, &series{lane: l, Series: record.Series{
+				all = append(all, &series{set: l, Series: record.Series{
 					ID: seriesID(l.variant, size, c), Layer: l.layer.Name(), Size: size, Conditions: c,
+					Title: l.traits.Title, Transport: l.traits.Transport, Headers: l.traits.Headers,
 					Answerer: l.traits.Answerer, OneWay: l.traits.OneWay, Bypass: l.traits.Bypass,
 					Caveat: l.traits.Caveat, Settings: l.settings,
 				}})
@@ -173,7 +175,7 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	}
 	// Time for the message at 10 Mbit/s.
 	shape.patience += shape.timeout + time.Duration(r.Size)*800*time.Nanosecond
-	if r.Layer == record.Handshake {
+	if r.Answerer == record.ByKernel {
 		shape.timeout = max(shape.timeout, 900*time.Millisecond)
 	}
 	checksNIC := s.plan.Stamps == record.SourceHardware && r.onePacket() && r.Answerer == record.ByProgram && !r.Bypass
@@ -191,7 +193,7 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 		return fmt.Errorf("%w to any of %d probes: check firewalls and the MTU", probe.ErrSilent, batch.Sent)
 	}
 	// A router may just have told this host of a smaller MTU.
-	r.lane.traits.PacketSize = min(r.lane.traits.PacketSize, s.station.flows[r.lane.flows[0]].Traits().PacketSize)
+	r.set.traits.PacketSize = min(r.set.traits.PacketSize, s.local.flows[r.set.flows[0]].Traits().PacketSize)
 	if checksNIC && r.onePacket() {
 		if err := checkNICs(s.header.Hosts, batch.Columns); err != nil {
 			return err
@@ -209,7 +211,7 @@ func checkNICs(hosts []record.Host, columns record.Columns) error {
 		if h.Role == record.Reflector {
 			out, in = in, out
 		}
-		if h.Role != record.Observer && (columns.At(h.Role, out, record.NICOut) == nil || columns.At(h.Role, in, record.NICIn) == nil) {
+		if !h.Role.Observes() && (columns.At(h.Role, out, record.NICOut) == nil || columns.At(h.Role, in, record.NICIn) == nil) {
 			return fmt.Errorf("%s of %s offers hardware timestamps but put none on the probes: use --stamps auto", h.Path.Interface, h.Name)
 		}
 	}

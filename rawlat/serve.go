@@ -23,9 +23,11 @@ type Server struct {
 	Key     Key
 	Layers  []probe.Layer // nil means SocketLayers
 	Stamper probe.Stamper // nil leaves socket timestamps
-	CPUs    []int         // for its threads; chosen if empty
-	Ports   probe.Ports   // for probes; by default the 99 after DefaultPort
-	Log     *slog.Logger  // gets a line for each session
+	// Stampers are attached besides, whatever the source of the usual stamps is.
+	Stampers []probe.Stamper
+	CPUs     []int        // for its threads; chosen if empty
+	Ports    probe.Ports  // for probes; by default the 99 after DefaultPort
+	Log      *slog.Logger // gets a line for each session
 	// Summarize, if set, lets a holder of the key have this server probe other
 	// servers with that key, as "rawlat mesh" does. It reduces each such run to what is sent back.
 	Summarize func(*record.Reader) (pair *record.Pair, warnings, notes []string, err error)
@@ -71,7 +73,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		err := running.handle(ctx, conn)
 		if err != nil && !errors.Is(err, io.EOF) && ctx.Err() == nil {
 			s.Log.Warn("session ended", "prober", conn.Remote(), "error", err)
-			_ = control.Send(conn, response{Error: err.Error()})
+			_ = control.Send(conn, refusal(err))
 		}
 	})
 }
@@ -104,13 +106,16 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 	defer release()
 	s.session.Store(conn)
 	s.Log.Info("session", "prober", conn.Remote(), "name", h.Name, "role", h.Role)
+	if missing := lacking(h.Abilities); missing != "" {
+		s.Log.Info("the prober runs an older rawlat", "version", h.Version, "lacks", missing)
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, maxDuration+time.Hour)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	server, current := s.Server, s.agent.Resources()
 	server.CPUs, server.Stamper = current.CPUs, current.Stamper
-	guest := &hosting{server: &server, conn: conn}
+	guest := &serverSession{server: &server, conn: conn}
 	defer guest.close()
 	if h.Role != record.Reflector && h.Role != record.Observer {
 		return fmt.Errorf("it cannot take the role %.20q", h.Role)

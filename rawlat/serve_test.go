@@ -311,10 +311,10 @@ func FuzzSession(f *testing.F) {
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		loopback := netip.MustParseAddr("127.0.0.1")
-		h := hosting{
+		h := serverSession{
 			server:  &Server{Layers: SocketLayers(), Log: slog.New(slog.DiscardHandler)},
 			overdue: time.AfterFunc(time.Hour, func() {}),
-			station: &station{host: record.Host{Role: record.Reflector, Stamps: record.SourceSocket}, local: loopback, peer: loopback, flows: map[flowID]*flow{}},
+			local:   &localHost{host: record.Host{Role: record.Reflector, Stamps: record.SourceSocket}, address: loopback, peer: loopback, flows: map[flowID]*flow{}},
 		}
 		defer h.close()
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
@@ -336,7 +336,7 @@ func FuzzHarvest(f *testing.F) {
 	f.Add([]byte(`{"yields":[{"own":[{"host":"reflector","direction":"reply","point":"user_send","deltas":[1,null]}],
 		"watched":{"keys":[5],"columns":[{"host":"reflector","direction":"request","point":"dev_in","deltas":[1,2]}]}}]}`), true)
 	f.Fuzz(func(t *testing.T, text []byte, handshake bool) {
-		var far harvest
+		var far batchResult
 		if json.Unmarshal(text, &far) != nil {
 			return
 		}
@@ -346,8 +346,8 @@ func FuzzHarvest(f *testing.F) {
 			own.Cookies = []uint64{1, 2}
 		}
 		var batch record.Batch
-		harvests := map[record.Role]*harvest{record.Prober: {Yields: []yield{{Own: own.Columns}}}, record.Reflector: &far}
-		if join(&batch, []*probe.Batch{own}, harvests) == nil {
+		results := map[record.Role]*batchResult{record.Prober: {Pairs: []pairResult{{Own: own.Columns}}}, record.Reflector: &far}
+		if join(&batch, []*probe.Batch{own}, results) == nil {
 			if _, err := json.Marshal(batch); err != nil || len(roundTrips(batch)) != 1 {
 				t.Fatalf("%v in %+v", err, batch)
 			}

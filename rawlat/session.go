@@ -15,14 +15,15 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/route"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // session is a prober's side of one run.
 type session struct {
-	plan    Plan
-	header  record.Header
-	station *station
+	plan   Plan
+	header record.Header
+	local  *localHost
 
 	reflector, observer *remote        // nil for a foreign server, and without Target.Via
 	foreign             netip.AddrPort // of a server that is no rawlat
@@ -44,15 +45,16 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	if err != nil {
 		return err
 	}
-	s.station = newStation(record.Prober, path, s.plan.Stamper)
-	s.station.peer = peer
-	own := &s.station.host
-	fallback, err := s.station.chooseSource(s.plan.Stamps)
+	s.local = newLocalHost(record.Prober, path, s.plan.Stamper)
+	s.local.peer = peer
+	own := &s.local.host
+	fallback, err := s.local.chooseSource(s.plan.Stamps)
 	if err != nil {
 		return err
 	}
+	s.noteUnloaded(own.Name, s.local.addStampers(s.plan.Stampers))
 	greeting := hello{
-		Protocol: protocolVersion, Version: own.Version, Name: own.Name, BootID: own.BootID,
+		Protocol: protocolVersion, Abilities: ownAbilities(), Version: own.Version, Name: own.Name, BootID: own.BootID,
 		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs,
 	}
 	if allowed := cpu.Allowed(); len(greeting.Needs) == 0 && len(allowed) <= greeting.Threads {
@@ -60,7 +62,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	}
 	far := welcome{Host: record.Host{Role: record.Reflector, Name: target.Address}}
 	if s.reflector != nil {
-		if err := s.reflector.greet(ctx, greeting); err != nil {
+		if err := s.greet(ctx, s.reflector, greeting); err != nil {
 			return err
 		}
 		far = s.reflector.welcome
@@ -82,11 +84,35 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	}
 	greeting.Role, greeting.Stamps = record.Observer, record.SourceEBPF
 	greeting.Ends = []end{{local, route.MAC(path.Interface)}, {peer, far.End.MAC}}
-	if err := s.observer.greet(ctx, greeting); err != nil {
+	if err := s.greet(ctx, s.observer, greeting); err != nil {
 		return err
 	}
 	s.header.Hosts = append(s.header.Hosts, s.observer.welcome.Host)
 	return nil
+}
+
+// greet has a server take its role, and notes what it cannot do.
+func (s *session) greet(ctx context.Context, r *remote, h hello) error {
+	answer, err := r.call(ctx, request{Hello: &h})
+	if err != nil {
+		return err
+	}
+	if answer.Welcome == nil {
+		return fmt.Errorf("%s did not answer hello", r.name)
+	}
+	r.welcome = *answer.Welcome
+	r.welcome.Host.Role = h.Role
+	s.noteUnloaded(r.name, r.welcome.Unloaded)
+	if missing := lacking(r.welcome.Abilities); missing != "" {
+		s.note(code.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", h.Role, r.welcome.Host.Version, missing)
+	}
+	return nil
+}
+
+func (s *session) noteUnloaded(host string, reasons []string) {
+	for _, reason := range reasons {
+		s.note(code.NoStamper, "%s goes without the stamper %s.", host, reason)
+	}
 }
 
 // reach returns the two ends of the path to the target.
@@ -118,7 +144,7 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 // placeThreads refuses to spin on shared cores: two spinning threads on one
 // core take turns by the scheduler's tick, which would pass for 4 ms of network.
 func (s *session) placeThreads(far welcome) error {
-	own, threads := &s.station.host, slices.Max(s.plan.Pairs)
+	own, threads := &s.local.host, slices.Max(s.plan.Pairs)
 	sameKernel := far.Host.BootID == own.BootID
 	var taken []int
 	if sameKernel {
@@ -130,10 +156,10 @@ func (s *session) placeThreads(far welcome) error {
 	switch {
 	case !crowded || s.plan.Wait == record.Block:
 	case s.plan.Oversubscribe:
-		s.warn("more threads spin than there are cores, so the figures include waiting for a CPU")
+		s.warn(code.WaitForCPU, "more threads spin than there are cores, so the figures include waiting for a CPU")
 	case s.plan.Wait == "" && threads == 1:
 		s.plan.Wait = record.Block
-		s.note("Both ends share one core, so they block instead of spinning.")
+		s.note(code.SharedCore, "Both ends share one core, so they block instead of spinning.")
 	default:
 		if sameKernel {
 			threads *= 2
@@ -152,19 +178,19 @@ func (s *session) noteFallback(own string, far welcome) {
 	const gain = "which would split the receive stack from the wake-up, and split the handshake"
 	switch {
 	case own != "" && (far.Fallback == own || s.reflector == nil):
-		s.note("Using socket timestamps: %s, %s.", own, gain)
+		s.note(code.SocketStamps, "Using socket timestamps: %s, %s.", own, gain)
 		return
 	case own != "":
-		s.note("Using socket timestamps on %s: %s, %s.", s.station.host.Name, own, gain)
+		s.note(code.SocketStamps, "Using socket timestamps on %s: %s, %s.", s.local.host.Name, own, gain)
 	}
 	if far.Fallback != "" {
-		s.note("Using socket timestamps on the reflector %s: %s, %s.", far.Host.Name, far.Fallback, gain)
+		s.note(code.SocketStamps, "Using socket timestamps on the reflector %s: %s, %s.", far.Host.Name, far.Fallback, gain)
 	}
 }
 
 func (s *session) warnOfPath() {
-	own, far := s.station.host, s.header.Host(record.Reflector)
-	apart := func(r *series) bool { return r.lane.traits.OwnPath }
+	own, far := s.local.host, s.header.Host(record.Reflector)
+	apart := func(r *series) bool { return r.set.traits.OwnPath }
 	traffic := "the traffic"
 	if i := slices.IndexFunc(s.series, apart); i >= 0 {
 		traffic = fmt.Sprintf("apart from %s, the traffic", s.series[i].Layer)
@@ -172,19 +198,19 @@ func (s *session) warnOfPath() {
 	switch {
 	case !slices.ContainsFunc(s.series, func(r *series) bool { return !apart(r) }):
 	case own.Path.Loopback:
-		s.warn("%s never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", traffic, s.station.peer)
+		s.warn(code.SameHost, "%s never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", traffic, s.local.peer)
 	case own.BootID == far.BootID && own.Path.Virtual:
-		s.warn("%s never left this host: both ends share one kernel and %s is a virtual link", traffic, own.Path.Interface)
+		s.warn(code.SameHost, "%s never left this host: both ends share one kernel and %s is a virtual link", traffic, own.Path.Interface)
 	}
 }
 
-func (s *session) warn(format string, args ...any) {
-	s.header.Warnings = append(s.header.Warnings, fmt.Sprintf(format, args...))
+func (s *session) warn(c record.Code, format string, args ...any) {
+	s.header.Warnings = append(s.header.Warnings, s.header.Codes.Add(c, fmt.Sprintf(format, args...)))
 }
 
-func (s *session) note(format string, args ...any) {
+func (s *session) note(c record.Code, format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Notes, text) {
-		s.header.Notes = append(s.header.Notes, text)
+		s.header.Notes = append(s.header.Notes, s.header.Codes.Add(c, text))
 	}
 }
 
@@ -209,8 +235,8 @@ func (s *session) close() error {
 	for _, r := range s.remotes() {
 		_ = r.conn.Close()
 	}
-	if s.station == nil {
+	if s.local == nil {
 		return nil
 	}
-	return s.station.close()
+	return s.local.close()
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/sys/hot"
+	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -53,7 +54,11 @@ func run(c carrier, b *probe.Batch, m manner) error {
 	l := loop{carrier: c, manner: m, batch: b}
 	out, in := directions(b.Role)
 	instrumented := b.Stamps != record.SourceNone
-	if instrumented || b.Role == record.Prober {
+	var pacer *pace.Pacer
+	if b.Role == record.Prober {
+		pacer = pace.New(b, !m.lossy)
+		l.sent, l.received = pacer.Sent, pacer.Received
+	} else if instrumented {
 		l.sent, l.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
 	}
 	if instrumented && m.calls {
@@ -63,7 +68,7 @@ func run(c carrier, b *probe.Batch, m manner) error {
 		l.arrived = b.Column(in, record.SocketIn)
 	}
 	if b.Role == record.Prober {
-		return newProber(l).run()
+		return l.probe(pacer)
 	}
 	return l.reflect()
 }
@@ -97,35 +102,36 @@ func (l *loop) send(i int) error {
 	return err
 }
 
-// listen polls up to so many times, and stamps what comes. It reports whether that had come before.
-func (l *loop) listen(polls int) (i int, again bool, err error) {
+// listen polls up to so many times. It returns the exchange that came and, if it
+// is stamped, its user_recv, which the caller stores unless that had come before.
+func (l *loop) listen(polls int) (i int, at record.Stamp, err error) {
 	var start, found record.Stamp
 	for i = none; i == none; polls-- {
 		if polls == 0 {
-			return none, false, nil
+			return none, at, nil
 		}
 		if l.polled != nil {
 			start = probe.Now()
 		}
 		if i, err = l.poll(); err != nil {
-			return none, false, err
+			return none, at, err
 		}
 	}
 	if l.arrived != nil {
 		found = probe.Now()
 	}
 	hot.Spin(l.batch.Delay)
-	if l.received == nil || l.received[i] != record.Missing {
-		return i, l.received != nil, nil
+	if l.received == nil {
+		return i, at, nil
 	}
-	l.received[i] = probe.Now()
-	if l.polled != nil {
+	at = probe.Now()
+	if l.polled != nil && l.received[i] == record.Missing {
 		l.polled[i] = start
 	}
-	if l.arrived != nil {
+	if l.arrived != nil && l.received[i] == record.Missing {
 		l.arrived[i] = found
 	}
-	return i, false, nil
+	return i, at, nil
 }
 
 // idle passes the time until the next poll, which must be within limit.
@@ -148,11 +154,14 @@ func (l *loop) reflect() error {
 	b.Ready()
 	silentSince := record.Missing
 	for !b.Stop.Load() {
-		i, _, err := l.listen(l.polls())
+		i, at, err := l.listen(l.polls())
 		if err != nil {
 			return err
 		}
 		if i != none {
+			if l.received != nil && l.received[i] == record.Missing {
+				l.received[i] = at
+			}
 			if err := l.answer(i); err != nil || i == b.Count-1 {
 				return err
 			}

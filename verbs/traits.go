@@ -3,12 +3,14 @@ package verbs
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -19,6 +21,7 @@ const wordSize = 8
 func (e *endpoint) Traits() probe.Traits {
 	traits := probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: min(maxMessage, record.Size(e.port.MaxMessage)), PacketSize: e.MTU,
+		Title: "RDMA", Transport: record.OverRDMA, Headers: roceHeaders(e.own.GID),
 		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: e.settings(), OwnPath: !e.onOnePort(),
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
@@ -35,6 +38,9 @@ func (e *endpoint) Traits() probe.Traits {
 	}
 	return traits
 }
+
+// roceHeaders is IP, UDP, the base transport header and the invariant checksum.
+func roceHeaders(address netip.Addr) record.Size { return socket.IPHeader(address) + 8 + 12 + 4 }
 
 // blocks reports whether the flow sleeps until a message comes. A WRITE raises no event.
 func (e *endpoint) blocks() bool { return e.spec.Wait == record.Block && e.spec.Operation != RCWrite }

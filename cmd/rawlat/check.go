@@ -17,6 +17,7 @@ import (
 	"github.com/rawlat/rawlat/internal/check/claim"
 	"github.com/rawlat/rawlat/internal/check/physics"
 	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 func init() { commands = append(commands, newCheck) }
@@ -73,12 +74,13 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 
 func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	c := checker{checkFlags: f}
-	if err := c.parse(); err != nil {
+	// Only the files can say whether an unknown word is a plugin's layer.
+	if err := c.parse(); err != nil && (!errors.Is(err, claim.ErrUnknownWord) || !slices.ContainsFunc(paths, isResult)) {
 		return usageError{err}
 	}
 	var log benchlog.Log
 	switch {
-	case len(c.parsed) > 0 && len(paths) > 0:
+	case len(c.claims) > 0 && len(paths) > 0:
 		return c.checkMeasurement(cmd, paths)
 	case len(c.parsed) > 0:
 		for _, bare := range c.parsed {
@@ -145,8 +147,13 @@ func (c *checker) parse() (err error) {
 		}
 		c.options.Unit, _ = time.ParseDuration("1" + c.unit)
 	}
+	return c.parseClaims()
+}
+
+func (c *checker) parseClaims(measured ...record.Layer) error {
+	c.parsed = nil
 	for _, text := range c.claims {
-		parsed, err := claim.Parse(text)
+		parsed, err := claim.Parse(text, measured...)
 		if err != nil {
 			return err
 		}
@@ -211,6 +218,15 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 		if sides[i], err = readRuns(path); err != nil {
 			return err
 		}
+	}
+	var layers []record.Layer
+	for _, run := range slices.Concat(sides...) {
+		for _, series := range run.Series {
+			layers = append(layers, series.Layer)
+		}
+	}
+	if err := c.parseClaims(layers...); err != nil {
+		return usageError{err}
 	}
 	evidence, err := claim.Arrange(c.parsed, sides)
 	if err != nil {

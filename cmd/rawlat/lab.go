@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/lab"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -110,6 +110,6 @@ func (f *labFlags) annotate(header *record.Header) {
 	header.Lab = &record.Lab{Topology: string(f.config.Topology), Injected: f.injected}
 	if f.config.Topology != lab.Loopback {
 		// The report says of every lab that it is inside one machine.
-		header.Warnings = slices.DeleteFunc(header.Warnings, func(w string) bool { return strings.Contains(w, "never left this host") })
+		header.Warnings = slices.DeleteFunc(header.Warnings, func(w string) bool { return header.Codes[w] == code.SameHost })
 	}
 }

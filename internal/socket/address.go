@@ -48,6 +48,11 @@ func familyOf(address netip.Addr) family {
 	return family{unix.AF_INET6, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, unix.IPV6_MTU, 40, 8}
 }
 
+// IPHeader is the size of the IP header of packets to or from an address.
+func IPHeader(address netip.Addr) record.Size {
+	return record.Size(familyOf(address.Unmap()).headerSize)
+}
+
 // PortAddress is the Endpoint address of a UDP or TCP port.
 func PortAddress(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
 

@@ -7,8 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/sys/hot"
+	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -20,6 +22,9 @@ type endpoint struct {
 	match   probe.Match
 	address []byte
 
+	title      string
+	transport  record.Transport
+	headers    record.Size
 	maxSize    record.Size
 	filterHint string // what to do when nothing comes back
 
@@ -43,7 +48,10 @@ func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
 func (e *endpoint) Address() []byte { return e.address }
 
 func (e *endpoint) Traits() probe.Traits {
-	return probe.Traits{MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize(), Answerer: record.ByProgram}
+	return probe.Traits{
+		MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize(),
+		Title: e.title, Transport: e.transport, Headers: e.headers, Answerer: record.ByProgram,
+	}
 }
 
 // packetSize asks each time, because the kernel learns a path's MTU from the first packets that exceed it.
@@ -53,10 +61,9 @@ func (e *endpoint) packetSize() record.Size {
 		segment, _ := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
 		return record.Size(segment)
 	case probe.MatchDatagram:
-		const udpHeaderSize = 8
 		family := familyOf(e.spec.Peer)
 		mtu, _ := unix.GetsockoptInt(e.fd, family.level, family.mtu)
-		return record.Size(mtu - family.headerSize - udpHeaderSize)
+		return record.Size(mtu) - e.headers
 	}
 	return e.maxSize
 }
@@ -82,10 +89,10 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		return err
 	}
 	out, in := record.Request, record.Reply
-	if b.Role == record.Reflector {
-		out, in = in, out
-	}
-	if b.Role == record.Prober || b.Stamps != record.SourceNone {
+	var pacer *pace.Pacer
+	if b.Role == record.Prober {
+		pacer = pace.New(b, w.stream)
+	} else if out, in = in, out; b.Stamps != record.SourceNone {
 		w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
 	}
 	if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
@@ -95,11 +102,10 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		defer w.stamps.finish(w, b)
 	}
 	dropped := e.countDrops()
-	pace := newPace(b)
 	b.Ready()
-	end := timed(w, b, pace)
+	end := timed(w, b, pacer)
 	if dropped() > 0 {
-		b.Warnings = append(b.Warnings, e.overflow(b.Role))
+		b.Warn(code.Overflow, e.overflow(b.Role))
 	}
 	return e.explain(end, w, b)
 }
@@ -108,10 +114,10 @@ func (e *endpoint) Run(b *probe.Batch) error {
 // as it was at Enter.
 //
 //go:noinline
-func timed(w *wire, b *probe.Batch, pace *pace) (end outcome) {
+func timed(w *wire, b *probe.Batch, pacer *pace.Pacer) (end outcome) {
 	hot.Enter()
 	if b.Role == record.Prober {
-		end = w.probe(b, pace)
+		end = w.probe(b, pacer)
 	} else {
 		end = w.reflect(b)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,14 +45,14 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	// Protocol 0 receives nothing until the ring is there and the socket is bound.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|newSocketFlags, 0)
 	if errors.Is(err, unix.EPERM) {
-		return nil, errors.New("raw frames need root or CAP_NET_RAW")
+		return nil, code.Errorf(code.Privilege, "raw frames need root or CAP_NET_RAW")
 	} else if err != nil {
 		return nil, fmt.Errorf("opening a packet socket: %w", err)
 	}
 	own := make(net.HardwareAddr, macSize) // stays zero on loopback
 	copy(own, link.HardwareAddr)
 	e := &ethEndpoint{endpoint{
-		spec: spec, fd: fd, match: probe.MatchFrame, address: own,
+		spec: spec, fd: fd, match: probe.MatchFrame, address: own, title: "raw Ethernet", transport: record.OverEthernet,
 		maxSize:    record.Size(link.MTU),
 		filterHint: "something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do",
 	}}

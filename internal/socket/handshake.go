@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/sys/hot"
+	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -18,6 +19,9 @@ type Handshake struct{}
 
 // Name implements probe.Layer.
 func (Handshake) Name() record.Layer { return record.Handshake }
+
+// ForeignAddress implements probe.ForeignLayer.
+func (Handshake) ForeignAddress(port uint16) []byte { return PortAddress(port) }
 
 // Open implements probe.Layer.
 func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
@@ -50,9 +54,9 @@ type handshake struct {
 	server   netip.AddrPort
 	from, to *rawAddress
 
-	called, returned, completed []record.Stamp
-	errno                       unix.Errno // the latest error
-	everAnswered                bool
+	returned     []record.Stamp
+	errno        unix.Errno // the latest error
+	everAnswered bool
 }
 
 func (h *handshake) Address() []byte { return PortAddress(h.server.Port()) }
@@ -67,7 +71,9 @@ func (h *handshake) Connect(_ context.Context, peer []byte) error {
 	return err
 }
 
-func (*handshake) Traits() probe.Traits { return probe.Traits{Answerer: record.ByKernel} }
+func (h *handshake) Traits() probe.Traits {
+	return probe.Traits{Title: "TCP handshake", Headers: IPHeader(h.spec.Local) + synHeaderSize, Answerer: record.ByKernel}
+}
 
 func (h *handshake) Flow(b *probe.Batch) probe.Flow {
 	return probe.Flow{Match: probe.MatchHandshake, Count: b.Count, Server: h.server}
@@ -81,9 +87,10 @@ func (h *handshake) Close() error {
 }
 
 func (h *handshake) Run(b *probe.Batch) error {
-	pace := newPace(b)
+	var pacer *pace.Pacer
 	if b.Role == record.Prober {
-		h.called, h.completed = b.Column(record.Request, record.UserSend), b.Column(record.Reply, record.UserRecv)
+		b.Timeout = max(b.Timeout, shortestHandshakeTimeout)
+		pacer = pace.New(b, false)
 		h.returned, b.Cookies = nil, make([]uint64, b.Count)
 		if b.Stamps == record.SourceEBPF {
 			h.returned = b.Column(record.Request, record.SendDone)
@@ -91,7 +98,7 @@ func (h *handshake) Run(b *probe.Batch) error {
 	}
 	h.errno = 0
 	b.Ready()
-	switch h.timed(b, pace) {
+	switch h.timed(b, pacer) {
 	case silent:
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
@@ -101,10 +108,10 @@ func (h *handshake) Run(b *probe.Batch) error {
 }
 
 //go:noinline
-func (h *handshake) timed(b *probe.Batch, pace *pace) (end outcome) {
+func (h *handshake) timed(b *probe.Batch, pacer *pace.Pacer) (end outcome) {
 	hot.Enter()
 	if b.Role == record.Prober {
-		end = h.probe(b, pace)
+		end = h.probe(b, pacer)
 	} else {
 		end = h.reflect(b)
 	}
@@ -116,35 +123,31 @@ func (h *handshake) timed(b *probe.Batch, pace *pace) (end outcome) {
 //
 //go:nosplit
 //go:noinline
-func (h *handshake) probe(b *probe.Batch, p *pace) outcome {
-	for owedSince := never; p.next < b.Count; p.next++ {
+func (h *handshake) probe(b *probe.Batch, p *pace.Pacer) outcome {
+	for p.Next < b.Count {
 		fd := h.newSocket()
 		if fd < 0 {
 			return failed
 		}
-		b.Cookies[p.next] = sysSocketOption(fd, unix.SO_COOKIE)
-		for now := probe.Now(); now < p.sendAt(b, now) && !b.Stop.Load(); now = probe.Now() {
+		b.Cookies[p.Next] = sysSocketOption(fd, unix.SO_COOKIE)
+		// A refusal waits out its timeout like any other loss, so that it cannot become a flood.
+		now := probe.Now()
+		for ; now < p.SendAt(now) && !b.Stop.Load(); now = probe.Now() {
 			if h.blocks {
-				sysPoll(-1, 0, time.Duration(p.sendAt(b, now)-now))
+				sysPoll(-1, 0, time.Duration(p.SendAt(now)-now))
 			}
 		}
-		answered := !b.Stop.Load() && h.connect(fd, b, p.next)
+		answered := !b.Stop.Load() && h.connect(fd, b, p, p.Send(now))
 		sysClose(fd)
-		now := probe.Now()
-		p.freeAt = now + record.Stamp(b.Pause)
 		switch {
 		case b.Stop.Load():
 			return finished
 		case answered:
-			owedSince, h.everAnswered = never, true
+			h.everAnswered = true
 		case !h.everAnswered && h.errno != unix.ETIMEDOUT:
 			return failed
-		default:
-			if owedSince = min(owedSince, h.called[p.next]); now-owedSince > record.Stamp(b.Patience) {
-				return silent
-			}
-			// A refusal costs a timeout like any other loss, so that it cannot become a flood.
-			p.freeAt = max(p.freeAt, h.called[p.next]+record.Stamp(b.Timeout))
+		case p.Silent(probe.Now()):
+			return silent
 		}
 	}
 	return finished
@@ -175,13 +178,13 @@ func (h *handshake) newSocket() int {
 const shortestHandshakeTimeout = 250 * time.Millisecond
 
 //go:nosplit
-func (h *handshake) connect(fd int, b *probe.Batch, index int) bool {
-	h.called[index] = probe.Now()
+func (h *handshake) connect(fd int, b *probe.Batch, p *pace.Pacer, index int) bool {
+	p.Sent[index] = probe.Now()
 	errno := sysAddress(unix.SYS_CONNECT, fd, h.to)
 	if h.returned != nil {
 		h.returned[index] = probe.Now()
 	}
-	deadline := h.called[index] + record.Stamp(max(b.Timeout, shortestHandshakeTimeout))
+	deadline := p.Sent[index] + record.Stamp(b.Timeout)
 	for errno == unix.EINPROGRESS || errno == unix.EINTR {
 		var sleep time.Duration
 		if h.blocks {
@@ -205,8 +208,7 @@ func (h *handshake) connect(fd int, b *probe.Batch, index int) bool {
 		return false
 	}
 	hot.Spin(b.Delay)
-	h.completed[index] = probe.Now()
-	return true
+	return p.Reply(index, probe.Now())
 }
 
 // reflect keeps the accept queue from filling. It holds each connection until

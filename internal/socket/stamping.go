@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -92,16 +94,16 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 		_ = unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 0)
 	}
 	if s.merged {
-		b.Warnings = append(b.Warnings, "TCP keeps one timestamp for messages that wait in a socket together, "+
+		b.Warn(code.StampsDropped, "TCP keeps one timestamp for messages that wait in a socket together, "+
 			"so those are unstamped and the split shows too little waiting: eBPF stamps each")
 	}
 	if s.miscounted {
 		clear(s.devOut)
 		clear(s.nicOut)
-		b.Warnings = append(b.Warnings, "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped")
+		b.Warn(code.StampsDropped, "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped")
 	}
 	if warning := s.convert(realtimeOffset()); warning != "" {
-		b.Warnings = append(b.Warnings, warning)
+		b.Warn(code.StampsDropped, warning)
 	}
 }
 
@@ -129,7 +131,7 @@ const offsetTolerance = 2 * time.Microsecond
 // realtimeOffset reads CLOCK_REALTIME between two readings of the host clock
 // and keeps the tightest of several tries.
 func realtimeOffset() (offset record.Stamp) {
-	tightest := never
+	tightest := pace.Never
 	for range 64 {
 		before := probe.Now()
 		// time.Now reads the wall clock and then the monotonic one.

@@ -12,6 +12,9 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
+// Linux's usual options included.
+const tcpHeaderSize, synHeaderSize = 32, 40
+
 // TCP is the layer whose exchange is a message each way on an open connection.
 type TCP struct{}
 
@@ -24,7 +27,10 @@ func (TCP) Open(spec probe.Spec) (probe.Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &tcpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchStream, address: PortAddress(port), maxSize: math.MaxInt32}}
+	e := &tcpEndpoint{endpoint{
+		spec: spec, fd: fd, match: probe.MatchStream, address: PortAddress(port), maxSize: math.MaxInt32,
+		title: "TCP", transport: record.OverTCP, headers: IPHeader(spec.Local) + tcpHeaderSize,
+	}}
 	return e.opened(e)
 }
 

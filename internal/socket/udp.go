@@ -10,7 +10,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-const largestDatagram = 65507
+const largestDatagram, udpHeaderSize = 65507, 8
 
 // UDP is the layer whose exchange is a datagram each way.
 type UDP struct{}
@@ -25,7 +25,10 @@ func (UDP) Open(spec probe.Spec) (probe.Endpoint, error) {
 		return nil, err
 	}
 	growReceiveBuffer(fd)
-	e := &udpEndpoint{endpoint{spec: spec, fd: fd, match: probe.MatchDatagram, address: PortAddress(port), maxSize: largestDatagram}}
+	e := &udpEndpoint{endpoint{
+		spec: spec, fd: fd, match: probe.MatchDatagram, address: PortAddress(port), maxSize: largestDatagram,
+		title: "UDP", transport: record.OverUDP, headers: IPHeader(spec.Local) + udpHeaderSize,
+	}}
 	return e.opened(e)
 }
 

@@ -25,7 +25,7 @@ type wire struct {
 	ring    *ring
 	peerMAC [macSize]byte
 
-	sent, received []record.Stamp
+	sent, received []record.Stamp // of a reflector
 	stamps         *stamping
 	errno          unix.Errno // the latest error
 }

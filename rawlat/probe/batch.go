@@ -1,10 +1,10 @@
 package probe
 
 import (
-	"errors"
 	"sync/atomic"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -56,12 +56,13 @@ type Batch struct {
 	Late       int
 	Duplicates int
 	Warnings   []string
+	Codes      record.Codes // of the warnings
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }
 
 // ErrSilent is returned by Run when nothing came from the peer for Schedule.Patience.
-var ErrSilent = errors.New("no reply")
+var ErrSilent = code.Errorf(code.NoReply, "no reply")
 
 // Column adds a column of Count missing stamps. Its pages are touched, so the
 // timed loop takes no fault on them.
@@ -71,6 +72,11 @@ func (b *Batch) Column(direction record.Direction, point record.Point) []record.
 	place := record.Place{Host: b.Role, Direction: direction, Point: point}
 	b.Columns = append(b.Columns, record.Column{Place: place, Stamps: stamps})
 	return stamps
+}
+
+// Warn adds a warning to the batch. It must not be called inside the timed loop.
+func (b *Batch) Warn(code record.Code, sentence string) {
+	b.Warnings = append(b.Warnings, b.Codes.Add(code, sentence))
 }
 
 // Now reads record.HostClock.

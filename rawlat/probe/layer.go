@@ -24,6 +24,13 @@ type Operator interface {
 	Operations() []record.Operation
 }
 
+// ForeignLayer is a Layer that can measure against a server that runs no rawlat.
+type ForeignLayer interface {
+	Layer
+	// ForeignAddress is what the prober's Connect gets for such a server's port.
+	ForeignAddress(port uint16) []byte
+}
+
 // Spec is what a Layer is asked to open.
 type Spec struct {
 	Role      record.Role // Prober or Reflector
@@ -73,15 +80,30 @@ type Traits struct {
 	PacketSize record.Size
 
 	// These become the fields of the same name in record.Series.
-	Answerer record.Answerer
-	OneWay   bool
-	Bypass   bool
-	Caveat   string
-	Settings []record.Fact
+	Title     string
+	Transport record.Transport
+	Headers   record.Size
+	Answerer  record.Answerer
+	OneWay    bool
+	Bypass    bool
+	Caveat    string
+	Settings  []record.Fact
 
 	// OwnPath means that the flow runs between two ports of its own choosing,
 	// so it may leave the host although Spec.Path does not.
 	OwnPath bool
+	// Points lists those that the endpoint stamps and package record does not name.
+	Points []Point
+}
+
+// Point describes a plugin's own stamp point, which is on record.HostClock.
+type Point struct {
+	Name record.Point `json:"name"`
+	// After is the point of the same host that a message passes just before.
+	After record.Point `json:"after"`
+	// Segment and Component are those of the stretch that follows the new point.
+	Segment   string           `json:"segment"`
+	Component record.Component `json:"component"`
 }
 
 // Watchable is an Endpoint whose packets a Stamper can recognise.

@@ -16,6 +16,12 @@ type Stamper interface {
 	Attach(Site) (Hooks, error)
 }
 
+// PointStamper is a Stamper with points that package record does not name.
+type PointStamper interface {
+	Stamper
+	Points() []Point
+}
+
 // Site is where a Stamper attaches.
 type Site struct {
 	Role       record.Role
@@ -90,6 +96,7 @@ type Stamps struct {
 	// Keys names each row of a MatchHandshake flow, alike on every host.
 	Keys []uint64 `json:"keys,omitempty"`
 	// Cookies is, on the prober, the socket of each such row.
-	Cookies  []uint64 `json:"-"`
-	Warnings []string `json:"warnings,omitempty"`
+	Cookies  []uint64     `json:"-"`
+	Warnings []string     `json:"warnings,omitempty"`
+	Codes    record.Codes `json:"codes,omitempty"`
 }

@@ -18,3 +18,10 @@ func (c *Codes) Add(code Code, sentence string) string {
 	}
 	return sentence
 }
+
+// Merge adds the codes of another list.
+func (c *Codes) Merge(other Codes) {
+	for sentence, code := range other {
+		c.Add(code, sentence)
+	}
+}

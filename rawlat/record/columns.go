@@ -22,16 +22,14 @@ type codedColumn struct {
 	Deltas json.RawMessage `json:"deltas"`
 }
 
-// MarshalJSON delta-codes the columns, each host's in the order of its path.
+// MarshalJSON delta-codes the columns, each clock's in the order in which they were stamped.
 func (c Columns) MarshalJSON() ([]byte, error) {
-	c = slices.SortedStableFunc(slices.Values(c), func(a, b Column) int {
-		return cmp.Compare(a.order(), b.order())
-	})
+	if slices.ContainsFunc(c, func(column Column) bool { return len(column.Stamps) != c.rows() }) {
+		return nil, errUneven
+	}
+	c = c.inOrder()
 	coded := make([]codedColumn, len(c))
 	for i, column := range c {
-		if len(column.Stamps) != len(c[0].Stamps) {
-			return nil, errUneven
-		}
 		coded[i] = codedColumn{column.Place, column.Clock(), append(make([]byte, 0, 2+6*len(column.Stamps)), '[')}
 	}
 	clockOf := c.clocks()
@@ -166,15 +164,24 @@ func (c Columns) clocks() []int {
 	return first
 }
 
-var (
-	hostOrder  = []Role{Prober, Observer, Reflector}
-	pointOrder = []Point{NICIn, DevIn, SocketIn, PollStart, UserRecv, Due, UserSend, SendDone, QueueOut, DevOut, NICOut}
-)
-
-func (p Place) order() int {
-	rank := 100*slices.Index(hostOrder, p.Host) + slices.Index(pointOrder, p.Point)
-	if p.Direction == Reply {
-		rank += 50
+// inOrder sorts the columns by host, and by the times of the exchange that has the most stamps.
+func (c Columns) inOrder() Columns {
+	best, most := 0, 0
+	for row := 0; row < c.rows() && most < len(c); row++ {
+		stamped := 0
+		for _, column := range c {
+			if column.Stamps[row] != Missing {
+				stamped++
+			}
+		}
+		if stamped > most {
+			best, most = row, stamped
+		}
 	}
-	return rank
+	if most == 0 {
+		return c
+	}
+	return slices.SortedStableFunc(slices.Values(c), func(a, b Column) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Stamps[best], b.Stamps[best]))
+	})
 }

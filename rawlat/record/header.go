@@ -33,6 +33,8 @@ type Header struct {
 	Hosts   []Host   `json:"hosts,omitempty"`
 	Series  []Series `json:"series,omitempty"`
 	Skipped []Skip   `json:"skipped,omitempty"`
+	// Paths holds the paths that the series name.
+	Paths map[PathID]*StampPath `json:"paths,omitempty"`
 
 	Warnings []string `json:"warnings,omitempty"` // what may make a figure misleading
 	Notes    []string `json:"notes,omitempty"`    // what a reader should know besides
@@ -67,10 +69,12 @@ type Lab struct {
 type Skip struct {
 	Layer  Layer  `json:"layer"`
 	Reason string `json:"reason"`
+	Code   Code   `json:"code,omitempty"`
 }
 
 // Trailer is the last line of a result file whose writer was not cut off.
 type Trailer struct {
 	Ended   time.Time `json:"ended"`
 	Stopped string    `json:"stopped,omitempty"` // why the run ended before its plan did
+	Code    Code      `json:"code,omitempty"`    // of Stopped
 }

@@ -1,6 +1,9 @@
 package record
 
-import "net/netip"
+import (
+	"net/netip"
+	"strings"
+)
 
 // Role is a participant's part in a session.
 type Role string
@@ -11,6 +14,10 @@ const (
 	Observer  Role = "observer"  // a bridge or router in between
 	Reflector Role = "reflector" // answers
 )
+
+// Observes reports whether a role is that of a box in the middle. After
+// Observer, those are "observer2" and so on, in the order of the path.
+func (r Role) Observes() bool { return strings.HasPrefix(string(r), string(Observer)) }
 
 // Host is one participant. Of a foreign reflector only Name is known.
 type Host struct {

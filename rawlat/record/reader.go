@@ -76,6 +76,9 @@ func NewReader(in io.Reader) (*Reader, error) {
 	if err := json.Unmarshal(line.rest, &struct{ Header *Header }{&r.Header}); err != nil {
 		return nil, r.corrupt(err)
 	}
+	if err := r.Header.linkPaths(); err != nil {
+		return nil, r.corrupt(err)
+	}
 	return r, nil
 }
 

@@ -30,6 +30,7 @@ type Batch struct {
 	Load    BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	// Warnings says what went wrong in this batch, such as a stepped clock.
 	Warnings []string `json:"warnings,omitempty"`
+	Codes    Codes    `json:"codes,omitempty"`
 
 	Columns Columns `json:"columns"`
 }

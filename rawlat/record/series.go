@@ -48,6 +48,11 @@ type Series struct {
 	Conditions Conditions `json:"conditions"`
 	Count      int        `json:"count"` // exchanges planned, over all rounds
 
+	// Title is what a sentence calls the layer, such as "raw Ethernet".
+	Title     string    `json:"title,omitempty"`
+	Transport Transport `json:"transport,omitempty"`
+	// Headers is what a packet holds besides the message, above Ethernet.
+	Headers  Size     `json:"header_bytes,omitempty"`
 	Answerer Answerer `json:"answerer"`
 	// OneWay means that only one direction carries Size bytes, as in an RDMA READ.
 	OneWay bool `json:"one_way,omitempty"`
@@ -57,7 +62,24 @@ type Series struct {
 	Caveat string `json:"caveat,omitempty"`
 	// Settings is what each end chose for itself, such as an RDMA device.
 	Settings map[Role][]Fact `json:"settings,omitempty"`
+
+	// PathIDs names the paths that its stamps may lie on, the better one first.
+	// A Reader puts those in Paths. Without any, rawlat's own points are meant.
+	PathIDs []PathID     `json:"paths,omitempty"`
+	Paths   []*StampPath `json:"-"`
 }
+
+// Transport is what carries a layer's messages. Other benchmarks' figures for
+// that transport are set beside the layer's. An emulation or a handshake has none.
+type Transport string
+
+// The transports.
+const (
+	OverEthernet Transport = "ethernet"
+	OverUDP      Transport = "udp"
+	OverTCP      Transport = "tcp"
+	OverRDMA     Transport = "rdma"
+)
 
 // Conditions is what, besides layer and size, tells one series from another.
 type Conditions struct {

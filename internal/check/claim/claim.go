@@ -12,6 +12,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -58,23 +59,25 @@ var (
 
 	statistics = map[string]analysis.Statistic{"p50": analysis.P50, "median": analysis.P50, "p99": analysis.P99,
 		"p999": analysis.P999, "p99.9": analysis.P999, "mean": analysis.Mean, "avg": analysis.Mean, "average": analysis.Mean}
-	layers = []record.Layer{record.Eth, record.UDP, record.TCP, record.Handshake, record.Verbs, record.RoCEEmu}
-	parts  = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed, Switch}
+	parts = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed, Switch}
 )
 
-// Parse reads a claim, whose words may come in any order.
-func Parse(text string) (Claim, error) {
+// ErrUnknownWord is wrapped by the error of a claim that might name a plugin's layer.
+var ErrUnknownWord = errors.New("has the unknown word")
+
+// Parse reads a claim, whose words may come in any order. It knows rawlat's own layers and those given.
+func Parse(text string, layers ...record.Layer) (Claim, error) {
 	if len(text) > maxLength {
 		return Claim{}, fmt.Errorf("a claim may have %d characters at most", maxLength)
 	}
 	c := Claim{Text: strings.Join(strings.Fields(text), " ")}
-	if err := c.parse(); err != nil {
+	if err := c.parse(append(layers, points.Layers()...)); err != nil {
 		return Claim{}, fmt.Errorf("the claim %q %w", c.Text, err)
 	}
 	return c, nil
 }
 
-func (c *Claim) parse() error {
+func (c *Claim) parse(layers []record.Layer) error {
 	rest := spelling.Replace(strings.ToLower(c.Text))
 	times := timePattern.FindAllStringSubmatchIndex(rest, -1)
 	if len(times) != 1 {
@@ -100,6 +103,7 @@ func (c *Claim) parse() error {
 	var unknown error
 	for word := range strings.FieldsSeq(strings.ReplaceAll(rest, ",", " ")) {
 		var twice bool
+		layer := slices.IndexFunc(layers, func(l record.Layer) bool { return strings.EqualFold(string(l), word) })
 		switch {
 		case word == "<=", word == ">=":
 			twice = set(&comparison, word)
@@ -109,8 +113,8 @@ func (c *Claim) parse() error {
 			twice = set(&c.Convention, benchlog.FullRTT)
 		case statistics[word] != "":
 			twice = set(&c.Statistic, statistics[word])
-		case slices.Contains(layers, record.Layer(word)):
-			twice = set(&c.Layer, record.Layer(word))
+		case layer >= 0:
+			twice = set(&c.Layer, layers[layer])
 		case slices.Contains(parts, analysis.Component(word)):
 			twice = set(&c.Part, analysis.Component(word))
 		case slices.Contains([]Framing{FIFO, FILO, LIFO}, Framing(word)):
@@ -121,8 +125,8 @@ func (c *Claim) parse() error {
 			twice = set(&c.Operation, record.Operation(word))
 		case slices.Contains([]string{"latency", "at", "crossing"}, word):
 		default:
-			unknown = cmp.Or(unknown, fmt.Errorf("has the unknown word %q: a claim is [LAYER] [SIZE] [COMPONENT] [p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
-				"such as 'udp 64B stack p50 rtt <= 5us'", word))
+			unknown = cmp.Or(unknown, fmt.Errorf("%w %q: a claim is [LAYER] [SIZE] [COMPONENT] [p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
+				"such as 'udp 64B stack p50 rtt <= 5us'", ErrUnknownWord, word))
 		}
 		if twice {
 			return fmt.Errorf("contradicts itself at %q: give each claim a --claim of its own", word)
@@ -152,10 +156,16 @@ func (c Claim) AsRun() (benchlog.Run, error) {
 	if c.Part != "" || c.AtLeast {
 		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result file of a measurement", c.Text)
 	}
-	transport := map[record.Layer]benchlog.Transport{record.TCP: benchlog.TCP, record.UDP: benchlog.UDP, record.Verbs: benchlog.RDMA}
 	return benchlog.Run{
 		Tool: benchlog.Claim, Test: "'" + c.Text + "'", Convention: c.Convention, Basis: "the claim says so",
-		Transport: transport[c.Layer], Fetch: strings.Contains(string(c.Operation), "read"),
+		Transport: TransportOf(points.Describe(c.Layer).Transport), Fetch: strings.Contains(string(c.Operation), "read"),
 		Points: []benchlog.Point{{Size: c.Size, Time: c.Limit}},
 	}, nil
+}
+
+// TransportOf returns what other tools' logs call a layer's transport, or "".
+func TransportOf(transport record.Transport) benchlog.Transport {
+	return map[record.Transport]benchlog.Transport{
+		record.OverTCP: benchlog.TCP, record.OverUDP: benchlog.UDP, record.OverRDMA: benchlog.RDMA,
+	}[transport]
 }

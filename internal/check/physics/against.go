@@ -45,9 +45,9 @@ type Layer struct {
 	Size  record.Size       `json:"size_bytes"`
 	RTT   analysis.Estimate `json:"rtt_ns"`
 	Floor analysis.Nanos    `json:"floor_ns"` // the fastest single exchange
-}
 
-var layerOf = map[benchlog.Transport]record.Layer{benchlog.TCP: record.TCP, benchlog.UDP: record.UDP, benchlog.RDMA: record.Verbs}
+	transport record.Transport
+}
 
 // SetBeside compares each run with rawlat's own runs over the same path. A
 // figure below the floor of its transport is doubtful.
@@ -55,7 +55,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 	bySize := map[record.Size][]claim.Repeats{}
 	for _, repeats := range claim.Gather(measured) {
 		s := repeats[0]
-		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 && c.Pause == 0 && s.Layer != record.Handshake {
+		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 && c.Pause == 0 && s.Answerer != record.ByKernel {
 			bySize[s.Size] = append(bySize[s.Size], repeats)
 		}
 	}
@@ -121,23 +121,23 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 		s, estimate := repeats[0], repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(analysis.P50) })
 		if estimate.Known() && s.OneWay == (run.Fetch && convention == benchlog.FullRTT) {
 			fastest := slices.MinFunc(repeats, func(a, b *analysis.Series) int { return cmp.Compare(a.Undisturbed().Min, b.Undisturbed().Min) })
-			b.Layers = append(b.Layers, Layer{s.Name, s.Layer, s.Size, estimate, fastest.Undisturbed().Min})
+			b.Layers = append(b.Layers, Layer{s.Name, s.Layer, s.Size, estimate, fastest.Undisturbed().Min, s.Transport})
 		}
 	}
-	// The emulation is no yardstick for anything but itself.
-	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool { return l.Layer == record.RoCEEmu })
+	// An emulation has no transport, and is no yardstick for anything but itself.
+	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool { return l.transport == "" })
 	if len(candidates) == 0 {
 		return b, false
 	}
-	said := layerOf[r.transportOf(run)]
-	if r.Transport == benchlog.Bypass {
+	said := r.transportOf(run)
+	if r.Transport == benchlog.Bypass || !slices.Contains([]benchlog.Transport{benchlog.TCP, benchlog.UDP, benchlog.RDMA}, said) {
 		said = ""
 	}
 	b.explain(rtt, candidates, said, choosesItsOwnPath(run) && run.Tool != benchlog.Table)
 	return b, true
 }
 
-func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said record.Layer, isMPI bool) {
+func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Transport, isMPI bool) {
 	only := func(keep func(Layer) bool) []Layer {
 		return slices.DeleteFunc(slices.Clone(layers), func(l Layer) bool { return !keep(l) })
 	}
@@ -147,14 +147,17 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said record.Layer,
 	}
 	// MPI runs over TCP or verbs, whatever else was measured.
 	own := only(func(l Layer) bool {
-		return l.Layer == said || said == "" && isMPI && (l.Layer == record.TCP || l.Layer == record.Verbs)
+		if said != "" {
+			return claim.TransportOf(l.transport) == said
+		}
+		return isMPI && (l.transport == record.OverTCP || l.transport == record.OverRDMA)
 	})
 	var findings []string
 	if len(own) > 0 {
 		lowest := slices.MinFunc(own, func(a, b Layer) int { return cmp.Compare(a.Floor, b.Floor) })
 		if rtt.Most() < float64(lowest.Floor) {
 			// With no transport named, a faster network that was not measured would explain it.
-			b.BelowFloor = said != "" || lowest.Layer == record.Verbs
+			b.BelowFloor = said != "" || lowest.transport == record.OverRDMA
 			findings = append(findings, fmt.Sprintf("below the measured %s floor: the fastest single exchange took %s, so it took another path or transport",
 				strings.ToUpper(string(lowest.Layer)), units.Time(lowest.Floor.Duration())))
 		}

@@ -35,7 +35,7 @@ func TestSetBeside(t *testing.T) {
 		{"perhaps another network", osuLatency + "64 1.20\n", "", Unjudged, "below the measured TCP floor"},
 		{"no size", "PORT = 1 # UDP\nSummary: Latency is 5.200 usec\n", "", Plausible, "fits udp"},
 		{"the log's own TCP", "PORT = 1 # TCP\nSummary: Latency is 5.200 usec\n", "", Doubtful, "fits udp"},
-		{"not measured", "Send Latency Test\n" + perftest + "2 9 1.10 2.10 1.20\n", "", Unjudged, "verbs was not measured"},
+		{"not measured", "Send Latency Test\n" + perftest + "2 9 1.10 2.10 1.20\n", "", Unjudged, "rdma was not measured"},
 		{"either convention", "size,latency (us)\n64,11\n", benchlog.TCP, Plausible, "as RTT: mean RTT 11.0 us"},
 		{"no size in common", osuLatency + "4096 11.00\n", "", Unjudged, "measure again"},
 		{"a stream", osuBw + "64 11.00\n", "", Unjudged, "a stream has no round trip"},

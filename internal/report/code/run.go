@@ -9,10 +9,52 @@ const (
 	Privilege record.Code = "needs-privilege"
 )
 
-// Warnings and notes of a run.
+// Warnings and notes that a run writes into its file.
 const (
-	PlainBuild record.Code = "plain-build"
-	SameHost   record.Code = "same-host"
-	WaitForCPU record.Code = "waiting-for-cpu"
-	NotSplit   record.Code = "not-split"
+	PlainBuild     record.Code = "plain-build"
+	SameHost       record.Code = "same-host"
+	OldPeer        record.Code = "old-peer"
+	SharedCore     record.Code = "shared-core"
+	SocketStamps   record.Code = "socket-stamps"
+	NoStamper      record.Code = "no-stamper"
+	Resized        record.Code = "resized"
+	MTU            record.Code = "mtu"
+	NotCrossed     record.Code = "box-not-crossed"
+	MissingHook    record.Code = "missing-hook"
+	OtherInterface record.Code = "other-interface"
+	StampsDropped  record.Code = "stamps-dropped"
+	Overflow       record.Code = "socket-overflow"
+	Resent         record.Code = "resent"
+)
+
+// Warnings and notes of the analysis.
+const (
+	Partial        record.Code = "partial"
+	Loss           record.Code = "loss"
+	PartlySplit    record.Code = "partly-split"
+	NotSplit       record.Code = "not-split"
+	UnknownPoint   record.Code = "unknown-point"
+	WaitForCPU     record.Code = "waiting-for-cpu"
+	BehindRate     record.Code = "behind-rate"
+	Drift          record.Code = "drift"
+	TwoHumps       record.Code = "two-humps"
+	OverLink       record.Code = "over-link-speed"
+	Lab            record.Code = "lab"
+	SoftwareStamps record.Code = "software-stamps"
+	Bypass         record.Code = "bypass"
+	Unattributed   record.Code = "unattributed"
+)
+
+// Warnings and notes of a comparison.
+const (
+	UnlikeStamps     record.Code = "unlike-stamps"
+	OneRun           record.Code = "one-run"
+	TooFewRuns       record.Code = "too-few-runs"
+	Copies           record.Code = "copies"
+	MixedRuns        record.Code = "mixed-runs"
+	Unpaired         record.Code = "unpaired"
+	NegativeCrossing record.Code = "negative-crossing"
+	OtherDifferences record.Code = "other-differences"
+	HookedSwitch     record.Code = "hooked-switch"
+	Framing          record.Code = "framing"
 )

@@ -10,37 +10,37 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/report/units"
-	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// lane is a variant that is open at both ends, with a flow for each pair. All
+// flowSet is a variant that is open at both ends, with a flow for each pair. All
 // its series share those flows, so a sweep needs no more ports than one size.
-type lane struct {
+type flowSet struct {
 	variant
-	flows    []flowID
-	traits   probe.Traits // what both ends can do
-	settings map[record.Role][]record.Fact
-	sequence uint32        // of the next exchange
-	silence  time.Duration // spent in the latest batches, if none of them got a reply
-	broken   bool
+	flows     []flowID
+	traits    probe.Traits  // what both ends can do
+	farPoints []probe.Point // the reflector's Traits.Points
+	settings  map[record.Role][]record.Fact
+	sequence  uint32        // of the next exchange
+	silence   time.Duration // spent in the latest batches, if none of them got a reply
+	broken    bool
 }
 
-func (s *session) openLane(ctx context.Context, v variant) (*lane, error) {
-	l := &lane{variant: v}
+func (s *session) openFlowSet(ctx context.Context, v variant) (*flowSet, error) {
+	l := &flowSet{variant: v}
 	for range slices.Max(s.plan.Pairs) {
 		s.nextFlow++
 		l.flows = append(l.flows, s.nextFlow)
 		if err := s.openFlow(ctx, l, s.nextFlow); err != nil {
-			s.closeLane(ctx, l)
+			s.closeFlowSet(ctx, l)
 			return nil, err
 		}
 	}
 	return l, nil
 }
 
-func (s *session) openFlow(ctx context.Context, l *lane, id flowID) error {
+func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
 	open := openRequest{
 		Flow: id, Layer: l.layer.Name(), Operation: l.operation, Wait: s.plan.Wait, DSCP: s.plan.DSCP,
 		MaxSize: max(slices.Max(s.plan.Sizes), probe.HeaderSize), Pair: slices.Index(l.flows, id),
@@ -48,24 +48,26 @@ func (s *session) openFlow(ctx context.Context, l *lane, id flowID) error {
 	if err := binary.Read(rand.Reader, binary.LittleEndian, &open.Token); err != nil {
 		return err
 	}
-	if s.reflector == nil && open.Layer != record.Handshake {
-		return errors.New("only handshakes can be timed against a server that is no rawlat")
+	foreign, ok := l.layer.(probe.ForeignLayer)
+	if s.reflector == nil && !ok {
+		return errors.New("it needs 'rawlat serve' at the far end")
 	}
-	address, err := s.station.open(l.layer, open)
+	address, err := s.local.open(l.layer, open)
 	if err != nil {
 		return err
 	}
-	opened := response{Address: socket.PortAddress(s.foreign.Port())}
-	if s.reflector != nil {
-		if opened, err = s.reflector.call(ctx, request{Open: &open}); err != nil {
-			return err
-		}
+	var opened response
+	if s.reflector == nil {
+		opened.Address = foreign.ForeignAddress(s.foreign.Port())
+	} else if opened, err = s.reflector.call(ctx, request{Open: &open}); err != nil {
+		return err
 	}
-	own, err := s.station.connect(ctx, connectRequest{id, opened.Address})
+	own, err := s.local.connect(ctx, connectRequest{id, opened.Address})
 	if err != nil {
 		return err
 	}
-	if l.traits = *own; s.reflector == nil {
+	l.traits = *own
+	if s.reflector == nil {
 		return nil
 	}
 	connected, err := s.reflector.call(ctx, request{Connect: &connectRequest{id, address}})
@@ -79,8 +81,9 @@ func (s *session) openFlow(ctx context.Context, l *lane, id flowID) error {
 	return nil
 }
 
-func (l *lane) merge(far probe.Traits) {
+func (l *flowSet) merge(far probe.Traits) {
 	own := &l.traits
+	l.farPoints = far.Points
 	own.MinSize, own.MaxSize = max(own.MinSize, far.MinSize), min(own.MaxSize, far.MaxSize)
 	own.PacketSize, own.Bypass = min(own.PacketSize, far.PacketSize), own.Bypass && far.Bypass
 	if own.Caveat == "" {
@@ -91,8 +94,8 @@ func (l *lane) merge(far probe.Traits) {
 	}
 }
 
-// hear notices a lane that has gone silent although each batch is over before its patience is.
-func (l *lane) hear(batch record.Batch, patience time.Duration) error {
+// hear notices a flow set that has gone silent although each batch is over before its patience is.
+func (l *flowSet) hear(batch record.Batch, patience time.Duration) error {
 	if len(roundTrips(batch)) > 0 {
 		l.silence = 0
 	} else if l.silence += batch.Elapsed; l.silence > patience {
@@ -101,10 +104,10 @@ func (l *lane) hear(batch record.Batch, patience time.Duration) error {
 	return nil
 }
 
-// closeLane frees a lane that cannot be used. What made it so is the error worth reporting.
-func (s *session) closeLane(ctx context.Context, l *lane) {
+// closeFlowSet frees a flow set that cannot be used. What made it so is the error worth reporting.
+func (s *session) closeFlowSet(ctx context.Context, l *flowSet) {
 	l.broken = true
-	_ = s.station.release(l.flows)
+	_ = s.local.release(l.flows)
 	if s.reflector != nil {
 		_, _ = s.reflector.call(ctx, request{Release: l.flows})
 	}

@@ -14,17 +14,18 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// station is this host's part in a session, whichever role it has.
-type station struct {
-	host        record.Host
-	local, peer netip.Addr
-	interfaces  []string // where its hooks go
-	ports       probe.Ports
-	stamper     probe.Stamper
-	session     probe.Token
+// localHost is this host's part in a session, whichever role it has.
+type localHost struct {
+	host          record.Host
+	address, peer netip.Addr
+	interfaces    []string // where its hooks go
+	ports         probe.Ports
+	stamper       probe.Stamper // the source of the usual stamps, if it loads
+	further       []probe.Stamper
+	session       probe.Token
 
 	flows map[flowID]*flow
-	hooks probe.Hooks
+	hooks []probe.Hooks // by stamper, while they are attached
 }
 
 type flow struct {
@@ -33,16 +34,16 @@ type flow struct {
 	connected bool
 }
 
-func newStation(role record.Role, path record.Path, stamper probe.Stamper) *station {
-	s := &station{host: host.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper, flows: map[flowID]*flow{}}
-	s.host.Role, s.host.Path, s.local = role, path, path.Address
+func newLocalHost(role record.Role, path record.Path, stamper probe.Stamper) *localHost {
+	s := &localHost{host: host.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper, flows: map[flowID]*flow{}}
+	s.host.Role, s.host.Path, s.address = role, path, path.Address
 	s.session = probe.Token(rand.Uint64())
 	return s
 }
 
 // chooseSource settles where this host's stamps come from. Asked for the best,
 // it says why it had to fall back.
-func (s *station) chooseSource(asked record.Source) (fallback string, err error) {
+func (s *localHost) chooseSource(asked record.Source) (fallback string, err error) {
 	s.host.Stamps = asked
 	if asked != record.SourceAuto && asked != record.SourceEBPF {
 		return "", nil
@@ -61,9 +62,40 @@ func (s *station) chooseSource(asked record.Source) (fallback string, err error)
 }
 
 // usesStamper reports whether hooks are put on for instrumented rounds.
-func (s *station) usesStamper() bool { return s.stamper != nil && s.host.Stamps == s.stamper.Source() }
+func (s *localHost) usesStamper() bool {
+	return s.stamper != nil && s.host.Stamps == s.stamper.Source()
+}
 
-func (s *station) open(layer probe.Layer, r openRequest) ([]byte, error) {
+// addStampers takes on those that load, and says why the others do not.
+func (s *localHost) addStampers(stampers []probe.Stamper) (unloaded []string) {
+	for _, stamper := range stampers {
+		if err := stamper.Load(); err != nil {
+			unloaded = append(unloaded, fmt.Sprintf("%s: %v", stamper.Source(), err))
+		} else {
+			s.further = append(s.further, stamper)
+		}
+	}
+	return unloaded
+}
+
+// stampers lists those that are attached in instrumented rounds, the usual one first.
+func (s *localHost) stampers() []probe.Stamper {
+	if s.usesStamper() {
+		return append([]probe.Stamper{s.stamper}, s.further...)
+	}
+	return s.further
+}
+
+func (s *localHost) points() (points []probe.Point) {
+	for _, stamper := range s.stampers() {
+		if own, ok := stamper.(probe.PointStamper); ok {
+			points = append(points, own.Points()...)
+		}
+	}
+	return points
+}
+
+func (s *localHost) open(layer probe.Layer, r openRequest) ([]byte, error) {
 	total := r.MaxSize
 	for _, other := range s.flows {
 		total += other.spec.MaxSize
@@ -77,7 +109,7 @@ func (s *station) open(layer probe.Layer, r openRequest) ([]byte, error) {
 		return nil, errors.New("the size or DSCP asked for is past this host's limits")
 	}
 	spec := probe.Spec{
-		Role: s.host.Role, Operation: r.Operation, Local: s.local, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
+		Role: s.host.Role, Operation: r.Operation, Local: s.address, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
 		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps, Session: s.session, Pair: r.Pair,
 	}
 	endpoint, err := layer.Open(spec)
@@ -88,7 +120,7 @@ func (s *station) open(layer probe.Layer, r openRequest) ([]byte, error) {
 	return endpoint.Address(), nil
 }
 
-func (s *station) connect(ctx context.Context, r connectRequest) (*probe.Traits, error) {
+func (s *localHost) connect(ctx context.Context, r connectRequest) (*probe.Traits, error) {
 	f := s.flows[r.Flow]
 	if f == nil || f.connected {
 		return nil, fmt.Errorf("flow %d is not waiting to be connected", r.Flow)
@@ -102,7 +134,7 @@ func (s *station) connect(ctx context.Context, r connectRequest) (*probe.Traits,
 	return new(f.Traits()), nil
 }
 
-func (s *station) release(ids []flowID) error {
+func (s *localHost) release(ids []flowID) error {
 	var errs []error
 	for _, id := range ids {
 		if f := s.flows[id]; f != nil {
@@ -113,8 +145,8 @@ func (s *station) release(ids []flowID) error {
 	return errors.Join(errs...)
 }
 
-func (s *station) attach(r attachRequest) (err error) {
-	if !s.usesStamper() || s.hooks != nil {
+func (s *localHost) attach(r attachRequest) error {
+	if s.hooks != nil {
 		return nil
 	}
 	site := probe.Site{Role: s.host.Role, Interfaces: slices.Clone(s.interfaces), Matches: r.Matches, Queued: r.Queued}
@@ -125,21 +157,24 @@ func (s *station) attach(r attachRequest) (err error) {
 			}
 		}
 	}
-	if s.hooks, err = s.stamper.Attach(site); err != nil {
-		s.hooks = nil
-		return fmt.Errorf("%w; --stamps socket needs no hook", err)
+	for _, stamper := range s.stampers() {
+		hooks, err := stamper.Attach(site)
+		if err != nil {
+			return errors.Join(fmt.Errorf("%w; --stamps socket needs no hook", err), s.detach())
+		}
+		s.hooks = append(s.hooks, hooks)
 	}
 	return nil
 }
 
-func (s *station) detach() error {
-	hooks := s.hooks
-	if s.hooks = nil; hooks == nil {
-		return nil
+func (s *localHost) detach() (err error) {
+	for _, hooks := range s.hooks {
+		err = errors.Join(err, hooks.Close())
 	}
-	return hooks.Close()
+	s.hooks = nil
+	return err
 }
 
-func (s *station) close() error {
+func (s *localHost) close() error {
 	return errors.Join(s.detach(), s.release(slices.Collect(maps.Keys(s.flows))))
 }

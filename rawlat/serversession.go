@@ -18,18 +18,18 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// hosting is a server's side of one session.
-type hosting struct {
-	server  *Server
-	conn    *control.Conn
-	station *station
-	sink    *bulk.Sink
-	job     *job
+// serverSession is a server's side of one session.
+type serverSession struct {
+	server *Server
+	conn   *control.Conn
+	local  *localHost
+	sink   *bulk.Sink
+	job    *job
 	// overdue ends the session when the prober neither sends probes nor asks for anything.
 	overdue *time.Timer
 }
 
-func (h *hosting) serve(ctx context.Context, greeting *hello) error {
+func (h *serverSession) serve(ctx context.Context, greeting *hello) error {
 	welcome, err := h.greet(greeting)
 	if err != nil {
 		return err
@@ -48,16 +48,16 @@ func (h *hosting) serve(ctx context.Context, greeting *hello) error {
 		}
 		h.overdue.Reset(idleLimit)
 		if answer, err = h.answer(ctx, r); err != nil {
-			answer = response{Error: err.Error()}
+			answer = refusal(err)
 		}
 	}
 }
 
-func (h *hosting) greet(greeting *hello) (*welcome, error) {
+func (h *serverSession) greet(greeting *hello) (*welcome, error) {
 	if err := (Plan{Stamps: greeting.Stamps, Pairs: []int{greeting.Threads}}).Check(); err != nil {
 		return nil, err
 	}
-	var w welcome
+	w := welcome{Abilities: ownAbilities()}
 	var err error
 	if greeting.Role == record.Observer {
 		err = h.observe(greeting.Ends)
@@ -65,19 +65,20 @@ func (h *hosting) greet(greeting *hello) (*welcome, error) {
 		err = h.reflect(greeting, &w)
 	}
 	if err == nil {
-		w.Fallback, err = h.station.chooseSource(greeting.Stamps)
-		w.Host = h.station.host
+		w.Fallback, err = h.local.chooseSource(greeting.Stamps)
+		w.Unloaded = h.local.addStampers(h.server.Stampers)
+		w.Host, w.Points = h.local.host, h.local.points()
 	}
 	return &w, err
 }
 
-func (h *hosting) reflect(greeting *hello, w *welcome) error {
+func (h *serverSession) reflect(greeting *hello, w *welcome) error {
 	path, err := route.To(h.conn.Local(), h.conn.Remote())
 	if err != nil {
 		return err
 	}
-	s := newStation(record.Reflector, path, h.server.Stamper)
-	h.station, s.peer, s.ports = s, h.conn.Remote(), h.server.Ports
+	s := newLocalHost(record.Reflector, path, h.server.Stamper)
+	h.local, s.peer, s.ports = s, h.conn.Remote(), h.server.Ports
 	var taken []int
 	if greeting.BootID == s.host.BootID {
 		taken = greeting.Needs
@@ -87,7 +88,7 @@ func (h *hosting) reflect(greeting *hello, w *welcome) error {
 	return nil
 }
 
-func (h *hosting) observe(ends []end) error {
+func (h *serverSession) observe(ends []end) error {
 	if len(ends) != 2 {
 		return errors.New("an observer needs the two ends of the path")
 	}
@@ -103,18 +104,18 @@ func (h *hosting) observe(ends []end) error {
 	if err != nil {
 		return err
 	}
-	h.station = newStation(record.Observer, path, h.server.Stamper)
-	h.station.interfaces = slices.Compact(interfaces)
-	h.station.host.Path.Interface = strings.Join(h.station.interfaces, ",")
+	h.local = newLocalHost(record.Observer, path, h.server.Stamper)
+	h.local.interfaces = slices.Compact(interfaces)
+	h.local.host.Path.Interface = strings.Join(h.local.interfaces, ",")
 	return nil
 }
 
-func (h *hosting) answer(ctx context.Context, r request) (answer response, err error) {
-	s := h.station
+func (h *serverSession) answer(ctx context.Context, r request) (answer response, err error) {
+	s := h.local
 	reflects := s.host.Role == record.Reflector
 	switch {
 	case r.Collect && h.job != nil:
-		answer.Harvest, err = h.job.finish()
+		answer.Result, err = h.job.finish()
 		h.job = nil
 	case h.job != nil:
 		err = errors.New("a batch is running")
@@ -125,7 +126,7 @@ func (h *hosting) answer(ctx context.Context, r request) (answer response, err e
 	case r.Release != nil:
 		err = s.release(r.Release)
 	case r.Sink && reflects && h.sink == nil:
-		if h.sink, err = bulk.Listen(s.local, s.peer, s.ports); err == nil {
+		if h.sink, err = bulk.Listen(s.address, s.peer, s.ports); err == nil {
 			answer.Port = h.sink.Port
 		}
 	case r.Attach != nil:
@@ -140,21 +141,22 @@ func (h *hosting) answer(ctx context.Context, r request) (answer response, err e
 	return answer, err
 }
 
-func (h *hosting) open(r openRequest) ([]byte, error) {
+func (h *serverSession) open(r openRequest) ([]byte, error) {
 	i := slices.IndexFunc(h.server.Layers, func(layer probe.Layer) bool { return layer.Name() == r.Layer })
 	if i < 0 {
 		return nil, fmt.Errorf("its rawlat has no layer %.20q", r.Layer)
 	}
-	return h.station.open(h.server.Layers[i], r)
+	return h.local.open(h.server.Layers[i], r)
 }
 
-func (h *hosting) start(o order) error {
-	j, err := h.station.newJob(o)
+func (h *serverSession) start(o order) error {
+	j, err := h.local.newJob(o)
 	if err != nil {
 		return err
 	}
-	// An adapter answers unseen, but any other loop ends when the probes do.
-	if len(o.Tasks) > 0 && h.station.flows[o.Tasks[0].Flow].Traits().Answerer != record.ByAdapter {
+	// A reflector's loop returns soon after the last probe, and the prober then owes a request.
+	// Where the adapter answers, the loop sees no probe and waits to be stopped, so batchLimit applies.
+	if len(o.Tasks) > 0 && h.local.flows[o.Tasks[0].Flow].Traits().Answerer != record.ByAdapter {
 		j.ended = func() { h.overdue.Reset(idleLimit) }
 	}
 	if err := j.prepare(o); err != nil {
@@ -167,7 +169,7 @@ func (h *hosting) start(o order) error {
 	return nil
 }
 
-func (h *hosting) close() {
+func (h *serverSession) close() {
 	if h.job != nil {
 		_, _ = h.job.finish()
 	}
@@ -177,8 +179,8 @@ func (h *hosting) close() {
 	if h.sink != nil {
 		h.sink.Close()
 	}
-	if h.station != nil {
-		if err := h.station.close(); err != nil {
+	if h.local != nil {
+		if err := h.local.close(); err != nil {
 			h.server.Log.Warn("cleaning up", "error", err)
 		}
 	}

@@ -1,0 +1,44 @@
+package rawlat
+
+import (
+	"slices"
+	"strings"
+)
+
+// ability is something that one end of a session can do and an older release
+// cannot. Each end lists its own in the greeting, and uses only what the other has.
+type ability string
+
+const (
+	sendsCodes      ability = "codes"
+	describesPoints ability = "plugin-points"
+)
+
+// abilities lists this release's, with what each is for.
+var abilities = []struct {
+	name    ability
+	purpose string
+}{
+	{sendsCodes, "giving its errors and warnings codes"},
+	{describesPoints, "adding plugins' stamp points to the path"},
+}
+
+func ownAbilities() (names []ability) {
+	for _, a := range abilities {
+		names = append(names, a.name)
+	}
+	return names
+}
+
+// lacking names the abilities that are not among a peer's, or is empty.
+func lacking(has []ability) string {
+	var missing []string
+	for _, a := range abilities {
+		if !slices.Contains(has, a.name) {
+			missing = append(missing, string(a.name)+" ("+a.purpose+")")
+		}
+	}
+	return strings.Join(missing, ", ")
+}
+
+func (r *remote) can(a ability) bool { return slices.Contains(r.welcome.Abilities, a) }
