@@ -118,9 +118,13 @@ func schemaOf(d document) schema {
 	return s
 }
 
+// withinSegment matches a key below a segment's name. Each name must stay, but which figures a
+// segment has is up to analysis, so those are pooled over all segments.
+var withinSegment = regexp.MustCompile(`(\.(?:segments|spans)_ns)\.[^.]+\.`)
+
 func (s schema) add(d document) {
 	for path, v := range d {
-		key := keyOf(path)
+		key := withinSegment.ReplaceAllString(keyOf(path), "$1.*.")
 		kinds := s[key]
 		if v.kind != null && !slices.Contains(kinds, v.kind) {
 			kinds = append(kinds, v.kind)
