@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -30,36 +30,49 @@ func summarize(run agent.Run) (agent.Outcome, error) {
 	if len(summary.Series) != 1 {
 		return agent.Outcome{}, errors.New("a pair's run must have one series")
 	}
-	var warnings, notes []string
+	return outcomeOf(summary), nil
+}
+
+// inSomePairs words the warnings that quote one pair's figures so that they hold for a whole mesh.
+var inSomePairs = map[record.Code]string{
+	code.NoReply:     "no reply came back",
+	code.Loss:        "the figures leave out the exchanges that got no reply, so they flatter the path",
+	code.PartlySplit: "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	code.Drift:       "the median drifted during the run",
+	code.TwoHumps:    "the round trips have two humps, which no one figure describes",
+	code.OverLink:    "the bandwidth exceeds the link's speed, so the traffic took another path",
+}
+
+// outcomeOf words its warnings and notes alike for all pairs, so that the coordinator can report each once.
+func outcomeOf(summary *analysis.Summary) agent.Outcome {
 	series := summary.Series[0]
-	pair := pairOf(series)
+	o := agent.Outcome{Pair: new(pairOf(series))}
 	// Two RDMA ports of one host have the wire between them, though their addresses have loopback.
 	ports := distinct(portOf(series, record.Prober), portOf(series, record.Reflector))
-	pair.Loopback = summary.Header.Hosts[0].Path.Loopback && len(ports) < 2
+	o.Pair.Loopback = summary.Header.Hosts[0].Path.Loopback && len(ports) < 2
 	if series.Caveat != "" {
-		warnings = append(warnings, string(series.Layer)+": "+series.Caveat)
+		o.Warnings = append(o.Warnings, o.Codes.Add(code.LayerCaveat, string(series.Layer)+": "+series.Caveat))
 	}
-	// A remark stands for the whole mesh, so it must hold no figure of one pair.
 	for _, warning := range summary.Warnings {
-		_, general, _ := strings.Cut(warning, ": ")
-		switch {
-		case strings.Contains(warning, "never left"), strings.Contains(warning, "waiting for a CPU"): // the report counts these pairs
-		case strings.HasPrefix(warning, series.Name):
-			warnings = append(warnings, series.Name+", in some pairs: "+strings.Replace(general, "bare ", "", 1))
-		default:
-			warnings = append(warnings, warning)
+		c := summary.Codes[warning]
+		if general, ok := inSomePairs[c]; ok {
+			warning = series.Name + ", in some pairs: " + general
+		}
+		if c != code.SameHost && c != code.WaitForCPU { // the report counts those pairs itself
+			o.Warnings = append(o.Warnings, o.Codes.Add(c, warning))
 		}
 	}
 	for _, note := range summary.Notes {
-		if strings.HasPrefix(note, "Not split") {
+		c := summary.Codes[note]
+		if c == code.NotSplit {
 			note = "Not split into components: " + series.Name + "."
 		}
-		notes = append(notes, note)
+		o.Notes = append(o.Notes, o.Codes.Add(c, note))
 	}
 	for _, port := range ports {
-		notes = append(notes, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port))
+		o.Notes = append(o.Notes, o.Codes.Add(code.RDMAPort, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port)))
 	}
-	return agent.Outcome{Pair: &pair, Warnings: warnings, Notes: notes}, nil
+	return o
 }
 
 // portOf names the RDMA port that one end chose, if it chose one.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -39,10 +40,11 @@ type Evidence struct {
 
 // Report is the judgement of some claims. Its verdict is the worst of theirs.
 type Report struct {
-	Verdict  Verdict    `json:"verdict"`
-	Claims   []Judgment `json:"claims"`
-	Notes    []string   `json:"notes"`
-	Warnings []string   `json:"warnings"`
+	Verdict  Verdict      `json:"verdict"`
+	Claims   []Judgment   `json:"claims"`
+	Notes    []string     `json:"notes"`
+	Warnings []string     `json:"warnings"`
+	Codes    record.Codes `json:"codes,omitempty"`
 }
 
 // Judgment is one claim's. It must hold of every series that it names.
@@ -77,10 +79,11 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 			return nil, err
 		}
 		report.Warnings = append(report.Warnings, crossings.Warnings...)
+		report.Codes.Merge(crossings.Codes)
 	} else {
 		for _, run := range evidence.Runs {
 			for _, warning := range run.Warnings {
-				addOnce(&report.Warnings, warning)
+				report.addOnce(&report.Warnings, run.Codes[warning], warning)
 			}
 		}
 	}
@@ -91,7 +94,8 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 			finding := c.find(repeats, crossings)
 			judgment.Series, judgment.Verdict = append(judgment.Series, finding), worse(judgment.Verdict, finding.Verdict)
 			if finding.Runs == 1 && finding.Verdict != Inconclusive {
-				addOnce(&report.Notes, "one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
+				report.addOnce(&report.Notes, code.OneRun,
+					"one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
 			}
 		}
 		if len(judgment.Series) == 0 {
@@ -102,9 +106,9 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 	return report, nil
 }
 
-func addOnce(list *[]string, text string) {
+func (r *Report) addOnce(list *[]string, c record.Code, text string) {
 	if len(*list) < 20 && !slices.Contains(*list, text) {
-		*list = append(*list, text)
+		*list = append(*list, r.Codes.Add(c, text))
 	}
 }
 

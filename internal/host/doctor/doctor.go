@@ -4,7 +4,6 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch/packets"
@@ -35,10 +35,11 @@ type Report struct {
 
 // Ability is one thing that the host can or cannot do.
 type Ability struct {
-	Name      string `json:"name"`
-	Available bool   `json:"available"`
-	Detail    string `json:"detail,omitempty"` // why not, or on what terms
-	Fix       string `json:"fix,omitempty"`    // a command line
+	Name      string      `json:"name"`
+	Available bool        `json:"available"`
+	Detail    string      `json:"detail,omitempty"` // why not, or on what terms
+	Code      record.Code `json:"code,omitempty"`   // of why not
+	Fix       string      `json:"fix,omitempty"`    // a command line
 }
 
 // Interface is the facts that a run over one interface would record.
@@ -70,8 +71,11 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 	}
 	r.Watch = []Ability{ability("sockets", sockets.Available()), ability("ebpf", packets.Available())}
 	for i := range r.Watch {
-		if r.Watch[i].Fix = ""; privilege.Raised() {
-			r.Watch[i].Available, r.Watch[i].Detail = false, "a copy with capabilities from setcap runs no commands: use a plain copy"
+		a := &r.Watch[i]
+		a.Fix = "" // setcap does not help watch
+		if privilege.Raised() {
+			a.Available, a.Code = false, code.SetcapCopy
+			a.Detail = "a copy with capabilities from setcap runs no commands: use a plain copy"
 		}
 	}
 	return r, nil
@@ -100,8 +104,8 @@ func ability(name string, err error) Ability {
 	if err == nil {
 		return Ability{Name: name, Available: true}
 	}
-	a := Ability{Name: name, Detail: err.Error()}
-	if strings.Contains(a.Detail, "CAP_") && os.Geteuid() != 0 {
+	a := Ability{Name: name, Detail: err.Error(), Code: code.Of(err)}
+	if a.Code == code.Privilege && os.Geteuid() != 0 {
 		a.Fix = setcapLine()
 	}
 	return a
@@ -157,11 +161,11 @@ func hardwareStamps(interfaces []Interface) Ability {
 		}
 	}
 	if len(able) == 0 {
-		return ability(name, errors.New(slices.Concat(faults, []string{"no interface is up"})[0]))
+		return ability(name, code.Errorf(code.NoHardwareStamps, "%s", slices.Concat(faults, []string{"no interface is up"})[0]))
 	}
 	on := strings.Join(able, ", ")
 	if privilege.Use(mayAdminister) != nil {
-		return ability(name, fmt.Errorf("%s can stamp, but turning that on needs root or CAP_NET_ADMIN", on))
+		return ability(name, code.Errorf(code.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN", on))
 	}
 	return Ability{Name: name, Available: true, Detail: "on " + on + ", by the driver's word"}
 }

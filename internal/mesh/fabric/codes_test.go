@@ -23,7 +23,7 @@ func TestCodesFollowTheirSentencesAndOldSentencesStay(t *testing.T) {
 	if len(m.Warnings) != 3 {
 		t.Fatalf("the warnings are %q", m.Warnings)
 	}
-	want := record.Codes{"new": "of-a-plugin", "gone": code.NodeEnded, m.Warnings[2]: code.MeshCutShort}
+	want := record.Codes{"new": "of-a-plugin", "gone": code.NodeEnded, m.Warnings[2]: code.Partial}
 	if !maps.Equal(m.Codes, want) {
 		t.Errorf("the codes are %v, want %v", m.Codes, want)
 	}

@@ -18,9 +18,9 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 		m.Warnings = append(m.Warnings, m.Codes.Add(c, fmt.Sprintf(format, args...)))
 	}
 	if trailer == nil {
-		warnf(code.MeshCutShort, "partial result: the file was cut short, and holds the steps that were finished")
+		warnf(code.Partial, "partial result: the file was cut short, and holds the steps that were finished")
 	} else if trailer.Stopped != "" {
-		warnf(code.MeshStopped, "partial result: the mesh stopped early: %s", trailer.Stopped)
+		warnf(code.Partial, "partial result: the mesh stopped early: %s", trailer.Stopped)
 	}
 	var measured, waiting, local, crawling, unranked int
 	mixedSources := false

@@ -4,8 +4,6 @@ import "github.com/rawlat/rawlat/rawlat/record"
 
 // Warnings and notes of a mesh. It also passes on those of its pairs' runs.
 const (
-	MeshCutShort  record.Code = "mesh-cut-short"
-	MeshStopped   record.Code = "mesh-stopped"
 	SeriesGivenUp record.Code = "series-given-up"
 	MostPairsLose record.Code = "most-pairs-lose"
 	CrawlingPairs record.Code = "crawling-pairs"

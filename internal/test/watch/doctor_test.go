@@ -26,7 +26,7 @@ func TestDoctor(t *testing.T) {
 	}
 	can := func(who string, abilities map[string]doctor.Ability, want map[string]bool) {
 		for name, available := range want {
-			if got := abilities[name]; got.Available != available || !available && got.Detail == "" {
+			if got := abilities[name]; got.Available != available || !available && (got.Detail == "" || got.Code == "") {
 				t.Errorf("%s, %s: %+v", who, name, got)
 			}
 		}
