@@ -29,10 +29,10 @@ test:
 	go build ./...
 	go test -p 1 -count 1 -timeout 15m ./...
 
-# The packages whose tests run goroutines side by side in one process. The detector needs a C compiler,
-# and is too slow for a thousand ranks to meet their deadline.
+# The packages whose tests run goroutines side by side in one process. The detector needs a C compiler.
+# It is too slow for a thousand ranks, makes sync.Pool allocate, and does not see into a program that a test starts.
 race:
-	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip Thousand $(TESTFLAGS) \
+	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip 'Thousand|NoAllocation|StaticBuild|LabRuns' $(TESTFLAGS) \
 		./rawlat ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
 
 bench:
