@@ -109,7 +109,8 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 		}
 		judged.SetBeside(measured)
 	}
-	return c.finish(cmd, report{result: judged, document: judged.Document()}, judged.Verdict == physics.Impossible, judged.Verdict == physics.Doubtful)
+	return c.finish(cmd, report{result: judged, document: judged.Document()},
+		judged.Verdict == physics.Impossible, judged.Verdict == physics.Doubtful)
 }
 
 func (c *checker) parse() (err error) {
@@ -240,7 +241,8 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	return c.finish(cmd, report{result: judged, document: judged.Document()}, judged.Verdict == claim.Refuted, judged.Verdict == claim.Inconclusive)
+	return c.finish(cmd, report{result: judged, document: judged.Document()},
+		judged.Verdict == claim.Refuted, judged.Verdict == claim.Inconclusive)
 }
 
 // finish prints the report, and returns the exit status of its verdict.

@@ -49,8 +49,10 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	}
 	// Looking for ranks would use up a pipe.
 	if info, err := os.Stat(files[0]); err != nil || info.Mode().IsRegular() {
-		if ranks := readRanks(files); ranks != nil {
-			return ranks.print(cmd, f)
+		if job, err := mergeRanks(files); err != nil {
+			return err
+		} else if job != nil {
+			return f.show(cmd, report{result: job, document: job.Document()})
 		}
 	}
 	reports := make([]report, len(files))

@@ -4,23 +4,17 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/spf13/cobra"
-
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// watchedRanks is the files of a job's ranks, which are reported as one.
-type watchedRanks struct {
-	parts      []findings.Part
-	unreadable []string
-}
-
-// readRanks returns nil unless the files are those of ranks. A damaged one among them costs only its own rank.
-func readRanks(files []string) *watchedRanks {
+// mergeRanks returns the findings on a job if the files are those of its ranks, and otherwise nil.
+// A damaged file among them costs only its own rank.
+func mergeRanks(files []string) (*findings.Job, error) {
 	errNoRank := errors.New("not a rank's file")
-	ranks := &watchedRanks{}
+	var parts []findings.Part
+	var unreadable []error
 	for _, path := range files {
 		part, err := readResult(path, func(file *record.Reader) (findings.Part, error) {
 			if file.Header.Kind != record.KindWatch {
@@ -30,26 +24,22 @@ func readRanks(files []string) *watchedRanks {
 		})
 		switch {
 		case errors.Is(err, errNoRank), errors.Is(err, fs.ErrNotExist), err == nil && part.Rank == nil && part.Finished:
-			return nil
+			return nil, nil
 		case err != nil:
-			ranks.unreadable = append(ranks.unreadable, err.Error())
+			unreadable = append(unreadable, err)
 		case part.Rank != nil:
-			ranks.parts = append(ranks.parts, part)
+			parts = append(parts, part)
 		}
 	}
-	if len(ranks.parts) == 0 {
-		return nil
+	if len(parts) == 0 {
+		return nil, nil
 	}
-	return ranks
-}
-
-func (r *watchedRanks) print(cmd *cobra.Command, flags *reportFlags) error {
-	job, err := findings.Merge(r.parts)
+	job, err := findings.Merge(parts)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, cause := range r.unreadable {
+	for _, cause := range unreadable {
 		job.Warn(code.FileUnreadable, "%s", cause)
 	}
-	return flags.show(cmd, report{result: job, document: job.Document()})
+	return job, nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -82,9 +83,4 @@ func nanos(n float64) string {
 
 func plural(n int, noun string) string { return units.Counted(n, noun, noun+"s") }
 
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
-}
+var when = text.When

@@ -19,8 +19,8 @@ func (r *Report) Document() document.Document {
 	d := document.Document{
 		Title: fmt.Sprintf("%s, Linux %s, rawlat %s", r.Host.Name, cmp.Or(r.Host.Kernel, "unknown"), r.Host.Version),
 	}
-	d.Add(document.Always,
-		abilityList("Layers", r.Layers), abilityList("Stamp sources", r.Stamps), abilityList("Counting for watch", r.Watch))
+	d.Add(document.Always, abilityList("Layers", r.Layers), abilityList("Stamp sources", r.Stamps),
+		abilityList("Counting for watch", r.Watch))
 	var fixed []string
 	fix := ""
 	for _, a := range slices.Concat(r.Layers, r.Stamps) {
@@ -29,8 +29,9 @@ func (r *Report) Document() document.Document {
 		}
 	}
 	if fix != "" {
-		d.Add(document.Always, document.Verbatim{Caption: "To have " + strings.Join(fixed, ", ") + " without root:", Text: fix},
-			document.List{Items: []document.Item{{Text: "That copy then refuses watch and --ssh, so keep a plain one as well."}}})
+		const limit = "That copy then refuses watch and --ssh, so keep a plain one as well."
+		command := document.Verbatim{Caption: "To have " + strings.Join(fixed, ", ") + " without root:", Text: fix}
+		d.Add(document.Always, command, document.List{Items: []document.Item{{Text: limit}}})
 	}
 	d.Add(document.Always, factList("Host (! marks what distorts latency)", r.Host.Facts))
 	for _, iface := range r.Interfaces {

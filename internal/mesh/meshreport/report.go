@@ -136,7 +136,8 @@ func (r reporter) bandwidth() document.Table {
 		at := func(head string, quantile float64) document.Cell {
 			return number(head, fmt.Sprintf("%.3f", float64(rates[int(quantile*float64(len(rates)-1)+0.5)])/1e9))
 		}
-		t.Add(words("series", s.Name()), at("lowest", 0), at("p10", 0.1), at("p50", 0.5), at("p90", 0.9), at("highest", 1))
+		t.Add(words("series", s.Name()), at("lowest", 0), at("p10", 0.1),
+			at("p50", 0.5), at("p90", 0.9), at("highest", 1))
 	}
 	return t
 }
@@ -196,8 +197,8 @@ func (r reporter) pairTable(s *fabric.Series) document.Table {
 		if again := s.Alone(p.Pair); again != nil {
 			alone = again.Median()
 		}
-		t.Add(words("pair", r.pairName(p.Pair)), micros("p50", p.Median()), micros("usual", p.Usual), micros("alone", alone),
-			count("lost", p.Lost), excess(p.Cause), words("verdict", string(p.Verdict)))
+		t.Add(words("pair", r.pairName(p.Pair)), micros("p50", p.Median()), micros("usual", p.Usual),
+			micros("alone", alone), count("lost", p.Lost), excess(p.Cause), words("verdict", string(p.Verdict)))
 	}
 	return t
 }

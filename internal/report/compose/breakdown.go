@@ -119,8 +119,11 @@ func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 }
 
 // journeyTable has each series' journey by component, and then more cells that only a page has room for.
-func journeyTable(name, caption string, all []*analysis.Series, near analysis.Statistic, more func(*analysis.Series) row) document.Table {
-	t := seriesTable(name, caption+", µs: the mean of the exchanges near "+labelOf(near), all, func(s *analysis.Series) row {
+func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
+	more func(*analysis.Series) row,
+) document.Table {
+	caption += ", µs: the mean of the exchanges near " + labelOf(near)
+	t := seriesTable(name, caption, all, func(s *analysis.Series) row {
 		j := journeyOf(s, near)
 		cells := row{number("total", micros(j.RTT)).At(document.Page)}
 		for _, p := range tableParts {
@@ -146,13 +149,15 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	split := where(run.Series, hasTypical)
 	d.Section("Where the time goes", "Network is what lies between the two kernels, stack is the time inside them, "+
 		"and userspace is waking the programs and turning the message round. Their means add up to the total.")
-	d.Add(document.Always, journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
+	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
 		return row{number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare))}
-	}))
+	})
+	d.Add(document.Always, means)
 	const caption = "Medians of the components, µs, which do not add up"
 	d.Add(document.Page, seriesTable("components", caption, split, func(s *analysis.Series) (cells row) {
 		for _, p := range tableParts {
-			cells = append(cells, only(p.stats(s) != nil, estimate(string(p.component), p.stats(s).At(analysis.P50), micros)))
+			median := estimate(string(p.component), p.stats(s).At(analysis.P50), micros)
+			cells = append(cells, only(p.stats(s) != nil, median))
 		}
 		return cells
 	}))
@@ -187,14 +192,15 @@ func addTail(d *document.Document, run *analysis.Summary) {
 		"The mean of the stamped exchanges near p99, with the 95% confidence interval of p99. "+
 			"On the right is the segment that adds most to a typical exchange, and its share of all that is added.")
 	addDistribution(d, run.Series)
-	d.Add(document.Long, journeyTable("tail", "Where the tail's time goes", tailed, analysis.P99, func(s *analysis.Series) row {
+	t := journeyTable("tail", "Where the tail's time goes", tailed, analysis.P99, func(s *analysis.Series) row {
 		i, share, ok := tailSource(s)
 		return row{
 			only(ok, words("segment that grows most", s.Tail.Steps[i].Name)),
 			only(ok, number("by", micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean))),
 			only(ok, number("share of growth", wholePercent(share))),
 		}
-	}))
+	})
+	d.Add(document.Long, t)
 }
 
 func addJourneys(d *document.Document, run *analysis.Summary) {
@@ -211,7 +217,7 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 	}
 	shown := slices.Concat(plainest, others)
 	for _, s := range shown[:min(len(shown), maxJourneys)] {
-		addFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), []*analysis.Series{s}, 1,
+		addFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
 			s.Name+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
 				" and of those near p99, each on its own scale. The segment in bold adds most to the tail")+".")
 	}

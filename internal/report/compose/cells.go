@@ -92,10 +92,13 @@ func seriesTable(name, caption string, all []*analysis.Series, cells func(*analy
 	return t
 }
 
-type row = []document.Cell
+type (
+	row        = []document.Cell
+	seriesList = []*analysis.Series
+)
 
 // addFigure adds a chart of the shown series, if there are any. Its caption says if they are not all of total.
-func addFigure(d *document.Document, name string, chart figure.Chart, shown []*analysis.Series, total int, caption string) {
+func addFigure(d *document.Document, name string, chart figure.Chart, shown seriesList, total int, caption string) {
 	if len(shown) > 0 {
 		caption += selection(len(shown), total)
 		d.Add(document.Page, document.Figure{Name: name, Chart: chart, Caption: caption, Footnotes: caveats(shown...)})

@@ -72,7 +72,8 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	shown, detailed := spread(c.Series, maxRows), len(t.Rows) <= maxRows
 	for _, s := range shown {
 		for i, d := range changesOf(s) {
-			dot := dotOf(starred(s.Compared), d.Change, signed(d.Change.Value)+when(moved(d.Verdict), "  "+string(d.Verdict)))
+			note := signed(d.Change.Value) + when(moved(d.Verdict), "  "+string(d.Verdict))
+			dot := dotOf(starred(s.Compared), d.Change, note)
 			dot.Strong = i == 0 && detailed
 			if d.part != nil {
 				dot.Label, dot.Colour = d.what, d.part.key().Colour
@@ -118,10 +119,11 @@ func differences(c *analysis.Comparison) []string {
 		var components []string
 		for _, d := range changesOf(s) {
 			if d.part != nil && moved(d.Verdict) {
-				components = append(components, fmt.Sprintf("%s %s %s", spelled(max(d.Change.Value, -d.Change.Value)), d.Verdict, d.part.phrase))
+				by := spelled(max(d.Change.Value, -d.Change.Value))
+				components = append(components, fmt.Sprintf("%s %s %s", by, d.Verdict, d.part.phrase))
 			}
 		}
-		sentences = append(sentences, sentence+when(components != nil, ": "+listed(components))+"."+when(s.Caveat != "", " Note: "+s.Caveat+"."))
+		sentences = append(sentences, withCaveat(sentence+when(components != nil, ": "+listed(components)), s.Caveat))
 	}
 	return append(sentences, tailDifference(c)...)
 }
@@ -133,8 +135,8 @@ func tailDifference(c *analysis.Comparison) []string {
 		return nil
 	}
 	most := slices.MaxFunc(tails, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
-	return []string{fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s.",
-		len(tails), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)) + when(most.Caveat != "", " Note: "+most.Caveat+".")}
+	return []string{withCaveat(fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s",
+		len(tails), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)), most.Caveat)}
 }
 
 func relative(d analysis.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
@@ -156,10 +158,9 @@ func addSettings(d *document.Document, s *analysis.Sides, remark string) {
 // Switch returns the report on a switch's latency, and calls the two sides by the given names.
 func Switch(s *analysis.SwitchLatency, direct, switched string) document.Document {
 	caveats := distinct(s.Series, func(c analysis.Crossing) string { return footnote(c.Layer, c.Caveat) })
-	crossings := document.Table{
-		Name: "crossings", Caption: "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable"),
-		Footnotes: append(slices.Clip(caveats), "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."),
-	}
+	const terms = "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."
+	caption := "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable")
+	crossings := document.Table{Name: "crossings", Caption: caption, Footnotes: append(slices.Clip(caveats), terms)}
 	for _, c := range s.Series {
 		// The three differ by constants, so on a terminal one margin serves for all.
 		crossings.Add(words("series", starred(c.Compared)), noMargin(estimate("FIFO", c.FIFO, fine)),
@@ -175,15 +176,16 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 	known := where(s.Series, func(c analysis.Crossing) bool { return c.FIFO.Known() })
 	for _, sweep := range groups(known, func(c analysis.Crossing) record.Layer { return c.Layer }) {
 		c := sweep[0]
-		sentences = append(sentences, fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out.",
-			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))+
-			when(c.Caveat != "", " Note: "+c.Caveat+"."))
+		sentence := fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out",
+			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))
+		sentences = append(sentences, withCaveat(sentence, c.Caveat))
 	}
 	sentences = sentences[:min(len(sentences), maxFindings)]
 	forwarding := document.Table{Name: "forwarding", Caption: "What each byte adds to a crossing, ns"}
 	for i, f := range s.Forwarding {
 		slope := estimate("per byte", f.PerByte, perByte)
-		forwarding.Add(words("series", f.Name), slope, number("if stored", perByte(f.ByteTime)), words("forwarding", string(f.Mode)))
+		forwarding.Add(words("series", f.Name), slope, number("if stored", perByte(f.ByteTime)),
+			words("forwarding", string(f.Mode)))
 		if f.Mode != analysis.Undecided && i < maxFindings {
 			sentences = append(sentences, fmt.Sprintf(
 				"For %s the switch behaves as %s: each byte adds %s ns (95%% CI %s), where storing it takes %s ns.",
@@ -197,6 +199,7 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		Caption: "One crossing at the median, with the 95% confidence interval where there are several runs a side." +
 			selection(len(shown), len(s.Series)),
 	}, crossings, forwarding)
-	addSettings(&d, &s.Sides, when(len(s.Forwarding) == 0, "A sweep such as --sizes 64..1K would show how the switch forwards."))
+	addSettings(&d, &s.Sides, when(len(s.Forwarding) == 0,
+		"A sweep such as --sizes 64..1K would show how the switch forwards."))
 	return d
 }

@@ -1,10 +1,8 @@
 package compose
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
@@ -41,19 +39,14 @@ var conditions = [...]condition{
 }
 
 // sweeps returns the series that differ only in this condition, in rising order of it.
-func (c condition) sweeps(all []*analysis.Series) (sweeps [][]*analysis.Series) {
-	placed := where(all, func(s *analysis.Series) bool { return hasMedian(s) && (!c.log || c.value(s.Conditions) > 0) })
-	for _, sweep := range groups(placed, func(s *analysis.Series) variety {
+func (c condition) sweeps(all []*analysis.Series) [][]*analysis.Series {
+	value := func(s *analysis.Series) float64 { return c.value(s.Conditions) }
+	placed := where(all, func(s *analysis.Series) bool { return !c.log || value(s) > 0 })
+	return sweepsOf(placed, func(s *analysis.Series) variety {
 		others := variety{s.Layer, s.Size, s.Conditions}
 		c.clear(&others.conditions)
 		return others
-	}) {
-		if len(sweep) > 1 {
-			slices.SortStableFunc(sweep, func(a, b *analysis.Series) int { return cmp.Compare(c.value(a.Conditions), c.value(b.Conditions)) })
-			sweeps = append(sweeps, sweep)
-		}
-	}
-	return sweeps
+	}, value)
 }
 
 func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) {
@@ -65,26 +58,16 @@ func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) 
 	}
 	var chart figure.Panels
 	for _, statistic := range []analysis.Statistic{analysis.P50, analysis.P99} {
-		panel := figure.Panel{Dodge: true, X: x, Y: figure.Axis{Title: string(statistic) + " " + rttAxis, Log: true}}
-		for _, sweep := range drawn {
-			line := figure.Line{Label: withStar(commonWords(sweep), sweep[0].Caveat)}
-			for _, s := range sweep {
-				line.Points = append(line.Points, pointOf(c.value(s.Conditions), s.Undisturbed().At(statistic)))
-			}
-			panel.Lines = append(panel.Lines, line)
-		}
+		panel := sweepPanel(x, string(statistic)+" "+rttAxis, drawn, func(s *analysis.Series) figure.Point {
+			return pointOf(c.value(s.Conditions), s.Undisturbed().At(statistic))
+		})
+		panel.Dodge = true
 		if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return s.Undisturbed().At(statistic).Known() }) {
 			chart = append(chart, panel)
 		}
 	}
 	addFigure(d, c.name, chart, shown, len(slices.Concat(sweeps...)),
 		"Round trips against "+c.name+withoutStamps(shown)+", with 95% confidence intervals.")
-}
-
-// commonWords names a sweep by what the names of its two ends share.
-func commonWords(sweep []*analysis.Series) string {
-	last := strings.Fields(sweep[len(sweep)-1].Name)
-	return strings.Join(where(strings.Fields(sweep[0].Name), func(word string) bool { return slices.Contains(last, word) }), " ")
 }
 
 // addConditions shows throughput and CPU wait, which are detail unless the run had a rate, a load or several pairs.
@@ -106,7 +89,8 @@ func addConditions(d *document.Document, run *analysis.Summary) {
 			return only(measured, number(string(role), strconv.FormatFloat(100*share, 'f', 1, 64)+"%"))
 		}
 		return row{
-			number("exchanges/s", units.Count(int(s.Rate+0.5))), only(s.Load > 0, number("bulk load", units.BitRate(s.Load))),
+			number("exchanges/s", units.Count(int(s.Rate+0.5))),
+			only(s.Load > 0, number("bulk load", units.BitRate(s.Load))),
 			waited(record.Prober), waited(record.Reflector),
 		}
 	}))

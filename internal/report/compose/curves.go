@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -48,12 +49,38 @@ func pointOf(x float64, e analysis.Estimate) figure.Point {
 	return figure.Point{X: x, Y: us(e.Value), Low: us(e.Low), High: us(e.High)}
 }
 
+// panelOf has a line for each series.
 func panelOf(x, y figure.Axis, all []*analysis.Series, points func(*analysis.Series) []figure.Point) figure.Panel {
 	panel := figure.Panel{X: x, Y: y}
 	for _, s := range all {
 		panel.Lines = append(panel.Lines, figure.Line{Label: nameOf(s), Points: points(s)})
 	}
 	return panel
+}
+
+// sweepPanel has a line for each sweep, a point for each of its series, and a logarithmic y axis.
+func sweepPanel(x figure.Axis, y string, sweeps []seriesList, point func(*analysis.Series) figure.Point) figure.Panel {
+	panel := figure.Panel{X: x, Y: figure.Axis{Title: y, Log: true}}
+	for _, sweep := range sweeps {
+		// A sweep is named by the words that the names of its two ends share.
+		last := strings.Fields(sweep[len(sweep)-1].Name)
+		common := where(strings.Fields(sweep[0].Name), func(word string) bool { return slices.Contains(last, word) })
+		line := figure.Line{Label: withStar(strings.Join(common, " "), sweep[0].Caveat)}
+		for _, s := range sweep {
+			line.Points = append(line.Points, point(s))
+		}
+		panel.Lines = append(panel.Lines, line)
+	}
+	return panel
+}
+
+// sweepsOf returns the groups of two or more series that share a key, each in rising order of value.
+func sweepsOf(all seriesList, key func(*analysis.Series) variety, value func(*analysis.Series) float64) []seriesList {
+	sweeps := where(groups(where(all, hasMedian), key), func(sweep seriesList) bool { return len(sweep) > 1 })
+	for _, sweep := range sweeps {
+		slices.SortStableFunc(sweep, func(a, b *analysis.Series) int { return cmp.Compare(value(a), value(b)) })
+	}
+	return sweeps
 }
 
 func addDistribution(d *document.Document, all []*analysis.Series) {
@@ -104,49 +131,37 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 		". A point is one round, or several neighbouring ones of a long run.")
 }
 
-// sizeSweeps returns the series that were measured at several sizes, smallest first.
-func sizeSweeps(all []*analysis.Series) [][]*analysis.Series {
-	sized := where(all, func(s *analysis.Series) bool { return s.Size > 0 && hasMedian(s) })
-	sweeps := where(groups(sized, sweepOf), func(sweep []*analysis.Series) bool { return len(sweep) > 1 })
-	for _, sweep := range sweeps {
-		slices.SortStableFunc(sweep, bySize)
-	}
-	return sweeps
-}
-
 func addSizes(d *document.Document, run *analysis.Summary) {
-	sweeps := sizeSweeps(run.Series)
+	sized := where(run.Series, func(s *analysis.Series) bool { return s.Size > 0 })
+	sweeps := sweepsOf(sized, sweepOf, func(s *analysis.Series) float64 { return float64(s.Size) })
 	x := figure.Axis{Title: "payload (bytes; K is 1,024)", Log: true}
 	swept := slices.Concat(sweeps...)
 	for _, same := range groups(slices.SortedFunc(slices.Values(swept), bySize), sizeOf) {
 		x.Ticks = append(x.Ticks, figure.Tick{Value: float64(same[0].Size), Label: units.Size(same[0].Size)})
 	}
+	latency := func(s *analysis.Series) figure.Point { return pointOf(float64(s.Size), median(s)) }
+	bandwidth := func(s *analysis.Series) figure.Point {
+		time := latency(s)
+		bits := float64(s.Bandwidth) / 1e9 * time.Y
+		return figure.Point{X: time.X, Y: bits / time.Y, Low: bits / time.High, High: bits / time.Low}
+	}
 	var chart figure.Panels
 	drawn := spread(sweeps, figure.MaxLines*maxPanels/2)
 	for some := range slices.Chunk(drawn, figure.MaxLines) {
-		latency := figure.Panel{X: x, Y: figure.Axis{Title: "median " + rttAxis, Log: true}}
-		bandwidth := figure.Panel{X: x, Y: figure.Axis{Title: "bandwidth (Gbit/s)", Log: true}}
-		for _, sweep := range some {
-			times := figure.Line{Label: withStar(sweepName(sweep[0]), sweep[0].Caveat)}
-			rates := times
-			for _, series := range sweep {
-				time := pointOf(float64(series.Size), median(series))
-				bits := float64(series.Bandwidth) / 1e9 * time.Y
-				times.Points = append(times.Points, time)
-				rates.Points = append(rates.Points, figure.Point{X: time.X, Y: bits / time.Y, Low: bits / time.High, High: bits / time.Low})
-			}
-			latency.Lines, bandwidth.Lines = append(latency.Lines, times), append(bandwidth.Lines, rates)
-		}
-		chart = append(chart, latency, bandwidth)
+		chart = append(chart,
+			sweepPanel(x, "median "+rttAxis, some, latency), sweepPanel(x, "bandwidth (Gbit/s)", some, bandwidth))
 	}
 	d.Section("Against size",
 		"Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.")
 	addFigure(d, "size", chart, slices.Concat(drawn...), len(swept),
 		"Median round trip and bandwidth against size"+withoutStamps(swept)+", with 95% confidence intervals.")
-	t := document.Table{Name: "fits", Caption: "Median round trip as start-up + per byte x size", Footnotes: caveats(swept...)}
+	const caption = "Median round trip as start-up + per byte x size"
+	t := document.Table{Name: "fits", Caption: caption, Footnotes: caveats(swept...)}
 	for _, fit := range run.Fits {
-		t.Add(words("series", fit.Name), estimate("start-up, µs", fit.Startup, micros), estimate("per byte, ns", fit.PerByte, perByte),
-			only(fit.Bandwidth > 0, number("bandwidth", units.BitRate(fit.Bandwidth))), number("misfit", units.Percent(fit.Misfit)))
+		t.Add(words("series", fit.Name), estimate("start-up, µs", fit.Startup, micros),
+			estimate("per byte, ns", fit.PerByte, perByte),
+			only(fit.Bandwidth > 0, number("bandwidth", units.BitRate(fit.Bandwidth))),
+			number("misfit", units.Percent(fit.Misfit)))
 	}
 	d.Add(document.Always, t)
 }

@@ -18,8 +18,9 @@ func addSeriesDetail(d *document.Document, run *analysis.Summary) {
 
 // statsTable has every statistic of a series' round trips and components.
 func statsTable(s *analysis.Series, name string) document.Table {
-	t := document.Table{Name: name, Footnotes: caveats(s), Caption: fmt.Sprintf("%s, µs: %s sent; stamps: %s; %s in the breakdown",
-		nameOf(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))}
+	caption := fmt.Sprintf("%s, µs: %s sent; stamps: %s; %s in the breakdown",
+		nameOf(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))
+	t := document.Table{Name: name, Caption: caption, Footnotes: caveats(s)}
 	add := func(name string, stats *analysis.Stats) {
 		if stats == nil {
 			return
@@ -44,8 +45,8 @@ func statsTable(s *analysis.Series, name string) document.Table {
 func segmentTable(s *analysis.Series, name string) document.Table {
 	t := document.Table{Name: name, Caption: "Every segment of " + nameOf(s) + ", µs", Footnotes: caveats(s)}
 	add := func(name, component, typical, tail string, stats *analysis.Stats) {
-		t.Add(words("segment", name), words("component", component), number("near p50", typical), number("near p99", tail),
-			percentile(stats, analysis.P50), noMargin(percentile(stats, analysis.P99)))
+		t.Add(words("segment", name), words("component", component), number("near p50", typical),
+			number("near p99", tail), percentile(stats, analysis.P50), noMargin(percentile(stats, analysis.P99)))
 	}
 	for i, segment := range s.Segments {
 		step := func(j *analysis.Journey) string {

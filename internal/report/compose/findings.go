@@ -71,7 +71,7 @@ func headline(s *analysis.Series) string {
 	if p99.Known() {
 		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)
 	}
-	return sentence + "." + when(s.Caveat != "", " Note: "+s.Caveat+".")
+	return withCaveat(sentence, s.Caveat)
 }
 
 func shares(s *analysis.Series) string {

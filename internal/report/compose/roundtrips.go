@@ -20,7 +20,7 @@ const bulk = 1024
 
 func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	all, both := run.Series, slices.ContainsFunc(run.Series, hasBoth)
-	d.Section("Round trips", when(both, "The first table is of the rounds with stamps; bare rounds have none. ")+
+	d.Section("Round trips",
 		"Intervals (95% CI) come from the spread between this run's rounds; another run may differ by more.")
 	// Where sizes vary or are large, a terminal gives bandwidth the place of the probe effect.
 	sizes := groups(where(all, func(s *analysis.Series) bool { return s.Size > 0 }), sizeOf)
@@ -29,7 +29,8 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 		effect = document.Long
 	}
 	stamped := func(s *analysis.Series) *analysis.Stats { return cmp.Or(s.RTT, s.BareRTT) }
-	t := seriesTable(when(both, "stamped-")+"round-trips", "Full round trips, µs", all, func(s *analysis.Series) row {
+	caption := "Full round trips" + when(both, " with stamps") + ", µs"
+	t := seriesTable(when(both, "stamped-")+"round-trips", caption, all, func(s *analysis.Series) row {
 		cells := row{
 			percentile(stamped(s), analysis.P50),
 			noMargin(percentile(stamped(s), analysis.P99)),
@@ -43,8 +44,9 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 		}
 		return cells
 	})
-	halved := run.Header.Plan.Stamps != record.SourceNone
-	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, when(halved, " in the instrumented half of --count"))...)
+	t.Short = "Full round trips, µs"
+	halved := when(run.Header.Plan.Stamps != record.SourceNone, " in the instrumented half of --count")
+	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, halved)...)
 	d.Add(document.Always, t)
 	if both {
 		t = seriesTable("round-trips", "Full round trips without stamps, µs", all, func(s *analysis.Series) row {
@@ -94,8 +96,8 @@ func addOpeningFigure(d *document.Document, run *analysis.Summary) {
 		shown := spread(split, maxRows)
 		bars := barsOf(shown, analysis.P50)
 		bars.Title = "typical " + rttAxis + "; whiskers: 95% CI of p50"
-		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the stamped exchanges near the median, by component. "+
-			"The whisker is the median's 95% confidence interval.")
+		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the stamped exchanges near the median, "+
+			"by component. The whisker is the median's 95% confidence interval.")
 		return
 	}
 	measured := where(run.Series, hasMedian)
@@ -136,8 +138,8 @@ func addProbeEffect(d *document.Document, run *analysis.Summary) {
 		note := signed(s.ProbeEffect.Value) + " on " + micros(s.BareRTT.P50.Value)
 		dots.Dots = append(dots.Dots, dotOf(nameOf(s), s.ProbeEffect, note))
 	}
-	d.Section("The probe effect",
-		"Stamping takes time too. Rounds with and without stamps took turns, and the breakdowns include the difference.")
+	d.Section("The probe effect", "Stamping takes time too. "+
+		"Rounds with and without stamps took turns, and the breakdowns include the difference.")
 	addFigure(d, "probe-effect", dots, shown, len(measured),
 		"What stamping adds to the median round trip, with its 95% confidence interval.")
 }

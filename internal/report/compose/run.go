@@ -27,7 +27,8 @@ func Run(run *analysis.Summary) document.Document {
 		Title: cmp.Or(h.Label, titleOf(h)),
 		Subtitle: when(h.Label != "", titleOf(h)+". ") +
 			when(h.Lab != nil, "A network simulated inside one machine, with no NIC or cable. ") +
-			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") + ". Every time is a full round trip or a part of one.",
+			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") +
+			". Every time is a full round trip or a part of one.",
 		Findings: findings(run), FindingsLevel: document.Long, Warnings: run.Warnings,
 	}
 	if h.Label == "" {
@@ -55,8 +56,9 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 	overview := document.List{Indent: len("reflector ")}
 	for _, host := range run.Header.Hosts {
 		path := host.Path
-		link := strings.Join(where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet), ", ")
-		overview.Add(string(host.Role), host.Name+when(path.Interface != "", " on "+path.Interface+when(link != "", " ("+link+")")))
+		facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
+		link := " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
+		overview.Add(string(host.Role), host.Name+when(path.Interface != "", link))
 	}
 	var sources []string
 	for _, s := range run.Series {
@@ -65,13 +67,14 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 		}
 	}
 	slices.Sort(sources)
+	stamps := cmp.Or(strings.Join(where(slices.Compact(sources), isSet), " and "), "no")
 	waits := distinct(run.Series, func(s *analysis.Series) string {
 		return map[record.Wait]string{record.Spin: ", spinning", record.Block: ", blocking"}[s.Conditions.Wait]
 	})
 	sent, lost := totals(run.Series)
 	overview.Add("run", fmt.Sprintf("%s%s, %s, %s lost%s, %s stamps", when(run.Partial, "PARTIAL: "),
 		counted(sent, "exchange"), counted(run.Rounds, "round"), cmp.Or(when(lost > 0, units.Count(lost)), "none"),
-		when(len(waits) == 1, strings.Join(waits, "")), cmp.Or(strings.Join(where(slices.Compact(sources), isSet), " and "), "no")))
+		when(len(waits) == 1, strings.Join(waits, "")), stamps))
 	d.Add(document.Always, overview)
 }
 

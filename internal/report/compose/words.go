@@ -114,9 +114,9 @@ func selection(shown, all int) string {
 	return when(shown < all, fmt.Sprintf(" Shown: %d of %s series.", shown, units.Count(all)))
 }
 
-func withStar(name, caveat string) string { return name + when(caveat != "", " *") }
-
-// sweepName is a series' name without its size.
-func sweepName(s *analysis.Series) string {
-	return strings.Join(where(strings.Fields(s.Name), func(word string) bool { return word != units.Size(s.Size) }), " ")
+// withCaveat ends a finding about a series.
+func withCaveat(sentence, caveat string) string {
+	return sentence + "." + when(caveat != "", " Note: "+caveat+".")
 }
+
+func withStar(name, caveat string) string { return name + when(caveat != "", " *") }

@@ -109,7 +109,8 @@ func (l *List) Add(label string, texts ...string) {
 // sentences returns the items for a medium that has no column of labels.
 func (l List) sentences() (all []string) {
 	for _, item := range l.Items {
-		all = append(all, strings.TrimSpace(item.Label+" "+item.Text))
+		label := strings.Trim(item.Label, " :")
+		all = append(all, text.When(label != "", label+": ")+item.Text)
 	}
 	return all
 }

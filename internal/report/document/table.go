@@ -12,6 +12,7 @@ import (
 type Table struct {
 	Name      string // its anchor in a page, and its label in LaTeX
 	Caption   string
+	Short     string // replaces Caption on a terminal, if it is set
 	Rows      [][]Cell
 	Footnotes []string // a terminal writes each only once, under the first table that has it
 	// Bars has a bar for each row or none at all. A terminal, which shows no figures, draws them beside the rows.
@@ -54,7 +55,8 @@ func (t Table) grid(v view) (columns []column, rows [][]string) {
 	rows = make([][]string, 1+len(t.Rows))
 	for i, first := range t.Rows[0] {
 		add := func(c column, head string, textOf func(Cell) string) {
-			if !v.shows(first.Level) || !slices.ContainsFunc(t.Rows, func(row []Cell) bool { return textOf(row[i]) != "" }) {
+			filled := slices.ContainsFunc(t.Rows, func(row []Cell) bool { return textOf(row[i]) != "" })
+			if !filled || !v.shows(first.Level) {
 				return
 			}
 			columns, rows[0] = append(columns, c), append(rows[0], head)

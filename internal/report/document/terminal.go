@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -34,7 +35,8 @@ type terminal struct {
 
 // Terminal writes a document for 80 columns, without its figures and warnings.
 func Terminal(out io.Writer, d Document, detail bool) error {
-	t := &terminal{view: view{true, detail}, colour: wantsColour(out), unwrapped: d.Unwrapped, footnotes: map[string]bool{}}
+	t := &terminal{view: view{true, detail}, colour: wantsColour(out), unwrapped: d.Unwrapped}
+	t.footnotes = map[string]bool{}
 	if t.shows(d.TitleLevel) {
 		t.caption(d.Title)
 	}
@@ -128,10 +130,8 @@ func (t *terminal) table(table Table) {
 		}
 	}
 	room := text.Width - min(widths[0], minName)
-	t.caption(table.Caption)
-	if table.Caption == "" {
-		t.blank()
-	}
+	t.blank()
+	t.caption(cmp.Or(table.Short, table.Caption))
 	from, used := 1, 0
 	for i := 1; i < len(columns); i++ {
 		needs := gutter + widths[i]

@@ -45,14 +45,27 @@ func Size(size record.Size) string {
 	return strconv.Itoa(int(size))
 }
 
-// BitRate writes a speed such as "35.5 Gbit/s" or "10 Gbit/s".
-func BitRate(rate record.BitRate) string {
-	value, prefix := float64(rate), ""
-	for _, next := range []string{"k", "M", "G"} {
+// scaled returns a value below 1000 and its SI prefix, as far as the prefixes go.
+func scaled(value float64, prefixes ...string) (_ float64, prefix string) {
+	for _, next := range prefixes {
 		if value >= 999.5 {
 			value, prefix = value/1000, next
 		}
 	}
+	return value, prefix
+}
+
+// Bytes writes an amount of traffic such as "512 B" or "40.1 MB".
+func Bytes(n uint64) string {
+	if value, prefix := scaled(float64(n), "k", "M", "G", "T"); prefix != "" {
+		return Digits(value) + " " + prefix + "B"
+	}
+	return fmt.Sprintf("%d B", n)
+}
+
+// BitRate writes a speed such as "35.5 Gbit/s" or "10 Gbit/s".
+func BitRate(rate record.BitRate) string {
+	value, prefix := scaled(float64(rate), "k", "M", "G")
 	if value == math.Trunc(value) {
 		return fmt.Sprintf("%.0f %sbit/s", value, prefix)
 	}

@@ -23,7 +23,8 @@ var words = document.Words
 func (j *Job) Document() document.Document {
 	d := document.Document{Title: "rawlat watch: " + j.title(), Warnings: j.Warnings, Unwrapped: true}
 	if j.rank != nil && len(j.Hosts) == 1 {
-		d.Title = fmt.Sprintf("rawlat watch: rank %d on %s: %s", j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
+		d.Title = fmt.Sprintf("rawlat watch: rank %d on %s: %s",
+			j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
 	} else {
 		var summary document.List
 		summary.Add("", j.summary()...)
@@ -139,7 +140,7 @@ func (j *Job) transferTable(detail bool) document.Table {
 			if counted(t.Transfer) == 0 {
 				sent, received = "?", "?"
 				if t.AtMost < record.Unbounded {
-					sent, received = "<="+bytes(t.AtMost), "<="+bytes(t.AtMost)
+					sent, received = "<="+units.Bytes(t.AtMost), "<="+units.Bytes(t.AtMost)
 				}
 			}
 			via, rate := "unknown", ""
@@ -243,18 +244,5 @@ func amounts(c record.Counters) (sent, received string) {
 	if c.Bytes.Total() == 0 && c.Packets.Total() > 0 {
 		return units.Count(int64(c.Packets.Sent)) + " packets", units.Count(int64(c.Packets.Received)) + " packets"
 	}
-	return bytes(c.Bytes.Sent), bytes(c.Bytes.Received)
-}
-
-func bytes(n uint64) string {
-	value, unit := float64(n), ""
-	for _, next := range []string{"kB", "MB", "GB", "TB"} {
-		if value >= 999.5 {
-			value, unit = value/1000, next
-		}
-	}
-	if unit == "" {
-		return fmt.Sprintf("%d B", n)
-	}
-	return units.Digits(value) + " " + unit
+	return units.Bytes(c.Bytes.Sent), units.Bytes(c.Bytes.Received)
 }
