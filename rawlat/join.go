@@ -96,7 +96,7 @@ func handshakeKeys(pairs []*probe.Batch, own *batchResult) [][]uint64 {
 
 // byExchange puts rows that are named by keys into the order of the exchanges.
 func byExchange(watched probe.Stamps, keys []uint64) record.Columns {
-	if keys == nil || watched.Keys == nil && watched.Columns != nil && len(watched.Columns[0].Stamps) == len(keys) {
+	if keys == nil || watched.Keys == nil && len(watched.Columns) > 0 && len(watched.Columns[0].Stamps) == len(keys) {
 		return watched.Columns
 	}
 	rowOf := map[uint64]int{}
