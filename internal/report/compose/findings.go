@@ -37,8 +37,8 @@ func findings(s *analysis.Summary) []string {
 
 // leadOf picks the series that a reader is most likely to have come for, under its plainest conditions.
 func leadOf(measured []*analysis.Series) *analysis.Series {
-	for _, layer := range []record.Layer{record.Verbs, record.UDP, record.TCP} {
-		if i := slices.IndexFunc(measured, func(s *analysis.Series) bool { return s.Layer == layer }); i >= 0 {
+	for _, transport := range []record.Transport{record.OverRDMA, record.OverUDP, record.OverTCP} {
+		if i := slices.IndexFunc(measured, func(s *analysis.Series) bool { return s.Transport == transport }); i >= 0 {
 			return measured[i]
 		}
 	}
@@ -47,10 +47,7 @@ func leadOf(measured []*analysis.Series) *analysis.Series {
 
 // layerOf is a layer as a sentence has it.
 func layerOf(s *analysis.Series) string {
-	name := map[record.Layer]string{
-		record.Eth: "raw Ethernet", record.UDP: "UDP", record.TCP: "TCP", record.Handshake: "TCP handshake", record.Verbs: "RDMA",
-	}[s.Layer]
-	return cmp.Or(name, string(s.Layer)) + when(s.Conditions.Operation != "", " "+string(s.Conditions.Operation))
+	return s.Title + when(s.Conditions.Operation != "", " "+string(s.Conditions.Operation))
 }
 
 // setting words the conditions that are not the plain ones.
@@ -114,18 +111,20 @@ func shareOf(share float64) string {
 
 // layerCosts compares neighbouring layers at the lead's size and conditions.
 func layerCosts(measured []*analysis.Series, lead *analysis.Series) (sentences []string) {
-	at := func(layer record.Layer) *analysis.Series {
+	at := func(transport record.Transport) *analysis.Series {
 		i := slices.IndexFunc(measured, func(s *analysis.Series) bool {
 			c := s.Conditions
 			c.Operation = lead.Conditions.Operation
-			return s.Layer == layer && s.Size == lead.Size && c == lead.Conditions
+			return s.Transport == transport && s.Size == lead.Size && c == lead.Conditions
 		})
 		if i < 0 {
 			return nil
 		}
 		return measured[i]
 	}
-	for _, pair := range [][2]record.Layer{{record.UDP, record.Verbs}, {record.TCP, record.UDP}, {record.UDP, record.Eth}} {
+	for _, pair := range [][2]record.Transport{
+		{record.OverUDP, record.OverRDMA}, {record.OverTCP, record.OverUDP}, {record.OverUDP, record.OverEthernet},
+	} {
 		if upper, lower := at(pair[0]), at(pair[1]); upper != nil && lower != nil {
 			sentences = append(sentences, layerCost(upper, lower))
 		}

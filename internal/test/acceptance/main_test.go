@@ -55,7 +55,7 @@ func near(t *testing.T, what string, got, want, tolerance time.Duration) {
 func wantSplit(t *testing.T, s *analysis.Series) {
 	t.Helper()
 	c := s.Components
-	if s.StampSource != "ebpf" || s.StampedShare < 0.98 || c.Network == nil || c.Stack == nil || c.Userspace == nil || c.Unattributed != nil {
+	if s.StampSource != "ebpf" || s.StampedShare < 0.98 || c.Network == nil || c.Stack == nil || c.Userspace == nil || (c.Unattributed != nil) != (s.Segments.Named("prober last ACK") != nil) {
 		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
 			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, c)
 	}

@@ -5,11 +5,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -74,7 +76,7 @@ func (e ends) measure(t *testing.T, series int, source record.Source, args ...st
 				t.Errorf("%v: %s has no %s", p.Args, s.ID, key)
 			}
 		}
-		if at("components_ns.unattributed.mean").kind == "number" && source == record.SourceEBPF {
+		if at("components_ns.unattributed.mean").kind == "number" && source == record.SourceEBPF && s.Answerer != record.ByKernel {
 			t.Errorf("%v: a part of %s is unattributed", p.Args, s.ID)
 		}
 		if observed != (at("switch_ns.mean").kind == "number") {
@@ -86,11 +88,23 @@ func (e ends) measure(t *testing.T, series int, source record.Source, args ...st
 
 func TestRunAndServeOfDifferentVersions(t *testing.T) {
 	bothWays(t, func(t *testing.T, e ends) {
-		e.far.serve(t, e.Reflector)
+		server := e.far.serve(t, e.Reflector)
 		observer := e.far.serve(t, e.Middle)
 		via := "--via " + e.MiddleAddress.String()
 
 		t.Run("default layers", func(t *testing.T) { e.measure(t, 4, record.SourceEBPF) })
+		t.Run("a missing ability is named", func(t *testing.T) {
+			run := e.run(t, "--layers udp").Expect(0)
+			if e.nearIsOld {
+				server.Await("the prober runs an older rawlat").Await("codes")
+				return
+			}
+			header := run.Summary().Header
+			named := func(note string) bool { return header.Codes[note] == code.OldPeer && strings.Contains(note, "codes") }
+			if !slices.ContainsFunc(header.Notes, named) {
+				t.Errorf("the notes are %q", header.Notes)
+			}
+		})
 		t.Run("via", func(t *testing.T) {
 			e.measure(t, 5, record.SourceEBPF, via, "--layers eth,udp,tcp,handshake,roce-emu")
 		})
