@@ -16,6 +16,7 @@ type breakdown struct {
 	key        string
 	segments   []Segment
 	source     string
+	doubts     []record.Doubt
 	outOfOrder int
 
 	rtt         sample
@@ -35,6 +36,7 @@ func newBreakdown(l *layout, source string) *breakdown {
 }
 
 func (b *breakdown) add(l *layout, batch *record.Batch) {
+	b.doubts = addDoubts(b.doubts, l.doubts()...)
 	componentOf := make([]int, len(b.segments))
 	var present [len(components)]bool
 	observed := false
@@ -109,6 +111,7 @@ func (b *breakdown) report(series *Series) {
 	if series.StampedRTT = b.rtt.stats(); series.StampedRTT == nil {
 		return
 	}
+	series.Doubts = addDoubts(series.Doubts, b.doubts...)
 	series.Segments = slices.Clone(b.segments)
 	for i := range series.Segments {
 		series.Segments[i].Stats = b.bySegment[i].stats()

@@ -65,7 +65,11 @@ func IsolateSwitch(direct, switched []*Summary, options SwitchOptions) (*SwitchL
 		basis, f := p.basis()
 		fifo := difference(known(f.of(p.a)), known(f.of(p.b)), confidence).scaled(0.5, -result.Cable)
 		frame := port.frameTime(&p.b[0].Series)
-		result.Series = append(result.Series, Crossing{p.compared(), basis, fifo, fifo.scaled(1, frame), fifo.scaled(1, -frame)})
+		compared := p.compared()
+		compared.Doubts = slices.DeleteFunc(compared.Doubts, func(d record.Doubt) bool {
+			return !d.Concerns(record.Component(basis))
+		})
+		result.Series = append(result.Series, Crossing{compared, basis, fifo, fifo.scaled(1, frame), fifo.scaled(1, -frame)})
 	}
 	for _, sweep := range sweeps(pairs, func(p pair) *Series { return p.b[0] }) {
 		if forwarding, ok := port.forwarding(sweep); ok {

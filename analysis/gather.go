@@ -41,12 +41,14 @@ type spanSample struct {
 
 func newGatherer(series record.Series) *gatherer {
 	g := &gatherer{Series: &Series{Series: series}, paths: pathsOf(&series), scheduled: map[record.Role]record.Scheduled{}}
+	g.Doubts = addDoubts(nil, series.Doubts...)
 	g.instrumented.fine.limit, g.bare.fine.limit = maxMoments, maxMoments
 	return g
 }
 
 func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 	g.Sent += batch.Sent
+	g.Doubts = addDoubts(g.Doubts, batch.Doubts...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
 	g.elapsed += batch.Elapsed

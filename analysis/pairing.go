@@ -31,6 +31,8 @@ type Compared struct {
 	Size       record.Size       `json:"size_bytes"`
 	Conditions record.Conditions `json:"conditions"`
 	Caveat     string            `json:"caveat,omitempty"`
+	// Doubts holds those of any run on either side.
+	Doubts []record.Doubt `json:"doubts,omitempty"`
 }
 
 type seriesKey struct {
@@ -54,7 +56,7 @@ type pair struct {
 
 func (p pair) compared() Compared {
 	s := p.b[0]
-	return Compared{s.ID, s.Name, s.Layer, s.Size, s.Conditions, s.Caveat}
+	return Compared{s.ID, s.Name, s.Layer, s.Size, s.Conditions, s.Caveat, doubtsOf(slices.Concat(p.a, p.b)...)}
 }
 
 // figure picks one figure from a series.

@@ -179,7 +179,7 @@ func (j *job) finish() (*batchResult, error) {
 	j.loops.Wait()
 	h := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
-		h.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes}
+		h.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts}
 	}
 	errs := []error{j.err}
 	for i, watches := range j.watches {

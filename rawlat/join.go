@@ -36,11 +36,13 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 			columns := y.Own
 			batch.Warnings = append(batch.Warnings, y.Warnings...)
 			batch.Codes.Merge(y.Codes)
+			addDoubts(batch, y.Doubts...)
 			// Where two stampers stamp one place, the usual one's stamps stand.
 			for _, watched := range append(y.Further, y.Watched) {
 				columns = slices.Concat(columns, byExchange(watched, keys[i]))
 				batch.Warnings = append(batch.Warnings, watched.Warnings...)
 				batch.Codes.Merge(watched.Codes)
+				addDoubts(batch, watched.Doubts...)
 			}
 			for _, column := range columns {
 				if column.Host != role || len(column.Stamps) != pair.Count {
@@ -66,6 +68,14 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 	})
 	batch.Sources = sources(batch.Columns, results)
 	return nil
+}
+
+func addDoubts(batch *record.Batch, doubts ...record.Doubt) {
+	for _, doubt := range doubts {
+		if !slices.Contains(batch.Doubts, doubt) {
+			batch.Doubts = append(batch.Doubts, doubt)
+		}
+	}
 }
 
 func columnAt(batch *record.Batch, place record.Place) []record.Stamp {

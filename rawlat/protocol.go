@@ -155,4 +155,5 @@ type pairResult struct {
 	Further  []probe.Stamps `json:"further,omitempty"` // from the further stampers
 	Codes    record.Codes   `json:"codes,omitempty"`
 	Warnings []string       `json:"warnings,omitempty"`
+	Doubts   []record.Doubt `json:"doubts,omitempty"`
 }

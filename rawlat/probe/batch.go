@@ -57,6 +57,7 @@ type Batch struct {
 	Duplicates int
 	Warnings   []string
 	Codes      record.Codes // of the warnings
+	Doubts     []record.Doubt
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }

@@ -96,7 +96,8 @@ type Stamps struct {
 	// Keys names each row of a MatchHandshake flow, alike on every host.
 	Keys []uint64 `json:"keys,omitempty"`
 	// Cookies is, on the prober, the socket of each such row.
-	Cookies  []uint64     `json:"-"`
-	Warnings []string     `json:"warnings,omitempty"`
-	Codes    record.Codes `json:"codes,omitempty"`
+	Cookies  []uint64       `json:"-"`
+	Warnings []string       `json:"warnings,omitempty"`
+	Codes    record.Codes   `json:"codes,omitempty"`
+	Doubts   []record.Doubt `json:"doubts,omitempty"`
 }

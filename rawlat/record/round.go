@@ -31,6 +31,7 @@ type Batch struct {
 	// Warnings says what went wrong in this batch, such as a stepped clock.
 	Warnings []string `json:"warnings,omitempty"`
 	Codes    Codes    `json:"codes,omitempty"`
+	Doubts   []Doubt  `json:"doubts,omitempty"`
 
 	Columns Columns `json:"columns"`
 }

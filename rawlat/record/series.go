@@ -60,6 +60,8 @@ type Series struct {
 	Bypass bool `json:"bypass,omitempty"`
 	// Caveat must be shown wherever the series' figures are.
 	Caveat string `json:"caveat,omitempty"`
+	// Doubts holds those known before the first round. The analysis adds those of the batches and the path.
+	Doubts []Doubt `json:"doubts,omitempty"`
 	// Settings is what each end chose for itself, such as an RDMA device.
 	Settings map[Role][]Fact `json:"settings,omitempty"`
 

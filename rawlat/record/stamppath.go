@@ -31,6 +31,8 @@ type Stop struct {
 	Within []string `json:"within,omitempty"`
 	// StandIn is an earlier point whose stamps serve for this one where it has none.
 	StandIn Point `json:"stand_in,omitempty"`
+	// StandInDoubt holds wherever the stand-in is used. It is nil if the stand-in is as good as the point.
+	StandInDoubt *Doubt `json:"stand_in_doubt,omitempty"`
 
 	// Basic marks the stamps that every program takes. Those alone split nothing.
 	Basic bool `json:"basic,omitempty"`

@@ -17,6 +17,9 @@ func (r *Report) Document() document.Document {
 			lines.Add("", fmt.Sprintf("  %s, %s: %s: %s", f.Name, f.Figure, f.describe(), f.Verdict))
 			lines.Add("    needs", f.Needs)
 			lines.Add("   ", f.Caveat)
+			for _, doubt := range f.Doubts {
+				lines.Add("    doubt:", doubt.Text)
+			}
 		}
 	}
 	lines.Add("note:", r.Notes...)

@@ -19,7 +19,7 @@ type Verdict string
 // The verdicts.
 const (
 	Confirmed    Verdict = "confirmed"    // wholly within the bound
-	Inconclusive Verdict = "inconclusive" // across it, or there is no interval
+	Inconclusive Verdict = "inconclusive" // across it, there is no interval, or the figure is in doubt
 	Refuted      Verdict = "refuted"      // wholly beyond it
 )
 
@@ -67,6 +67,7 @@ type Finding struct {
 	Verdict  Verdict           `json:"verdict"`
 	Needs    string            `json:"needs,omitempty"` // to decide
 	Caveat   string            `json:"caveat,omitempty"`
+	Doubts   []record.Doubt    `json:"doubts,omitempty"` // about this figure
 }
 
 // Judge judges claims by their intervals.
@@ -164,11 +165,14 @@ func (c Claim) find(repeats Repeats, crossings *analysis.SwitchLatency) Finding 
 	if c.AtLeast {
 		under, over = m.High < limit, m.Low >= limit
 	}
+	doubt := c.overturning(f.Doubts, under)
 	switch lost := repeats.lostShare(); {
 	case !m.Bounded():
 		f.Needs = "an interval, which takes more rounds with enough exchanges in each: raise --count, or give several runs"
 	case !under && !over:
 		f.Needs = moreData(m, limit, f.Runs)
+	case doubt != nil:
+		f.Needs = "a run without the doubt " + string(doubt.Code) + ", which could change the verdict"
 	case under == c.AtLeast:
 		f.Verdict = Refuted
 	case under && lost > lossAllowed(c.Statistic):

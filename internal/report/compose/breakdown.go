@@ -103,7 +103,7 @@ func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 	bars := figure.Bars{Keys: keysOf(all...)}
 	for _, s := range all {
 		j, rtt := journeyOf(s, near), s.StampedRTT.At(near)
-		bar := figure.Bar{Label: nameOf(s), Low: us(rtt.Low), High: us(rtt.High)}
+		bar := figure.Bar{Label: splitName(s), Low: us(rtt.Low), High: us(rtt.High)}
 		for _, p := range parts {
 			time := p.in(j)
 			if p.component == analysis.Network {
@@ -123,7 +123,7 @@ func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 	more func(*analysis.Series) row,
 ) document.Table {
 	caption += ", µs: the mean of the exchanges near " + labelOf(near)
-	t := seriesTable(name, caption, all, func(s *analysis.Series) row {
+	t := splitTable(name, caption, all, func(s *analysis.Series) row {
 		j := journeyOf(s, near)
 		cells := row{number("total", micros(j.RTT)).At(document.Page)}
 		for _, p := range tableParts {
@@ -154,7 +154,7 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	})
 	d.Add(document.Always, means)
 	const caption = "Medians of the components, µs, which do not add up"
-	d.Add(document.Page, seriesTable("components", caption, split, func(s *analysis.Series) (cells row) {
+	d.Add(document.Page, splitTable("components", caption, split, func(s *analysis.Series) (cells row) {
 		for _, p := range tableParts {
 			median := estimate(string(p.component), p.stats(s).At(analysis.P50), micros)
 			cells = append(cells, only(p.stats(s) != nil, median))
@@ -188,7 +188,7 @@ func addTail(d *document.Document, run *analysis.Summary) {
 		}
 	}
 	d.Section("The tail", "")
-	addFigure(d, "tail", bars, shown, len(tailed),
+	addSplitFigure(d, "tail", bars, shown, len(tailed),
 		"The mean of the stamped exchanges near p99, with the 95% confidence interval of p99. "+
 			"On the right is the segment that adds most to a typical exchange, and its share of all that is added.")
 	addDistribution(d, run.Series)
@@ -217,14 +217,14 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 	}
 	shown := slices.Concat(plainest, others)
 	for _, s := range shown[:min(len(shown), maxJourneys)] {
-		addFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
+		addSplitFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
 			s.Name+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
 				" and of those near p99, each on its own scale. The segment in bold adds most to the tail")+".")
 	}
 }
 
 func waterfallOf(s *analysis.Series) figure.Waterfall {
-	w := figure.Waterfall{Title: nameOf(s), Unit: "µs", Keys: keysOf(s)}
+	w := figure.Waterfall{Title: splitName(s), Unit: "µs", Keys: keysOf(s)}
 	source, _, tailed := tailSource(s)
 	for i, segment := range s.Segments {
 		place := cmp.Or(when(!segment.InSwitch(), string(segment.Host)), "between")

@@ -37,7 +37,7 @@ func changesOf(s analysis.SeriesDifference) []change {
 	return changes
 }
 
-func starred(c analysis.Compared) string { return withStar(c.Name, c.Caveat) }
+func starred(c analysis.Compared) string { return withDagger(withStar(c.Name, c.Caveat), c.Doubts) }
 
 func moved(verdict analysis.Verdict) bool {
 	return verdict == analysis.Slower || verdict == analysis.Faster
@@ -57,7 +57,7 @@ func twoSided(title string, findings []string, s *analysis.Sides, a, b string) d
 // Comparison returns the report on how B differs from A, which it calls by the given names.
 func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	t := document.Table{Name: "comparison", Caption: "Full round trips and their components, µs: p50 unless marked"}
-	t.Footnotes = distinct(c.Series, func(s analysis.SeriesDifference) string { return footnote(s.Layer, s.Caveat) })
+	t.Footnotes = comparedNotes(c.Series, func(s analysis.SeriesDifference) analysis.Compared { return s.Compared })
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
 			// A page has a column for what is compared. A terminal indents it under the series.
@@ -123,7 +123,8 @@ func differences(c *analysis.Comparison) []string {
 				components = append(components, fmt.Sprintf("%s %s %s", by, d.Verdict, d.part.phrase))
 			}
 		}
-		sentences = append(sentences, withCaveat(sentence+when(components != nil, ": "+listed(components)), s.Caveat))
+		sentence += when(components != nil, ": "+listed(components))
+		sentences = append(sentences, withCaveat(sentence, s.Caveat)+doubtSentences(s.Doubts))
 	}
 	return append(sentences, tailDifference(c)...)
 }
@@ -157,7 +158,7 @@ func addSettings(d *document.Document, s *analysis.Sides, remark string) {
 
 // Switch returns the report on a switch's latency, and calls the two sides by the given names.
 func Switch(s *analysis.SwitchLatency, direct, switched string) document.Document {
-	caveats := distinct(s.Series, func(c analysis.Crossing) string { return footnote(c.Layer, c.Caveat) })
+	caveats := comparedNotes(s.Series, func(c analysis.Crossing) analysis.Compared { return c.Compared })
 	const terms = "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."
 	caption := "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable")
 	crossings := document.Table{Name: "crossings", Caption: caption, Footnotes: append(slices.Clip(caveats), terms)}
@@ -178,7 +179,7 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		c := sweep[0]
 		sentence := fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out",
 			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))
-		sentences = append(sentences, withCaveat(sentence, c.Caveat))
+		sentences = append(sentences, withCaveat(sentence, c.Caveat)+doubtSentences(c.Doubts))
 	}
 	sentences = sentences[:min(len(sentences), maxFindings)]
 	forwarding := document.Table{Name: "forwarding", Caption: "What each byte adds to a crossing, ns"}

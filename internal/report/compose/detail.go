@@ -19,8 +19,8 @@ func addSeriesDetail(d *document.Document, run *analysis.Summary) {
 // statsTable has every statistic of a series' round trips and components.
 func statsTable(s *analysis.Series, name string) document.Table {
 	caption := fmt.Sprintf("%s, µs: %s sent; stamps: %s; %s in the breakdown",
-		nameOf(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))
-	t := document.Table{Name: name, Caption: caption, Footnotes: caveats(s)}
+		splitName(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))
+	t := document.Table{Name: name, Caption: caption, Footnotes: splitCaveats(s)}
 	add := func(name string, stats *analysis.Stats) {
 		if stats == nil {
 			return
@@ -43,7 +43,7 @@ func statsTable(s *analysis.Series, name string) document.Table {
 }
 
 func segmentTable(s *analysis.Series, name string) document.Table {
-	t := document.Table{Name: name, Caption: "Every segment of " + nameOf(s) + ", µs", Footnotes: caveats(s)}
+	t := document.Table{Name: name, Caption: "Every segment of " + splitName(s) + ", µs", Footnotes: splitCaveats(s)}
 	add := func(name, component, typical, tail string, stats *analysis.Stats) {
 		t.Add(words("segment", name), words("component", component), number("near p50", typical),
 			number("near p99", tail), percentile(stats, analysis.P50), noMargin(percentile(stats, analysis.P99)))

@@ -68,7 +68,7 @@ func headline(s *analysis.Series) string {
 	if p99.Known() {
 		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)
 	}
-	return withCaveat(sentence, s.Caveat)
+	return withCaveat(sentence, s.Caveat) + doubtSentences(ofRoundTrip(s))
 }
 
 func shares(s *analysis.Series) string {
@@ -86,7 +86,7 @@ func shares(s *analysis.Series) string {
 	if s.Switch != nil {
 		sentence += " The switch's part of the network is " + spelled(j.InSwitch()) + ", for both crossings."
 	}
-	return sentence
+	return sentence + doubtSentences(where(s.Doubts, func(d record.Doubt) bool { return !d.Concerns(record.RoundTrip) }))
 }
 
 func tail(s *analysis.Series) string {
@@ -166,9 +166,9 @@ func alwaysSlower(slower, faster *analysis.Series) string {
 }
 
 // attribution names the component that holds most of a gap. It needs both
-// series cut alike, and says so where their stamped exchanges show another gap.
+// series cut alike and not in doubt, and says so where their stamped exchanges show another gap.
 func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
-	if slower.Typical == nil || faster.Typical == nil ||
+	if slower.Typical == nil || faster.Typical == nil || len(slower.Doubts)+len(faster.Doubts) > 0 ||
 		!slices.EqualFunc(slower.Segments, faster.Segments, func(a, b analysis.Segment) bool { return a.Name == b.Name }) {
 		return ""
 	}

@@ -96,7 +96,7 @@ func addOpeningFigure(d *document.Document, run *analysis.Summary) {
 		shown := spread(split, maxRows)
 		bars := barsOf(shown, analysis.P50)
 		bars.Title = "typical " + rttAxis + "; whiskers: 95% CI of p50"
-		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the stamped exchanges near the median, "+
+		addSplitFigure(d, "breakdown", bars, shown, len(split), "The mean of the stamped exchanges near the median, "+
 			"by component. The whisker is the median's 95% confidence interval.")
 		return
 	}

@@ -43,8 +43,8 @@ func listed(phrases []string) string {
 
 func counted(n int, thing string) string { return units.Counted(n, thing, thing+"s") }
 
-// nameOf marks a series whose caveat is among the footnotes.
-func nameOf(s *analysis.Series) string { return withStar(s.Name, s.Caveat) }
+// nameOf marks a series whose caveat, or a doubt about whose round trip, is among the footnotes.
+func nameOf(s *analysis.Series) string { return withDagger(withStar(s.Name, s.Caveat), ofRoundTrip(s)) }
 
 func footnote(layer record.Layer, caveat string) string {
 	return when(caveat != "", "* "+string(layer)+": "+caveat)
@@ -52,7 +52,11 @@ func footnote(layer record.Layer, caveat string) string {
 
 // caveats returns the footnotes that must go wherever these series' figures do.
 func caveats(all ...*analysis.Series) []string {
-	return distinct(all, func(s *analysis.Series) string { return footnote(s.Layer, s.Caveat) })
+	var notes []string
+	for _, s := range all {
+		notes = append(append(notes, footnote(s.Layer, s.Caveat)), doubtNotes(ofRoundTrip(s))...)
+	}
+	return distinct(notes, func(note string) string { return note })
 }
 
 // distinct returns the texts that some items have, each once and none empty.
