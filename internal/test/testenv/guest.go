@@ -1,0 +1,119 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const guestTimeout = "IN_VM_TIMEOUT=540"
+
+func script(name string) string { return filepath.Join(Module(), "scripts", name) }
+
+// Kernels lists the Debian kernels that guest tests run on.
+var Kernels = []string{"6.1", "6.12"}
+
+const guestVariable = "RAWLAT_TEST_GUEST"
+
+// InGuest reports whether this test binary was started by RunInGuests.
+func InGuest() bool { return os.Getenv(guestVariable) != "" }
+
+// RunInGuests runs the tests of this binary that match pattern as root on each
+// of Kernels under QEMU, one boot a kernel. That is Slow, so guests are always
+// in strict mode. A test that only makes sense there can be its own launcher:
+//
+//	if !testenv.InGuest() {
+//		testenv.RunInGuests(t, "^"+t.Name()+"$")
+//		return
+//	}
+func RunInGuests(t *testing.T, pattern string) {
+	t.Helper()
+	RunOnKernels(t, pattern, Kernels...)
+}
+
+// RunOnKernels is RunInGuests for some of Kernels.
+func RunOnKernels(t *testing.T, pattern string, kernels ...string) {
+	t.Helper()
+	runGuests(t, pattern, kernels, nil)
+}
+
+// runGuests gives scripts/in-vm and the tests further environment variables.
+func runGuests(t *testing.T, pattern string, kernels, variables []string) {
+	t.Helper()
+	Slow(t)
+	for _, program := range []string{"qemu-system-x86_64", "busybox", "cpio", "depmod", "apt-cache"} {
+		Program(t, program)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	binary := Binary(t)
+	for _, kernel := range kernels {
+		t.Run("linux-"+kernel, func(t *testing.T) {
+			boot := func() ([]byte, error) {
+				cmd := exec.Command(script("in-vm"), slices.Concat(
+					[]string{"--kernel", kernel, "--share", t.TempDir(), "env"}, variables,
+					[]string{guestVariable + "=" + kernel, "RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
+					[]string{self, "-test.v", "-test.run", pattern})...)
+				cmd.Env = slices.Concat(os.Environ(), variables, []string{guestTimeout})
+				return cmd.CombinedOutput()
+			}
+			out, err := boot()
+			for boots := 1; boots < 3 && err != nil && strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
+				t.Logf("booting again after a fault of the emulator:\n%s", out)
+				out, err = boot()
+			}
+			if err != nil || !strings.Contains(string(out), "--- PASS") {
+				t.Fatalf("in the guest: %v\n%s", err, out)
+			}
+			t.Logf("%s", out)
+		})
+	}
+}
+
+const stampnicVariable = "RAWLAT_TEST_STAMPNIC"
+
+// Stampnic returns the path of the test driver in a guest of RunWithNICs, and "" anywhere else.
+func Stampnic() string { return os.Getenv(stampnicVariable) }
+
+// RunWithNICs is RunInGuests for one boot of the newest kernel, with the adapters of rig.OnDriver.
+func RunWithNICs(t *testing.T, pattern string) {
+	t.Helper()
+	Slow(t)
+	Program(t, "gcc-12")
+	kernel, dir := Kernels[len(Kernels)-1], t.TempDir()
+	if out, err := exec.Command(script("build-stampnic"), kernel, dir).CombinedOutput(); err != nil {
+		t.Fatalf("building stampnic: %v\n%s", err, out)
+	}
+	runGuests(t, pattern, []string{kernel}, []string{
+		"IN_VM_NICS=virtio-net-pci e1000e", stampnicVariable + "=" + filepath.Join(dir, "stampnic.ko"),
+	})
+}
+
+// RunOnArm64 runs a shell script as root in an arm64 guest that has busybox and
+// a rawlat built from this checkout, and returns what the guest printed.
+func RunOnArm64(t *testing.T, commands string) string {
+	t.Helper()
+	Slow(t)
+	for _, program := range []string{"qemu-system-aarch64", "cpio", "depmod", "apt-cache"} {
+		Program(t, program)
+	}
+	binary := filepath.Join(t.TempDir(), "rawlat")
+	// With the flags of "make dist", so that one of the two finds the packages compiled.
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", binary, "./cmd/rawlat")
+	build.Dir, build.Env = Module(), append(os.Environ(), "CGO_ENABLED=0", "GOARCH=arm64")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building rawlat for arm64: %v\n%s", err, out)
+	}
+	guest := exec.Command(script("in-arm64"), binary, commands)
+	guest.Env = append(os.Environ(), guestTimeout)
+	out, err := guest.CombinedOutput()
+	if err != nil {
+		t.Fatalf("in the guest: %v\n%s", err, out)
+	}
+	return string(out)
+}
