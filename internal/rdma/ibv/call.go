@@ -4,6 +4,7 @@ package ibv
 
 import (
 	"fmt"
+	"runtime"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -12,6 +13,8 @@ import (
 )
 
 func dlopen(name string) (uintptr, error) {
+	runtime.LockOSThread() // dlerror's text belongs to the thread
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return 0, fmt.Errorf("libibverbs cannot be loaded: install rdma-core and ibverbs-providers (%w)", err)
@@ -19,7 +22,11 @@ func dlopen(name string) (uintptr, error) {
 	return handle, nil
 }
 
-func dlsym(handle uintptr, name string) (uintptr, error) { return purego.Dlsym(handle, name) }
+func dlsym(handle uintptr, name string) (uintptr, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return purego.Dlsym(handle, name)
+}
 
 // call runs a C function. Pointers must be converted in the argument list.
 //

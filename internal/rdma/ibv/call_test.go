@@ -58,3 +58,20 @@ func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
 	}
 	callers.Wait()
 }
+
+// A goroutine may change threads between dlopen and dlerror, and the other thread has no error, or another's.
+func TestAFailedLoadAlwaysGivesItsOwnReason(t *testing.T) {
+	var loaders sync.WaitGroup
+	for i := range 32 {
+		name := "libabsent" + strconv.Itoa(i) + ".so"
+		loaders.Go(func() {
+			for range 100 {
+				if _, err := Load(name); err == nil || !strings.Contains(err.Error(), name) {
+					t.Errorf("loading %s: %v", name, err)
+					return
+				}
+			}
+		})
+	}
+	loaders.Wait()
+}
