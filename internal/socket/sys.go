@@ -11,10 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// sysSend marks the end of a record, which only TCP heeds. In spite of TCP_NODELAY it would otherwise
+// hold messages back while an earlier one is in the driver (tcp_should_autocork), and send them as
+// one packet with one stamp.
+//
 //go:nosplit
 func sysSend(fd int, data []byte) (int, unix.Errno) {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))),
-		uintptr(len(data)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		uintptr(len(data)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL|unix.MSG_EOR, 0, 0)
 	return int(n), errno
 }
 
