@@ -58,6 +58,7 @@ func newLayout(paths []*record.StampPath, columns record.Columns) *layout {
 	l.splittable = l.seesInside(l.domains())
 	// A point that stamped nothing is a missing point, not a reason to split nothing.
 	l.columns = slices.DeleteFunc(slices.Clone(columns), func(c record.Column) bool { return isBlank(c.Stamps) })
+	l.dropSparse()
 	domains := l.domains()
 	if isBlank(l.whole.from) || isBlank(l.whole.to) || !l.seesInside(domains) {
 		return l
@@ -65,6 +66,7 @@ func newLayout(paths []*record.StampPath, columns record.Columns) *layout {
 	// Only a damaged path has an outermost clock that does not time the whole round trip.
 	start, end := domains[0].request[0], domains[0].reply[len(domains[0].reply)-1]
 	if start.index == first && end.index == len(stops)-1 && !stops[first].Overlaps && !stops[end.index].Overlaps {
+		l.alignRates(domains)
 		l.cut(domains)
 	}
 	return l

@@ -19,7 +19,7 @@ module_param(wire_ns, int, 0644);   /* one way */
 module_param(ppm, int, 0644);       /* how fast stamp1's clock runs */
 module_param(tx_stamps, int, 0644); /* 0 never, 1 all, 2 one at a time from a work queue, as ixgbe */
 module_param(late_us, int, 0644);   /* how long after its frame a transmit stamp is reported */
-/* 0: no software stamp on sending, as mlx5 before Linux 6.16. 2: promised, but left off short frames, as bnxt. */
+/* 0: no software stamp on sending, as mlx5 before Linux 6.16. 2: left off most short frames, as bnxt. */
 module_param(software, int, 0644);
 /* If not 0, the driver calls itself mlx4_en, and like that one takes the link down to change its stamps. */
 module_param(restart_ms, int, 0644);
@@ -34,6 +34,7 @@ struct port {
 	struct ptp_clock_info clock;
 	struct ptp_clock *ptp;
 	struct sk_buff_head wire; /* on their way here */
+	unsigned int short_frames;
 	struct hrtimer interrupt;
 	struct napi_struct napi;
 	struct sk_buff_head unreported; /* sent, and stamped at DUE */
@@ -95,7 +96,7 @@ static netdev_tx_t transmit(struct sk_buff *skb, struct net_device *dev)
 		how = 0;
 	if (how)
 		skb_shinfo(skb)->tx_flags |= SKBTX_IN_PROGRESS;
-	if (software == 1 || (software == 2 && skb->len > SHORT_FRAME))
+	if (software == 1 || (software == 2 && (skb->len > SHORT_FRAME || ++p->short_frames % 8 == 0)))
 		skb_tx_timestamp(skb);
 	now = ktime_get_ns();
 	stamp.hwtstamp = clock_at(p, now);

@@ -27,6 +27,13 @@ const (
 	Resent         record.Code = "resent"
 )
 
+// Warnings about socket and hardware timestamps.
+const (
+	LateReceiveStamp record.Code = "late-receive-stamp"
+	OneStampAtATime  record.Code = "one-stamp-at-a-time"
+	PortRestart      record.Code = "port-restart"
+)
+
 // Warnings and notes of the analysis.
 const (
 	Partial        record.Code = "partial"

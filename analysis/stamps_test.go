@@ -1,0 +1,128 @@
+package analysis_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// editStamps changes the stamps of some columns in every batch.
+func editStamps(in func(record.Column) bool, edit func(row int, stamp record.Stamp) record.Stamp) func(*record.Round) {
+	return func(round *record.Round) {
+		for _, column := range round.Batches[0].Columns {
+			for row, stamp := range column.Stamps {
+				if in(column) && stamp != record.Missing {
+					column.Stamps[row] = edit(row, stamp)
+				}
+			}
+		}
+	}
+}
+
+// adapterRun has a wire of 2,600 ns, and stamps from both adapters.
+func adapterRun(vary func(*rand.Rand, int, synth.Leg) time.Duration) synth.Run {
+	run := exact(udp, hide(synth.Full(), record.Observer))
+	run.Series[0].Vary, run.PerRound = vary, 400
+	return run
+}
+
+func TestAStallLeavesTheWireAloneWhateverTheClocksRates(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		ppm := rapid.Float64Range(20, 200).Draw(t, "ppm") * rapid.SampledFrom([]float64{-1, 1}).Draw(t, "sign")
+		run := adapterRun(func(random *rand.Rand, _ int, leg synth.Leg) time.Duration {
+			if leg.To.Host == record.Reflector && leg.To.Point == record.UserRecv && random.IntN(20) == 0 {
+				return 50 * time.Millisecond
+			}
+			return leg.Takes
+		})
+		run.Rounds, run.Seed = 1, rapid.Uint64().Draw(t, "seed")
+		// All the reflector's clocks share one crystal.
+		run.Edit = editStamps(func(c record.Column) bool { return c.Host == record.Reflector },
+			func(_ int, stamp record.Stamp) record.Stamp { return stamp + record.Stamp(float64(stamp)*ppm/1e6) })
+		reader := run.Reader()
+		entry, err := reader.Next()
+		if err != nil {
+			t.Fatal(err)
+		}
+		segments, exchanges := analysis.Split(&reader.Header.Series[0], &entry.Round.Batches[0])
+		wire := slices.IndexFunc(segments, func(s analysis.Segment) bool { return s.Name == points.Wire })
+		for exchange := range exchanges {
+			var sum time.Duration
+			for _, segment := range exchange.Segments {
+				sum += segment
+			}
+			if exchange.Outcome != analysis.Stamped || (exchange.Segments[wire]-2600).Abs() > 5 || sum != exchange.RTT {
+				t.Fatalf("the wire is segment %d of %+v", wire, exchange)
+			}
+		}
+	})
+}
+
+func TestAGrowingQueueIsNotTakenForAClocksRate(t *testing.T) {
+	queue := time.Duration(0)
+	run := adapterRun(func(_ *rand.Rand, _ int, leg synth.Leg) time.Duration {
+		switch {
+		case leg.To.Host == record.Reflector && leg.To.Point == record.NICIn:
+			queue += 500
+			return leg.Takes + queue
+		case leg.To.Host == record.Reflector && leg.To.Point == record.UserRecv:
+			return 2 * time.Millisecond
+		}
+		return leg.Takes
+	})
+	if wire := summarize(t, run).Series[0].Segments.Named(points.Wire); wire.Min != 3100 {
+		t.Errorf("the first exchange's wire took %v", wire.Min)
+	}
+}
+
+func TestADriverThatStampsFewFramesIsStoodInFor(t *testing.T) {
+	// Of every ten frames, so many are stamped.
+	for stamped, want := range map[int]struct {
+		share   float64
+		network analysis.Nanos
+	}{2: {1, 4400}, 8: {0.8, 4000}} {
+		run := exact(udp, synth.Software())
+		run.Edit = editStamps(func(c record.Column) bool { return c.Point == record.DevOut },
+			func(row int, stamp record.Stamp) record.Stamp {
+				if row%10 >= stamped {
+					return record.Missing
+				}
+				return stamp
+			})
+		if s := summarize(t, run).Series[0]; s.StampedShare != want.share || s.Components.Network.Mean.Value != want.network {
+			t.Errorf("with %d in 10 stamped, the share is %v and the network %v", stamped, s.StampedShare, s.Components.Network.Mean)
+		}
+	}
+}
+
+func TestOnlyTCPWithinOneKernelHasALateReceiveStamp(t *testing.T) {
+	for _, c := range []struct {
+		layer           record.Layer
+		source          record.Source
+		farKernel       string
+		virtual, doubts bool
+	}{
+		{record.TCP, record.SourceSocket, "a", true, true},
+		{record.UDP, record.SourceSocket, "a", true, false},
+		{record.TCP, record.SourceEBPF, "a", true, false},
+		{record.TCP, record.SourceSocket, "b", true, false},
+		{record.TCP, record.SourceSocket, "a", false, false},
+	} {
+		run := exact(synth.Layer(c.layer, 64), synth.Software())
+		hosts := synth.Hosts()
+		hosts[0].BootID, hosts[1].BootID, hosts[0].Path.Virtual = "a", c.farKernel, c.virtual
+		run.Header.Hosts, run.Header.Plan.Stamps = hosts, c.source
+		if hasCode(summarize(t, run), code.LateReceiveStamp) != c.doubts {
+			t.Errorf("wrong for %+v", c)
+		}
+	}
+}
