@@ -45,6 +45,7 @@ func newLocalHost(role record.Role, path record.Path, stamper probe.Stamper) *lo
 // it says why it had to fall back.
 func (s *localHost) chooseSource(asked record.Source) (fallback string, err error) {
 	s.host.Stamps = asked
+	s.describeRestart()
 	if asked != record.SourceAuto && asked != record.SourceEBPF {
 		return "", nil
 	}

@@ -35,6 +35,9 @@ type Plan struct {
 	Stamper probe.Stamper // for record.SourceEBPF
 	// Stampers are attached besides in instrumented rounds, whatever Stamps is.
 	Stampers []probe.Stamper
+	// Forewarn, if set, is told of a setting that will disturb other traffic, such as hardware
+	// stamps that restart a port. The run makes it after the notice, unless it is cancelled first.
+	Forewarn func(warning string, notice time.Duration)
 
 	// Wait is by default record.Spin, or record.Block if one pair has to share a core.
 	Wait record.Wait

@@ -55,6 +55,9 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	if err := s.meet(ctx, target, lost); err != nil {
 		return err
 	}
+	if err := s.warnOfRestarts(ctx); err != nil {
+		return err
+	}
 	if err := s.openSeries(ctx); err != nil {
 		return err
 	}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -50,6 +52,9 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	destination, paths, err := f.resultPaths(cmd)
 	if err != nil {
 		return err
+	}
+	m.plan.Forewarn = func(warning string, notice time.Duration) {
+		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, notice)})
 	}
 	var written []string
 	for i := 0; i < len(paths) && err == nil; i++ {

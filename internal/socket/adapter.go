@@ -38,8 +38,12 @@ func holdAdapter(name string) (*stampingAdapter, error) {
 	adapter := adapters[name]
 	if adapter == nil {
 		adapter = &stampingAdapter{name: name, device: interfaceControl(name)}
+		wasUp := hasCarrier(name)
 		if err := adapter.enable(); err != nil {
 			return nil, err
+		}
+		if wasUp {
+			awaitCarrier(name)
 		}
 		adapters[name] = adapter
 	}
@@ -72,8 +76,28 @@ func canStamp(name string, device stampControl) error {
 	return nil
 }
 
-// enable only ever widens the setting, because ptp4l may rely on it: every
+// DriverStamps reports whether an interface's driver promises a software stamp for what it sends.
+func DriverStamps(name string) bool {
+	info, err := interfaceControl(name).abilities()
+	return err == nil && info.So_timestamping&unix.SOF_TIMESTAMPING_TX_SOFTWARE != 0
+}
+
+// MustTurnOn reports whether a run with hardware stamps would change an interface's setting.
+func MustTurnOn(name string) bool {
+	current, err := interfaceControl(name).get()
+	return err == nil && widened(*current) != *current
+}
+
+// widened takes nothing from a setting, because ptp4l may rely on it: every
 // receive filter is a subset of ALL, and the one-step modes stamp ordinary packets too.
+func widened(config unix.HwTstampConfig) unix.HwTstampConfig {
+	config.Rx_filter = unix.HWTSTAMP_FILTER_ALL
+	if config.Tx_type == unix.HWTSTAMP_TX_OFF {
+		config.Tx_type = unix.HWTSTAMP_TX_ON
+	}
+	return config
+}
+
 func (a *stampingAdapter) enable() error {
 	if err := canStamp(a.name, a.device); err != nil {
 		return err
@@ -83,11 +107,7 @@ func (a *stampingAdapter) enable() error {
 		// What cannot be read cannot be restored, so it stays as the administrator set it.
 		return nil
 	}
-	a.was, a.given = *current, *current
-	a.given.Rx_filter = unix.HWTSTAMP_FILTER_ALL
-	if a.given.Tx_type == unix.HWTSTAMP_TX_OFF {
-		a.given.Tx_type = unix.HWTSTAMP_TX_ON
-	}
+	a.was, a.given = *current, widened(*current)
 	if a.given == a.was {
 		return nil
 	}

@@ -4,19 +4,13 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch/packets"
 	"github.com/rawlat/rawlat/internal/watch/sockets"
@@ -31,6 +25,8 @@ type Report struct {
 	Stamps     []Ability   `json:"stamp_sources"`
 	Watch      []Ability   `json:"watch"`
 	Interfaces []Interface `json:"interfaces"`
+	// Auto is the stamp source that a run gets unless it asks for another.
+	Auto record.Source `json:"auto_stamps"`
 }
 
 // Ability is one thing that the host can or cannot do.
@@ -64,11 +60,8 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 	for _, layer := range layers {
 		r.Layers = append(r.Layers, ability(string(layer.Name()), privilege.Use(func() error { return open(layer) })))
 	}
-	r.Stamps = []Ability{
-		ability(string(stamper.Source()), privilege.Use(stamper.Load)),
-		ability(string(record.SourceSocket), socketStamps()),
-		hardwareStamps(r.Interfaces),
-	}
+	r.Stamps = []Ability{kernelStamps(stamper), socketStamps(r.Interfaces), hardwareStamps(r.Interfaces)}
+	r.Auto = automatic(r.Stamps[0], r.Stamps[1])
 	r.Watch = []Ability{ability("sockets", sockets.Available()), ability("ebpf", packets.Available())}
 	for i := range r.Watch {
 		a := &r.Watch[i]
@@ -135,46 +128,4 @@ func open(layer probe.Layer) error {
 		return err
 	}
 	return endpoint.Close()
-}
-
-func socketStamps() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		defer unix.Close(fd)
-		// Asking for receive stamps too would turn them on for the whole host meanwhile.
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_TX_SOFTWARE)
-	}
-	if err != nil {
-		return fmt.Errorf("the kernel refuses SO_TIMESTAMPING (%w): use --stamps none", err)
-	}
-	return nil
-}
-
-func hardwareStamps(interfaces []Interface) Ability {
-	const name = string(record.SourceHardware)
-	var able, faults []string
-	for _, iface := range interfaces {
-		if err := socket.CheckHardwareStamps(iface.Interface); err != nil {
-			faults = append(faults, err.Error())
-		} else {
-			able = append(able, iface.Interface)
-		}
-	}
-	if len(able) == 0 {
-		return ability(name, code.Errorf(code.NoHardwareStamps, "%s", slices.Concat(faults, []string{"no interface is up"})[0]))
-	}
-	on := strings.Join(able, ", ")
-	if privilege.Use(mayAdminister) != nil {
-		return ability(name, code.Errorf(code.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN", on))
-	}
-	return Ability{Name: name, Available: true, Detail: "on " + on + ", by the driver's word"}
-}
-
-func mayAdminister() error {
-	var held [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
-	if err == nil && held[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
-		return unix.EPERM
-	}
-	return err
 }
