@@ -51,6 +51,7 @@ func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 	g.Doubts = addDoubts(g.Doubts, batch.Doubts...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
+	g.Switching += min(batch.Switching, batch.Sent)
 	g.elapsed += batch.Elapsed
 	g.loadBits += float64(batch.Load) * batch.Elapsed.Seconds()
 	for role, cpu := range batch.CPU {
@@ -144,8 +145,9 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 			commonest.report(g.Series)
 			stamped, g.OutOfOrder = commonest.stamped(), commonest.outOfOrder
 		}
-		g.Unstamped = max(0, g.RTT.Count-stamped-g.OutOfOrder)
-		g.StampedShare = float64(stamped) / float64(g.RTT.Count)
+		hooked := max(g.RTT.Count-g.Switching, stamped, 1)
+		g.Unstamped = max(0, hooked-stamped-g.OutOfOrder)
+		g.StampedShare = float64(stamped) / float64(hooked)
 	}
 	g.OutOfOrder = max(g.OutOfOrder, g.backwards)
 	g.StampSource = cmp.Or(g.StampSource, string(record.SourceNone))

@@ -24,10 +24,12 @@ type Series struct {
 	// rounds that are in RTT but not in the breakdown.
 	Unstamped  int `json:"unstamped"`
 	OutOfOrder int `json:"out_of_order"`
+	// Switching counts those of a steady open loop that were sent while hooks went on or off. They are not meant to be split.
+	Switching int `json:"switching,omitempty"`
 
 	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
 	StampSource string `json:"stamp_source"`
-	// StampedShare is the share of RTT's exchanges that are in the breakdown.
+	// StampedShare is the share of RTT's exchanges, Switching apart, that are in the breakdown.
 	StampedShare float64 `json:"stamped_share"`
 
 	RTT     *Stats `json:"rtt_ns"`      // of the instrumented rounds; of all, in a run without stamps

@@ -1,6 +1,7 @@
 package ebpf
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -124,7 +125,7 @@ func (w *watch) watchSocket(value stampLeg) error {
 			if err != nil {
 				return err
 			}
-			value.Received, value.Size = info.Bytes_received, uint64(w.flow.Size)
+			value.Received, value.Size = cmp.Or(w.flow.Received, info.Bytes_received), uint64(w.flow.Size)
 			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
 		}
 		w.warn(code.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+

@@ -12,6 +12,8 @@ type ability string
 const (
 	sendsCodes      ability = "codes"
 	describesPoints ability = "plugin-points"
+	runsSteadily    ability = "steady-rate"
+	resumes         ability = "resume"
 )
 
 // abilities lists this release's, with what each is for.
@@ -21,6 +23,8 @@ var abilities = []struct {
 }{
 	{sendsCodes, "giving its errors and warnings codes"},
 	{describesPoints, "adding plugins' stamp points to the path"},
+	{runsSteadily, "keeping a rate without rests"},
+	{resumes, "going on after an outage"},
 }
 
 func ownAbilities() (names []ability) {

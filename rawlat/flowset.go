@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -22,22 +21,31 @@ type flowSet struct {
 	traits    probe.Traits  // what both ends can do
 	farPoints []probe.Point // the reflector's Traits.Points
 	settings  map[record.Role][]record.Fact
-	sequence  uint32        // of the next exchange
-	silence   time.Duration // spent in the latest batches, if none of them got a reply
-	broken    bool
+	sequence  uint32 // of the next exchange
+	// silentSince is when it last got a reply, if its latest batch ended without one.
+	silentSince time.Time
+	stale       bool // its connections must be opened anew before the next batch
+	broken      bool
 }
 
 func (s *session) openFlowSet(ctx context.Context, v variant) (*flowSet, error) {
 	l := &flowSet{variant: v}
+	if err := s.openFlows(ctx, l); err != nil {
+		s.closeFlowSet(ctx, l)
+		return nil, err
+	}
+	return l, nil
+}
+
+func (s *session) openFlows(ctx context.Context, l *flowSet) error {
 	for range slices.Max(s.plan.Pairs) {
 		s.nextFlow++
 		l.flows = append(l.flows, s.nextFlow)
 		if err := s.openFlow(ctx, l, s.nextFlow); err != nil {
-			s.closeFlowSet(ctx, l)
-			return nil, err
+			return err
 		}
 	}
-	return l, nil
+	return nil
 }
 
 func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
@@ -94,21 +102,16 @@ func (l *flowSet) merge(far probe.Traits) {
 	}
 }
 
-// hear notices a flow set that has gone silent although each batch is over before its patience is.
-func (l *flowSet) hear(batch record.Batch, patience time.Duration) error {
-	if len(roundTrips(batch)) > 0 {
-		l.silence = 0
-	} else if l.silence += batch.Elapsed; l.silence > patience {
-		return fmt.Errorf("%w for %s: has a firewall or a link changed?", probe.ErrSilent, units.Time(l.silence))
-	}
-	return nil
-}
-
 // closeFlowSet frees a flow set that cannot be used. What made it so is the error worth reporting.
 func (s *session) closeFlowSet(ctx context.Context, l *flowSet) {
 	l.broken = true
+	s.releaseFlows(ctx, l)
+}
+
+func (s *session) releaseFlows(ctx context.Context, l *flowSet) {
 	_ = s.local.release(l.flows)
 	if s.reflector != nil {
 		_, _ = s.reflector.call(ctx, request{Release: l.flows})
 	}
+	l.flows = nil
 }

@@ -1,13 +1,16 @@
 package rawlat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,17 +19,33 @@ import (
 type job struct {
 	local   *localHost
 	source  record.Source
+	stamped bool // by the stampers too
+	flows   []*flow
 	batches []*probe.Batch
 	watches [][]probe.Watch // by task and stamper; nil where nothing is watched
 
+	steady   bool
+	watching watchRequest
+	kept     []keptWatch
+	doubts   [][]record.Doubt // by task, as its endpoint had them before the loop
+
 	gate  chan struct{} // closed to let the threads into their loops
+	done  chan struct{} // closed when the last loop has returned
+	onEnd func()        // called then, if set
 	loops sync.WaitGroup
-	// ended, if set, is called when the last loop has returned.
-	ended   func()
-	running int
+
 	lock    sync.Mutex
-	cpu     *record.Scheduled
+	running int
+	threads map[*probe.Batch]*thread // those in their loops
+	cpu     *record.Scheduled        // not yet reported
 	err     error
+}
+
+// thread is a loop's thread, with when its time was last counted and how long it had waited for a CPU by then.
+type thread struct {
+	name    string
+	counted time.Time
+	waited  time.Duration
 }
 
 // newJob checks an order, which on a server comes off the network, and makes its batches.
@@ -34,7 +53,13 @@ func (s *localHost) newJob(o order) (*job, error) {
 	if len(o.Tasks) > maxPairs || len(o.Flows) > maxPairs {
 		return nil, fmt.Errorf("a batch may have at most %d pairs", maxPairs)
 	}
-	j := &job{local: s, source: record.SourceNone, gate: make(chan struct{})}
+	if o.Window < 0 || o.Window&(o.Window-1) != 0 || o.Window > maxWindow/max(len(o.Tasks), 1) {
+		return nil, errors.New("the window is past this host's limits")
+	}
+	j := &job{
+		local: s, source: record.SourceNone, stamped: o.Stamps == everyPoint, steady: o.Window > 0,
+		gate: make(chan struct{}), done: make(chan struct{}), threads: map[*probe.Batch]*thread{},
+	}
 	switch o.Stamps {
 	case userPoints:
 		j.source = record.SourceUser
@@ -47,98 +72,140 @@ func (s *localHost) newJob(o order) (*job, error) {
 		if f == nil || !f.connected || seen[t.Flow] {
 			return nil, fmt.Errorf("flow %d is not connected, or has two tasks", t.Flow)
 		}
-		if err := f.admit(t.Schedule); err != nil {
+		if err := f.admit(t.Schedule, j.steady); err != nil {
 			return nil, err
 		}
 		seen[t.Flow], exchanges, bytes = true, exchanges+t.Count-t.Warmup, bytes+t.Size
-		j.batches = append(j.batches, &probe.Batch{Schedule: t.Schedule, Role: s.host.Role, Stamps: j.source})
+		b := &probe.Batch{Schedule: t.Schedule, Role: s.host.Role, Stamps: j.source}
+		b.Live.MakeRing(o.Window)
+		j.flows, j.batches = append(j.flows, f), append(j.batches, b)
 	}
-	if exchanges > maxBatch || bytes > maxInFlight {
+	if exchanges > maxBatch && !j.steady || bytes > maxInFlight {
 		return nil, errors.New("the batch is past this host's limits on exchanges or bytes")
 	}
 	return j, nil
 }
 
-func (f *flow) admit(s probe.Schedule) error {
-	traits := f.Traits()
+func (f *flow) admit(s probe.Schedule, steady bool) error {
+	traits, most := f.Traits(), maxBatch
+	if steady {
+		most = maxTurn
+	}
 	switch {
+	case steady && !f.runsSteadily():
+		return errors.New("the layer cannot keep a steady rate")
 	case s.Size < traits.MinSize || s.Size > min(traits.MaxSize, f.spec.MaxSize):
 		return fmt.Errorf("the flow cannot carry %d bytes", s.Size)
-	case s.Warmup < 0 || s.Warmup > maxWarmup || s.Count <= s.Warmup || s.Count-s.Warmup > maxBatch:
-		return fmt.Errorf("a batch must have from 1 to %d exchanges and at most %d of warm-up", maxBatch, maxWarmup)
+	case s.Warmup < 0 || s.Warmup > maxWarmup || s.Count <= s.Warmup || s.Count-s.Warmup > most:
+		return fmt.Errorf("a batch must have from 1 to %d exchanges and at most %d of warm-up", most, maxWarmup)
 	case s.Patience <= 0 || s.Patience > maxPatience || s.Delay < 0 || s.Delay > maxDelay:
 		return errors.New("the batch is past this host's limits on time")
 	}
 	return nil
 }
 
-// describe returns the flows of the order's tasks, or nil if a Stamper cannot recognise them.
-func (j *job) describe(o order) (flows []probe.Flow) {
-	for i, t := range o.Tasks {
-		watchable, ok := j.local.flows[t.Flow].Endpoint.(probe.Watchable)
+func (f *flow) runsSteadily() bool {
+	_, steady := f.Endpoint.(live.Steady)
+	return steady
+}
+
+// describe returns the flows of a batch for each task, or nil if a Stamper cannot recognise them.
+func (j *job) describe(batches []*probe.Batch) (flows []probe.Flow) {
+	for i, f := range j.flows {
+		watchable, ok := f.Endpoint.(probe.Watchable)
 		if !ok {
 			return nil
 		}
-		flows = append(flows, watchable.Flow(j.batches[i]))
+		flows = append(flows, watchable.Flow(batches[i]))
 	}
 	return flows
+}
+
+func (j *job) startWatches(flows []probe.Flow) error {
+	if j.local.hooks == nil || !j.stamped {
+		return nil
+	}
+	j.watches = make([][]probe.Watch, len(flows))
+	for i, f := range flows {
+		for _, hooks := range j.local.hooks {
+			watch, err := hooks.Watch(f)
+			if err != nil {
+				return err
+			}
+			j.watches[i] = append(j.watches[i], watch)
+		}
+	}
+	return nil
+}
+
+// collectWatches ends the watches, and puts their stamps into each task's result.
+func (j *job) collectWatches(pairs []pairResult) (errs error) {
+	for i, watches := range j.watches {
+		for k, watch := range watches {
+			stamps, err := watch.Collect()
+			errs = errors.Join(errs, err)
+			if k == 0 && j.local.usesStamper() {
+				pairs[i].Watched = stamps
+			} else {
+				pairs[i].Further = append(pairs[i].Further, stamps)
+			}
+		}
+	}
+	j.watches = nil
+	return errs
 }
 
 // prepare returns when every thread is set up and waiting for begin. Whatever
 // it returns, finish must follow.
 func (j *job) prepare(o order) error {
-	s := j.local
 	flows := o.Flows
-	if !s.host.Role.Observes() {
-		flows = j.describe(o)
+	if len(j.batches) > 0 {
+		flows = j.describe(j.batches)
 	}
-	if s.hooks != nil && o.Stamps == everyPoint {
-		j.watches = make([][]probe.Watch, len(flows))
-		for i, f := range flows {
-			for _, hooks := range s.hooks {
-				watch, err := hooks.Watch(f)
-				if err != nil {
-					return err
-				}
-				j.watches[i] = append(j.watches[i], watch)
-			}
+	if !j.steady {
+		if err := j.startWatches(flows); err != nil {
+			return err
 		}
 	}
 	var ready sync.WaitGroup
-	j.running = len(o.Tasks)
-	for i, t := range o.Tasks {
+	j.running = len(j.batches)
+	for i, b := range j.batches {
 		where := cpu.Anywhere
-		if len(s.host.CPUs) > 0 {
-			where = s.host.CPUs[i%len(s.host.CPUs)]
+		if cpus := j.local.host.CPUs; len(cpus) > 0 {
+			where = cpus[i%len(cpus)]
 		}
 		ready.Add(1)
-		j.loops.Go(func() { j.run(s.flows[t.Flow], j.batches[i], where, sync.OnceFunc(ready.Done)) })
+		j.loops.Go(func() { j.run(j.flows[i], b, where, sync.OnceFunc(ready.Done)) })
 	}
 	ready.Wait()
+	for _, b := range j.batches {
+		j.doubts = append(j.doubts, slices.Clone(b.Doubts))
+	}
 	// The columns just made may have started a collection, which would take a core from the loops.
 	if len(o.Tasks) > 0 && o.Tasks[0].Count > maxWarmup {
 		runtime.GC()
 	}
-	j.lock.Lock()
-	defer j.lock.Unlock()
-	return j.err
+	return j.failure()
 }
 
 func (j *job) run(f *flow, b *probe.Batch, where int, ready func()) {
 	defer ready()
-	var began time.Time
-	var before time.Duration
 	b.Ready = func() {
+		name := cpu.Thread()
 		ready()
 		<-j.gate
-		before, _ = cpu.RunQueue()
-		began = time.Now()
+		waited, _ := cpu.RunQueue(name)
+		j.lock.Lock()
+		defer j.lock.Unlock()
+		j.threads[b] = &thread{name, time.Now(), waited}
 	}
-	var spent *record.Scheduled
 	err := cpu.On(where, func() error {
 		err := f.Run(b)
-		if after, known := cpu.RunQueue(); known && !began.IsZero() {
-			spent = &record.Scheduled{Wall: time.Since(began), RunQueue: after - before}
+		j.lock.Lock()
+		defer j.lock.Unlock()
+		if t := j.threads[b]; t != nil {
+			j.count(t)
+			delete(j.threads, b)
 		}
 		return err
 	})
@@ -148,21 +215,67 @@ func (j *job) run(f *flow, b *probe.Batch, where int, ready func()) {
 		j.err = err
 		j.stop()
 	}
-	if j.running--; j.running == 0 && j.ended != nil {
-		j.ended()
-	}
-	if j.cpu == nil {
-		j.cpu = spent
-	} else if spent != nil {
-		j.cpu.Wall, j.cpu.RunQueue = j.cpu.Wall+spent.Wall, j.cpu.RunQueue+spent.RunQueue
+	j.running--
+	if j.running == 0 {
+		close(j.done)
+		if j.onEnd != nil {
+			j.onEnd()
+		}
 	}
 }
 
-func (j *job) begin() {
+// count adds a thread's time since it was last counted. The lock must be held.
+func (j *job) count(t *thread) {
+	waited, known := cpu.RunQueue(t.name)
+	if !known {
+		return
+	}
+	j.cpu = cmp.Or(j.cpu, &record.Scheduled{})
+	j.cpu.Wall, j.cpu.RunQueue = j.cpu.Wall+time.Since(t.counted), j.cpu.RunQueue+waited-t.waited
+	t.counted, t.waited = time.Now(), waited
+}
+
+// scheduled returns how the threads have fared since it was last called, or nil.
+func (j *job) scheduled() (spent *record.Scheduled) {
+	j.lock.Lock()
+	defer j.lock.Unlock()
+	for _, t := range j.threads {
+		j.count(t)
+	}
+	spent, j.cpu = j.cpu, nil
+	return spent
+}
+
+func (j *job) failure() error {
+	j.lock.Lock()
+	defer j.lock.Unlock()
+	return j.err
+}
+
+func isClosed(c chan struct{}) bool {
 	select {
-	case <-j.gate:
+	case <-c:
+		return true
 	default:
+		return false
+	}
+}
+
+func (j *job) ended() bool { return isClosed(j.done) }
+
+// looping reports whether an ordinary batch is running, during which its prober owes no request.
+func (j *job) looping() bool { return j != nil && !j.steady && !j.ended() }
+
+func (j *job) begin() {
+	if !isClosed(j.gate) {
 		close(j.gate)
+	}
+}
+
+// sendNoMore has a prober's loops end once their replies are in. A plugin's loop takes no notice.
+func (j *job) sendNoMore() {
+	for _, b := range j.batches {
+		b.Live.Last.Store(true)
 	}
 }
 
@@ -172,25 +285,17 @@ func (j *job) stop() {
 	}
 }
 
-// finish ends the job, if it has not ended by itself, and gathers its stamps.
+// finish ends the job, if it has not ended by itself, and gathers its stamps. Those of a steady one are fetched instead.
 func (j *job) finish() (*batchResult, error) {
 	j.stop()
 	j.begin()
 	j.loops.Wait()
-	h := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
+	if j.steady {
+		return nil, errors.Join(j.err, j.unwatch(), j.local.detach())
+	}
+	result := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
-		h.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts}
+		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts}
 	}
-	errs := []error{j.err}
-	for i, watches := range j.watches {
-		for k, watch := range watches {
-			stamps, err := watch.Collect()
-			if errs = append(errs, err); k == 0 && j.local.usesStamper() {
-				h.Pairs[i].Watched = stamps
-			} else {
-				h.Pairs[i].Further = append(h.Pairs[i].Further, stamps)
-			}
-		}
-	}
-	return h, errors.Join(errs...)
+	return result, errors.Join(j.err, j.collectWatches(result.Pairs))
 }

@@ -15,10 +15,10 @@ import (
 // join lays every host's stamps side by side, one row an exchange, without the warm-up.
 func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*batchResult) error {
 	for _, pair := range pairs {
-		if pair.Columns.At(record.Prober, record.Request, record.UserSend) == nil || pair.Columns.At(record.Prober, record.Reply, record.UserRecv) == nil {
+		if sentOf(pair) == nil || receivedOf(pair) == nil {
 			return errors.New("the layer did not stamp user_send and user_recv")
 		}
-		batch.Sent += pair.Count - pair.Warmup
+		batch.Sent += max(madeOf(pair)-pair.Warmup, 0)
 		batch.Late, batch.Duplicates = batch.Late+pair.Late, batch.Duplicates+pair.Duplicates
 	}
 	keys := handshakeKeys(pairs, results[record.Prober])
@@ -32,7 +32,7 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 		}
 		row := 0
 		for i, pair := range pairs {
-			y := h.Pairs[i]
+			y, made := h.Pairs[i], max(madeOf(pair), pair.Warmup)
 			columns := y.Own
 			batch.Warnings = append(batch.Warnings, y.Warnings...)
 			batch.Codes.Merge(y.Codes)
@@ -48,9 +48,9 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 				if column.Host != role || len(column.Stamps) != pair.Count {
 					return fmt.Errorf("the %s returned stamps that do not fit the batch", role)
 				}
-				copy(columnAt(batch, column.Place)[row:], column.Stamps[pair.Warmup:])
+				copy(columnAt(batch, column.Place)[row:], column.Stamps[pair.Warmup:made])
 			}
-			row += pair.Count - pair.Warmup
+			row += made - pair.Warmup
 		}
 		if h.CPU != nil {
 			if batch.CPU == nil {
@@ -165,7 +165,7 @@ func sources(columns record.Columns, results map[record.Role]*batchResult) map[r
 			found[column.Host] = record.SourceSocket
 		case points.InKernel(column.Point):
 			found[column.Host] = source
-		case column.Host == record.Prober && slices.Contains([]record.Point{record.Due, record.UserSend, record.UserRecv}, column.Point):
+		case column.Host == record.Prober && timesRoundTrip(column.Place):
 			// It has these in a bare round too.
 		case found[column.Host] == "":
 			found[column.Host] = record.SourceUser

@@ -2,14 +2,12 @@ package rawlat
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -21,64 +19,134 @@ type shape struct {
 	stamps   depth
 	timeout  time.Duration
 	patience time.Duration
+	limit    time.Duration // on its sending; 0 is none
 }
 
-// measure runs one batch on every host and joins their stamps.
-func (s *session) measure(ctx context.Context, r *series, shape shape) (record.Batch, error) {
+// measure runs one batch on every host and joins their stamps. What was measured comes back even with an error.
+func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 	o := s.order(r, shape)
+	batch := record.Batch{Series: r.ID}
 	own, err := s.local.newJob(o)
 	if err != nil {
-		return record.Batch{}, err
+		return batch, err
 	}
 	for _, b := range own.batches {
 		b.Timeout, b.Pause = shape.timeout, r.Conditions.Pause
 		b.Due = dueTimes(r.Conditions, b.Count-b.Warmup, s.random)
 	}
-	batch := record.Batch{Series: r.ID}
-	var load *bulk.Load
-	if r.Conditions.Load > 0 {
-		if load, err = bulk.Start(ctx, s.local.address, s.sink, r.Conditions.Load); err != nil {
-			return batch, err
-		}
-	}
 	// The prober sets up first, so that no reflector spins while it does.
 	var started []*remote
+	var took time.Duration
 	if err = own.prepare(o); err == nil {
-		started, err = s.startRemotes(ctx, o, own.describe(o))
+		started, err = s.startRemotes(o, own.describe(own.batches))
 	}
 	if err == nil {
-		if load != nil {
-			load.Mark()
-		}
+		s.load.Rate()
 		batch.Offset = time.Since(s.header.Started)
-		cancel := context.AfterFunc(ctx, own.stop)
-		own.begin()
-		own.loops.Wait()
-		cancel()
-	}
-	if load != nil {
-		batch.Load = load.Stop()
+		s.attend(own, shape.limit)
+		took, batch.Load = time.Since(s.header.Started)-batch.Offset, s.load.Rate()
+		r.spent = s.closeBatches(own.batches, r, shape.timeout, took)
 	}
 	// The reflector is stopped before this host does any more work, which it would spin beside.
 	results := map[record.Role]*batchResult{}
 	var farErr, ownErr error
 	for _, far := range started {
-		answer, err := far.call(ctx, request{Collect: true})
-		results[far.welcome.Host.Role], farErr = answer.Result, errors.Join(farErr, err)
+		answer, err := far.call(s.grace, request{Collect: true})
+		// This side's account of a silence is the better one.
+		if results[far.welcome.Host.Role] = answer.Result; code.Of(err) != code.NoReply {
+			farErr = errors.Join(farErr, err)
+		}
 	}
 	results[record.Prober], ownErr = own.finish()
+	if err != nil {
+		return batch, err
+	}
 	// What this side saw of a failure is the nearest to its cause, unless it saw only silence.
-	if errors.Is(ownErr, probe.ErrSilent) && farErr != nil && code.Of(farErr) != code.NoReply && started[0].can(sendsCodes) {
+	if errors.Is(ownErr, probe.ErrSilent) && farErr != nil && started[0].can(sendsCodes) {
 		ownErr = nil
 	}
-	if err := cmp.Or(context.Cause(ctx), err, ownErr, farErr); err != nil {
-		return batch, err
-	}
 	if err := join(&batch, own.batches, results); err != nil {
-		return batch, err
+		return record.Batch{}, cmp.Or(ownErr, farErr, err)
 	}
 	batch.Elapsed = elapsed(own.batches, r.Conditions)
-	return batch, nil
+	return batch, cmp.Or(ownErr, farErr)
+}
+
+// attend runs a prober's loops to their end. When replies are overdue it asks after
+// the reflector, and while that does not answer either, they may yet come.
+func (s *session) attend(own *job, limit time.Duration) {
+	defer s.bind(own)()
+	began := time.Now()
+	own.begin()
+	const look = 200 * time.Millisecond
+	for !own.ended() {
+		wait := look
+		if left := limit - time.Since(began); limit > 0 && left <= 0 {
+			own.sendNoMore()
+		} else if limit > 0 {
+			wait = min(wait, left)
+		}
+		select {
+		case <-own.done:
+			return
+		case <-time.After(wait):
+		}
+		if s.reflector == nil || !slices.ContainsFunc(own.batches, func(b *probe.Batch) bool { return b.Live.Owing.Load() }) {
+			continue
+		}
+		hold := func(on bool) {
+			for _, b := range own.batches {
+				b.Live.Hold.Store(on)
+			}
+		}
+		stalled := time.AfterFunc(look/2+s.reflector.roundTrip, func() { hold(true) })
+		s.reflector.ping(s.stop)
+		if !stalled.Stop() {
+			time.Sleep(time.Millisecond) // for it to have run
+		}
+		hold(false)
+	}
+}
+
+// closeBatches forgets the exchanges that were still under way when the loops were
+// stopped, and returns the time that an exchange has taken, timeouts included.
+func (s *session) closeBatches(pairs []*probe.Batch, r *series, timeout, took time.Duration) time.Duration {
+	exchanges := 0
+	for _, b := range pairs {
+		sent, received := sentOf(b), receivedOf(b)
+		if sent == nil || received == nil {
+			continue
+		}
+		made := madeOf(b)
+		exchanges += made
+		if made > 0 && received[made-1] == record.Missing && r.connected() {
+			r.set.stale = true
+		}
+		if b.Stop.Load() {
+			clear(sent[sentInTime(sent[:made], received, timeout):])
+		}
+		s.warnStopped(b.Live.TakeStopped())
+	}
+	return took * time.Duration(len(pairs)) / time.Duration(max(exchanges, 1))
+}
+
+// sentInTime counts the exchanges up to the last that was answered, or has been waited for in vain.
+func sentInTime(sent, received []record.Stamp, timeout time.Duration) int {
+	count, now := len(sent), probe.Now()
+	for count > 0 && received[count-1] == record.Missing && (sent[count-1] == record.Missing || time.Duration(now-sent[count-1]) < timeout) {
+		count--
+	}
+	return count
+}
+
+// madeOf returns how many of a batch's exchanges were made, warm-up included.
+func madeOf(b *probe.Batch) int {
+	sent := sentOf(b)
+	count := len(sent)
+	for count > 0 && sent[count-1] == record.Missing {
+		count--
+	}
+	return count
 }
 
 func (s *session) order(r *series, shape shape) order {
@@ -95,9 +163,9 @@ func (s *session) order(r *series, shape shape) order {
 }
 
 // startRemotes returns those that did start, which must be collected.
-func (s *session) startRemotes(ctx context.Context, o order, flows []probe.Flow) (started []*remote, err error) {
+func (s *session) startRemotes(o order, flows []probe.Flow) (started []*remote, err error) {
 	if s.observer != nil {
-		if _, err := s.observer.call(ctx, request{Start: &order{Stamps: o.Stamps, Flows: flows}}); err != nil {
+		if _, err := s.observer.call(s.grace, request{Start: &order{Stamps: o.Stamps, Window: o.Window, Flows: flows}}); err != nil {
 			return nil, err
 		}
 		started = append(started, s.observer)
@@ -106,11 +174,11 @@ func (s *session) startRemotes(ctx context.Context, o order, flows []probe.Flow)
 		return started, nil
 	}
 	// The reflector outwaits the prober, whose account of a silence is the better one.
-	patient := order{Stamps: o.Stamps, Tasks: slices.Clone(o.Tasks)}
+	patient := order{Stamps: o.Stamps, Window: o.Window, Tasks: slices.Clone(o.Tasks)}
 	for i := range patient.Tasks {
-		patient.Tasks[i].Patience *= 2
+		patient.Tasks[i].Patience = maxPatience
 	}
-	if _, err := s.reflector.call(ctx, request{Start: &patient}); err != nil {
+	if _, err := s.reflector.call(s.grace, request{Start: &patient}); err != nil {
 		return started, err
 	}
 	return append([]*remote{s.reflector}, started...), nil

@@ -23,7 +23,8 @@ type Plan struct {
 
 	// Count is the number of exchanges a series, bare rounds included. Above
 	// 64 KiB it shrinks with the size, but not below 1,000. Duration bounds the
-	// whole run; given both, the first to be reached ends it.
+	// whole run; given both, the first to be reached ends it. A run with a Duration
+	// goes on through outages. Without one, 30 s of silence end a layer or the run.
 	Count    int
 	Duration time.Duration
 	// Rounds is the least number of rounds, 20 by default. A long run has more.
@@ -57,6 +58,25 @@ type Plan struct {
 	// Delay is spun away at each end before a message counts as received. It
 	// checks the instrument: it must show up as userspace.
 	Delay time.Duration
+	// Every, if set, keeps rounds so short that one is finished at least this often.
+	Every time.Duration
+
+	// oneOfMany is set for a pair of a mesh, which gives up on a silent peer at once, as others are waiting.
+	oneOfMany bool
+}
+
+// timed reports whether the clock alone ends the run.
+func (p Plan) timed() bool { return p.Count == 0 && p.Duration > 0 }
+
+// outlasts reports whether the run goes on through a silence of any length.
+func (p Plan) outlasts() bool { return p.Duration > 0 && !p.oneOfMany }
+
+// patience is how long a silent layer or server is waited for otherwise.
+func (p Plan) patience() time.Duration {
+	if p.oneOfMany {
+		return 10 * time.Second
+	}
+	return silenceLimit
 }
 
 // The limits of a plan. A server enforces them too.
@@ -69,6 +89,7 @@ const (
 	maxRounds               = 10_000
 	minRate                 = 0.5
 	maxRate                 = 10e6
+	minEvery                = 500 * time.Millisecond
 	maxPause                = 2 * time.Second
 	maxTimeout              = 10 * time.Second
 	maxDelay                = 10 * time.Millisecond
@@ -91,6 +112,8 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the count must be from 1 to %s", units.Count(maxCount))
 	case p.Duration < 0 || p.Duration > maxDuration:
 		return fmt.Errorf("the duration must be from 0 to %v", maxDuration)
+	case p.Every != 0 && (p.Every < minEvery || p.Every > maxDuration):
+		return fmt.Errorf("the time between lines must be at least %v", minEvery)
 	case p.Rounds < 1 || p.Rounds > maxRounds:
 		return fmt.Errorf("the number of rounds must be from 1 to %s", units.Count(maxRounds))
 	case pairs > 1 && p.Count > 0 && p.Count < 2*pairs:

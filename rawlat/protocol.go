@@ -15,6 +15,10 @@ import (
 //
 //	hello, { open, connect }..., { [attach], { start, collect }..., [detach] }...
 //
+// For a steady open loop the batch goes on between start and collect, beside
+//
+//	{ [attach, watch], [detach], fetch... }...
+//
 // Closing the connection ends the session and frees all that it held.
 
 // protocolVersion stays as it is, so that any two releases work together. What
@@ -29,18 +33,34 @@ const (
 	maxBatch  = 16_000
 	maxWarmup = 300
 
+	// A steady batch has at most maxTurn exchanges a pair. Over all pairs its rings
+	// have at most maxWindow rows, of which a watch or a fetch covers at most maxPiece.
+	maxTurn   = 2_000_000_000
+	maxWindow = 1 << 19
+	maxPiece  = 52_000
+
 	connectLimit = 4 * time.Second  // for a layer's Connect
-	callLimit    = 10 * time.Second // for a server's answer
-	setUpLimit   = 25 * time.Second // for one that may have to load drivers or BPF programs
+	maxHold      = 10 * time.Minute // of a session whose prober is silent
 	batchLimit   = 10 * time.Minute
 	maxPatience  = 2 * time.Minute
 )
 
-// idleLimit is how long a server waits for a prober's next request. Tests shorten it.
-var idleLimit = 30 * time.Second
+// Tests shorten these.
+var (
+	// silenceLimit is how long a prober without a duration waits for a reply, or for a server's answer.
+	silenceLimit = 30 * time.Second
+	// idleLimit is how long a server keeps other probers waiting for a silent one.
+	idleLimit = 30 * time.Second
+)
 
-// request has exactly one field set.
+// request has exactly one field set, besides its Number.
 type request struct {
+	Number uint64 `json:"number,omitempty"`
+	// Resume, in place of hello, moves the session with this id to a new connection.
+	Resume  uint64          `json:"resume,omitempty"`
+	Ping    bool            `json:"ping,omitempty"`
+	Watch   *watchRequest   `json:"watch,omitempty"`
+	Fetch   *fetchRequest   `json:"fetch,omitempty"`
 	Hello   *hello          `json:"hello,omitempty"`
 	Open    *openRequest    `json:"open,omitempty"`
 	Connect *connectRequest `json:"connect,omitempty"`
@@ -65,6 +85,7 @@ type response struct {
 	Traits  *probe.Traits `json:"traits,omitempty"`
 	Port    uint16        `json:"port,omitempty"`
 	Result  *batchResult  `json:"harvest,omitempty"`
+	Packed  []byte        `json:"packed,omitempty"` // the Result of a fetch
 }
 
 type hello struct {
@@ -78,6 +99,8 @@ type hello struct {
 	// A server on the prober's own kernel leaves it the CPUs that it cannot do without.
 	BootID string `json:"boot_id"`
 	Needs  []int  `json:"needs,omitempty"`
+	// Hold asks for the session to be kept through so long a silence.
+	Hold time.Duration `json:"hold,omitempty"`
 	// Ends tells an observer whose packets it is to stamp.
 	Ends []end `json:"ends,omitempty"`
 }
@@ -88,6 +111,7 @@ type end struct {
 }
 
 type welcome struct {
+	Session   uint64        `json:"session,omitempty"` // for Resume, if the prober asked for a Hold
 	Host      record.Host   `json:"host"`
 	End       end           `json:"end,omitzero"`
 	Crowded   bool          `json:"crowded,omitempty"`  // its threads must share cores
@@ -124,8 +148,31 @@ type attachRequest struct {
 type order struct {
 	Stamps depth  `json:"stamps"`
 	Tasks  []task `json:"tasks"`
+	// Window, if set, makes it a steady batch with rings of so many rows.
+	Window int `json:"window,omitempty"`
 	// Flows is for an observer, which has no endpoint to describe them.
 	Flows []probe.Flow `json:"flows,omitempty"`
+}
+
+// stretch is the exchanges of one pair from one up to another.
+type stretch struct {
+	From int `json:"from"`
+	To   int `json:"to"`
+}
+
+// watchRequest begins an instrumented period of a steady batch.
+type watchRequest struct {
+	Period int          `json:"period"`
+	Rows   []stretch    `json:"rows"`
+	Flows  []probe.Flow `json:"flows,omitempty"` // for an observer
+}
+
+// fetchRequest asks for rows of a steady batch, all of one period.
+type fetchRequest struct {
+	Period  int       `json:"period"`
+	Rows    []stretch `json:"rows"`
+	Stamped bool      `json:"stamped,omitempty"` // else only the warnings and the CPU time are wanted
+	Pace    int       `json:"pace,omitempty"`    // bytes a second
 }
 
 type task struct {

@@ -1,33 +1,33 @@
 package rawlat
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/report/units"
 )
 
-// remote is a server as its prober sees it.
+// remote is a server as its prober sees it. One goroutine at a time may use it.
 type remote struct {
-	name    string
-	conn    *control.Conn
-	answers chan response
+	*channel
+	conn    *control.Conn // the first, for its addresses
 	welcome welcome
-	hooked  bool // it has attached before, so its programs are loaded
-	// lost ends the whole session, which cannot go on without this server.
-	lost context.CancelCauseFunc
+	// roundTrip is that of the quickest call so far.
+	roundTrip time.Duration
+
+	asked    time.Time // when the request that has no answer yet was made, if there is one
+	silence  []string  // describes the long waits that have not been reported
+	reported bool      // the wait that the run ended in has been
 }
 
-// dial connects to a server and proves the key.
+// dial connects to a server and proves the key. lost is called when the session cannot go on.
 func dial(ctx context.Context, address string, key Key, lost context.CancelCauseFunc) (*remote, error) {
 	if key == (Key{}) {
 		return nil, errors.New("a target needs a key")
@@ -43,66 +43,70 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 	if err != nil {
 		return nil, err
 	}
-	r := &remote{name: name, conn: conn, answers: make(chan response, 1), lost: lost}
-	go r.listen()
-	return r, nil
+	return &remote{channel: openChannel(name, conn, key, lost), conn: conn, roundTrip: time.Hour}, nil
 }
 
-// listen reads all the time, so that a server's death is noticed in mid-batch.
-func (r *remote) listen() {
-	defer close(r.answers)
-	for lastWords := ""; ; {
-		answer, err := control.Receive[response](r.conn, maxResponse)
-		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-			err = errors.New(cmp.Or(lastWords, "its rawlat serve has ended"))
-		}
-		lastWords = answer.Error
-		if err != nil {
-			r.lost(fmt.Errorf("lost %s: %w", r.name, err))
-			return
-		}
-		select {
-		case r.answers <- answer:
-		default:
-			r.lost(fmt.Errorf("%s sent answers that were not asked for", r.name))
-			return
-		}
-	}
-}
+// errUnanswered is the error of a call whose context ended first. The server may still carry the request out.
+var errUnanswered = errors.New("it has not answered")
 
-// call makes one request. An error that the server reports leaves the session
-// usable; any other ends it.
+// call makes one request, once any earlier one has its answer. An error that the server reports leaves the session usable.
 func (r *remote) call(ctx context.Context, q request) (response, error) {
-	if err := context.Cause(ctx); err != nil {
-		return response{}, err
-	}
-	if err := control.Send(r.conn, q); err != nil {
-		r.lost(fmt.Errorf("lost %s: %w", r.name, err))
-	}
-	patience := callLimit
-	if q.Hello != nil || q.Open != nil || q.Attach != nil && !r.hooked {
-		patience = setUpLimit
-	}
-	r.hooked = r.hooked || q.Attach != nil
-	limit := time.NewTimer(patience)
-	defer limit.Stop()
-	var answer response
-	var got bool
-	select {
-	case answer, got = <-r.answers:
-	case <-limit.C:
-		r.lost(fmt.Errorf("lost %s: it has not answered for %v; is it stopped, or the link down?", r.name, patience))
-	case <-ctx.Done():
-		select { // a server may say why before it hangs up
-		case answer, got = <-r.answers:
-		default:
+	if !r.asked.IsZero() {
+		if _, err := r.await(ctx); err != nil {
+			return response{}, err
 		}
 	}
-	switch {
-	case !got:
-		return answer, context.Cause(ctx)
-	case answer.Error != "":
-		return answer, code.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
+	r.asked = time.Now()
+	r.ask(q)
+	answer, err := r.await(ctx)
+	if err == nil && answer.Packed != nil {
+		answer.Result, err = unpack(answer.Packed)
 	}
-	return answer, nil
+	if err == nil && answer.Error != "" {
+		err = code.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
+	}
+	return answer, err
+}
+
+func (r *remote) await(ctx context.Context) (response, error) {
+	select {
+	case answer, open := <-r.answers:
+		if !open {
+			return answer, r.err
+		}
+		r.answered()
+		return answer, nil
+	case <-ctx.Done():
+		if len(r.answers) > 0 { // a server may say why before it hangs up
+			return r.await(context.WithoutCancel(ctx))
+		}
+		return response{}, fmt.Errorf("%w: %w", errUnanswered, context.Cause(ctx))
+	}
+}
+
+func (r *remote) answered() {
+	waited := time.Since(r.asked)
+	r.roundTrip = min(r.roundTrip, waited)
+	if waited > longSilence+10*r.roundTrip {
+		r.silence = append(r.silence, r.describeSilence())
+	}
+	r.asked = time.Time{}
+}
+
+// longSilence is a wait for an answer that a report mentions.
+const longSilence = 2 * time.Second
+
+func (r *remote) describeSilence() string {
+	return fmt.Sprintf("%s did not answer on the control channel for %s from %s: the path was down, or an end was stopped",
+		r.name, units.Time(time.Since(r.asked)), r.asked.Format("15:04:05 MST"))
+}
+
+// behind reports whether a call would first have to wait for an earlier answer.
+func (r *remote) behind() bool { return !r.asked.IsZero() && len(r.answers) == 0 }
+
+// ping returns when the server is running and within reach. An old one refuses the request, which shows as much.
+func (r *remote) ping(ctx context.Context) {
+	if r != nil {
+		_, _ = r.call(ctx, request{Ping: true})
+	}
 }

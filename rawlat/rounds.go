@@ -1,6 +1,8 @@
 package rawlat
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -21,7 +23,7 @@ const (
 	longestBatch = 5 * time.Second
 	// roundRoom is record.MaxRoundExchanges less what rounding may add to each series.
 	roundRoom = record.MaxRoundExchanges - 2*maxSeries
-	// fewestRounds are run even when the duration is over, since intervals come from them.
+	// fewestRounds are run even when the duration is just over, since intervals come from them.
 	fewestRounds = 10
 )
 
@@ -35,7 +37,7 @@ type timetable struct {
 }
 
 func newTimetable(plan Plan, all []*series) timetable {
-	t := timetable{bare: !plan.NoBareRounds && plan.Stamps != record.SourceNone, timed: plan.Count == 0 && plan.Duration > 0}
+	t := timetable{bare: !plan.NoBareRounds && plan.Stamps != record.SourceNone, timed: plan.timed()}
 	total, most := 0, 0
 	t.rounds = plan.Rounds
 	needed, filled := 0, maxCount
@@ -44,6 +46,10 @@ func newTimetable(plan Plan, all []*series) timetable {
 	if plan.Count > 0 && plan.Duration > 0 {
 		batchTime = min(batchTime, float64(plan.Duration)/float64(plan.Rounds*len(all)))
 	}
+	if plan.Every > 0 {
+		batchTime = min(batchTime, float64(plan.Every)/2/float64(len(all)))
+	}
+	t.fitPath(plan, all)
 	for _, r := range all {
 		count := countFor(plan, r, len(all))
 		t.counts, total, most = append(t.counts, count), total+count, max(most, count)
@@ -59,6 +65,21 @@ func newTimetable(plan Plan, all []*series) timetable {
 		t.rounds += t.rounds % 2
 	}
 	return t
+}
+
+// fitPath makes the rounds few where the duration holds few round trips, since each
+// round spends some on the control channel. Where only one median can be had, no round is bare.
+func (t *timetable) fitPath(plan Plan, all []*series) {
+	const perRound, forTwoMedians = 40, 70
+	quickest := slices.MinFunc(all, func(a, b *series) int { return cmp.Compare(a.roundTrip, b.roundTrip) }).roundTrip
+	if plan.Duration == 0 || quickest == 0 {
+		return
+	}
+	fit := int(plan.Duration / time.Duration(len(all)) / quickest)
+	t.bare = t.bare && fit >= forTwoMedians
+	if t.timed {
+		t.rounds = min(t.rounds, max(fit/perRound, 1))
+	}
 }
 
 func countFor(plan Plan, r *series, allSeries int) int {

@@ -1,6 +1,7 @@
 package rawlat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,19 @@ import (
 type series struct {
 	record.Series
 	set *flowSet
-	// roundTrip is the pilot's median, from which counts and timeouts are set.
-	roundTrip time.Duration
+	// steady means that it is an open loop whose schedule goes on from round to round.
+	steady bool
+	// roundTrip is the latest median, and spent the latest mean time that an exchange took up, timeouts included.
+	roundTrip, spent time.Duration
+	expected         time.Duration // the interval that its counts were planned by
+}
+
+// reliable reports whether every request gets its reply in the end, as long as the connection lasts.
+func (r *series) reliable() bool { return r.Transport == record.OverTCP }
+
+// connected reports whether an exchange that is given up may leave something behind that spoils the next.
+func (r *series) connected() bool {
+	return r.Transport != record.OverUDP && r.Transport != record.OverEthernet && r.Answerer != record.ByKernel
 }
 
 func (r *series) pairs() int { return max(r.Conditions.Pairs, 1) }
@@ -30,7 +42,9 @@ func (r *series) onePacket() bool { return r.Size <= r.set.traits.PacketSize }
 
 // interval is the expected time from one exchange of a pair to its next.
 func (r *series) interval() time.Duration {
-	if rate := r.Conditions.Rate; rate > 0 {
+	if rate := r.Conditions.Rate; r.steady {
+		return max(time.Duration(float64(time.Second)/rate), 1)
+	} else if rate > 0 {
 		return max(time.Duration(float64(time.Second)/rate), r.roundTrip/2)
 	}
 	return max(r.roundTrip+r.Conditions.Pause, 100*time.Nanosecond)
@@ -67,7 +81,45 @@ func (s *session) openSeries(ctx context.Context) error {
 	if len(s.series) == 0 {
 		return fmt.Errorf("no layer can run:\n%w", errors.Join(reasons...))
 	}
+	return s.pilotLoads(ctx)
+}
+
+// pilotLoads tries the closed loops again under their loads, which may make them many times slower.
+func (s *session) pilotLoads(ctx context.Context) error {
+	defer s.stopLoad()
+	for _, load := range s.plan.Loads {
+		for _, r := range s.series {
+			if load == 0 || r.Conditions.Load != load || r.steady || s.plan.Duration > 0 {
+				continue
+			}
+			if err := s.setLoad(load, time.Time{}); err != nil {
+				return err
+			}
+			// Losing every probe to the load is a result, and no reason not to measure.
+			if err := s.pilot(ctx, r); err != nil && !errors.Is(err, probe.ErrSilent) {
+				return err
+			}
+		}
+	}
 	return nil
+}
+
+// keepRate decides whether an open loop can be a steady one, and warns if not.
+func (s *session) keepRate(r *series) {
+	if r.Conditions.Rate == 0 {
+		return
+	}
+	r.steady = s.local.flows[r.set.flows[0]].runsSteadily()
+	cause := "its layer cannot do better"
+	for _, far := range s.remotes() {
+		if r.steady && !far.can(runsSteadily) {
+			r.steady, cause = false, fmt.Sprintf("%s lacks the ability %s: upgrade its rawlat", far.name, runsSteadily)
+		}
+	}
+	if !r.steady {
+		s.warn(code.RateInBatches, "%s keeps its rate only within each round and rests in between, so queues drain and loss may be too low; %s",
+			r.set.variant, cause)
+	}
 }
 
 // smallestMTU is the payload that every IPv6 link carries, roughly.
@@ -103,6 +155,9 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 	if err != nil {
 		s.closeFlowSet(ctx, l)
 		return err
+	}
+	for _, r := range added {
+		s.keepRate(r)
 	}
 	s.series = append(s.series, added...)
 	return nil
@@ -169,12 +224,16 @@ func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID 
 
 // pilot makes a few exchanges, to learn whether a series works and how long they take.
 func (s *session) pilot(ctx context.Context, r *series) error {
-	shape := shape{count: 9 * r.pairs(), warmup: 3, timeout: max(s.plan.Timeout, 200*time.Millisecond), patience: 1500 * time.Millisecond}
-	if r.Size > scaledAbove || r.Conditions.Pause > 0 || s.reflector == nil {
+	path := s.controlRoundTrip()
+	shape := shape{count: 9 * r.pairs(), warmup: 3, timeout: max(s.plan.Timeout, 200*time.Millisecond, 3*path), patience: 1500 * time.Millisecond}
+	if r.Size > scaledAbove || r.Conditions.Pause > 0 || s.reflector == nil || path > 5*time.Millisecond || s.load != nil {
 		shape.count, shape.warmup = 3*r.pairs(), 1
 	}
-	// Time for the message at 10 Mbit/s.
+	// A stream that is still moving is not silent, however slow it is. Other layers get time for the message at 10 Mbit/s.
 	shape.patience += shape.timeout + time.Duration(r.Size)*800*time.Nanosecond
+	if r.reliable() {
+		shape.patience += 4 * path
+	}
 	if r.Answerer == record.ByKernel {
 		shape.timeout = max(shape.timeout, 900*time.Millisecond)
 	}
@@ -184,8 +243,12 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	}
 	closed := *r
 	closed.Conditions.Rate = 0
-	batch, err := s.measure(ctx, &closed, shape)
-	if err != nil {
+	s.refresh(r)
+	if r.set.stale {
+		return errors.Join(s.failures...)
+	}
+	batch, err := s.measure(&closed, shape)
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
 	times := roundTrips(batch)

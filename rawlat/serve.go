@@ -42,7 +42,8 @@ type service struct {
 	agent   agent.Agent
 	clients atomic.Int32
 	turn    control.Turn
-	session atomic.Pointer[control.Conn] // the latest prober's
+	conn    atomic.Pointer[control.Conn] // the latest prober's
+	session atomic.Pointer[serverSession]
 }
 
 // Serve answers probers until ctx ends, and closes the listener.
@@ -91,6 +92,9 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 	if first.Enlist != nil {
 		return s.agent.Serve(ctx, conn, first.Enlist)
 	}
+	if first.Resume != 0 {
+		return s.session.Load().resume(conn, first.Resume)
+	}
 	h := first.Hello
 	if h == nil {
 		return errors.New("a session must begin with hello")
@@ -104,7 +108,7 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 		return err
 	}
 	defer release()
-	s.session.Store(conn)
+	s.conn.Store(conn)
 	s.Log.Info("session", "prober", conn.Remote(), "name", h.Name, "role", h.Role)
 	if missing := lacking(h.Abilities); missing != "" {
 		s.Log.Info("the prober runs an older rawlat", "version", h.Version, "lacks", missing)
@@ -112,24 +116,26 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 
 	ctx, cancel := context.WithTimeout(ctx, maxDuration+time.Hour)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	server, current := s.Server, s.agent.Resources()
 	server.CPUs, server.Stamper = current.CPUs, current.Stamper
-	guest := &serverSession{server: &server, conn: conn}
-	defer guest.close()
+	session := newServerSession(&server, h)
+	s.session.Store(session)
+	defer s.session.Store(nil)
+	defer session.close()
 	if h.Role != record.Reflector && h.Role != record.Observer {
 		return fmt.Errorf("it cannot take the role %.20q", h.Role)
 	}
-	return guest.serve(ctx, h)
+	return session.serve(ctx, conn, h)
 }
 
 func (s *service) TakeTurn(ctx context.Context, owner string) (release func(), err error) {
+	s.session.Load().want()
 	return s.turn.Take(ctx, owner)
 }
 
 func (s *service) DropSession() {
-	if session := s.session.Load(); session != nil {
-		_ = session.Close()
+	if conn := s.conn.Load(); conn != nil {
+		_ = conn.Close()
 	}
 }
 
@@ -138,6 +144,6 @@ func (s *service) Probe(ctx context.Context, t agent.Task, layer probe.Layer, ha
 	return Run(ctx, Target{Address: t.Server.String(), Key: s.Key}, Plan{
 		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: current.Stamper, Wait: t.Wait, CPUs: current.CPUs,
-		Timeout: t.Timeout, DSCP: t.DSCP,
+		Timeout: t.Timeout, DSCP: t.DSCP, oneOfMany: true,
 	}, handle)
 }

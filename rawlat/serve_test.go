@@ -64,7 +64,7 @@ type client struct {
 func connect(t testing.TB, target Target) client {
 	r, err := dial(t.Context(), target.Address, target.Key, func(error) {})
 	must(t, err)
-	t.Cleanup(func() { _ = r.conn.Close() })
+	t.Cleanup(r.close)
 	return client{r, t}
 }
 
@@ -248,7 +248,7 @@ func TestSecondProberIsQueuedAndThenToldWhoIsMeasuring(t *testing.T) {
 	first := connect(t, target)
 	first.must(greeting(record.SourceNone))
 	wantError(t, Run(t.Context(), target, quick, discard), "busy with first (127.0.0.1) since")
-	time.AfterFunc(200*time.Millisecond, func() { _ = first.conn.Close() })
+	time.AfterFunc(200*time.Millisecond, first.close)
 	must(t, Run(t.Context(), target, quick, discard))
 }
 
@@ -311,10 +311,10 @@ func FuzzSession(f *testing.F) {
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		loopback := netip.MustParseAddr("127.0.0.1")
-		h := serverSession{
-			server:  &Server{Layers: SocketLayers(), Log: slog.New(slog.DiscardHandler)},
-			overdue: time.AfterFunc(time.Hour, func() {}),
-			local:   &localHost{host: record.Host{Role: record.Reflector, Stamps: record.SourceSocket}, address: loopback, peer: loopback, flows: map[flowID]*flow{}},
+		h := newServerSession(&Server{Layers: SocketLayers(), Log: slog.New(slog.DiscardHandler)}, &hello{})
+		h.overdue = time.NewTimer(time.Hour)
+		h.local = &localHost{
+			host: record.Host{Role: record.Reflector, Stamps: record.SourceSocket}, address: loopback, peer: loopback, flows: map[flowID]*flow{},
 		}
 		defer h.close()
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)

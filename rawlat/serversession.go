@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"math/rand/v2"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
@@ -21,48 +20,35 @@ import (
 // serverSession is a server's side of one session.
 type serverSession struct {
 	server *Server
-	conn   *control.Conn
 	local  *localHost
 	sink   *bulk.Sink
 	job    *job
-	// overdue ends the session when the prober neither sends probes nor asks for anything.
-	overdue *time.Timer
+	lifetime
 }
 
-func (h *serverSession) serve(ctx context.Context, greeting *hello) error {
-	welcome, err := h.greet(greeting)
-	if err != nil {
-		return err
+func newServerSession(server *Server, greeting *hello) *serverSession {
+	h := &serverSession{server: server, lifetime: lifetime{
+		id: rand.Uint64() | 1, arrived: make(chan arrival), wanted: make(chan struct{}, 1), ended: make(chan struct{}),
+	}}
+	if greeting.Hold > 0 {
+		h.hold = min(max(greeting.Hold, idleLimit*3/2), maxHold)
 	}
-	_ = h.conn.SetReadDeadline(time.Time{})
-	h.overdue = time.AfterFunc(idleLimit, func() { _ = h.conn.SetReadDeadline(time.Now()) })
-	for answer := (response{Welcome: welcome}); ; {
-		if err := control.Send(h.conn, answer); err != nil {
-			return err
-		}
-		r, err := control.Receive[request](h.conn, maxRequest)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return fmt.Errorf("it ended the session, as the prober was silent for %v or took %v over one batch: was it suspended?", idleLimit, batchLimit)
-		} else if err != nil {
-			return err
-		}
-		h.overdue.Reset(idleLimit)
-		if answer, err = h.answer(ctx, r); err != nil {
-			answer = refusal(err)
-		}
-	}
+	return h
 }
 
-func (h *serverSession) greet(greeting *hello) (*welcome, error) {
+func (h *serverSession) greet(conn *control.Conn, greeting *hello) (*welcome, error) {
 	if err := (Plan{Stamps: greeting.Stamps, Pairs: []int{greeting.Threads}}).Check(); err != nil {
 		return nil, err
 	}
 	w := welcome{Abilities: ownAbilities()}
+	if h.hold > 0 {
+		w.Session = h.id
+	}
 	var err error
 	if greeting.Role == record.Observer {
 		err = h.observe(greeting.Ends)
 	} else {
-		err = h.reflect(greeting, &w)
+		err = h.reflect(conn, greeting, &w)
 	}
 	if err == nil {
 		w.Fallback, err = h.local.chooseSource(greeting.Stamps)
@@ -72,13 +58,13 @@ func (h *serverSession) greet(greeting *hello) (*welcome, error) {
 	return &w, err
 }
 
-func (h *serverSession) reflect(greeting *hello, w *welcome) error {
-	path, err := route.To(h.conn.Local(), h.conn.Remote())
+func (h *serverSession) reflect(conn *control.Conn, greeting *hello, w *welcome) error {
+	path, err := route.To(conn.Local(), conn.Remote())
 	if err != nil {
 		return err
 	}
 	s := newLocalHost(record.Reflector, path, h.server.Stamper)
-	h.local, s.peer, s.ports = s, h.conn.Remote(), h.server.Ports
+	h.local, s.peer, s.ports = s, conn.Remote(), h.server.Ports
 	var taken []int
 	if greeting.BootID == s.host.BootID {
 		taken = greeting.Needs
@@ -113,11 +99,22 @@ func (h *serverSession) observe(ends []end) error {
 func (h *serverSession) answer(ctx context.Context, r request) (answer response, err error) {
 	s := h.local
 	reflects := s.host.Role == record.Reflector
+	steady := h.job != nil && h.job.steady
 	switch {
+	case r.Ping:
 	case r.Collect && h.job != nil:
 		answer.Result, err = h.job.finish()
 		h.job = nil
-	case h.job != nil:
+	case r.Watch != nil && steady:
+		err = h.job.watch(*r.Watch)
+	case r.Fetch != nil && steady:
+		var result *batchResult
+		if result, err = h.job.fetch(*r.Fetch); err == nil {
+			answer.Packed, err = pack(result)
+		}
+	case r.Detach && steady:
+		err = errors.Join(h.job.unwatch(), s.detach())
+	case h.job != nil && (!steady || r.Attach == nil):
 		err = errors.New("a batch is running")
 	case r.Open != nil && reflects:
 		answer.Address, err = h.open(*r.Open)
@@ -157,19 +154,22 @@ func (h *serverSession) start(o order) error {
 	// A reflector's loop returns soon after the last probe, and the prober then owes a request.
 	// Where the adapter answers, the loop sees no probe and waits to be stopped, so batchLimit applies.
 	if len(o.Tasks) > 0 && h.local.flows[o.Tasks[0].Flow].Traits().Answerer != record.ByAdapter {
-		j.ended = func() { h.overdue.Reset(idleLimit) }
+		j.onEnd = func() { h.overdue.Reset(h.patience()) }
 	}
 	if err := j.prepare(o); err != nil {
 		_, _ = j.finish()
 		return err
 	}
 	h.job = j
-	h.overdue.Reset(batchLimit)
+	if !j.steady {
+		h.overdue.Reset(batchLimit)
+	}
 	j.begin()
 	return nil
 }
 
 func (h *serverSession) close() {
+	close(h.ended)
 	if h.job != nil {
 		_, _ = h.job.finish()
 	}

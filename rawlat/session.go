@@ -10,12 +10,14 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -30,9 +32,20 @@ type session struct {
 	sink                netip.AddrPort // for bulk TCP
 	observed            bool           // the observer has seen probes cross it
 
-	series   []*series
-	nextFlow flowID
-	random   *rand.Rand // seeded from the header
+	series    []*series
+	nextFlow  flowID
+	random    *rand.Rand   // seeded from the header
+	startedAt record.Stamp // the header's Started
+	deadline
+
+	load    *bulk.Load // nil while there is none
+	streams int
+
+	handle    func(record.Entry) error
+	rounds    int          // handed on so far
+	next      record.Batch // holds the warnings for the next round
+	unwritten error        // of handle
+	failures  []error      // of the layers that were left out in mid-run
 }
 
 // meet connects to the other participants and settles cores, waiting and stamp sources.
@@ -56,6 +69,9 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	greeting := hello{
 		Protocol: protocolVersion, Abilities: ownAbilities(), Version: own.Version, Name: own.Name, BootID: own.BootID,
 		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs,
+	}
+	if !s.plan.oneOfMany {
+		greeting.Hold = max(s.hold(), silenceLimit)
 	}
 	if allowed := cpu.Allowed(); len(greeting.Needs) == 0 && len(allowed) <= greeting.Threads {
 		greeting.Needs = allowed
@@ -102,6 +118,7 @@ func (s *session) greet(ctx context.Context, r *remote, h hello) error {
 	}
 	r.welcome = *answer.Welcome
 	r.welcome.Host.Role = h.Role
+	r.session.Store(r.welcome.Session)
 	s.noteUnloaded(r.name, r.welcome.Unloaded)
 	if missing := lacking(r.welcome.Abilities); missing != "" {
 		s.note(code.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", h.Role, r.welcome.Host.Version, missing)
@@ -205,13 +222,31 @@ func (s *session) warnOfPath() {
 }
 
 func (s *session) warn(c record.Code, format string, args ...any) {
-	s.header.Warnings = append(s.header.Warnings, s.header.Codes.Add(c, fmt.Sprintf(format, args...)))
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Warnings, text) {
+		s.header.Warnings = append(s.header.Warnings, s.header.Codes.Add(c, text))
+	}
 }
 
 func (s *session) note(c record.Code, format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Notes, text) {
 		s.header.Notes = append(s.header.Notes, s.header.Codes.Add(c, text))
 	}
+}
+
+// hold is the longest silence of a server that the run outlasts by its duration.
+func (s *session) hold() time.Duration {
+	if !s.plan.outlasts() {
+		return 0
+	}
+	return min(s.plan.Duration+silenceLimit, maxHold)
+}
+
+// controlRoundTrip is that of the control channel to the reflector, or 0 if there is none.
+func (s *session) controlRoundTrip() time.Duration {
+	if s.reflector == nil {
+		return 0
+	}
+	return s.reflector.roundTrip
 }
 
 func (s *session) remotes() []*remote {
@@ -233,7 +268,7 @@ func (s *session) everywhere(ctx context.Context, q request, here func() error) 
 
 func (s *session) close() error {
 	for _, r := range s.remotes() {
-		_ = r.conn.Close()
+		r.close()
 	}
 	if s.local == nil {
 		return nil

@@ -1,8 +1,6 @@
 package verbs
 
 import (
-	"time"
-
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 )
@@ -38,7 +36,7 @@ func (l *loop) probe(p *pace.Pacer) error {
 		} else if p.Silent(now) {
 			return probe.ErrSilent
 		} else {
-			err = l.idle(now, time.Duration(p.SendAt(now)-now))
+			err = l.idle(now, p.Rest(p.SendAt(now)))
 		}
 		if err != nil {
 			return err

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Conn is a connection on which both ends have proved the key.
@@ -72,4 +75,24 @@ func Receive[T any](in io.Reader, limit int) (message T, err error) {
 		return message, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	return message, nil
+}
+
+// Abort closes the connection with a reset, which its peer takes for a fault rather than a goodbye.
+func (c *Conn) Abort() {
+	if tcp, ok := c.NetConn().(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = c.Close()
+}
+
+// Pace holds what is sent to so many bytes a second, or lifts the limit if that is 0.
+func (c *Conn) Pace(rate int) {
+	if rate <= 0 || rate > math.MaxInt32 {
+		rate = -1
+	}
+	if tcp, ok := c.NetConn().(*net.TCPConn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, rate) })
+		}
+	}
 }

@@ -40,7 +40,7 @@ func ExplainDial(name, port string, err error) error {
 		return fmt.Errorf("cannot find the host %q (%s): check the name, or give its address", name, lookup.Err)
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return fmt.Errorf("nothing listens on port %s of %s: start 'rawlat serve' there, or use --ssh", port, name)
+		return fmt.Errorf("nothing listens on port %s of %s (%w): start 'rawlat serve' there, or use --ssh", port, name, syscall.ECONNREFUSED)
 	}
 	if errors.Is(err, syscall.ENETUNREACH) {
 		return fmt.Errorf("this host has no route to %s: check the address, and that the link is up", name)

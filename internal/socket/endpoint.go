@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -31,6 +32,7 @@ type endpoint struct {
 	ring    *ring
 	peerMAC [macSize]byte
 	adapter *stampingAdapter
+	start   atomic.Pointer[streamStart] // while a steady batch runs on a stream
 }
 
 // opened finishes Open for the Endpoint that embeds e.
@@ -69,7 +71,11 @@ func (e *endpoint) packetSize() record.Size {
 }
 
 func (e *endpoint) Flow(b *probe.Batch) probe.Flow {
-	return probe.Flow{Match: e.match, Token: e.spec.Token, First: b.First, Count: b.Count, Size: b.Size, Socket: e.fd}
+	flow := probe.Flow{Match: e.match, Token: e.spec.Token, First: b.First, Count: b.Count, Size: b.Size, Socket: e.fd}
+	if start := e.start.Load(); start != nil {
+		flow.Received = start.received + uint64(b.First-start.sequence)*uint64(b.Size)
+	}
+	return flow
 }
 
 func (e *endpoint) Close() error {
@@ -102,9 +108,13 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		defer w.stamps.finish(w, b)
 	}
 	dropped := e.countDrops()
+	if b.Live.Window > 0 {
+		e.runSteadily(w, b, dropped)
+		defer e.start.Store(nil)
+	}
 	b.Ready()
 	end := timed(w, b, pacer)
-	if dropped() > 0 {
+	if b.Live.Window == 0 && dropped() > 0 {
 		b.Warn(code.Overflow, e.overflow(b.Role))
 	}
 	return e.explain(end, w, b)

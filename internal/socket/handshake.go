@@ -54,7 +54,7 @@ type handshake struct {
 	server   netip.AddrPort
 	from, to *rawAddress
 
-	returned     []record.Stamp
+	cookie       uint64     // of the latest socket
 	errno        unix.Errno // the latest error
 	everAnswered bool
 }
@@ -87,18 +87,18 @@ func (h *handshake) Close() error {
 }
 
 func (h *handshake) Run(b *probe.Batch) error {
-	var pacer *pace.Pacer
+	var c *connector
 	if b.Role == record.Prober {
 		b.Timeout = max(b.Timeout, shortestHandshakeTimeout)
-		pacer = pace.New(b, false)
-		h.returned, b.Cookies = nil, make([]uint64, b.Count)
+		c = &connector{handshake: h, Pacer: pace.New(b, false), batch: b, spare: -1}
+		b.Cookies = make([]uint64, len(c.Sent))
 		if b.Stamps == record.SourceEBPF {
-			h.returned = b.Column(record.Request, record.SendDone)
+			c.returned = b.Column(record.Request, record.SendDone)
 		}
 	}
 	h.errno = 0
 	b.Ready()
-	switch h.timed(b, pacer) {
+	switch h.timed(b, c) {
 	case silent:
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
@@ -108,49 +108,15 @@ func (h *handshake) Run(b *probe.Batch) error {
 }
 
 //go:noinline
-func (h *handshake) timed(b *probe.Batch, pacer *pace.Pacer) (end outcome) {
+func (h *handshake) timed(b *probe.Batch, c *connector) (end outcome) {
 	hot.Enter()
 	if b.Role == record.Prober {
-		end = h.probe(b, pacer)
+		end = c.run()
 	} else {
 		end = h.reflect(b)
 	}
 	hot.Exit()
 	return end
-}
-
-// probe makes one connection at a time, in an open loop too.
-//
-//go:nosplit
-//go:noinline
-func (h *handshake) probe(b *probe.Batch, p *pace.Pacer) outcome {
-	for p.Next < b.Count {
-		fd := h.newSocket()
-		if fd < 0 {
-			return failed
-		}
-		b.Cookies[p.Next] = sysSocketOption(fd, unix.SO_COOKIE)
-		// A refusal waits out its timeout like any other loss, so that it cannot become a flood.
-		now := probe.Now()
-		for ; now < p.SendAt(now) && !b.Stop.Load(); now = probe.Now() {
-			if h.blocks {
-				sysPoll(-1, 0, time.Duration(p.SendAt(now)-now))
-			}
-		}
-		answered := !b.Stop.Load() && h.connect(fd, b, p, p.Send(now))
-		sysClose(fd)
-		switch {
-		case b.Stop.Load():
-			return finished
-		case answered:
-			h.everAnswered = true
-		case !h.everAnswered && h.errno != unix.ETIMEDOUT:
-			return failed
-		case p.Silent(probe.Now()):
-			return silent
-		}
-	}
-	return finished
 }
 
 //go:nosplit
@@ -170,45 +136,8 @@ func (h *handshake) newSocket() int {
 		h.errno = errno
 		return -1
 	}
+	h.cookie = sysSocketOption(fd, unix.SO_COOKIE)
 	return fd
-}
-
-// shortestHandshakeTimeout is long because a handshake that is given up cannot
-// turn out late instead of lost. It is still below the SYN's retransmission.
-const shortestHandshakeTimeout = 250 * time.Millisecond
-
-//go:nosplit
-func (h *handshake) connect(fd int, b *probe.Batch, p *pace.Pacer, index int) bool {
-	p.Sent[index] = probe.Now()
-	errno := sysAddress(unix.SYS_CONNECT, fd, h.to)
-	if h.returned != nil {
-		h.returned[index] = probe.Now()
-	}
-	deadline := p.Sent[index] + record.Stamp(b.Timeout)
-	for errno == unix.EINPROGRESS || errno == unix.EINTR {
-		var sleep time.Duration
-		if h.blocks {
-			sleep = longestSleep
-		}
-		expired := probe.Now() > deadline || b.Stop.Load()
-		switch events := sysPoll(fd, unix.POLLOUT, sleep); {
-		case events&unix.POLLERR != 0:
-			// A server that accepts and resets at once has still completed the handshake.
-			if errno = unix.Errno(sysSocketOption(fd, unix.SO_ERROR)); errno == unix.ECONNRESET || errno == unix.EPIPE {
-				errno = 0
-			}
-		case events != 0:
-			errno = 0
-		case expired:
-			errno = unix.ETIMEDOUT
-		}
-	}
-	if errno != 0 {
-		h.errno = errno
-		return false
-	}
-	hot.Spin(b.Delay)
-	return p.Reply(index, probe.Now())
 }
 
 // reflect keeps the accept queue from filling. It holds each connection until
@@ -230,7 +159,7 @@ func (h *handshake) reflect(b *probe.Batch) (end outcome) {
 				held, heard = fd, probe.Now()
 			}
 		}
-		if probe.Now()-heard > record.Stamp(b.Patience) {
+		if b.Live.Window == 0 && probe.Now()-heard > record.Stamp(b.Patience) {
 			end = silent
 			break
 		}

@@ -1,8 +1,6 @@
 package socket
 
 import (
-	"time"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/sys/hot"
@@ -18,23 +16,30 @@ import (
 //go:noinline
 func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 	for !p.Answered() {
+		if w.stamps != nil {
+			w.stamps.follow(w)
+		}
 		now := probe.Now()
 		sendAt := p.SendAt(now)
 		if now >= sendAt && !w.sending() {
 			i := p.Send(now)
 			probe.PutHeader(w.out, w.token, b.First+uint32(i), probe.KindRequest)
 			sendAt = p.SendAt(now)
-			w.written, p.Sent[i] = 0, probe.Now()
+			w.written, p.Sent[p.Row(i)] = 0, probe.Now()
 		}
 		events := int16(unix.POLLIN)
 		if w.sending() {
-			if w.send(p.Next-1) == failed {
+			switch w.send(p.Next - 1) {
+			case failed:
 				return failed
+			case partly:
+				p.Hear(now)
+			default:
 			}
 			if w.sending() {
 				events, sendAt = unix.POLLIN|unix.POLLOUT, pace.Never
-			} else if w.stamps != nil && p.Open() && p.Next%mostUndrained == 0 && p.Received[p.Next-mostUndrained] == record.Missing {
-				w.stamps.drain(w)
+			} else if p.Open() && p.Next%mostUndrained == 0 && p.Owes(p.Next-mostUndrained) {
+				w.drain()
 			}
 		}
 		switch result := w.receive(); result {
@@ -47,8 +52,8 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 					return garbled
 				}
 			} else if p.Reply(i, now) && w.stamps != nil {
-				w.stamps.noteReceive(i)
-				w.stamps.drain(w)
+				w.stamps.noteReceive(p.Row(i))
+				w.drain()
 			}
 			continue
 		case partly:
@@ -62,13 +67,38 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 			return finished
 		}
 		if p.Silent(now) {
-			return silent
+			if !w.trickles() {
+				return silent
+			}
+			p.Hear(now)
 		}
 		if w.blocks {
-			w.rest(events, time.Duration(sendAt-probe.Now()))
+			if rest := p.Rest(sendAt); rest > 0 {
+				w.rest(events, rest)
+			}
 		}
 	}
 	return finished
+}
+
+// trickles reports whether a stream is still getting its request across, as over a slow link.
+//
+//go:nosplit
+func (w *wire) trickles() bool {
+	before := w.unsent
+	if w.stream {
+		w.unsent = sysUnsent(w.fd)
+	}
+	return w.unsent != before
+}
+
+// drain collects transmit stamps, if any are being taken.
+//
+//go:nosplit
+func (w *wire) drain() {
+	if w.stamps != nil && !w.stamps.off {
+		w.stamps.drain(w)
+	}
 }
 
 // mostUndrained bounds the sends whose stamps wait while no reply comes. They
@@ -82,6 +112,9 @@ const mostUndrained = 32
 func (w *wire) reflect(b *probe.Batch) outcome {
 	heard, owed, sawLast := probe.Now(), b.Count, false
 	for index, spins := -1, 0; ; spins++ {
+		if w.stamps != nil {
+			w.stamps.follow(w)
+		}
 		result, events := idle, int16(unix.POLLOUT)
 		if !w.sending() {
 			if result, events = w.receive(), unix.POLLIN; result == finished {
@@ -94,9 +127,8 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		}
 		if w.sending() {
 			if result = w.send(index); result == finished {
-				if w.stamps != nil {
-					w.stamps.drain(w)
-				}
+				w.drain()
+				b.Live.Claim(index+1, b.Columns) // now, so that the next turnaround need not
 				// The last request may overtake others, and a duplicate may make up the number.
 				if owed, sawLast = owed-1, sawLast || index == b.Count-1; sawLast && owed <= 0 {
 					return finished
@@ -110,7 +142,7 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		case finished, partly:
 			heard = probe.Now()
 		case idle:
-			if (w.blocks || spins%256 == 0) && probe.Now()-heard > record.Stamp(b.Patience) {
+			if (w.blocks || spins%256 == 0) && b.Live.Window == 0 && probe.Now()-heard > record.Stamp(b.Patience) {
 				return silent
 			}
 			w.rest(events, longestSleep)
@@ -137,12 +169,12 @@ func (w *wire) answer(b *probe.Batch) int {
 	}
 	probe.PutHeader(w.out, w.token, sequence, probe.KindReply)
 	w.written = 0
-	if w.received != nil && w.received[index] == record.Missing {
-		w.received[index] = arrived
+	if row := b.Live.Row(index); w.received != nil && b.Live.Claim(index, b.Columns) && w.received[row] == record.Missing {
+		w.received[row] = arrived
 		if w.stamps != nil {
-			w.stamps.noteReceive(index)
+			w.stamps.noteReceive(row)
 		}
-		w.sent[index] = probe.Now()
+		w.sent[row] = probe.Now()
 	}
 	return index
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// countDrops returns a count of the packets that have since reached the socket and been dropped there.
+// countDrops returns a function that counts the packets dropped at the socket since it was last called.
 func (e *endpoint) countDrops() (dropped func() uint32) {
 	switch e.match {
 	case probe.MatchFrame:
@@ -21,7 +21,11 @@ func (e *endpoint) countDrops() (dropped func() uint32) {
 		return dropped
 	case probe.MatchDatagram:
 		before := socketDrops(e.fd)
-		return func() uint32 { return socketDrops(e.fd) - before }
+		return func() uint32 {
+			more := socketDrops(e.fd) - before
+			before += more
+			return more
+		}
 	}
 	return func() uint32 { return 0 } // a stream sends them again
 }

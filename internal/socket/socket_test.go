@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -240,7 +241,7 @@ func TestTransmitStampsReachTheirExchange(t *testing.T) {
 		{unix.SOL_IPV6, unix.IPV6_RECVERR, true, [2]uint64{10 + 63, 10 + 127}},
 	} {
 		w := &wire{stream: c.stream, packet: make([]byte, 64)}
-		s := &stamping{devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3), unacked: 10}
+		s := &stamping{devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3), live: new(live.Loop), unacked: 10}
 		s.noteSend(0)
 		s.noteSend(2) // a reflector never saw request 1
 		for _, control := range [][]byte{

@@ -1,13 +1,16 @@
 package socket
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -24,14 +27,29 @@ type stamping struct {
 	offset  record.Stamp // CLOCK_REALTIME less record.HostClock, before the batch
 
 	// A send is known to the kernel by an id: its ordinal, or on a stream that of its last byte.
-	exchangeOf []int32
+	exchangeOf []int32 // a ring, by ordinal
 	sends      int
 	unacked    uint32
 	// miscounted means that the kernel gave out more ids than there were sends. Older
 	// kernels spend one on a datagram that then finds no room, or an ICMP error waiting.
 	miscounted bool
-	merged     bool // some message had a backlog behind it
+	merged     atomic.Bool // some message had a backlog behind it
+
+	// A steady loop's rows are settled while it runs. The stamps of the exchanges
+	// before spoiled and stepped may suffer from a miscount, or a step of the clock.
+	live    *live.Loop
+	flags   int
+	off     bool // in a bare round
+	spoiled atomic.Int64
+	stepped int
 }
+
+const (
+	warnMerged = "TCP keeps one timestamp for messages that wait in a socket together, " +
+		"so those are unstamped and the split shows too little waiting: eBPF stamps each"
+	warnMiscounted = "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped"
+	warnStepped    = "the system clock was stepped during a round, so that round's socket timestamps were dropped"
+)
 
 // report is what the control messages of one recvmsg say.
 type report struct {
@@ -44,7 +62,8 @@ type report struct {
 func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping, error) {
 	s := &stamping{
 		devOut: b.Column(out, record.DevOut), devIn: b.Column(in, record.DevIn),
-		exchangeOf: make([]int32, 2*b.Count), // with room to answer duplicates
+		exchangeOf: make([]int32, 2*cmp.Or(b.Live.Window, b.Count)), // with room to answer duplicates
+		live:       &b.Live,
 	}
 	flags := unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_RX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE |
 		unix.SOF_TIMESTAMPING_OPT_ID | unix.SOF_TIMESTAMPING_OPT_TSONLY
@@ -71,7 +90,7 @@ func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping
 	}
 	// The kernel turns receive stamps on from a work queue, which a spinning thread would hold up.
 	time.Sleep(2 * time.Millisecond)
-	s.offset = realtimeOffset()
+	s.offset, s.flags = realtimeOffset(), flags
 	return s, nil
 }
 
@@ -79,13 +98,12 @@ func unacknowledged(w *wire) uint32 {
 	if !w.stream {
 		return 0
 	}
-	bytes, _ := unix.IoctlGetUint32(w.fd, unix.SIOCOUTQ)
-	return bytes
+	return sysUnsent(w.fd)
 }
 
 // finish collects the last stamps and moves the software ones to record.HostClock.
 func (s *stamping) finish(w *wire, b *probe.Batch) {
-	if last := b.Count - 1; s.devOut[last] == record.Missing || (s.nicOut != nil && s.nicOut[last] == record.Missing) {
+	if last := b.Live.Row(b.Count - 1); s.devOut[last] == record.Missing || (s.nicOut != nil && s.nicOut[last] == record.Missing) {
 		time.Sleep(2 * time.Millisecond)
 	}
 	s.drain(w)
@@ -93,14 +111,16 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 	if w.stream {
 		_ = unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 0)
 	}
-	if s.merged {
-		b.Warn(code.StampsDropped, "TCP keeps one timestamp for messages that wait in a socket together, "+
-			"so those are unstamped and the split shows too little waiting: eBPF stamps each")
+	if b.Live.Window > 0 {
+		return // settle does the rest
+	}
+	if s.merged.Load() {
+		b.Warn(code.StampsDropped, warnMerged)
 	}
 	if s.miscounted {
 		clear(s.devOut)
 		clear(s.nicOut)
-		b.Warn(code.StampsDropped, "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped")
+		b.Warn(code.StampsDropped, warnMiscounted)
 	}
 	if warning := s.convert(realtimeOffset()); warning != "" {
 		b.Warn(code.StampsDropped, warning)
@@ -113,16 +133,20 @@ func (s *stamping) convert(offset record.Stamp) (warning string) {
 	if time.Duration(offset-s.offset).Abs() > offsetTolerance {
 		clear(s.devOut)
 		clear(s.devIn)
-		return "the system clock was stepped during a round, so that round's socket timestamps were dropped"
+		return warnStepped
 	}
 	for _, column := range [][]record.Stamp{s.devOut, s.devIn} {
-		for i := range column {
-			if column[i] != record.Missing {
-				column[i] -= s.offset + (offset-s.offset)/2
-			}
-		}
+		shift(column, s.offset+(offset-s.offset)/2)
 	}
 	return ""
+}
+
+func shift(column []record.Stamp, offset record.Stamp) {
+	for i := range column {
+		if column[i] != record.Missing {
+			column[i] -= offset
+		}
+	}
 }
 
 // offsetTolerance is above the error of realtimeOffset, even on a slow clock source.
@@ -148,22 +172,23 @@ func realtimeOffset() (offset record.Stamp) {
 // gives waiting segments the time of the last, so their wait would pass for network.
 //
 //go:nosplit
-func (s *stamping) noteReceive(index int) {
+func (s *stamping) noteReceive(row int) {
 	if s.latest.backlog {
-		s.merged = true
+		s.merged.Store(true)
 		return
 	}
-	s.devIn[index] = s.latest.software
+	s.devIn[row] = s.latest.software
 	if s.nicIn != nil {
-		s.nicIn[index] = s.latest.hardware
+		s.nicIn[row] = s.latest.hardware
 	}
 }
 
 //go:nosplit
 func (s *stamping) noteSend(index int) {
-	if s.sends < len(s.exchangeOf) {
-		s.exchangeOf[s.sends] = int32(index)
-		s.sends++
+	s.exchangeOf[s.sends%len(s.exchangeOf)] = int32(index)
+	s.sends++
+	if s.miscounted {
+		s.spoiled.Store(int64(index) + 1)
 	}
 }
 
@@ -184,28 +209,37 @@ func (s *stamping) drain(w *wire) {
 
 //go:nosplit
 func (s *stamping) noteTransmit(w *wire, sent *report) {
-	ordinal := int(sent.id)
+	// An id has 32 bits and wraps, so it is taken by how far it lies behind the latest.
+	ordinal := s.sends - int(int32(uint32(s.sends)-sent.id))
 	if w.stream {
-		bytes := int(sent.id + 1 - s.unacked)
+		all := s.sends * len(w.packet)
+		bytes := all - int(int32(uint32(all)-(sent.id+1-s.unacked)))
 		if bytes%len(w.packet) != 0 {
 			return
 		}
 		ordinal = bytes/len(w.packet) - 1
 	}
-	if !sent.transmitted || ordinal < 0 {
+	if !sent.transmitted || ordinal < max(0, s.sends-len(s.exchangeOf)) {
 		return
 	}
 	if ordinal >= s.sends {
-		s.miscounted = s.miscounted || !w.stream && s.sends < len(s.exchangeOf)
+		if !w.stream {
+			s.miscounted = true
+			s.spoiled.Store(s.live.Begun.Load())
+		}
+		return
+	}
+	index := int(s.exchangeOf[ordinal%len(s.exchangeOf)])
+	if !s.live.Holds(index) {
 		return
 	}
 	// A bridge port on the same kernel stamps the packet again: keep the first.
-	index := s.exchangeOf[ordinal]
-	if s.devOut[index] == record.Missing {
-		s.devOut[index] = sent.software
+	row := s.live.Row(index)
+	if s.devOut[row] == record.Missing {
+		s.devOut[row] = sent.software
 	}
-	if s.nicOut != nil && s.nicOut[index] == record.Missing {
-		s.nicOut[index] = sent.hardware
+	if s.nicOut != nil && s.nicOut[row] == record.Missing {
+		s.nicOut[row] = sent.hardware
 	}
 }
 

@@ -64,6 +64,25 @@ func sysPoll(fd int, events int16, timeout time.Duration) int16 {
 	return poll.Revents
 }
 
+// sysPollAll is sysPoll for any number of sockets.
+//
+//go:nosplit
+func sysPollAll(polls []unix.PollFd, timeout time.Duration) {
+	limit := unix.Timespec{Nsec: int64(min(max(timeout, 0), longestSleep))}
+	if len(polls) > 0 || timeout > 0 {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(unsafe.SliceData(polls))), uintptr(len(polls)),
+			uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	}
+}
+
+// sysUnsent returns the bytes of a stream that its peer has not acknowledged.
+//
+//go:nosplit
+func sysUnsent(fd int) (bytes uint32) {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&bytes)), 0, 0, 0)
+	return bytes
+}
+
 //go:nosplit
 func sysSocket(family int) (int, unix.Errno) {
 	fd, _, errno := syscall.RawSyscall6(unix.SYS_SOCKET, uintptr(family), unix.SOCK_STREAM|newSocketFlags, 0, 0, 0, 0)

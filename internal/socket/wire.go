@@ -19,6 +19,7 @@ type wire struct {
 	packet  []byte // what is sent: out, in a frame for eth
 	out, in []byte // the payloads
 	written int    // of packet; all of it when nothing is being sent
+	unsent  uint32 // bytes of a stream that were unacknowledged at the last look
 	read    int    // of in, on a stream
 
 	frame   []byte // eth only: where a frame is received when there is no ring

@@ -1,11 +1,13 @@
 package probe
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/hot"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -51,6 +53,8 @@ type Batch struct {
 	Ready func()
 	// Stop is set when the batch must end. A loop looks at it at least every 50 ms.
 	Stop atomic.Bool
+	// Live is for rawlat's own layers. Another has no use for it.
+	Live live.Loop
 
 	Columns    record.Columns
 	Late       int
@@ -68,7 +72,7 @@ var ErrSilent = code.Errorf(code.NoReply, "no reply")
 // Column adds a column of Count missing stamps. Its pages are touched, so the
 // timed loop takes no fault on them.
 func (b *Batch) Column(direction record.Direction, point record.Point) []record.Stamp {
-	stamps := make([]record.Stamp, b.Count)
+	stamps := make([]record.Stamp, cmp.Or(b.Live.Window, b.Count))
 	clear(stamps)
 	place := record.Place{Host: b.Role, Direction: direction, Point: point}
 	b.Columns = append(b.Columns, record.Column{Place: place, Stamps: stamps})

@@ -78,6 +78,9 @@ type Flow struct {
 	Completion uint64 `json:"-"`
 	// Socket is this host's receiving socket, for socket_in. 0 means none.
 	Socket int `json:"-"`
+	// Received is, for MatchStream, the bytes that the socket gets before the
+	// first exchange. 0 means those that it has got when the watch begins.
+	Received uint64 `json:"-"`
 	// Interface is where the packets cross this host, if that may be off Spec.Path.
 	Interface string `json:"-"`
 }

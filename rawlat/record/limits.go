@@ -50,7 +50,7 @@ func (e Entry) check() error {
 		if batch.Sent != batch.Columns.rows() {
 			return fmt.Errorf("a batch of %d exchanges has columns of %d", batch.Sent, batch.Columns.rows())
 		}
-		if min(batch.Late, batch.Duplicates) < 0 {
+		if min(batch.Late, batch.Duplicates, batch.Switching) < 0 {
 			return errors.New("a batch has a negative count")
 		}
 		if total += batch.Sent; total > MaxRoundExchanges {

@@ -2,7 +2,8 @@ package record
 
 import "time"
 
-// Round is one visit to every series, in shuffled order.
+// Round is one visit, in shuffled order, to every closed loop under one load. A
+// steady open loop has rounds of its own, which follow one another without a pause.
 type Round struct {
 	Index int `json:"index"`
 	// Instrumented is false in a bare round, which has no hook attached and
@@ -24,6 +25,9 @@ type Batch struct {
 	// Late counts replies that came after their timeout. They keep their stamps.
 	Late       int `json:"late,omitempty"`
 	Duplicates int `json:"duplicates,omitempty"`
+	// Switching counts the answered exchanges of a steady open loop that have only a
+	// round trip, because hooks were going on or off or a server was out of reach.
+	Switching int `json:"switching,omitempty"`
 
 	Sources map[Role]Source    `json:"sources,omitempty"`
 	CPU     map[Role]Scheduled `json:"cpu,omitempty"`

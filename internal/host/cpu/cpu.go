@@ -88,10 +88,15 @@ func On(cpu int, work func() error) error {
 	return work()
 }
 
-// RunQueue returns how long this thread has so far been runnable but not
-// running, if the kernel keeps count.
-func RunQueue() (waited time.Duration, known bool) {
-	text, _ := os.ReadFile("/proc/thread-self/schedstat")
+// Thread names the calling thread, in a way that holds whichever PID namespace /proc is of.
+func Thread() string {
+	thread, _ := os.Readlink("/proc/thread-self")
+	return thread
+}
+
+// RunQueue returns how long a Thread has so far been runnable but not running, if the kernel keeps count.
+func RunQueue(thread string) (waited time.Duration, known bool) {
+	text, _ := os.ReadFile("/proc/" + thread + "/schedstat")
 	var ran, turns int64
 	_, err := fmt.Sscan(string(text), &ran, &waited, &turns)
 	return waited, err == nil && turns > 0

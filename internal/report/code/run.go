@@ -24,6 +24,11 @@ const (
 	OtherInterface record.Code = "other-interface"
 	StampsDropped  record.Code = "stamps-dropped"
 	Overflow       record.Code = "socket-overflow"
+	RateInBatches  record.Code = "rate-in-batches"
+	LoadRamping    record.Code = "load-ramping"
+	Stopped        record.Code = "prober-stopped"
+	ControlSilent  record.Code = "control-silent"
+	Reopened       record.Code = "connection-lost"
 	Resent         record.Code = "resent"
 )
 

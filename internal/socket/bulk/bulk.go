@@ -49,7 +49,7 @@ func Listen(local, peer netip.Addr, ports probe.Ports) (*Sink, error) {
 }
 
 func (s *Sink) accept(ctx context.Context, listener *net.TCPListener, peer netip.Addr) {
-	// Twice the limit, as one batch's streams may still be closing when the next one's come.
+	// Twice the limit, as one load's streams may still be closing when the next one's come.
 	open := make(chan struct{}, 2*MaxStreams)
 	for {
 		conn, err := listener.AcceptTCP()
@@ -85,10 +85,7 @@ type Load struct {
 	before  uint64
 }
 
-// rampUp lets the streams leave slow start and fill the queues.
-const rampUp = 100 * time.Millisecond
-
-// Start returns once the streams are under way.
+// Start returns once the streams are sending.
 func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams int) (*Load, error) {
 	l := &Load{}
 	dialer := net.Dialer{Timeout: 5 * time.Second}
@@ -98,7 +95,7 @@ func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams i
 			l.Stop()
 			return nil, fmt.Errorf("starting the load: %w: let TCP port %d through any firewall", err, sink.Port())
 		}
-		_ = conn.SetLinger(0) // what is still unsent must not load the next batch
+		_ = conn.SetLinger(0) // what is still unsent must not load the next series
 		l.conns = append(l.conns, conn)
 	}
 	zeros := make([]byte, chunk)
@@ -109,32 +106,61 @@ func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams i
 			}
 		})
 	}
-	time.Sleep(rampUp)
 	return l, nil
 }
 
-// Mark begins the time over which Stop reports.
-func (l *Load) Mark() { l.since, l.before = time.Now(), l.acknowledged() }
+// RampUp waits until every stream is past slow start and has found its pace, or ctx ends, and reports which.
+func (l *Load) RampUp(ctx context.Context) bool {
+	const step, unlimited = 20 * time.Millisecond, 1<<31 - 1
+	windows := make([]uint32, len(l.conns))
+	for unsettled := time.Now(); ctx.Err() == nil; time.Sleep(step) {
+		calm := 5 * step
+		for i, conn := range l.conns {
+			info := infoOf(conn)
+			// A stream that its buffers limit never leaves slow start, but its window stops growing.
+			starting := info.Snd_ssthresh >= unlimited && info.Snd_cwnd > windows[i]
+			if starting {
+				unsettled = time.Now()
+			}
+			// The losses that end slow start take some round trips to repair.
+			windows[i], calm = max(windows[i], info.Snd_cwnd), max(calm, 5*time.Duration(info.Rtt)*time.Microsecond)
+		}
+		if time.Since(unsettled) > calm {
+			return true
+		}
+	}
+	return false
+}
 
-// Stop ends the streams and returns the rate at which the peer acknowledged their payload.
-func (l *Load) Stop() record.BitRate {
-	rate := record.BitRate(8 * float64(l.acknowledged()-l.before) / time.Since(l.since).Seconds())
+// Rate returns the rate at which the peer has acknowledged the streams' payload since the last call.
+func (l *Load) Rate() record.BitRate {
+	if l == nil {
+		return 0
+	}
+	var bytes uint64
+	for _, conn := range l.conns {
+		bytes += infoOf(conn).Bytes_acked
+	}
+	rate := record.BitRate(8 * float64(max(bytes, l.before)-l.before) / time.Since(l.since).Seconds())
+	l.since, l.before = time.Now(), bytes
+	return rate
+}
+
+// Stop ends the streams.
+func (l *Load) Stop() {
 	for _, conn := range l.conns {
 		_ = conn.Close()
 	}
 	l.senders.Wait()
-	return rate
 }
 
-func (l *Load) acknowledged() (bytes uint64) {
-	for _, conn := range l.conns {
-		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-					bytes += info.Bytes_acked
-				}
-			})
-		}
+func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				info = *read
+			}
+		})
 	}
-	return bytes
+	return info
 }

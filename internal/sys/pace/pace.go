@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -14,25 +15,36 @@ import (
 // Never is the time of a send that is not to be made.
 const Never = record.Stamp(math.MaxInt64)
 
-// lastReplyGrace is added to the timeout of a batch's last exchange. Only a later
-// reply shows that an exchange was lost rather than its peer stalled, and the last has none.
-const lastReplyGrace = 500 * time.Millisecond
+const (
+	// LastReplyGrace is added to the timeout of a batch's last exchange. Only a later
+	// reply shows that an exchange was lost rather than its peer stalled, and the last has none.
+	LastReplyGrace = 500 * time.Millisecond
+	// overdue is when the driver is told of a missing reply, in time for it to ask after the peer.
+	overdue = record.Stamp(100 * time.Millisecond)
+	// stopped is a pause between two turns of a loop that no wait of its own explains.
+	stopped = record.Stamp(500 * time.Millisecond)
+	// wakeUp is how long before a scheduled send a blocking loop starts to spin, since waking takes about that long.
+	wakeUp = 100 * time.Microsecond
+)
 
 // Pacer paces one batch, in a closed loop or an open one.
 type Pacer struct {
-	// Sent and Received are the batch's user_send and user_recv. The loop stamps Sent itself.
+	// Sent and Received are the batch's user_send and user_recv, by Row. The loop stamps Sent itself.
 	Sent, Received []record.Stamp
 	// Next is the exchange to send next.
 	Next int
 
 	batch    *probe.Batch
+	live     *live.Loop
 	reliable bool
 	timeout  record.Stamp
-	due      []record.Stamp
 	answered int
 	freeAt   record.Stamp // when a closed loop may send
-	origin   record.Stamp // of an open loop's schedule
 	heard    record.Stamp // since when the peer has been silent while it owed a reply
+	turned   record.Stamp // the loop's latest turn
+
+	due []record.Stamp // nil in a closed loop
+	schedule
 }
 
 // New adds the prober's columns to a batch. A reliable flow loses nothing, so
@@ -40,41 +52,71 @@ type Pacer struct {
 func New(b *probe.Batch, reliable bool) *Pacer {
 	p := &Pacer{
 		Sent: b.Column(record.Request, record.UserSend), Received: b.Column(record.Reply, record.UserRecv),
-		batch: b, reliable: reliable, timeout: record.Stamp(b.Timeout),
+		batch: b, live: &b.Live, reliable: reliable, timeout: record.Stamp(b.Timeout), schedule: newSchedule(b),
 		freeAt: probe.Now() + record.Stamp(b.Pause), // the pause holds between batches too
 	}
-	if b.Due != nil {
+	if b.Due != nil || b.Live.Window > 0 {
 		p.due = b.Column(record.Request, record.Due)
 	}
 	return p
 }
+
+// Row returns where the columns hold exchange i.
+//
+//go:nosplit
+func (p *Pacer) Row(i int) int { return p.live.Row(i) }
 
 // Open reports whether the next send keeps to a schedule, and so may fall due while replies are owed.
 //
 //go:nosplit
 func (p *Pacer) Open() bool { return p.origin != record.Missing }
 
+// Owes reports whether exchange i, which was sent lately, has no reply yet.
+//
+//go:nosplit
+func (p *Pacer) Owes(i int) bool { return i >= 0 && p.Received[p.Row(i)] == record.Missing }
+
 // Owed reports whether the latest request has no reply yet.
 //
 //go:nosplit
-func (p *Pacer) Owed() bool { return p.Next > 0 && p.Received[p.Next-1] == record.Missing }
+func (p *Pacer) Owed() bool { return p.Owes(p.Next - 1) }
 
-// SendAt returns when the next exchange is to be sent.
+// AllSent reports whether the batch sends nothing more.
+//
+//go:nosplit
+func (p *Pacer) AllSent() bool { return p.Next == p.batch.Count || p.live.Last.Load() }
+
+// SendAt returns when the next exchange is to be sent. A loop calls it at every turn.
 //
 //go:nosplit
 func (p *Pacer) SendAt(now record.Stamp) record.Stamp {
-	b := p.batch
-	if p.Next == b.Count {
+	// While this end was stopped, the peer was not silent: nobody was listening.
+	if pause := now - p.turned; pause > stopped && p.turned != record.Missing {
+		p.live.Stopped.Add(int64(pause))
+		p.heard = now
+	}
+	p.turned = now
+	switch {
+	case p.AllSent(), p.live.Window > 0 && p.Next-int(p.live.Freed.Load()) >= p.live.Window:
 		return Never
-	}
-	if p.due == nil || p.Next < b.Warmup || !p.Open() && now < p.freeAt {
+	case p.due == nil || p.Next < p.batch.Warmup || !p.Open() && now < p.freeAt:
 		return p.freeAt
-	}
-	if !p.Open() {
+	case !p.Open():
 		p.origin = now
 	}
-	p.due[p.Next] = p.origin + record.Stamp(b.Due[p.Next-b.Warmup])
-	return p.due[p.Next]
+	return p.origin + record.Stamp(p.offset)
+}
+
+// Rest returns how long a blocking loop may sleep before a send. It wakes early
+// for a scheduled one, unless it would then spin for the only reply that is owed.
+//
+//go:nosplit
+func (p *Pacer) Rest(sendAt record.Stamp) time.Duration {
+	rest := time.Duration(sendAt - probe.Now())
+	if p.Open() && (!p.Owed() || p.Owes(p.Next-2)) {
+		rest -= wakeUp
+	}
+	return rest
 }
 
 // Send begins the next exchange, and returns its number.
@@ -84,35 +126,55 @@ func (p *Pacer) Send(now record.Stamp) int {
 	if !p.Owed() {
 		p.heard = now
 	}
+	i := p.Next
+	p.live.Claim(i, p.batch.Columns)
+	p.Next++
 	p.freeAt = now + p.timeout
 	if p.reliable {
 		p.freeAt = Never
 	}
-	p.Next++
-	return p.Next - 1
+	if p.Open() {
+		p.due[p.Row(i)] = p.origin + record.Stamp(p.offset)
+		p.advance()
+	}
+	return i
 }
+
+// Refused lets a closed loop go on at a given time, since its latest exchange will get no reply.
+//
+//go:nosplit
+func (p *Pacer) Refused(goOnAt record.Stamp) { p.freeAt = goOnAt }
 
 // Hear notes that the peer is there, as when a part of a reply has come.
 //
 //go:nosplit
 func (p *Pacer) Hear(now record.Stamp) { p.heard = now }
 
-// Reply stamps and counts the reply of exchange i. It reports false for a duplicate.
+// Reply stamps and counts the reply of exchange i. It reports false if that is not to be stamped any more.
 //
 //go:nosplit
 func (p *Pacer) Reply(i int, now record.Stamp) bool {
-	b := p.batch
+	b, row := p.batch, p.Row(i)
 	p.heard = now
-	recorded := i >= b.Warmup
-	if p.Received[i] != record.Missing {
-		if recorded {
+	if p.live.Window > 0 {
+		p.live.Heard.Store(int64(now))
+	}
+	switch {
+	case p.live.Holds(i) && p.Received[row] != record.Missing:
+		if i >= b.Warmup {
 			b.Duplicates++
+			p.live.Duplicates.Add(1)
 		}
 		return false
+	case i >= b.Warmup && i < int(p.live.Freed.Load()):
+		p.live.Tardy.Add(1)
+		return false
+	case !p.live.Holds(i):
+		return false
 	}
-	p.Received[i] = now
+	p.Received[row] = now
 	p.answered++
-	if recorded && !p.reliable && p.due == nil && now-p.Sent[i] > p.timeout {
+	if i >= b.Warmup && !p.reliable && p.due == nil && now-p.Sent[row] > p.timeout {
 		b.Late++
 	}
 	if i == p.Next-1 {
@@ -121,24 +183,34 @@ func (p *Pacer) Reply(i int, now record.Stamp) bool {
 	return true
 }
 
-// Answered reports whether every exchange of the batch has its reply.
+// Answered reports whether the batch is all sent, and every exchange has its reply.
 //
 //go:nosplit
-func (p *Pacer) Answered() bool { return p.answered == p.batch.Count }
+func (p *Pacer) Answered() bool { return p.answered == p.Next && p.AllSent() }
 
-// Over reports whether the batch was stopped, or the replies that it still lacks count as lost.
+// Over reports whether the batch was stopped, or the replies that it still
+// lacks count as lost. For a steady loop, its driver judges that.
 //
 //go:nosplit
 func (p *Pacer) Over(now record.Stamp) bool {
 	if p.batch.Stop.Load() {
 		return true
 	}
-	if p.reliable || p.Next < p.batch.Count {
+	if p.Next == 0 || p.live.Window > 0 {
+		return false
+	}
+	if owing := p.Owed() && now-p.heard > overdue; owing != p.live.Owing.Load() {
+		p.live.Owing.Store(owing)
+	}
+	if p.live.Hold.Load() {
+		p.heard = now
+	}
+	if p.reliable || !p.AllSent() {
 		return false
 	}
 	wait := p.timeout
 	if p.Owed() {
-		wait += record.Stamp(lastReplyGrace)
+		wait += record.Stamp(LastReplyGrace)
 	}
 	return now-max(p.heard, p.Sent[p.Next-1]) > wait
 }
@@ -147,5 +219,5 @@ func (p *Pacer) Over(now record.Stamp) bool {
 //
 //go:nosplit
 func (p *Pacer) Silent(now record.Stamp) bool {
-	return p.Owed() && now-p.heard > record.Stamp(p.batch.Patience)
+	return p.live.Window == 0 && p.Owed() && now-p.heard > record.Stamp(p.batch.Patience)
 }
