@@ -129,7 +129,13 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 }
 
 func (s *service) TakeTurn(ctx context.Context, owner string) (release func(), err error) {
-	s.session.Load().want()
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for ; waiting.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			s.session.Load().want()
+		}
+	}()
 	return s.turn.Take(ctx, owner)
 }
 

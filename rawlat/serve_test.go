@@ -166,10 +166,10 @@ func TestBadControlMessagesEndOnlyTheirSession(t *testing.T) {
 		c := connect(t, target)
 		_, err := io.WriteString(c.conn, message)
 		must(t, err)
-		wantError(t, errors.New((<-c.answers).Error), says)
 		if _, open := <-c.answers; open {
 			t.Errorf("the session goes on after %.20q", message)
 		}
+		wantError(t, c.err, says)
 	}
 	must(t, Run(t.Context(), target, quick, discard))
 }
