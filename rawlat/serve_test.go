@@ -304,7 +304,9 @@ func FuzzSession(f *testing.F) {
 	var seed bytes.Buffer
 	for _, q := range []request{
 		{Open: &openRequest{Flow: 1, Layer: record.UDP, MaxSize: 64, Wait: record.Block}}, {Connect: &connectRequest{1, []byte{0, 9}}},
-		{Attach: &attachRequest{}}, oneBatch(func(*probe.Schedule) {}), {Collect: true}, {Detach: true}, {Release: []flowID{1}},
+		{Attach: &attachRequest{}}, oneBatch(func(*probe.Schedule) {}), {Collect: true}, {Detach: true},
+		{Start: &order{Window: 64, Tasks: oneBatch(func(*probe.Schedule) {}).Start.Tasks}}, {Watch: &watchRequest{Rows: []stretch{{0, 9}}}},
+		{Fetch: &fetchRequest{Rows: []stretch{{0, 9}}, Stamped: true}}, {Collect: true}, {Release: []flowID{1}},
 	} {
 		must(f, json.NewEncoder(&seed).Encode(q))
 	}

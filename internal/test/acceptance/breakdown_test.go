@@ -188,7 +188,8 @@ func TestOnePercentLossIsCountedAsOnePercent(t *testing.T) {
 		}
 		wantSplit(t, s)
 	}
-	s := n.Measure("--layers handshake --wait block --rounds 2 --count 600").Series[0]
+	// With no timeout, a SYN would be sent again and count as slow.
+	s := n.Measure("--layers handshake --timeout 250ms --wait block --rounds 2 --count 600").Series[0]
 	if wantSplit(t, s); s.Lost < 5 || s.Lost > 7 {
 		t.Errorf("%d of %d handshakes were lost", s.Lost, s.Sent)
 	}

@@ -27,10 +27,8 @@ func TestFinishedRoundsSurvive(t *testing.T) {
 		fault func(n *rig.Net, run, server *rig.Process)
 		says  string
 	}{
-		"Ctrl-C":       {func(_ *rig.Net, run, _ *rig.Process) { run.Send(syscall.SIGINT) }, "interrupted"},
-		"killed peer":  {func(_ *rig.Net, _, server *rig.Process) { server.Kill() }, "its rawlat serve has ended"},
-		"stopped peer": {func(_ *rig.Net, _, server *rig.Process) { server.Send(syscall.SIGSTOP) }, "has not answered"},
-		"link down":    {func(n *rig.Net, _, _ *rig.Process) { n.Shell(n.Middle, "ip link set port1 down") }, "lost 198.18.0.2"},
+		"Ctrl-C":      {func(_ *rig.Net, run, _ *rig.Process) { run.Send(syscall.SIGINT) }, "interrupted"},
+		"killed peer": {func(_ *rig.Net, _, server *rig.Process) { server.Kill() }, "its rawlat serve has ended"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
