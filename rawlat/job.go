@@ -263,8 +263,13 @@ func isClosed(c chan struct{}) bool {
 
 func (j *job) ended() bool { return isClosed(j.done) }
 
-// looping reports whether an ordinary batch is running, during which its prober owes no request.
-func (j *job) looping() bool { return j != nil && !j.steady && !j.ended() }
+// looping reports whether an ordinary batch may still be getting probes, during which its prober owes no request.
+func (j *job) looping() bool {
+	return j != nil && !j.steady && !j.ended() && slices.ContainsFunc(j.batches, func(b *probe.Batch) bool {
+		heard := record.Stamp(b.Live.Heard.Load())
+		return heard == record.Missing || time.Duration(probe.Now()-heard) < idleLimit
+	})
+}
 
 func (j *job) begin() {
 	if !isClosed(j.gate) {

@@ -1,6 +1,7 @@
 package rawlat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -81,6 +82,10 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 		far.patience.Store(int64(max(plan.patience(), s.hold())))
 	}
 	err = s.runBlocks(ctx, blocks)
+	// An outage that lasts to the end leaves no round to carry its warning.
+	if s.warnOfControl(); s.next.Warnings != nil && s.rounds > 0 {
+		err = cmp.Or(err, s.write(record.Round{Batches: []record.Batch{{Series: s.series[0].ID, Offset: time.Since(s.header.Started)}}}))
+	}
 	trailer := record.Trailer{Ended: time.Now()}
 	if err != nil {
 		trailer.Stopped, trailer.Code = err.Error(), code.Of(err)
@@ -97,6 +102,9 @@ func (s *session) write(round record.Round) error {
 		return s.unwritten
 	}
 	s.warnOfControl()
+	if s.load.Broken() {
+		s.warnNext(code.Reopened, "a stream of the load lost its connection, so the rest of its stay had less load than was asked for")
+	}
 	first := &round.Batches[0]
 	first.Warnings = append(first.Warnings, s.next.Warnings...)
 	first.Codes.Merge(s.next.Codes)

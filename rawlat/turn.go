@@ -212,7 +212,11 @@ func (t *turn) ask(far *remote, q request) (response, bool) {
 	return answer, err == nil
 }
 
+// tryCall waits only briefly while the loops run, because their rows must go on being written.
 func (t *turn) tryCall(far *remote, q request) (response, error) {
+	if !isClosed(t.own.gate) || t.own.ended() {
+		return far.call(t.grace, q)
+	}
 	if far.behind() {
 		return response{}, errUnanswered
 	}

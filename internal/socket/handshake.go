@@ -159,7 +159,7 @@ func (h *handshake) reflect(b *probe.Batch) (end outcome) {
 				held, heard = fd, probe.Now()
 			}
 		}
-		if b.Live.Window == 0 && probe.Now()-heard > record.Stamp(b.Patience) {
+		if outwaited(b, heard) {
 			end = silent
 			break
 		}

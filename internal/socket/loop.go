@@ -142,7 +142,7 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		case finished, partly:
 			heard = probe.Now()
 		case idle:
-			if (w.blocks || spins%256 == 0) && b.Live.Window == 0 && probe.Now()-heard > record.Stamp(b.Patience) {
+			if (w.blocks || spins%256 == 0) && outwaited(b, heard) {
 				return silent
 			}
 			w.rest(events, longestSleep)
@@ -150,6 +150,14 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 			return result
 		}
 	}
+}
+
+// outwaited reports whether a reflector has heard nothing for its patience, which a steady one has no end of.
+//
+//go:nosplit
+func outwaited(b *probe.Batch, heard record.Stamp) bool {
+	b.Live.Heard.Store(int64(heard))
+	return probe.Now()-heard > record.Stamp(b.Patience) && b.Live.Window == 0
 }
 
 // answer turns the message in w.in into its reply and returns its index, or -1

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -81,6 +82,7 @@ func (s *Sink) Close() {
 type Load struct {
 	conns   []*net.TCPConn
 	senders sync.WaitGroup
+	broken  atomic.Bool
 	since   time.Time
 	before  uint64
 }
@@ -104,6 +106,7 @@ func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams i
 			for err := error(nil); err == nil; {
 				_, err = conn.Write(zeros)
 			}
+			l.broken.Store(true)
 		})
 	}
 	return l, nil
@@ -145,6 +148,9 @@ func (l *Load) Rate() record.BitRate {
 	l.since, l.before = time.Now(), bytes
 	return rate
 }
+
+// Broken reports whether a stream of a load, which may be nil, has ended.
+func (l *Load) Broken() bool { return l != nil && l.broken.Load() }
 
 // Stop ends the streams.
 func (l *Load) Stop() {

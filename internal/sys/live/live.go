@@ -32,7 +32,7 @@ type Loop struct {
 
 	// The loop sets these.
 	Begun      atomic.Int64 // exchanges that a steady loop has sent, or seen
-	Heard      atomic.Int64 // the stamp of its latest reply
+	Heard      atomic.Int64 // when it last got a message, if it says
 	Duplicates atomic.Int64
 	Tardy      atomic.Int64 // replies to exchanges that were already written as lost
 	Owing      atomic.Bool  // a reply is overdue
