@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,7 @@ type stampingAdapter struct {
 	device     stampControl
 	holders    int
 	was, given unix.HwTstampConfig
+	oneAtATime atomic.Bool // see latch
 }
 
 // stampControl is a device's hardware timestamping ioctls.

@@ -31,12 +31,13 @@ type endpoint struct {
 
 	ring    *ring
 	peerMAC [macSize]byte
-	adapter *stampingAdapter
-	start   atomic.Pointer[streamStart] // while a steady batch runs on a stream
+	stampNeeds
+	start atomic.Pointer[streamStart] // while a steady batch runs on a stream
 }
 
 // opened finishes Open for the Endpoint that embeds e.
 func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
+	e.queueOut = !e.spec.Path.Virtual || !DriverStamps(e.spec.Path.Interface)
 	if e.spec.Stamps == record.SourceHardware {
 		var err error
 		if e.adapter, err = holdAdapter(e.spec.Path.Interface); err != nil {
@@ -102,7 +103,7 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
 	}
 	if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
-		if w.stamps, err = startStamping(w, b, out, in); err != nil {
+		if w.stamps, err = startStamping(w, b, out, in, e.stampNeeds); err != nil {
 			return err
 		}
 		defer w.stamps.finish(w, b)

@@ -54,6 +54,11 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 			} else if p.Reply(i, now) && w.stamps != nil {
 				w.stamps.noteReceive(p.Row(i))
 				w.drain()
+				if b.Due == nil && b.Live.Window == 0 {
+					w.stamps.awaitHardware(w, p.Sent[p.Row(i)])
+				} else {
+					w.stamps.letDriverRun(w, 0)
+				}
 			}
 			continue
 		case partly:
@@ -127,7 +132,9 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		}
 		if w.sending() {
 			if result = w.send(index); result == finished {
-				w.drain()
+				if w.drain(); w.stamps != nil {
+					w.stamps.letDriverRun(w, longestSleep)
+				}
 				b.Live.Claim(index+1, b.Columns) // now, so that the next turnaround need not
 				// The last request may overtake others, and a duplicate may make up the number.
 				if owed, sawLast = owed-1, sawLast || index == b.Count-1; sawLast && owed <= 0 {

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,7 +145,8 @@ func TestWaitingStreamMessagesDoNotGetALaterOnesStamp(t *testing.T) {
 			t.Errorf("message %d is stamped %v after it had arrived", i, time.Duration(arrived-written[i]))
 		}
 	}
-	if len(b.Warnings) != 1 {
+	// Whether the kernel joins them depends on when it acknowledges them.
+	if dropped := slices.Contains(b.Columns.At(record.Reflector, record.Request, record.DevIn), record.Missing); dropped != (len(b.Warnings) == 1) {
 		t.Errorf("the warnings are %q", b.Warnings)
 	}
 }
@@ -242,6 +244,7 @@ func TestTransmitStampsReachTheirExchange(t *testing.T) {
 	} {
 		w := &wire{stream: c.stream, packet: make([]byte, 64)}
 		s := &stamping{devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3), live: new(live.Loop), unacked: 10}
+		s.queueOut, s.latch.single = make([]record.Stamp, 3), new(atomic.Bool)
 		s.noteSend(0)
 		s.noteSend(2) // a reflector never saw request 1
 		for _, control := range [][]byte{
@@ -260,6 +263,9 @@ func TestTransmitStampsReachTheirExchange(t *testing.T) {
 		}
 		if !slices.Equal(s.devOut, []record.Stamp{5e9 + 1, 0, 6e9}) || !slices.Equal(s.nicOut, []record.Stamp{80e9 + 3, 0, 80e9 + 4}) {
 			t.Errorf("level %d: dev_out %v, nic_out %v", c.level, s.devOut, s.nicOut)
+		}
+		if !slices.Equal(s.queueOut, []record.Stamp{2, 0, 0}) {
+			t.Errorf("level %d: queue_out %v", c.level, s.queueOut)
 		}
 	}
 }

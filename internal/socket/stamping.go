@@ -20,7 +20,12 @@ import (
 // Documentation/networking/timestamping.rst.
 type stamping struct {
 	devOut, devIn []record.Stamp // on CLOCK_REALTIME until finish
+	queueOut      []record.Stamp // likewise; nil where dev_out is sure to come
 	nicOut, nicIn []record.Stamp // nil without hardware stamps
+
+	software, hardware arrivals
+	latch              latch
+	backlog            backlog
 
 	latest  report // of the message last received
 	message message
@@ -33,7 +38,7 @@ type stamping struct {
 	// miscounted means that the kernel gave out more ids than there were sends. Older
 	// kernels spend one on a datagram that then finds no room, or an ICMP error waiting.
 	miscounted bool
-	merged     atomic.Bool // some message had a backlog behind it
+	merged     atomic.Bool // some message shared its stamp with a later one
 
 	// A steady loop's rows are settled while it runs. The stamps of the exchanges
 	// before spoiled and stepped may suffer from a miscount, or a step of the clock.
@@ -53,13 +58,21 @@ const (
 
 // report is what the control messages of one recvmsg say.
 type report struct {
-	software, hardware record.Stamp
-	id                 uint32
-	transmitted        bool
-	backlog            bool // more of the stream was waiting behind what was read
+	software, hardware  record.Stamp
+	id                  uint32
+	queued, transmitted bool // which point of a send the stamp is of
+	backlog             bool // more of the stream was waiting behind what was read
 }
 
-func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping, error) {
+// stampNeeds is what an interface asks of its sockets' stamping.
+type stampNeeds struct {
+	// queueOut is for a driver that may give no software stamp. Some say so (mlx5 before Linux 6.16,
+	// mana, vmxnet3) and some do not (bnxt_en). The stack itself stamps a packet that enters the queue.
+	queueOut bool
+	adapter  *stampingAdapter // with hardware stamps
+}
+
+func startStamping(w *wire, b *probe.Batch, out, in record.Direction, needs stampNeeds) (*stamping, error) {
 	s := &stamping{
 		devOut: b.Column(out, record.DevOut), devIn: b.Column(in, record.DevIn),
 		exchangeOf: make([]int32, 2*cmp.Or(b.Live.Window, b.Count)), // with room to answer duplicates
@@ -67,7 +80,12 @@ func startStamping(w *wire, b *probe.Batch, out, in record.Direction) (*stamping
 	}
 	flags := unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_RX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE |
 		unix.SOF_TIMESTAMPING_OPT_ID | unix.SOF_TIMESTAMPING_OPT_TSONLY
+	if needs.queueOut {
+		s.queueOut = b.Column(out, record.QueueOut)
+		flags |= unix.SOF_TIMESTAMPING_TX_SCHED
+	}
 	if b.Stamps == record.SourceHardware {
+		s.latch.single = &needs.adapter.oneAtATime
 		s.nicOut, s.nicIn = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
 		flags |= unix.SOF_TIMESTAMPING_RAW_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE |
 			unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_OPT_TX_SWHW
@@ -103,10 +121,7 @@ func unacknowledged(w *wire) uint32 {
 
 // finish collects the last stamps and moves the software ones to record.HostClock.
 func (s *stamping) finish(w *wire, b *probe.Batch) {
-	if last := b.Live.Row(b.Count - 1); s.devOut[last] == record.Missing || (s.nicOut != nil && s.nicOut[last] == record.Missing) {
-		time.Sleep(2 * time.Millisecond)
-	}
-	s.drain(w)
+	s.awaitLast(w)
 	_ = unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
 	if w.stream {
 		_ = unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 0)
@@ -117,7 +132,11 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 	if s.merged.Load() {
 		b.Warn(code.StampsDropped, warnMerged)
 	}
+	if s.latch.waited {
+		b.Warn(code.OneStampAtATime, warnOneAtATime)
+	}
 	if s.miscounted {
+		clear(s.queueOut)
 		clear(s.devOut)
 		clear(s.nicOut)
 		b.Warn(code.StampsDropped, warnMiscounted)
@@ -131,11 +150,12 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 // alike, so only a step changes it.
 func (s *stamping) convert(offset record.Stamp) (warning string) {
 	if time.Duration(offset-s.offset).Abs() > offsetTolerance {
+		clear(s.queueOut)
 		clear(s.devOut)
 		clear(s.devIn)
 		return warnStepped
 	}
-	for _, column := range [][]record.Stamp{s.devOut, s.devIn} {
+	for _, column := range [][]record.Stamp{s.queueOut, s.devOut, s.devIn} {
 		shift(column, s.offset+(offset-s.offset)/2)
 	}
 	return ""
@@ -166,21 +186,6 @@ func realtimeOffset() (offset record.Stamp) {
 		}
 	}
 	return offset
-}
-
-// noteReceive keeps no stamp that may be a later message's: tcp_try_coalesce
-// gives waiting segments the time of the last, so their wait would pass for network.
-//
-//go:nosplit
-func (s *stamping) noteReceive(row int) {
-	if s.latest.backlog {
-		s.merged.Store(true)
-		return
-	}
-	s.devIn[row] = s.latest.software
-	if s.nicIn != nil {
-		s.nicIn[row] = s.latest.hardware
-	}
 }
 
 //go:nosplit
@@ -219,22 +224,36 @@ func (s *stamping) noteTransmit(w *wire, sent *report) {
 		}
 		ordinal = bytes/len(w.packet) - 1
 	}
-	if !sent.transmitted || ordinal < max(0, s.sends-len(s.exchangeOf)) {
+	if !sent.transmitted && !sent.queued || ordinal < max(0, s.sends-len(s.exchangeOf)) {
 		return
 	}
 	if ordinal >= s.sends {
-		if !w.stream {
+		// An adapter's stamp may be so late that it is an earlier batch's.
+		if !w.stream && sent.hardware == record.Missing {
 			s.miscounted = true
 			s.spoiled.Store(s.live.Begun.Load())
 		}
 		return
 	}
+	switch {
+	case sent.queued:
+	case sent.hardware == record.Missing:
+		s.software.note(ordinal)
+	case s.nicOut != nil && s.hardware.note(ordinal):
+		s.latch.single.Store(true)
+	}
 	index := int(s.exchangeOf[ordinal%len(s.exchangeOf)])
 	if !s.live.Holds(index) {
 		return
 	}
-	// A bridge port on the same kernel stamps the packet again: keep the first.
+	// An adapter under a VLAN, or a bridge port on the same kernel, stamps the packet again: keep the first.
 	row := s.live.Row(index)
+	if sent.queued {
+		if s.queueOut != nil && s.queueOut[row] == record.Missing {
+			s.queueOut[row] = sent.software
+		}
+		return
+	}
 	if s.devOut[row] == record.Missing {
 		s.devOut[row] = sent.software
 	}
@@ -263,7 +282,8 @@ func (r *report) decode(control []byte) {
 		case len(data) >= 16 && (level == unix.SOL_IP && kind == unix.IP_RECVERR ||
 			level == unix.SOL_IPV6 && kind == unix.IPV6_RECVERR ||
 			level == unix.SOL_PACKET && kind == unix.PACKET_TX_TIMESTAMP):
-			r.transmitted = data[4] == unix.SO_EE_ORIGIN_TIMESTAMPING && binary.NativeEndian.Uint32(data[8:]) == unix.SCM_TSTAMP_SND
+			stamp, point := data[4] == unix.SO_EE_ORIGIN_TIMESTAMPING, binary.NativeEndian.Uint32(data[8:])
+			r.queued, r.transmitted = stamp && point == unix.SCM_TSTAMP_SCHED, stamp && point == unix.SCM_TSTAMP_SND
 			r.id = binary.NativeEndian.Uint32(data[12:])
 		}
 		control = control[min((length+7)&^7, uint64(len(control))):]

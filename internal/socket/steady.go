@@ -58,6 +58,7 @@ func (s *stamping) follow(w *wire) {
 	} else if !w.stream {
 		s.sends, s.miscounted = 0, false
 	}
+	s.software.next, s.hardware.next = s.sends, s.sends
 	_ = sysSetOption(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, flags)
 }
 

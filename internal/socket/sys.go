@@ -84,6 +84,9 @@ func sysUnsent(fd int) (bytes uint32) {
 }
 
 //go:nosplit
+func sysYield() { _, _, _ = syscall.RawSyscall6(unix.SYS_SCHED_YIELD, 0, 0, 0, 0, 0, 0) }
+
+//go:nosplit
 func sysSocket(family int) (int, unix.Errno) {
 	fd, _, errno := syscall.RawSyscall6(unix.SYS_SOCKET, uintptr(family), unix.SOCK_STREAM|newSocketFlags, 0, 0, 0, 0)
 	return int(fd), errno

@@ -16,13 +16,13 @@ type Timestamps struct {
 	exchange int
 }
 
-// StartTimestamps adds the columns dev_out and dev_in to a batch.
+// StartTimestamps adds the columns queue_out, dev_out and dev_in to a batch.
 func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) (t *Timestamps, err error) {
 	t = &Timestamps{out: wire{fd: outFD}, in: inFD}
 	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE); err != nil {
 		return nil, err
 	}
-	t.stamping, err = startStamping(&t.out, b, out, in)
+	t.stamping, err = startStamping(&t.out, b, out, in, stampNeeds{queueOut: true})
 	return t, err
 }
 

@@ -2,12 +2,20 @@ package acceptance
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/host/doctor"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -54,5 +62,153 @@ func TestLabOnArm64(t *testing.T) {
 			t.Fatalf("%s has no time in the switch", s.ID)
 		}
 		near(t, string(layer)+"'s least time in the switch", least(s.Switch), 8*time.Millisecond, 2*time.Millisecond)
+	}
+}
+
+func hasCode(summary *analysis.Summary, c record.Code) bool {
+	return slices.ContainsFunc(summary.Warnings, func(warning string) bool { return summary.Codes[warning] == c })
+}
+
+// wantShare checks how much of a series is split, and by which source.
+func wantShare(t *testing.T, s *analysis.Series, source record.Source, share float64) {
+	t.Helper()
+	t.Logf("%s: %.2f%% of %d split", s.ID, 100*s.StampedShare, s.RTT.Count)
+	if s.StampSource != string(source) || s.StampedShare < share || s.Components.Network == nil || s.Components.Stack == nil {
+		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
+			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, s.Components)
+	}
+}
+
+// doubtsNetwork reports whether a series says that its network may be too high.
+func doubtsNetwork(s *analysis.Series) bool {
+	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Overstates(record.Network) })
+}
+
+// doctorOf returns what doctor tells a user without privilege.
+func doctorOf(t *testing.T, n *rig.Net) (report doctor.Report) {
+	t.Helper()
+	said := rig.Start(t, n.Prober, rig.Nobody(rig.Rawlat(t, "doctor --json lab0"))).Expect(0).Out()
+	rig.Must(t, json.Unmarshal([]byte(said), &report))
+	return report
+}
+
+func TestOnRealDriversWithoutRoot(t *testing.T) {
+	for name, c := range map[string]struct {
+		driver   rig.Driver
+		software int // stampnic's parameter
+	}{"virtio": {rig.Virtio, 1}, "e1000e": {rig.E1000e, 1}, "no transmit stamp": {rig.Stampnic, 0}, "few transmit stamps": {rig.Stampnic, 2}} {
+		t.Run(name, func(t *testing.T) {
+			n := rig.OnDriver(t, c.driver)
+			if c.driver == rig.Stampnic {
+				rig.SetStampnic(t, "software", c.software)
+			}
+			rig.Start(t, n.Reflector, rig.Nobody(rig.Rawlat(t, "serve"))).Await("Listening")
+			run := rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,roce-emu --sizes 64 --timeout 1s")
+			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
+				wantShare(t, s, record.SourceSocket, 0.98)
+				stoodIn := c.software != 1
+				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubtsNetwork(s) != stoodIn {
+					t.Errorf("%s: the queue is %+v, and the doubts are %+v", s.ID, queue, s.Doubts)
+				}
+			}
+			if c.software == 2 {
+				return // nothing but a run can tell
+			}
+			report := doctorOf(t, n)
+			if told := strings.Contains(report.Stamps[1].Detail, "no transmit stamp"); told != (c.software == 0) || report.Auto != record.SourceSocket {
+				t.Errorf("doctor promises %s: %+v", report.Auto, report.Stamps)
+			}
+		})
+	}
+}
+
+func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
+	n := rig.OnDriver(t, rig.E1000e)
+	n.Serve(n.Reflector)
+	const flags = "--layers tcp --rate 500 --poisson --wait block --rounds 2 --count 2000"
+	run := n.Run(flags).Expect(0)
+	wantShare(t, run.Summary().Series[0], record.SourceEBPF, 0.99)
+	_, rounds := run.Rounds()
+	for _, column := range rounds[0].Batches[0].Columns {
+		if stamped := slices.DeleteFunc(column.Stamps, func(s record.Stamp) bool { return s == record.Missing }); len(stamped) < len(column.Stamps) {
+			t.Logf("%+v has %d of %d stamps", column.Place, len(stamped), len(column.Stamps))
+		}
+	}
+
+	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
+	summary := n.Measure(flags, "--stamps socket")
+	s := summary.Series[0]
+	if wantShare(t, s, record.SourceSocket, 0.01); s.OutOfOrder > 0 || s.Unstamped > 0 && !hasCode(summary, code.StampsDropped) {
+		t.Errorf("%d unstamped and %d out of order, with the warnings %q", s.Unstamped, s.OutOfOrder, summary.Warnings)
+	}
+}
+
+func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
+	for _, c := range []struct {
+		name, flags string
+		parameters  map[string]int
+	}{
+		{"every stamp", "--wait block --count 400", nil},
+		{"no software stamp", "--wait block --count 200", map[string]int{"software": 0}},
+		{"one in flight", "--wait spin --oversubscribe --count 1000", map[string]int{"tx_stamps": 2}},
+		{"late", "--wait block --count 200", map[string]int{"late_us": 20_000}},
+		{"one in flight, and late", "--wait block --count 200", map[string]int{"tx_stamps": 2, "late_us": 3000}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			n := rig.OnDriver(t, rig.Stampnic)
+			rig.SetStampnic(t, "ppm", 100)
+			for name, value := range c.parameters {
+				rig.SetStampnic(t, name, value)
+			}
+			n.Serve(n.Reflector)
+			summary := n.Measure("--layers eth,udp,tcp --stamps hardware --rounds 2 --timeout 1s", c.flags)
+			for _, s := range summary.Series {
+				wantShare(t, s, record.SourceHardware, 0.99)
+				wire := s.Segments.Named(points.Wire)
+				if wire == nil || s.Segments.Named("prober driver + NIC") == nil || s.Segments.Named("reflector driver + NIC") == nil {
+					t.Fatalf("%s: the segments are %+v", s.ID, s.Segments)
+				}
+				t.Logf("%s: the wire is %v, from %v to %v", s.ID, p50(wire), wire.Min, wire.Max)
+				want := 2 * time.Duration(rig.StampnicValue(t, "wire_ns"))
+				near(t, string(s.ID)+"'s shortest wire", wire.Min.Duration(), want, 200)
+				near(t, string(s.ID)+"'s longest wire", wire.Max.Duration(), want, 200)
+			}
+			if c.parameters["tx_stamps"] != 2 && hasCode(summary, code.OneStampAtATime) {
+				t.Errorf("the run waited for no reason: %q", summary.Warnings)
+			}
+		})
+	}
+}
+
+func TestOnRealDriversAnAdapterThatStampsNothingIsRefused(t *testing.T) {
+	n := rig.OnDriver(t, rig.Stampnic)
+	rig.SetStampnic(t, "tx_stamps", 0)
+	n.Serve(n.Reflector)
+	n.Run(brief, "--layers udp --stamps hardware").Expect(1, "put none on the probes")
+}
+
+func TestOnRealDriversARestartIsAnnouncedAndWaitedFor(t *testing.T) {
+	n := rig.OnDriver(t, rig.Stampnic)
+	rig.SetStampnic(t, "restart_ms", 2500) // longer than a pilot's patience
+	rig.SetStampnic(t, "settings", 0)
+	n.Serve(n.Reflector)
+	const flags = brief + " --layers udp --stamps hardware"
+	run := n.Run(flags).Await("reflector")
+	run.Send(syscall.SIGINT)
+	if run.Expect(1, "restarts the port (lab0, mlx4_en)"); rig.StampnicValue(t, "settings") != 0 {
+		t.Error("the setting was made although the run was called off")
+	}
+	rig.Start(t, n.Prober, rig.Rawlat(t, "doctor lab0")).Expect(0, "restarts the port")
+	if hardware := doctorOf(t, n).Stamps[2]; hardware.Code != code.Privilege {
+		t.Errorf("without root doctor says %+v", hardware)
+	}
+
+	summary := n.Measure(flags)
+	if wantShare(t, summary.Series[0], record.SourceHardware, 0.99); !hasCode(summary, code.PortRestart) {
+		t.Errorf("the warnings are %q", summary.Warnings)
+	}
+	rig.Eventually(t, "both settings to be restored", func() bool { return rig.StampnicValue(t, "settings") == 4 })
+	for _, host := range []*netlab.Host{n.Prober, n.Reflector} {
+		rig.Eventually(t, "the link", func() bool { return strings.Contains(n.Shell(host, "ip link show lab0"), "state UP") })
 	}
 }

@@ -1,0 +1,116 @@
+package socket
+
+import (
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// arrivals follows the transmit stamps of one kind as they come back, which may be long after the send.
+type arrivals struct {
+	next  int // the ordinal after that of the latest send with a stamp
+	count int
+}
+
+// note counts the stamp of a send, and reports whether an earlier send was passed over.
+//
+//go:nosplit
+func (a *arrivals) note(ordinal int) (skipped bool) {
+	skipped = ordinal > a.next
+	a.next, a.count = max(a.next, ordinal+1), a.count+1
+	return skipped
+}
+
+// latch is what is known of an adapter that holds one transmit stamp at a time, as those of ixgbe
+// and igb do. It leaves a packet unstamped if the driver has not yet fetched the stamp of the one
+// before, which it does from a work queue. No ioctl says so, but the gaps in the stamps do.
+type latch struct {
+	single   *atomic.Bool // the adapter's, so that what one batch learns holds for the next
+	waited   bool
+	timeouts int
+}
+
+const (
+	// latestStamp is how long a transmit stamp is waited for.
+	latestStamp = 100 * time.Millisecond
+	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over before its second stamp.
+	carefulSends = 3
+
+	warnOneAtATime = "an adapter stamps one packet at a time, so the instrumented rounds waited for its stamps " +
+		"between exchanges: that pace is part of the probe effect"
+)
+
+// careful reports whether sends should be made one stamp at a time.
+//
+//go:nosplit
+func (s *stamping) careful() bool {
+	return s.nicOut != nil && !s.off && (s.sends <= carefulSends || s.latch.single.Load())
+}
+
+// owesHardware reports whether the next send could go unstamped because the latest one's stamp is still in the adapter.
+//
+//go:nosplit
+func (s *stamping) owesHardware() bool { return s.careful() && s.hardware.next < s.sends }
+
+// letDriverRun is for a loop that must not wait for the stamp. The driver's work is queued on this
+// very CPU, and a yield does not always hand it over: so the loop may also sleep, until a message comes.
+//
+//go:nosplit
+func (s *stamping) letDriverRun(w *wire, sleep time.Duration) {
+	if s.owesHardware() {
+		sysYield()
+		s.drain(w)
+	}
+	if sleep > 0 && s.owesHardware() {
+		sysPoll(w.fd, unix.POLLIN, sleep)
+		s.drain(w)
+	}
+}
+
+// awaitHardware holds a closed loop's prober back, between two exchanges, until its adapter is free.
+//
+//go:nosplit
+func (s *stamping) awaitHardware(w *wire, sent record.Stamp) {
+	// Stamps that keep failing to come are being taken by another program or pair, and waiting is no use.
+	if !s.careful() || s.latch.timeouts > 2+s.sends/200 {
+		return
+	}
+	s.latch.waited = s.latch.waited || s.sends > carefulSends
+	for began := probe.Now(); s.hardware.next < s.sends; {
+		if probe.Now()-began > record.Stamp(latestStamp) {
+			s.latch.timeouts++
+			return
+		}
+		sysPoll(w.fd, 0, longestSleep) // a stamp raises POLLERR
+		s.drain(w)
+	}
+	// The reflector's adapter sent later and may take longer. The reflector cannot wait for it, as that would be timed.
+	now := probe.Now()
+	for end := now + min(2*(now-sent), record.Stamp(longestSleep)); now < end; now = probe.Now() {
+		if w.blocks {
+			sysPoll(-1, 0, time.Duration(end-now))
+		}
+	}
+}
+
+// awaitLast collects the stamps of the last sends, which may be in a queue or in the adapter.
+func (s *stamping) awaitLast(w *wire) {
+	for began := time.Now(); ; time.Sleep(500 * time.Microsecond) {
+		s.drain(w)
+		software := s.software.next < s.sends && 2*s.software.count > s.sends // not from a driver that gives few or none
+		hardware := s.nicOut != nil && s.hardware.next < s.sends
+		if s.off || !software && !hardware {
+			return
+		}
+		if time.Since(began) > latestStamp {
+			if hardware && s.hardware.count > 0 {
+				s.latch.single.Store(true)
+			}
+			return
+		}
+	}
+}
