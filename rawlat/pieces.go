@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -54,6 +55,9 @@ func (t *turn) pairSettled(b *probe.Batch, from, to int, quiet time.Duration) bo
 func (t *turn) writeSettled() {
 	for len(t.periods) > 1 && t.err == nil && t.unwritten == nil {
 		p := t.periods[0]
+		if t.plan.Stamps == record.SourceHardware && time.Since(p.ended) < socket.LatestStamp {
+			return // an adapter may report a send after its reply has come
+		}
 		end := t.nextPiece(p)
 		if !t.settled(end, max(quietLimit, t.shape.timeout)) {
 			return

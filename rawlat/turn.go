@@ -43,6 +43,7 @@ type period struct {
 	stamped []stretch
 	end     []int // by pair; nil while the period goes on
 	load    record.BitRate
+	ended   time.Time
 }
 
 const (
@@ -281,7 +282,7 @@ func (t *turn) endPeriod(detach bool) (bare bool) {
 	if p.instrumented && detach {
 		bare = t.onAllHosts(request{Detach: true}, func() error { return errors.Join(t.own.unwatch(), t.local.detach()) })
 	}
-	p.end, p.load = t.begun(), t.load.Rate()
+	p.end, p.load, p.ended = t.begun(), t.load.Rate(), time.Now()
 	return bare
 }
 

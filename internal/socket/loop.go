@@ -101,7 +101,7 @@ func (w *wire) trickles() bool {
 //
 //go:nosplit
 func (w *wire) drain() {
-	if w.stamps != nil && !w.stamps.off {
+	if w.stamps != nil && w.stamps.expected() {
 		w.stamps.drain(w)
 	}
 }

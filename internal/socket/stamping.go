@@ -42,11 +42,12 @@ type stamping struct {
 
 	// A steady loop's rows are settled while it runs. The stamps of the exchanges
 	// before spoiled and stepped may suffer from a miscount, or a step of the clock.
-	live    *live.Loop
-	flags   int
-	off     bool // in a bare round
-	spoiled atomic.Int64
-	stepped int
+	live        *live.Loop
+	flags       int
+	off         bool         // in a bare round
+	lingerUntil record.Stamp // in a bare round, while the stamps of the round before may still come
+	spoiled     atomic.Int64
+	stepped     int
 }
 
 const (

@@ -48,6 +48,11 @@ func (s *stamping) follow(w *wire) {
 		return
 	}
 	s.off = off
+	s.drain(w) // a stamp left behind would claim an id of the next count
+	s.lingerUntil = record.Missing
+	if off && s.owesStamps() {
+		s.lingerUntil = probe.Now() + record.Stamp(LatestStamp)
+	}
 	flags := s.flags
 	if off {
 		flags &^= unix.SOF_TIMESTAMPING_TX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_TX_SCHED

@@ -35,8 +35,8 @@ type latch struct {
 }
 
 const (
-	// latestStamp is how long a transmit stamp is waited for.
-	latestStamp = 100 * time.Millisecond
+	// LatestStamp is how long a transmit stamp is waited for.
+	LatestStamp = 100 * time.Millisecond
 	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over before its second stamp.
 	carefulSends = 3
 
@@ -81,7 +81,7 @@ func (s *stamping) awaitHardware(w *wire, sent record.Stamp) {
 	}
 	s.latch.waited = s.latch.waited || s.sends > carefulSends
 	for began := probe.Now(); s.hardware.next < s.sends; {
-		if probe.Now()-began > record.Stamp(latestStamp) {
+		if probe.Now()-began > record.Stamp(LatestStamp) {
 			s.latch.timeouts++
 			return
 		}
@@ -97,17 +97,33 @@ func (s *stamping) awaitHardware(w *wire, sent record.Stamp) {
 	}
 }
 
+// owesStamps reports whether a stamp of the latest send is still to come. None
+// is looked for from a driver that gives few software stamps or none.
+//
+//go:nosplit
+func (s *stamping) owesStamps() bool {
+	return s.software.next < s.sends && 2*s.software.count > s.sends || s.nicOut != nil && s.hardware.next < s.sends
+}
+
+// expected reports whether the error queue may hold a stamp.
+//
+//go:nosplit
+func (s *stamping) expected() bool {
+	if s.lingerUntil != record.Missing && probe.Now() > s.lingerUntil {
+		s.lingerUntil = record.Missing
+	}
+	return !s.off || s.lingerUntil != record.Missing
+}
+
 // awaitLast collects the stamps of the last sends, which may be in a queue or in the adapter.
 func (s *stamping) awaitLast(w *wire) {
 	for began := time.Now(); ; time.Sleep(500 * time.Microsecond) {
 		s.drain(w)
-		software := s.software.next < s.sends && 2*s.software.count > s.sends // not from a driver that gives few or none
-		hardware := s.nicOut != nil && s.hardware.next < s.sends
-		if s.off || !software && !hardware {
+		if s.off || !s.owesStamps() {
 			return
 		}
-		if time.Since(began) > latestStamp {
-			if hardware && s.hardware.count > 0 {
+		if time.Since(began) > LatestStamp {
+			if s.hardware.next < s.sends && s.hardware.count > 0 {
 				s.latch.single.Store(true)
 			}
 			return

@@ -79,9 +79,9 @@ func wantShare(t *testing.T, s *analysis.Series, source record.Source, share flo
 	}
 }
 
-// doubtsNetwork reports whether a series says that its network may be too high.
-func doubtsNetwork(s *analysis.Series) bool {
-	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Overstates(record.Network) })
+// doubts reports whether a series says that its network may be too high, for one reason.
+func doubts(s *analysis.Series, c record.Code) bool {
+	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == c && d.Overstates(record.Network) })
 }
 
 // doctorOf returns what doctor tells a user without privilege.
@@ -107,7 +107,7 @@ func TestOnRealDriversWithoutRoot(t *testing.T) {
 			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
 				wantShare(t, s, record.SourceSocket, 0.98)
 				stoodIn := c.software != 1
-				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubtsNetwork(s) != stoodIn {
+				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, "unseen-queue") != stoodIn {
 					t.Errorf("%s: the queue is %+v, and the doubts are %+v", s.ID, queue, s.Doubts)
 				}
 			}
@@ -126,14 +126,7 @@ func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
 	n := rig.OnDriver(t, rig.E1000e)
 	n.Serve(n.Reflector)
 	const flags = "--layers tcp --rate 500 --poisson --wait block --rounds 2 --count 2000"
-	run := n.Run(flags).Expect(0)
-	wantShare(t, run.Summary().Series[0], record.SourceEBPF, 0.99)
-	_, rounds := run.Rounds()
-	for _, column := range rounds[0].Batches[0].Columns {
-		if stamped := slices.DeleteFunc(column.Stamps, func(s record.Stamp) bool { return s == record.Missing }); len(stamped) < len(column.Stamps) {
-			t.Logf("%+v has %d of %d stamps", column.Place, len(stamped), len(column.Stamps))
-		}
-	}
+	wantShare(t, n.Measure(flags).Series[0], record.SourceEBPF, 0.99)
 
 	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
 	summary := n.Measure(flags, "--stamps socket")
@@ -150,8 +143,9 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 	}{
 		{"every stamp", "--wait block --count 400", nil},
 		{"no software stamp", "--wait block --count 200", map[string]int{"software": 0}},
-		{"one in flight", "--wait spin --oversubscribe --count 1000", map[string]int{"tx_stamps": 2}},
+		{"one in flight", "--wait spin --oversubscribe --count 4000", map[string]int{"tx_stamps": 2}},
 		{"late", "--wait block --count 200", map[string]int{"late_us": 20_000}},
+		{"late, in an open loop", "--wait block --count 400 --rate 200", map[string]int{"late_us": 20_000}},
 		{"one in flight, and late", "--wait block --count 200", map[string]int{"tx_stamps": 2, "late_us": 3000}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
