@@ -14,6 +14,7 @@ const coarseBits = 5
 // breakdown gathers the exchanges of one series that share a layout.
 type breakdown struct {
 	key        string
+	bounds     string
 	segments   []Segment
 	source     string
 	doubts     []record.Doubt
@@ -30,7 +31,7 @@ type breakdown struct {
 
 func newBreakdown(l *layout, source string) *breakdown {
 	return &breakdown{
-		key: l.key, segments: l.segments, source: source,
+		key: l.key, bounds: l.bounds, segments: l.segments, source: source,
 		bySegment: make([]sample, len(l.segments)), byRTT: map[int][]float64{},
 	}
 }
@@ -111,7 +112,7 @@ func (b *breakdown) report(series *Series) {
 	if series.StampedRTT = b.rtt.stats(); series.StampedRTT == nil {
 		return
 	}
-	series.Doubts = addDoubts(series.Doubts, b.doubts...)
+	series.bounds = b.bounds
 	series.Segments = slices.Clone(b.segments)
 	for i := range series.Segments {
 		series.Segments[i].Stats = b.bySegment[i].stats()
@@ -120,6 +121,7 @@ func (b *breakdown) report(series *Series) {
 		b.byComponent[0].stats(), b.byComponent[1].stats(), b.byComponent[2].stats(), b.byComponent[3].stats(),
 	}
 	series.Switch = b.inSwitch.stats()
+	series.Doubts = addDoubts(series.Doubts, b.doubts...)
 	series.Typical, series.Tail = b.journey(P50), b.journey(P99)
 }
 

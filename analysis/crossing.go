@@ -65,11 +65,8 @@ func IsolateSwitch(direct, switched []*Summary, options SwitchOptions) (*SwitchL
 		basis, f := p.basis()
 		fifo := difference(known(f.of(p.a)), known(f.of(p.b)), confidence).scaled(0.5, -result.Cable)
 		frame := port.frameTime(&p.b[0].Series)
-		compared := p.compared()
-		compared.Doubts = slices.DeleteFunc(compared.Doubts, func(d record.Doubt) bool {
-			return !d.Concerns(record.Component(basis))
-		})
-		result.Series = append(result.Series, Crossing{compared, basis, fifo, fifo.scaled(1, frame), fifo.scaled(1, -frame)})
+		result.keepDoubtsOfCrossing(p, basis)
+		result.Series = append(result.Series, Crossing{p.compared(), basis, fifo, fifo.scaled(1, frame), fifo.scaled(1, -frame)})
 	}
 	for _, sweep := range sweeps(pairs, func(p pair) *Series { return p.b[0] }) {
 		if forwarding, ok := port.forwarding(sweep); ok {
@@ -78,6 +75,20 @@ func IsolateSwitch(direct, switched []*Summary, options SwitchOptions) (*SwitchL
 	}
 	result.explain(pairs, port, append(settingsOf(direct[0]).ofSwitch, settingsOf(switched[0]).ofSwitch...))
 	return result, nil
+}
+
+// keepDoubtsOfCrossing drops a series' doubts that are about other figures than its crossing rests on.
+// It also drops those about network that all runs share: what the hosts add cancels, as in a round trip.
+func (s *SwitchLatency) keepDoubtsOfCrossing(p pair, basis Basis) {
+	id := p.compared().ID
+	s.Doubts[id] = slices.DeleteFunc(s.Doubts[id], func(d record.Doubt) bool {
+		lacks := func(series *Series) bool { return !slices.Contains(series.Doubts, d) }
+		shared := !slices.ContainsFunc(slices.Concat(p.a, p.b), lacks)
+		return !d.Concerns(record.RoundTrip) && (shared || basis != FromNetwork || !d.Concerns(record.Network))
+	})
+	if len(s.Doubts[id]) == 0 {
+		delete(s.Doubts, id)
+	}
 }
 
 func (p pair) basis() (Basis, figure) {

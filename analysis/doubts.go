@@ -32,11 +32,24 @@ func knownFigure(figure record.Component) record.Component {
 	return record.RoundTrip
 }
 
-// doubts returns those of the stops whose stand-ins the segments rest on.
+// doubts returns those of the stops that were stood in for or left out, on the hosts whose stamps are used.
 func (l *layout) doubts() (doubts []record.Doubt) {
 	for _, mark := range l.marks {
 		if doubt := l.path.Stops[mark.index].StandInDoubt; doubt != nil && l.standsIn(mark.index) {
 			doubts = addDoubts(doubts, *doubt)
+		}
+	}
+	for _, stop := range l.leftOut {
+		// Where a host's kernel stamped nothing, all its time is unattributed anyway. A box that stamped
+		// the point in one direction has the hooks for it, and its other port has nothing to stamp.
+		var split, otherWay bool
+		for _, mark := range l.marks {
+			if used := l.path.Stops[mark.index]; used.Host == stop.Host && used.Clock == stop.Clock {
+				split, otherWay = split || !used.Basic, otherWay || used.Point == stop.Point
+			}
+		}
+		if stop.StandInDoubt != nil && split && !otherWay {
+			doubts = addDoubts(doubts, *stop.StandInDoubt)
 		}
 	}
 	return doubts

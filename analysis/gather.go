@@ -58,6 +58,11 @@ func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 		sum := g.scheduled[role]
 		g.scheduled[role] = record.Scheduled{Wall: sum.Wall + cpu.Wall, RunQueue: sum.RunQueue + cpu.RunQueue}
 	}
+	for _, role := range rolesIn(batch.Placement) {
+		if slices.ContainsFunc(g.paths[0].Stops, func(stop record.Stop) bool { return stop.Host == role }) {
+			g.Placement.Add(role, batch.Placement[role])
+		}
+	}
 	layout := newLayout(g.paths, batch.Columns)
 	g.addSpans(layout, batch)
 	if !instrumented {

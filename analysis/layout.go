@@ -10,9 +10,11 @@ import (
 // layout is how the columns of one batch cut its round trips into segments.
 type layout struct {
 	path       *record.StampPath
+	leftOut    []record.Stop // the optional stops that have no stamps, and are not in path
 	columns    record.Columns
 	whole      interval  // the round trip
 	key        string    // equal for batches that are cut alike
+	bounds     string    // equal for batches whose components begin and end at the same points
 	segments   []Segment // none where the stamps are too few to split anything
 	terms      []term
 	splittable bool   // there would be segments if every column held stamps
@@ -47,6 +49,7 @@ type domain struct{ request, reply []mark }
 
 func newLayout(paths []*record.StampPath, columns record.Columns) *layout {
 	l := &layout{path: choosePath(paths, columns), columns: columns}
+	l.leaveOutOptional()
 	stops := l.path.Stops
 	// The round trip starts at the scheduled send where there is one, so that a stall is not hidden.
 	first := 0
@@ -72,6 +75,19 @@ func newLayout(paths []*record.StampPath, columns record.Columns) *layout {
 	return l
 }
 
+// leaveOutOptional takes from the path the optional stops without stamps. Those at its ends must stay.
+func (l *layout) leaveOutOptional() {
+	kept := record.StampPath{Spans: l.path.Spans}
+	for i, stop := range l.path.Stops {
+		if stop.Optional && i > 0 && i < len(l.path.Stops)-1 && isBlank(l.column(stop.Place)) {
+			l.leftOut = append(l.leftOut, stop)
+		} else {
+			kept.Stops = append(kept.Stops, stop)
+		}
+	}
+	l.path = &kept
+}
+
 // cut makes a segment between each two neighbouring marks of one clock, and one
 // for both directions together between each clock and the next one inside it.
 func (l *layout) cut(domains []domain) {
@@ -82,7 +98,14 @@ func (l *layout) cut(domains []domain) {
 				covered = append(covered, i)
 			}
 		}
-		l.segments, l.terms = append(l.segments, describe(l.path.Stops, covered)), append(l.terms, t)
+		segment := describe(l.path.Stops, covered)
+		l.segments, l.terms = append(l.segments, segment), append(l.terms, t)
+		// How network is divided makes no difference to the components, and nor do the boxes in it.
+		for _, i := range covered {
+			if stop := l.path.Stops[i]; segment.Component != Network {
+				l.bounds += string(stop.Host) + string(stop.Point) + string(segment.Component)
+			}
+		}
 	}
 	along := func(marks ...mark) {
 		for i, to := range marks[1:] {

@@ -21,6 +21,8 @@ type Sides struct {
 	Warnings []string     `json:"warnings"`
 	Notes    []string     `json:"notes"`
 	Codes    record.Codes `json:"codes"`
+	// Doubts holds, for each compared series, those of any run on either side.
+	Doubts map[record.SeriesID][]record.Doubt `json:"doubts,omitempty"`
 }
 
 // Compared names a series that both sides measured.
@@ -31,8 +33,6 @@ type Compared struct {
 	Size       record.Size       `json:"size_bytes"`
 	Conditions record.Conditions `json:"conditions"`
 	Caveat     string            `json:"caveat,omitempty"`
-	// Doubts holds those of any run on either side.
-	Doubts []record.Doubt `json:"doubts,omitempty"`
 }
 
 type seriesKey struct {
@@ -56,7 +56,7 @@ type pair struct {
 
 func (p pair) compared() Compared {
 	s := p.b[0]
-	return Compared{s.ID, s.Name, s.Layer, s.Size, s.Conditions, s.Caveat, doubtsOf(slices.Concat(p.a, p.b)...)}
+	return Compared{s.ID, s.Name, s.Layer, s.Size, s.Conditions, s.Caveat}
 }
 
 // figure picks one figure from a series.
@@ -80,7 +80,7 @@ func medianOf(component Component) figure {
 
 // pairUp finds the series that both sides measured.
 func pairUp(a, b []*Summary) (Sides, []pair, error) {
-	sides := Sides{Warnings: []string{}, Notes: []string{}, Codes: record.Codes{}}
+	sides := Sides{Warnings: []string{}, Notes: []string{}, Codes: record.Codes{}, Doubts: map[record.SeriesID][]record.Doubt{}}
 	if len(a) == 0 || len(b) == 0 {
 		return sides, nil, errors.New("a comparison needs at least one run on each side")
 	}
@@ -95,9 +95,12 @@ func pairUp(a, b []*Summary) (Sides, []pair, error) {
 			continue
 		}
 		p := pair{a: inA[key], b: inB[key]}
-		cuts := collect(slices.Concat(p.a, p.b), cutOf)
+		cuts := collect(slices.Concat(p.a, p.b), func(series *Series) string { return series.bounds })
 		if p.alike = len(cuts) == 1; !p.alike {
 			unlike = append(unlike, p.a[0].Name)
+		}
+		if id, doubts := p.compared().ID, doubtsOf(slices.Concat(p.a, p.b)...); doubts != nil {
+			sides.Doubts[id] = addDoubts(sides.Doubts[id], doubts...)
 		}
 		pairs = append(pairs, p)
 	}
@@ -177,18 +180,6 @@ func indexSeries(runs []*Summary) ([]seriesKey, map[seriesKey][]*Series) {
 		}
 	}
 	return keys, index
-}
-
-// cutOf is equal for series whose components begin and end at the same points.
-// How network is divided further makes no difference to them.
-func cutOf(series *Series) string {
-	cut := ""
-	for _, segment := range series.Segments {
-		if segment.Component != Network {
-			cut += segment.Name + "\n"
-		}
-	}
-	return cut
 }
 
 func sourcesOf(runs []*Summary) string {

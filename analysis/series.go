@@ -15,6 +15,7 @@ type Series struct {
 	// Name is a short label that tells the series from the others of its run.
 	Name      string `json:"name"`
 	sweepName string // Name without the size
+	bounds    string // equal for series whose components begin and end at the same points
 
 	Sent       int `json:"sent"` // bare rounds included
 	Lost       int `json:"lost"`
@@ -56,6 +57,9 @@ type Series struct {
 	Load record.BitRate `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
 	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
+
+	// Placement is where each host really sent and received the series.
+	Placement record.Placements `json:"placement,omitempty"`
 
 	// Drift is the later rounds' median less the earlier ones'; 0 unless that is large and beyond chance.
 	Drift Nanos `json:"drift_ns,omitempty"`

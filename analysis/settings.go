@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // Setting is something that differs between two sides. A side whose runs
@@ -57,6 +58,7 @@ func settingsOf(run *Summary) settings {
 		if path := host.Path; path.Interface != "" {
 			set("interface", path.Interface)
 			set("driver", path.Driver)
+			set("queue", cmp.Or(path.Queue, "not recorded"))
 			set("MTU", fmt.Sprint(path.MTU))
 			if path.Speed > 0 {
 				set("speed", units.BitRate(path.Speed))
@@ -67,6 +69,12 @@ func settingsOf(run *Summary) settings {
 		}
 	}
 	for _, series := range run.Series {
+		for _, role := range []record.Role{record.Prober, record.Reflector} {
+			used, host := strings.Join(series.Placement[role].Out, ", "), run.Header.Host(role)
+			if host != nil && used != host.Path.Interface {
+				s.set(fmt.Sprintf("%s %s interface", role, series.sweepName), used)
+			}
+		}
 		for _, role := range rolesIn(series.Settings) {
 			for _, fact := range series.Settings[role] {
 				if fact.Name != drawnAnew {

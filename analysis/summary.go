@@ -93,6 +93,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.nameSeries()
 	summary.doubtSocketStamps()
 	summary.fit()
+	summary.doubtHosts()
 	summary.warn(trailer)
 	summary.note()
 	return summary, nil

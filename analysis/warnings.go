@@ -31,6 +31,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		s.warnf(code.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
 	}
 	s.warnOfDoubts()
+	s.warnOfPlacement()
 	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})

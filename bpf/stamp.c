@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Stamps the packets of the flows that user space has listed in "legs". */
 #include "packet.h"
+#include "queue.h"
+#include "receive.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -48,16 +50,12 @@ struct shortcut {
 struct slot {
 	__u64 at;    /* queue_out or dev_in */
 	__u64 after; /* dev_out or socket_in */
+	__u64 other; /* on the way in, driver_in; on the way out, the packet's identity() */
+	__u32 ifindex, cpu;
 	/* Only for handshakes: */
 	__u64 key; /* client port and initial sequence number */
 	__u64 cookie;
 	__u64 established;
-};
-
-/* Points a later hook, which cannot read the packet, at its slot. */
-struct pending {
-	__u32 slot;
-	__u32 length;
 };
 
 struct {
@@ -86,12 +84,12 @@ struct {
 	__type(value, struct slot);
 } slots SEC(".maps");
 
-/* By the address of an skb in a qdisc, or the cookie of a connecting socket. */
+/* The slot of each connecting socket's SYN, by the socket's cookie. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 1 << 14);
 	__type(key, __u64);
-	__type(value, struct pending);
+	__type(value, __u32);
 } waiting SEC(".maps");
 
 #define NO_SLOT ((__u32)-1)
@@ -176,11 +174,10 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 	slot->key = connection;
 	if (!ingress && key.kind == KIND_REQUEST) {
 		__u64 cookie = bpf_get_socket_cookie(skb);
-		struct pending pending = { .slot = index };
 
 		slot->cookie = cookie;
 		if (cookie)
-			bpf_map_update_elem(&waiting, &cookie, &pending, BPF_ANY);
+			bpf_map_update_elem(&waiting, &cookie, &index, BPF_ANY);
 	}
 	return index;
 }
@@ -210,34 +207,40 @@ static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, boo
  * network time. The clock is read on the wire's side of the parsing, so the
  * programs' own cost falls to the stack. */
 
-static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet)
+static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet, bool polled)
 {
 	__u64 now = bpf_ktime_get_ns();
 	__u32 index = find_slot(skb, ethernet, true);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
-	if (slot && !slot->at)
-		slot->at = now;
+	if (!slot || slot->at)
+		return NEXT_PROGRAM;
+	slot->at = now;
+	slot->ifindex = skb->ifindex;
+	slot->cpu = bpf_get_smp_processor_id();
+	if (polled)
+		slot->other = take_arrival(skb, now);
 	return NEXT_PROGRAM;
 }
 
-static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool queued)
+static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool queues)
 {
 	__u32 index = find_slot(skb, ethernet, false);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
-	__u64 address = (__u64)skb;
 
 	if (!slot || slot->at) {
 		/* A probe that the qdisc dropped may have left its address behind. */
-		if (queued && bpf_map_lookup_elem(&waiting, &address))
-			bpf_map_delete_elem(&waiting, &address);
+		__u64 *stale = queues && !slot ? find_queued(low_half(skb)) : NULL;
+
+		if (stale)
+			*stale = 0;
 		return NEXT_PROGRAM;
 	}
-	if (queued) {
-		struct pending pending = { index, skb->len };
-
-		bpf_map_update_elem(&waiting, &address, &pending, BPF_ANY);
+	if (queues) {
+		slot->other = identity(skb->sk, skb->len);
+		enter_queue(low_half(skb), index);
 	}
+	slot->ifindex = skb->ifindex;
 	slot->at = bpf_ktime_get_ns();
 	return NEXT_PROGRAM;
 }
@@ -250,8 +253,10 @@ static __always_inline void stamp_after(__u32 index)
 		slot->after = bpf_ktime_get_ns();
 }
 
-SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true); }
-SEC("tc") int rawlat_in_ip(struct __sk_buff *skb) { return stamp_in(skb, false); }
+SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true, false); }
+SEC("tc") int rawlat_in_ip(struct __sk_buff *skb) { return stamp_in(skb, false, false); }
+SEC("tc") int rawlat_ring(struct __sk_buff *skb) { return stamp_in(skb, true, true); }
+SEC("tc") int rawlat_ring_ip(struct __sk_buff *skb) { return stamp_in(skb, false, true); }
 SEC("tc") int rawlat_out(struct __sk_buff *skb) { return stamp_out(skb, true, false); }
 SEC("tc") int rawlat_out_ip(struct __sk_buff *skb) { return stamp_out(skb, false, false); }
 SEC("tc") int rawlat_queue(struct __sk_buff *skb) { return stamp_out(skb, true, true); }
@@ -286,13 +291,9 @@ SEC("socket") int rawlat_segment(struct __sk_buff *skb)
 	return stamp_socket(skb, tcp.doff * 4);
 }
 
-/* The loader finds these fields in the running kernel's BTF. */
-struct sock;
+/* The loader finds this field in the running kernel's BTF. */
 struct tcp_sock {
 	__u64 bytes_received;
-} __attribute__((preserve_access_index));
-struct sk_buff {
-	unsigned int len;
 } __attribute__((preserve_access_index));
 
 SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
@@ -334,12 +335,12 @@ SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
 		return 0;
 
 	__u64 cookie = bpf_get_socket_cookie((void *)args[0]);
-	struct pending *pending = bpf_map_lookup_elem(&waiting, &cookie);
+	__u32 *pending = bpf_map_lookup_elem(&waiting, &cookie);
 
 	if (!pending)
 		return 0;
 
-	__u32 index = pending->slot;
+	__u32 index = *pending;
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (slot && slot->cookie == cookie)
@@ -348,20 +349,29 @@ SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
 	return 0;
 }
 
+/* A packet passes here once for each device of a stack such as VLAN, bond and adapter,
+ * and any of them may have a queue. So each stamps over the last, down to the lowest. */
 SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 {
 	struct sk_buff *skb = (void *)args[0];
-	__u64 address = args[0];
-	struct pending *found = bpf_map_lookup_elem(&waiting, &address);
+	struct net_device *device = (void *)args[1];
+	__u64 *way = find_queued(low_half(skb));
+	__u64 entry = way ? *way : 0;
 
-	if (!found)
+	if (!entry || entry >> 32 != low_half(skb))
 		return 0;
 
-	struct pending pending = *found;
+	__u32 index = (__u32)entry & ~PASSED_UPPER;
+	bool passed_upper = entry & PASSED_UPPER;
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
-	bpf_map_delete_elem(&waiting, &address);
-	/* A VLAN tag may have been inserted since. */
-	if (skb->len == pending.length || skb->len == pending.length + 4)
-		stamp_after(pending.slot);
+	*way = 0;
+	if (!slot || !slot->at || (slot->after && !passed_upper))
+		return 0;
+	if (!is_same_packet(slot->other, identity(skb->sk, skb->len), passed_upper))
+		return 0;
+	if (device->lower_level > 1)
+		*way = entry | PASSED_UPPER;
+	slot->after = bpf_ktime_get_ns();
 	return 0;
 }

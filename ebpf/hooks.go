@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/sys/tc"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -20,8 +21,10 @@ type hooks struct {
 	*kernel
 	site     probe.Site
 	attached []io.Closer
-	// Whether each tracepoint is attached.
-	transmit, dataReady, connect bool
+	names    map[int]string // of the hooked interfaces, by index
+	queued   bool           // some interface has a queue
+	// Whether each tracepoint, or set of them, is attached.
+	transmit, receive, dataReady, connect bool
 	// completions attaches to Soft-RoCE when the first flow needs it, and says whether it could.
 	completions func() bool
 }
@@ -32,8 +35,11 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hooks{kernel: k, site: site}
-	h.transmit = site.Queued && h.trace("rawlat_xmit")
+	h := &hooks{kernel: k, site: site, names: map[int]string{}}
+	// These tracepoints fire for every packet of the machine, so they go on only where they have something to see.
+	h.queued = host.Queue(site.Interfaces...) != record.NoQueue
+	h.transmit = h.queued && h.trace("rawlat_xmit")
+	h.receive = host.HasRing(site.Interfaces...) && h.traceAll(receivePrograms)
 	h.dataReady = site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) && h.trace("rawlat_ready")
 	h.connect = site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) && h.trace("rawlat_connect")
 	h.completions = sync.OnceValue(func() bool { return h.trace("rawlat_complete") })
@@ -59,12 +65,32 @@ func (h *hooks) trace(name string) bool {
 	return err == nil
 }
 
+// receivePrograms has each program that clears a CPU's state before the one that sets it,
+// and they come off in reverse, so that no time is left over for a later round.
+var receivePrograms = []string{
+	"rawlat_rx_end", "rawlat_irq_end", "rawlat_irq", "rawlat_poll", "rawlat_raise", "rawlat_gro", "rawlat_frags",
+}
+
+// traceAll attaches some programs, unless one of them does not load.
+func (h *hooks) traceAll(names []string) bool {
+	for _, name := range names {
+		if _, err := h.program(name); err != nil {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(names, func(name string) bool { return !h.trace(name) })
+}
+
 func (h *hooks) hookInterface(name string) error {
 	device, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
 	}
+	h.names[device.Attrs().Index] = name
 	in, out := "rawlat_in", "rawlat_out"
+	if h.receive {
+		in = "rawlat_ring"
+	}
 	if h.transmit {
 		out = "rawlat_queue"
 	}
@@ -87,7 +113,7 @@ func (h *hooks) hookInterface(name string) error {
 
 func (h *hooks) Close() error {
 	var errs []error
-	for _, attached := range h.attached {
+	for _, attached := range slices.Backward(h.attached) {
 		errs = append(errs, attached.Close())
 	}
 	h.attached = nil

@@ -13,6 +13,11 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type stampBucket struct {
+	_    structs.HostLayout
+	Ways [8]uint64
+}
+
 type stampKind uint32
 
 const (
@@ -48,10 +53,12 @@ const (
 	stampMatchMATCH_COMPLETION stampMatch = 4
 )
 
-type stampPending struct {
-	_      structs.HostLayout
-	Slot   uint32
-	Length uint32
+type stampReceiver struct {
+	_         structs.HostLayout
+	Interrupt uint64
+	Start     uint64
+	Latest    uint64
+	Raised    uint64
 }
 
 type stampShortcut struct {
@@ -69,6 +76,9 @@ type stampSlot struct {
 	_           structs.HostLayout
 	At          uint64
 	After       uint64
+	Other       uint64
+	Ifindex     uint32
+	Cpu         uint32
 	Key         uint64
 	Cookie      uint64
 	Established uint64
@@ -78,22 +88,34 @@ type stampSlot struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	stampMapArrivals        = "arrivals"
 	stampMapLegs            = "legs"
+	stampMapQueued          = "queued"
+	stampMapReceivers       = "receivers"
 	stampMapShortcuts       = "shortcuts"
 	stampMapSlots           = "slots"
 	stampMapWaiting         = "waiting"
 	stampProgRawlatComplete = "rawlat_complete"
 	stampProgRawlatConnect  = "rawlat_connect"
 	stampProgRawlatDatagram = "rawlat_datagram"
+	stampProgRawlatFrags    = "rawlat_frags"
 	stampProgRawlatFrame    = "rawlat_frame"
+	stampProgRawlatGro      = "rawlat_gro"
 	stampProgRawlatIn       = "rawlat_in"
 	stampProgRawlatInIp     = "rawlat_in_ip"
+	stampProgRawlatIrq      = "rawlat_irq"
+	stampProgRawlatIrqEnd   = "rawlat_irq_end"
 	stampProgRawlatOut      = "rawlat_out"
 	stampProgRawlatOutIp    = "rawlat_out_ip"
+	stampProgRawlatPoll     = "rawlat_poll"
 	stampProgRawlatQueue    = "rawlat_queue"
 	stampProgRawlatQueueIp  = "rawlat_queue_ip"
+	stampProgRawlatRaise    = "rawlat_raise"
 	stampProgRawlatReady    = "rawlat_ready"
+	stampProgRawlatRing     = "rawlat_ring"
+	stampProgRawlatRingIp   = "rawlat_ring_ip"
 	stampProgRawlatRoce     = "rawlat_roce"
+	stampProgRawlatRxEnd    = "rawlat_rx_end"
 	stampProgRawlatSegment  = "rawlat_segment"
 	stampProgRawlatXmit     = "rawlat_xmit"
 	stampVarUnusedKind      = "unused_kind"
@@ -145,15 +167,24 @@ type stampProgramSpecs struct {
 	RawlatComplete *ebpf.ProgramSpec `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.ProgramSpec `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.ProgramSpec `ebpf:"rawlat_datagram"`
+	RawlatFrags    *ebpf.ProgramSpec `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.ProgramSpec `ebpf:"rawlat_frame"`
+	RawlatGro      *ebpf.ProgramSpec `ebpf:"rawlat_gro"`
 	RawlatIn       *ebpf.ProgramSpec `ebpf:"rawlat_in"`
 	RawlatInIp     *ebpf.ProgramSpec `ebpf:"rawlat_in_ip"`
+	RawlatIrq      *ebpf.ProgramSpec `ebpf:"rawlat_irq"`
+	RawlatIrqEnd   *ebpf.ProgramSpec `ebpf:"rawlat_irq_end"`
 	RawlatOut      *ebpf.ProgramSpec `ebpf:"rawlat_out"`
 	RawlatOutIp    *ebpf.ProgramSpec `ebpf:"rawlat_out_ip"`
+	RawlatPoll     *ebpf.ProgramSpec `ebpf:"rawlat_poll"`
 	RawlatQueue    *ebpf.ProgramSpec `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.ProgramSpec `ebpf:"rawlat_queue_ip"`
+	RawlatRaise    *ebpf.ProgramSpec `ebpf:"rawlat_raise"`
 	RawlatReady    *ebpf.ProgramSpec `ebpf:"rawlat_ready"`
+	RawlatRing     *ebpf.ProgramSpec `ebpf:"rawlat_ring"`
+	RawlatRingIp   *ebpf.ProgramSpec `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.ProgramSpec `ebpf:"rawlat_roce"`
+	RawlatRxEnd    *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
 }
@@ -162,7 +193,10 @@ type stampProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampMapSpecs struct {
+	Arrivals  *ebpf.MapSpec `ebpf:"arrivals"`
 	Legs      *ebpf.MapSpec `ebpf:"legs"`
+	Queued    *ebpf.MapSpec `ebpf:"queued"`
+	Receivers *ebpf.MapSpec `ebpf:"receivers"`
 	Shortcuts *ebpf.MapSpec `ebpf:"shortcuts"`
 	Slots     *ebpf.MapSpec `ebpf:"slots"`
 	Waiting   *ebpf.MapSpec `ebpf:"waiting"`
@@ -196,7 +230,10 @@ func (o *stampObjects) Close() error {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampMaps struct {
+	Arrivals  *ebpf.Map `ebpf:"arrivals"`
 	Legs      *ebpf.Map `ebpf:"legs"`
+	Queued    *ebpf.Map `ebpf:"queued"`
+	Receivers *ebpf.Map `ebpf:"receivers"`
 	Shortcuts *ebpf.Map `ebpf:"shortcuts"`
 	Slots     *ebpf.Map `ebpf:"slots"`
 	Waiting   *ebpf.Map `ebpf:"waiting"`
@@ -204,7 +241,10 @@ type stampMaps struct {
 
 func (m *stampMaps) Close() error {
 	return _StampClose(
+		m.Arrivals,
 		m.Legs,
+		m.Queued,
+		m.Receivers,
 		m.Shortcuts,
 		m.Slots,
 		m.Waiting,
@@ -226,15 +266,24 @@ type stampPrograms struct {
 	RawlatComplete *ebpf.Program `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.Program `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.Program `ebpf:"rawlat_datagram"`
+	RawlatFrags    *ebpf.Program `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.Program `ebpf:"rawlat_frame"`
+	RawlatGro      *ebpf.Program `ebpf:"rawlat_gro"`
 	RawlatIn       *ebpf.Program `ebpf:"rawlat_in"`
 	RawlatInIp     *ebpf.Program `ebpf:"rawlat_in_ip"`
+	RawlatIrq      *ebpf.Program `ebpf:"rawlat_irq"`
+	RawlatIrqEnd   *ebpf.Program `ebpf:"rawlat_irq_end"`
 	RawlatOut      *ebpf.Program `ebpf:"rawlat_out"`
 	RawlatOutIp    *ebpf.Program `ebpf:"rawlat_out_ip"`
+	RawlatPoll     *ebpf.Program `ebpf:"rawlat_poll"`
 	RawlatQueue    *ebpf.Program `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.Program `ebpf:"rawlat_queue_ip"`
+	RawlatRaise    *ebpf.Program `ebpf:"rawlat_raise"`
 	RawlatReady    *ebpf.Program `ebpf:"rawlat_ready"`
+	RawlatRing     *ebpf.Program `ebpf:"rawlat_ring"`
+	RawlatRingIp   *ebpf.Program `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.Program `ebpf:"rawlat_roce"`
+	RawlatRxEnd    *ebpf.Program `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
 }
@@ -244,15 +293,24 @@ func (p *stampPrograms) Close() error {
 		p.RawlatComplete,
 		p.RawlatConnect,
 		p.RawlatDatagram,
+		p.RawlatFrags,
 		p.RawlatFrame,
+		p.RawlatGro,
 		p.RawlatIn,
 		p.RawlatInIp,
+		p.RawlatIrq,
+		p.RawlatIrqEnd,
 		p.RawlatOut,
 		p.RawlatOutIp,
+		p.RawlatPoll,
 		p.RawlatQueue,
 		p.RawlatQueueIp,
+		p.RawlatRaise,
 		p.RawlatReady,
+		p.RawlatRing,
+		p.RawlatRingIp,
 		p.RawlatRoce,
+		p.RawlatRxEnd,
 		p.RawlatSegment,
 		p.RawlatXmit,
 	)

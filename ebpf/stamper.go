@@ -1,5 +1,5 @@
-// Package ebpf stamps probes inside the kernel: at tc, on their way out and in,
-// and as they are queued on the socket. It never alters, drops or redirects a packet.
+// Package ebpf stamps probes inside the kernel: at tc, on their way out and in, between there
+// and the driver, and as they are queued on the socket. It never alters, drops or redirects a packet.
 package ebpf
 
 import (
@@ -109,6 +109,7 @@ func (k *kernel) program(name string) (*cilium.Program, error) {
 		collection, err := cilium.NewCollectionWithOptions(spec, cilium.CollectionOptions{
 			MapReplacements: map[string]*cilium.Map{
 				"legs": k.maps.Legs, "shortcuts": k.maps.Shortcuts, "slots": k.maps.Slots, "waiting": k.maps.Waiting,
+				"queued": k.maps.Queued, "receivers": k.maps.Receivers, "arrivals": k.maps.Arrivals,
 			},
 			Cache: k.types,
 		})

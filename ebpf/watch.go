@@ -11,6 +11,7 @@ import (
 	cilium "github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -44,8 +45,9 @@ type watch struct {
 
 func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 	w := &watch{hooks: h, flow: flow}
-	if h.site.Queued && !h.transmit {
+	if h.queued && !h.transmit {
 		w.warn(code.MissingHook, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
+		w.stamps.Doubts = append(w.stamps.Doubts, points.QueueDoubt(h.site.Role))
 	}
 	if flow.Match == probe.MatchHandshake && h.site.Role == record.Prober && !h.connect {
 		w.warn(code.MissingHook, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
@@ -173,6 +175,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 	}
 	if w.flow.Match == probe.MatchHandshake {
 		rows = alignHandshakes(rows)
+		stamps.Cookies = []uint64{}
 		for _, syn := range rows[0] {
 			stamps.Keys, stamps.Cookies = append(stamps.Keys, syn.Key), append(stamps.Cookies, syn.Cookie)
 		}
@@ -190,6 +193,14 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			w.warn(code.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so the network is not isolated: "+
 				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
 		}
+		if leg.ingress && w.receive {
+			driverIn := make([]record.Stamp, len(rows[i]))
+			for row, slot := range rows[i] {
+				driverIn[row] = w.hostTime(slot.Other)
+			}
+			stamps.Columns = append(stamps.Columns, w.column(leg, record.DriverIn, driverIn))
+		}
+		stamps.Placement.Add(w.placement(leg, rows[i]))
 		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
 		if leg.ingress && w.site.Role != record.Observer && w.seesDelivery() || !leg.ingress && w.transmit {
 			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))

@@ -14,6 +14,8 @@ const (
 	describesPoints ability = "plugin-points"
 	runsSteadily    ability = "steady-rate"
 	resumes         ability = "resume"
+	stampsDrivers   ability = "drivers"
+	placesFlows     ability = "placement"
 )
 
 // abilities lists this release's, with what each is for.
@@ -25,6 +27,8 @@ var abilities = []struct {
 	{describesPoints, "adding plugins' stamp points to the path"},
 	{runsSteadily, "keeping a rate without rests"},
 	{resumes, "going on after an outage"},
+	{stampsDrivers, "stamping driver_in, and dev_out under a VLAN, bond or bridge"},
+	{placesFlows, "saying where its packets went, and noticing a relay"},
 }
 
 func ownAbilities() (names []ability) {

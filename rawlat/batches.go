@@ -94,7 +94,7 @@ func (s *session) attachFor(all ...*series) attachRequest {
 		}
 	}
 	slices.Sort(matches)
-	return attachRequest{Matches: slices.Compact(matches), Queued: s.plan.queued()}
+	return attachRequest{Matches: slices.Compact(matches), Queued: true}
 }
 
 // shapeOf follows the path as the series has lately found it.

@@ -27,7 +27,7 @@ type job struct {
 	steady   bool
 	watching watchRequest
 	kept     []keptWatch
-	doubts   [][]record.Doubt // by task, as its endpoint had them before the loop
+	known    []pairResult // by task, the doubts and the placement that its endpoint had before the loop
 
 	gate  chan struct{} // closed to let the threads into their loops
 	done  chan struct{} // closed when the last loop has returned
@@ -179,7 +179,7 @@ func (j *job) prepare(o order) error {
 	}
 	ready.Wait()
 	for _, b := range j.batches {
-		j.doubts = append(j.doubts, slices.Clone(b.Doubts))
+		j.known = append(j.known, pairResult{Doubts: slices.Clone(b.Doubts), Placement: b.Placement})
 	}
 	// The columns just made may have started a collection, which would take a core from the loops.
 	if len(o.Tasks) > 0 && o.Tasks[0].Count > maxWarmup {
@@ -300,7 +300,7 @@ func (j *job) finish() (*batchResult, error) {
 	}
 	result := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
-		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts}
+		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts, Placement: b.Placement}
 	}
 	return result, errors.Join(j.err, j.collectWatches(result.Pairs))
 }

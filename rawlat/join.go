@@ -37,6 +37,7 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 			batch.Warnings = append(batch.Warnings, y.Warnings...)
 			batch.Codes.Merge(y.Codes)
 			addDoubts(batch, y.Doubts...)
+			batch.Placement.Add(role, placementOf(y))
 			// Where two stampers stamp one place, the usual one's stamps stand.
 			for _, watched := range append(y.Further, y.Watched) {
 				columns = slices.Concat(columns, byExchange(watched, keys[i]))

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -151,6 +152,13 @@ func (s *localHost) attach(r attachRequest) error {
 		return nil
 	}
 	site := probe.Site{Role: s.host.Role, Interfaces: slices.Clone(s.interfaces), Matches: r.Matches, Queued: r.Queued}
+	if !s.host.Role.Observes() {
+		for _, name := range route.NextHops(s.address, s.peer) {
+			if !slices.Contains(site.Interfaces, name) {
+				site.Interfaces = append(site.Interfaces, name)
+			}
+		}
+	}
 	for _, f := range s.flows {
 		if watchable, ok := f.Endpoint.(probe.Watchable); ok && f.connected {
 			if name := watchable.Flow(&probe.Batch{Role: s.host.Role}).Interface; name != "" && !slices.Contains(site.Interfaces, name) {

@@ -68,6 +68,7 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 	if err := join(&batch, own.batches, results); err != nil {
 		return record.Batch{}, cmp.Or(ownErr, farErr, err)
 	}
+	judgeAnswerer(&batch, results[record.Prober])
 	batch.Elapsed = elapsed(own.batches, r.Conditions)
 	return batch, cmp.Or(ownErr, farErr)
 }

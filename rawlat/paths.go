@@ -29,6 +29,7 @@ func (s *session) addPaths(r *series) {
 				points.Insert(path, role, point)
 			}
 		}
+		points.AddDoubts(path, &s.header)
 		id := s.listPath(path)
 		r.PathIDs, r.Paths = append(r.PathIDs, id), append(r.Paths, s.header.Paths[id])
 	}

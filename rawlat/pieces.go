@@ -163,6 +163,7 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 	if p.instrumented {
 		leaveUnstamped(&batch, fetch.Rows, stamped)
 	}
+	judgeAnswerer(&batch, own)
 	t.time(&batch, pairs)
 	return batch, nil
 }

@@ -192,8 +192,3 @@ func (v variant) String() string {
 	}
 	return string(v.layer.Name()) + "/" + string(v.operation)
 }
-
-// queued reports whether probes may wait in a qdisc, so that dev_out is worth a hook of its own.
-func (p Plan) queued() bool {
-	return slices.Max(p.Loads) > 0 || slices.Max(p.Rates) > 0 || slices.Max(p.Pairs) > 1
-}

@@ -141,7 +141,7 @@ type connectRequest struct {
 
 type attachRequest struct {
 	Matches []probe.Match `json:"matches"`
-	Queued  bool          `json:"queued,omitempty"`
+	Queued  bool          `json:"queued,omitempty"` // always; the first release stamps dev_out only if asked
 }
 
 // order is one batch, with a task for each pair.
@@ -197,10 +197,11 @@ type batchResult struct {
 }
 
 type pairResult struct {
-	Own      record.Columns `json:"own"`
-	Watched  probe.Stamps   `json:"watched"`
-	Further  []probe.Stamps `json:"further,omitempty"` // from the further stampers
-	Codes    record.Codes   `json:"codes,omitempty"`
-	Warnings []string       `json:"warnings,omitempty"`
-	Doubts   []record.Doubt `json:"doubts,omitempty"`
+	Own       record.Columns   `json:"own"`
+	Watched   probe.Stamps     `json:"watched"`
+	Further   []probe.Stamps   `json:"further,omitempty"` // from the further stampers
+	Codes     record.Codes     `json:"codes,omitempty"`
+	Warnings  []string         `json:"warnings,omitempty"`
+	Doubts    []record.Doubt   `json:"doubts,omitempty"`
+	Placement record.Placement `json:"placement,omitzero"`
 }

@@ -92,6 +92,7 @@ func (h *serverSession) observe(ends []end) error {
 	}
 	h.local = newLocalHost(record.Observer, path, h.server.Stamper)
 	h.local.interfaces = slices.Compact(interfaces)
+	host.AddInterfaces(&h.local.host, h.local.interfaces...)
 	h.local.host.Path.Interface = strings.Join(h.local.interfaces, ",")
 	return nil
 }

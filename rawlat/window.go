@@ -107,9 +107,7 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 				pair.Warnings = append(pair.Warnings, pair.Codes.Add(c, sentence))
 			})
 		}
-		if f.Stamped {
-			pair.Doubts = j.doubts[i]
-		}
+		pair.Doubts, pair.Placement = j.known[i].Doubts, j.known[i].Placement
 	}
 	j.kept = slices.DeleteFunc(j.kept, func(k keptWatch) bool { return k.Period < f.Period })
 	if !f.Stamped || len(j.kept) == 0 || j.kept[0].Period != f.Period || len(j.kept[0].pairs) != len(f.Rows) {

@@ -30,6 +30,8 @@ type ethtoolCoalesce struct {
 	_          [12]uint32
 }
 
+type ethtoolValue struct{ cmd, value uint32 }
+
 type ethtoolFEC struct {
 	cmd    uint32
 	active uint32

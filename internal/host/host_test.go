@@ -111,14 +111,14 @@ func TestDriverAnswers(t *testing.T) {
 		t.Errorf("the kernel would write past structures of %v bytes", sizes)
 	}
 	for fact, concerning := range map[record.Fact]bool{
-		ethtoolCoalesce{adaptiveRX: 1, rxMicros: 8}.fact("x"): true,
-		ethtoolCoalesce{rxMicros: 50}.fact("x"):               true,
-		ethtoolCoalesce{rxMicros: 50, rxFrames: 1}.fact("x"):  false,
-		ethtoolFEC{active: 1 << 3}.fact("x"):                  true,
-		ethtoolFEC{active: 1 << 2}.fact("x"):                  false,
-		memlock(64<<10, true):                                 true,
-		memlock(64<<10, false):                                false,
-		memlock(unix.RLIM_INFINITY, true):                     false,
+		ethtoolCoalesce{adaptiveRX: 1, rxMicros: 8}.fact("x", ""): true,
+		ethtoolCoalesce{rxMicros: 50}.fact("x", ""):               true,
+		ethtoolCoalesce{rxMicros: 50, rxFrames: 1}.fact("x", ""):  false,
+		ethtoolFEC{active: 1 << 3}.fact("x"):                      true,
+		ethtoolFEC{active: 1 << 2}.fact("x"):                      false,
+		memlock(64<<10, true):                                     true,
+		memlock(64<<10, false):                                    false,
+		memlock(unix.RLIM_INFINITY, true):                         false,
 	} {
 		if (fact.Concern != "") != concerning {
 			t.Errorf("%+v", fact)
@@ -147,7 +147,7 @@ func TestLinksOfTheThreadsNamespace(t *testing.T) {
 	if out, err := batch.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	want := record.Path{Interface: "va", Driver: "veth", Speed: 10e9, MTU: 9000, Virtual: true}
+	want := record.Path{Interface: "va", Driver: "veth", Speed: 10e9, MTU: 9000, Virtual: true, Queue: record.NoQueue}
 	if got, err := Link("va"); got != want {
 		t.Errorf("%+v, %v", got, err)
 	}

@@ -23,6 +23,8 @@ func Link(iface string) (record.Path, error) {
 		MTU:       attrs.MTU,
 		Loopback:  attrs.Flags&net.FlagLoopback != 0,
 		Virtual:   len(adaptersUnder(link)) == 0,
+		Queue:     Queue(iface),
+		Ring:      HasRing(iface),
 	}
 	path.Driver, _ = driverOf(attrs.Name)
 	path.Speed, _ = speedOf(attrs.Name)
@@ -47,12 +49,16 @@ func Adapters(iface string) []string {
 	return adaptersUnder(link)
 }
 
-func adaptersUnder(link netlink.Link) []string {
+func isAdapter(link netlink.Link) bool {
 	attrs := link.Attrs()
 	physical := slices.Contains([]string{"device", "ipoib", "dsa"}, link.Type()) && attrs.Flags&net.FlagLoopback == 0
 	// As in a container: the parent is out of sight, and its speed shows through.
-	if physical || hasParent(link) && attrs.NetNsID >= 0 {
-		return []string{attrs.Name}
+	return physical || hasParent(link) && attrs.NetNsID >= 0
+}
+
+func adaptersUnder(link netlink.Link) []string {
+	if isAdapter(link) {
+		return []string{link.Attrs().Name}
 	}
 	var adapters []string
 	for _, lower := range Under(link) {

@@ -28,7 +28,7 @@ func InterfaceFacts(iface string) []record.Fact {
 	}
 	adapters := Adapters(iface)
 	if len(adapters) == 0 {
-		return []record.Fact{virtualLink(link)}
+		return append([]record.Fact{virtualLink(link)}, ringFacts(iface)...)
 	}
 	adapter := adapters[0]
 	_, bus := driverOf(adapter)
@@ -36,17 +36,13 @@ func InterfaceFacts(iface string) []record.Fact {
 	facts := []record.Fact{
 		physicalLink(link, halfDuplex),
 		{Name: "FEC", Value: notReported},
-		{Name: "interrupt coalescing", Value: notReported},
 		machine.interrupts(bus, adapter),
 		machine.numa(bus),
 	}
 	if fec := (ethtoolFEC{cmd: unix.ETHTOOL_GFECPARAM}); ethtool(adapter, &fec) == nil {
 		facts[1] = fec.fact(adapter)
 	}
-	if coalesce := (ethtoolCoalesce{cmd: unix.ETHTOOL_GCOALESCE}); ethtool(adapter, &coalesce) == nil {
-		facts[2] = coalesce.fact(adapter)
-	}
-	return facts
+	return append(facts, ringFacts(iface)...)
 }
 
 func virtualLink(link record.Path) record.Fact {
@@ -78,23 +74,6 @@ func (e ethtoolFEC) fact(adapter string) record.Fact {
 	if mode != "" && e.active != off {
 		fact.Concern = "every crossing of the link waits for a whole code word: " +
 			"compare only runs with the same mode (ethtool --show-fec " + adapter + ")"
-	}
-	return fact
-}
-
-func (e ethtoolCoalesce) fact(adapter string) record.Fact {
-	fact := record.Fact{Name: "interrupt coalescing"}
-	// An adaptive driver rewrites rx-usecs as it goes, so that figure would differ from run to run.
-	if e.adaptiveRX != 0 {
-		fact.Value = "adaptive"
-		fact.Concern = "the adapter holds interrupts back for a time that changes with the load: " +
-			"ethtool -C " + adapter + " adaptive-rx off rx-usecs 0"
-		return fact
-	}
-	fact.Value = fmt.Sprintf("rx-usecs %d, rx-frames %d", e.rxMicros, e.rxFrames)
-	if e.rxMicros > 0 && e.rxFrames != 1 {
-		fact.Concern = "the adapter holds interrupts back, which counts as network time: " +
-			"ethtool -C " + adapter + " rx-usecs 0"
 	}
 	return fact
 }
@@ -155,12 +134,4 @@ func (f files) numa(bus string) record.Fact {
 
 func within(some, all []int) bool {
 	return !slices.ContainsFunc(some, func(cpu int) bool { return !slices.Contains(all, cpu) })
-}
-
-func (f files) networkFacts() []record.Fact {
-	busyPoll := record.Fact{Name: "busy polling", Value: unknown}
-	if read, poll := f.text("proc/sys/net/core/busy_read"), f.text("proc/sys/net/core/busy_poll"); read != "" && poll != "" {
-		busyPoll.Value = "busy_read " + read + ", busy_poll " + poll
-	}
-	return []record.Fact{busyPoll}
 }

@@ -24,8 +24,14 @@ func Layers() []record.Layer { return slices.Sorted(maps.Keys(firstLayers)) }
 // Describe returns the title and the transport of one of Layers.
 func Describe(layer record.Layer) record.Series { return firstLayers[layer] }
 
-// DescribeOld fills in what a series of an old file does not say of its layer.
+// DescribeOld fills in what a series of an old file does not say of its path and its layer.
 func DescribeOld(series *record.Series, header *record.Header) {
+	if series.Paths == nil {
+		series.Paths = For(series, []record.Role{record.Observer})
+		for _, path := range series.Paths {
+			AddDoubts(path, header)
+		}
+	}
 	if series.Title != "" {
 		return
 	}

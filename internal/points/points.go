@@ -33,7 +33,7 @@ func For(series *record.Series, boxes []record.Role) []*record.StampPath {
 
 // InKernel reports whether a point lies between a program and its adapter.
 func InKernel(point record.Point) bool {
-	return slices.Contains([]record.Point{record.QueueOut, record.DevOut, record.DevIn, record.SocketIn}, point)
+	return slices.Contains([]record.Point{record.QueueOut, record.DevOut, record.DriverIn, record.DevIn, record.SocketIn}, point)
 }
 
 // builder makes one path. A polled path is that of RDMA verbs without kernel
@@ -91,6 +91,7 @@ func (b *builder) travel(d record.Direction, step int) {
 	b.link(hosts[0], d, record.NICOut, step)
 	for _, box := range hosts[1 : len(hosts)-1] {
 		b.zone += step
+		b.add(box, d, record.DriverIn, string(d)+" driver", record.Network).Optional = true
 		b.add(box, d, record.DevIn, string(d), record.Network).Needed = true
 		b.add(box, d, record.QueueOut, string(d)+" queue", record.Network)
 		b.join(label(box) + " " + string(d))
@@ -128,6 +129,9 @@ func (b *builder) receive(host record.Role, d record.Direction, step int) {
 	b.zone += step
 	b.driver(host, d, record.NICIn)
 	b.zone += step
+	if !b.polled {
+		b.add(host, d, record.DriverIn, "receive driver", record.Stack).Optional = true
+	}
 	switch {
 	case !b.runsProgram(host):
 		if !b.polled {

@@ -76,6 +76,7 @@ func (e *endpoint) Flow(b *probe.Batch) probe.Flow {
 	if start := e.start.Load(); start != nil {
 		flow.Received = start.received + uint64(b.First-start.sequence)*uint64(b.Size)
 	}
+	flow.Interface = e.outgoing()
 	return flow
 }
 
@@ -108,6 +109,7 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		}
 		defer w.stamps.finish(w, b)
 	}
+	b.Placement = e.placement() // a steady batch's rows are written while it runs, and have only this
 	dropped := e.countDrops()
 	if b.Live.Window > 0 {
 		e.runSteadily(w, b, dropped)
@@ -118,6 +120,7 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	if b.Live.Window == 0 && dropped() > 0 {
 		b.Warn(code.Overflow, e.overflow(b.Role))
 	}
+	noteReceiver(e.fd, &b.Placement)
 	return e.explain(end, w, b)
 }
 

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/netip"
@@ -21,7 +22,10 @@ type Handshake struct{}
 func (Handshake) Name() record.Layer { return record.Handshake }
 
 // ForeignAddress implements probe.ForeignLayer.
-func (Handshake) ForeignAddress(port uint16) []byte { return PortAddress(port) }
+func (Handshake) ForeignAddress(port uint16) []byte { return append(PortAddress(port), foreignMark) }
+
+// foreignMark follows the port of a server that is no rawlat.
+const foreignMark = 1
 
 // Open implements probe.Layer.
 func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
@@ -33,6 +37,7 @@ func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
 	}
 	h := &handshake{spec: spec, family: familyOf(spec.Local), listener: -1, blocks: spec.Wait == record.Block}
 	if spec.Role == record.Prober {
+		h.inspections = 3
 		return h, nil
 	}
 	listener, port, err := openPort(spec, unix.SOCK_STREAM)
@@ -57,13 +62,27 @@ type handshake struct {
 	cookie       uint64     // of the latest socket
 	errno        unix.Errno // the latest error
 	everAnswered bool
+
+	foreign bool
+	answerer
 }
 
-func (h *handshake) Address() []byte { return PortAddress(h.server.Port()) }
+// Address is the listener's port. A prober has none, and gives the MSS of its SYNs.
+func (h *handshake) Address() []byte {
+	if h.spec.Role == record.Prober {
+		return PortAddress(markedSegment)
+	}
+	return PortAddress(h.server.Port())
+}
 
 func (h *handshake) Connect(_ context.Context, peer []byte) error {
 	if h.spec.Role == record.Reflector {
+		h.marked = bytes.Equal(peer, PortAddress(markedSegment))
 		return nil
+	}
+	h.foreign = len(peer) == 3 && peer[2] == foreignMark
+	if h.foreign {
+		peer = peer[:2]
 	}
 	port, err := parsePort(peer)
 	h.server = netip.AddrPortFrom(h.spec.Peer, port)
@@ -97,6 +116,12 @@ func (h *handshake) Run(b *probe.Batch) error {
 		}
 	}
 	h.errno = 0
+	if b.Live.Window > 0 {
+		h.report(b) // its rows are written while it runs, so it goes by what earlier batches found
+	} else {
+		defer h.report(b)
+	}
+	defer h.gatherEvidence(b)
 	b.Ready()
 	switch h.timed(b, c) {
 	case silent:
@@ -129,6 +154,9 @@ func (h *handshake) newSocket() int {
 	// Closing with a reset leaves no TIME_WAIT, of which thousands slow connect down.
 	_ = sysSetOption(fd, unix.SOL_SOCKET, unix.SO_LINGER, 1)
 	_ = sysSetOption(fd, h.family.level, h.family.trafficClass, int(h.spec.DSCP)<<2)
+	if !h.foreign {
+		_ = sysSetOption(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, markedSegment)
+	}
 	// The port is left for connect to choose, as it is in any client.
 	_ = sysSetOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
 	if errno = sysAddress(unix.SYS_BIND, fd, h.from); errno != 0 {
@@ -155,6 +183,7 @@ func (h *handshake) reflect(b *probe.Batch) (end outcome) {
 		// Unlike accept, poll does not take the listener's lock.
 		if sysPoll(h.listener, unix.POLLIN, sleep) != 0 {
 			if fd, errno := sysAccept(h.listener); errno == 0 {
+				h.sample(fd)
 				sysClose(held)
 				held, heard = fd, probe.Now()
 			}

@@ -30,6 +30,10 @@ func must(t *testing.T, err error) {
 func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
 	for _, layer := range []probe.Layer{UDP{}, TCP{}, Handshake{}} {
 		prober, reflector := connected(t, layer, 7)
+		// After its first batch, the handshake layer looks into who answers.
+		stopPilot := reflecting(t, reflector, batchOf(record.Reflector, 1))
+		must(t, prober.Run(batchOf(record.Prober, 1)))
+		stopPilot()
 		batches := [2]*probe.Batch{batchOf(record.Prober, 1000), batchOf(record.Reflector, 1000)}
 		batches[0].First, batches[1].First = 1<<32-500, 1<<32-500
 		stop := reflecting(t, reflector, batches[1])

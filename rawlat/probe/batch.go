@@ -62,6 +62,7 @@ type Batch struct {
 	Warnings   []string
 	Codes      record.Codes // of the warnings
 	Doubts     []record.Doubt
+	Placement  record.Placement
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }

@@ -28,7 +28,8 @@ type Site struct {
 	Interfaces []string
 	// Matches lists the kinds of flow that will be watched, so that no hook is attached in vain.
 	Matches []Match
-	// Queued asks for dev_out besides queue_out, because messages may wait in the qdisc.
+	// Queued asks for dev_out besides queue_out, because messages may wait in a qdisc. Since any program
+	// may fill that, a run always asks. A Stamper may leave dev_out out where there is no qdisc.
 	Queued bool
 }
 
@@ -98,9 +99,10 @@ type Stamps struct {
 	Columns record.Columns `json:"columns"`
 	// Keys names each row of a MatchHandshake flow, alike on every host.
 	Keys []uint64 `json:"keys,omitempty"`
-	// Cookies is, on the prober, the socket of each such row.
-	Cookies  []uint64       `json:"-"`
-	Warnings []string       `json:"warnings,omitempty"`
-	Codes    record.Codes   `json:"codes,omitempty"`
-	Doubts   []record.Doubt `json:"doubts,omitempty"`
+	// Cookies is, on the prober, the socket of each such row. For such a flow it is never nil.
+	Cookies   []uint64         `json:"-"`
+	Warnings  []string         `json:"warnings,omitempty"`
+	Codes     record.Codes     `json:"codes,omitempty"`
+	Doubts    []record.Doubt   `json:"doubts,omitempty"`
+	Placement record.Placement `json:"placement,omitzero"`
 }

@@ -43,7 +43,14 @@ type Path struct {
 	Loopback  bool       `json:"loopback,omitempty"`
 	// Virtual means that no adapter is under the interface, so Speed limits nothing.
 	Virtual bool `json:"virtual,omitempty"`
+	// Queue names the qdiscs on the interface and under it, or is NoQueue. The first release left it empty.
+	Queue string `json:"queue,omitempty"`
+	// Ring means that a driver works on a packet before DevIn, as that of any adapter does.
+	Ring bool `json:"ring,omitempty"`
 }
+
+// NoQueue is the Queue of a path on which a packet goes straight to the driver.
+const NoQueue = "none"
 
 // Fact is one setting of a host that bears on latency.
 type Fact struct {

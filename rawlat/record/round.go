@@ -29,9 +29,10 @@ type Batch struct {
 	// round trip, because hooks were going on or off or a server was out of reach.
 	Switching int `json:"switching,omitempty"`
 
-	Sources map[Role]Source    `json:"sources,omitempty"`
-	CPU     map[Role]Scheduled `json:"cpu,omitempty"`
-	Load    BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
+	Sources   map[Role]Source    `json:"sources,omitempty"`
+	CPU       map[Role]Scheduled `json:"cpu,omitempty"`
+	Placement Placements         `json:"placement,omitempty"`
+	Load      BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	// Warnings says what went wrong in this batch, such as a stepped clock.
 	Warnings []string `json:"warnings,omitempty"`
 	Codes    Codes    `json:"codes,omitempty"`

@@ -14,6 +14,8 @@ const (
 	DevOut   Point = "dev_out"   // handed to the driver
 	NICOut   Point = "nic_out"
 	NICIn    Point = "nic_in"
+	// DriverIn is the interrupt that announced it, or else when the driver took it from the ring.
+	DriverIn Point = "driver_in"
 	DevIn    Point = "dev_in"
 	SocketIn Point = "socket_in" // queued on the socket
 	// PollStart is the start of the poll that found the message. Like SendDone

@@ -31,7 +31,9 @@ type Stop struct {
 	Within []string `json:"within,omitempty"`
 	// StandIn is an earlier point whose stamps serve for this one where it has none.
 	StandIn Point `json:"stand_in,omitempty"`
-	// StandInDoubt holds wherever the stand-in is used. It is nil if the stand-in is as good as the point.
+	// Optional means that where this point has no stamps, its stretch is part of the one before.
+	Optional bool `json:"optional,omitempty"`
+	// StandInDoubt holds where the stand-in is used, or an optional point is left out. It is nil if nothing is lost.
 	StandInDoubt *Doubt `json:"stand_in_doubt,omitempty"`
 
 	// Basic marks the stamps that every program takes. Those alone split nothing.

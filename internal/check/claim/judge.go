@@ -68,6 +68,8 @@ type Finding struct {
 	Needs    string            `json:"needs,omitempty"` // to decide
 	Caveat   string            `json:"caveat,omitempty"`
 	Doubts   []record.Doubt    `json:"doubts,omitempty"` // about this figure
+
+	withinLimit bool // the whole that the figure is part of is under the limit
 }
 
 // Judge judges claims by their intervals.
@@ -165,7 +167,7 @@ func (c Claim) find(repeats Repeats, crossings *analysis.SwitchLatency) Finding 
 	if c.AtLeast {
 		under, over = m.High < limit, m.Low >= limit
 	}
-	doubt := c.overturning(f.Doubts, under)
+	doubt := c.overturning(f, under)
 	switch lost := repeats.lostShare(); {
 	case !m.Bounded():
 		f.Needs = "an interval, which takes more rounds with enough exchanges in each: raise --count, or give several runs"

@@ -32,7 +32,7 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 		}
 	}
 	f.Measured = repeats.Across(func(s *analysis.Series) analysis.Estimate { return stats(s).At(c.Statistic) })
-	f.Doubts = c.doubts(repeats)
+	f.Doubts, f.withinLimit = c.doubts(repeats), c.boundedByWhole(repeats)
 	f.Figure = strings.TrimSpace(fmt.Sprintf("%s %s RTT", c.Part, c.Statistic))
 	if c.Convention != benchlog.FullRTT {
 		f.Measured, f.Figure = scaled(f.Measured, 0.5), strings.Replace(f.Figure, "RTT", "half RTT", 1)
@@ -67,7 +67,7 @@ func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *analys
 		return
 	}
 	crossing := crossings.Series[index]
-	f.Doubts = crossingDoubts(crossing)
+	f.Doubts = crossingDoubts(crossings.Doubts[crossing.ID])
 	f.Measured = map[Framing]analysis.Estimate{FIFO: crossing.FIFO, FILO: crossing.FILO, LIFO: crossing.LIFO}[framing]
 	if c.Convention == benchlog.FullRTT {
 		f.Measured, f.Figure = scaled(f.Measured, 2), strings.Replace(f.Figure, "one crossing", "both crossings", 1)

@@ -43,10 +43,7 @@ func Choose(threads int, wanted, taken []int, iface string) (cpus []int, crowded
 	if len(free) < threads {
 		return nil, true
 	}
-	var near []int
-	for _, adapter := range host.Adapters(iface) {
-		near = append(near, readList("/sys/class/net/"+adapter+"/device/local_cpulist")...)
-	}
+	near := host.NearCPUs(iface)
 	penalty := map[int]int{0: 1} // CPU 0 takes most housekeeping
 	for _, cpu := range free {
 		if len(near) > 0 && !slices.Contains(near, cpu) {

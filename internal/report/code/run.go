@@ -39,22 +39,33 @@ const (
 	PortRestart      record.Code = "port-restart"
 )
 
+// Doubts about a figure. Each is a warning too.
+const (
+	UnseenQueue   record.Code = "unseen-queue"
+	UnseenDriver  record.Code = "unseen-driver"
+	RingWait      record.Code = "ring-wait"
+	NeverLeft     record.Code = "never-left"
+	OtherAnswerer record.Code = "other-answerer"
+)
+
 // Warnings and notes of the analysis.
 const (
-	Partial        record.Code = "partial"
-	Loss           record.Code = "loss"
-	PartlySplit    record.Code = "partly-split"
-	NotSplit       record.Code = "not-split"
-	UnknownPoint   record.Code = "unknown-point"
-	WaitForCPU     record.Code = "waiting-for-cpu"
-	BehindRate     record.Code = "behind-rate"
-	Drift          record.Code = "drift"
-	TwoHumps       record.Code = "two-humps"
-	OverLink       record.Code = "over-link-speed"
-	Lab            record.Code = "lab"
-	SoftwareStamps record.Code = "software-stamps"
-	Bypass         record.Code = "bypass"
-	Unattributed   record.Code = "unattributed"
+	Partial          record.Code = "partial"
+	Loss             record.Code = "loss"
+	PartlySplit      record.Code = "partly-split"
+	NotSplit         record.Code = "not-split"
+	UnknownPoint     record.Code = "unknown-point"
+	WaitForCPU       record.Code = "waiting-for-cpu"
+	BehindRate       record.Code = "behind-rate"
+	Drift            record.Code = "drift"
+	TwoHumps         record.Code = "two-humps"
+	OverLink         record.Code = "over-link-speed"
+	UnlikeInterfaces record.Code = "unlike-interfaces"
+	UnlikeCPUs       record.Code = "unlike-cpus"
+	Lab              record.Code = "lab"
+	SoftwareStamps   record.Code = "software-stamps"
+	Bypass           record.Code = "bypass"
+	Unattributed     record.Code = "unattributed"
 )
 
 // Warnings and notes of a comparison.

@@ -37,7 +37,9 @@ func changesOf(s analysis.SeriesDifference) []change {
 	return changes
 }
 
-func starred(c analysis.Compared) string { return withDagger(withStar(c.Name, c.Caveat), c.Doubts) }
+func starred(sides *analysis.Sides, c analysis.Compared) string {
+	return withDagger(withStar(c.Name, c.Caveat), sides.Doubts[c.ID])
+}
 
 func moved(verdict analysis.Verdict) bool {
 	return verdict == analysis.Slower || verdict == analysis.Faster
@@ -57,11 +59,11 @@ func twoSided(title string, findings []string, s *analysis.Sides, a, b string) d
 // Comparison returns the report on how B differs from A, which it calls by the given names.
 func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	t := document.Table{Name: "comparison", Caption: "Full round trips and their components, µs: p50 unless marked"}
-	t.Footnotes = comparedNotes(c.Series, func(s analysis.SeriesDifference) analysis.Compared { return s.Compared })
+	t.Footnotes = comparedNotes(&c.Sides, c.Series, func(s analysis.SeriesDifference) analysis.Compared { return s.Compared })
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
 			// A page has a column for what is compared. A terminal indents it under the series.
-			name := words("series", when(i == 0, starred(s.Compared)))
+			name := words("series", when(i == 0, starred(&c.Sides, s.Compared)))
 			name.Short = when(i > 0, "  "+cmp.Or(d.part, &part{}).indent()+d.what)
 			t.Add(name, words("figure", d.what).At(document.Page), number("A", micros(d.A)), number("B", micros(d.B)),
 				estimate("B - A", d.Change, signed), only(d.Change.Bounded(), words("verdict on B", string(d.Verdict))))
@@ -73,7 +75,7 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	for _, s := range shown {
 		for i, d := range changesOf(s) {
 			note := signed(d.Change.Value) + when(moved(d.Verdict), "  "+string(d.Verdict))
-			dot := dotOf(starred(s.Compared), d.Change, note)
+			dot := dotOf(starred(&c.Sides, s.Compared), d.Change, note)
 			dot.Strong = i == 0 && detailed
 			if d.part != nil {
 				dot.Label, dot.Colour = d.what, d.part.key().Colour
@@ -124,7 +126,7 @@ func differences(c *analysis.Comparison) []string {
 			}
 		}
 		sentence += when(components != nil, ": "+listed(components))
-		sentences = append(sentences, withCaveat(sentence, s.Caveat)+doubtSentences(s.Doubts))
+		sentences = append(sentences, withCaveat(sentence, s.Caveat)+doubtSentences(c.Doubts[s.ID]))
 	}
 	return append(sentences, tailDifference(c)...)
 }
@@ -158,18 +160,18 @@ func addSettings(d *document.Document, s *analysis.Sides, remark string) {
 
 // Switch returns the report on a switch's latency, and calls the two sides by the given names.
 func Switch(s *analysis.SwitchLatency, direct, switched string) document.Document {
-	caveats := comparedNotes(s.Series, func(c analysis.Crossing) analysis.Compared { return c.Compared })
+	caveats := comparedNotes(&s.Sides, s.Series, func(c analysis.Crossing) analysis.Compared { return c.Compared })
 	const terms = "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."
 	caption := "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable")
 	crossings := document.Table{Name: "crossings", Caption: caption, Footnotes: append(slices.Clip(caveats), terms)}
 	for _, c := range s.Series {
 		// The three differ by constants, so on a terminal one margin serves for all.
-		crossings.Add(words("series", starred(c.Compared)), noMargin(estimate("FIFO", c.FIFO, fine)),
+		crossings.Add(words("series", starred(&s.Sides, c.Compared)), noMargin(estimate("FIFO", c.FIFO, fine)),
 			noMargin(estimate("FILO", c.FILO, fine)), estimate("LIFO", c.LIFO, fine), words("from", string(c.Basis)))
 	}
 	dots, shown := figure.Dots{Axis: figure.Axis{Title: "one crossing, FIFO (µs)"}}, spread(s.Series, maxRows)
 	for _, c := range shown {
-		dot := dotOf(starred(c.Compared), c.FIFO, fine(c.FIFO.Value))
+		dot := dotOf(starred(&s.Sides, c.Compared), c.FIFO, fine(c.FIFO.Value))
 		dot.Colour = parts[0].key().Colour
 		dots.Dots = append(dots.Dots, dot)
 	}
@@ -179,7 +181,7 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		c := sweep[0]
 		sentence := fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out",
 			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))
-		sentences = append(sentences, withCaveat(sentence, c.Caveat)+doubtSentences(c.Doubts))
+		sentences = append(sentences, withCaveat(sentence, c.Caveat)+doubtSentences(s.Doubts[c.ID]))
 	}
 	sentences = sentences[:min(len(sentences), maxFindings)]
 	forwarding := document.Table{Name: "forwarding", Caption: "What each byte adds to a crossing, ns"}

@@ -65,11 +65,11 @@ func addSplitFigure(d *document.Document, name string, chart figure.Chart, shown
 }
 
 // comparedNotes returns the footnotes of a comparison's series.
-func comparedNotes[T any](all []T, compared func(T) analysis.Compared) []string {
+func comparedNotes[T any](sides *analysis.Sides, all []T, compared func(T) analysis.Compared) []string {
 	var notes []string
 	for _, item := range all {
 		c := compared(item)
-		notes = slices.Concat(notes, []string{footnote(c.Layer, c.Caveat)}, doubtNotes(c.Doubts))
+		notes = slices.Concat(notes, []string{footnote(c.Layer, c.Caveat)}, doubtNotes(sides.Doubts[c.ID]))
 	}
 	return distinct(notes, func(note string) string { return note })
 }

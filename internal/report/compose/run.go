@@ -58,6 +58,9 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 		path := host.Path
 		facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
 		link := " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
+		if used := interfacesUsed(run, &host); used != "" {
+			link = " on " + used
+		}
 		overview.Add(string(host.Role), host.Name+when(path.Interface != "", link))
 	}
 	var sources []string
@@ -105,7 +108,7 @@ func addSetUp(d *document.Document, run *analysis.Summary) {
 		d.Add(document.Long, hostTable("hosts"+when(tables > 0, fmt.Sprint("-", tables+1)), hosts))
 		tables++
 	}
-	d.Add(document.Detail, settings)
+	d.Add(document.Detail, settings, placementTable(run))
 	d.Add(document.Always, notes)
 	AddCommand(d, &run.Header)
 }
@@ -155,6 +158,7 @@ func factsOf(host *record.Host) []record.Fact {
 		{Name: "driver", Value: path.Driver},
 		{Name: "speed", Value: linkOf(path)},
 		{Name: "MTU", Value: when(path.MTU > 0, units.Count(path.MTU)+" B")},
+		{Name: "queue", Value: path.Queue},
 		{Name: "address", Value: when(path.Address.IsValid(), path.Address.String())},
 		{Name: "gateway", Value: when(path.Gateway.IsValid(), path.Gateway.String())},
 		{Name: "kernel", Value: host.Kernel},

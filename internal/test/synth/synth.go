@@ -111,7 +111,7 @@ func (r Run) header() record.Header {
 
 // Hosts returns a prober and a reflector on 10G Ethernet.
 func Hosts() []record.Host {
-	path := record.Path{Interface: "eth0", Driver: "ixgbe", Speed: 10e9, MTU: 1500}
+	path := record.Path{Interface: "eth0", Driver: "ixgbe", Speed: 10e9, MTU: 1500, Queue: record.NoQueue}
 	return []record.Host{
 		{Role: record.Prober, Name: "node1", Kernel: "6.12.0", Path: path},
 		{Role: record.Reflector, Name: "node2", Kernel: "6.12.0", Path: path},

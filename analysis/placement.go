@@ -1,0 +1,92 @@
+package analysis
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// doubtHosts adds the doubts that come of the hosts' settings and of where the packets went.
+func (s *Summary) doubtHosts() {
+	var ofSettings []record.Doubt
+	for i := range s.Header.Hosts {
+		ofSettings = addDoubts(ofSettings, points.HostDoubts(&s.Header.Hosts[i])...)
+	}
+	inside := s.stayedInside()
+	for _, series := range s.Series {
+		if series.Bypass {
+			continue
+		}
+		for _, doubt := range ofSettings {
+			if doubt.Concerns(record.Network) && series.Components.Network != nil ||
+				doubt.Concerns(record.Switch) && series.Switch != nil {
+				series.Doubts = addDoubts(series.Doubts, doubt)
+			}
+		}
+		if inside && series.Transport != record.OverRDMA {
+			series.Doubts = addDoubts(series.Doubts, record.Doubt{
+				Code: code.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
+				Text: "the probes never left this host: both ends share one kernel, and no adapter received them",
+			})
+		}
+	}
+}
+
+// stayedInside reports whether a run that seems to cross an adapter did not, as between two macvlans on one.
+// A run on a link that has no adapter says so itself.
+func (s *Summary) stayedInside() bool {
+	prober, reflector := s.Header.Host(record.Prober), s.Header.Host(record.Reflector)
+	if prober == nil || reflector == nil || prober.BootID == "" || prober.BootID != reflector.BootID {
+		return false
+	}
+	return !prober.Path.Virtual && !prober.Path.Loopback && slices.ContainsFunc(s.Series, func(series *Series) bool {
+		return series.Placement[record.Prober].NoRing && series.Placement[record.Reflector].NoRing
+	})
+}
+
+// warnOfPlacement keeps a difference of links or CPUs from passing for one between protocols.
+func (s *Summary) warnOfPlacement() {
+	for _, host := range s.Header.Hosts {
+		if host.Role.Observes() {
+			continue
+		}
+		differ := func(c record.Code, what string, of func(record.Placement) string) {
+			if layers := s.layersBy(host.Role, of); len(layers) > 1 {
+				concern := fmt.Sprintf("the layers differ in the %s's %s, which may pass for a difference between them",
+					host.Role, what)
+				s.Warnings = append(s.Warnings, s.Codes.Add(c, concern+": "+strings.Join(layers, "; ")))
+				s.concerns = append(s.concerns, s.concernCodes.Add(c, concern))
+			}
+		}
+		differ(code.UnlikeInterfaces, "outgoing interface", func(p record.Placement) string { return listNames(p.Out) })
+		differ(code.UnlikeInterfaces, "incoming interface", func(p record.Placement) string { return listNames(p.In) })
+		// Without a ring a packet is received on the CPU that sent it, whatever its flow.
+		if host.Path.Ring {
+			differ(code.UnlikeCPUs, "receiving CPU", func(p record.Placement) string {
+				return listNames(collect(p.CPUs, func(cpu int) string { return fmt.Sprint(cpu) }))
+			})
+		}
+	}
+}
+
+// layersBy groups the layers by one aspect of their placement on a host, as in "udp, tcp on eth0".
+func (s *Summary) layersBy(host record.Role, aspect func(record.Placement) string) []string {
+	placed := map[string]record.Placement{}
+	for _, series := range s.Series {
+		placement := placed[string(series.Layer)]
+		placement.Add(series.Placement[host])
+		placed[string(series.Layer)] = placement
+	}
+	var values []string
+	layers := map[string][]string{}
+	for _, layer := range collect(s.Series, func(series *Series) string { return string(series.Layer) }) {
+		if value := aspect(placed[layer]); value != "" {
+			values, layers[value] = append(values, value), append(layers[value], layer)
+		}
+	}
+	return collect(values, func(value string) string { return listNames(layers[value]) + " on " + value })
+}

@@ -1,0 +1,60 @@
+package host
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"testing/fstest"
+
+	"github.com/vishvananda/netlink"
+)
+
+func TestIntelsModesAreNotTakenForTimes(t *testing.T) {
+	for _, c := range []struct {
+		driver string
+		micros uint32
+		want   string
+	}{
+		{"e1000e", 3, "adaptive"}, {"igb", 3, "adaptive"}, {"ixgbe", 1, "adaptive"},
+		{"ixgbe", 3, "rx-usecs 3, rx-frames 0"}, {"mlx5_core", 1, "rx-usecs 1, rx-frames 0"},
+	} {
+		if fact := (ethtoolCoalesce{rxMicros: c.micros}).fact("x", c.driver); fact.Value != c.want || fact.Concern == "" {
+			t.Errorf("%s at %d: %+v", c.driver, c.micros, fact)
+		}
+	}
+}
+
+func TestSysfsIsReadOnlyForTheSameDevice(t *testing.T) {
+	tree := fstest.MapFS{}
+	for name, text := range map[string]string{
+		"ifindex": "2", "address": "02:00:00:00:00:01", "napi_defer_hard_irqs": "2", "gro_flush_timeout": "50", "threaded": "1",
+	} {
+		tree["sys/class/net/eth0/"+name] = &fstest.MapFile{Data: []byte(text + "\n")}
+	}
+	link := &netlink.LinkAttrs{Name: "eth0", Index: 2, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}}
+	if n := (files{tree}).napi(link); n.deferral("eth0").Concern == "" || n.threading("eth0").Concern == "" {
+		t.Errorf("%+v", n)
+	}
+	link.HardwareAddr[5] = 9
+	if fact := (files{tree}).napi(link).deferral("eth0"); fact.Value != unknown {
+		t.Errorf("another namespace's eth0 gave %+v", fact)
+	}
+}
+
+func TestVirtioHasTheCPUsOfItsPCIFunction(t *testing.T) {
+	root := t.TempDir()
+	function, class := filepath.Join(root, "sys/devices/pci0/0000:00:03.0"), filepath.Join(root, "sys/class/net/eth0")
+	for _, err := range []error{
+		os.MkdirAll(function+"/virtio0", 0o755), os.MkdirAll(class, 0o755),
+		os.WriteFile(function+"/local_cpulist", []byte("4-5\n"), 0o644), os.Symlink(function+"/virtio0", class+"/device"),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if cpus := nearCPUs(root, "eth0", ""); !slices.Equal(cpus, []int{4, 5}) {
+		t.Errorf("the near CPUs are %v", cpus)
+	}
+}

@@ -1,0 +1,143 @@
+package socket
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Any TCP stack on the way can complete a handshake, so both ends look for evidence of who did.
+
+// markedSegment is the MSS in the prober's SYNs. It is below that of any usual link, and routers
+// and NAT only ever lower one. A connection that reaches the reflector with more is a relay's own.
+const markedSegment = 1200
+
+// answerer is what one end of a handshake flow has learnt.
+type answerer struct {
+	doubt *record.Doubt
+
+	// On the prober:
+	inspections int // left to try
+	interfaces  []string
+	sameKernel  bool
+
+	// On the reflector:
+	marked  bool // the prober sends markedSegment, as an older one does not
+	segment int  // the MSS of the batch's first connection, or of the latest batch that had one
+	sampled bool
+}
+
+func answeredElsewhere(c record.Code, text string) *record.Doubt {
+	return &record.Doubt{Code: c, Over: record.RoundTrip, Under: record.RoundTrip, Text: text}
+}
+
+// sample notes the MSS of the first connection that a reflector accepts in a batch.
+//
+//go:nosplit
+func (a *answerer) sample(fd int) {
+	if !a.sampled {
+		a.sampled, a.segment = true, sysSegmentSize(fd)
+	}
+}
+
+// gatherEvidence follows each batch.
+func (h *handshake) gatherEvidence(b *probe.Batch) {
+	if b.Role == record.Reflector {
+		h.judgeCallers()
+	} else if h.everAnswered && h.inspections > 0 && !b.Stop.Load() {
+		h.inspections--
+		h.inspect(b.Timeout)
+	}
+}
+
+// report says where the handshakes go, and who may be answering them.
+func (h *handshake) report(b *probe.Batch) {
+	b.Placement.Out = h.interfaces
+	if h.doubt != nil {
+		b.Doubts = append(b.Doubts, *h.doubt)
+	}
+	if h.sameKernel {
+		b.Warn(code.SameHost, "the traffic never left this host: its own kernel answered the handshakes, behind "+
+			"the virtual link "+h.spec.Path.Interface)
+	}
+}
+
+// judgeCallers takes it for evidence if nobody has called. A prober that got no answer either disregards that.
+func (h *handshake) judgeCallers() {
+	if fd, errno := sysAccept(h.listener); errno == 0 { // the loop may have been stopped before its first turn
+		h.sample(fd)
+		sysClose(fd)
+	}
+	h.sampled, h.doubt = false, nil
+	if h.segment == 0 || h.marked && h.segment > markedSegment {
+		h.doubt = answeredElsewhere(code.OtherAnswerer, "something else answered the handshakes: the prober's "+
+			"connections did not reach the reflector, so the times are those of a relay or proxy on the way")
+	}
+}
+
+// inspect makes one more connection, outside the batch, and looks at it while it is open.
+func (h *handshake) inspect(timeout time.Duration) {
+	fd := h.newSocket()
+	if fd < 0 {
+		return
+	}
+	defer sysClose(fd)
+	if errno := sysAddress(unix.SYS_CONNECT, fd, h.to); errno != 0 && errno != unix.EINPROGRESS {
+		return
+	}
+	// Within one kernel the SYN-ACK is back before connect returns.
+	events := sysPoll(fd, unix.POLLOUT, 0)
+	atOnce := events != 0 && passedNoRing(fd)
+	for deadline := time.Now().Add(timeout); events == 0 && time.Now().Before(deadline); {
+		events = sysPoll(fd, unix.POLLOUT, longestSleep)
+	}
+	bound, err := unix.Getsockname(fd)
+	if err != nil || events == 0 || sysSocketOption(fd, unix.SO_ERROR) == uint64(unix.ECONNREFUSED) {
+		return
+	}
+	local, path := addrPort(bound), h.spec.Path
+	h.inspections, h.interfaces = 0, h.routedBy(local.Port())
+	switch {
+	case path.Loopback: // the run says so itself
+	case hasLocalPeer(local):
+		h.doubt = answeredElsewhere(code.NeverLeft, "the probes never left this host: they are redirected, "+
+			"and a program on it answered in the server's place")
+	case atOnce && !path.Virtual:
+		h.doubt = answeredElsewhere(code.NeverLeft, "the probes never left this host: its own kernel answered them, "+
+			"and no adapter received the answer")
+	case atOnce:
+		h.sameKernel = h.foreign // against a reflector the run says so itself
+	}
+}
+
+// routedBy names the interfaces that handshakes take. Each has a port of its own, so it tries a number of those.
+func (h *handshake) routedBy(port uint16) (names []string) {
+	for i := range uint16(32) {
+		name := interfaceOf(h.spec, unix.IPPROTO_TCP, port^i, h.server.Port())
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// hasLocalPeer reports whether the other end of a connection is a socket of this namespace.
+func hasLocalPeer(local netip.AddrPort) bool {
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} { // an IPv6 listener takes IPv4 too
+		sockets, _ := netlink.SocketDiagTCP(family)
+		for _, other := range sockets {
+			peer, _ := netip.AddrFromSlice(other.ID.Destination)
+			if other.ID.DestinationPort == local.Port() && peer.Unmap() == local.Addr() {
+				return true
+			}
+		}
+	}
+	return false
+}
