@@ -123,3 +123,32 @@ func StampnicValue(t testing.TB, name string) (value int) {
 	Must(t, err)
 	return value
 }
+
+// Siblings returns two new hosts, each with a macvlan on the prober's interface, as containers have.
+func (n *Net) Siblings() *Net {
+	n.t.Helper()
+	var hosts [2]*netlab.Host
+	var addresses [2]netip.Addr
+	for end := range hosts {
+		host, err := netlab.NewHost()
+		Must(n.t, err)
+		n.t.Cleanup(func() { _ = host.Close() })
+		hosts[end], addresses[end] = host, netip.AddrFrom4([4]byte{198, 18, 8, byte(end + 1)})
+		var namespace netns.NsHandle
+		Must(n.t, host.Do(func() (err error) { namespace, err = netns.Get(); return err }))
+		n.t.Cleanup(func() { _ = namespace.Close() })
+		Must(n.t, n.Prober.Do(func() error {
+			parent, err := netlink.LinkByName(netlab.HostInterface)
+			if err != nil {
+				return err
+			}
+			attrs := netlink.NewLinkAttrs()
+			attrs.Name, attrs.ParentIndex, attrs.Namespace = "top0", parent.Attrs().Index, netlink.NsFd(namespace)
+			return netlink.LinkAdd(&netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_BRIDGE})
+		}))
+		n.Shell(host, "ip link set top0 up")
+		Must(n.t, host.Address("top0", netip.PrefixFrom(addresses[end], 24)))
+	}
+	network := netlab.Network{Prober: hosts[0], Reflector: hosts[1], ProberAddress: addresses[0], ReflectorAddress: addresses[1]}
+	return &Net{&network, n.t}
+}

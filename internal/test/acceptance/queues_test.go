@@ -1,0 +1,183 @@
+package acceptance
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const few = "--wait block --rounds 2 --count 60 --timeout 1s"
+
+func hasDoubt(s *analysis.Series, c record.Code) bool {
+	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == c })
+}
+
+// checkClaim runs "rawlat check" on a run's file.
+func checkClaim(t *testing.T, run *rig.Process, claim string) *rig.Process {
+	t.Helper()
+	cmd := rig.Rawlat(t, "check", run.File())
+	cmd.Args = append(cmd.Args, "--claim", claim)
+	return rig.Start(t, nil, cmd)
+}
+
+// wantIn checks that a segment holds a delay of at least some length, and that the links have none of it.
+func wantIn(t *testing.T, s *analysis.Series, segment string, atLeast time.Duration) {
+	t.Helper()
+	// On a busy machine a tracepoint may miss some milliseconds of packets, which are then unstamped.
+	if s.StampedShare < 0.7 || s.OutOfOrder > 0 || s.Components.Network == nil {
+		t.Errorf("%s: share %v, %d out of order, components %+v", s.ID, s.StampedShare, s.OutOfOrder, s.Components)
+	}
+	links := p50(s.Components.Network)
+	if s.Switch != nil {
+		links = p50(s.Segments.Named("links prober-switch")) + p50(s.Segments.Named("links switch-reflector"))
+	}
+	if held := p50(s.Segments.Named(segment)); held < atLeast || links > held/4 || len(s.Doubts) > 0 {
+		t.Errorf("%s: %q took %v and the links %v, with the doubts %v", s.ID, segment, held, links, s.Doubts)
+	}
+}
+
+func TestAQueueThatOthersFillIsItsHosts(t *testing.T) {
+	for _, role := range []record.Role{record.Prober, record.Reflector} {
+		t.Run(string(role), func(t *testing.T) {
+			n, _ := rig.Serving(t)
+			n.FillQueue(map[record.Role]*netlab.Host{record.Prober: n.Prober, record.Reflector: n.Reflector}[role], "lab0")
+			summary := n.Measure(few, layers)
+			for _, s := range summary.Series {
+				wantIn(t, s, string(role)+" queue", time.Millisecond)
+			}
+			if queue := summary.Header.Host(role).Path.Queue; queue != "tbf" {
+				t.Errorf("the queue is called %q", queue)
+			}
+		})
+	}
+}
+
+func TestAQueueInABoxIsTheSwitchs(t *testing.T) {
+	n, _ := rig.Serving(t)
+	n.Serve(n.Middle)
+	n.FillQueue(n.Middle, netlab.ReflectorPort)
+	run := n.Run("--wait block --rounds 8 --count 200 --timeout 1s --layers udp --via", n.MiddleAddress.String()).Expect(0)
+	wantIn(t, run.Summary().Series[0], "switch request queue", time.Millisecond)
+	checkClaim(t, run, "switch <= 10us").Expect(3, "refuted")
+}
+
+func TestKernelAQueueUnderAnotherDeviceIsTheHosts(t *testing.T) {
+	stacks := map[string][]string{
+		"bridge":  {"ip link add top0 up type bridge", "ip link set lab0 master top0"},
+		"macvlan": {"ip link add link lab0 name top0 up type macvlan"},
+	}
+	if testenv.InGuest() { // only the guests are sure to have these drivers
+		stacks = map[string][]string{"vlan on bond": {
+			"ip link add bond0 type bond mode active-backup", "ip link set lab0 down", "ip link set lab0 master bond0",
+			"ip link set bond0 up", "ip link add link bond0 name top0 up type vlan id 7",
+		}}
+	}
+	for name, commands := range stacks {
+		t.Run(name, func(t *testing.T) {
+			n, _ := rig.Serving(t)
+			for _, host := range []*netlab.Host{n.Prober, n.Reflector} {
+				n.Shell(host, append(commands, "ip address flush lab0")...)
+				rig.Must(t, host.Sysctl("ipv4/conf/lab0/rp_filter", "1")) // or it would answer ARP for top0
+			}
+			onLink(t, n, "top0")
+			n.FillQueue(n.Prober, "lab0")
+			for _, s := range n.Measure(few, "--layers udp,tcp").Series {
+				wantIn(t, s, "prober queue", time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestAHostWithoutAQueueOrRingPaysForNeither(t *testing.T) {
+	n, _ := rig.Serving(t)
+	run := n.Run(few, "--layers udp").Expect(0)
+	_, rounds := run.Rounds()
+	for _, column := range rounds[0].Batches[0].Columns {
+		if column.Point == record.DevOut || column.Point == record.DriverIn {
+			t.Errorf("%v was stamped", column.Place)
+		}
+	}
+	if s := run.Summary().Series[0]; len(s.Doubts) > 0 {
+		t.Errorf("the doubts are %v", s.Doubts)
+	}
+}
+
+func TestAQueueThatCannotBeStampedIsDoubted(t *testing.T) {
+	n, _ := rig.Serving(t)
+	n.FillQueue(n.Prober, "lab0")
+	// Tracepoints take CAP_PERFMON, and tc does not.
+	run := rig.Start(t, n.Prober, rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
+		n.ReflectorAddress.String(), "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
+	run.Expect(0, "† network may hold, and stack lack, a host's wait in its own queue")
+	if s := run.Summary().Series[0]; !hasDoubt(s, code.UnseenQueue) || len(s.Doubts) != 1 {
+		t.Errorf("the doubts are %v", s.Doubts)
+	}
+	checkClaim(t, run, "network rtt <= 100us").Expect(4, "inconclusive", "unseen-queue")
+	checkClaim(t, run, "rtt <= 100us").Expect(3, "refuted")
+}
+
+func TestKernelWorkBeforeDevInIsItsHosts(t *testing.T) {
+	for segment, in := range map[string]func(*rig.Net) (*netlab.Host, string){
+		"reflector receive driver": func(n *rig.Net) (*netlab.Host, string) { return n.Reflector, "lab0" },
+		"switch reply driver":      func(n *rig.Net) (*netlab.Host, string) { return n.Middle, netlab.ReflectorPort },
+	} {
+		if testenv.InGuest() && strings.HasPrefix(segment, "switch") {
+			continue
+		}
+		t.Run(segment, func(t *testing.T) {
+			n, _ := rig.Serving(t)
+			n.Serve(n.Middle)
+			host, iface := in(n)
+			n.SlowXDP(host, iface, 30_000)
+			for _, s := range n.Measure(few, "--layers eth,udp --via", n.MiddleAddress.String()).Series {
+				wantIn(t, s, segment, 200*time.Microsecond)
+			}
+		})
+	}
+}
+
+// A poll that another one causes starts when that has ended, and not at the interrupt that began both.
+func TestAPollTakesNothingFromTheOneBeforeIt(t *testing.T) {
+	n, _ := rig.Serving(t)
+	n.SlowXDP(n.Middle, netlab.ProberPort, 30_000)
+	n.SlowXDP(n.Reflector, "lab0", 1)
+	s := n.Measure(few, "--layers udp").Series[0]
+	driver, network := s.Segments.Named("reflector receive driver"), p50(s.Components.Network)
+	if driver == nil || network < 200*time.Microsecond || p50(driver) > network/4 {
+		t.Errorf("the reflector's driver took %v, and the network %v", p50(driver), network)
+	}
+}
+
+// setRing changes settings of a host's interface through a sysfs of its own namespace.
+func setRing(t *testing.T, host *netlab.Host, iface, script string) {
+	t.Helper()
+	cmd := rig.Command(t, "unshare --mount sh -ec")
+	cmd.Args = append(cmd.Args, "mount -t sysfs sysfs /sys; cd /sys/class/net/"+iface+"; "+script)
+	rig.Start(t, host, cmd).Expect(0)
+}
+
+func TestDeferredInterruptsAreNamed(t *testing.T) {
+	n := rig.New(t, netlab.Direct, false)
+	n.SlowXDP(n.Reflector, "lab0", 1)
+	// With a sysfs of its own, the server finds the settings on kernels whose netlink lacks them too.
+	server := rig.Command(t, "unshare --mount sh -ec")
+	server.Args = append(server.Args, "mount -t sysfs sysfs /sys; exec "+testenv.Binary(t)+" serve")
+	rig.Start(t, n.Reflector, server).Await("Listening")
+	before := n.Run(few, "--layers udp").Expect(0)
+	setRing(t, n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
+	const setting = "napi_defer_hard_irqs 2, gro_flush_timeout 2000000"
+	after := n.Run(few, "--layers udp").Expect(0, "† network may hold a wait in the reflector's receive ring", setting)
+	if hasDoubt(before.Summary().Series[0], code.RingWait) {
+		t.Error("a ring in which nothing waits is doubted")
+	}
+	compared := rig.Start(t, nil, rig.Rawlat(t, "compare --format markdown", before.File(), after.File()))
+	compared.Expect(0, "reflector deferred interrupts", "† network may hold")
+}
