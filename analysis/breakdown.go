@@ -24,6 +24,7 @@ type breakdown struct {
 	bySegment   []sample
 	byComponent [len(components)]sample
 	inSwitch    sample
+	hops        hops
 	// byRTT holds, for each coarse bucket of round trips, the sum of every
 	// segment and then the number of exchanges.
 	byRTT map[int][]float64
@@ -32,7 +33,7 @@ type breakdown struct {
 func newBreakdown(l *layout, source string) *breakdown {
 	return &breakdown{
 		key: l.key, bounds: l.bounds, segments: l.segments, source: source,
-		bySegment: make([]sample, len(l.segments)), byRTT: map[int][]float64{},
+		bySegment: make([]sample, len(l.segments)), byRTT: map[int][]float64{}, hops: newHops(l),
 	}
 }
 
@@ -74,6 +75,7 @@ func (b *breakdown) add(l *layout, batch *record.Batch) {
 		}
 		if observed {
 			b.inSwitch.add(inSwitch)
+			b.hops.add(values)
 		}
 	}
 	b.endRound(batch.Offset)
@@ -97,6 +99,7 @@ func (b *breakdown) addSegments(rtt int64, values []int64) {
 func (b *breakdown) endRound(offset time.Duration) {
 	b.rtt.endRound(offset)
 	b.inSwitch.endRound(offset)
+	b.hops.endRound(offset)
 	for i := range b.bySegment {
 		b.bySegment[i].endRound(offset)
 	}
@@ -122,6 +125,7 @@ func (b *breakdown) report(series *Series) {
 	}
 	series.Switch = b.inSwitch.stats()
 	series.Doubts = addDoubts(series.Doubts, b.doubts...)
+	series.Hops = b.hops.report()
 	series.Typical, series.Tail = b.journey(P50), b.journey(P99)
 }
 

@@ -31,7 +31,9 @@ type SeriesDifference struct {
 	P99 *Difference `json:"p99"`
 	// Components compares the medians of the components that both sides have.
 	Components map[Component]Difference `json:"components"`
-	Switch     *Difference              `json:"switch"` // where both sides observed one
+	Switch     *Difference              `json:"switch"` // where both sides observed as many boxes
+	// Hops has each box's part of Switch, where there are several.
+	Hops []HopDifference `json:"hops,omitempty"`
 }
 
 // Difference is one figure on both sides, each the mean of that side's runs.
@@ -62,6 +64,7 @@ func Compare(a, b []*Summary) (*Comparison, error) {
 			p.difference(1-headlineRisk/float64(len(pairs)), 1-detailRisk/float64(max(1, details))))
 	}
 	comparison.warnOfBlindness()
+	comparison.warnOfUnlikeBoxes(pairs)
 	return comparison, nil
 }
 
@@ -80,7 +83,7 @@ func (c *Comparison) warnOfBlindness() {
 }
 
 func (d SeriesDifference) details() int {
-	count := len(d.Components)
+	count := len(d.Components) + len(d.Hops)
 	for _, detail := range []*Difference{d.P99, d.Switch} {
 		if detail != nil {
 			count++
@@ -108,7 +111,7 @@ func (p pair) difference(headlineLevel, detailLevel float64) SeriesDifference {
 			d.Components[component] = *change
 		}
 	}
-	d.Switch = detail(func(s *Series) Estimate { return s.Switch.At(P50) })
+	p.compareBoxes(&d, detail)
 	return d
 }
 

@@ -116,7 +116,7 @@ func (s *SwitchLatency) explain(pairs []pair, port port, expected []string) {
 	if others != nil {
 		s.warnf(code.OtherDifferences, "A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
 	}
-	if slices.ContainsFunc(pairs, func(p pair) bool { return p.alike && p.a[0].Switch == nil && p.b[0].Switch != nil }) {
+	if slices.ContainsFunc(pairs, func(p pair) bool { return p.alike && len(p.a[0].Hops) < len(p.b[0].Hops) }) {
 		s.addNote(code.HookedSwitch, "B had hooks on the switch's ports, and the crossing includes their cost: "+
 			"leave out --via, or give the lab --no-switch-stamps.")
 	}

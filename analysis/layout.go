@@ -17,8 +17,9 @@ type layout struct {
 	bounds     string    // equal for batches whose components begin and end at the same points
 	segments   []Segment // none where the stamps are too few to split anything
 	terms      []term
-	splittable bool   // there would be segments if every column held stamps
-	marks      []mark // every stop that the segments use
+	directions []record.Direction // in which each segment begins
+	splittable bool               // there would be segments if every column held stamps
+	marks      []mark             // every stop that the segments use
 }
 
 // term is a segment's arithmetic: an interval of one clock, less the interval
@@ -92,6 +93,7 @@ func (l *layout) leaveOutOptional() {
 // for both directions together between each clock and the next one inside it.
 func (l *layout) cut(domains []domain) {
 	add := func(t term, ends ...mark) {
+		l.directions = append(l.directions, l.path.Stops[ends[0].index].Direction)
 		var covered []int
 		for pair := range slices.Chunk(ends, 2) {
 			for i := pair[0].index; i < pair[1].index; i++ {

@@ -17,6 +17,7 @@ func (s *Summary) note() {
 		note := map[string]string{
 			"switched": "The lab's switch is a Linux bridge, and its links are veth pairs.",
 			"routed":   "The lab's switch is a Linux router, and its links are veth pairs.",
+			"overlay":  "The lab's hosts are pods. Its switches are their two nodes, each a Linux bridge and one end of a VXLAN tunnel.",
 			"direct":   "The lab has no switch: one veth pair joins its hosts.",
 			"loopback": "The lab has no switch and no link: it ran over loopback.",
 		}[lab.Topology]

@@ -42,7 +42,8 @@ type Series struct {
 	// components add up to its mean, and so do those of the segments.
 	StampedRTT *Stats     `json:"stamped_rtt_ns"`
 	Components Components `json:"components_ns"`
-	Switch     *Stats     `json:"switch_ns"` // the part of Network in an observed switch, both crossings
+	Switch     *Stats     `json:"switch_ns"`      // the part of Network in all observed boxes, both ways
+	Hops       []Hop      `json:"hops,omitempty"` // those boxes, in the order of the path
 	Segments   Segments   `json:"segments_ns"`
 	// Spans are intervals that may overlap the segments, such as SYN to SYN-ACK.
 	Spans Segments `json:"spans_ns"`

@@ -91,6 +91,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.Header.Paths = nil // the series have theirs, and a reader of the JSON has the segments
 	summary.Partial = trailer == nil || trailer.Stopped != ""
 	summary.nameSeries()
+	summary.nameHops()
 	summary.doubtSocketStamps()
 	summary.fit()
 	summary.doubtHosts()

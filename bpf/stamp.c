@@ -3,6 +3,9 @@
 #include "packet.h"
 #include "queue.h"
 #include "receive.h"
+#include "tunnel.h"
+
+#include <linux/if_packet.h>
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -162,6 +165,10 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
 
+	if (!leg) { /* it may be listed for any address, because of NAT */
+		key.id &= 0xffff;
+		leg = bpf_map_lookup_elem(&legs, &key);
+	}
 	if (!leg)
 		return NO_SLOT;
 
@@ -182,25 +189,61 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 	return index;
 }
 
+static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct network *net, bool ingress)
+{
+	struct tcphdr tcp = {};
+
+	if (net->protocol == IPPROTO_UDP) {
+		__u32 index = slot_by_header(skb, net->transport + UDP_HLEN, ingress);
+
+		return index != NO_SLOT ? index : slot_by_psn(skb, net->transport, net->destination, ingress);
+	}
+	if (net->protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net->transport, &tcp, sizeof tcp))
+		return NO_SLOT;
+	if (tcp.syn)
+		return slot_by_syn(skb, net, &tcp, ingress);
+	return slot_by_header(skb, net->transport + tcp.doff * 4, ingress);
+}
+
+/* Finds the slot of what starts at any offset, or of what that carries through tunnels. */
+static __noinline __u32 slot_within(struct __sk_buff *skb, __u32 start, __be16 protocol, bool ingress)
+{
+	struct payload at = { start, protocol };
+	struct network net = {};
+
+	for (int depth = 0; depth <= MOST_TUNNELS; depth++) {
+		if (at.protocol == bpf_htons(ETH_P_PROBE))
+			break;
+		if (!parse_payload(skb, at, &net))
+			return NO_SLOT;
+
+		struct payload inner = {};
+
+		if (depth == MOST_TUNNELS || net.protocol != IPPROTO_UDP || !enter_tunnel(skb, net.transport + UDP_HLEN, &inner))
+			break;
+		at = inner;
+	}
+	if (at.protocol == bpf_htons(ETH_P_PROBE))
+		return slot_by_header(skb, at.start, ingress);
+	return slot_by_transport(skb, &net, ingress);
+}
+
+/* A probe outside any tunnel is tried first, and pays nothing for them. */
 static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, bool ingress)
 {
 	struct network net;
-	struct tcphdr tcp = {};
+	struct payload inner = {};
 
 	if (skb->protocol == bpf_htons(ETH_P_PROBE))
 		return slot_by_header(skb, ETH_HLEN, ingress);
 	if (!parse_network(skb, ethernet, &net))
 		return NO_SLOT;
-	if (net.protocol == IPPROTO_UDP) {
-		__u32 index = slot_by_header(skb, net.transport + UDP_HLEN, ingress);
 
-		return index != NO_SLOT ? index : slot_by_psn(skb, net.transport, net.destination, ingress);
-	}
-	if (net.protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net.transport, &tcp, sizeof tcp))
-		return NO_SLOT;
-	if (tcp.syn)
-		return slot_by_syn(skb, &net, &tcp, ingress);
-	return slot_by_header(skb, net.transport + tcp.doff * 4, ingress);
+	__u32 index = slot_by_transport(skb, &net, ingress);
+
+	if (index != NO_SLOT || net.protocol != IPPROTO_UDP || !enter_tunnel(skb, net.transport + UDP_HLEN, &inner))
+		return index;
+	return slot_within(skb, inner.start, inner.protocol, ingress);
 }
 
 /* Everywhere the first stamp stands, so a retransmission's wait counts as
@@ -261,6 +304,21 @@ SEC("tc") int rawlat_out(struct __sk_buff *skb) { return stamp_out(skb, true, fa
 SEC("tc") int rawlat_out_ip(struct __sk_buff *skb) { return stamp_out(skb, false, false); }
 SEC("tc") int rawlat_queue(struct __sk_buff *skb) { return stamp_out(skb, true, true); }
 SEC("tc") int rawlat_queue_ip(struct __sk_buff *skb) { return stamp_out(skb, false, true); }
+
+/* The filter of a packet socket that sees every interface, from the network header on. A probe passes several
+ * devices in a node. Those that face its neighbours are the first on the way in, and the last on the way out. */
+SEC("socket") int rawlat_survey(struct __sk_buff *skb)
+{
+	bool ingress = skb->pkt_type != PACKET_OUTGOING;
+	__u32 index = ingress ? slot_within(skb, 0, skb->protocol, true) : slot_within(skb, 0, skb->protocol, false);
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (slot && !(ingress && slot->at)) {
+		slot->at = bpf_ktime_get_ns();
+		slot->ifindex = skb->ifindex;
+	}
+	return 0;
+}
 
 /* Socket filters run just before the packet is queued. They return how much
  * of it to keep. */

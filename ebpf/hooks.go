@@ -36,6 +36,14 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 		return nil, err
 	}
 	h := &hooks{kernel: k, site: site, names: map[int]string{}}
+	if site.Survey {
+		// Where that fails the routes may still have named the right interfaces.
+		if err := h.survey(); err == nil || len(site.Interfaces) == 0 {
+			h.completions = func() bool { return false }
+			return h, err
+		}
+		h.site.Survey = false
+	}
 	// These tracepoints fire for every packet of the machine, so they go on only where they have something to see.
 	h.queued = host.Queue(site.Interfaces...) != record.NoQueue
 	h.transmit = h.queued && h.trace("rawlat_xmit")

@@ -117,6 +117,7 @@ const (
 	stampProgRawlatRoce     = "rawlat_roce"
 	stampProgRawlatRxEnd    = "rawlat_rx_end"
 	stampProgRawlatSegment  = "rawlat_segment"
+	stampProgRawlatSurvey   = "rawlat_survey"
 	stampProgRawlatXmit     = "rawlat_xmit"
 	stampVarUnusedKind      = "unused_kind"
 	stampVarUnusedMatch     = "unused_match"
@@ -186,6 +187,7 @@ type stampProgramSpecs struct {
 	RawlatRoce     *ebpf.ProgramSpec `ebpf:"rawlat_roce"`
 	RawlatRxEnd    *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
+	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
 }
 
@@ -285,6 +287,7 @@ type stampPrograms struct {
 	RawlatRoce     *ebpf.Program `ebpf:"rawlat_roce"`
 	RawlatRxEnd    *ebpf.Program `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
+	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
 }
 
@@ -312,6 +315,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatRoce,
 		p.RawlatRxEnd,
 		p.RawlatSegment,
+		p.RawlatSurvey,
 		p.RawlatXmit,
 	)
 }

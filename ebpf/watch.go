@@ -78,6 +78,9 @@ func (w *watch) addLeg(l leg) (err error) {
 		key.Id = uint64(binary.BigEndian.Uint32(address[12:]))<<16 | uint64(w.flow.Server.Port())
 		key.Match = uint16(stampMatchMATCH_HANDSHAKE)
 		count += count/8 + 64 // retransmissions and other programs' connections take slots too
+		if w.site.Survey {
+			count *= mostDevices
+		}
 	}
 	if l.region, err = w.slots.take(count); err != nil {
 		return err
@@ -172,6 +175,9 @@ func (w *watch) Collect() (probe.Stamps, error) {
 	rows := make([][]stampSlot, len(w.legs))
 	for i, leg := range w.legs {
 		rows[i] = w.slots.slots(leg.region)
+		if w.site.Survey && w.flow.Match == probe.MatchHandshake && !leg.ingress {
+			slices.Reverse(rows[i]) // a SYN has taken a slot on each device, and the last is wanted
+		}
 	}
 	if w.flow.Match == probe.MatchHandshake {
 		rows = alignHandshakes(rows)
@@ -230,9 +236,11 @@ func (w *watch) hostTime(ktime uint64) record.Stamp {
 
 // alignHandshakes gives every leg one row for each connection that the first leg saw.
 func alignHandshakes(legs [][]stampSlot) [][]stampSlot {
-	rowOf := map[uint64]int{}
+	// NAT in a box may rewrite the port, which is a key's upper half, and leaves the sequence number.
+	rowOf, bySequence := map[uint64]int{}, map[uint32]int{}
 	for _, syn := range legs[0] {
 		if _, seen := rowOf[syn.Key]; syn.At != 0 && !seen {
+			bySequence[uint32(syn.Key)] = len(rowOf)
 			rowOf[syn.Key] = len(rowOf)
 		}
 	}
@@ -240,7 +248,11 @@ func alignHandshakes(legs [][]stampSlot) [][]stampSlot {
 	for i, slots := range legs {
 		aligned[i] = make([]stampSlot, len(rowOf))
 		for _, slot := range slots {
-			if row, known := rowOf[slot.Key]; known && aligned[i][row].At == 0 {
+			row, known := rowOf[slot.Key]
+			if !known {
+				row, known = bySequence[uint32(slot.Key)]
+			}
+			if known && aligned[i][row].At == 0 {
 				aligned[i][row] = slot
 			}
 		}

@@ -16,6 +16,8 @@ const (
 	resumes         ability = "resume"
 	stampsDrivers   ability = "drivers"
 	placesFlows     ability = "placement"
+	crossesNAT      ability = "nat"
+	seesTunnels     ability = "tunnels"
 )
 
 // abilities lists this release's, with what each is for.
@@ -29,6 +31,8 @@ var abilities = []struct {
 	{resumes, "going on after an outage"},
 	{stampsDrivers, "stamping driver_in, and dev_out under a VLAN, bond or bridge"},
 	{placesFlows, "saying where its packets went, and noticing a relay"},
+	{crossesNAT, "answering through NAT that rewrites ports"},
+	{seesTunnels, "finding the probes in a box by looking, in tunnels and across NAT too"},
 }
 
 func ownAbilities() (names []ability) {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -59,27 +58,10 @@ func (s *session) runRound(b *block, until time.Time) (round record.Round, err e
 		}
 	}
 	if hooked {
-		s.checkObserver(round.Batches)
+		s.checkBoxes(round.Batches)
 		err = s.everywhere(s.grace, request{Detach: true}, s.local.detach)
 	}
 	return round, err
-}
-
-// checkObserver warns of a box in the middle that the round's probes did not cross both ways.
-func (s *session) checkObserver(batches []record.Batch) {
-	crossed := func(b record.Batch) bool {
-		at := func(d record.Direction, p record.Point) bool { return b.Columns.At(record.Observer, d, p) != nil }
-		return at(record.Request, record.DevIn) && at(record.Request, record.QueueOut) &&
-			at(record.Reply, record.DevIn) && at(record.Reply, record.QueueOut)
-	}
-	if s.observer == nil || s.observed || len(batches) == 0 || s.over.Err() != nil {
-		return
-	}
-	s.observed = slices.ContainsFunc(batches, crossed)
-	if !s.observed {
-		s.warnNext(code.NotCrossed, s.observer.name+" stamped no exchange in both directions, so the switch is not isolated: "+
-			"--via must name a bridge or router that forwards the probes in its kernel")
-	}
 }
 
 // attachFor lists how a Stamper can recognise those of some series that it is to stamp.

@@ -21,7 +21,9 @@ type flowSet struct {
 	traits    probe.Traits  // what both ends can do
 	farPoints []probe.Point // the reflector's Traits.Points
 	settings  map[record.Role][]record.Fact
-	sequence  uint32 // of the next exchange
+	boxes     []*box    // those that its probes cross, in their order
+	used      time.Time // when it was opened, or its latest batch ended
+	sequence  uint32    // of the next exchange
 	// silentSince is when it last got a reply, if its latest batch ended without one.
 	silentSince time.Time
 	stale       bool // its connections must be opened anew before the next batch
@@ -38,6 +40,7 @@ func (s *session) openFlowSet(ctx context.Context, v variant) (*flowSet, error) 
 }
 
 func (s *session) openFlows(ctx context.Context, l *flowSet) error {
+	l.used = time.Now()
 	for range slices.Max(s.plan.Pairs) {
 		s.nextFlow++
 		l.flows = append(l.flows, s.nextFlow)

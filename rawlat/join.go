@@ -110,9 +110,16 @@ func byExchange(watched probe.Stamps, keys []uint64) record.Columns {
 	if keys == nil || watched.Keys == nil && len(watched.Columns) > 0 && len(watched.Columns[0].Stamps) == len(keys) {
 		return watched.Columns
 	}
-	rowOf := map[uint64]int{}
+	// NAT may rewrite the port, which is a key's upper half, and leaves the sequence number.
+	rowOf, bySequence := map[uint64]int{}, map[uint32]int{}
 	for row, key := range watched.Keys {
-		rowOf[key] = row
+		rowOf[key], bySequence[uint32(key)] = row, row
+	}
+	for _, key := range keys {
+		_, exact := rowOf[key]
+		if row, found := bySequence[uint32(key)]; found && !exact && key != 0 {
+			rowOf[key] = row
+		}
 	}
 	var columns record.Columns
 	for _, column := range watched.Columns {

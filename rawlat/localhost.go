@@ -20,6 +20,7 @@ type localHost struct {
 	host          record.Host
 	address, peer netip.Addr
 	interfaces    []string // where its hooks go
+	translated    bool     // NAT rewrites the prober's address
 	ports         probe.Ports
 	stamper       probe.Stamper // the source of the usual stamps, if it loads
 	further       []probe.Stamper
@@ -113,6 +114,7 @@ func (s *localHost) open(layer probe.Layer, r openRequest) ([]byte, error) {
 	spec := probe.Spec{
 		Role: s.host.Role, Operation: r.Operation, Local: s.address, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
 		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps, Session: s.session, Pair: r.Pair,
+		Translated: s.translated,
 	}
 	endpoint, err := layer.Open(spec)
 	if err != nil {
@@ -152,6 +154,7 @@ func (s *localHost) attach(r attachRequest) error {
 		return nil
 	}
 	site := probe.Site{Role: s.host.Role, Interfaces: slices.Clone(s.interfaces), Matches: r.Matches, Queued: r.Queued}
+	site.Survey = r.Survey && s.host.Role.Observes()
 	if !s.host.Role.Observes() {
 		for _, name := range route.NextHops(s.address, s.peer) {
 			if !slices.Contains(site.Interfaces, name) {
@@ -168,7 +171,9 @@ func (s *localHost) attach(r attachRequest) error {
 	}
 	for _, stamper := range s.stampers() {
 		hooks, err := stamper.Attach(site)
-		if err != nil {
+		if err != nil && s.host.Role.Observes() {
+			return errors.Join(err, s.detach())
+		} else if err != nil {
 			return errors.Join(fmt.Errorf("%w; --stamps socket needs no hook", err), s.detach())
 		}
 		s.hooks = append(s.hooks, hooks)

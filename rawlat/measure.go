@@ -45,6 +45,7 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 		batch.Offset = time.Since(s.header.Started)
 		s.attend(own, shape.limit)
 		took, batch.Load = time.Since(s.header.Started)-batch.Offset, s.load.Rate()
+		r.set.used = time.Now()
 		r.spent = s.closeBatches(own.batches, r, shape.timeout, took)
 	}
 	// The reflector is stopped before this host does any more work, which it would spin beside.
@@ -52,6 +53,9 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 	var farErr, ownErr error
 	for _, far := range started {
 		answer, err := far.call(s.grace, request{Collect: true})
+		if !r.set.isOn(far) {
+			answer.Result = nil
+		}
 		// This side's account of a silence is the better one.
 		if results[far.welcome.Host.Role] = answer.Result; code.Of(err) != code.NoReply {
 			farErr = errors.Join(farErr, err)
@@ -165,14 +169,8 @@ func (s *session) order(r *series, shape shape) order {
 
 // startRemotes returns those that did start, which must be collected.
 func (s *session) startRemotes(o order, flows []probe.Flow) (started []*remote, err error) {
-	if s.observer != nil {
-		if _, err := s.observer.call(s.grace, request{Start: &order{Stamps: o.Stamps, Window: o.Window, Flows: flows}}); err != nil {
-			return nil, err
-		}
-		started = append(started, s.observer)
-	}
-	if s.reflector == nil {
-		return started, nil
+	if started, err = s.startBoxes(o, flows); err != nil || s.reflector == nil {
+		return started, err
 	}
 	// The reflector outwaits the prober, whose account of a silence is the better one.
 	patient := order{Stamps: o.Stamps, Window: o.Window, Tasks: slices.Clone(o.Tasks)}

@@ -17,11 +17,12 @@ func (s *session) addPaths(r *series) {
 		record.Prober: slices.Concat(r.set.traits.Points, s.local.points()), record.Reflector: r.set.farPoints,
 	}
 	for _, far := range s.remotes() {
-		role := far.welcome.Host.Role
-		added[role] = slices.Concat(added[role], far.welcome.Points)
-		if role.Observes() {
-			boxes = append(boxes, role)
+		if role := far.welcome.Host.Role; r.set.isOn(far) {
+			added[role] = slices.Concat(added[role], far.welcome.Points)
 		}
+	}
+	for _, b := range r.set.boxes {
+		boxes = append(boxes, b.role())
 	}
 	for _, path := range points.For(&r.Series, boxes) {
 		for role, own := range added {

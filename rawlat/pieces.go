@@ -118,7 +118,7 @@ func (t *turn) writePiece(p *period, end []int) {
 	}
 	if err == nil {
 		if fetch.Stamped && t.r.onePacket() && batch.Switching+lostIn(batch) < batch.Sent {
-			t.checkObserver([]record.Batch{batch})
+			t.checkBoxes([]record.Batch{batch})
 		}
 		err = t.write(record.Round{Instrumented: p.instrumented, Batches: []record.Batch{batch}})
 	}
@@ -138,7 +138,7 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 	}
 	results, stamped := map[record.Role]*batchResult{record.Prober: own}, p.stamped
 	for _, far := range t.remotes() {
-		if far == t.observer && !fetch.Stamped {
+		if far != t.reflector && (!fetch.Stamped || !t.r.set.isOn(far)) {
 			continue
 		}
 		answer, ok := t.ask(far, request{Fetch: &fetch})

@@ -14,7 +14,7 @@ func notePlainBuild(header *record.Header) {
 	var plain []record.Role
 	for _, h := range header.Hosts {
 		isPlain := slices.ContainsFunc(h.Facts, func(f record.Fact) bool { return f.Name == host.PlainBuild.Name })
-		if isPlain && h.Role != record.Observer {
+		if isPlain && !h.Role.Observes() {
 			plain = append(plain, h.Role)
 		}
 	}

@@ -83,6 +83,7 @@ type response struct {
 	Welcome *welcome      `json:"welcome,omitempty"`
 	Address []byte        `json:"address,omitempty"`
 	Traits  *probe.Traits `json:"traits,omitempty"`
+	Host    *record.Host  `json:"host,omitempty"` // an observer, as a survey has left it
 	Port    uint16        `json:"port,omitempty"`
 	Result  *batchResult  `json:"harvest,omitempty"`
 	Packed  []byte        `json:"packed,omitempty"` // the Result of a fetch
@@ -101,6 +102,8 @@ type hello struct {
 	Needs  []int  `json:"needs,omitempty"`
 	// Hold asks for the session to be kept through so long a silence.
 	Hold time.Duration `json:"hold,omitempty"`
+	// From is the prober's own address, by which a reflector notices NAT.
+	From netip.Addr `json:"from,omitzero"`
 	// Ends tells an observer whose packets it is to stamp.
 	Ends []end `json:"ends,omitempty"`
 }
@@ -111,14 +114,15 @@ type end struct {
 }
 
 type welcome struct {
-	Session   uint64        `json:"session,omitempty"` // for Resume, if the prober asked for a Hold
-	Host      record.Host   `json:"host"`
-	End       end           `json:"end,omitzero"`
-	Crowded   bool          `json:"crowded,omitempty"`  // its threads must share cores
-	Fallback  string        `json:"fallback,omitempty"` // why it has no eBPF
-	Abilities []ability     `json:"abilities,omitempty"`
-	Points    []probe.Point `json:"points,omitempty"`   // of its stampers
-	Unloaded  []string      `json:"unloaded,omitempty"` // why each further stamper that it cannot use failed
+	Session    uint64        `json:"session,omitempty"` // for Resume, if the prober asked for a Hold
+	Host       record.Host   `json:"host"`
+	End        end           `json:"end,omitzero"`
+	Translated bool          `json:"translated,omitempty"` // it sees the prober at another address than hello.From
+	Crowded    bool          `json:"crowded,omitempty"`    // its threads must share cores
+	Fallback   string        `json:"fallback,omitempty"`   // why it has no eBPF
+	Abilities  []ability     `json:"abilities,omitempty"`
+	Points     []probe.Point `json:"points,omitempty"`   // of its stampers
+	Unloaded   []string      `json:"unloaded,omitempty"` // why each further stamper that it cannot use failed
 }
 
 type flowID int
@@ -142,6 +146,8 @@ type connectRequest struct {
 type attachRequest struct {
 	Matches []probe.Match `json:"matches"`
 	Queued  bool          `json:"queued,omitempty"` // always; the first release stamps dev_out only if asked
+	// Survey has an observer look at all its interfaces, and after the next detach hook those that the probes took.
+	Survey bool `json:"survey,omitempty"`
 }
 
 // order is one batch, with a task for each pair.

@@ -62,6 +62,11 @@ func (r *remote) call(ctx context.Context, q request) (response, error) {
 	if err == nil && answer.Packed != nil {
 		answer.Result, err = unpack(answer.Packed)
 	}
+	answer.Result.relabel(r.welcome.Host.Role)
+	if answer.Host != nil && r.welcome.Host.Role.Observes() {
+		answer.Host.Role = r.welcome.Host.Role
+		r.welcome.Host = *answer.Host
+	}
 	if err == nil && answer.Error != "" {
 		err = code.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
 	}

@@ -40,7 +40,7 @@ func newTimetable(plan Plan, all []*series) timetable {
 	t := timetable{bare: !plan.NoBareRounds && plan.Stamps != record.SourceNone, timed: plan.timed()}
 	total, most := 0, 0
 	t.rounds = plan.Rounds
-	needed, filled := 0, maxCount
+	needed, filled, boxes := 0, maxCount, 0
 	// A run can end only between rounds, so a count that outlasts the duration needs short ones.
 	batchTime := float64(longestBatch)
 	if plan.Count > 0 && plan.Duration > 0 {
@@ -55,12 +55,13 @@ func newTimetable(plan Plan, all []*series) timetable {
 		t.counts, total, most = append(t.counts, count), total+count, max(most, count)
 		spent := float64(count) * float64(r.interval()) / float64(r.pairs())
 		t.rounds, needed = max(t.rounds, int(min(spent/batchTime, maxCount))), max(needed, divideUp(count, maxBatch-2))
+		boxes = max(boxes, r.boxes)
 		// A batch with fewer exchanges than pairs would leave some idle, and still bear their number.
 		if r.pairs() > 1 {
 			filled = min(filled, max(count/r.pairs()&^1, 1))
 		}
 	}
-	t.rounds = min(max(min(t.rounds, filled), needed, divideUp(total, roundRoom)), most)
+	t.rounds = min(max(min(t.rounds, filled), needed, divideUp(total, roomWith(boxes))), most)
 	if t.bare {
 		t.rounds += t.rounds % 2
 	}

@@ -21,6 +21,7 @@ type Target struct {
 	Key     Key
 	// Via is a Server on a Linux bridge or router on the way. It stamps each
 	// packet in and out, which tells its own time from that of the links.
+	// It may name up to 8 of them, in any order, separated by commas.
 	Via string
 	// Foreign means that Address, with its port, is any TCP server. Only
 	// handshakes can be timed against it, and only this host stamps them.
@@ -59,6 +60,9 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 		return err
 	}
 	if err := s.openSeries(ctx); err != nil {
+		return err
+	}
+	if err := s.survey(ctx); err != nil {
 		return err
 	}
 	s.warnOfPath()

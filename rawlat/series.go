@@ -20,7 +20,8 @@ import (
 // series is a record.Series with what it takes to run it.
 type series struct {
 	record.Series
-	set *flowSet
+	set   *flowSet
+	boxes int // on its path
 	// steady means that it is an open loop whose schedule goes on from round to round.
 	steady bool
 	// roundTrip is the latest median, and spent the latest mean time that an exchange took up, timeouts included.

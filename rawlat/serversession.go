@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
@@ -23,6 +21,7 @@ type serverSession struct {
 	local  *localHost
 	sink   *bulk.Sink
 	job    *job
+	survey *boxSurvey // while there is one
 	lifetime
 }
 
@@ -46,7 +45,7 @@ func (h *serverSession) greet(conn *control.Conn, greeting *hello) (*welcome, er
 	}
 	var err error
 	if greeting.Role == record.Observer {
-		err = h.observe(greeting.Ends)
+		err = h.observe(greeting)
 	} else {
 		err = h.reflect(conn, greeting, &w)
 	}
@@ -65,35 +64,14 @@ func (h *serverSession) reflect(conn *control.Conn, greeting *hello, w *welcome)
 	}
 	s := newLocalHost(record.Reflector, path, h.server.Stamper)
 	h.local, s.peer, s.ports = s, conn.Remote(), h.server.Ports
+	s.translated = isTranslated(greeting.From, s.peer)
+	w.Translated = s.translated
 	var taken []int
 	if greeting.BootID == s.host.BootID {
 		taken = greeting.Needs
 	}
 	s.host.CPUs, w.Crowded = cpu.Choose(greeting.Threads, h.server.CPUs, taken, path.Interface)
 	w.End = end{path.Address, route.MAC(path.Interface)}
-	return nil
-}
-
-func (h *serverSession) observe(ends []end) error {
-	if len(ends) != 2 {
-		return errors.New("an observer needs the two ends of the path")
-	}
-	var interfaces []string
-	for _, e := range ends {
-		name, err := route.Toward(e.Address, e.MAC)
-		if err != nil {
-			return fmt.Errorf("it is not between the two hosts: %w", err)
-		}
-		interfaces = append(interfaces, name)
-	}
-	path, err := host.Link(interfaces[0])
-	if err != nil {
-		return err
-	}
-	h.local = newLocalHost(record.Observer, path, h.server.Stamper)
-	h.local.interfaces = slices.Compact(interfaces)
-	host.AddInterfaces(&h.local.host, h.local.interfaces...)
-	h.local.host.Path.Interface = strings.Join(h.local.interfaces, ",")
 	return nil
 }
 
@@ -106,6 +84,7 @@ func (h *serverSession) answer(ctx context.Context, r request) (answer response,
 	case r.Collect && h.job != nil:
 		answer.Result, err = h.job.finish()
 		h.job = nil
+		h.survey.add(answer.Result)
 	case r.Watch != nil && steady:
 		err = h.job.watch(*r.Watch)
 	case r.Fetch != nil && steady:
@@ -128,9 +107,13 @@ func (h *serverSession) answer(ctx context.Context, r request) (answer response,
 			answer.Port = h.sink.Port
 		}
 	case r.Attach != nil:
-		err = s.attach(*r.Attach)
+		if err = s.attach(*r.Attach); err == nil && r.Attach.Survey && !reflects {
+			h.survey = &boxSurvey{}
+		}
 	case r.Detach:
-		err = s.detach()
+		if err = s.detach(); err == nil {
+			answer.Host, err = h.endSurvey()
+		}
 	case r.Start != nil:
 		err = h.start(*r.Start)
 	default:

@@ -27,10 +27,10 @@ type session struct {
 	header record.Header
 	local  *localHost
 
-	reflector, observer *remote        // nil for a foreign server, and without Target.Via
-	foreign             netip.AddrPort // of a server that is no rawlat
-	sink                netip.AddrPort // for bulk TCP
-	observed            bool           // the observer has seen probes cross it
+	reflector *remote        // nil for a foreign server
+	boxes     []*box         // in the order of the path, once the survey has found that
+	foreign   netip.AddrPort // of a server that is no rawlat
+	sink      netip.AddrPort // for bulk TCP
 
 	series    []*series
 	nextFlow  flowID
@@ -68,7 +68,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	s.noteUnloaded(own.Name, s.local.addStampers(s.plan.Stampers))
 	greeting := hello{
 		Protocol: protocolVersion, Abilities: ownAbilities(), Version: own.Version, Name: own.Name, BootID: own.BootID,
-		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs,
+		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs, From: local,
 	}
 	if !s.plan.oneOfMany {
 		greeting.Hold = max(s.hold(), silenceLimit)
@@ -82,6 +82,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 			return err
 		}
 		far = s.reflector.welcome
+		s.local.translated = far.Translated
 	}
 	if err := s.placeThreads(far); err != nil {
 		return err
@@ -89,22 +90,8 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	s.header.Hosts = []record.Host{*own, far.Host}
 	s.noteFallback(fallback, far)
 
-	if target.Via == "" {
-		return nil
-	}
-	if s.observer, err = dial(ctx, target.Via, target.Key, lost); err != nil {
-		return err
-	}
-	if s.reflector != nil && s.observer.conn.RemoteAddr().String() == s.reflector.conn.RemoteAddr().String() {
-		return fmt.Errorf("%s is the far end itself: --via names a bridge or router on the way there", s.observer.name)
-	}
-	greeting.Role, greeting.Stamps = record.Observer, record.SourceEBPF
 	greeting.Ends = []end{{local, route.MAC(path.Interface)}, {peer, far.End.MAC}}
-	if err := s.greet(ctx, s.observer, greeting); err != nil {
-		return err
-	}
-	s.header.Hosts = append(s.header.Hosts, s.observer.welcome.Host)
-	return nil
+	return s.meetBoxes(ctx, target, greeting, lost)
 }
 
 // greet has a server take its role, and notes what it cannot do.
@@ -121,7 +108,11 @@ func (s *session) greet(ctx context.Context, r *remote, h hello) error {
 	r.session.Store(r.welcome.Session)
 	s.noteUnloaded(r.name, r.welcome.Unloaded)
 	if missing := lacking(r.welcome.Abilities); missing != "" {
-		s.note(code.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", h.Role, r.welcome.Host.Version, missing)
+		who := string(h.Role)
+		if h.Role.Observes() {
+			who += " " + r.name
+		}
+		s.note(code.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", who, r.welcome.Host.Version, missing)
 	}
 	return nil
 }
@@ -249,8 +240,14 @@ func (s *session) controlRoundTrip() time.Duration {
 	return s.reflector.roundTrip
 }
 
-func (s *session) remotes() []*remote {
-	return slices.DeleteFunc([]*remote{s.reflector, s.observer}, func(r *remote) bool { return r == nil })
+func (s *session) remotes() (all []*remote) {
+	if s.reflector != nil {
+		all = append(all, s.reflector)
+	}
+	for _, b := range s.boxes {
+		all = append(all, b.remote)
+	}
+	return all
 }
 
 // everywhere does the same on all hosts at once, because hooks are slow to go on and off.

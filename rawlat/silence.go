@@ -50,6 +50,7 @@ func (s *session) giveUp(silence time.Duration) error {
 
 // refresh opens a flow set anew if a batch has left messages under way in it.
 func (s *session) refresh(r *series) {
+	r.set.stale = r.set.stale || s.mayHaveLostMapping(r)
 	if !r.set.stale || r.set.broken {
 		return
 	}

@@ -116,6 +116,7 @@ func (s *session) runTurn(r *series, count, whole int, until time.Time, instrume
 		t.run(takes, until)
 	}
 	_, err = t.own.finish()
+	r.set.used = time.Now()
 	for _, far := range started {
 		_, _ = far.call(s.grace, request{Collect: true}) // its errors came with the rows
 	}
@@ -257,8 +258,8 @@ func (t *turn) beginPeriod(number int, instrumented bool) {
 		from := int(b.Live.Begun.Load())
 		watch.Rows = append(watch.Rows, stretch{from, max(min(from+room, t.own.batches[i].Count), from)})
 	}
-	if t.observer != nil {
-		watch.Flows = t.own.flowsOf(watch.Rows)
+	if len(t.boxes) > 0 {
+		watch.Flows = t.acrossNAT(t.own.flowsOf(watch.Rows))
 	}
 	if t.onAllHosts(request{Watch: &watch}, func() error { return t.own.watch(watch) }) {
 		for i, b := range t.own.batches {

@@ -42,8 +42,8 @@ the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left 
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	flags := cmd.Flags()
-	flags.Var(flagOf(&f.config.Topology, "NAME", oneOf(netlab.Switched, netlab.Direct, netlab.Routed)),
-		"topology", "switched, direct or routed (default switched)")
+	flags.Var(flagOf(&f.config.Topology, "NAME", oneOf(netlab.Switched, netlab.Direct, netlab.Routed, netlab.Overlay)),
+		"topology", "switched, direct, routed or overlay (default switched)")
 	flags.StringSliceVar(&f.injected, "inject", nil, "delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace")
 	flags.BoolVar(&f.config.IPv6, "ipv6", false, "use IPv6")
 	flags.BoolVar(&f.noSwitch, "no-switch-stamps", false, "leave the switch unstamped, as a real one is")

@@ -2,14 +2,15 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/control/keyfile"
-	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -20,7 +21,7 @@ type runFlags struct {
 	measureFlags
 	ssh        bool
 	remotePath string
-	via        string
+	via        []string
 	peer       string
 }
 
@@ -47,9 +48,10 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&f.ssh, "ssh", false, "start the far side, and the one for --via, through ssh")
+	flags.BoolVar(&f.ssh, "ssh", false, "start the far side, and those for --via, through ssh")
 	flags.StringVar(&f.remotePath, "remote-path", "", "the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
-	flags.StringVar(&f.via, "via", "", "have the serve on this bridge or router, `HOST[:PORT]`, stamp the packets too")
+	flags.StringSliceVar(&f.via, "via", nil,
+		"have the serve on this bridge, router or node, `HOST[:PORT]`, stamp the packets too; repeat it for up to 8")
 	flags.Var(flagOf(&f.peer, "tcp", oneOf("tcp")), "peer", "time handshakes against any TCP server, with no rawlat there")
 	f.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
@@ -62,9 +64,13 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 const foreignPause = 50 * time.Millisecond
 
 func (f *runFlags) run(cmd *cobra.Command, address string) error {
-	m := measurement{target: rawlat.Target{Address: address, Via: f.via, Foreign: f.peer != ""}}
+	m := measurement{target: rawlat.Target{Address: address, Via: strings.Join(f.via, ","), Foreign: f.peer != ""}}
 	switch {
-	case f.via != "" && f.Stamps == record.SourceNone:
+	case slices.Contains(f.via, ""):
+		return usageError{errors.New("--via has an empty name: write HOST or HOST:PORT for each box")}
+	case len(f.via) > maxVia:
+		return usageError{fmt.Errorf("--via names %d boxes, and a run can observe at most %d", len(f.via), maxVia)}
+	case len(f.via) > 0 && f.Stamps == record.SourceNone:
 		return usageError{errors.New("--via splits the network by stamps: leave out --stamps none")}
 	case f.remotePath != "" && !f.ssh:
 		return usageError{errors.New("--remote-path is for --ssh")}
@@ -89,19 +95,12 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	defer stop()
 	switch {
 	case f.ssh:
-		m.target.Key = rawlat.NewKey()
-		for _, host := range []*string{&m.target.Address, &m.target.Via} {
-			if *host == "" {
-				continue
-			}
-			server, reached, err := spawn.SSH(ctx, *host, f.remotePath, m.target.Key)
-			if err != nil {
-				return err
-			}
-			defer server.Stop()
-			*host = reached
+		stopServers, err := f.startServers(ctx, &m)
+		defer stopServers()
+		if err != nil {
+			return err
 		}
-	case !m.target.Foreign || f.via != "":
+	case !m.target.Foreign || len(f.via) > 0:
 		if m.target.Key, _, err = keyfile.Load(); err != nil {
 			return err
 		}

@@ -60,7 +60,9 @@ func (l *Lab) start(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("%w: %w", ErrNoNamespaces, err)
 	}
 	network, err := netlab.Build(config.Topology, prober, config.IPv6)
-	if err != nil {
+	if errors.Is(err, netlab.ErrNoTunnel) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoNamespaces, err)
 	}
 	l.cleanup = append(l.cleanup, func() { _ = network.Close() })
@@ -76,6 +78,11 @@ func (l *Lab) start(ctx context.Context, config Config) (err error) {
 	}
 	if config.Observe && network.Middle != nil {
 		l.Target.Via, err = l.serve(ctx, network.Middle.Start, network.MiddleAddress)
+	}
+	if config.Observe && network.FarNode != nil && err == nil {
+		var address string
+		address, err = l.serve(ctx, network.FarNode.Start, network.FarNodeAddress)
+		l.Target.Via += "," + address
 	}
 	return err
 }

@@ -42,7 +42,9 @@ func (e *tcpEndpoint) Connect(ctx context.Context, peer []byte) error {
 		return err
 	}
 	if e.spec.Role == record.Prober {
-		err = e.dial(ctx, port)
+		if err = e.dial(ctx, port); err == nil && e.spec.Translated {
+			err = e.knock(1)
+		}
 	} else {
 		err = e.accept(ctx, port)
 	}
@@ -67,23 +69,36 @@ func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {
 	return nil
 }
 
-// accept replaces the listener with the connection from the prober's port.
-func (e *tcpEndpoint) accept(ctx context.Context, port uint16) error {
+// accept replaces the listener with the prober's connection.
+func (e *tcpEndpoint) accept(ctx context.Context, port uint16) (err error) {
+	var fd int
+	if e.spec.Translated {
+		fd, err = e.acceptKnocker(ctx)
+	} else {
+		fd, err = e.acceptFrom(ctx, port)
+	}
+	if err != nil {
+		return err
+	}
+	_ = unix.Close(e.fd)
+	e.fd = fd
+	// The connection inherited the listener's source filter, if that has one, and has no need of it.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+	return nil
+}
+
+// acceptFrom returns the connection from one port of the peer.
+func (e *tcpEndpoint) acceptFrom(ctx context.Context, port uint16) (int, error) {
 	for ctx.Err() == nil {
 		fd, from, err := unix.Accept4(e.fd, newSocketFlags)
 		if err != nil {
 			sysPoll(e.fd, unix.POLLIN, longestSleep)
 			continue
 		}
-		if addrPort(from) != netip.AddrPortFrom(e.spec.Peer.WithZone(""), port) {
-			_ = unix.Close(fd)
-			continue
+		if addrPort(from) == netip.AddrPortFrom(e.spec.Peer.WithZone(""), port) {
+			return fd, nil
 		}
-		_ = unix.Close(e.fd)
-		e.fd = fd
-		// The connection inherited the listener's source filter, if that has one, and has no need of it.
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
-		return nil
+		_ = unix.Close(fd)
 	}
-	return fmt.Errorf("no connection came from port %d of %s: is there NAT in between?", port, e.spec.Peer)
+	return -1, fmt.Errorf("no connection came from port %d of %s: is there NAT in between, and the prober's rawlat too old for it?", port, e.spec.Peer)
 }

@@ -35,16 +35,23 @@ func (UDP) Open(spec probe.Spec) (probe.Endpoint, error) {
 type udpEndpoint struct{ endpoint }
 
 // Connect caches the route, and has the kernel drop datagrams from anyone else.
-func (e *udpEndpoint) Connect(_ context.Context, peer []byte) error {
+func (e *udpEndpoint) Connect(ctx context.Context, peer []byte) error {
 	port, err := parsePort(peer)
 	if err != nil {
 		return err
+	}
+	if e.spec.Translated && e.spec.Role == record.Reflector {
+		port = e.awaitKnock(ctx, port)
+		defer e.discardQueued()
 	}
 	if errno := sysAddress(unix.SYS_CONNECT, e.fd, newRawAddress(e.spec.Peer, port)); errno != 0 {
 		return fmt.Errorf("connecting to %s: %w", e.spec.Peer, errno)
 	}
 	if e.spec.Role == record.Prober {
-		e.filterHint = fmt.Sprintf("let UDP port %d through any firewall; NAT in between also stops it", port)
+		e.filterHint = fmt.Sprintf("let UDP port %d through any firewall, and forward it through any NAT", port)
+		if e.spec.Translated {
+			return e.knock(knocks)
+		}
 	}
 	return nil
 }

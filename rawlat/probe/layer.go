@@ -38,13 +38,15 @@ type Spec struct {
 	// Local and Peer are the two ends of the control connection. A reflector
 	// must answer nobody but Peer.
 	Local, Peer netip.Addr
-	Path        record.Path
-	Ports       Ports       // where a reflector may listen
-	Token       Token       // of this flow, the same at both ends
-	MaxSize     record.Size // the largest message that a batch may ask for
-	Wait        record.Wait
-	DSCP        uint8
-	Stamps      record.Source // what this host uses in instrumented rounds
+	// Translated means that NAT rewrites the prober's address, and so perhaps its ports. Both ends agree on it.
+	Translated bool
+	Path       record.Path
+	Ports      Ports       // where a reflector may listen
+	Token      Token       // of this flow, the same at both ends
+	MaxSize    record.Size // the largest message that a batch may ask for
+	Wait       record.Wait
+	DSCP       uint8
+	Stamps     record.Source // what this host uses in instrumented rounds
 	// Session is the same for all flows of one run on this host, and Pair counts
 	// from 0. Flows that agree in both never run at the same time.
 	Session Token

@@ -31,6 +31,9 @@ type Site struct {
 	// Queued asks for dev_out besides queue_out, because messages may wait in a qdisc. Since any program
 	// may fill that, a run always asks. A Stamper may leave dev_out out where there is no qdisc.
 	Queued bool
+	// Survey asks a box's Stamper to look at every interface if it can, and to give in Stamps.Placement
+	// those by which the packets first come in and last go out. Interfaces is then a guess, and may be empty.
+	Survey bool
 }
 
 // Hooks is a Stamper that is attached.
@@ -68,7 +71,7 @@ type Flow struct {
 	Count int    `json:"count"`
 	// Size is that of a message, for MatchStream.
 	Size record.Size `json:"size,omitempty"`
-	// Server is where the SYNs go, for MatchHandshake.
+	// Server is where the SYNs go, for MatchHandshake. An unspecified address means any, as across NAT.
 	Server netip.AddrPort `json:"server,omitzero"`
 	// Request and Reply number the packets of the first exchange, for MatchRoCE.
 	Request Packets `json:"request,omitzero"`

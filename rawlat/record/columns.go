@@ -14,7 +14,8 @@ import (
 // and clock, reading a batch exchange by exchange and column by column. Those
 // distances are small and alike, which is what makes the file compress.
 
-const maxColumns = 64
+// maxColumns has room for eight boxes with eight points each. The first release reads 64.
+const maxColumns = 128
 
 type codedColumn struct {
 	Place

@@ -23,6 +23,7 @@ func (r Role) Observes() bool { return strings.HasPrefix(string(r), string(Obser
 type Host struct {
 	Role    Role   `json:"role,omitempty"`
 	Name    string `json:"name"`
+	Via     string `json:"via,omitempty"` // of a box: its address, as the prober was given it
 	Kernel  string `json:"kernel,omitempty"`
 	Version string `json:"version,omitempty"` // of rawlat
 	BootID  string `json:"boot_id,omitempty"` // equal for hosts that share a kernel

@@ -37,7 +37,13 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 	if c.Convention != benchlog.FullRTT {
 		f.Measured, f.Figure = scaled(f.Measured, 0.5), strings.Replace(f.Figure, "RTT", "half RTT", 1)
 	}
+	boxes := repeats.boxCounts()
+	if c.Part == Switch && len(boxes) == 1 && boxes[0] > 1 {
+		f.Figure += fmt.Sprintf(", %d boxes together", boxes[0])
+	}
 	switch s := repeats[0]; {
+	case c.Part == Switch && len(boxes) > 1:
+		f.Needs = "runs that observed the same boxes: switch is the sum over all of them, and these runs have different numbers"
 	case c.Part == Switch && (count == 0 || c.Framing == FILO || c.Framing == LIFO):
 		f.Needs = "runs without the switch too: rawlat check DIRECT SWITCHED --claim ..."
 	case c.Part != "" && count == 0:

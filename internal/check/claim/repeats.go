@@ -50,6 +50,16 @@ func (r Repeats) Across(figure func(*analysis.Series) analysis.Estimate) analysi
 	return analysis.Across(estimates)
 }
 
+// boxCounts returns the distinct numbers of boxes in the runs that observed any.
+func (r Repeats) boxCounts() (counts []int) {
+	for _, series := range r {
+		if n := len(series.Hops); n > 0 && !slices.Contains(counts, n) {
+			counts = append(counts, n)
+		}
+	}
+	return counts
+}
+
 // lostShare is the share of all exchanges that got no answer.
 func (r Repeats) lostShare() float64 {
 	lost, sent := 0, 0

@@ -14,6 +14,7 @@ const (
 	Switched Topology = "switched" // a Linux bridge
 	Direct   Topology = "direct"   // one veth pair
 	Routed   Topology = "routed"   // a Linux router
+	Overlay  Topology = "overlay"  // two nodes, and a VXLAN tunnel between their bridges
 )
 
 // The interfaces of a Network.
@@ -28,6 +29,10 @@ type Network struct {
 	Prober, Middle, Reflector *Host // Middle is nil in a Direct network
 
 	ProberAddress, MiddleAddress, ReflectorAddress netip.Addr
+
+	// FarNode is the reflector's node in an Overlay, where Middle is the prober's.
+	FarNode        *Host
+	FarNodeAddress netip.Addr
 }
 
 // Build makes a network around a prober, on addresses that are set aside for benchmarks.
@@ -44,6 +49,9 @@ func Build(topology Topology, prober *Host, ipv6 bool) (*Network, error) {
 	}
 	near, far, nearGate, farGate := prefix(0, 1), prefix(farSubnet, 2), prefix(0, 254), prefix(farSubnet, 254)
 	n := &Network{Prober: prober, ProberAddress: near.Addr(), ReflectorAddress: far.Addr(), MiddleAddress: nearGate.Addr()}
+	if topology == Overlay {
+		return n, n.buildOverlay(prefix)
+	}
 	steps := []func() error{func() (err error) { n.Reflector, err = NewHost(); return err }}
 	if topology == Direct {
 		steps = append(steps, func() error { return Cable(n.Prober, HostInterface, n.Reflector, HostInterface) })
@@ -84,8 +92,10 @@ func Build(topology Topology, prober *Host, ipv6 bool) (*Network, error) {
 // Close lets all the network's hosts go.
 func (n *Network) Close() error {
 	errs := []error{n.Prober.Close(), n.Reflector.Close()}
-	if n.Middle != nil {
-		errs = append(errs, n.Middle.Close())
+	for _, box := range []*Host{n.Middle, n.FarNode} {
+		if box != nil {
+			errs = append(errs, box.Close())
+		}
 	}
 	return errors.Join(errs...)
 }

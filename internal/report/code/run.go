@@ -20,6 +20,7 @@ const (
 	Resized        record.Code = "resized"
 	MTU            record.Code = "mtu"
 	NotCrossed     record.Code = "box-not-crossed"
+	BoxMissing     record.Code = "box-missing"
 	MissingHook    record.Code = "missing-hook"
 	OtherInterface record.Code = "other-interface"
 	StampsDropped  record.Code = "stamps-dropped"
@@ -71,6 +72,7 @@ const (
 // Warnings and notes of a comparison.
 const (
 	UnlikeStamps     record.Code = "unlike-stamps"
+	UnlikeBoxes      record.Code = "unlike-boxes"
 	OneRun           record.Code = "one-run"
 	TooFewRuns       record.Code = "too-few-runs"
 	Copies           record.Code = "copies"

@@ -32,6 +32,9 @@ func changesOf(s analysis.SeriesDifference) []change {
 			changes = append(changes, change{d, string(p.component), &p})
 		} else if p.component == inSwitch && s.Switch != nil {
 			changes = append(changes, change{*s.Switch, string(p.component), &p})
+			for _, hop := range s.Hops {
+				changes = append(changes, change{hop.Difference, "in " + hop.AddressB, &p})
+			}
 		}
 	}
 	return changes

@@ -84,7 +84,7 @@ func shares(s *analysis.Series) string {
 	}
 	sentence := "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
 	if s.Switch != nil {
-		sentence += " The switch's part of the network is " + spelled(j.InSwitch()) + ", for both crossings."
+		sentence += switchSentence(s)
 	}
 	return sentence + doubtSentences(where(s.Doubts, func(d record.Doubt) bool { return !d.Concerns(record.RoundTrip) }))
 }

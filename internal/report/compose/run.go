@@ -16,7 +16,7 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addJourneys, addTail, addSizes, addConditions,
+	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addJourneys, addTail, addSizes, addConditions,
 	addIrregular, addTimeline, addProbeEffect, addSetUp, addSeriesDetail,
 }
 
@@ -115,10 +115,8 @@ func addSetUp(d *document.Document, run *analysis.Summary) {
 
 func pathOf(h *record.Header) string {
 	var stops []string
-	for _, role := range []record.Role{record.Prober, record.Observer, record.Reflector} {
-		if host := h.Host(role); host != nil {
-			stops = append(stops, host.Name+when(host.Path.Interface != "", " ("+host.Path.Interface+")"))
-		}
+	for _, host := range hostsInOrder(h) {
+		stops = append(stops, host.Name+when(host.Path.Interface != "", " ("+host.Path.Interface+")"))
 	}
 	return when(len(stops) > 1, "The path: "+strings.Join(stops, " → ")+", and back. The prober sends, and the reflector answers.")
 }

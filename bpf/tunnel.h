@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Finds the packet inside VXLAN (RFC 7348) or Geneve (RFC 8926).
+ *
+ * A tunnel is known by its header and not by its port, because 4789, 8472, 6081 and others are all
+ * in use. A wrong guess is harmless: what lies inside must still hold a listed flow's token or address. */
+#pragma once
+
+#include "packet.h"
+
+#define TUNNEL_HLEN 8
+#define VXLAN_HAS_ID 0x08
+#define VXLAN_HAS_POLICY 0x80 /* the group policy extension */
+#define GENEVE_VERSION 0xc0
+#define GENEVE_OPTION_WORDS 0x3f
+/* A container network on virtual machines is a tunnel in a tunnel. */
+#define MOST_TUNNELS 2
+
+/* What follows a link header. */
+struct payload {
+	__u32 start;
+	__be16 protocol;
+};
+
+static __always_inline bool is_ip(__be16 protocol)
+{
+	return protocol == bpf_htons(ETH_P_IP) || protocol == bpf_htons(ETH_P_IPV6);
+}
+
+/* Reads the tunnel's header at the start of a UDP payload, and the Ethernet header behind it. */
+static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct payload *inner)
+{
+	struct {
+		__u8 first, second;
+		__be16 protocol; /* only in Geneve */
+	} tunnel = {};
+	__be16 types[3] = {}; /* the EtherType, and if that is 802.1Q's, a tag and the next EtherType */
+
+	if (bpf_skb_load_bytes(skb, offset, &tunnel, sizeof tunnel))
+		return false;
+	offset += TUNNEL_HLEN;
+	if (!(tunnel.first & GENEVE_VERSION) && (tunnel.protocol == bpf_htons(ETH_P_TEB) || is_ip(tunnel.protocol))) {
+		offset += (tunnel.first & GENEVE_OPTION_WORDS) * 4;
+		if (is_ip(tunnel.protocol)) {
+			*inner = (struct payload){ offset, tunnel.protocol };
+			return true;
+		}
+	} else if ((tunnel.first & ~VXLAN_HAS_POLICY) != VXLAN_HAS_ID) {
+		return false;
+	}
+	if (bpf_skb_load_bytes(skb, offset + 2 * ETH_ALEN, types, sizeof types))
+		return false;
+	if (types[0] == bpf_htons(ETH_P_8021Q))
+		*inner = (struct payload){ offset + ETH_HLEN + 4, types[2] };
+	else
+		*inner = (struct payload){ offset + ETH_HLEN, types[0] };
+	return is_ip(inner->protocol) || inner->protocol == bpf_htons(ETH_P_PROBE);
+}
+
+/* parse_network, for an IP header that lies anywhere in the packet. It does not set "end". */
+static __always_inline bool parse_payload(struct __sk_buff *skb, struct payload at, struct network *net)
+{
+	if (at.protocol == bpf_htons(ETH_P_IP)) {
+		struct iphdr ip = {};
+
+		if (bpf_skb_load_bytes(skb, at.start, &ip, sizeof ip) || ip.frag_off & bpf_htons(0x3fff))
+			return false;
+		net->transport = at.start + ip.ihl * 4;
+		net->protocol = ip.protocol;
+		net->source = ip.saddr;
+		net->destination = ip.daddr;
+		return true;
+	}
+
+	struct ipv6hdr ip = {};
+
+	if (at.protocol != bpf_htons(ETH_P_IPV6) || bpf_skb_load_bytes(skb, at.start, &ip, sizeof ip))
+		return false;
+	net->transport = at.start + sizeof ip;
+	net->protocol = ip.nexthdr;
+	net->source = ip.saddr.in6_u.u6_addr32[3];
+	net->destination = ip.daddr.in6_u.u6_addr32[3];
+	return true;
+}
