@@ -18,13 +18,12 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
 
 func percent(part, whole int) float64 { return 100 * float64(part) / float64(whole) }
 
-// irtt and rawlat take turns on the link, each with 1,024 bytes a thousand times a second.
+// irtt and rawlat take turns on the link, with 1,024 bytes up to a thousand times a second. irtt skips
+// the sends that it is late for, so rawlat is given the rate that irtt achieved.
 func BenchmarkTargetOverloadedLink(b *testing.B) {
 	n, _ := rig.LongPath(b, 20*time.Millisecond)
 	n.Shell(n.Middle, "tc qdisc add dev port1 root tbf rate 4mbit burst 3k limit 64k")
 	rig.Start(b, n.Reflector, rig.Command(b, "irtt server -i 0 -b", n.ReflectorAddress.String()))
-	run := n.Run("--layers udp --sizes 1K --rate 1k --duration 8s --wait block").Expect(0)
-	s := run.Summary().Series[0]
 	var irtt struct {
 		Stats struct {
 			RTT  struct{ Median time.Duration }
@@ -32,8 +31,10 @@ func BenchmarkTargetOverloadedLink(b *testing.B) {
 			Loss float64 `json:"packet_loss_percent"`
 		}
 	}
-	out := rig.Start(b, n.Prober, rig.Command(b, "irtt client -Q -i 1ms -l 1024 -d 8s --timer busy -o -", n.ReflectorAddress.String())).Expect(0).Out()
+	out := rig.Start(b, n.Prober, rig.Command(b, "irtt client -Q -i 1ms -l 1024 -d 8s --timer=busy -o -", n.ReflectorAddress.String())).Expect(0).Out()
 	rig.Must(b, json.Unmarshal([]byte(out), &irtt))
+	run := n.Run("--layers udp --sizes 1K --duration 8s --wait block --rate", fmt.Sprint(irtt.Stats.Sent/8)).Expect(0)
+	s := run.Summary().Series[0]
 	b.ReportMetric(percent(s.Lost, s.Sent), "lost-%")
 	b.ReportMetric(irtt.Stats.Loss, "irtt-lost-%")
 	b.ReportMetric(float64(irtt.Stats.Sent)/8, "irtt-sent/s")
