@@ -26,10 +26,12 @@ const (
 
 // Summary is what one run found.
 type Summary struct {
-	Partial bool      `json:"partial"`
-	Rounds  int       `json:"rounds"` // that the file holds
-	Series  []*Series `json:"series"`
-	Fits    []Fit     `json:"fits,omitempty"` // one for each sweep of three sizes or more
+	Partial   bool       `json:"partial"`
+	Rounds    int        `json:"rounds"`                // that the file holds
+	Runs      int        `json:"pooled_runs,omitempty"` // that Pool has combined
+	Series    []*Series  `json:"series"`
+	Contrasts []Contrast `json:"contrasts"`
+	Fits      []Fit      `json:"fits,omitempty"` // one for each sweep of three sizes or more
 	// Warnings and Notes include the header's. Their text may come from the file.
 	Warnings []string      `json:"warnings"`
 	Notes    []string      `json:"notes"`
@@ -65,17 +67,23 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	var summary *Summary
 	var gatherers map[record.SeriesID]*gatherer
 	var trailer *record.Trailer
+	var contrasts []*contrast
 	err := run(func(entry record.Entry) (err error) {
 		switch {
 		case summary == nil && entry.Header != nil:
 			header := *entry.Header
 			summary = &Summary{Header: header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...), Codes: record.Codes{}}
 			summary.Codes.Merge(header.Codes)
-			gatherers, err = newGatherers(&header)
+			if gatherers, err = newGatherers(&header); err == nil {
+				contrasts = contrastsOf(&header, gatherers)
+			}
 		case summary == nil:
 			err = errNoHeader
 		case entry.Round != nil:
 			err = summary.addRound(entry.Round, gatherers)
+			if err == nil && (!entry.Round.Instrumented || summary.withoutStamps()) {
+				addContrasts(contrasts, entry.Round, gatherers)
+			}
 		case entry.Trailer != nil:
 			trailer = entry.Trailer
 		}
@@ -87,6 +95,10 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	for _, series := range summary.Header.Series {
 		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
 		delete(gatherers, series.ID)
+	}
+	summary.Contrasts = []Contrast{}
+	for _, c := range contrasts {
+		summary.Contrasts = append(summary.Contrasts, c.finish())
 	}
 	summary.Header.Paths = nil // the series have theirs, and a reader of the JSON has the segments
 	summary.Partial = trailer == nil || trailer.Stopped != ""

@@ -39,13 +39,29 @@ func (s *session) runRound(b *block, until time.Time) (round record.Round, err e
 			return round, err
 		}
 	}
-	for done, i := range s.random.Perm(len(b.series)) {
-		r, count := b.series[i], b.table.count(i, b.round)
-		if count == 0 || r.set.broken || r.set.stale || s.over.Err() != nil {
+	passes := b.passes(round.Instrumented)
+	var order []int
+	for range passes {
+		order = append(order, s.random.Perm(len(b.series))...)
+	}
+	for done, i := range order {
+		r, pass, whole := b.series[i], done/len(b.series), b.table.count(i, b.round)
+		// A series with few exchanges has its batches in the first passes.
+		own, count := min(passes, max(whole/r.pairs()/shortestPass, 1)), 0
+		if r.Conditions.Rate > 0 {
+			own = 1
+		}
+		if pass < own {
+			count = share(whole, own, pass)
+		}
+		if count == 0 || r.set.broken || r.set.stale || s.over.Err() != nil || pass > 0 && !r.set.silentSince.IsZero() {
 			continue
 		}
 		shape := s.shapeOf(r, count, round.Instrumented)
-		shape.limit = s.limitOf(r, count, until, len(b.series)-done)
+		shape.limit = s.limitOf(r, whole, until, len(b.series)-done%len(b.series)) / time.Duration(own)
+		if pass > 0 {
+			shape.warmup = min(shape.warmup, shortestPass/8)
+		}
 		batch, err := s.measure(r, shape)
 		if batch.Sent > 0 {
 			round.Batches = append(round.Batches, batch)
@@ -62,6 +78,22 @@ func (s *session) runRound(b *block, until time.Time) (round record.Round, err e
 		err = s.everywhere(s.grace, request{Detach: true}, s.local.detach)
 	}
 	return round, err
+}
+
+// shortestPass is the fewest exchanges of a batch that is a part of its series' round. With fewer, starting it would take most of the time.
+const shortestPass = 300
+
+// passes returns how often a round goes through the series. Differences between series
+// come from the bare rounds, and the more finely those interleave, the less drift gets in.
+func (b *block) passes(instrumented bool) int {
+	const most = 4
+	passes := 1
+	for i, r := range b.series {
+		if !instrumented && len(b.series) > 1 && r.Conditions.Rate == 0 {
+			passes = max(passes, min(b.table.count(i, b.round)/r.pairs()/shortestPass, most))
+		}
+	}
+	return passes
 }
 
 // attachFor lists how a Stamper can recognise those of some series that it is to stamp.

@@ -182,7 +182,7 @@ func (j *job) prepare(o order) error {
 		j.known = append(j.known, pairResult{Doubts: slices.Clone(b.Doubts), Placement: b.Placement})
 	}
 	// The columns just made may have started a collection, which would take a core from the loops.
-	if len(o.Tasks) > 0 && o.Tasks[0].Count > maxWarmup {
+	if len(o.Tasks) > 0 && o.Tasks[0].Count > 2*maxWarmup {
 		runtime.GC()
 	}
 	return j.failure()

@@ -159,6 +159,7 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 	}
 	for _, r := range added {
 		s.keepRate(r)
+		s.warnOfSlowStart(r)
 	}
 	s.series = append(s.series, added...)
 	return nil

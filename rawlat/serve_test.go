@@ -42,10 +42,10 @@ func wantError(t *testing.T, err error, phrase string) {
 }
 
 // onLoopback serves until the test ends.
-func onLoopback(t testing.TB) Target {
+func onLoopback(t testing.TB, layers ...probe.Layer) Target {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server, ended := Server{Key: NewKey(), Ports: probe.Ports{First: 23000, Last: 23999}}, make(chan error)
+	server, ended := Server{Key: NewKey(), Layers: layers, Ports: probe.Ports{First: 23000, Last: 23999}}, make(chan error)
 	go func() { ended <- server.Serve(t.Context(), listener) }()
 	t.Cleanup(func() { must(t, <-ended) })
 	return Target{Address: listener.Addr().String(), Key: server.Key}

@@ -2,12 +2,14 @@ package main
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/physics"
 	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/report/units"
 )
 
@@ -15,8 +17,8 @@ func init() { commands = append(commands, newCompare) }
 
 type compareFlags struct {
 	reportFlags
-	isolate     bool
-	cable, link string
+	isolate, failOnSlower bool
+	cable, link           string
 }
 
 func newCompare() *cobra.Command {
@@ -40,6 +42,8 @@ the result is the latency of one crossing of that switch.`,
 	cmd.Flags().BoolVar(&flags.isolate, "switch", false, "give one crossing of the switch that B has and A lacks")
 	cmd.Flags().StringVar(&flags.cable, "cable", "", "with --switch: the `LENGTH` of cable that B has more than A, such as 30m")
 	cmd.Flags().StringVar(&flags.link, "link", "", "with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
+	cmd.Flags().BoolVar(&flags.failOnSlower, "fail-on-slower", false, "exit with status 3 if the verdict on any round trip is slower")
+	cmd.MarkFlagsMutuallyExclusive("switch", "fail-on-slower")
 	return cmd
 }
 
@@ -70,7 +74,21 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	if err != nil {
 		return err
 	}
-	return f.show(cmd, report{result: comparison, document: compose.Comparison(comparison, pathA, pathB)})
+	if err := f.show(cmd, report{result: comparison, document: compose.Comparison(comparison, pathA, pathB)}); err != nil || !f.failOnSlower {
+		return err
+	}
+	has := func(verdict analysis.Verdict) bool {
+		return slices.ContainsFunc(comparison.Series, func(s analysis.SeriesDifference) bool {
+			return s.P50.Verdict == verdict || verdict == analysis.Slower && s.P99 != nil && s.P99.Verdict == verdict
+		})
+	}
+	if has(analysis.Slower) {
+		return statusAgainst
+	}
+	if has(analysis.TooFewRuns) {
+		return text.Warn(cmd.ErrOrStderr(), []string{"--fail-on-slower cannot fail without a verdict, which takes several runs a side: use --repeat 5"})
+	}
+	return nil
 }
 
 func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {

@@ -53,9 +53,6 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	if err != nil {
 		return err
 	}
-	m.plan.Forewarn = func(warning string, notice time.Duration) {
-		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, notice)})
-	}
 	var written []string
 	for i := 0; i < len(paths) && err == nil; i++ {
 		title := "measuring"
@@ -63,7 +60,7 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 			title = fmt.Sprintf("run %d of %d", i+1, len(paths))
 		}
 		var rounds int
-		if rounds, err = f.output.save(ctx, paths[i], newProgress(cmd.ErrOrStderr(), title), m.run); rounds > 0 {
+		if rounds, err = f.measureOnce(ctx, cmd, m, paths[i], title); rounds > 0 {
 			written = append(written, paths[i])
 		}
 	}
@@ -78,19 +75,33 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 	return errors.Join(f.report.printSaved(cmd, destination, written...), err)
 }
 
+// measureOnce makes one run into a file, and returns its number of rounds.
+func (f *measureFlags) measureOnce(ctx context.Context, cmd *cobra.Command, m measurement, path, title string) (int, error) {
+	m.plan.Forewarn = func(warning string, notice time.Duration) {
+		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, notice)})
+	}
+	return f.output.save(ctx, path, newProgress(cmd.ErrOrStderr(), title), m.run)
+}
+
 // resultPaths returns one file, or a folder and the files in it.
 func (f *measureFlags) resultPaths(cmd *cobra.Command) (destination string, paths []string, err error) {
-	const maxRepeat = 1000
 	if !cmd.Flags().Changed("repeat") {
 		path := f.output.name(cmd.Name(), ".rawlat")
 		return path, []string{path}, nil
 	}
-	if f.repeat > maxRepeat {
-		return "", nil, usageError{fmt.Errorf("--repeat may be at most %d", maxRepeat)}
-	}
 	folder := f.output.name(cmd.Name(), "")
+	paths, err = f.repeatPaths(folder)
+	return folder, paths, err
+}
+
+// repeatPaths makes a folder, and names a new file in it for each repeat.
+func (f *measureFlags) repeatPaths(folder string) (paths []string, err error) {
+	const maxRepeat = 1000
+	if f.repeat > maxRepeat {
+		return nil, usageError{fmt.Errorf("--repeat may be at most %d", maxRepeat)}
+	}
 	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return "", nil, fmt.Errorf("cannot make the folder for the runs (%w): choose another with -o", err)
+		return nil, fmt.Errorf("cannot make the folder for the runs (%w): choose another with -o", err)
 	}
 	// Runs are added to those already there, so that two set-ups can take turns.
 	for n := 1; len(paths) < f.repeat; n++ {
@@ -99,7 +110,7 @@ func (f *measureFlags) resultPaths(cmd *cobra.Command) (destination string, path
 			paths = append(paths, path)
 		}
 	}
-	return folder, paths, nil
+	return paths, nil
 }
 
 // run measures, and annotates the header on its way to handle.

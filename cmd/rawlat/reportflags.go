@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/report/text"
@@ -69,29 +71,44 @@ func (f *reportFlags) check(cmd *cobra.Command) error {
 }
 
 // show prints reports, and writes their page and figures. The JSON document of
-// several is {"files": [...], "runs": [...]}.
+// several is {"files": [...], "runs": [...]}. Repeats of one set-up also have
+// "pooled", which in the other media stands for them all unless --detail is given.
 func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
 	var names []string
 	var results []any
 	var documents []document.Document
 	out, printed := cmd.OutOrStdout(), error(nil)
+	several := map[string]any{}
+	pooled := poolOf(reports)
+	if pooled != nil {
+		several["pooled"], documents = pooled.result, append(documents, pooled.document)
+		if f.forPeople() {
+			printed = document.Terminal(out, pooled.document, f.detail)
+		}
+		printed = cmp.Or(printed, text.Warn(cmd.ErrOrStderr(), pooled.document.Warnings))
+	}
 	for i, r := range reports {
+		names, results = append(names, r.name), append(results, r.result)
+		if pooled != nil && !f.detail {
+			continue
+		}
 		if f.forPeople() && printed == nil {
 			if r.name != "" {
-				fmt.Fprintf(out, "%s== %s\n", text.When(i > 0, "\n"), text.Clean(r.name))
+				fmt.Fprintf(out, "%s== %s\n", text.When(i > 0 || pooled != nil, "\n"), text.Clean(r.name))
 			}
 			printed = document.Terminal(out, r.document, f.detail)
 		}
 		printed = cmp.Or(printed, text.Warn(cmd.ErrOrStderr(), r.document.Warnings))
 		r.document.Title = text.When(r.name != "", r.name+": ") + r.document.Title
-		names, results, documents = append(names, r.name), append(results, r.result), append(documents, r.document)
+		documents = append(documents, r.document)
 	}
 	var err error
 	switch {
 	case f.json && len(reports) == 1:
 		err = printJSON(out, results[0])
 	case f.json:
-		err = printJSON(out, map[string]any{"files": names, "runs": results})
+		several["files"], several["runs"] = names, results
+		err = printJSON(out, several)
 	case f.format == formatMarkdown:
 		_, err = io.WriteString(out, document.Markdown(documents, f.detail))
 	case f.format == formatLaTeX:
@@ -106,6 +123,27 @@ func (f *reportFlags) show(cmd *cobra.Command, reports ...report) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote the figures (%d) to %s\n", figures, f.files.Folder)
 	}
 	return errors.Join(printed, err)
+}
+
+// poolOf returns the one report on repeats of one set-up, or nil if the reports are not that.
+func poolOf(reports []report) *report {
+	var runs []*analysis.Summary
+	var names []string
+	for _, r := range reports {
+		run, ok := r.result.(*analysis.Summary)
+		if !ok {
+			return nil
+		}
+		runs, names = append(runs, run), append(names, r.name)
+	}
+	if len(runs) < 2 {
+		return nil
+	}
+	pooled := analysis.Pool(runs)
+	if pooled == nil {
+		return nil
+	}
+	return &report{result: pooled, document: compose.Pooled(pooled, runs, names)}
 }
 
 // forPeople reports whether stdout is free for remarks.

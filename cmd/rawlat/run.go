@@ -21,6 +21,7 @@ type runFlags struct {
 	measureFlags
 	ssh        bool
 	remotePath string
+	setUps     []string
 	via        []string
 	peer       string
 }
@@ -53,6 +54,7 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 	flags.StringSliceVar(&f.via, "via", nil,
 		"have the serve on this bridge, router or node, `HOST[:PORT]`, stamp the packets too; repeat it for up to 8")
 	flags.Var(flagOf(&f.peer, "tcp", oneOf("tcp")), "peer", "time handshakes against any TCP server, with no rawlat there")
+	flags.StringArrayVar(&f.setUps, "setup", nil, "with --repeat and -o: alternate between set-ups, each `NAME=COMMAND`, and compare them (repeatable)")
 	f.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
 	cmd.MarkFlagsMutuallyExclusive("peer", "load")
@@ -87,7 +89,10 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 			f.Pause = foreignPause
 		}
 	}
-	var err error
+	setUps, err := f.parseSetUps(cmd)
+	if err != nil {
+		return usageError{err}
+	}
 	if m.plan, err = f.plan(); err != nil {
 		return err
 	}
@@ -104,6 +109,9 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 		if m.target.Key, _, err = keyfile.Load(); err != nil {
 			return err
 		}
+	}
+	if setUps != nil {
+		return f.experiment(ctx, cmd, m, setUps)
 	}
 	return f.measure(ctx, cmd, m)
 }

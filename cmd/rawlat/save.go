@@ -47,11 +47,14 @@ func (f *outputFlags) save(ctx context.Context, path string, bar *progress, prod
 
 // printSaved reports on the files of a measurement, and says where they are.
 func (f *reportFlags) printSaved(cmd *cobra.Command, destination string, paths ...string) error {
-	err := f.print(cmd, paths...)
+	defer f.sayWhere(cmd, destination)
+	return f.print(cmd, paths...)
+}
+
+func (f *reportFlags) sayWhere(cmd *cobra.Command, destination string) {
 	where := cmd.OutOrStdout()
 	if !f.forPeople() {
 		where = cmd.ErrOrStderr()
 	}
 	fmt.Fprintf(where, "\nSaved to %s\n", destination)
-	return err
 }

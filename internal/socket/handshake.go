@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -127,7 +128,7 @@ func (h *handshake) Run(b *probe.Batch) error {
 	case silent:
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
-		return fmt.Errorf("connecting to %s: %w: check that the port is open and no firewall rejects it", h.server, h.errno)
+		return code.Errorf(code.NoReply, "connecting to %s: %w: check that the port is open and no firewall rejects it", h.server, h.errno)
 	}
 	return nil
 }

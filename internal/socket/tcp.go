@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -64,7 +65,7 @@ func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {
 		}
 	}
 	if errno != 0 {
-		return fmt.Errorf("connecting to %s: %w: let TCP port %d through any firewall", e.spec.Peer, errno, port)
+		return code.Errorf(code.NoReply, "connecting to %s: %w: let TCP port %d through any firewall", e.spec.Peer, errno, port)
 	}
 	return nil
 }

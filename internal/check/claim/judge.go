@@ -53,7 +53,7 @@ type Judgment struct {
 	Verdict Verdict   `json:"verdict"`
 	Limit   float64   `json:"limit_ns"`
 	Series  []Finding `json:"series"`
-	Needs   string    `json:"needs,omitempty"` // where no series could be judged
+	Needs   string    `json:"needs,omitempty"` // where no series could be judged, or one that the claim covers was silent
 }
 
 // Finding is a claim set against one series. Its times follow the claim's convention.
@@ -100,6 +100,11 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 				report.addOnce(&report.Notes, code.OneRun,
 					"one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
 			}
+		}
+		if silent := c.unanswered(evidence.Runs); silent != nil && len(judgment.Series) > 0 {
+			judgment.Verdict = worse(judgment.Verdict, Inconclusive)
+			judgment.Needs = "answers from " + strings.Join(silent, ", ") + ", which the claim covers and which got none: " +
+				"let the probes through, or name a layer in the claim"
 		}
 		if len(judgment.Series) == 0 {
 			judgment.Verdict, judgment.Needs = Inconclusive, "a measurement of the series that it names; "+listSeries(measured)

@@ -65,6 +65,8 @@ const (
 	UnlikeCPUs       record.Code = "unlike-cpus"
 	Lab              record.Code = "lab"
 	SoftwareStamps   record.Code = "software-stamps"
+	Pooled           record.Code = "pooled"
+	SlowStart        record.Code = "slow-start-after-idle"
 	Bypass           record.Code = "bypass"
 	Unattributed     record.Code = "unattributed"
 )

@@ -3,7 +3,6 @@ package compose
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
@@ -14,7 +13,7 @@ import (
 // findings speaks only of series without a caveat, unless the run has no others.
 func findings(s *analysis.Summary) []string {
 	sentences := []string{
-		when(s.Partial, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"), units.Count(s.Header.Plan.Rounds))),
+		when(s.Partial && s.Runs == 0, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"), units.Count(s.Header.Plan.Rounds))),
 	}
 	measured := where(s.Series, hasMedian)
 	if sound := where(measured, func(s *analysis.Series) bool { return s.Caveat == "" }); len(sound) > 0 {
@@ -25,7 +24,7 @@ func findings(s *analysis.Summary) []string {
 	} else {
 		lead := leadOf(measured)
 		sentences = append(sentences, headline(lead), shares(lead), tail(lead))
-		sentences = append(sentences, layerCosts(measured, lead)...)
+		sentences = append(sentences, layerCosts(s, measured, lead)...)
 		sentences = append(sentences, peakBandwidth(measured))
 		for _, c := range conditions {
 			sentences = append(sentences, c.finding(measured))
@@ -110,7 +109,7 @@ func shareOf(share float64) string {
 }
 
 // layerCosts compares neighbouring layers at the lead's size and conditions.
-func layerCosts(measured []*analysis.Series, lead *analysis.Series) (sentences []string) {
+func layerCosts(run *analysis.Summary, measured []*analysis.Series, lead *analysis.Series) (sentences []string) {
 	at := func(transport record.Transport) *analysis.Series {
 		i := slices.IndexFunc(measured, func(s *analysis.Series) bool {
 			c := s.Conditions
@@ -126,43 +125,24 @@ func layerCosts(measured []*analysis.Series, lead *analysis.Series) (sentences [
 		{record.OverUDP, record.OverRDMA}, {record.OverTCP, record.OverUDP}, {record.OverUDP, record.OverEthernet},
 	} {
 		if upper, lower := at(pair[0]), at(pair[1]); upper != nil && lower != nil {
-			sentences = append(sentences, layerCost(upper, lower))
+			sentences = append(sentences, layerCost(upper, lower, contrastOf(run, upper, lower)))
 		}
 	}
 	return sentences
 }
 
-// layerCost takes the two medians for independent. They share their rounds, so that errs on the wide side.
-func layerCost(upper, lower *analysis.Series) string {
-	a, b := median(upper), median(lower)
-	gap := a.Value - b.Value
-	reach := func(x, y analysis.Nanos) analysis.Nanos { return analysis.Nanos(math.Hypot(float64(x), float64(y))) }
-	cost := analysis.Estimate{Value: gap, Low: gap - reach(a.Value-a.Low, b.High-b.Value), High: gap + reach(a.High-a.Value, b.Value-b.Low)}
+func layerCost(upper, lower *analysis.Series, cost analysis.Estimate) string {
+	gap := cost.Value
 	switch {
 	case !cost.Bounded():
 		return ""
 	case cost.Low <= 0 && cost.High >= 0:
-		return cmp.Or(alwaysSlower(upper, lower), alwaysSlower(lower, upper),
-			fmt.Sprintf("This run cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper), layerOf(lower), spelled(gap), aside(cost)))
+		return fmt.Sprintf("These figures cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper), layerOf(lower), spelled(gap), aside(cost))
 	case gap < 0:
 		cost = analysis.Estimate{Value: -gap, Low: -cost.High, High: -cost.Low}
 		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower), aside(cost), attribution(lower, upper, -gap))
 	}
 	return fmt.Sprintf("%s costs %s more than %s%s%s.", layerOf(upper), spelled(gap), layerOf(lower), aside(cost), attribution(upper, lower, gap))
-}
-
-// alwaysSlower compares two series round by round, since drift that moves both may hide a gap that never closes.
-func alwaysSlower(slower, faster *analysis.Series) string {
-	const fewest = 6 // rounds, all of which fall one way by chance in 1 run of 32
-	if len(slower.Timeline) < fewest || len(slower.Timeline) != len(faster.Timeline) {
-		return ""
-	}
-	gaps := make([]analysis.Nanos, len(slower.Timeline))
-	for i := range gaps {
-		gaps[i] = slower.Timeline[i].P50 - faster.Timeline[i].P50
-	}
-	return when(slices.Min(gaps) > 0, fmt.Sprintf("%s was slower than %s all through the run, by %s to %s; the rounds vary too much for one figure.",
-		layerOf(slower), layerOf(faster), spelled(slices.Min(gaps)), spelled(slices.Max(gaps))))
 }
 
 // attribution names the component that holds most of a gap. It needs both

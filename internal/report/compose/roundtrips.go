@@ -20,8 +20,7 @@ const bulk = 1024
 
 func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	all, both := run.Series, slices.ContainsFunc(run.Series, hasBoth)
-	d.Section("Round trips",
-		"Intervals (95% CI) come from the spread between this run's rounds; another run may differ by more.")
+	d.Section("Round trips", "")
 	// Where sizes vary or are large, a terminal gives bandwidth the place of the probe effect.
 	sizes := groups(where(all, func(s *analysis.Series) bool { return s.Size > 0 }), sizeOf)
 	sized, effect := len(sizes) > 1 || len(sizes) == 1 && sizes[0][0].Size >= bulk, document.Always
@@ -47,6 +46,10 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	t.Short = "Full round trips, µs"
 	halved := when(run.Header.Plan.Stamps != record.SourceNone, " in the instrumented half of --count")
 	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, halved)...)
+	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return stamped(s).At(analysis.P50).Bounded() }) {
+		t.Footnotes = append(t.Footnotes, cmp.Or(when(run.Runs > 0, "95%: from the spread between the runs."),
+			"95%: within this one run; the next may differ by more, which --repeat shows."))
+	}
 	d.Add(document.Always, t)
 	if both {
 		t = seriesTable("round-trips", "Full round trips without stamps, µs", all, func(s *analysis.Series) row {

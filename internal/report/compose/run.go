@@ -16,8 +16,8 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addJourneys, addTail, addSizes, addConditions,
-	addIrregular, addTimeline, addProbeEffect, addSetUp, addSeriesDetail,
+	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addSizes,
+	addConditions, addIrregular, addTimeline, addProbeEffect, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.
@@ -31,7 +31,10 @@ func Run(run *analysis.Summary) document.Document {
 			". Every time is a full round trip or a part of one.",
 		Findings: findings(run), FindingsLevel: document.Long, Warnings: run.Warnings,
 	}
-	if h.Label == "" {
+	if run.Runs > 0 {
+		d.Title += fmt.Sprintf(", over %d runs", run.Runs)
+	}
+	if h.Label == "" && run.Runs == 0 {
 		d.TitleLevel = document.Long
 	}
 	for _, add := range sections {

@@ -1,0 +1,158 @@
+package analysis
+
+import (
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Contrast is the difference between two series of a run that differ only in layer, or in one condition.
+type Contrast struct {
+	A record.SeriesID `json:"a"`
+	B record.SeriesID `json:"b"`
+	// Difference is B's bare median less A's.
+	Difference Estimate `json:"difference_ns"`
+	// Paired means that it is taken between neighbouring batches, so drift that moves both cancels out.
+	Paired bool `json:"paired"`
+}
+
+const (
+	// maxContrasts is far more than anybody reads, and bounds the work on a file of thousands of series.
+	maxContrasts = 2000
+	// Two sockets of one layer differ by up to this share of a round trip for as long as they
+	// last, by where their memory lies. No interval from within one run can see that.
+	socketBias = 0.01
+)
+
+// contrast gathers one pair's differences round by round, in a bounded number of sections.
+type contrast struct {
+	a, b     *gatherer
+	sections []float64 // each the mean of span rounds
+	span     int
+	open     []float64
+}
+
+// contrastsOf pairs each series with those before it.
+func contrastsOf(header *record.Header, gatherers map[record.SeriesID]*gatherer) (all []*contrast) {
+	bySize := map[record.Size][]record.Series{}
+	for _, b := range header.Series {
+		for _, a := range bySize[b.Size] {
+			if len(all) < maxContrasts && differences(a, b) == 1 {
+				all = append(all, &contrast{a: gatherers[a.ID], b: gatherers[b.ID], span: 1})
+			}
+		}
+		bySize[b.Size] = append(bySize[b.Size], b)
+	}
+	return all
+}
+
+// differences counts the respects in which two series differ. An operation is a part of the layer, and a schedule is one condition.
+func differences(a, b record.Series) (count int) {
+	x, y := a.Conditions, b.Conditions
+	for _, differs := range []bool{
+		a.Layer != b.Layer || x.Operation != y.Operation, x.Wait != y.Wait, x.Load != y.Load, x.DSCP != y.DSCP,
+		x.Rate != y.Rate || x.Poisson != y.Poisson || x.Pause != y.Pause, max(x.Pairs, 1) != max(y.Pairs, 1),
+	} {
+		if differs {
+			count++
+		}
+	}
+	return count
+}
+
+// addContrasts takes the differences within one bare round.
+func addContrasts(all []*contrast, round *record.Round, gatherers map[record.SeriesID]*gatherer) {
+	if len(all) == 0 || len(round.Batches) < 2 {
+		return
+	}
+	medians := map[*gatherer][]float64{}
+	for i := range round.Batches {
+		batch := &round.Batches[i]
+		g := gatherers[batch.Series]
+		if median, ok := medianRoundTrip(newLayout(g.paths, batch.Columns).whole, batch.Sent); ok {
+			medians[g] = append(medians[g], median)
+		}
+	}
+	for _, c := range all {
+		a, b := medians[c.a], medians[c.b]
+		switch {
+		case a == nil || b == nil:
+		case len(a) == len(b):
+			gaps := make([]float64, len(a))
+			for i := range gaps {
+				gaps[i] = b[i] - a[i]
+			}
+			c.add(midmean(gaps))
+		default:
+			c.add(midmean(b) - midmean(a))
+		}
+	}
+}
+
+// medianRoundTrip needs a few exchanges, because the mean of tiny batches' medians is no median.
+func medianRoundTrip(whole interval, rows int) (float64, bool) {
+	const fewest = 9
+	times := make([]int64, 0, rows)
+	for row := range rows {
+		if whole.stamped(row) {
+			times = append(times, whole.at(row))
+		}
+	}
+	if len(times) < fewest {
+		return 0, false
+	}
+	slices.Sort(times)
+	return float64(times[len(times)/2]), true
+}
+
+// midmean leaves out the highest and the lowest quarter, where the host changed pace between two batches.
+func midmean(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return stat.Mean(sorted[len(sorted)/4:len(sorted)-len(sorted)/4], nil)
+}
+
+func (c *contrast) add(difference float64) {
+	c.open = append(c.open, difference)
+	if len(c.open) < c.span {
+		return
+	}
+	c.sections, c.open = append(c.sections, stat.Mean(c.open, nil)), c.open[:0]
+	if len(c.sections) == 2*maxSections {
+		for i := range maxSections {
+			c.sections[i] = (c.sections[2*i] + c.sections[2*i+1]) / 2
+		}
+		c.sections, c.span = c.sections[:maxSections], 2*c.span
+	}
+}
+
+// finish needs the series' own figures, which are what is left where they shared too few rounds.
+func (c *contrast) finish() Contrast {
+	a, b := c.a.Undisturbed().At(P50), c.b.Undisturbed().At(P50)
+	result := Contrast{A: c.a.ID, B: c.b.ID}
+	gap := b.Value - a.Value
+	if len(c.sections) < minSections || !gap.Known() {
+		reach := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
+		result.Difference = Estimate{gap, gap - reach(b.Value-b.Low, a.High-a.Value), gap + reach(b.High-b.Value, a.Value-a.Low)}
+		return result
+	}
+	mean, reach := trimmedMean(c.sections)
+	result.Difference, result.Paired = around(mean, math.Hypot(reach, socketBias*float64(min(a.Value, b.Value)))), true
+	return result
+}
+
+// trimmedMean leaves out a tenth at each end, so that one disturbed round does not
+// set the interval, whose reach is Tukey and McLaughlin's from the winsorized values.
+func trimmedMean(values []float64) (mean, reach float64) {
+	sorted := slices.Sorted(slices.Values(values))
+	kept := sorted[len(sorted)/10 : len(sorted)-len(sorted)/10]
+	winsorized := make([]float64, len(values))
+	for i, value := range values {
+		winsorized[i] = min(max(value, kept[0]), kept[len(kept)-1])
+	}
+	n, h := float64(len(values)), float64(len(kept))
+	squaredError := stat.Variance(winsorized, nil) * (n - 1) / (h * (h - 1))
+	return stat.Mean(kept, nil), studentT(confidence, h-1) * math.Sqrt(squaredError*persistence(winsorized))
+}

@@ -1,0 +1,145 @@
+package analysis
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Pool combines repeats of one set-up. Each figure is the mean of the runs', with the interval
+// that their spread gives, and counts are summed. What only one run can show, such as a timeline,
+// is left out. It returns nil unless there are several different runs, of one set-up and one label.
+func Pool(runs []*Summary) *Summary {
+	sides := Sides{Warnings: []string{}, Codes: record.Codes{}}
+	runs = sides.admit("the repeats", runs)
+	keys, repeats := indexSeries(runs)
+	labels := collect(runs, func(run *Summary) string { return run.Header.Label })
+	plans := collect(runs, func(run *Summary) string {
+		return fmt.Sprint(slices.Sorted(slices.Values(collect(run.Series, func(s *Series) string { return string(s.ID) }))))
+	})
+	if len(runs) < 2 || len(keys) == 0 || len(labels) > 1 || len(plans) > 1 || mixedSettings(runs) != nil {
+		return nil
+	}
+	pooled := &Summary{Runs: len(runs), Header: runs[0].Header, Warnings: sides.Warnings, Codes: sides.Codes}
+	for _, run := range runs {
+		pooled.Rounds, pooled.Partial = pooled.Rounds+run.Rounds, pooled.Partial || run.Partial
+		pooled.Codes.Merge(run.Codes)
+		pooled.Notes = distinct(append(pooled.Notes, run.Notes...))
+	}
+	for _, key := range keys {
+		pooled.Series = append(pooled.Series, poolSeries(repeats[key]))
+	}
+	pooled.Contrasts = poolContrasts(runs)
+	pooled.fit()
+	pooled.addNote(code.Pooled, fmt.Sprintf("Each figure is the mean of %d runs' own, and its interval comes from their spread.", len(runs)))
+	return pooled
+}
+
+func poolSeries(runs []*Series) *Series {
+	first := runs[0]
+	p := &Series{Series: first.Series, Name: first.Name, sweepName: first.sweepName, StampSource: first.StampSource}
+	p.Count, p.Doubts, p.RunQueue = 0, nil, map[record.Role]float64{}
+	n := float64(len(runs))
+	for _, s := range runs {
+		p.Count, p.Sent, p.Lost, p.Late = p.Count+s.Count, p.Sent+s.Sent, p.Lost+s.Lost, p.Late+s.Late
+		p.Duplicates, p.Unstamped = p.Duplicates+s.Duplicates, p.Unstamped+s.Unstamped
+		p.OutOfOrder, p.Switching = p.OutOfOrder+s.OutOfOrder, p.Switching+s.Switching
+		p.StampedShare, p.Rate = p.StampedShare+s.StampedShare/n, p.Rate+s.Rate/n
+		p.Bandwidth, p.Load = p.Bandwidth+s.Bandwidth/record.BitRate(n), p.Load+s.Load/record.BitRate(n)
+		for _, role := range slices.Sorted(maps.Keys(s.RunQueue)) {
+			p.RunQueue[role] += s.RunQueue[role] / n
+		}
+		for _, doubt := range s.Doubts {
+			if !slices.Contains(p.Doubts, doubt) {
+				p.Doubts = append(p.Doubts, doubt)
+			}
+		}
+	}
+	p.RTT = poolStats(runs, func(s *Series) *Stats { return s.RTT })
+	p.BareRTT = poolStats(runs, func(s *Series) *Stats { return s.BareRTT })
+	if first.RTT == first.BareRTT {
+		p.RTT = p.BareRTT
+	}
+	p.ProbeEffect = Across(figure(func(s *Series) Estimate { return s.ProbeEffect }).of(runs))
+	p.Spans = poolSegments(runs, func(s *Series) Segments { return s.Spans })
+	// Parts that were cut at different points are not the same parts.
+	sameCut := func(s *Series) bool {
+		return slices.EqualFunc(s.Segments, first.Segments, func(a, b Segment) bool { return a.Name == b.Name })
+	}
+	if slices.ContainsFunc(runs, func(s *Series) bool { return !sameCut(s) }) {
+		p.StampedShare = 0
+		return p
+	}
+	p.StampedRTT = poolStats(runs, func(s *Series) *Stats { return s.StampedRTT })
+	p.Switch = poolStats(runs, func(s *Series) *Stats { return s.Switch })
+	of := func(c Component) *Stats { return poolStats(runs, func(s *Series) *Stats { return s.Components.Of(c) }) }
+	p.Components = Components{Network: of(Network), Stack: of(Stack), Userspace: of(Userspace), Unattributed: of(Unattributed)}
+	p.Segments = poolSegments(runs, func(s *Series) Segments { return s.Segments })
+	p.Typical = poolJourneys(runs, func(s *Series) *Journey { return s.Typical })
+	p.Tail = poolJourneys(runs, func(s *Series) *Journey { return s.Tail })
+	return p
+}
+
+// poolStats withholds a percentile that only one of the runs has, whose interval would be that run's own.
+func poolStats(runs []*Series, pick func(*Series) *Stats) (pooled *Stats) {
+	for _, s := range runs {
+		if stats := pick(s); stats != nil && pooled == nil {
+			pooled = &Stats{Count: stats.Count, Min: stats.Min, Max: stats.Max}
+		} else if stats != nil {
+			pooled.Count, pooled.Min, pooled.Max = pooled.Count+stats.Count, min(pooled.Min, stats.Min), max(pooled.Max, stats.Max)
+		}
+	}
+	if pooled == nil {
+		return nil
+	}
+	across := func(statistic Statistic) Estimate {
+		estimates := figure(func(s *Series) Estimate { return pick(s).At(statistic) }).of(runs)
+		if len(known(estimates)) < 2 {
+			return unbounded(unknown)
+		}
+		pooled := Across(estimates)
+		pooled.Low = max(pooled.Low, 0)
+		return pooled
+	}
+	pooled.P50, pooled.P99, pooled.P999, pooled.Mean = across(P50), across(P99), across(P999), across(Mean)
+	return pooled
+}
+
+func poolSegments(runs []*Series, pick func(*Series) Segments) Segments {
+	pooled := slices.Clone(pick(runs[0]))
+	for i, segment := range pooled {
+		pooled[i].Stats = poolStats(runs, func(s *Series) *Stats { return pick(s).Named(segment.Name) })
+	}
+	return pooled
+}
+
+func poolJourneys(runs []*Series, pick func(*Series) *Journey) *Journey {
+	if slices.ContainsFunc(runs, func(s *Series) bool { return pick(s) == nil }) {
+		return nil
+	}
+	pooled := &Journey{Steps: make([]Step, len(pick(runs[0]).Steps))}
+	for _, s := range runs {
+		for i, step := range pick(s).Steps {
+			share := step.Mean / Nanos(len(runs))
+			pooled.Steps[i].Segment, pooled.Steps[i].Mean, pooled.RTT = step.Segment, pooled.Steps[i].Mean+share, pooled.RTT+share
+		}
+	}
+	return pooled
+}
+
+func poolContrasts(runs []*Summary) []Contrast {
+	estimates := map[[2]record.SeriesID][]Estimate{}
+	for _, run := range runs {
+		for _, c := range run.Contrasts {
+			estimates[[2]record.SeriesID{c.A, c.B}] = append(estimates[[2]record.SeriesID{c.A, c.B}], c.Difference)
+		}
+	}
+	pooled := slices.Clone(runs[0].Contrasts)
+	for i, c := range pooled {
+		pooled[i].Difference = Across(estimates[[2]record.SeriesID{c.A, c.B}])
+	}
+	return pooled
+}

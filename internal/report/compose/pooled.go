@@ -1,0 +1,30 @@
+package compose
+
+import (
+	"slices"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
+)
+
+// Pooled returns the report on repeats of one set-up, with each run's own medians so that an odd one shows.
+func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) document.Document {
+	const mostColumns = 5
+	d := Run(pooled)
+	shown := spread(pooled.Series, mostColumns)
+	t := document.Table{
+		Name: "runs", Caption: "Each run's medians" + withoutStamps(shown) + ", µs" + selection(len(shown), len(pooled.Series)),
+		Footnotes: []string{"--detail adds each run's own report, with what cannot be pooled."},
+	}
+	for i, run := range runs {
+		cells := row{words("file", names[i])}
+		for _, s := range shown {
+			own := run.Series[slices.IndexFunc(run.Series, func(other *analysis.Series) bool { return other.ID == s.ID })]
+			cells = append(cells, number(s.Name, micros(median(own).Value)))
+		}
+		t.Add(cells...)
+	}
+	d.Section("The runs", "")
+	d.Add(document.Always, t)
+	return d
+}
