@@ -13,7 +13,7 @@ struct receiver {
 	__u64 interrupt; /* when the handler that is running began */
 	__u64 start;     /* for the next packet of this softirq, if it is the first of its poll */
 	__u64 latest;    /* what the last packet got */
-	__u64 raised;    /* whether a softirq is pending or running */
+	bool pending, running; /* the softirq */
 };
 
 struct {
@@ -119,7 +119,7 @@ SEC("tp_btf/softirq_raise") int rawlat_raise(__u64 *args)
 
 	if (receiver) {
 		receiver->start = receiver->interrupt ?: bpf_ktime_get_ns();
-		receiver->raised = true;
+		receiver->pending = true;
 	}
 	return 0;
 }
@@ -129,16 +129,32 @@ SEC("tp_btf/napi_poll") int rawlat_poll(__u64 *args)
 {
 	struct receiver *receiver = (int)args[1] > 0 ? this_receiver() : NULL;
 
-	if (receiver && receiver->raised)
+	if (receiver && receiver->running)
 		receiver->start = bpf_ktime_get_ns();
 	return 0;
 }
 
+SEC("tp_btf/softirq_entry") int rawlat_rx(__u64 *args)
+{
+	struct receiver *receiver = (__u32)args[0] == NET_RX_SOFTIRQ ? this_receiver() : NULL;
+
+	if (receiver) {
+		receiver->pending = false;
+		receiver->running = true;
+	}
+	return 0;
+}
+
+/* A poll that was asked for meanwhile may run in the next softirq, and keeps its start. */
 SEC("tp_btf/softirq_exit") int rawlat_rx_end(__u64 *args)
 {
 	struct receiver *receiver = (__u32)args[0] == NET_RX_SOFTIRQ ? this_receiver() : NULL;
 
-	if (receiver)
-		receiver->start = receiver->latest = receiver->raised = 0;
+	if (receiver) {
+		receiver->running = false;
+		receiver->latest = 0;
+		if (!receiver->pending)
+			receiver->start = 0;
+	}
 	return 0;
 }

@@ -76,7 +76,8 @@ func (h *hooks) trace(name string) bool {
 // receivePrograms has each program that clears a CPU's state before the one that sets it,
 // and they come off in reverse, so that no time is left over for a later round.
 var receivePrograms = []string{
-	"rawlat_rx_end", "rawlat_irq_end", "rawlat_irq", "rawlat_poll", "rawlat_raise", "rawlat_gro", "rawlat_frags",
+	"rawlat_rx_end", "rawlat_rx", "rawlat_irq_end", "rawlat_irq",
+	"rawlat_poll", "rawlat_raise", "rawlat_gro", "rawlat_frags",
 }
 
 // traceAll attaches some programs, unless one of them does not load.

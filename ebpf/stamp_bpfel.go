@@ -58,7 +58,9 @@ type stampReceiver struct {
 	Interrupt uint64
 	Start     uint64
 	Latest    uint64
-	Raised    uint64
+	Pending   bool
+	Running   bool
+	_         [6]byte
 }
 
 type stampShortcut struct {
@@ -115,6 +117,7 @@ const (
 	stampProgRawlatRing     = "rawlat_ring"
 	stampProgRawlatRingIp   = "rawlat_ring_ip"
 	stampProgRawlatRoce     = "rawlat_roce"
+	stampProgRawlatRx       = "rawlat_rx"
 	stampProgRawlatRxEnd    = "rawlat_rx_end"
 	stampProgRawlatSegment  = "rawlat_segment"
 	stampProgRawlatSurvey   = "rawlat_survey"
@@ -185,6 +188,7 @@ type stampProgramSpecs struct {
 	RawlatRing     *ebpf.ProgramSpec `ebpf:"rawlat_ring"`
 	RawlatRingIp   *ebpf.ProgramSpec `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.ProgramSpec `ebpf:"rawlat_roce"`
+	RawlatRx       *ebpf.ProgramSpec `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
 	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
@@ -285,6 +289,7 @@ type stampPrograms struct {
 	RawlatRing     *ebpf.Program `ebpf:"rawlat_ring"`
 	RawlatRingIp   *ebpf.Program `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.Program `ebpf:"rawlat_roce"`
+	RawlatRx       *ebpf.Program `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.Program `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
 	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
@@ -313,6 +318,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatRing,
 		p.RawlatRingIp,
 		p.RawlatRoce,
+		p.RawlatRx,
 		p.RawlatRxEnd,
 		p.RawlatSegment,
 		p.RawlatSurvey,
