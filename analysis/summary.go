@@ -45,7 +45,7 @@ type Summary struct {
 // Summarize reads the rest of a run's result file. Its memory grows with the
 // number of series, and not with the number of exchanges.
 func Summarize(file *record.Reader) (*Summary, error) {
-	return SummarizeRun(func(handle func(record.Entry) error) error {
+	summary, err := SummarizeRun(func(handle func(record.Entry) error) error {
 		err := handle(record.Entry{Header: &file.Header})
 		for err == nil {
 			var entry record.Entry
@@ -58,6 +58,10 @@ func Summarize(file *record.Reader) (*Summary, error) {
 		}
 		return handle(record.Entry{Trailer: file.Trailer}) // nil if the file was cut short
 	})
+	if err == nil && file.Damaged {
+		summary.Warn(code.DamagedTail, "the end of the file is damaged, as after a power cut; the rounds before it are whole")
+	}
+	return summary, err
 }
 
 // SummarizeRun is Summarize for a run that is not in a file, such as one that

@@ -43,7 +43,14 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
 		})
-	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; use idle cores (--cpu) or fewer pairs",
+	advice := "use idle cores (--cpu) or fewer pairs"
+	for _, host := range s.Header.Hosts {
+		if host.CPUQuota > 0 && !host.Role.Observes() {
+			advice = fmt.Sprintf("raise the %s's CPU quota of %s, which counts as waiting once it is spent, or else use idle cores (--cpu)",
+				host.Role, units.Cores(host.CPUQuota))
+		}
+	}
+	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+advice,
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
 			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
@@ -74,6 +81,9 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		})
 	}
 }
+
+// Warn adds a warning that only the caller can know of, such as one about the file. A comparison passes it on.
+func (s *Summary) Warn(c record.Code, warning string) { s.warnf(c, "%s", warning) }
 
 func (s *Summary) warnf(c record.Code, format string, args ...any) {
 	s.Warnings = append(s.Warnings, s.Codes.Add(c, fmt.Sprintf(format, args...)))

@@ -66,6 +66,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 		return err
 	}
 	s.warnOfPath()
+	s.noteSpareCore()
 	notePlainBuild(&s.header)
 	blocks := s.planBlocks()
 	for _, r := range s.series {

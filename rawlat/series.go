@@ -123,9 +123,6 @@ func (s *session) keepRate(r *series) {
 	}
 }
 
-// smallestMTU is the payload that every IPv6 link carries, roughly.
-const smallestMTU record.Size = 1200
-
 func (s *session) addVariant(ctx context.Context, v variant) error {
 	l, err := s.openFlowSet(ctx, v)
 	if err != nil {
@@ -137,15 +134,14 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 		for i := 0; i < len(atSize) && err == nil; i++ {
 			err = s.pilot(ctx, atSize[i])
 		}
-		if err != nil && len(added) > 0 && errors.Is(err, probe.ErrSilent) && l.traits.Transport != record.OverTCP {
-			s.warn(code.MTU, "%s works at %s bytes but gets no reply at %s, so it stops there: is an MTU on the path smaller than the hosts'?",
-				v, units.Size(added[len(added)-1].Size), units.Size(size))
+		if errors.Is(err, probe.ErrSilent) {
+			err = s.explainSilence(ctx, l, size, err)
+		}
+		if len(added) > 0 && (code.Of(err) == code.MTU || errors.Is(err, probe.ErrSilent)) {
+			s.warn(code.Of(err), "%s stops after %s bytes: %v", v, units.Size(added[len(added)-1].Size), err)
 			err = nil
 			break
 		} else if err != nil {
-			if errors.Is(err, probe.ErrSilent) && size > smallestMTU {
-				err = fmt.Errorf("%w; or is an MTU on the path too small for %s bytes?", err, units.Size(size))
-			}
 			break
 		}
 		added = append(added, atSize...)
@@ -255,7 +251,7 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	}
 	times := roundTrips(batch)
 	if len(times) == 0 {
-		return fmt.Errorf("%w to any of %d probes: check firewalls and the MTU", probe.ErrSilent, batch.Sent)
+		return fmt.Errorf("%w to any of %d probes", probe.ErrSilent, batch.Sent)
 	}
 	// A router may just have told this host of a smaller MTU.
 	r.set.traits.PacketSize = min(r.set.traits.PacketSize, s.local.flows[r.set.flows[0]].Traits().PacketSize)

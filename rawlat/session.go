@@ -33,6 +33,7 @@ type session struct {
 	sink      netip.AddrPort // for bulk TCP
 
 	series    []*series
+	pathMTU   record.Size // the largest packet that passes, once a larger one has been found not to
 	nextFlow  flowID
 	random    *rand.Rand   // seeded from the header
 	startedAt record.Stamp // the header's Started
@@ -84,6 +85,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 		far = s.reflector.welcome
 		s.local.translated = far.Translated
 	}
+	s.heedQuotas(far.Host)
 	if err := s.placeThreads(far); err != nil {
 		return err
 	}
@@ -129,6 +131,7 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 		if s.reflector, err = dial(ctx, target.Address, target.Key, lost); err != nil {
 			return local, peer, err
 		}
+		s.warnPassedOver(s.reflector.conn.PassedOver, s.reflector.conn.Remote())
 		return s.reflector.conn.Local(), s.reflector.conn.Remote(), nil
 	}
 	// Connecting a UDP socket sends nothing, and resolves the name and the source address.
@@ -139,7 +142,7 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 	if err != nil {
 		return local, peer, fmt.Errorf("%q is no address: write HOST:PORT, with a port up to 65535", target.Address)
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", target.Address)
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", s.answeringAddress(ctx, target.Address))
 	if err != nil {
 		return local, peer, control.ExplainDial(name, port, err)
 	}

@@ -107,18 +107,3 @@ func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err erro
 	}
 	return options, err
 }
-
-// readRuns summarises a run's result file, or all those in a folder.
-func readRuns(path string) ([]*analysis.Summary, error) {
-	files, err := resultFiles(path)
-	if err != nil {
-		return nil, err
-	}
-	runs := make([]*analysis.Summary, len(files))
-	for i, file := range files {
-		if runs[i], err = readResult(file, analysis.Summarize); err != nil {
-			return nil, err
-		}
-	}
-	return runs, nil
-}

@@ -6,12 +6,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -55,22 +57,39 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 			return f.show(cmd, report{result: job, document: job.Document()})
 		}
 	}
-	reports := make([]report, len(files))
-	for i, path := range files {
-		if reports[i], err = readResult(path, reportByKind); err != nil {
-			return err
-		}
+	reports, skipped, err := readEach(paths, func(path string, file *record.Reader) (report, error) {
+		r, err := reportByKind(path, file)
 		if len(files) > 1 {
-			reports[i].name = path
+			r.name = path
 		}
+		return r, err
+	})
+	if err != nil {
+		return err
+	}
+	for _, warning := range skipped {
+		reports[0].warn(code.FileUnreadable, warning)
 	}
 	return f.show(cmd, reports...)
 }
 
-func reportByKind(file *record.Reader) (report, error) {
+// warn adds a warning about the files to a finished report.
+func (r *report) warn(c record.Code, warning string) {
+	r.document.Warnings = append(slices.Clip(r.document.Warnings), warning)
+	switch result := r.result.(type) {
+	case *analysis.Summary:
+		result.Warn(c, warning)
+	case *fabric.Mesh:
+		result.Warnings = append(result.Warnings, result.Codes.Add(c, warning))
+	case *findings.Job:
+		result.Warn(c, "%s", warning)
+	}
+}
+
+func reportByKind(path string, file *record.Reader) (report, error) {
 	switch file.Header.Kind {
 	case record.KindRun:
-		summary, err := analysis.Summarize(file)
+		summary, err := summarize(path, file)
 		if err != nil {
 			return report{}, err
 		}
@@ -80,7 +99,11 @@ func reportByKind(file *record.Reader) (report, error) {
 		if err != nil {
 			return report{}, err
 		}
-		return report{result: m, document: meshreport.Document(m)}, nil
+		r := report{result: m, document: meshreport.Document(m)}
+		if file.Trailer == nil && isGrowing(path) {
+			r.warn(code.Growing, "the mesh is still going, and the file is still growing")
+		}
+		return r, nil
 	case record.KindWatch: // alone: print has already merged the ranks of one job
 		part, err := findings.Read(file)
 		if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,18 +23,20 @@ func (f *outputFlags) save(ctx context.Context, path string, bar *progress, prod
 		return 0, err
 	}
 	defer bar.clear()
+	markGrowing(file.File)
+	out := newReplacement(file)
 	var writer *record.Writer
 	var unwritable error
 	err = produce(ctx, func(entry record.Entry) (err error) {
 		if header := entry.Header; header != nil {
 			header.Label, header.Command = f.label, append([]string{"rawlat"}, os.Args[1:]...)
 			bar.start(header.Plan)
-			writer, err = record.NewWriter(file, *header)
+			writer, err = record.NewWriter(out, *header)
 			return err
 		}
 		// Whatever followed half an entry would make the file corrupt rather than partial.
 		if unwritable == nil {
-			unwritable = writer.Write(entry)
+			unwritable = cmp.Or(writer.Write(entry), out.weigh(entry, ctx.Err() != nil))
 		}
 		if unwritable == nil && entry.Trailer == nil {
 			saved++
@@ -41,6 +44,9 @@ func (f *outputFlags) save(ctx context.Context, path string, bar *progress, prod
 		}
 		return unwritable
 	})
+	if out.holding && saved > 0 {
+		return 0, errors.Join(err, out.setAside(), file.Close())
+	}
 	file.written = saved > 0 // a header alone is no result
 	return saved, errors.Join(err, file.Close())
 }

@@ -19,6 +19,9 @@ import (
 // Conn is a connection on which both ends have proved the key.
 type Conn struct {
 	*tls.Conn
+	// PassedOver is the dialled name's preferred address, if that did not answer and another did.
+	PassedOver netip.Addr
+
 	sending sync.Mutex
 }
 

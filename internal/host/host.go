@@ -30,7 +30,8 @@ func Identify() record.Host {
 // unless the name is empty.
 func Describe(iface string) record.Host {
 	described := Identify()
-	described.Facts = slices.Concat(machine.cpuFacts(), machine.networkFacts(), InterfaceFacts(iface),
+	described.CPUQuota = machine.ownQuota().Cores()
+	described.Facts = slices.Concat(machine.cpuFacts(), machine.quotaFacts(), machine.networkFacts(), InterfaceFacts(iface),
 		machine.rdmaFacts())
 	if !hot.Tuned {
 		described.Facts = append(described.Facts, PlainBuild)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -38,7 +39,11 @@ func (c *coordinator) assignCPUs() (wait record.Wait, note string, err error) {
 			n.order(agent.Order{Pin: cpus})
 		}
 	}
+	limited := slices.IndexFunc(live, func(n *node) bool { return host.StopsSpinning(n.welcome.Host.CPUQuota, 1) })
 	switch {
+	case limited >= 0 && c.Plan.Wait == "":
+		return record.Block, fmt.Sprintf("%s has a CPU quota of %s, so all block instead of spinning.",
+			live[limited].name, units.Cores(live[limited].welcome.Host.CPUQuota)), nil
 	case crowded < 0:
 		return cmp.Or(c.Plan.Wait, record.Spin), "", nil
 	case c.Plan.Wait == "":

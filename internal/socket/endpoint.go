@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -121,6 +122,9 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		b.Warn(code.Overflow, e.overflow(b.Role))
 	}
 	noteReceiver(e.fd, &b.Placement)
+	if e.filterHint != "" && pacer != nil && slices.ContainsFunc(pacer.Received, func(s record.Stamp) bool { return s != record.Missing }) {
+		e.filterHint = "" // no filter is in the way of a flow that has worked
+	}
 	return e.explain(end, w, b)
 }
 

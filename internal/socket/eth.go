@@ -54,7 +54,7 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	e := &ethEndpoint{endpoint{
 		spec: spec, fd: fd, match: probe.MatchFrame, address: own, title: "raw Ethernet", transport: record.OverEthernet,
 		maxSize:    record.Size(link.MTU),
-		filterHint: "something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do",
+		filterHint: "check whether something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do",
 	}}
 	// A ring frame has room for one stamp, and hardware stamps come in addition to software ones.
 	if spec.Stamps == record.SourceHardware {

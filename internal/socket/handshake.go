@@ -126,9 +126,12 @@ func (h *handshake) Run(b *probe.Batch) error {
 	b.Ready()
 	switch h.timed(b, c) {
 	case silent:
+		if h.everAnswered {
+			return silence(b, h.errno, "")
+		}
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
-		return code.Errorf(code.NoReply, "connecting to %s: %w: check that the port is open and no firewall rejects it", h.server, h.errno)
+		return code.Errorf(code.NoReply, "connecting to %s: %w%s", h.server, h.errno, connectHint(h.errno, h.server.Port()))
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {
 		}
 	}
 	if errno != 0 {
-		return code.Errorf(code.NoReply, "connecting to %s: %w: let TCP port %d through any firewall", e.spec.Peer, errno, port)
+		return code.Errorf(code.NoReply, "connecting to %s: %w%s", e.spec.Peer, errno, connectHint(errno, port))
 	}
 	return nil
 }
@@ -102,4 +102,17 @@ func (e *tcpEndpoint) acceptFrom(ctx context.Context, port uint16) (int, error) 
 		_ = unix.Close(fd)
 	}
 	return -1, fmt.Errorf("no connection came from port %d of %s: is there NAT in between, and the prober's rawlat too old for it?", port, e.spec.Peer)
+}
+
+// connectHint is the advice on a failed connect. An error of this host's own, such as a lack of descriptors, gets none.
+func connectHint(errno unix.Errno, port uint16) string {
+	switch errno {
+	case unix.ECONNREFUSED:
+		return fmt.Sprintf(": check that the port is open, and let TCP port %d through any firewall", port)
+	case unix.EHOSTUNREACH:
+		return fmt.Sprintf(": check that the host is up, and let TCP port %d through any firewall", port)
+	case unix.ETIMEDOUT, unix.EACCES, unix.EPERM:
+		return fmt.Sprintf(": let TCP port %d through any firewall", port)
+	}
+	return ""
 }

@@ -20,6 +20,7 @@ import (
 type File struct {
 	file   *os.File
 	writer *record.Writer
+	old    string // where the file that this one replaces waits until the command has run
 }
 
 // Folder is where the ranks of a job put their files unless told otherwise.
@@ -47,8 +48,9 @@ func Create(folder string, part *findings.Part, force bool) (*File, error) {
 		name = fmt.Sprintf("rank-%d.rawlat", part.Rank.Rank)
 	}
 	path := filepath.Join(folder, name)
-	if force {
-		_ = os.Remove(path)
+	old := path + ".old"
+	if !force || os.Rename(path, old) != nil {
+		old = ""
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) && !force {
@@ -56,7 +58,7 @@ func Create(folder string, part *findings.Part, force bool) (*File, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	f := &File{file: file}
+	f := &File{file: file, old: old}
 	f.writer, err = record.NewWriter(file, record.Header{
 		Kind: record.KindWatch, Version: version.String(), Started: time.Now(),
 		Command: part.Command, Hosts: []record.Host{part.Host},
@@ -77,13 +79,19 @@ func (f *File) Finish(seen *record.Watch) error {
 	if err == nil {
 		err = f.writer.Write(record.Entry{Trailer: &record.Trailer{Ended: time.Now()}})
 	}
-	return cmp.Or(err, f.file.Close())
+	if err = cmp.Or(err, f.file.Close()); err == nil && f.old != "" {
+		_ = os.Remove(f.old)
+	}
+	return err
 }
 
-// Discard removes the file of a command that never ran, if it has one.
+// Discard removes the file of a command that never ran, if it has one, and puts back the one before.
 func (f *File) Discard() {
 	if f != nil {
 		f.file.Close()
 		_ = os.Remove(f.file.Name())
+		if f.old != "" {
+			_ = os.Rename(f.old, f.file.Name())
+		}
 	}
 }

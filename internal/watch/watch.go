@@ -50,6 +50,7 @@ func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error)
 	}
 	exit := w.follow(job)
 	seen.Duration, seen.Status = time.Since(began), exit.Status()
+	w.awaitStragglers()
 	w.finish(seen)
 	return exit, nil
 }
@@ -111,6 +112,15 @@ func (w *watcher) poll(now time.Time) procs.Open {
 	return open
 }
 
+// awaitStragglers gives the processes that end with the command a moment to do so, and marks those that stay.
+func (w *watcher) awaitStragglers() {
+	const moment = 300 * time.Millisecond
+	for began, wait := time.Now(), time.Millisecond; w.tree.MarkRunning() && time.Since(began) < moment; wait *= 2 {
+		time.Sleep(wait)
+		w.poll(time.Now())
+	}
+}
+
 func (w *watcher) finish(seen *record.Watch) {
 	usages := w.ledger.Finish(func() procs.Open { return w.tree.Poll(time.Now()) })
 	links := w.network.finish()
@@ -125,6 +135,7 @@ func (w *watcher) finish(seen *record.Watch) {
 	seen.Transfers = append(seen.Transfers, w.blindSpots(seen, usages)...)
 	seen.Transfers = append(seen.Transfers, overRDMA...)
 	seen.SharedMemory, seen.Settings, seen.PML = w.tree.SharedMemory(), w.tree.Settings, w.tree.PML()
+	seen.CPUQuota, seen.Throttled = w.tree.Quota()
 	seen.Processes, seen.WorldSize = w.tree.Finish(), w.tree.WorldSize
 
 	var namespace unix.Stat_t

@@ -31,6 +31,8 @@ type Host struct {
 	Stamps  Source `json:"stamps,omitempty"`
 	Path    Path   `json:"path,omitzero"`
 	Facts   []Fact `json:"facts,omitempty"`
+	// CPUQuota is how many cores' worth of CPU time its cgroup may use; 0 is no limit.
+	CPUQuota float64 `json:"cpu_quota_cores,omitempty"`
 }
 
 // Path is a host's end of the route to its peer.

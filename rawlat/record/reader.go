@@ -3,6 +3,7 @@ package record
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ type Reader struct {
 	Header Header
 	// Trailer is set once Next has returned io.EOF, unless the file was cut short.
 	Trailer *Trailer
+	// Damaged is set then if the file ends in bytes that do not unpack, as after a power cut. The entries before them are whole.
+	Damaged bool
 
 	in     meter
 	lines  *bufio.Scanner
@@ -102,10 +105,32 @@ func (r *Reader) Next() (Entry, error) {
 		r.ended = r.in.err
 	case errors.Is(err, io.EOF):
 		r.ended = io.EOF
+	case errors.As(err, new(frameError)) && !r.frameFollows():
+		r.Damaged, r.ended = true, cmp.Or(r.in.err, io.EOF)
 	default:
 		r.ended = r.corrupt(err)
 	}
 	return Entry{}, r.ended
+}
+
+// frameError is the error of a frame that does not unpack.
+type frameError struct{ error }
+
+func (e frameError) Unwrap() error { return e.error }
+
+// frameFollows reads the rest of the file, and reports whether another frame starts in it. Damage
+// there is no tail, and to leave out all that follows would pass a part off as all that was written.
+func (r *Reader) frameFollows() bool {
+	const magic = 0x28B52FFD // in the order of the file (RFC 8878, 3.1.1)
+	var latest uint32
+	for rest := bufio.NewReader(&r.in); latest != magic; {
+		next, err := rest.ReadByte()
+		if err != nil {
+			return false
+		}
+		latest = latest<<8 | uint32(next)
+	}
+	return true
 }
 
 // Partial reports, once Next has returned io.EOF, whether the file holds less than its plan.
@@ -150,7 +175,7 @@ func (r *Reader) anyLine() (line, error) {
 		case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
 			return line{}, fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
 		default:
-			return line{}, err
+			return line{}, frameError{err}
 		}
 	}
 	next, err := scanLine(r.lines.Bytes())

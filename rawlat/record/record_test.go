@@ -135,6 +135,27 @@ func TestCutAtEveryByteKeepsTheWholeRounds(t *testing.T) {
 	}
 }
 
+func TestADamagedTailKeepsTheWholeRounds(t *testing.T) {
+	parts := smallFile(t)
+	whole := slices.Concat(parts...)
+	_, all, _ := readAll(bytes.NewReader(whole))
+	for length := len(parts[0]); length <= len(whole); length++ {
+		_, want, _ := readAll(bytes.NewReader(whole[:length]))
+		for _, filler := range []byte{0, 0xff} {
+			reader, got, err := readAll(bytes.NewReader(slices.Concat(whole[:length], bytes.Repeat([]byte{filler}, 4096))))
+			// The filler may be what the last byte of a frame was.
+			if err != nil || len(got) < len(want) || len(got) > 0 && !reflect.DeepEqual(got, all[:len(got)]) ||
+				length < len(whole)-2 && !reader.Partial() {
+				t.Fatalf("%#x from byte %d of %d: %d rounds, want %d; %v", filler, length, len(whole), len(got), len(want), err)
+			}
+		}
+	}
+	holed := slices.Concat(parts[0], make([]byte, 64), slices.Concat(parts[1:]...))
+	if _, _, err := readAll(bytes.NewReader(holed)); err == nil || !strings.Contains(err.Error(), "corrupt at line 2") {
+		t.Errorf("zeros before whole rounds: %v", err)
+	}
+}
+
 func TestNoFlippedBitChangesAStamp(t *testing.T) {
 	whole := slices.Concat(smallFile(t)...)
 	original, all, _ := readAll(bytes.NewReader(whole))
@@ -146,6 +167,9 @@ func TestNoFlippedBitChangesAStamp(t *testing.T) {
 		if err != nil {
 			refused++
 			continue
+		}
+		if reader.Damaged {
+			refused++ // in the last frame
 		}
 		if !reflect.DeepEqual(reader.Header, original.Header) || len(entries) > 0 && !reflect.DeepEqual(entries, all[:len(entries)]) ||
 			len(entries) < len(all) && !reader.Partial() {

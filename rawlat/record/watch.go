@@ -20,6 +20,11 @@ type Watch struct {
 	Duration  time.Duration `json:"duration_ns,omitempty"`
 	Status    int           `json:"status,omitempty"` // as a shell gives it: 128 more than a fatal signal
 
+	// CPUQuota is the cores that the job's cgroup may use, if that is limited, and
+	// Throttled how long the limit held that cgroup still, summed over the CPUs.
+	CPUQuota  float64       `json:"cpu_quota_cores,omitempty"`
+	Throttled time.Duration `json:"throttled_ns,omitempty"`
+
 	Transfers    []Transfer `json:"transfers,omitempty"`
 	Links        []Link     `json:"links,omitempty"`
 	SharedMemory []Mapping  `json:"shared_memory,omitempty"`
@@ -128,6 +133,7 @@ type Process struct {
 	Rank     *int          `json:"rank,omitempty"`
 	Launcher bool          `json:"launcher,omitempty"`
 	Remote   bool          `json:"other_namespace,omitempty"` // in another network namespace: its traffic is not counted
+	Running  bool          `json:"still_running,omitempty"`   // when the command had ended
 	CPUs     string        `json:"cpus"`                      // allowed to any of its threads, such as "0-3,8"; empty if unreadable
 	Threads  int           `json:"threads"`                   // the most at one time
 	Run      time.Duration `json:"run_ns"`

@@ -128,7 +128,7 @@ func (i invitation) call(ctx context.Context) (*control.Conn, error) {
 	var first error
 	own, _ := agent.Addresses()
 	for _, address := range i.withoutOwn(own) {
-		raw, err := (&net.Dialer{Timeout: dialLimit}).DialContext(ctx, "tcp", address.String())
+		raw, _, err := control.Connect(ctx, address.String(), dialLimit)
 		if err == nil {
 			var conn *control.Conn
 			// A rank 0 that is only busy is tried again at the same address, so that all ranks use one network.

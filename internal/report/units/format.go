@@ -101,3 +101,11 @@ func Percent(share float64) string {
 	}
 	return strconv.FormatFloat(percent, 'f', 0, 64) + "%"
 }
+
+// Cores writes a CPU quota such as "0.2 cores".
+func Cores(cores float64) string {
+	if cores == 1 {
+		return "1 core"
+	}
+	return strconv.FormatFloat(math.Round(cores*1000)/1000, 'f', -1, 64) + " cores"
+}

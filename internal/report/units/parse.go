@@ -59,9 +59,12 @@ func ParseSizes(text string) ([]record.Size, error) {
 // ParseNumber reads a positive number such as "50000", "50k" or "1.5M". The
 // suffixes are powers of ten.
 func ParseNumber(text string) (float64, error) {
-	digits := strings.NewReplacer("k", "e3", "K", "e3", "M", "e6").Replace(strings.TrimSpace(text))
+	digits := strings.NewReplacer("k", "e3", "K", "e3", "M", "e6", "G", "e9", "T", "e12").Replace(strings.TrimSpace(text))
 	value, err := strconv.ParseFloat(digits, 64)
-	if err != nil || math.IsNaN(value) || value <= 0 || value > 1e15 {
+	if value > 1e15 {
+		return 0, fmt.Errorf("%q is too large", text)
+	}
+	if err != nil || math.IsNaN(value) || value <= 0 {
 		return 0, fmt.Errorf("%q is not a positive number: write it as 5000, 50k or 1M", text)
 	}
 	return value, nil

@@ -191,7 +191,9 @@ func (j *Job) conclude(parts []Part) {
 	j.judge()
 	j.warnOfCoverage(parts)
 	j.advise(parts)
-	j.warnOfPlacement(parts)
+	j.warnOfRunning()
+	j.warnOfQuotas(parts)
+	j.warnOfPlacement(slices.DeleteFunc(slices.Clone(parts), Part.throttled))
 }
 
 // Warn adds a warning, unless the job has it already.

@@ -38,6 +38,9 @@ type Tree struct {
 	mappings  map[string]*record.Mapping
 	pmlSeen   map[string]int
 	buffer    []byte
+
+	groups map[string]bool              // the texts of /proc/PID/cgroup that have been looked into
+	quotas map[host.Quota]time.Duration // with how long each had throttled before
 }
 
 type process struct {
@@ -64,6 +67,8 @@ func New() *Tree {
 		live:      map[int]*process{},
 		mappings:  map[string]*record.Mapping{},
 		pmlSeen:   map[string]int{},
+		groups:    map[string]bool{},
+		quotas:    map[host.Quota]time.Duration{},
 	}
 	// A /proc of another PID namespace would name the wrong processes.
 	if self, _ := os.Readlink("/proc/self"); "/proc/"+self != t.self {
@@ -154,6 +159,7 @@ func (t *Tree) look(p, parent *process, open *Open, now time.Time) {
 	changed := len(p.sockets) != sockets || p.sharedSize != sharedSize
 	if !p.Launcher && (changed && now.Sub(p.born) < 10*time.Second || now.After(p.mapsDue)) {
 		p.mapsDue = now.Add(min(max(now.Sub(p.born)/4, 10*time.Millisecond), 5*time.Second))
+		t.noteQuota(p)
 		t.noteMaps(p, string(t.read(p.dir+"/maps")))
 	}
 }

@@ -1,0 +1,16 @@
+package code
+
+import "github.com/rawlat/rawlat/rawlat/record"
+
+// Warnings and notes on the course of a run, on what held it back, and on its file.
+const (
+	Outage       record.Code = "outage"
+	LateSends    record.Code = "late-sends"
+	NoSpareCore  record.Code = "no-spare-core"
+	CPUQuota     record.Code = "cpu-quota"
+	OtherAddress record.Code = "other-address"
+	Growing      record.Code = "still-growing"
+	DamagedTail  record.Code = "damaged-tail"
+	MoreWarnings record.Code = "more-warnings"
+	StillRunning record.Code = "still-running"
+)
