@@ -21,6 +21,10 @@ type gatherer struct {
 	*Series
 	paths              []*record.StampPath
 	instrumented, bare roundTrips
+	all                sample
+	course             course
+	listener           listener
+	onTime             int // probes of an open loop
 	breakdowns         []*breakdown
 	spans              []*spanSample
 
@@ -46,7 +50,7 @@ func newGatherer(series record.Series) *gatherer {
 	return g
 }
 
-func (g *gatherer) add(batch *record.Batch, instrumented bool) {
+func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 	g.Sent += batch.Sent
 	g.Doubts = addDoubts(g.Doubts, batch.Doubts...)
 	g.Late += batch.Late
@@ -63,7 +67,6 @@ func (g *gatherer) add(batch *record.Batch, instrumented bool) {
 			g.Placement.Add(role, batch.Placement[role])
 		}
 	}
-	layout := newLayout(g.paths, batch.Columns)
 	g.addSpans(layout, batch)
 	if !instrumented {
 		g.addRoundTrips(&g.bare, layout.whole, batch)
@@ -100,10 +103,12 @@ func (g *gatherer) addRoundTrips(into *roundTrips, whole interval, batch *record
 		} else {
 			into.coarse.add(rtt)
 			into.fine.add(rtt)
+			g.all.add(rtt)
 		}
 	}
 	into.coarse.endRound(batch.Offset)
 	into.fine.endRound(batch.Offset)
+	g.all.endRound(batch.Offset)
 }
 
 func (g *gatherer) addSpans(l *layout, batch *record.Batch) {
@@ -139,6 +144,7 @@ func sourceOf(batch *record.Batch) string {
 // finish works out the series' figures. In a run without stamps every round has been added as bare.
 func (g *gatherer) finish(withoutStamps bool) *Series {
 	g.RTT, g.BareRTT = g.instrumented.coarse.stats(), g.bare.coarse.stats()
+	g.AllRTT, g.Course = g.all.stats(), g.course.finish()
 	g.ProbeEffect = probeEffect(g.RTT.At(P50), g.BareRTT.At(P50))
 	if withoutStamps {
 		g.RTT = g.BareRTT
@@ -169,6 +175,7 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	g.Distribution, g.Timeline = distribution(&undisturbed.fine.pooled), timeline(undisturbed.fine.sections)
 	g.Drift, g.Humps = drift(undisturbed.coarse.sections), humps(&undisturbed.coarse.pooled)
 	g.finishRates()
+	g.finishSchedule()
 	return g.Series
 }
 

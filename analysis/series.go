@@ -35,6 +35,7 @@ type Series struct {
 
 	RTT     *Stats `json:"rtt_ns"`      // of the instrumented rounds; of all, in a run without stamps
 	BareRTT *Stats `json:"bare_rtt_ns"` // of the rounds with no hook attached
+	AllRTT  *Stats `json:"all_rtt_ns"`  // of both kinds together, so no stall is missing from it
 	// ProbeEffect is what stamping adds to the median round trip.
 	ProbeEffect Estimate `json:"probe_effect_ns"`
 
@@ -56,6 +57,8 @@ type Series struct {
 	// Rate is the exchanges answered in a second, by all pairs together.
 	Rate float64        `json:"achieved_per_second,omitempty"`
 	Load record.BitRate `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
+	// Schedule is nil for a closed loop.
+	Schedule *Schedule `json:"schedule,omitempty"`
 	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
 	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
 
@@ -70,10 +73,16 @@ type Series struct {
 	// Distribution and Timeline describe Undisturbed, in at most 200 points each.
 	Distribution []Quantile `json:"-"`
 	Timeline     []Moment   `json:"-"`
+	// Course is all its exchanges by the clock, in at most 200 stretches.
+	Course []Stretch `json:"-"`
 }
 
 // Undisturbed returns the round trips of the bare rounds, or else those that there are.
+// Where the bare rounds are too short for a median, it returns those of all rounds.
 func (s *Series) Undisturbed() *Stats {
+	if s.BareRTT != nil && !s.BareRTT.P50.Known() && s.AllRTT.At(P50).Known() {
+		return s.AllRTT
+	}
 	if s.BareRTT != nil {
 		return s.BareRTT
 	}

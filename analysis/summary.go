@@ -32,6 +32,9 @@ type Summary struct {
 	Series    []*Series  `json:"series"`
 	Contrasts []Contrast `json:"contrasts"`
 	Fits      []Fit      `json:"fits,omitempty"` // one for each sweep of three sizes or more
+	// Outages has the longest 200 of OutageCount, in order of time.
+	Outages     []Outage `json:"outages"`
+	OutageCount int      `json:"outage_count"`
 	// Warnings and Notes include the header's. Their text may come from the file.
 	Warnings []string      `json:"warnings"`
 	Notes    []string      `json:"notes"`
@@ -40,6 +43,8 @@ type Summary struct {
 
 	concerns     []string // the warnings without their series and figures, so alike from run to run
 	concernCodes record.Codes
+	outages      outageFinder
+	exchanges    []timed // of the latest batch
 }
 
 // Summarize reads the rest of a run's result file. Its memory grows with the
@@ -97,6 +102,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 		return nil, cmp.Or(err, errNoHeader)
 	}
 	for _, series := range summary.Header.Series {
+		summary.outages.finishSeries(&gatherers[series.ID].listener)
 		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
 		delete(gatherers, series.ID)
 	}
@@ -106,6 +112,8 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	}
 	summary.Header.Paths = nil // the series have theirs, and a reader of the JSON has the segments
 	summary.Partial = trailer == nil || trailer.Stopped != ""
+	summary.exchanges = nil
+	summary.finishOutages(trailer)
 	summary.nameSeries()
 	summary.nameHops()
 	summary.doubtSocketStamps()
@@ -135,7 +143,9 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 			return nil, fmt.Errorf("the file is corrupt: the series %q has a size or conditions that no run has", series.ID)
 		}
 		points.DescribeOld(&series, header)
-		gatherers[series.ID] = newGatherer(series)
+		g := newGatherer(series)
+		g.course, g.listener = newCourse(series.Conditions, len(header.Series)), listener{Series: &g.Series.Series}
+		gatherers[series.ID] = g
 	}
 	return gatherers, nil
 }
@@ -153,7 +163,12 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		if g.Sent+batch.Sent > maxExchanges {
 			return fmt.Errorf("the series %q has more than %d exchanges, which is the limit", batch.Series, maxExchanges)
 		}
-		g.add(batch, round.Instrumented && !s.withoutStamps())
+		layout := newLayout(g.paths, batch.Columns)
+		g.add(batch, layout, round.Instrumented && !s.withoutStamps())
+		s.exchanges = appendTimed(s.exchanges[:0], batch, layout.whole)
+		s.outages.add(&g.listener, s.exchanges)
+		g.course.add(s.exchanges)
+		g.countOnTime(s.exchanges)
 		for _, warning := range batch.Warnings {
 			s.warnOnce(batch.Codes[warning], warning)
 		}
@@ -167,9 +182,23 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 	return nil
 }
 
-// warnOnce adds a warning that every batch may repeat.
+// warnOnce adds a warning that every batch may repeat. A long run may have thousands of one
+// kind, each with its own time, and those must not crowd out the first of another.
 func (s *Summary) warnOnce(c record.Code, warning string) {
-	if len(s.Warnings) < len(s.Header.Warnings)+maxBatchWarnings && !slices.Contains(s.Warnings, warning) {
+	const mostOfAKind = 5
+	if slices.Contains(s.Warnings, warning) {
+		return
+	}
+	added, alike := s.Warnings[len(s.Header.Warnings):], 0
+	for _, other := range added {
+		if s.Codes[other] == c {
+			alike++
+		}
+	}
+	if alike >= mostOfAKind || len(added) >= maxBatchWarnings-1 {
+		c, warning = code.MoreWarnings, "the rounds have more warnings than are shown; the result file holds them all"
+	}
+	if !slices.Contains(added, warning) {
 		s.Warnings = append(s.Warnings, s.Codes.Add(c, warning))
 	}
 }

@@ -19,7 +19,7 @@ const (
 	// the time. A blocking one is also on the run queue during every wake-up.
 	contendedSpinning, contendedBlocking = 0.10, 0.20
 	// An open loop that achieves less of its rate than this has fallen behind.
-	keptUp = 0.9
+	keptUp = 0.99
 )
 
 // warn adds whatever may make a figure misleading.
@@ -30,6 +30,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	} else if trailer.Stopped != "" {
 		s.warnf(code.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
 	}
+	s.warnOfOutages()
 	s.warnOfDoubts()
 	s.warnOfPlacement()
 	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
@@ -62,6 +63,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		late := float64(series.Spans.Named(points.SendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
 		return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
 	})
+	s.warnOfLateSends()
 	s.warnOf(code.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
 		if series.Drift < 0 {
 			return "down " + units.Time(-series.Drift.Duration()), true

@@ -49,6 +49,7 @@ func (f *planFlags) registerConditions(cmd *cobra.Command) {
 	flags.Var(flagOf(&f.Loads, "LIST", listOf(parseWhole)), "load", "run bulk TCP streams beside the probe; --load=0,1 compares idle and loaded")
 	flags.Lookup("load").NoOptDefVal = "1"
 	flags.Var(flagOf(&f.Pairs, "LIST", listOf(parseWhole)), "pairs", "run this many ping-pongs at once, such as 1,2,4")
+	flags.DurationVar(&f.Every, "every", 0, "while measuring, print a line for each interval of this `TIME`, such as 1s")
 	flags.BoolVar(&f.Oversubscribe, "oversubscribe", false, "spin more threads than there are cores")
 }
 

@@ -90,7 +90,7 @@ func addConditions(d *document.Document, run *analysis.Summary) {
 		}
 		return row{
 			number("exchanges/s", units.Count(int(s.Rate+0.5))),
-			only(s.Load > 0, number("bulk load", units.BitRate(s.Load))),
+			only(s.Load > 0 || s.Conditions.Load > 0, number("bulk load", units.BitRate(s.Load))),
 			waited(record.Prober), waited(record.Reflector),
 		}
 	}))

@@ -107,30 +107,6 @@ func withoutStamps(all []*analysis.Series) string {
 	return when(slices.ContainsFunc(all, hasBoth), ", in the rounds without stamps")
 }
 
-func addTimeline(d *document.Document, run *analysis.Summary) {
-	drawable := where(run.Series, func(s *analysis.Series) bool { return len(s.Timeline) > 1 && hasMedian(s) })
-	var chart figure.Panels
-	panels, shown := panelled(drawable)
-	add := func(some []*analysis.Series, title string, pick func(analysis.Moment) analysis.Nanos) {
-		x, y := figure.Axis{Title: "time since the start (s)"}, figure.Axis{Title: title + " " + rttAxis, Log: true}
-		chart = append(chart, panelOf(x, y, some, func(s *analysis.Series) (points []figure.Point) {
-			for _, moment := range s.Timeline {
-				points = append(points, plain(moment.Offset.Seconds(), us(pick(moment))))
-			}
-			return points
-		}))
-	}
-	for _, some := range panels {
-		add(some, "median", func(m analysis.Moment) analysis.Nanos { return m.P50 })
-	}
-	if len(panels) == 1 && !slices.ContainsFunc(shown, func(s *analysis.Series) bool { return !s.Timeline[0].P99.Known() }) {
-		add(shown, "p99", func(m analysis.Moment) analysis.Nanos { return m.P99 })
-	}
-	d.Section("Over time", "")
-	addFigure(d, "timeline", chart, shown, len(drawable), "Round trips as the run went on"+withoutStamps(shown)+
-		". A point is one round, or several neighbouring ones of a long run.")
-}
-
 func addSizes(d *document.Document, run *analysis.Summary) {
 	sized := where(run.Series, func(s *analysis.Series) bool { return s.Size > 0 })
 	sweeps := sweepsOf(sized, sweepOf, func(s *analysis.Series) float64 { return float64(s.Size) })

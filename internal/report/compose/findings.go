@@ -13,14 +13,16 @@ import (
 // findings speaks only of series without a caveat, unless the run has no others.
 func findings(s *analysis.Summary) []string {
 	sentences := []string{
-		when(s.Partial && s.Runs == 0, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"), units.Count(s.Header.Plan.Rounds))),
+		when(s.Partial && s.Runs == 0, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"),
+			cmp.Or(when(s.Header.Plan.Duration > 0, "the "+s.Header.Plan.Duration.String()), units.Count(s.Header.Plan.Rounds)))),
 	}
+	sentences = append(sentences, outageFindings(s)...)
 	measured := where(s.Series, hasMedian)
 	if sound := where(measured, func(s *analysis.Series) bool { return s.Caveat == "" }); len(sound) > 0 {
 		measured = sound
 	}
 	if len(measured) == 0 {
-		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.", analysis.P50.Needs()), loss(s.Series))
+		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.", analysis.P50.Needs()), lossFinding(s))
 	} else {
 		lead := leadOf(measured)
 		sentences = append(sentences, headline(lead), shares(lead), tail(lead))
@@ -29,7 +31,7 @@ func findings(s *analysis.Summary) []string {
 		for _, c := range conditions {
 			sentences = append(sentences, c.finding(measured))
 		}
-		sentences = append(sentences, loss(s.Series))
+		sentences = append(sentences, slowestFinding(s), scheduleFinding(s.Series), loadFinding(s.Series), lossFinding(s))
 	}
 	return where(sentences, isSet)
 }
@@ -61,9 +63,9 @@ func setting(s *analysis.Series) string {
 }
 
 func headline(s *analysis.Series) string {
-	p99 := s.Undisturbed().P99
+	p50, p99 := headlined(s).P50, headlined(s).P99
 	sentence := "The median " + layerOf(s) + " round trip" + when(s.Size > 0, " of "+bytesOf(s.Size)) + setting(s) +
-		" takes " + spelled(median(s).Value) + aside(median(s))
+		" takes " + spelled(p50.Value) + aside(p50)
 	if p99.Known() {
 		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)
 	}

@@ -27,28 +27,34 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	if sized {
 		effect = document.Long
 	}
-	stamped := func(s *analysis.Series) *analysis.Stats { return cmp.Or(s.RTT, s.BareRTT) }
-	caption := "Full round trips" + when(both, " with stamps") + ", µs"
+	stamped, pooled := tabled, where(all, restsOnAll)
+	apart := both && len(pooled) < len(all) // some row is of the instrumented rounds alone
+	caption := "Full round trips" + when(apart, " with stamps") + when(both && !apart, " of all rounds") + ", µs"
 	t := seriesTable(when(both, "stamped-")+"round-trips", caption, all, func(s *analysis.Series) row {
 		cells := row{
 			percentile(stamped(s), analysis.P50),
 			noMargin(percentile(stamped(s), analysis.P99)),
 			noMargin(percentile(stamped(s), analysis.P999)),
+			slowest(s),
 			only(hasProbeEffect(s), number("bare p50", micros(s.BareRTT.At(analysis.P50).Value))),
 			only(hasProbeEffect(s), estimate("probe effect", s.ProbeEffect, signed)).At(effect),
 			only(sized && s.Bandwidth > 0, number("bandwidth", units.BitRate(s.Bandwidth))),
 		}
 		if !both { // or else the next table has them, and this one no room
-			cells = append(cells, extremes(stamped(s))...)
+			cells = append(cells, where(extremes(stamped(s)), func(c document.Cell) bool { return c.Head != "max" })...)
 		}
 		return cells
 	})
 	t.Short = "Full round trips, µs"
-	halved := when(run.Header.Plan.Stamps != record.SourceNone, " in the instrumented half of --count")
+	halved := when(run.Header.Plan.Stamps != record.SourceNone && len(pooled) < len(all), " in the instrumented half of --count")
 	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, halved)...)
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return stamped(s).At(analysis.P50).Bounded() }) {
 		t.Footnotes = append(t.Footnotes, cmp.Or(when(run.Runs > 0, "95%: from the spread between the runs."),
 			"95%: within this one run; the next may differ by more, which --repeat shows."))
+	}
+	if apart {
+		t.Footnotes = append(t.Footnotes, "max is of all rounds, bare ones too"+
+			when(len(pooled) > 0, ", as are the percentiles of an open loop or of a series with few exchanges")+".")
 	}
 	d.Add(document.Always, t)
 	if both {

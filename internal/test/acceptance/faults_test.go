@@ -114,6 +114,8 @@ func TestWrongUsage(t *testing.T) {
 		"lab --stamps ptp":                            "is not one of auto, ebpf",
 		"lab --sizes 4M..16":                          "runs backwards",
 		"lab --sizes 1G":                              "a size must be from 0 to 64M",
+		"lab --count 2G":                              "from 1 to 1,000,000,000",
+		"lab --every 1ms":                             "at least 500ms",
 		"lab --count 0":                               "not a positive number",
 		"lab --inject cable=1us":                      "write switch=20us",
 		"lab --inject switch=20":                      "write it as 20us",

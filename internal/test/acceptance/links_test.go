@@ -159,11 +159,11 @@ func TestOwnAddressIsCalledLoopback(t *testing.T) {
 func TestSmallerMTUOnThePathEndsTheSweep(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Shell(n.Middle, "ip link set port1 mtu 1300")
-	summary := n.Run(brief, "--layers eth --sizes 64,1400 --stamps none").Expect(0, "gets no reply at 1400", "MTU").Summary()
+	summary := n.Run(brief, "--layers eth --sizes 64,1400 --stamps none").Expect(0, "gets no reply at 1400", "MTU is 1300").Summary()
 	if len(summary.Series) != 1 || summary.Series[0].Size != 64 {
 		t.Errorf("the series are %v", summary.Header.Series)
 	}
-	n.Run(brief, "--layers udp --sizes 1400").Expect(1, "MTU on the path too small for 1400")
+	n.Run(brief, "--layers udp --sizes 1400").Expect(1, "1276 bytes pass", "MTU is 1300")
 }
 
 func TestMessagesThatARouterMakesTwoPacketsAreNotSplit(t *testing.T) {

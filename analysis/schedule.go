@@ -1,0 +1,71 @@
+package analysis
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/report/units"
+)
+
+// Schedule is how well an open loop kept to its rate. Its round trips count from when each probe was due, so they include Lag.
+type Schedule struct {
+	// Asked and Sent are probes a second, of all pairs together.
+	Asked float64 `json:"asked_per_second"`
+	Sent  float64 `json:"sent_per_second"`
+	// Lag is how late rawlat itself sent the probes.
+	Lag *Stats `json:"lag_ns"`
+	// OnTime is the share of the probes that left within a tenth of their interval.
+	OnTime float64 `json:"on_time_share"`
+}
+
+const (
+	enoughOnTime = 0.95
+	// Lag under this share of the median round trip changes no figure by much.
+	harmlessLag = 0.1
+)
+
+func (g *gatherer) countOnTime(exchanges []timed) {
+	if g.Conditions.Rate == 0 {
+		return
+	}
+	tolerance := gapOf(g.Conditions) / 10
+	for _, e := range exchanges {
+		if e.sent-e.due <= tolerance {
+			g.onTime++
+		}
+	}
+}
+
+func (g *gatherer) finishSchedule() {
+	lag := g.Spans.Named(points.SendLag)
+	if g.Conditions.Rate > 0 && g.elapsed > 0 && lag != nil {
+		g.Schedule = &Schedule{
+			Asked: g.Conditions.Rate * float64(max(1, g.Conditions.Pairs)), Sent: float64(g.Sent) / g.elapsed.Seconds(),
+			Lag: lag, OnTime: float64(g.onTime) / float64(g.Sent),
+		}
+	}
+}
+
+func (s *Summary) warnOfLateSends() {
+	warning := "rawlat itself sent late, and the round trips include that, as they count from when a probe was due"
+	if slices.Contains(slices.Collect(maps.Values(s.Header.Codes)), code.NoSpareCore) {
+		warning += "; the prober has no spare core, so collecting the stamps delays probes"
+	}
+	s.warnOf(code.LateSends, warning, func(series *Series) (string, bool) {
+		schedule := series.Schedule
+		if schedule == nil {
+			return "", false
+		}
+		harmless := harmlessLag * series.AllRTT.At(P50).Value
+		if median := schedule.Lag.P50.Value; median > harmless {
+			return "by " + units.Time(median.Duration()) + " at the median", true
+		}
+		high := schedule.Lag.P99.Value
+		if !high.Known() {
+			high = schedule.Lag.Max
+		}
+		return units.Percent(1-schedule.OnTime) + " by over a tenth of the interval", schedule.OnTime < enoughOnTime && high > harmless
+	})
+}

@@ -1,0 +1,86 @@
+package compose
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/units"
+)
+
+func isOpen(s *analysis.Series) bool { return s.Conditions.Rate > 0 }
+
+// restsOnAll reports whether a series' round trips are given for all its rounds together: an open
+// loop's, since a stall may fall in either kind, and those that are too few for a median otherwise.
+func restsOnAll(s *analysis.Series) bool { return isOpen(s) || !s.RTT.At(analysis.P50).Known() }
+
+// tabled returns the round trips of a series' row in the first table.
+func tabled(s *analysis.Series) *analysis.Stats {
+	if restsOnAll(s) {
+		return s.AllRTT
+	}
+	return s.RTT
+}
+
+// headlined returns the round trips that a finding quotes.
+func headlined(s *analysis.Series) *analysis.Stats {
+	if isOpen(s) {
+		return s.AllRTT
+	}
+	return s.Undisturbed()
+}
+
+// slowest is the maximum of all rounds, whichever the other columns are of.
+func slowest(s *analysis.Series) document.Cell {
+	if s.AllRTT == nil {
+		return number("max", withheld)
+	}
+	return number("max", micros(s.AllRTT.Max))
+}
+
+func perSecond(rate float64) string {
+	if rate < 100 {
+		return units.Digits(rate)
+	}
+	return units.Count(int(math.Round(rate)))
+}
+
+func hasSchedule(s *analysis.Series) bool { return s.Schedule != nil }
+
+func addSchedule(d *document.Document, run *analysis.Summary) {
+	const caption = "Probes a second, and how late rawlat itself sent them, µs"
+	t := seriesTable("schedule", caption, where(run.Series, hasSchedule), func(s *analysis.Series) row {
+		lag := s.Schedule.Lag
+		return row{
+			number("asked", perSecond(s.Schedule.Asked)), number("sent", perSecond(s.Schedule.Sent)), number("answered", perSecond(s.Rate)),
+			number("late p50", micros(lag.P50.Value)), number("p99", micros(lag.P99.Value)), number("max", micros(lag.Max)).At(document.Page),
+			number("on time", units.Percent(s.Schedule.OnTime)),
+		}
+	})
+	t.Footnotes = append(t.Footnotes, "On time is within a tenth of the interval. Round trips include the lateness.")
+	d.Add(document.Always, t)
+}
+
+// scheduleFinding is of the open loop that was on time the least.
+func scheduleFinding(all []*analysis.Series) string {
+	open := where(all, hasSchedule)
+	if len(open) == 0 {
+		return ""
+	}
+	worst := slices.MinFunc(open, func(a, b *analysis.Series) int { return cmp.Compare(a.Schedule.OnTime, b.Schedule.OnTime) })
+	return fmt.Sprintf("rawlat sent %s probes a second of the %s asked%s, %s of them within a tenth of their interval.",
+		perSecond(worst.Schedule.Sent), perSecond(worst.Schedule.Asked),
+		when(len(open) > 1, " in its least punctual series, "+worst.Name), units.Percent(worst.Schedule.OnTime))
+}
+
+func loadFinding(all []*analysis.Series) string {
+	loaded := where(all, func(s *analysis.Series) bool { return s.Conditions.Load > 0 && s.Sent > 0 })
+	if len(loaded) == 0 {
+		return ""
+	}
+	most := slices.MaxFunc(loaded, func(a, b *analysis.Series) int { return cmp.Compare(a.Conditions.Load, b.Conditions.Load) })
+	return fmt.Sprintf("The load of %s carried %s beside %s.", counted(most.Conditions.Load, "bulk stream"), units.BitRate(most.Load), layerOf(most))
+}
