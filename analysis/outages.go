@@ -130,13 +130,16 @@ func (f *outageFinder) lose(l *listener, e timed, beginsBatch bool) {
 func (f *outageFinder) endLosses(l *listener, next time.Duration) {
 	run := l.run
 	l.run = Outage{}
-	usual := float64(l.strayLost) / float64(l.strayLost+l.answered+1)
-	if run.Lost < fewestLost || l.lastLost-run.Offset < shortestLoss || math.Pow(usual, float64(run.Lost)) > lossByChance {
+	if run.Lost < fewestLost || l.lastLost-run.Offset < shortestLoss || l.mayBeChance(run.Lost) {
 		l.strayLost += run.Lost
 		return
 	}
 	run.Length = min(next, l.lastLost+l.widest) - run.Offset
 	f.keep(run)
+}
+
+func (l *listener) mayBeChance(lostInARow int) bool {
+	return math.Pow(float64(l.strayLost)/float64(l.strayLost+l.answered+1), float64(lostInARow)) > lossByChance
 }
 
 func (f *outageFinder) keep(outage Outage) {
@@ -153,10 +156,14 @@ func (f *outageFinder) keepLongest() {
 
 func longestFirst(a, b Outage) int { return cmp.Compare(b.Length, a.Length) }
 
-// finishSeries ends the losses that a series ended in.
+// finishSeries ends the losses that a series ended in. Its first outages were
+// judged before its usual loss was known, so they are judged again.
 func (f *outageFinder) finishSeries(l *listener) {
 	l.run.UntilEnd = true
 	f.endLosses(l, math.MaxInt64)
+	before := len(f.found)
+	f.found = slices.DeleteFunc(f.found, func(o Outage) bool { return o.Kind == OutageLost && o.Series == l.ID && l.mayBeChance(o.Lost) })
+	f.count -= before - len(f.found)
 }
 
 // finishOutages adds the gap that a run ended in, and lists the outages in order of time.

@@ -37,10 +37,6 @@ func between(from, to float64, fate synth.Fate) func(time.Duration) synth.Fate {
 	}
 }
 
-func warnsOf(summary *analysis.Summary, c record.Code) bool {
-	return slices.ContainsFunc(summary.Warnings, func(w string) bool { return summary.Codes[w] == c })
-}
-
 func TestOutagesAreFoundWithTheirTimes(t *testing.T) {
 	for name, c := range map[string]struct {
 		fate func(time.Duration) synth.Fate
@@ -63,7 +59,7 @@ func TestOutagesAreFoundWithTheirTimes(t *testing.T) {
 			(got.Length-want.Length).Abs() > 11e6 || !got.Start.Equal(summary.Header.Started.Add(got.Offset)) {
 			t.Errorf("%s: %+v, want %+v", name, got, want)
 		}
-		if warnsOf(summary, code.Outage) == (name == "gap") {
+		if hasCode(summary, code.Outage) == (name == "gap") {
 			t.Errorf("%s: warnings %q", name, summary.Warnings)
 		}
 	}
@@ -97,7 +93,7 @@ func TestALongRunKeepsItsLongestOutagesAndEveryKindOfWarning(t *testing.T) {
 	if summary.OutageCount != 600 || len(summary.Outages) != 200 || !slices.ContainsFunc(summary.Outages, func(o analysis.Outage) bool { return o.Lost == 35 }) {
 		t.Errorf("%d of %d outages are kept", len(summary.Outages), summary.OutageCount)
 	}
-	if !warnsOf(summary, code.Overflow) || !warnsOf(summary, code.MoreWarnings) || len(summary.Warnings) > 12 {
+	if !hasCode(summary, code.Overflow) || !hasCode(summary, code.MoreWarnings) || len(summary.Warnings) > 12 {
 		t.Errorf("warnings: %q", summary.Warnings)
 	}
 }
@@ -121,7 +117,7 @@ func TestLatenessIsMeasuredAndWarnedOf(t *testing.T) {
 			return fate
 		}})
 		s := summary.Series[0].Schedule
-		if !near(s.OnTime, c.onTime, 1e-9) || !near(s.Sent, 100, 1e-6) || s.Lag.Max.Duration() != c.lag || warnsOf(summary, code.LateSends) != c.warns {
+		if !near(s.OnTime, c.onTime, 1e-9) || !near(s.Sent, 100, 1e-6) || s.Lag.Max.Duration() != c.lag || hasCode(summary, code.LateSends) != c.warns {
 			t.Errorf("%v late every %v: %+v, warnings %q", c.lag, c.every, s, summary.Warnings)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,7 +17,7 @@ import (
 // themselves, the ranks of one host would all pick its best core and spin on
 // it by turns. It returns how the whole mesh waits, since pairs that waited in
 // different ways could not be compared.
-func (c *coordinator) assignCPUs() (wait record.Wait, note string, err error) {
+func (c *coordinator) assignCPUs() (wait record.Wait, why note, err error) {
 	live := slices.DeleteFunc(slices.Clone(c.nodes), (*node).lost)
 	offers := make([]offer, len(live))
 	for i, n := range live {
@@ -24,7 +25,7 @@ func (c *coordinator) assignCPUs() (wait record.Wait, note string, err error) {
 		if wanted := c.Plan.CPUs; len(wanted) > 0 {
 			offers[i].cpus = slices.DeleteFunc(slices.Clone(wanted), func(cpu int) bool { return !slices.Contains(n.welcome.CPUs, cpu) })
 			if len(offers[i].cpus) == 0 {
-				return "", "", fmt.Errorf("%s may run only on CPUs %s: choose of those with --cpu", n.name, host.FormatCPUs(n.welcome.CPUs))
+				return "", note{}, fmt.Errorf("%s may run only on CPUs %s: choose of those with --cpu", n.name, host.FormatCPUs(n.welcome.CPUs))
 			}
 		}
 	}
@@ -42,17 +43,23 @@ func (c *coordinator) assignCPUs() (wait record.Wait, note string, err error) {
 	limited := slices.IndexFunc(live, func(n *node) bool { return host.StopsSpinning(n.welcome.Host.CPUQuota, 1) })
 	switch {
 	case limited >= 0 && c.Plan.Wait == "":
-		return record.Block, fmt.Sprintf("%s has a CPU quota of %s, so all block instead of spinning.",
-			live[limited].name, units.Cores(live[limited].welcome.Host.CPUQuota)), nil
+		return record.Block, note{code.CPUQuota, fmt.Sprintf("%s has a CPU quota of %s, so all block instead of spinning.",
+			live[limited].name, units.Cores(live[limited].welcome.Host.CPUQuota))}, nil
 	case crowded < 0:
-		return cmp.Or(c.Plan.Wait, record.Spin), "", nil
+		return cmp.Or(c.Plan.Wait, record.Spin), note{}, nil
 	case c.Plan.Wait == "":
-		return record.Block, "Some hosts have more nodes than cores, so all block instead of spinning.", nil
+		return record.Block, note{code.CrowdedHosts, "Some hosts have more nodes than cores, so all block instead of spinning."}, nil
 	case c.Plan.Wait == record.Spin && !c.Isolated && len(live) > 3:
-		return "", "", errors.New(live[crowded].name + " has no core to itself, so spinning would pass CPU contention off as " +
+		return "", note{}, errors.New(live[crowded].name + " has no core to itself, so spinning would pass CPU contention off as " +
 			"network time: use --wait block, --isolated, or fewer ranks a host")
 	}
-	return c.Plan.Wait, "", nil
+	return c.Plan.Wait, note{}, nil
+}
+
+// note is a sentence for the header, or none.
+type note struct {
+	code record.Code
+	text string
 }
 
 // offer is the CPUs that a node may use, the best first.

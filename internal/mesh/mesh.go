@@ -17,7 +17,6 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
@@ -111,7 +110,7 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 		return err
 	}
 	c.replaceLoopback()
-	wait, note, err := c.assignCPUs()
+	wait, why, err := c.assignCPUs()
 	if err != nil {
 		return err
 	}
@@ -142,8 +141,8 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 		Format: record.FormatVersion, Kind: record.KindMesh, Version: version.String(), Started: time.Now(), Mesh: mesh,
 		Plan: record.Plan{Rounds: steps * len(c.passes), Stamps: cmp.Or(c.Plan.Stamps, record.SourceAuto), Seed: seed},
 	}
-	if note != "" {
-		c.header.Notes = []string{c.header.Codes.Add(code.CrowdedHosts, note)}
+	if why.text != "" {
+		c.header.Notes = []string{c.header.Codes.Add(why.code, why.text)}
 	}
 	if c.results, err = fabric.New(c.header); err != nil {
 		return err

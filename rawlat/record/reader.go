@@ -173,7 +173,8 @@ func (r *Reader) anyLine() (line, error) {
 		case errors.Is(err, bufio.ErrTooLong):
 			return line{}, errLongLine
 		case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-			return line{}, fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
+			err = fmt.Errorf("its zstd window is over the limit of %d MiB; compress it again without --long or --ultra", maxWindow>>20)
+			return line{}, frameError{err}
 		default:
 			return line{}, frameError{err}
 		}

@@ -128,11 +128,10 @@ func TestACPUQuotaIsNamedAndNotSpunUnder(t *testing.T) {
 	}
 }
 
-func TestEveryPrintsIntervalsWhileTheFileGrows(t *testing.T) {
+func TestEveryPrintsALineAnInterval(t *testing.T) {
 	t.Parallel()
 	n, _ := rig.Serving(t)
-	run := n.Run("--layers udp --wait block --rate 100 --count 400 --every 1s --json").AwaitRounds(1)
-	rig.Start(t, nil, rig.Rawlat(t, "report", run.File())).Expect(0, "still growing", "Full round trips")
+	run := n.Run("--layers udp --wait block --rate 100 --count 400 --every 1s --json")
 	if !json.Valid([]byte(run.Expect(0).Out())) {
 		t.Errorf("standard output is not one document:\n%s", run.Out())
 	}
@@ -145,21 +144,21 @@ func TestEveryPrintsIntervalsWhileTheFileGrows(t *testing.T) {
 	if len(lines) != 4 {
 		t.Errorf("%d lines:\n%s", len(lines), run.Err())
 	}
-	if said := rig.Start(t, nil, rig.Rawlat(t, "report", run.File())).Expect(0).Err(); strings.Contains(said, "growing") {
-		t.Error(said)
-	}
 }
 
-func TestEverySaysWhenNoRoundComes(t *testing.T) {
+func TestAWatchTellsOfAStallAndItsFileOfGrowing(t *testing.T) {
 	t.Parallel()
 	n, server := rig.Serving(t)
 	run := n.Run("--layers tcp --wait block --rate 100 --duration 1m --every 500ms").AwaitRounds(1)
+	rig.Start(t, nil, rig.Rawlat(t, "report", run.File())).Expect(0, "still growing", "Full round trips")
 	server.Send(syscall.SIGSTOP)
 	run.Await("no round has been finished for")
 	server.Send(syscall.SIGCONT)
 	_, rounds := run.Rounds()
 	run.AwaitRounds(len(rounds) + 2).Send(syscall.SIGINT)
-	run.Expect(1, "Outages", "replies held up")
+	if said := run.Expect(1, "Outages", "replies held up").Err(); strings.Contains(said, "growing") {
+		t.Error(said)
+	}
 }
 
 func TestForceKeepsTheOldResultUntilTheNewIsWorthHaving(t *testing.T) {

@@ -194,6 +194,19 @@ func TestANodeThatFailsWithEveryoneIsNotTriedForEver(t *testing.T) {
 	}
 }
 
+func TestASwitchPortsMTUIsNamed(t *testing.T) {
+	c := newCluster(t, 3, oneSwitch)
+	c.onLink(c.switches[0], port(1), func(link netlink.Link) error { return netlink.LinkSetMTU(link, 1400) })
+	p := c.serve().mesh("--layers udp --sizes 64,1450 --count 50").Expect(0, "1376 bytes pass", "MTU is 1400")
+	for _, step := range steps(p) {
+		for _, pair := range step.Pairs {
+			if tooLarge := pair.Size == 1450 && (pair.Client == 1 || pair.Server == 1); tooLarge != (pair.Error != "") {
+				t.Errorf("%+v", pair)
+			}
+		}
+	}
+}
+
 func TestARouteOverAnotherLinkIsAnError(t *testing.T) {
 	c := newCluster(t, 2, oneSwitch)
 	c.network("fast0", 1, oneSwitch)

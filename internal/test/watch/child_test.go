@@ -49,6 +49,7 @@ func TestStatus(t *testing.T) {
 		{`PMI_RANK=0 PMI_SIZE=1 $0 watch --expect lo,no0 -- true`, 4, "cannot tell"},
 		{`PMI_RANK=0 PMI_SIZE=1 $0 watch --expect no0,no1 -- true`, 2, "it has lo"},
 		{`$0 watch -o out true && $0 watch -o out --force false; $0 report out >&2`, 0, "false,"},
+		{`$0 watch -o out true; $0 watch -o out --force no-such-program; $0 report out`, 0, "true,"},
 		{`$0 watch -o out -- sh -c 'kill -KILL $PPID'; $0 report out`, 0, "killed before"},
 		{`PMI_RANK=1 PMI_SIZE=3 $0 watch --json-file a.json true && test -s a.rank1.json && $0 report rawlat-watch*`, 0, "missing ranks 0,2"},
 		{`for n in 2 3; do SLURM_PROCID=1 SLURM_NTASKS=$n $0 watch -o $n true; done; $0 report 2 3`, 1, "not all ranks of one job"},

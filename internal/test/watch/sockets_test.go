@@ -72,6 +72,10 @@ func TestSockets(t *testing.T) {
 			t.Errorf("blamed on the job: %v of %v", blamed, carried(job.Hosts[0], "mgmt0"))
 		}
 	})
+	asEachUser(t, "a child that outlives the command", func(t *testing.T, as user) {
+		r.run(t, as, watchJSON+"--expect fast0 -- sh -c 'sleep 10 >/dev/null 2>&1 & helper be send %s:7000 1 100000 100ms'", fastB).
+			exited(4).said("1 process is still running", "sleep")
+	})
 	asEachUser(t, "an orphan's traffic to this host's own address", func(t *testing.T, as user) {
 		job := r.run(t, as, watchJSON+"--expect fast0 -- sh -c '(helper be send 198.19.2.1:7002 1 1000000 100ms &); helper be accept :7002'").
 			exited(3).job()
