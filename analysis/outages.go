@@ -193,7 +193,7 @@ func (s *Summary) warnOfOutages() {
 	longest := slices.MinFunc(silent, longestFirst)
 	warning := fmt.Sprintf("an outage: no reply came for %s from %s", units.Length(longest.Length), units.Clock(longest.Start, s.Header.Started))
 	if s.OutageCount > 1 {
-		warning += fmt.Sprintf(", and the run has %s more outages or gaps", units.Count(s.OutageCount-1))
+		warning += ", and the run has " + units.Count(s.OutageCount-1) + " more"
 	}
 	if slices.ContainsFunc(silent, func(o Outage) bool { return o.UntilEnd }) {
 		warning += "; it ended in silence"
