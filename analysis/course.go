@@ -12,6 +12,7 @@ import (
 // Stretch is the exchanges of a series that were due within some time, in rounds of either kind.
 type Stretch struct {
 	From, To   time.Duration // of the first and the last of them, from the start of the run
+	Answered   time.Duration // when the first was due that got a reply, which is never within an outage
 	Sent, Lost int
 	// P50 and P99 are within 3%, and only an open loop has them. Each figure is unknown without enough replies.
 	P50, P99, Max Nanos
@@ -95,6 +96,9 @@ func (c *course) add(exchanges []timed) {
 			s.Lost++
 			continue
 		}
+		if s.Sent-s.Lost == 1 {
+			s.Answered = e.due
+		}
 		if Nanos(e.rtt) > s.Max {
 			s.Max = Nanos(e.rtt)
 		}
@@ -115,6 +119,9 @@ func (c *course) begin(at time.Duration) {
 				continue
 			}
 			into := &joined[len(joined)-1]
+			if into.Sent == into.Lost {
+				into.Answered = s.Answered
+			}
 			into.To, into.Sent, into.Lost, into.Max = s.To, into.Sent+s.Sent, into.Lost+s.Lost, max(into.Max, s.Max)
 			for i, count := range s.tally.counts {
 				into.tally.add(s.tally.first+i, count)

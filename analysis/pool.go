@@ -23,9 +23,10 @@ func Pool(runs []*Summary) *Summary {
 	if len(runs) < 2 || len(keys) == 0 || len(labels) > 1 || len(plans) > 1 || mixedSettings(runs) != nil {
 		return nil
 	}
-	pooled := &Summary{Runs: len(runs), Header: runs[0].Header, Warnings: sides.Warnings, Codes: sides.Codes}
+	pooled := &Summary{Runs: len(runs), Header: runs[0].Header, Warnings: sides.Warnings, Codes: sides.Codes, Outages: []Outage{}}
 	for _, run := range runs {
 		pooled.Rounds, pooled.Partial = pooled.Rounds+run.Rounds, pooled.Partial || run.Partial
+		pooled.OutageCount += run.OutageCount
 		pooled.Codes.Merge(run.Codes)
 		pooled.Notes = distinct(append(pooled.Notes, run.Notes...))
 	}
@@ -60,6 +61,7 @@ func poolSeries(runs []*Series) *Series {
 	}
 	p.RTT = poolStats(runs, func(s *Series) *Stats { return s.RTT })
 	p.BareRTT = poolStats(runs, func(s *Series) *Stats { return s.BareRTT })
+	p.AllRTT, p.Schedule = poolStats(runs, func(s *Series) *Stats { return s.AllRTT }), poolSchedules(runs)
 	if first.RTT == first.BareRTT {
 		p.RTT = p.BareRTT
 	}

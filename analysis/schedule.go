@@ -48,6 +48,18 @@ func (g *gatherer) finishSchedule() {
 	}
 }
 
+func poolSchedules(runs []*Series) *Schedule {
+	if slices.ContainsFunc(runs, func(s *Series) bool { return s.Schedule == nil }) {
+		return nil
+	}
+	pooled := &Schedule{Asked: runs[0].Schedule.Asked, Lag: poolStats(runs, func(s *Series) *Stats { return s.Schedule.Lag })}
+	for _, s := range runs {
+		pooled.Sent += s.Schedule.Sent / float64(len(runs))
+		pooled.OnTime += s.Schedule.OnTime / float64(len(runs))
+	}
+	return pooled
+}
+
 func (s *Summary) warnOfLateSends() {
 	warning := "rawlat itself sent late, and the round trips include that, as they count from when a probe was due"
 	if slices.Contains(slices.Collect(maps.Values(s.Header.Codes)), code.NoSpareCore) {

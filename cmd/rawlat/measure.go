@@ -80,7 +80,8 @@ func (f *measureFlags) measureOnce(ctx context.Context, cmd *cobra.Command, m me
 	m.plan.Forewarn = func(warning string, notice time.Duration) {
 		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, notice)})
 	}
-	return f.output.save(ctx, path, newProgress(cmd.ErrOrStderr(), title), m.run)
+	bar, run := f.follow(cmd, title, m.run)
+	return f.output.save(ctx, path, bar, run)
 }
 
 // resultPaths returns one file, or a folder and the files in it.

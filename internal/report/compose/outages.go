@@ -65,7 +65,8 @@ func outageFindings(run *analysis.Summary) (sentences []string) {
 
 // lossFinding claims that nothing was lost only of a run that was listening to its end.
 func lossFinding(run *analysis.Summary) string {
-	unwatched := run.Partial || slices.ContainsFunc(run.Outages, func(o analysis.Outage) bool { return o.Kind == analysis.OutageGap })
+	unwatched := run.Partial || run.OutageCount > len(run.Outages) ||
+		slices.ContainsFunc(run.Outages, func(o analysis.Outage) bool { return o.Kind == analysis.OutageGap })
 	if sent, lost := totals(run.Series); sent > 0 && lost == 0 && unwatched {
 		return "Every exchange in the file was answered, but the file does not cover all of the run that was asked for."
 	}

@@ -20,8 +20,8 @@ var outageKeys = map[analysis.OutageKind]figure.Key{
 
 // moment is one figure of a series over some time. It may be unknown.
 type moment struct {
-	from, to time.Duration
-	value    float64
+	from, at, to time.Duration // at is where it is drawn
+	value        float64
 }
 
 func addTimeline(d *document.Document, run *analysis.Summary) {
@@ -83,7 +83,7 @@ func silences(o analysis.Outage, s *analysis.Series) bool { return o.Series == "
 func overTime(pick func(analysis.Stretch) float64) func(*analysis.Series) []moment {
 	return func(s *analysis.Series) (moments []moment) {
 		for _, stretch := range s.Course {
-			moments = append(moments, moment{stretch.From, stretch.To, pick(stretch)})
+			moments = append(moments, moment{stretch.From, max(stretch.From, stretch.Answered), stretch.To, pick(stretch)})
 		}
 		return moments
 	}
@@ -101,7 +101,7 @@ func percentileOverTime(s *analysis.Series, statistic analysis.Statistic) (momen
 		return overTime(func(stretch analysis.Stretch) float64 { return pick(stretch.P50, stretch.P99) })(s)
 	}
 	for _, m := range s.Timeline {
-		moments = append(moments, moment{m.Offset, m.Offset, pick(m.P50, m.P99)})
+		moments = append(moments, moment{m.Offset, m.Offset, m.Offset, pick(m.P50, m.P99)})
 	}
 	return moments
 }
@@ -109,11 +109,10 @@ func percentileOverTime(s *analysis.Series, statistic analysis.Statistic) (momen
 // pieces cuts a series' line at its outages, where it has no figure, and where an open loop gave way to another.
 func pieces(s *analysis.Series, moments []moment, outages []analysis.Outage) (all [][]figure.Point) {
 	own := where(outages, func(o analysis.Outage) bool { return silences(o, s) })
-	middle := func(m moment) time.Duration { return m.from + (m.to-m.from)/2 }
 	joined := func(a, b moment) bool {
 		rested := isOpen(s) && (b.from-a.to).Seconds() > 0.2+20/s.Conditions.Rate
 		return !math.IsNaN(a.value) && !rested && !slices.ContainsFunc(own, func(o analysis.Outage) bool {
-			return o.Offset < middle(b) && o.Offset+o.Length > middle(a)
+			return a.at <= o.Offset+o.Length/2 && o.Offset+o.Length/2 < b.at
 		})
 	}
 	for i, m := range moments {
@@ -123,7 +122,7 @@ func pieces(s *analysis.Series, moments []moment, outages []analysis.Outage) (al
 		if i == 0 || !joined(moments[i-1], m) {
 			all = append(all, nil)
 		}
-		all[len(all)-1] = append(all[len(all)-1], plain(middle(m).Seconds(), m.value))
+		all[len(all)-1] = append(all[len(all)-1], plain(m.at.Seconds(), m.value))
 	}
 	return all
 }
