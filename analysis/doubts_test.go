@@ -116,7 +116,8 @@ func TestNoNumberOfDoubtsHidesAFigure(t *testing.T) {
 		for i := range rapid.IntRange(0, 200).Draw(t, "others") {
 			doubts = append(doubts, record.Doubt{Over: record.Userspace, Text: fmt.Sprint(i)})
 		}
-		run.Edit = func(round *record.Round) { round.Batches[0].Doubts = append(doubts, record.Doubt{Under: last}) }
+		doubts = append(doubts, record.Doubt{Under: last})
+		run.Edit = func(round *record.Round) { round.Batches[0].Doubts = doubts }
 		kept := summarize(t, run).Series[0].Doubts
 		if len(kept) > 13 || !slices.ContainsFunc(kept, func(d record.Doubt) bool { return d.Understates(last) }) {
 			t.Fatalf("%v were kept", kept)
