@@ -38,6 +38,7 @@ var inSomePairs = map[record.Code]string{
 	code.NoReply:     "no reply came back",
 	code.Loss:        "the figures leave out the exchanges that got no reply, so they flatter the path",
 	code.PartlySplit: "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	code.Outage:      "no reply came for a time",
 	code.Drift:       "the median drifted during the run",
 	code.TwoHumps:    "the round trips have two humps, which no one figure describes",
 	code.OverLink:    "the bandwidth exceeds the link's speed, so the traffic took another path",

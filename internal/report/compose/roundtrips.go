@@ -30,7 +30,7 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	stamped, pooled := tabled, where(all, restsOnAll)
 	apart := both && len(pooled) < len(all) // some row is of the instrumented rounds alone
 	caption := "Full round trips" + when(apart, " with stamps") + when(both && !apart, " of all rounds") + ", µs"
-	t := seriesTable(when(both, "stamped-")+"round-trips", caption, all, func(s *analysis.Series) row {
+	t := seriesTable(when(apart, "stamped-")+when(both && !apart, "all-")+"round-trips", caption, all, func(s *analysis.Series) row {
 		cells := row{
 			percentile(stamped(s), analysis.P50),
 			noMargin(percentile(stamped(s), analysis.P99)),
@@ -57,6 +57,14 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 			when(len(pooled) > 0, ", as are the percentiles of an open loop or of a series with few exchanges")+".")
 	}
 	d.Add(document.Always, t)
+	if split := where(pooled, hasBoth); len(split) > 0 {
+		instrumented := func(s *analysis.Series) *analysis.Stats { return s.RTT }
+		t = seriesTable(when(apart, "other-")+"stamped-round-trips", "Full round trips with stamps alone, µs", split, func(s *analysis.Series) row {
+			return append(percentiles(s.RTT), extremes(s.RTT)...)
+		})
+		t.Footnotes = append(t.Footnotes, whyWithheld(split, instrumented, "")...)
+		d.Add(document.Page, t)
+	}
 	if both {
 		t = seriesTable("round-trips", "Full round trips without stamps, µs", all, func(s *analysis.Series) row {
 			return append(percentiles(s.Undisturbed()), extremes(s.Undisturbed())...)

@@ -70,7 +70,7 @@ func (t Timeline) head(i int) vg.Length {
 
 // Height implements Chart.
 func (t Timeline) Height() vg.Length {
-	height := axisHeight + margin
+	height := axisHeight + 2*margin
 	for i, plot := range t.Plots {
 		height += t.head(i) + plot.height()
 	}
@@ -103,7 +103,7 @@ func (t Timeline) Draw(c Canvas) {
 		y := plot.Y.over(plot.values(), bottom, top).rounded()
 		c.yAxis(y, left, right)
 		if i == len(t.Plots)-1 {
-			c.xAxis(x, top, bottom)
+			c.xAxis(x, top, bottom+margin) // clear of the lowest label of y
 		} else {
 			for _, tick := range x.legibleTicks() {
 				c.Rule(x.place(tick.Value), top, x.place(tick.Value), bottom, grid)
@@ -122,7 +122,7 @@ func (t Timeline) Draw(c Canvas) {
 			keys = append(keys, band.Key)
 		}
 	}
-	c.Legend(left, top+axisHeight+margin+lineHeight/2, keys)
+	c.Legend(left, top+axisHeight+2*margin+lineHeight/2, keys)
 }
 
 func (p Plot) values() (ys []float64) {
