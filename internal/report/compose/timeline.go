@@ -73,7 +73,8 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 	}
 	closed := where(shown, func(s *analysis.Series) bool { return !isOpen(s) })
 	d.Section("Over time", "")
-	addFigure(d, "timeline", chart, shown, len(drawable), "Round trips as the run went on. A line breaks where its series had no reply or rested."+
+	addFigure(d, "timeline", chart, shown, len(drawable), "Round trips as the run went on. A point stands for the time up to the next, "+
+		"and a line breaks where its series had no reply or rested."+
 		when(withoutStamps(closed) != "", " A closed loop's percentiles are of the rounds without stamps."))
 }
 
