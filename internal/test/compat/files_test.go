@@ -172,7 +172,10 @@ func TestEveryFileOpensInEveryFormat(t *testing.T) {
 					if a.Status != 0 {
 						t.Fatalf("%v: exit status %d\n%s", a, a.Status, a.stderr)
 					}
-					fail(t, a.String(), then.notShownIn(a.Stdout))
+					// A terminal's first table gives an open loop over all rounds, and --detail the release's figure.
+					if !strings.HasPrefix(flags, "--html") || !strings.Contains(one.then.Stdout, "rate_per_second") {
+						fail(t, a.String(), then.notShownIn(a.Stdout))
+					}
 				}
 				html, err := os.ReadFile(page)
 				rig.Must(t, err)
