@@ -35,6 +35,11 @@ func (s *session) heedQuotas(far record.Host) {
 	}
 }
 
+// shortOfCPU reports whether this host's quota is too small even for the spin before each send of a fast blocking loop.
+func (s *session) shortOfCPU() bool {
+	return host.StopsSpinning(s.local.host.CPUQuota, slices.Max(s.plan.Pairs))
+}
+
 // noteSpareCore says when an open loop's stamps have to be collected on the cores that send and answer its probes.
 func (s *session) noteSpareCore() {
 	own, far := s.header.Host(record.Prober), s.header.Host(record.Reflector)

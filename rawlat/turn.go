@@ -105,6 +105,7 @@ func (s *session) runTurn(r *series, count, whole int, until time.Time, instrume
 	}
 	for _, b := range t.own.batches {
 		b.Timeout = t.shape.timeout
+		b.Live.Frugal = s.shortOfCPU()
 		b.Live.Gap, b.Live.Poisson, b.Live.Seed = 1e9/r.Conditions.Rate, r.Conditions.Poisson, s.random.Uint64()
 		t.written, t.lastSent = append(t.written, b.Warmup), append(t.lastSent, record.Missing)
 	}

@@ -21,6 +21,8 @@ type Loop struct {
 	Gap     float64
 	Poisson bool
 	Seed    uint64
+	// Frugal keeps a blocking loop from spinning before a send, which would spend a CPU quota.
+	Frugal bool
 	// Settle, if the endpoint sets it, completes the rows that were copied out, from exchange first on.
 	Settle func(rows record.Columns, first int, warn func(record.Code, string))
 

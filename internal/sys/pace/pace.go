@@ -113,7 +113,7 @@ func (p *Pacer) SendAt(now record.Stamp) record.Stamp {
 //go:nosplit
 func (p *Pacer) Rest(sendAt record.Stamp) time.Duration {
 	rest := time.Duration(sendAt - probe.Now())
-	if p.Open() && (!p.Owed() || p.Owes(p.Next-2)) {
+	if p.Open() && !p.live.Frugal && (!p.Owed() || p.Owes(p.Next-2)) {
 		rest -= wakeUp
 	}
 	return rest
