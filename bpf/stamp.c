@@ -354,6 +354,8 @@ struct tcp_sock {
 	__u64 bytes_received;
 } __attribute__((preserve_access_index));
 
+#define MOST_JOINED 64
+
 SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 {
 	struct sock *sk = (void *)args[0];
@@ -366,10 +368,17 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
 
 	if (leg && leg->size) {
-		__u64 index = (tcp->bytes_received - leg->received) / leg->size - 1;
+		__u64 index = (tcp->bytes_received - leg->received) / leg->size - 1, now = 0;
 
-		if (index < leg->count)
-			stamp_after(leg->base + index);
+		/* Segments that came while the program held the socket are joined, and become readable at once. */
+		for (int joined = 0; joined < MOST_JOINED && index < leg->count; joined++, index--) {
+			__u32 place = leg->base + index;
+			struct slot *slot = bpf_map_lookup_elem(&slots, &place);
+
+			if (!slot || slot->after)
+				break;
+			slot->after = now = now ?: bpf_ktime_get_ns();
+		}
 	}
 	return 0;
 }
