@@ -58,9 +58,9 @@ func (s *stamping) follow(w *wire) {
 		flags &^= unix.SOF_TIMESTAMPING_TX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_TX_SCHED
 	}
 	// Datagrams are counted from 0 again when OPT_ID comes back. A stream's bytes go on being counted.
-	if off && !w.stream {
-		flags &^= unix.SOF_TIMESTAMPING_OPT_ID
-	} else if !w.stream {
+	// It stays on until then, because a stamp that comes without it has no id.
+	if !off && !w.stream {
+		_ = sysSetOption(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, flags&^unix.SOF_TIMESTAMPING_OPT_ID)
 		s.sends, s.miscounted = 0, false
 	}
 	s.software.next, s.hardware.next = s.sends, s.sends

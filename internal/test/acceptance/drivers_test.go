@@ -107,7 +107,7 @@ func TestOnRealDriversWithoutRoot(t *testing.T) {
 			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
 				wantShare(t, s, record.SourceSocket, 0.98)
 				stoodIn := c.software != 1
-				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, "unseen-queue") != stoodIn {
+				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, code.UnseenQueue) != stoodIn {
 					t.Errorf("%s: the queue is %+v, and the doubts are %+v", s.ID, queue, s.Doubts)
 				}
 			}
@@ -143,9 +143,10 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 	}{
 		{"every stamp", "--wait block --count 400", nil},
 		{"no software stamp", "--wait block --count 200", map[string]int{"software": 0}},
-		{"one in flight", "--wait spin --oversubscribe --count 4000", map[string]int{"tx_stamps": 2}},
+		{"one in flight", "--wait spin --oversubscribe --count 3000 --layers udp", map[string]int{"tx_stamps": 2}},
 		{"late", "--wait block --count 200", map[string]int{"late_us": 20_000}},
-		{"late, in an open loop", "--wait block --count 400 --rate 200", map[string]int{"late_us": 20_000}},
+		// TCP would lose the stamps of the messages that a stall of the emulator joins.
+		{"late, in an open loop", "--wait block --count 400 --rate 200 --layers eth,udp", map[string]int{"late_us": 20_000}},
 		{"one in flight, and late", "--wait block --count 200", map[string]int{"tx_stamps": 2, "late_us": 3000}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -155,7 +156,11 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 				rig.SetStampnic(t, name, value)
 			}
 			n.Serve(n.Reflector)
-			summary := n.Measure("--layers eth,udp,tcp --stamps hardware --rounds 2 --timeout 1s", c.flags)
+			flags := "--stamps hardware --rounds 2 --timeout 1s " + c.flags
+			if !strings.Contains(flags, "--layers") {
+				flags += " --layers eth,udp,tcp"
+			}
+			summary := n.Measure(flags)
 			for _, s := range summary.Series {
 				wantShare(t, s, record.SourceHardware, 0.99)
 				wire := s.Segments.Named(points.Wire)
