@@ -27,6 +27,7 @@ type gatherer struct {
 	onTime             int // probes of an open loop
 	breakdowns         []*breakdown
 	spans              []*spanSample
+	tail               *tail
 
 	splittable bool // some batch had columns that should give a breakdown
 	backwards  int  // round trips that end before they start
@@ -68,6 +69,7 @@ func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 		}
 	}
 	g.addSpans(layout, batch)
+	g.tail.add(layout, batch, instrumented)
 	if !instrumented {
 		g.addRoundTrips(&g.bare, layout.whole, batch)
 		return
@@ -176,6 +178,7 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	g.Drift, g.Humps = drift(undisturbed.coarse.sections), humps(&undisturbed.coarse.pooled)
 	g.finishRates()
 	g.finishSchedule()
+	g.tail.finish(g.Series)
 	return g.Series
 }
 

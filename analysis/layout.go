@@ -24,7 +24,10 @@ type layout struct {
 
 // term is a segment's arithmetic: an interval of one clock, less the interval
 // of another clock that lies inside it, if any.
-type term struct{ outer, inner interval }
+type term struct {
+	outer, inner interval
+	ends         []mark // in the order of the path
+}
 
 type interval struct{ from, to []record.Stamp }
 
@@ -100,6 +103,7 @@ func (l *layout) cut(domains []domain) {
 				covered = append(covered, i)
 			}
 		}
+		t.ends = ends
 		segment := describe(l.path.Stops, covered)
 		l.segments, l.terms = append(l.segments, segment), append(l.terms, t)
 		// How network is divided makes no difference to the components, and nor do the boxes in it.
@@ -123,7 +127,7 @@ func (l *layout) cut(domains []domain) {
 		}
 		inner := domains[i+1]
 		enter, leave := inner.request[0], inner.reply[len(inner.reply)-1]
-		add(term{interval{out.stamps, back.stamps}, interval{enter.stamps, leave.stamps}}, out, enter, leave, back)
+		add(term{outer: interval{out.stamps, back.stamps}, inner: interval{enter.stamps, leave.stamps}}, out, enter, leave, back)
 	}
 	for _, d := range slices.Backward(domains) {
 		along(d.reply...)

@@ -70,6 +70,16 @@ type Series struct {
 	// Humps holds the median of each hump of a two-humped distribution.
 	Humps []Nanos `json:"humps_ns,omitempty"`
 
+	// Causes says why the exchanges of RTT above its p99 were slow. It is empty, like Drops, without --explain.
+	Causes []CauseShare `json:"causes"`
+	// Periods is those at which slow exchanges recur, in rounds of either kind.
+	Periods []Period `json:"periods"`
+	Drops   []Drop   `json:"drops"`
+	// EventsLost counts the events for which a host had no room.
+	EventsLost int `json:"events_lost,omitempty"`
+	// Slowest is at most 200 of the exchanges behind Causes, the slowest first.
+	Slowest []SlowExchange `json:"-"`
+
 	// Distribution and Timeline describe Undisturbed, in at most 200 points each.
 	Distribution []Quantile `json:"-"`
 	Timeline     []Moment   `json:"-"`

@@ -145,6 +145,7 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		points.DescribeOld(&series, header)
 		g := newGatherer(series)
 		g.course, g.listener = newCourse(series.Conditions, len(header.Series)), listener{Series: &g.Series.Series}
+		g.tail = newTail(header, &series)
 		gatherers[series.ID] = g
 	}
 	return gatherers, nil

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Holds packets up for a known time by spinning. Only the lab attaches it, and
- * only to interfaces that it made. */
+/* Holds packets up for a known time by spinning, or drops them. Only the lab
+ * attaches it, and only to interfaces that it made. */
 #include "packet.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 volatile __u64 fixed_ns;
 volatile __u64 per_byte_ps;
+volatile __u32 one_in; /* packets, chosen at random; 0 is all */
+volatile bool drops;
 
 static long is_over(__u32 turn, __u64 *end)
 {
@@ -34,7 +36,12 @@ static __always_inline bool belongs_to_exchange(struct __sk_buff *skb)
 
 SEC("tc") int rawlat_delay(struct __sk_buff *skb)
 {
-	if (belongs_to_exchange(skb)) {
+	__u32 odds = one_in;
+
+	if (belongs_to_exchange(skb) && (!odds || bpf_get_prandom_u32() % odds == 0)) {
+		if (drops)
+			return TC_ACT_SHOT;
+
 		__u64 end = bpf_ktime_get_ns() + fixed_ns + per_byte_ps * skb->len / 1000;
 
 		bpf_loop(1 << 23, is_over, &end, 0);

@@ -14,6 +14,7 @@ import (
 	"github.com/cilium/ebpf/rlimit"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -83,7 +84,7 @@ func (k *kernel) load() (err error) {
 	if k.shortcuts, err = mapped[stampShortcut](k.maps.Shortcuts); err != nil {
 		return err
 	}
-	k.clockOffset, err = timeNamespaceOffset()
+	k.clockOffset, err = host.TimeNamespaceOffset()
 	return err
 }
 

@@ -13,6 +13,7 @@ const (
 	sendsCodes      ability = "codes"
 	describesPoints ability = "plugin-points"
 	runsSteadily    ability = "steady-rate"
+	explains        ability = "explain"
 	resumes         ability = "resume"
 	stampsDrivers   ability = "drivers"
 	placesFlows     ability = "placement"
@@ -28,6 +29,7 @@ var abilities = []struct {
 	{sendsCodes, "giving its errors and warnings codes"},
 	{describesPoints, "adding plugins' stamp points to the path"},
 	{runsSteadily, "keeping a rate without rests"},
+	{explains, "recording the causes of slow exchanges for --explain"},
 	{resumes, "going on after an outage"},
 	{stampsDrivers, "stamping driver_in, and dev_out under a VLAN, bond or bridge"},
 	{placesFlows, "saying where its packets went, and noticing a relay"},

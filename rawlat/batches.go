@@ -33,7 +33,7 @@ func (s *session) runRound(b *block, until time.Time) (round record.Round, err e
 		s.refresh(r)
 	}
 	attach := s.attachFor(b.series...)
-	hooked := round.Instrumented && len(attach.Matches) > 0
+	hooked := round.Instrumented && (len(attach.Matches) > 0 || s.plan.Explain)
 	if hooked {
 		if err := s.everywhere(s.grace, request{Attach: &attach}, func() error { return s.local.attach(attach) }); err != nil {
 			return round, err

@@ -24,6 +24,8 @@ type job struct {
 	batches []*probe.Batch
 	watches [][]probe.Watch // by task and stamper; nil where nothing is watched
 
+	explainer *explainer // nil in a bare batch too
+
 	steady   bool
 	watching watchRequest
 	kept     []keptWatch
@@ -65,6 +67,9 @@ func (s *localHost) newJob(o order) (*job, error) {
 		j.source = record.SourceUser
 	case everyPoint:
 		j.source = s.host.Stamps
+	}
+	if o.Stamps != roundTripOnly {
+		j.explainer = s.explainer
 	}
 	exchanges, bytes, seen := 0, record.Size(0), map[flowID]bool{}
 	for _, t := range o.Tasks {
@@ -117,13 +122,16 @@ func (j *job) describe(batches []*probe.Batch) (flows []probe.Flow) {
 			return nil
 		}
 		flows = append(flows, watchable.Flow(batches[i]))
+		if j.explainer != nil && flows[i].Socket != 0 {
+			flows[i].Ports = portsOf(flows[i].Socket)
+		}
 	}
 	return flows
 }
 
 func (j *job) startWatches(flows []probe.Flow) error {
-	if j.local.hooks == nil || !j.stamped {
-		return nil
+	if err := j.explainer.follow(flows); err != nil || j.local.hooks == nil || !j.stamped {
+		return err
 	}
 	j.watches = make([][]probe.Watch, len(flows))
 	for i, f := range flows {
@@ -200,6 +208,9 @@ func (j *job) run(f *flow, b *probe.Batch, where int, ready func()) {
 		j.threads[b] = &thread{name, time.Now(), waited}
 	}
 	err := cpu.On(where, func() error {
+		if err := j.explainer.enrol(slices.Index(j.batches, b)); err != nil {
+			return err
+		}
 		err := f.Run(b)
 		j.lock.Lock()
 		defer j.lock.Unlock()
@@ -296,11 +307,11 @@ func (j *job) finish() (*batchResult, error) {
 	j.begin()
 	j.loops.Wait()
 	if j.steady {
-		return nil, errors.Join(j.err, j.unwatch(), j.local.detach())
+		return nil, errors.Join(j.err, j.unwatch(), j.local.detach(), j.explainer.forget())
 	}
 	result := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
 		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts, Placement: b.Placement}
 	}
-	return result, errors.Join(j.err, j.collectWatches(result.Pairs))
+	return result, errors.Join(j.err, j.collectWatches(result.Pairs), j.explainer.addTo(result), j.explainer.forget())
 }

@@ -26,6 +26,8 @@ type localHost struct {
 	further       []probe.Stamper
 	session       probe.Token
 
+	explainer *explainer
+
 	flows map[flowID]*flow
 	hooks []probe.Hooks // by stamper, while they are attached
 }
@@ -150,8 +152,8 @@ func (s *localHost) release(ids []flowID) error {
 }
 
 func (s *localHost) attach(r attachRequest) error {
-	if s.hooks != nil {
-		return nil
+	if err := s.explainer.attach(); err != nil || s.hooks != nil || len(r.Matches) == 0 {
+		return err
 	}
 	site := probe.Site{Role: s.host.Role, Interfaces: slices.Clone(s.interfaces), Matches: r.Matches, Queued: r.Queued}
 	site.Survey = r.Survey && s.host.Role.Observes()
@@ -186,9 +188,10 @@ func (s *localHost) detach() (err error) {
 		err = errors.Join(err, hooks.Close())
 	}
 	s.hooks = nil
-	return err
+	return errors.Join(err, s.explainer.detach())
 }
 
 func (s *localHost) close() error {
+	defer s.explainer.close()
 	return errors.Join(s.detach(), s.release(slices.Collect(maps.Keys(s.flows))))
 }

@@ -73,6 +73,7 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 		return record.Batch{}, cmp.Or(ownErr, farErr, err)
 	}
 	judgeAnswerer(&batch, results[record.Prober])
+	s.addActivity(&batch, own.batches, results)
 	batch.Elapsed = elapsed(own.batches, r.Conditions)
 	return batch, cmp.Or(ownErr, farErr)
 }

@@ -150,7 +150,7 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 	for i, rows := range fetch.Rows {
 		b := t.own.batches[i]
 		pairs[i] = &probe.Batch{
-			Schedule: probe.Schedule{Count: rows.To - rows.From}, Columns: own.Pairs[i].Own,
+			Schedule: probe.Schedule{First: b.First + uint32(rows.From), Count: rows.To - rows.From}, Columns: own.Pairs[i].Own,
 			Duplicates: int(b.Live.Duplicates.Swap(0)), Late: int(b.Live.Tardy.Swap(0)),
 		}
 		if b.Cookies != nil {
@@ -164,6 +164,7 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 		leaveUnstamped(&batch, fetch.Rows, stamped)
 	}
 	judgeAnswerer(&batch, own)
+	t.addActivity(&batch, pairs, results)
 	t.time(&batch, pairs)
 	return batch, nil
 }

@@ -61,6 +61,10 @@ type Plan struct {
 	// Every, if set, keeps rounds so short that one is finished at least this often.
 	Every time.Duration
 
+	// Explain has every host record, in instrumented rounds, what held up its threads
+	// and dropped its probes. That takes eBPF, whatever Stamps is; other hosts give their counters.
+	Explain bool
+
 	// oneOfMany is set for a pair of a mesh, which gives up on a silent peer at once, as others are waiting.
 	oneOfMany bool
 }
@@ -120,6 +124,8 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the count covers all pairs, so for %d it must be at least %d", pairs, 2*pairs)
 	case !slices.Contains(sources, p.Stamps):
 		return fmt.Errorf("%q is no stamp source: choose auto, ebpf, socket, hardware or none", p.Stamps)
+	case p.Explain && p.Stamps == record.SourceNone:
+		return errors.New("slow exchanges cannot be explained without stamps: choose another source")
 	case p.Wait != "" && p.Wait != record.Spin && p.Wait != record.Block:
 		return fmt.Errorf("%q is no way of waiting: choose spin or block", p.Wait)
 	case slices.ContainsFunc(p.Rates, func(rate float64) bool { return rate != 0 && !(rate >= minRate && rate <= maxRate) }):

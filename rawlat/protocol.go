@@ -103,7 +103,8 @@ type hello struct {
 	// Hold asks for the session to be kept through so long a silence.
 	Hold time.Duration `json:"hold,omitempty"`
 	// From is the prober's own address, by which a reflector notices NAT.
-	From netip.Addr `json:"from,omitzero"`
+	From    netip.Addr `json:"from,omitzero"`
+	Explain bool       `json:"explain,omitempty"`
 	// Ends tells an observer whose packets it is to stamp.
 	Ends []end `json:"ends,omitempty"`
 }
@@ -123,6 +124,7 @@ type welcome struct {
 	Abilities  []ability     `json:"abilities,omitempty"`
 	Points     []probe.Point `json:"points,omitempty"`   // of its stampers
 	Unloaded   []string      `json:"unloaded,omitempty"` // why each further stamper that it cannot use failed
+	Explain    explainLimits `json:"explain,omitzero"`
 }
 
 type flowID int
@@ -200,6 +202,8 @@ type batchResult struct {
 	Source record.Source     `json:"source"`
 	CPU    *record.Scheduled `json:"cpu,omitempty"`
 	Pairs  []pairResult      `json:"yields"` // one a task
+
+	Activity *activity `json:"activity,omitempty"`
 }
 
 type pairResult struct {

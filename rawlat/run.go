@@ -49,7 +49,8 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	seed := rand.Uint64()
 	s := &session{plan: plan, random: rand.New(rand.NewPCG(seed, 0)), header: record.Header{
 		Format: record.FormatVersion, Kind: record.KindRun, Version: version.String(), Started: time.Now(),
-		Plan: record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed}, Paths: map[record.PathID]*record.StampPath{},
+		Plan:  record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed, Explain: plan.Explain},
+		Paths: map[record.PathID]*record.StampPath{},
 	}}
 	s.handle, s.startedAt, s.deadline = handle, probe.Now(), untimed(ctx)
 	defer func() { err = errors.Join(err, s.close()) }()
@@ -107,6 +108,7 @@ func (s *session) write(round record.Round) error {
 		return s.unwritten
 	}
 	s.warnOfControl()
+	round.BoundActivity()
 	if s.load.Broken() {
 		s.warnNext(code.Reopened, "a stream of the load lost its connection, so the rest of its stay had less load than was asked for")
 	}

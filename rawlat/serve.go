@@ -28,6 +28,8 @@ type Server struct {
 	CPUs     []int        // for its threads; chosen if empty
 	Ports    probe.Ports  // for probes; by default the 99 after DefaultPort
 	Log      *slog.Logger // gets a line for each session
+	// NoTaskNames keeps the names of this host's tasks from probers with Plan.Explain.
+	NoTaskNames bool
 	// Summarize, if set, lets a holder of the key have this server probe other
 	// servers with that key, as "rawlat mesh" does. It reduces each such run to what is sent back.
 	Summarize func(*record.Reader) (pair *record.Pair, warnings, notes []string, err error)

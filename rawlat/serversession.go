@@ -52,6 +52,9 @@ func (h *serverSession) greet(conn *control.Conn, greeting *hello) (*welcome, er
 	if err == nil {
 		w.Fallback, err = h.local.chooseSource(greeting.Stamps)
 		w.Unloaded = h.local.addStampers(h.server.Stampers)
+		if greeting.Explain {
+			w.Explain = h.local.explain(h.server.NoTaskNames)
+		}
 		w.Host, w.Points = h.local.host, h.local.points()
 	}
 	return &w, err

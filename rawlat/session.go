@@ -15,6 +15,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/host/events"
 	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
@@ -38,6 +39,8 @@ type session struct {
 	random    *rand.Rand   // seeded from the header
 	startedAt record.Stamp // the header's Started
 	deadline
+
+	laterDrops map[record.Role][]events.Drop // of a steady loop's exchanges that are not yet written
 
 	load    *bulk.Load // nil while there is none
 	streams int
@@ -67,9 +70,13 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 		return err
 	}
 	s.noteUnloaded(own.Name, s.local.addStampers(s.plan.Stampers))
+	if s.plan.Explain {
+		s.noteLimits(string(record.Prober), s.local.explain(false))
+	}
 	greeting := hello{
 		Protocol: protocolVersion, Abilities: ownAbilities(), Version: own.Version, Name: own.Name, BootID: own.BootID,
 		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs, From: local,
+		Explain: s.plan.Explain,
 	}
 	if !s.plan.oneOfMany {
 		greeting.Hold = max(s.hold(), silenceLimit)
@@ -109,6 +116,7 @@ func (s *session) greet(ctx context.Context, r *remote, h hello) error {
 	r.welcome.Host.Role = h.Role
 	r.session.Store(r.welcome.Session)
 	s.noteUnloaded(r.name, r.welcome.Unloaded)
+	s.noteLimits(string(h.Role)+" "+r.name, r.welcome.Explain)
 	if missing := lacking(r.welcome.Abilities); missing != "" {
 		who := string(h.Role)
 		if h.Role.Observes() {

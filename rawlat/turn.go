@@ -109,6 +109,7 @@ func (s *session) runTurn(r *series, count, whole int, until time.Time, instrume
 		b.Live.Gap, b.Live.Poisson, b.Live.Seed = 1e9/r.Conditions.Rate, r.Conditions.Poisson, s.random.Uint64()
 		t.written, t.lastSent = append(t.written, b.Warmup), append(t.lastSent, record.Missing)
 	}
+	clear(s.laterDrops)
 	var started []*remote
 	if t.err = t.own.prepare(o); t.err == nil {
 		started, t.err = s.startRemotes(o, nil)
@@ -250,7 +251,8 @@ func (t *turn) beginPeriod(number int, instrumented bool) {
 	p := &period{number: number, instrumented: instrumented}
 	t.periods = append(t.periods, p)
 	attach := t.attachFor(t.r)
-	if !instrumented || len(attach.Matches) > 0 && !t.onAllHosts(request{Attach: &attach}, func() error { return t.local.attach(attach) }) {
+	hooked := len(attach.Matches) > 0 || t.plan.Explain
+	if !instrumented || hooked && !t.onAllHosts(request{Attach: &attach}, func() error { return t.local.attach(attach) }) {
 		return
 	}
 	watch := watchRequest{Period: number}

@@ -110,8 +110,11 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 		pair.Doubts, pair.Placement = j.known[i].Doubts, j.known[i].Placement
 	}
 	j.kept = slices.DeleteFunc(j.kept, func(k keptWatch) bool { return k.Period < f.Period })
-	if !f.Stamped || len(j.kept) == 0 || j.kept[0].Period != f.Period || len(j.kept[0].pairs) != len(f.Rows) {
+	if !f.Stamped {
 		return result, nil
+	}
+	if len(j.kept) == 0 || j.kept[0].Period != f.Period || len(j.kept[0].pairs) != len(f.Rows) {
+		return result, j.explainer.addTo(result)
 	}
 	for i, seen := range j.kept[0].pairs {
 		pair, first := &result.Pairs[i], j.kept[0].Rows[i].From
@@ -120,7 +123,7 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 			pair.Further = append(pair.Further, cutStamps(further, f.Rows[i], first))
 		}
 	}
-	return result, nil
+	return result, j.explainer.addTo(result)
 }
 
 // timesRoundTrip reports whether a point is one of those that a prober stamps in a bare round too.

@@ -35,6 +35,7 @@ func newLab() *cobra.Command {
 the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left behind.`,
 		Example: `  rawlat lab
   rawlat lab --inject switch=20us
+  rawlat lab --explain --inject task=200us/10ms
   rawlat lab --topology routed --layers udp,tcp --sizes 16..64K`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			return cmp.Or(strayLoad(cmd, args, 0), cobra.NoArgs(cmd, args))
@@ -44,7 +45,8 @@ the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left 
 	flags := cmd.Flags()
 	flags.Var(flagOf(&f.config.Topology, "NAME", oneOf(netlab.Switched, netlab.Direct, netlab.Routed, netlab.Overlay)),
 		"topology", "switched, direct, routed or overlay (default switched)")
-	flags.StringSliceVar(&f.injected, "inject", nil, "delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace")
+	flags.StringSliceVar(&f.injected, "inject", nil, "delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace; "+
+		"or plant a cause: task=200us/10ms, throttle=8ms/10ms, stop=2ms/50ms, switch=100us/200, drop=1/1000")
 	flags.BoolVar(&f.config.IPv6, "ipv6", false, "use IPv6")
 	flags.BoolVar(&f.noSwitch, "no-switch-stamps", false, "leave the switch unstamped, as a real one is")
 	f.register(cmd)
@@ -73,7 +75,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	}
 	noEBPF := privilege.Use(stamper.Load)
 	if len(f.config.Delays) > 0 && noEBPF != nil {
-		return fmt.Errorf("a delay in the switch or the stack is injected by eBPF, and %w; userspace= needs none", noEBPF)
+		return fmt.Errorf("a drop, or a delay in the switch or the stack, is injected by eBPF, and %w; userspace= needs none", noEBPF)
 	}
 	f.config.Observe = noEBPF == nil && !f.noSwitch && (plan.Stamps == "" || plan.Stamps == record.SourceAuto || plan.Stamps == record.SourceEBPF)
 	network, err := lab.Start(ctx, f.config)
@@ -83,12 +85,28 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer network.Close()
-	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: f.annotate})
+	annotate := func(header *record.Header) {
+		f.annotate(header)
+		if err := network.Aim(header.Host(record.Reflector).CPUs); err != nil {
+			header.Warnings = append(header.Warnings, header.Codes.Add(code.Lab, "a plant could not move to the reflector's CPU: "+err.Error()))
+		}
+	}
+	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate})
 }
 
 func (f *labFlags) parseDelays() error {
 	f.config.Delays = map[inject.Place]inject.Delay{}
+	f.config.Plants = map[inject.Plant]inject.Cycle{}
 	for _, setting := range f.injected {
+		plant, cycle, err := inject.ParsePlant(setting)
+		if _, twice := f.config.Plants[plant]; twice {
+			return fmt.Errorf("--inject names %s twice", plant)
+		} else if err != nil {
+			return err
+		} else if plant != "" {
+			f.config.Plants[plant] = cycle
+			continue
+		}
 		place, delay, err := inject.Parse(setting)
 		if err != nil {
 			return err

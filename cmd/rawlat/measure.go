@@ -29,6 +29,7 @@ type measureFlags struct {
 func (f *measureFlags) register(cmd *cobra.Command) {
 	f.planFlags.register(cmd)
 	f.registerConditions(cmd)
+	cmd.Flags().BoolVar(&f.Explain, "explain", false, "say why the slow exchanges were slow, and which host dropped probes")
 	f.repeat = 1
 	cmd.Flags().Var(flagOf(&f.repeat, "N", parseCount), "repeat", "make N runs into the folder -o, for compare and check")
 	f.output.register(cmd)

@@ -46,6 +46,7 @@ RAWLAT_KEY, or else ~/.config/rawlat/key, which is made on first use.`,
 	flags.StringVar(&f.listen, "listen", "", "listen on `ADDR[:PORT]` (default: every address, port 18700)")
 	flags.Var(flagOf(&f.server.Ports, "FIRST-LAST", parsePorts), "ports", "UDP and TCP ports for probes (default 18701-18799)")
 	flags.Var(flagOf(&f.server.CPUs, "N", parseCPUs), "cpu", "pin the reflector to this CPU, or to a list for several pairs")
+	flags.BoolVar(&f.server.NoTaskNames, "no-task-names", false, "keep the names of this host's tasks from clients that use --explain")
 	f.plugins.register(flags, record.Reflector)
 	flags.BoolVar(&f.child, spawn.Flag, false, "serve the rawlat that started this one")
 	flags.Lookup(spawn.Flag).Hidden = true

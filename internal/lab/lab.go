@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,20 +26,26 @@ var ErrNoNamespaces = errors.New("cannot build a network of namespaces")
 type Config struct {
 	Topology netlab.Topology
 	IPv6     bool
-	Delays   map[inject.Place]inject.Delay // at inject.Switch and inject.Stack
-	Observe  bool                          // stamp in the middle too
+	Delays   map[inject.Place]inject.Delay // at inject.Switch, inject.Stack and inject.Drop
+	Plants   map[inject.Plant]inject.Cycle
+	Observe  bool // stamp in the middle too
 }
 
 // Lab is a network with its servers running.
 type Lab struct {
-	Target  rawlat.Target
-	cleanup []func()
+	Target    rawlat.Target
+	cleanup   []func()
+	reflector int // its process
+	planters  []*inject.Planter
 }
 
 // Start builds a lab around this process, which is its prober.
 func Start(ctx context.Context, config Config) (*Lab, error) {
 	l := &Lab{Target: rawlat.Target{Key: rawlat.NewKey()}}
 	err := l.start(ctx, config)
+	if err == nil {
+		err = l.plant(config.Plants)
+	}
 	if err != nil {
 		l.Close()
 		return nil, err
@@ -96,7 +103,35 @@ func (l *Lab) serve(ctx context.Context, start func(*exec.Cmd) error, address ne
 		return "", fmt.Errorf("starting the lab's server: %w", err)
 	}
 	l.cleanup = append(l.cleanup, server.Stop)
+	l.reflector = cmp.Or(l.reflector, cmd.Process.Pid) // it is the first
 	return netip.AddrPortFrom(address, server.Port).String(), nil
+}
+
+func (l *Lab) plant(plants map[inject.Plant]inject.Cycle) error {
+	for plant, cycle := range plants {
+		if plant == inject.Throttle {
+			remove, err := inject.Confine(l.reflector, cycle)
+			if err != nil {
+				return err
+			}
+			l.cleanup = slices.Insert(l.cleanup, 0, remove) // after the server has ended
+			continue
+		}
+		planter, err := inject.Start(plant, cycle, l.reflector)
+		if err != nil {
+			return err
+		}
+		l.planters, l.cleanup = append(l.planters, planter), append(l.cleanup, planter.Close)
+	}
+	return nil
+}
+
+// Aim sets the plants to work, once a run has chosen the reflector's CPUs.
+func (l *Lab) Aim(cpus []int) (err error) {
+	for _, planter := range l.planters {
+		err = errors.Join(err, planter.Aim(cpus))
+	}
+	return err
 }
 
 // Close ends the servers, and with them the namespaces.

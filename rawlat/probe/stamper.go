@@ -73,6 +73,8 @@ type Flow struct {
 	Size record.Size `json:"size,omitempty"`
 	// Server is where the SYNs go, for MatchHandshake. An unspecified address means any, as across NAT.
 	Server netip.AddrPort `json:"server,omitzero"`
+	// Ports is those of the two ends of a UDP or TCP flow. It is set only in a run that looks for drops.
+	Ports [2]uint16 `json:"ports,omitzero"`
 	// Request and Reply number the packets of the first exchange, for MatchRoCE.
 	Request Packets `json:"request,omitzero"`
 	Reply   Packets `json:"reply,omitzero"`

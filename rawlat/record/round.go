@@ -38,6 +38,11 @@ type Batch struct {
 	Codes    Codes    `json:"codes,omitempty"`
 	Doubts   []Doubt  `json:"doubts,omitempty"`
 
+	// Activity is what else each host did, in an instrumented round of a run with Plan.Explain.
+	// PairRows is then the exchanges of each pair, if there are several.
+	Activity map[Role]*Activity `json:"activity,omitempty"`
+	PairRows []int              `json:"pair_rows,omitempty"`
+
 	Columns Columns `json:"columns"`
 }
 

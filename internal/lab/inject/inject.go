@@ -1,11 +1,12 @@
-// Package inject adds a known delay to a lab network, so that anyone can watch
-// the instrument find it.
+// Package inject adds a known delay, loss or other cause of slowness to a lab,
+// so that anyone can watch the instrument find it.
 package inject
 
 import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ const (
 	Switch    Place = "switch"    // inside the bridge or router
 	Stack     Place = "stack"     // in each host's receive stack
 	Userspace Place = "userspace" // in each program, on receiving
+	// Drop is no delay: the reflector drops one request in Delay.OneIn as it comes in.
+	Drop Place = "drop"
 )
 
 // Delay is what one crossing of a place takes in addition.
@@ -32,6 +35,8 @@ type Delay struct {
 	Fixed time.Duration
 	// PerKilobyte grows with the frame, as in a store-and-forward switch.
 	PerKilobyte time.Duration
+	// OneIn, if set, picks one packet in so many at random, and leaves the others alone.
+	OneIn uint32
 }
 
 // The CPU spins through a delay with bottom halves off, so it is kept short.
@@ -40,14 +45,27 @@ const (
 	maxPerKilobyte = 100 * time.Microsecond
 )
 
-// Parse reads a setting such as "switch=20us" or "switch=1us+8ns/B".
+// Parse reads a setting such as "switch=20us", "switch=1us+8ns/B", "switch=100us/200" or "drop=1/1000".
 func Parse(setting string) (Place, Delay, error) {
 	name, terms, _ := strings.Cut(setting, "=")
 	place := Place(name)
-	if place != Switch && place != Stack && place != Userspace {
-		return "", Delay{}, fmt.Errorf("%q is no place to inject a delay: write switch=20us, stack=20us or userspace=20us", name)
+	if place != Switch && place != Stack && place != Userspace && place != Drop {
+		return "", Delay{}, fmt.Errorf("%q is no place to inject a delay: write switch=20us, stack=20us or userspace=20us, "+
+			"or plant a cause as task=200us/10ms, throttle=8ms/10ms, stop=2ms/50ms or drop=1/1000", name)
 	}
 	var delay Delay
+	if i := strings.LastIndex(terms, "/"); i >= 0 && place != Userspace {
+		if odds, err := strconv.ParseUint(terms[i+1:], 10, 32); err == nil && odds > 0 {
+			terms, delay.OneIn = terms[:i], uint32(odds)
+		}
+	}
+	if place == Drop {
+		// The control channel crosses the same interface, and must get through.
+		if terms != "1" || delay.OneIn < 10 {
+			return "", Delay{}, errors.New("write a drop as drop=1/1000, for at most one request in 10")
+		}
+		return place, delay, nil
+	}
 	for term := range strings.SplitSeq(terms, "+") {
 		text, perByte := strings.CutSuffix(term, "/B")
 		if perByte { // a thousandfold keeps fractions of a nanosecond
@@ -56,7 +74,7 @@ func Parse(setting string) (Place, Delay, error) {
 		d, err := time.ParseDuration(text)
 		switch {
 		case err != nil || d < 0 || perByte && !strings.HasSuffix(term, "ns/B"):
-			return "", Delay{}, fmt.Errorf("%q is no delay: write it as 20us, 8ns/B or 1us+8ns/B", terms)
+			return "", Delay{}, fmt.Errorf("%q is no delay: write it as 20us, 8ns/B or 1us+8ns/B, or as 100us/200 for one packet in 200", terms)
 		case perByte && place == Userspace:
 			return "", Delay{}, errors.New("a delay in userspace cannot grow with the size")
 		case d > maxFixed:
@@ -92,7 +110,8 @@ func New() (*Injector, error) {
 // Set changes the delay.
 func (i *Injector) Set(delay Delay) error {
 	// Nanoseconds a kilobyte are picoseconds a byte.
-	return errors.Join(i.objects.FixedNs.Set(uint64(delay.Fixed)), i.objects.PerBytePs.Set(uint64(delay.PerKilobyte)))
+	return errors.Join(i.objects.FixedNs.Set(uint64(delay.Fixed)), i.objects.PerBytePs.Set(uint64(delay.PerKilobyte)),
+		i.objects.OneIn.Set(delay.OneIn))
 }
 
 // Attach puts the injector on one of a host's interfaces.
@@ -114,15 +133,19 @@ type closer func() error
 
 func (c closer) Close() error { return c() }
 
-// Into injects a delay at Switch or Stack.
+// Into injects a delay at Switch or Stack, or a Drop.
 func Into(n *netlab.Network, place Place, delay Delay) (*Injector, error) {
 	i, err := New()
 	if err != nil {
 		return nil, err
 	}
-	if place == Switch {
+	switch place {
+	case Drop:
+		// The odds come first, or every packet would be dropped.
+		err = errors.Join(i.Set(delay), i.objects.Drops.Set(true), i.Attach(n.Reflector, netlab.HostInterface))
+	case Switch:
 		err = errors.Join(i.Attach(n.Middle, netlab.ProberPort), i.Attach(n.Middle, netlab.ReflectorPort))
-	} else {
+	default:
 		err = errors.Join(i.Attach(n.Prober, netlab.HostInterface), i.Attach(n.Reflector, netlab.HostInterface))
 	}
 	if err = errors.Join(err, i.Set(delay)); err != nil {

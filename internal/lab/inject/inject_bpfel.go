@@ -17,7 +17,9 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	injectProgRawlatDelay = "rawlat_delay"
+	injectVarDrops        = "drops"
 	injectVarFixedNs      = "fixed_ns"
+	injectVarOneIn        = "one_in"
 	injectVarPerBytePs    = "per_byte_ps"
 )
 
@@ -76,7 +78,9 @@ type injectMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type injectVariableSpecs struct {
+	Drops     *ebpf.VariableSpec `ebpf:"drops"`
 	FixedNs   *ebpf.VariableSpec `ebpf:"fixed_ns"`
+	OneIn     *ebpf.VariableSpec `ebpf:"one_in"`
 	PerBytePs *ebpf.VariableSpec `ebpf:"per_byte_ps"`
 }
 
@@ -110,7 +114,9 @@ func (m *injectMaps) Close() error {
 //
 // It can be passed to loadInjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type injectVariables struct {
+	Drops     *ebpf.Variable `ebpf:"drops"`
 	FixedNs   *ebpf.Variable `ebpf:"fixed_ns"`
+	OneIn     *ebpf.Variable `ebpf:"one_in"`
 	PerBytePs *ebpf.Variable `ebpf:"per_byte_ps"`
 }
 

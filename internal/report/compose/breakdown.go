@@ -163,18 +163,29 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	}))
 }
 
-// tailSource returns the segment that grows most from a typical exchange to one near p99, and its share of all the growth.
-func tailSource(s *analysis.Series) (step int, share float64, ok bool) {
+// growth is the component that grows most from a typical exchange to one near p99, and its segment that does.
+type growth struct {
+	part
+	step int
+	// Both are shares of all the growth.
+	share, segmentShare float64
+}
+
+// tailSource ranks components and not segments, which would favour the network: its one segment holds both directions.
+func tailSource(s *analysis.Series) (most growth, ok bool) {
 	if !hasTail(s) || s.Tail.RTT < s.Typical.RTT+1 {
-		return 0, 0, false
+		return growth{}, false
 	}
-	growth := func(i int) analysis.Nanos { return s.Tail.Steps[i].Mean - s.Typical.Steps[i].Mean }
-	for i := range s.Tail.Steps {
-		if growth(i) > growth(step) {
-			step = i
+	all := s.Tail.RTT - s.Typical.RTT
+	ofPart := func(p part) analysis.Nanos { return p.in(s.Tail) - p.in(s.Typical) }
+	most.part = slices.MaxFunc(components, func(a, b part) int { return cmp.Compare(ofPart(a), ofPart(b)) })
+	most.share = float64(ofPart(most.part) / all)
+	for i, step := range s.Tail.Steps {
+		if share := float64((step.Mean - s.Typical.Steps[i].Mean) / all); step.Component == most.component && share > most.segmentShare {
+			most.step, most.segmentShare = i, share
 		}
 	}
-	return step, float64(growth(step) / (s.Tail.RTT - s.Typical.RTT)), true
+	return most, true
 }
 
 func addTail(d *document.Document, run *analysis.Summary) {
@@ -183,21 +194,22 @@ func addTail(d *document.Document, run *analysis.Summary) {
 	bars := barsOf(shown, analysis.P99)
 	bars.Title = "mean " + rttAxis + " near p99; whiskers: 95% CI of p99"
 	for i, s := range shown {
-		if step, share, ok := tailSource(s); ok {
-			bars.Bars[i].Note = wholePercent(share) + " " + s.Tail.Steps[step].Name
+		if most, ok := tailSource(s); ok {
+			bars.Bars[i].Note = wholePercent(most.share) + " " + string(most.component)
 		}
 	}
 	d.Section("The tail", "")
 	addSplitFigure(d, "tail", bars, shown, len(tailed),
 		"The mean of the stamped exchanges near p99, with the 95% confidence interval of p99. "+
-			"On the right is the segment that adds most to a typical exchange, and its share of all that is added.")
+			"On the right is the component that adds most to a typical exchange, and its share of all that is added.")
 	addDistribution(d, run.Series)
 	t := journeyTable("tail", "Where the tail's time goes", tailed, analysis.P99, func(s *analysis.Series) row {
-		i, share, ok := tailSource(s)
+		most, ok := tailSource(s)
 		return row{
-			only(ok, words("segment that grows most", s.Tail.Steps[i].Name)),
-			only(ok, number("by", micros(s.Tail.Steps[i].Mean-s.Typical.Steps[i].Mean))),
-			only(ok, number("share of growth", wholePercent(share))),
+			only(ok, words("grows most", string(most.component))),
+			only(ok, number("by", micros(most.in(s.Tail)-most.in(s.Typical)))),
+			only(ok, number("share of growth", wholePercent(most.share))),
+			only(ok, words("its segment that grows most", s.Tail.Steps[most.step].Name)),
 		}
 	})
 	d.Add(document.Long, t)
@@ -219,17 +231,17 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 	for _, s := range shown[:min(len(shown), maxJourneys)] {
 		addSplitFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
 			s.Name+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
-				" and of those near p99, each on its own scale. The segment in bold adds most to the tail")+".")
+				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the component that does")+".")
 	}
 }
 
 func waterfallOf(s *analysis.Series) figure.Waterfall {
 	w := figure.Waterfall{Title: splitName(s), Unit: "µs", Keys: keysOf(s)}
-	source, _, tailed := tailSource(s)
+	most, tailed := tailSource(s)
 	for i, segment := range s.Segments {
 		place := cmp.Or(when(!segment.InSwitch(), string(segment.Host)), "between")
 		key := figure.Key{Label: strings.TrimPrefix(segment.Name, place+" "), Colour: partOf(segment).key().Colour}
-		w.Steps = append(w.Steps, figure.Step{Key: key, Place: place, Strong: tailed && i == source})
+		w.Steps = append(w.Steps, figure.Step{Key: key, Place: place, Strong: tailed && i == most.step})
 	}
 	add := func(title string, j *analysis.Journey) {
 		times := make([]float64, len(j.Steps))

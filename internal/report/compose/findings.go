@@ -25,7 +25,7 @@ func findings(s *analysis.Summary) []string {
 		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.", analysis.P50.Needs()), lossFinding(s))
 	} else {
 		lead := leadOf(measured)
-		sentences = append(sentences, headline(lead), shares(lead), tail(lead))
+		sentences = append(sentences, headline(lead), shares(lead), tail(lead), causeFinding(lead), periodFinding(lead))
 		sentences = append(sentences, layerCosts(s, measured, lead)...)
 		sentences = append(sentences, peakBandwidth(measured))
 		for _, c := range conditions {
@@ -91,15 +91,16 @@ func shares(s *analysis.Series) string {
 }
 
 func tail(s *analysis.Series) string {
-	step, share, ok := tailSource(s)
+	most, ok := tailSource(s)
 	if !ok {
 		return ""
 	}
 	sentence := "A stamped exchange near p99 takes " + spelled(s.Tail.RTT-s.Typical.RTT) + " longer than a typical one, "
-	if share < 1.0/3 {
-		return sentence + "spread along its path: no segment adds more than " + wholePercent(share) + " of that."
+	sentence += shareOf(most.share) + " " + most.phrase
+	if most.segmentShare < 1.0/3 {
+		return sentence + ", spread over its segments."
 	}
-	return sentence + shareOf(share) + " in the segment “" + s.Tail.Steps[step].Name + "”."
+	return sentence + ", where the segment “" + s.Tail.Steps[most.step].Name + "” grows most."
 }
 
 // shareOf words a share of a difference, which exceeds the whole where other parts shrank.

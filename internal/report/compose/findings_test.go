@@ -72,7 +72,7 @@ func TestFindingsFollowTheData(t *testing.T) {
 		"a cheaper layer":   {[]synth.Series{udp, steady(record.TCP, -500)}, []string{"TCP takes 500 ns less than UDP"}, []string{"costs"}},
 		"equal layers":      {[]synth.Series{udp, steady(record.TCP, 0)}, []string{"cannot tell TCP from UDP"}, []string{"costs"}},
 		"a gap under drift": {[]synth.Series{drifting(udp), drifting(steady(record.TCP, 500))}, []string{"TCP costs 750 ns more than UDP"}, []string{"cannot tell"}},
-		"a tail":            {[]synth.Series{stalling(record.UDP)}, []string{"40.0 µs longer", "all of it in the segment “reflector wake-up”"}, nil},
+		"a tail":            {[]synth.Series{stalling(record.UDP)}, []string{"40.0 µs longer", "all of it in userspace, where the segment “reflector wake-up”"}, nil},
 		"a caveat":          {[]synth.Series{emulated}, []string{"Note: not RDMA latency"}, nil},
 		"a caveat left out": {[]synth.Series{emulated, udp}, []string{"UDP"}, []string{"roce-emu"}},
 		"no reply":          {[]synth.Series{silent}, []string{"No series has", "2,400 of 2,400"}, []string{"takes"}},

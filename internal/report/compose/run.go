@@ -16,8 +16,9 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addSizes,
-	addConditions, addSchedule, addIrregular, addOutages, addTimeline, addProbeEffect, addSetUp, addSeriesDetail,
+	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
+	addSizes, addConditions, addSchedule, addIrregular, addOutages, addTimeline, addCausesOverTime,
+	addProbeEffect, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.

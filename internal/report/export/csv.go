@@ -35,7 +35,12 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 		return nil, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
 	}
 	var segments []string
-	file, err := eachBatch(in, func(series *record.Series, _ *record.Round, batch *record.Batch) error {
+	var causes *analysis.Explainer
+	file, err := eachBatch(in, func(header *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
+		if causes == nil {
+			causes = analysis.NewExplainer(header)
+		}
+		causes.Learn(series, round, batch)
 		found, _ := analysis.Split(series, batch)
 		for _, segment := range found {
 			if !slices.Contains(segments, segment.Name) {
@@ -58,7 +63,7 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t := table{bufio.NewWriterSize(out, 1<<16), segments}
+	t := table{bufio.NewWriterSize(out, 1<<16), segments, causes}
 	t.writeHead()
 	if _, err := eachBatch(io.LimitReader(in, length), t.writeBatch); err != nil {
 		return nil, err
@@ -66,7 +71,7 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 	return warningsOf(file), t.Flush()
 }
 
-func eachBatch(in io.Reader, visit func(*record.Series, *record.Round, *record.Batch) error) (*record.Reader, error) {
+func eachBatch(in io.Reader, visit func(*record.Header, *record.Series, *record.Round, *record.Batch) error) (*record.Reader, error) {
 	file, err := record.NewReader(in)
 	if err != nil {
 		return nil, err
@@ -90,7 +95,7 @@ func eachBatch(in io.Reader, visit func(*record.Series, *record.Round, *record.B
 			if byID[batch.Series] == nil {
 				return nil, fmt.Errorf("the file is corrupt: round %d holds the series %.100q, which its header lacks", entry.Round.Index, batch.Series)
 			}
-			if err := visit(byID[batch.Series], entry.Round, batch); err != nil {
+			if err := visit(&file.Header, byID[batch.Series], entry.Round, batch); err != nil {
 				return nil, err
 			}
 		}
@@ -110,10 +115,11 @@ func warningsOf(file *record.Reader) []string {
 	return warnings
 }
 
-// table has, after the leading columns, the components, the switch and the segments.
+// table has, after the leading columns, the components, the switch, the segments and the cause.
 type table struct {
 	*bufio.Writer
 	segments []string
+	causes   *analysis.Explainer
 }
 
 func (t table) writeHead() {
@@ -125,10 +131,11 @@ func (t table) writeHead() {
 	for _, name := range t.segments {
 		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
 	}
+	head = append(head, "cause_host", "cause_name", "cause")
 	fmt.Fprintln(t, strings.Join(head, ","))
 }
 
-func (t table) writeBatch(series *record.Series, round *record.Round, batch *record.Batch) error {
+func (t table) writeBatch(_ *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
 	segments, exchanges := analysis.Split(series, batch)
 	// Each column of times is the sum of some segments.
 	sums := make([][]int, len(components)+1+len(t.segments))
@@ -143,6 +150,7 @@ func (t table) writeBatch(series *record.Series, round *record.Round, batch *rec
 	}
 	row := batchFields(series, round, batch)
 	common := len(row)
+	culprits, index := t.causes.Explain(series, round, batch), 0
 	for exchange := range exchanges {
 		row = strconv.AppendInt(row[:common], int64(exchange.Start), 10)
 		row = append(append(append(row, ','), exchange.Outcome...), ',')
@@ -159,7 +167,12 @@ func (t table) writeBatch(series *record.Series, round *record.Round, batch *rec
 			}
 			row = strconv.AppendInt(row, int64(sum), 10)
 		}
-		row = append(row, '\n')
+		if c, slow := culprits[index]; slow {
+			row = append(row, csvLine("", inert(c.Host), inert(c.Name), string(c.Cause))...)
+		} else {
+			row = append(row, ",,,"...)
+		}
+		row, index = append(row, '\n'), index+1
 		if _, err := t.Write(row); err != nil {
 			return err
 		}
@@ -170,12 +183,16 @@ func (t table) writeBatch(series *record.Series, round *record.Round, batch *rec
 // batchFields returns the start of every row of a batch.
 func batchFields(series *record.Series, round *record.Round, batch *record.Batch) []byte {
 	c := series.Conditions
-	var line bytes.Buffer
-	_ = csv.NewWriter(&line).WriteAll([][]string{{ // memory takes every write
+	return csvLine(
 		inert(series.ID), inert(series.Layer), inert(c.Operation), fmt.Sprint(series.Size), inert(c.Wait),
 		strconv.FormatFloat(c.Rate, 'f', -1, 64), fmt.Sprint(c.Load), fmt.Sprint(max(1, c.Pairs)),
 		fmt.Sprint(round.Index), fmt.Sprint(round.Instrumented), fmt.Sprint(int64(batch.Offset)), "",
-	}})
+	)
+}
+
+func csvLine(fields ...string) []byte {
+	var line bytes.Buffer
+	_ = csv.NewWriter(&line).WriteAll([][]string{fields}) // memory takes every write
 	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
 }
 

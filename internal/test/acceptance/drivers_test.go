@@ -45,12 +45,19 @@ func TestOnRealDriversEveryLayerIsSplit(t *testing.T) {
 func TestLabOnArm64(t *testing.T) {
 	const marker = "--result--"
 	said := testenv.RunOnArm64(t, "set -e; uname -m; rawlat lab --wait block --rounds 2 --count 200 --timeout 1s "+
-		"--inject switch=4ms -o result; echo "+marker+"; base64 result; echo "+marker)
+		"--inject switch=4ms -o result; echo "+marker+"; base64 result; echo "+marker+"; "+
+		"rawlat lab --explain --layers udp --wait block --rounds 2 --count 2400 --timeout 100ms "+
+		"--inject task=30ms/100ms,drop=1/100 -o explained --json")
 	parts := strings.Split(said, marker)
 	if len(parts) != 3 || !strings.Contains(parts[0], "aarch64") {
 		t.Fatal(said)
 	}
 	t.Log(parts[0])
+	for _, want := range []string{`"name": "planted"`, `"reason": "TC_INGRESS"`} {
+		if !strings.Contains(parts[2], want) || strings.Contains(parts[2], string(code.MissingHook)) {
+			t.Errorf("--explain lacks a hook, or does not say %s:\n%s", want, parts[2])
+		}
+	}
 	result, err := base64.StdEncoding.DecodeString(parts[1])
 	rig.Must(t, err)
 	path := filepath.Join(t.TempDir(), "arm64.rawlat")

@@ -1,4 +1,4 @@
-package ebpf
+package host
 
 import (
 	"errors"
@@ -9,9 +9,9 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// timeNamespaceOffset returns how far this process's CLOCK_MONOTONIC is ahead
+// TimeNamespaceOffset returns how far this process's CLOCK_MONOTONIC is ahead
 // of the kernel's, which is the one that BPF reads. See time_namespaces(7).
-func timeNamespaceOffset() (record.Stamp, error) {
+func TimeNamespaceOffset() (record.Stamp, error) {
 	text, err := os.ReadFile("/proc/self/timens_offsets")
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil

@@ -1,0 +1,162 @@
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Plant is a cause of slow exchanges that is put on the reflector, for --explain to find.
+type Plant string
+
+// The plants.
+const (
+	Task     Plant = "task"     // a real-time task takes its CPU
+	Throttle Plant = "throttle" // a cgroup's quota lets it run only so long
+	Stop     Plant = "stop"     // SIGSTOP, and then SIGCONT
+)
+
+// TaskName is what the kernel calls the thread that carries out a Task or a Stop.
+const TaskName = "planted"
+
+// Cycle is a length of time in every period.
+type Cycle struct{ Length, Period time.Duration }
+
+// ParsePlant reads a setting such as "task=200us/10ms". It returns no Plant for a setting of another kind.
+func ParsePlant(setting string) (Plant, Cycle, error) {
+	name, times, _ := strings.Cut(setting, "=")
+	plant := Plant(name)
+	if plant != Task && plant != Throttle && plant != Stop {
+		return "", Cycle{}, nil
+	}
+	lengthText, periodText, _ := strings.Cut(times, "/")
+	length, lengthErr := time.ParseDuration(lengthText)
+	period, periodErr := time.ParseDuration(periodText)
+	switch {
+	case lengthErr != nil || periodErr != nil:
+		return "", Cycle{}, fmt.Errorf("%q is no time in every period: write task=200us/10ms, throttle=8ms/10ms or stop=2ms/50ms", times)
+	case period < time.Millisecond || period > time.Second:
+		return "", Cycle{}, errors.New("the period of a plant must be from 1ms to 1s")
+	case plant == Throttle && (length < time.Millisecond || length >= period):
+		return "", Cycle{}, errors.New("a throttle's quota must be at least 1ms, and less than its period")
+	case plant != Throttle && (length < time.Microsecond || length > period/2):
+		return "", Cycle{}, fmt.Errorf("a %s may take from 1us to half of its period", plant)
+	}
+	return plant, Cycle{length, period}, nil
+}
+
+// Planter is a thread that carries out a Task or a Stop.
+type Planter struct {
+	// Turns is the middle of each turn so far, up to a limit. It may be read after Close.
+	Turns []record.Stamp
+
+	thread int
+	aimed  atomic.Bool
+	closed atomic.Bool
+	done   chan struct{}
+}
+
+// Start begins a Task, or a Stop of the process with an id. Nothing happens before Aim.
+func Start(plant Plant, cycle Cycle, process int) (*Planter, error) {
+	p := &Planter{done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		defer close(p.done)
+		runtime.LockOSThread() // for good, so that the thread ends with its priority
+		p.thread = unix.Gettid()
+		name := []byte(TaskName + "\x00")
+		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0)
+		err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0)
+		// A stop is only less punctual without the priority.
+		if err != nil && plant == Task {
+			started <- fmt.Errorf("a planted task needs real-time priority, which takes root (%w)", err)
+			return
+		}
+		started <- nil
+		p.run(plant, cycle, process)
+	}()
+	return p, <-started
+}
+
+func (p *Planter) run(plant Plant, cycle Cycle, process int) {
+	const mostTurns = 1 << 16
+	sleepUntil := func(at record.Stamp) {
+		until := unix.NsecToTimespec(int64(at))
+		for errors.Is(unix.ClockNanosleep(unix.CLOCK_MONOTONIC, unix.TIMER_ABSTIME, &until, nil), unix.EINTR) {
+		}
+	}
+	length, period := record.Stamp(cycle.Length), record.Stamp(cycle.Period)
+	for next := probe.Now(); !p.closed.Load(); next += period * (1 + (probe.Now()-next)/period) {
+		if sleepUntil(next); !p.aimed.Load() {
+			continue
+		}
+		start := probe.Now()
+		if plant == Stop {
+			_ = unix.Kill(process, unix.SIGSTOP)
+			sleepUntil(start + length)
+			_ = unix.Kill(process, unix.SIGCONT)
+		}
+		for probe.Now() < start+length {
+		}
+		if len(p.Turns) < mostTurns {
+			p.Turns = append(p.Turns, start+length/2)
+		}
+	}
+}
+
+// Aim sets the planter to work on the first of some CPUs, or anywhere if there are none.
+func (p *Planter) Aim(cpus []int) error {
+	defer p.aimed.Store(true)
+	if len(cpus) == 0 {
+		return nil
+	}
+	var only unix.CPUSet
+	only.Set(cpus[0])
+	return unix.SchedSetaffinity(p.thread, &only)
+}
+
+// Close returns when the last turn is over.
+func (p *Planter) Close() {
+	p.closed.Store(true)
+	<-p.done
+}
+
+// Confine puts a process into a new cgroup with a CPU quota. Once the process has ended, remove takes that away.
+func Confine(process int, quota Cycle) (remove func(), err error) {
+	length, period := strconv.FormatInt(quota.Length.Microseconds(), 10), strconv.FormatInt(quota.Period.Microseconds(), 10)
+	// Version 2 allows no group under one that holds processes, so the new one goes under the root.
+	root, settings := "/sys/fs/cgroup", [][2]string{{"cpu.max", length + " " + period}}
+	if _, err := os.Stat("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"); err == nil {
+		root, settings = "/sys/fs/cgroup/cpu", [][2]string{{"cpu.cfs_period_us", period}, {"cpu.cfs_quota_us", length}}
+	}
+	group := filepath.Join(root, fmt.Sprint("rawlat-lab-", process))
+	remove = func() { _ = os.Remove(group) }
+	err = os.Mkdir(group, 0o755)
+	for _, setting := range append(settings, [2]string{"cgroup.procs", strconv.Itoa(process)}) {
+		var file *os.File
+		if err == nil {
+			file, err = os.OpenFile(filepath.Join(group, setting[0]), os.O_WRONLY, 0)
+		}
+		if err == nil {
+			_, err = file.WriteString(setting[1])
+			err = errors.Join(err, file.Close())
+		}
+	}
+	if err != nil {
+		remove()
+		return nil, fmt.Errorf("a planted throttle needs root, and the cpu controller turned on under %s (%w)", root, err)
+	}
+	return remove, nil
+}

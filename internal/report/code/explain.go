@@ -1,0 +1,10 @@
+package code
+
+import "github.com/rawlat/rawlat/rawlat/record"
+
+// Warnings and notes of --explain.
+const (
+	NotTraced     record.Code = "not-traced"
+	NamesWithheld record.Code = "names-withheld"
+	EventsLost    record.Code = "events-lost"
+)
