@@ -161,3 +161,17 @@ func TestStretchesAndReadingsAddUp(outer *testing.T) {
 		}
 	})
 }
+
+func TestAQuotaIsBlamedForWaitingOnlyWhereSpinningSpendsIt(t *testing.T) {
+	for wait, advice := range map[record.Wait]string{record.Spin: "spinning spends the reflector's", record.Block: "see whether the reflector spends"} {
+		run := exact(with(udp, func(s *record.Series) { s.Conditions.Wait = wait }), synth.Software())
+		run.Header.Hosts = synth.Hosts()
+		run.Header.Hosts[1].CPUQuota = 0.2
+		run.Edit = func(round *record.Round) {
+			round.Batches[0].CPU = map[record.Role]record.Scheduled{record.Reflector: {Wall: time.Second, RunQueue: 800 * time.Millisecond}}
+		}
+		if warnings := summarize(t, run).Warnings; !mentions(warnings, advice, "quota of 0.2 cores") {
+			t.Errorf("%s: %q", wait, warnings)
+		}
+	}
+}

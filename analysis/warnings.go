@@ -44,14 +44,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
 		})
-	advice := "use idle cores (--cpu) or fewer pairs"
-	for _, host := range s.Header.Hosts {
-		if host.CPUQuota > 0 && !host.Role.Observes() {
-			advice = fmt.Sprintf("raise the %s's CPU quota of %s, which counts as waiting once it is spent, or else use idle cores (--cpu)",
-				host.Role, units.Cores(host.CPUQuota))
-		}
-	}
-	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+advice,
+	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
 			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
@@ -82,6 +75,22 @@ func (s *Summary) warn(trailer *record.Trailer) {
 			return units.BitRate(series.Bandwidth), series.Transport != record.OverRDMA && series.Bandwidth > link
 		})
 	}
+}
+
+// adviceOnWaiting names a CPU quota as the cause only where one spinning thread must spend it.
+func (s *Summary) adviceOnWaiting() string {
+	advice := "use idle cores (--cpu) or fewer pairs"
+	spins := slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Conditions.Wait == record.Spin })
+	for _, host := range s.Header.Hosts {
+		switch quota := units.Cores(host.CPUQuota); {
+		case host.CPUQuota <= 0 || host.Role.Observes():
+		case spins && host.CPUQuota < 1:
+			return fmt.Sprintf("spinning spends the %s's CPU quota of %s: raise it, or use --wait block", host.Role, quota)
+		default:
+			advice += fmt.Sprintf(", and see whether the %s spends its CPU quota of %s", host.Role, quota)
+		}
+	}
+	return advice
 }
 
 // Warn adds a warning that only the caller can know of, such as one about the file. A comparison passes it on.
