@@ -27,6 +27,7 @@ type meshFlags struct {
 	config mesh.Config
 	output outputFlags
 	report reportFlags
+	place  rankFlags
 
 	hosts, rendezvous, remotePath string
 	ssh                           bool
@@ -56,6 +57,7 @@ or mpiexec, or on one host with --hosts. What stands out is measured again alone
 	flags.BoolVar(&f.config.Isolated, "isolated", false, "measure one pair at a time")
 	flags.Var(flagOf(&f.config.Sample, "N", parseCount), "sample", "have each node meet only N peers, drawn at random")
 	flags.DurationVar(&f.config.Deadline, "deadline", 10*time.Second, "give up on a node that is silent for this `TIME`")
+	f.place.register(flags)
 	f.register(cmd)
 	f.output.register(cmd)
 	f.report.register(cmd)
@@ -69,6 +71,7 @@ or mpiexec, or on one host with --hosts. What stands out is measured again alone
 		flags.Lookup(name).Usage = usage
 	}
 	cmd.MarkFlagsMutuallyExclusive("hosts", "rendezvous")
+	cmd.MarkFlagsMutuallyExclusive("hosts", "size")
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return leftToRankZero(err) })
 	return cmd
 }
@@ -94,16 +97,16 @@ func (f *meshFlags) run(cmd *cobra.Command) (err error) {
 	}
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
-	self, launched := launcher.Self()
+	self, unplaced := launcher.Given(f.place.rank, f.place.size)
 	switch {
-	case f.hosts != "" && self.Rank == 0:
+	case f.hosts != "" && self.Rank <= 0:
 		return f.overHosts(ctx, cmd)
 	case f.hosts != "":
 		return nil // rank 0 measures them
 	case f.ssh || f.remotePath != "":
 		err = errors.New("--ssh needs --hosts")
-	case !launched:
-		err = errors.New("start rawlat mesh on every node with srun, mpirun or mpiexec, or name the hosts with --hosts")
+	case unplaced != nil:
+		return usageError{unplaced}
 	default:
 		if err = f.config.Check(self.Size); err == nil {
 			return f.asRank(ctx, cmd, self)

@@ -12,7 +12,7 @@ func IsProgram(name string) bool {
 	return slices.Contains([]string{
 		"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "prte", "oshrun",
 		"hydra_pmi_proxy", "hydra_bstrap_pr", "pmi_proxy", "mpirun_rsh", "mpispawn",
-		"srun", "salloc", "slurmstepd",
+		"srun", "salloc", "slurmstepd", "aprun", "palsd",
 	}, name)
 }
 

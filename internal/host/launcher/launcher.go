@@ -1,5 +1,5 @@
-// Package launcher reads what srun, Open MPI's mpirun and MPICH's mpiexec tell
-// the processes that they start.
+// Package launcher reads what srun, Open MPI's mpirun, MPICH's mpiexec and Cray's PALS
+// tell the processes that they start.
 package launcher
 
 import (
@@ -17,7 +17,9 @@ type Name string
 const (
 	Slurm   Name = "srun"
 	OpenMPI Name = "Open MPI"
-	MPICH   Name = "MPICH" // and whatever else speaks PMI, such as Intel MPI and Flux
+	MPICH   Name = "MPICH"  // and whatever else speaks PMI, such as Intel MPI and Flux
+	PALS    Name = "PALS"   // the mpiexec and aprun of HPE Cray
+	Flags   Name = "--rank" // no launcher: the user has said
 )
 
 // MaxSize is the most ranks that a job may have.
@@ -35,15 +37,32 @@ type Rank struct {
 // Self returns this process's rank, or false if no launcher started it.
 func Self() (Rank, bool) {
 	rank, ok := Detect(os.Getenv)
-	if rank.Launcher == MPICH && rank.Job == "" {
-		rank.Job = digest(hydraControlPort())
-	}
-	return rank, ok
+	return rank.named(), ok
 }
 
-// Detect reads a rank from an environment. The MPI launchers come first: inside
-// an allocation, their ranks inherit Slurm's variables from the host's daemon.
+func (r Rank) named() Rank {
+	if r.Launcher == MPICH && r.Job == "" {
+		r.Job = digest(hydraControlPort())
+	}
+	return r
+}
+
+// Detect reads a rank from an environment.
 func Detect(getenv func(string) string) (Rank, bool) {
+	for _, rank := range candidates(getenv) {
+		if 0 <= rank.Rank && rank.Rank < rank.Size && rank.Size <= MaxSize {
+			rank.Local = max(rank.Local, 0)
+			return rank, true
+		} else if rank.Rank >= 0 && rank.Size < 0 && (rank.Launcher == PALS || rank.Launcher == MPICH) {
+			break // what else the environment has is of the daemon, and not of this rank
+		}
+	}
+	return Rank{}, false
+}
+
+// candidates returns what each launcher says, with -1 for what it does not. The MPI launchers
+// come first: inside an allocation, their ranks inherit Slurm's variables from the host's daemon.
+func candidates(getenv func(string) string) []Rank {
 	number := func(name string) int {
 		n, err := strconv.Atoi(getenv(name))
 		if err != nil {
@@ -59,6 +78,14 @@ func Detect(getenv func(string) string) (Rank, bool) {
 		Job:      digest(getenv("PMIX_NAMESPACE") + getenv("OMPI_MCA_orte_hnp_uri")),
 	}}
 	pmi := Rank{Launcher: MPICH, Rank: number("PMI_RANK"), Size: number("PMI_SIZE"), Local: number("MPI_LOCALNRANKS")}
+	if rank := number("PALS_RANKID"); rank >= 0 { // it has a size only when it speaks Cray's PMI
+		candidates = append(candidates, Rank{
+			Launcher: PALS, Rank: rank, Size: pmi.Size, Local: number("PALS_LOCAL_SIZE"), Job: digest(getenv("PALS_APID")),
+		})
+	}
+	if pmi.Rank < 0 && getenv("PMI_PORT") != "" { // mpiexec -pmi-port gives no size
+		pmi.Rank = number("PMI_ID")
+	}
 	if pmi.Local > 0 { // srun --mpi=pmi2 sets PMI_RANK too, but not this
 		candidates = append(candidates, pmi)
 	}
@@ -80,13 +107,7 @@ func Detect(getenv func(string) string) (Rank, bool) {
 		}
 		candidates = append(candidates, slurm)
 	}
-	for _, rank := range append(candidates, pmi) {
-		if 0 <= rank.Rank && rank.Rank < rank.Size && rank.Size <= MaxSize {
-			rank.Local = max(rank.Local, 0)
-			return rank, true
-		}
-	}
-	return Rank{}, false
+	return append(candidates, pmi)
 }
 
 // tasksOnNode reads a list such as "2(x3),1": two tasks on each of three nodes, then one.

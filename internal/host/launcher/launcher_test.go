@@ -48,3 +48,36 @@ func TestServers(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestFlagsFillInWhatTheLauncherLeavesOut(t *testing.T) {
+	const pals, daemon = "PALS_RANKID=2 PALS_LOCAL_SIZE=1 PALS_APID=a ", "SLURM_PROCID=0 SLURM_NTASKS=2 "
+	for _, c := range []struct {
+		environ    string
+		rank, size *int
+		want       Rank
+		fault      string
+	}{
+		{pals + "PMI_RANK=2 PMI_SIZE=4", nil, nil, Rank{PALS, 2, 4, 1, digest("a")}, ""},
+		{pals + daemon, nil, new(4), Rank{PALS, 2, 4, 1, digest("a")}, ""},
+		{pals + daemon, nil, nil, Rank{}, "give --size"},
+		{"PMI_PORT=n1:4000 PMI_ID=1 MPI_LOCALNRANKS=2", nil, new(3), Rank{MPICH, 1, 3, 2, ""}, ""},
+		{"PMI_RANK=1", nil, new(3), Rank{MPICH, 1, 3, 0, ""}, ""},
+		{"PMI_SIZE=3", new(0), nil, Rank{Flags, 0, 3, 0, ""}, ""},
+		{"PMI_RANK=1 PMI_SIZE=3", new(1), nil, Rank{MPICH, 1, 3, 0, ""}, ""},
+		{"PMI_RANK=1 PMI_SIZE=3", new(4), new(8), Rank{Flags, 4, 8, 0, ""}, ""},
+		{"", new(1), new(2), Rank{Flags, 1, 2, 0, ""}, ""},
+		{"", new(2), new(2), Rank{}, "no rank 2 among 2"},
+		{"", new(1), nil, Rank{}, "give --size"},
+		{"", nil, new(2), Rank{}, "give --rank"},
+		{"", nil, nil, Rank{}, "--hosts"},
+	} {
+		got, err := complete(func(name string) string {
+			_, rest, _ := strings.Cut(" "+c.environ, " "+name+"=")
+			value, _, _ := strings.Cut(rest, " ")
+			return value
+		}, c.rank, c.size)
+		if c.fault == "" && (err != nil || got != c.want) || c.fault != "" && (err == nil || !strings.Contains(err.Error(), c.fault)) {
+			t.Errorf("%q: got %+v, %v; want %+v, %q", c.environ, got, err, c.want, c.fault)
+		}
+	}
+}

@@ -25,7 +25,8 @@ type pmi struct {
 // openPMI returns nil unless this rank's own launcher offers PMI.
 func openPMI(self launcher.Rank) *pmi {
 	fd, err := strconv.Atoi(os.Getenv("PMI_FD"))
-	if err != nil || self.Launcher == launcher.OpenMPI || os.Getenv("PMI_RANK") != strconv.Itoa(self.Rank) {
+	speaks := self.Launcher == launcher.MPICH || self.Launcher == launcher.Slurm
+	if err != nil || !speaks || os.Getenv("PMI_RANK") != strconv.Itoa(self.Rank) {
 		return nil
 	}
 	// A wrapper may have closed it, and then the number is free for one of this process's own files.

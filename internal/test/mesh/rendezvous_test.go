@@ -75,3 +75,19 @@ func TestALateRankIsAGapAndFailsNobody(t *testing.T) {
 		t.Errorf("the gap is called %q", r.Nodes[3].Name)
 	}
 }
+
+func TestRankAndSizeFillInForALauncher(t *testing.T) {
+	c, folder := newCluster(t, 3, oneSwitch), rig.OpenDir(t)
+	start := func(rank int, flags string, environ ...string) *rig.Process {
+		cmd := rig.Nobody(rig.Rawlat(c, "mesh --json --count 30 --rendezvous", folder, flags))
+		cmd.Env = append(cmd.Env, environ...)
+		return rig.Start(c, c.hosts[rank], cmd)
+	}
+	start(0, "--rank 0").Expect(2, "give --size")
+	start(0, "--rank 3 --size 3").Expect(2, "no rank 3 among 3")
+	others := []*rig.Process{start(1, "--size 3", "PALS_RANKID=1"), start(2, "--rank 2", "PMI_SIZE=3")}
+	parse(t, start(0, "--rank 0 --size 3").Expect(0)).complete(t, 3, 1)
+	for _, p := range others {
+		p.Expect(0)
+	}
+}
