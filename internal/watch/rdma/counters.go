@@ -19,6 +19,10 @@ func readCounters(ports []host.RDMAPort) *record.Counters {
 		if !hasPackets {
 			packets, hasPackets = readPair(port.Dir, "hw_counters/sent_pkts", "hw_counters/rcvd_pkts") // rxe
 		}
+		if bytes, isEFA := readPair(port.Dir, "hw_counters/tx_bytes", "hw_counters/rx_bytes"); isEFA && !hasWords {
+			sum.Bytes = sum.Bytes.Plus(bytes)
+			packets, hasPackets = readPair(port.Dir, "hw_counters/tx_pkts", "hw_counters/rx_pkts")
+		}
 		if !hasWords && !hasPackets {
 			return nil
 		}

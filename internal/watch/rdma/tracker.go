@@ -27,10 +27,11 @@ type device struct {
 	index uint32
 
 	opened   bool // by the job
-	held     bool // the job had a queue pair on it
+	held     bool // the job had a queue pair or a protection domain on it
 	shared   bool // so had someone else, or that could not be told
 	pairs    map[uint32]queuePair
 	advanced record.Volume
+	ip       uint64 // bytes of IPoIB: at first before the job, and at last during it
 }
 
 // Tracker follows the RDMA devices of this host.
@@ -57,6 +58,7 @@ func Open() *Tracker {
 		}
 	}
 	for _, d := range t.devices {
+		d.ip = ipBytes(d.ports)
 		d.Before, d.index = readCounters(d.ports), math.MaxUint32
 		if link, err := netlink.RdmaLinkByName(d.Name); err == nil {
 			d.index = link.Attrs.Index
@@ -91,6 +93,9 @@ func (t *Tracker) Poll(files []string, inJob func(pid int) bool, now time.Time) 
 		pairs, err := queuePairs(d.index)
 		d.shared = d.shared || err != nil
 		d.observe(pairs, inJob)
+		owners, err := domainOwners(d.index)
+		d.shared = d.shared || err != nil
+		d.observeOwners(owners, inJob)
 	}
 	// On an adapter each queue pair costs a firmware command, which uses no CPU time here.
 	const restFactor = 10
@@ -98,11 +103,21 @@ func (t *Tracker) Poll(files []string, inJob func(pid int) bool, now time.Time) 
 	return others
 }
 
+func (d *device) observeOwners(pids []int, inJob func(pid int) bool) {
+	for _, pid := range pids {
+		if inJob(pid) {
+			d.held = true
+		} else {
+			d.shared = true
+		}
+	}
+}
+
 func (d *device) observe(pairs []queuePair, inJob func(pid int) bool) {
 	own := map[uint32]queuePair{}
 	for _, pair := range pairs {
 		if !inJob(pair.pid) {
-			d.shared = true
+			d.shared = d.shared || !pair.housekeeping()
 			continue
 		}
 		d.held, own[pair.number] = true, pair
@@ -124,6 +139,7 @@ func (t *Tracker) Finish() (links []record.Link, transfers []record.Transfer) {
 		if d.After = readCounters(d.ports); d.Before == nil || d.After == nil {
 			d.Before, d.After = nil, nil
 		}
+		d.ip = max(ipBytes(d.ports), d.ip) - d.ip
 		links, transfers = append(links, d.Link), append(transfers, d.transfers()...)
 	}
 	return links, transfers
@@ -154,10 +170,14 @@ func (d *device) transfers() []record.Transfer {
 	switch {
 	case !d.opened || base.AtMost == 0:
 		return transfers
+	case d.Before != nil && d.ip > base.AtMost/100:
+		// A job that has fallen back to TCP over IPoIB may hold the device all the same.
+		base.AtMost -= min(d.ip, base.AtMost)
+		base.Evidence, base.Basis = record.Unknown, "the job opened the device, whose counters include IP over InfiniBand"
 	case d.held && !d.shared && d.Before != nil:
 		moved := d.After.Since(*d.Before)
 		base.Bytes, base.Packets, base.Evidence = moved.Bytes, moved.Packets, record.Inferred
-		base.Basis = "the device's counters, headers and ACKs included; only the job was seen with queue pairs on it"
+		base.Basis = "the device's counters, headers and ACKs included; only the job was seen with queue pairs or protection domains on it"
 	case d.Before == nil:
 		base.Evidence, base.Basis = record.Unknown, "the job opened the device, whose counters cannot be read"
 	default:

@@ -48,3 +48,50 @@ func TestAnAdaptersCounters(t *testing.T) {
 		t.Errorf("held by others too: %+v", got)
 	}
 }
+
+// An mlx5 keeps queue pairs of the kernel's, and UCX's own show only by their protection domain.
+func TestAJobWithUnlistedQueuePairsOnAnMLX5(t *testing.T) {
+	const datagram, memoryKeys = 4, 0xff
+	idle := []queuePair{{number: 2, kind: datagram, kernel: true}, {number: 3, kind: memoryKeys, kernel: true}}
+	for name, c := range map[string]struct {
+		pairs  []queuePair
+		owners []int
+		ip     uint64
+		want   record.Evidence
+	}{
+		"alone":                    {idle, []int{7}, 100, record.Inferred},
+		"beside another UCX job":   {idle, []int{7, 8}, 0, record.Unknown},
+		"beside Lustre":            {append(idle, queuePair{kind: typeReliable, kernel: true}), []int{7}, 0, record.Unknown},
+		"beside others' UD":        {append(idle, queuePair{kind: datagram, pid: 8}), []int{7}, 0, record.Unknown},
+		"fallen back to IPoIB":     {idle, []int{7}, 990_000, record.Unknown},
+		"having only looked at it": {idle, nil, 0, record.Unknown},
+	} {
+		after := &record.Counters{Bytes: record.Volume{Sent: 1e6}}
+		d := &device{Link: record.Link{Before: &record.Counters{}, After: after}, opened: true, ip: c.ip}
+		inJob := func(pid int) bool { return pid == 7 }
+		d.observe(c.pairs, inJob)
+		d.observeOwners(c.owners, inJob)
+		if got := d.transfers()[0]; got.Evidence != c.want || (got.Bytes.Sent == 1e6) != (c.want == record.Inferred) {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
+func TestCountersOfEFAAndIPoIB(t *testing.T) {
+	dir := t.TempDir()
+	for name, value := range map[string]string{
+		"ports/1/hw_counters/tx_bytes": "900", "ports/1/hw_counters/rx_bytes": "80",
+		"ports/1/hw_counters/tx_pkts": "3", "ports/1/hw_counters/rx_pkts": "2",
+		"device/net/ib0/type": "32", "device/net/ib0/statistics/tx_bytes": "5", "device/net/ib0/statistics/rx_bytes": "6",
+		"device/net/eth0/type": "1", "device/net/eth0/statistics/tx_bytes": "70",
+	} {
+		_ = os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755)
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(value), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	ports := []host.RDMAPort{{Dir: filepath.Join(dir, "ports", "1")}}
+	if got := readCounters(ports); got == nil || got.Bytes.Total() != 980 || got.Packets.Total() != 5 || ipBytes(ports) != 11 {
+		t.Errorf("counters %+v, and %d bytes of IPoIB", got, ipBytes(ports))
+	}
+}
