@@ -55,6 +55,7 @@ func differences(a, b record.Series) (count int) {
 	for _, differs := range []bool{
 		a.Layer != b.Layer || x.Operation != y.Operation, x.Wait != y.Wait, x.Load != y.Load, x.DSCP != y.DSCP,
 		x.Rate != y.Rate || x.Poisson != y.Poisson || x.Pause != y.Pause, max(x.Pairs, 1) != max(y.Pairs, 1),
+		x.Rail != y.Rail && a.Layer == b.Layer, // another layer has no rail
 	} {
 		if differs {
 			count++

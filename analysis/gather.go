@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -46,6 +47,7 @@ type spanSample struct {
 
 func newGatherer(series record.Series) *gatherer {
 	g := &gatherer{Series: &Series{Series: series}, paths: pathsOf(&series), scheduled: map[record.Role]record.Scheduled{}}
+	g.Counters = []record.CounterChange{}
 	g.Doubts = addDoubts(nil, series.Doubts...)
 	g.instrumented.fine.limit, g.bare.fine.limit = maxMoments, maxMoments
 	return g
@@ -54,6 +56,7 @@ func newGatherer(series record.Series) *gatherer {
 func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 	g.Sent += batch.Sent
 	g.Doubts = addDoubts(g.Doubts, batch.Doubts...)
+	g.Counters = counter.Add(g.Counters, batch.Counters...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
 	g.Switching += min(batch.Switching, batch.Sent)

@@ -36,6 +36,7 @@ func (s *Summary) note() {
 	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
 		s.addNote(code.Bypass, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
 	}
+	s.noteRDMA()
 	s.noteUnattributed()
 	s.noteUnsplit()
 	s.Notes = append(s.Notes, s.Header.Notes...)

@@ -65,6 +65,9 @@ type Series struct {
 	// Placement is where each host really sent and received the series.
 	Placement record.Placements `json:"placement,omitempty"`
 
+	// Counters holds the error counters of each host's RDMA port that moved during the series.
+	Counters []record.CounterChange `json:"counters"`
+
 	// Drift is the later rounds' median less the earlier ones'; 0 unless that is large and beyond chance.
 	Drift Nanos `json:"drift_ns,omitempty"`
 	// Humps holds the median of each hump of a two-humped distribution.

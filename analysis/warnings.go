@@ -32,6 +32,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	}
 	s.warnOfOutages()
 	s.warnOfDoubts()
+	s.warnOfRDMA()
 	s.warnOfPlacement()
 	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent

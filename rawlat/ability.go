@@ -15,6 +15,8 @@ const (
 	runsSteadily    ability = "steady-rate"
 	explains        ability = "explain"
 	resumes         ability = "resume"
+	choosesPorts    ability = "rdma-ports"
+	readsCounters   ability = "rdma-counters"
 	stampsDrivers   ability = "drivers"
 	placesFlows     ability = "placement"
 	crossesNAT      ability = "nat"
@@ -31,6 +33,8 @@ var abilities = []struct {
 	{runsSteadily, "keeping a rate without rests"},
 	{explains, "recording the causes of slow exchanges for --explain"},
 	{resumes, "going on after an outage"},
+	{choosesPorts, "agreeing on an RDMA port and partition"},
+	{readsCounters, "reading an RDMA port's error counters"},
 	{stampsDrivers, "stamping driver_in, and dev_out under a VLAN, bond or bridge"},
 	{placesFlows, "saying where its packets went, and noticing a relay"},
 	{crossesNAT, "answering through NAT that rewrites ports"},

@@ -63,9 +63,14 @@ func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
 	if s.reflector == nil && !ok {
 		return errors.New("it needs 'rawlat serve' at the far end")
 	}
+	near, far := s.placements(l.variant)
+	open.Place = near
 	address, err := s.local.open(l.layer, open)
 	if err != nil {
 		return err
+	}
+	if open.Place = far; s.sharesKernel() {
+		open.Place.Taken = s.local.flows[id].cpus
 	}
 	var opened response
 	if s.reflector == nil {

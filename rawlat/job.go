@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -24,7 +25,8 @@ type job struct {
 	batches []*probe.Batch
 	watches [][]probe.Watch // by task and stamper; nil where nothing is watched
 
-	explainer *explainer // nil in a bare batch too
+	explainer *explainer       // nil in a bare batch too
+	counters  *counter.Reading // from before the loops
 
 	steady   bool
 	watching watchRequest
@@ -175,11 +177,12 @@ func (j *job) prepare(o order) error {
 			return err
 		}
 	}
+	j.counters = j.readCounters()
 	var ready sync.WaitGroup
 	j.running = len(j.batches)
 	for i, b := range j.batches {
 		where := cpu.Anywhere
-		if cpus := j.local.host.CPUs; len(cpus) > 0 {
+		if cpus := j.flows[i].cpus; len(cpus) > 0 {
 			where = cpus[i%len(cpus)]
 		}
 		ready.Add(1)
@@ -313,5 +316,6 @@ func (j *job) finish() (*batchResult, error) {
 	for i, b := range j.batches {
 		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts, Placement: b.Placement}
 	}
+	result.Counters = j.counters.Moved(j.local.host.Role)
 	return result, errors.Join(j.err, j.collectWatches(result.Pairs), j.explainer.addTo(result), j.explainer.forget())
 }

@@ -53,6 +53,7 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 			}
 			row += made - pair.Warmup
 		}
+		addCounters(batch, role, h.Counters)
 		if h.CPU != nil {
 			if batch.CPU == nil {
 				batch.CPU = map[record.Role]record.Scheduled{}

@@ -22,6 +22,7 @@ type localHost struct {
 	interfaces    []string // where its hooks go
 	translated    bool     // NAT rewrites the prober's address
 	ports         probe.Ports
+	pinned        bool          // its CPUs were named, so no flow leaves them
 	stamper       probe.Stamper // the source of the usual stamps, if it loads
 	further       []probe.Stamper
 	session       probe.Token
@@ -36,6 +37,7 @@ type flow struct {
 	probe.Endpoint
 	spec      probe.Spec
 	connected bool
+	cpus      []int // of its threads
 }
 
 func newLocalHost(role record.Role, path record.Path, stamper probe.Stamper) *localHost {
@@ -117,12 +119,17 @@ func (s *localHost) open(layer probe.Layer, r openRequest) ([]byte, error) {
 		Role: s.host.Role, Operation: r.Operation, Local: s.address, Peer: s.peer, Path: s.host.Path, Ports: s.ports,
 		Token: r.Token, MaxSize: r.MaxSize, Wait: r.Wait, DSCP: r.DSCP, Stamps: s.host.Stamps, Session: s.session, Pair: r.Pair,
 		Translated: s.translated,
+		Port:       r.Place.Port,
 	}
 	endpoint, err := layer.Open(spec)
 	if err != nil {
 		return nil, err
 	}
-	s.flows[r.Flow] = &flow{Endpoint: endpoint, spec: spec}
+	f := &flow{Endpoint: endpoint, spec: spec}
+	if err := s.place(f, r.Place); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	s.flows[r.Flow] = f
 	return endpoint.Address(), nil
 }
 
@@ -137,7 +144,9 @@ func (s *localHost) connect(ctx context.Context, r connectRequest) (*probe.Trait
 		return nil, err
 	}
 	f.connected = true
-	return new(f.Traits()), nil
+	traits := f.Traits()
+	traits.Settings = append(slices.Clip(traits.Settings), f.cpuFacts()...)
+	return &traits, nil
 }
 
 func (s *localHost) release(ids []flowID) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -67,6 +68,8 @@ type Plan struct {
 
 	// oneOfMany is set for a pair of a mesh, which gives up on a silent peer at once, as others are waiting.
 	oneOfMany bool
+	// ports is a mesh's choice of RDMA ports for the pair, or nil.
+	ports *rail.Assignment
 }
 
 // timed reports whether the clock alone ends the run.
@@ -177,6 +180,7 @@ func setOr[T record.Size | int | float64](values []T, fallback T) []T {
 type variant struct {
 	layer     probe.Layer
 	operation record.Operation
+	ports     *rail.Assignment // nil leaves the choice of RDMA ports to each end
 }
 
 func (p Plan) variants() (variants []variant) {
@@ -186,7 +190,7 @@ func (p Plan) variants() (variants []variant) {
 			operations = operator.Operations()
 		}
 		for _, operation := range operations {
-			variants = append(variants, variant{layer, operation})
+			variants = append(variants, variant{layer: layer, operation: operation})
 		}
 	}
 	return variants

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -13,7 +14,7 @@ import (
 
 // A prober drives each server through these requests, one at a time:
 //
-//	hello, { open, connect }..., { [attach], { start, collect }..., [detach] }...
+//	hello, { [ports], open, connect }..., { [attach], { start, collect }..., [detach] }...
 //
 // For a steady open loop the batch goes on between start and collect, beside
 //
@@ -62,6 +63,7 @@ type request struct {
 	Watch   *watchRequest   `json:"watch,omitempty"`
 	Fetch   *fetchRequest   `json:"fetch,omitempty"`
 	Hello   *hello          `json:"hello,omitempty"`
+	Ports   record.Layer    `json:"ports,omitempty"` // list the RDMA ports that this layer may use
 	Open    *openRequest    `json:"open,omitempty"`
 	Connect *connectRequest `json:"connect,omitempty"`
 	Release []flowID        `json:"release,omitempty"`
@@ -84,6 +86,7 @@ type response struct {
 	Address []byte        `json:"address,omitempty"`
 	Traits  *probe.Traits `json:"traits,omitempty"`
 	Host    *record.Host  `json:"host,omitempty"` // an observer, as a survey has left it
+	Ports   []rail.Port   `json:"ports,omitempty"`
 	Port    uint16        `json:"port,omitempty"`
 	Result  *batchResult  `json:"harvest,omitempty"`
 	Packed  []byte        `json:"packed,omitempty"` // the Result of a fetch
@@ -138,6 +141,7 @@ type openRequest struct {
 	MaxSize   record.Size      `json:"max_size"`
 	Wait      record.Wait      `json:"wait"`
 	DSCP      uint8            `json:"dscp,omitempty"`
+	Place     placement        `json:"place,omitzero"`
 }
 
 type connectRequest struct {
@@ -203,7 +207,8 @@ type batchResult struct {
 	CPU    *record.Scheduled `json:"cpu,omitempty"`
 	Pairs  []pairResult      `json:"yields"` // one a task
 
-	Activity *activity `json:"activity,omitempty"`
+	Activity *activity              `json:"activity,omitempty"`
+	Counters []record.CounterChange `json:"counters,omitempty"`
 }
 
 type pairResult struct {

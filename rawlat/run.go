@@ -68,6 +68,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	}
 	s.warnOfPath()
 	s.noteSpareCore()
+	s.warnOfPlaces()
 	notePlainBuild(&s.header)
 	blocks := s.planBlocks()
 	for _, r := range s.series {

@@ -65,7 +65,7 @@ func (s *session) openSeries(ctx context.Context) error {
 	}
 	var reasons []error
 	for _, v := range s.plan.variants() {
-		err := s.addVariant(ctx, v)
+		err := s.addOnPorts(ctx, v)
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -185,6 +185,7 @@ func (s *session) seriesAt(l *flowSet, size record.Size) (all []*series) {
 		for _, load := range s.plan.Loads {
 			for _, pairs := range s.plan.Pairs {
 				c := record.Conditions{Operation: l.operation, Wait: s.plan.Wait, Rate: rate, Load: load, DSCP: s.plan.DSCP}
+				c.Rail = l.rail()
 				if c.Poisson = s.plan.Poisson && rate > 0; rate == 0 {
 					c.Pause = s.plan.Pause
 				}
@@ -217,6 +218,7 @@ func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID 
 	add(c.Load > 0, fmt.Sprint("load=", c.Load))
 	add(c.Pairs > 1, fmt.Sprint("pairs=", c.Pairs))
 	add(c.DSCP > 0, fmt.Sprint("dscp=", c.DSCP))
+	add(c.Rail != "", "rail="+c.Rail)
 	return record.SeriesID(strings.Join(parts, "/"))
 }
 

@@ -152,6 +152,6 @@ func (s *service) Probe(ctx context.Context, t agent.Task, layer probe.Layer, ha
 	return Run(ctx, Target{Address: t.Server.String(), Key: s.Key}, Plan{
 		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: current.Stamper, Wait: t.Wait, CPUs: current.CPUs,
-		Timeout: t.Timeout, DSCP: t.DSCP, oneOfMany: true,
+		Timeout: t.Timeout, DSCP: t.DSCP, oneOfMany: true, ports: t.Ports,
 	}, handle)
 }

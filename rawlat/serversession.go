@@ -74,6 +74,7 @@ func (h *serverSession) reflect(conn *control.Conn, greeting *hello, w *welcome)
 		taken = greeting.Needs
 	}
 	s.host.CPUs, w.Crowded = cpu.Choose(greeting.Threads, h.server.CPUs, taken, path.Interface)
+	s.pinned = len(h.server.CPUs) > 0
 	w.End = end{path.Address, route.MAC(path.Interface)}
 	return nil
 }
@@ -99,6 +100,8 @@ func (h *serverSession) answer(ctx context.Context, r request) (answer response,
 		err = errors.Join(h.job.unwatch(), s.detach())
 	case h.job != nil && (!steady || r.Attach == nil):
 		err = errors.New("a batch is running")
+	case r.Ports != "" && reflects:
+		answer.Ports, err = h.ports(r.Ports)
 	case r.Open != nil && reflects:
 		answer.Address, err = h.open(*r.Open)
 	case r.Connect != nil:

@@ -35,6 +35,7 @@ type session struct {
 
 	series    []*series
 	pathMTU   record.Size // the largest packet that passes, once a larger one has been found not to
+	fabrics   map[record.Layer]*fabric
 	nextFlow  flowID
 	random    *rand.Rand   // seeded from the header
 	startedAt record.Stamp // the header's Started
@@ -171,6 +172,7 @@ func (s *session) placeThreads(far welcome) error {
 	}
 	var crowded bool
 	own.CPUs, crowded = cpu.Choose(threads, s.plan.CPUs, taken, own.Path.Interface)
+	s.local.pinned = len(s.plan.CPUs) > 0
 	crowded = crowded || far.Crowded
 	switch {
 	case !crowded || s.plan.Wait == record.Block:

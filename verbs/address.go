@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -25,6 +26,10 @@ type address struct {
 	MTU  record.Size `json:"mtu"` // the most that this end can take
 	// NeedsGRH marks a port that only a GID finds: the virtual functions of an InfiniBand port share its LID.
 	NeedsGRH bool `json:"needs_grh,omitempty"`
+
+	// Key is its partition's. A release that cannot choose one sends none, and uses index 0.
+	Key rail.Key `json:"pkey,omitempty"`
+	EFA bool     `json:"efa,omitempty"`
 
 	QPN    uint32     `json:"qpn"`
 	PSN    roce.PSN   `json:"psn"` // of the first packet that it will send
@@ -85,6 +90,10 @@ func (a *address) agree(role record.Role, data []byte) (link, error) {
 	switch {
 	case (a.Type == ibv.InfiniBand) != (peer.Type == ibv.InfiniBand):
 		return link{}, fmt.Errorf("this host's port is %s and the peer's is %s, which cannot talk to each other: choose ports of one kind with --device on each host", a.Type, peer.Type)
+	case a.EFA != peer.EFA:
+		return link{}, errors.New("only one of the two ports is an EFA: choose ports of one kind with --device on each host")
+	case a.Key != 0 && peer.Key != 0 && !a.Key.Reaches(peer.Key):
+		return link{}, fmt.Errorf("this host's partition key %s does not reach the peer's %s: choose a partition with a full member by --pkey", a.Key, peer.Key)
 	case a.Type != peer.Type || a.GID.Is4() != peer.GID.Is4():
 		return link{}, fmt.Errorf("this host's GID (%s, %s) does not match the peer's (%s, %s): choose GIDs of one kind with --gid-index on each host", a.GID, a.Type, peer.GID, peer.Type)
 	case l.MTU > most:

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -31,6 +32,7 @@ func (m *emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 		return nil, err
 	}
 	device := Config{library: m.library}
+	spec.Port = rail.End{}
 	if owner := device.ownerOf(spec); owner != "" && spec.Role == record.Reflector {
 		spec.Operation = RCSend
 		return New(device).Open(spec)

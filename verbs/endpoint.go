@@ -1,26 +1,32 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 const (
-	maxMessage    record.Size = 64 << 20
-	defaultInline record.Size = 236 // as perftest's
-	queueDepth                = 2 * maxSlots
+	maxMessage record.Size = 64 << 20
+	queueDepth             = 2 * maxSlots
 )
 
+// defaultInline is the largest message that perftest sends inline.
+var defaultInline = map[record.Operation]record.Size{RCSend: 236, UDSend: 188, RCWrite: 220}
+
 // inlineOffers are tried in turn, because verbs has no way to ask a device for its limit.
-var inlineOffers = []record.Size{512, 256, defaultInline, 128, 96, 64, 48, 32, 0}
+var inlineOffers = []record.Size{512, 256, 236, 220, 188, 128, 101, 96, 64, 48, 32, 0}
 
 // remoteAccess is what each one-sided operation asks of the far end.
 var remoteAccess = map[record.Operation]ibv.Access{RCWrite: ibv.RemoteWrite, RCRead: ibv.RemoteRead, RCFetchAdd: ibv.RemoteAtomic}
@@ -36,12 +42,15 @@ type endpoint struct {
 	netdev  record.Path
 
 	sends, receives *ibv.CompletionQueue
+	stamping        ibv.Stamping
+	keyIndex        int   // of its partition
 	untimed         error // why the device refused completion timestamps
 	pair            *ibv.QueuePair
 	own             address
 	link
-	inline  record.Size
-	expects probe.Kind
+	described []record.Fact // its settings, which take reading sysfs
+	inline    record.Size
+	expects   probe.Kind
 
 	// mark is the upper half of the id of each request that delivers a message, by which a Stamper knows it.
 	mark           uint64
@@ -66,23 +75,43 @@ func (e *endpoint) open(windows *windows) error {
 	if e.spec.Operation == RCFetchAdd && !e.device.Atomics {
 		return fmt.Errorf("%s has no atomic operations: leave %s out of --operations", e.device.Name, RCFetchAdd)
 	}
+	if e.device.EFA && e.spec.Operation != UDSend {
+		return fmt.Errorf("%s is an EFA, which has no reliable connections: use --operations %s", e.device.Name, UDSend)
+	}
+	asked, own := e.spec.Port.Key, rail.Key(e.config.PKey)
+	if asked != 0 && own != 0 && asked.Partition() != own.Partition() {
+		return fmt.Errorf("it keeps to the partition %s, and %s was asked for: give both hosts the same --pkey", own, asked)
+	}
+	key, index, err := e.partition(cmp.Or(own, asked))
+	if err != nil {
+		return err
+	}
+	e.keyIndex = index
 	e.own = address{
+		Key: key, EFA: e.device.EFA,
 		Type: e.gid.Type, GID: e.gid.Address, LID: e.port.LID, MTU: record.Size(e.port.MTU), NeedsGRH: e.port.NeedsGRH,
 		PSN: randomPSN(), QKey: rand.Uint32() >> 1, Reads: e.device.Reads, // a Q_Key with the top bit set needs privilege
 		Software: e.inKernel(), Bypass: e.bypasses(), Wishes: e.config.wishes(e.spec.DSCP),
 	}
-	options := ibv.Options{Transport: ibv.RC, Port: e.port.Number, Depth: queueDepth, QKey: e.own.QKey}
+	options := ibv.Options{Transport: ibv.RC, Port: e.port.Number, KeyIndex: uint16(index), Depth: queueDepth, QKey: e.own.QKey}
 	if e.spec.Operation == UDSend {
 		options.Transport = ibv.UD
 	}
-	if e.spec.Operation == RCWrite || e.answeredByDevice() && e.spec.Role == record.Reflector {
+	if hasWindow(e.spec) {
 		options.Access, e.own.Window = remoteAccess[e.spec.Operation], e.inbox.memory.Remote()
 	}
 	// An RC send completes only on its ACK, so only a datagram's completion says when it left.
-	timestamps := options.Transport == ibv.UD && e.device.Clock.KHz != 0 && e.spec.Stamps != record.SourceNone
-	// A device may have a clock and still refuse: mlx5 does where it stamps only in real time.
-	if err = e.openQueues(options, timestamps); err != nil && timestamps && e.closeQueues() == nil {
-		e.untimed, err = err, e.openQueues(options, false)
+	// A device may have a clock and still refuse: an mlx5 may stamp only in real time, or not at all.
+	ways := []ibv.Stamping{ibv.Unstamped}
+	if options.Transport == ibv.UD && e.device.Clock.KHz != 0 && e.spec.Stamps != record.SourceNone {
+		ways = []ibv.Stamping{ibv.InTicks, ibv.InRealTime, ibv.Unstamped}
+	}
+	for _, e.stamping = range ways {
+		err = e.nearby(func() error { return e.openQueues(options) })
+		if err == nil || e.closeQueues() != nil {
+			break
+		}
+		e.untimed = cmp.Or(e.untimed, err)
 	}
 	if err != nil {
 		return explainLimit(err)
@@ -91,15 +120,16 @@ func (e *endpoint) open(windows *windows) error {
 		return fmt.Errorf("%s has no hardware timestamps for it, as only %s on an adapter with completion timestamps does: use --stamps auto", e.device.Name, UDSend)
 	}
 	e.own.QPN = e.pair.Number
-	return e.offerReceives()
+	e.described = e.settings()
+	return e.nearby(e.offerReceives)
 }
 
-func (e *endpoint) openQueues(options ibv.Options, timestamps bool) (err error) {
+func (e *endpoint) openQueues(options ibv.Options) (err error) {
 	events := e.spec.Wait == record.Block
-	if e.sends, err = e.device.NewCompletionQueue(queueDepth, events && e.answeredByDevice(), timestamps); err != nil {
+	if e.sends, err = e.device.NewCompletionQueue(queueDepth, events && e.answeredByDevice(), e.stamping); err != nil {
 		return err
 	}
-	if e.receives, err = e.device.NewCompletionQueue(queueDepth, events, timestamps); err != nil {
+	if e.receives, err = e.device.NewCompletionQueue(queueDepth, events, e.stamping); err != nil {
 		return err
 	}
 	options.Sends, options.Receives = e.sends, e.receives
@@ -118,7 +148,7 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 	if e.link, err = e.own.agree(e.spec.Role, peer); err != nil {
 		return err
 	}
-	e.inline = min(defaultInline, record.Size(e.pair.Inline))
+	e.inline = min(defaultInline[e.spec.Operation], record.Size(e.pair.Inline))
 	if e.Inline != nil {
 		if e.inline = *e.Inline; int(e.inline) > e.pair.Inline {
 			return fmt.Errorf("%s sends at most %d bytes inline: lower --inline", e.device.Name, e.pair.Inline)
@@ -127,23 +157,31 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 	if e.answeredByDevice() {
 		e.inline = 0
 	}
-	e.sendPSN, e.receivePSN = e.own.PSN, e.peer.PSN
+	e.sendPSN, e.receivePSN, e.described = e.own.PSN, e.peer.PSN, e.settings()
 	ownGID, peerGID := e.own.GID.As16(), e.peer.GID.As16()
 	err = e.pair.Connect(ibv.Route{
 		GID: e.peer.GID, LID: e.peer.LID, SourceGID: uint8(e.gid.Index),
 		// On InfiniBand only the global route header has room for a traffic class or another subnet.
-		Global:       e.port.Ethernet || e.own.NeedsGRH || e.peer.NeedsGRH || e.TrafficClass != 0 || !slices.Equal(ownGID[:8], peerGID[:8]),
+		Global:       e.port.Ethernet || e.device.EFA || e.own.NeedsGRH || e.peer.NeedsGRH || e.TrafficClass != 0 || !slices.Equal(ownGID[:8], peerGID[:8]),
 		ServiceLevel: e.ServiceLevel, TrafficClass: e.TrafficClass, MTU: int(e.MTU), Reads: min(e.own.Reads, e.peer.Reads),
 		QPN: e.peer.QPN, QKey: e.peer.QKey, SendPSN: uint32(e.sendPSN), ReceivePSN: uint32(e.receivePSN),
 	})
 	if err != nil {
+		// Addressing a RoCE peer resolves its IP address, so this is where a dead or foreign fabric shows.
+		if errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
+			err = fmt.Errorf("%w (%w)", probe.ErrSilent, err)
+		}
 		return fmt.Errorf("%w: %s", err, e.reachAdvice())
 	}
 	return nil
 }
 
 func (e *endpoint) reachAdvice() string {
-	return fmt.Sprintf("check that %s (%s) reaches %s, or choose other ends with --device and --gid-index", e.place, e.own.GID, e.peer.GID)
+	advice := fmt.Sprintf("check that %s (%s) reaches %s, or choose other ends with --device and --gid-index", e.place, e.own.GID, e.peer.GID)
+	if e.peer.Key == 0 && e.kind() == rail.InfiniBand {
+		advice += fmt.Sprintf("; this end has the partition key %s, and the peer's older rawlat takes the one at its index 0", e.own.Key)
+	}
+	return advice
 }
 
 func (e *endpoint) Run(b *probe.Batch) error {

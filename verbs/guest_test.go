@@ -117,6 +117,10 @@ func testOperations(t *testing.T) {
 					traits.Bypass || !strings.Contains(traits.Caveat, "Soft-RoCE") {
 					t.Errorf("traits: %+v", traits)
 				}
+				inline := map[record.Operation]string{RCSend: "236", UDSend: "188", RCWrite: "220", RCRead: "0", RCFetchAdd: "0"}
+				if got := setting(f.prober, "inline bytes"); got != inline[operation] {
+					t.Errorf("%s bytes go inline, where perftest has %s", got, inline[operation])
+				}
 				if spec.Wait == record.Block {
 					checkSchedules(t, f, sizes[operation][0])
 					f.exchange(t, sizes[operation][0], queueDepth+10) // every ring and queue goes round

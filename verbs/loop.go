@@ -14,7 +14,7 @@ type carrier interface {
 	// stage readies this end's message of exchange i, or reports that there is no room for it yet.
 	stage(i int) (bool, error)
 	post() error
-	// poll returns the exchange whose message has come, or none.
+	// poll returns the exchange whose message has come, none, or unread.
 	poll() (int, error)
 	// settle does the work that a polled message leaves, once that can delay no stamp.
 	settle() error
@@ -23,7 +23,14 @@ type carrier interface {
 	sleep(limit time.Duration) error
 }
 
-const none = -1
+// reader is a carrier whose poll returns unread, and leaves the message alone until it is stamped. The adapter
+// has just written those bytes, so reading them misses the cache, and perftest's figures hold no such read.
+type reader interface {
+	// read returns the exchange of the message that poll found, or none for a stray.
+	read() (int, error)
+}
+
+const none, unread = -1, -2
 
 const (
 	// burst is how many polls a spinning loop makes between looks at the clock.
@@ -44,6 +51,7 @@ type manner struct {
 type loop struct {
 	carrier
 	manner
+	reader                    reader
 	batch                     *probe.Batch
 	sent, posted              []record.Stamp
 	polled, arrived, received []record.Stamp
@@ -52,6 +60,7 @@ type loop struct {
 // run makes or answers a batch.
 func run(c carrier, b *probe.Batch, m manner) error {
 	l := loop{carrier: c, manner: m, batch: b}
+	l.reader, _ = c.(reader)
 	out, in := directions(b.Role)
 	instrumented := b.Stamps != record.SourceNone
 	var pacer *pace.Pacer
@@ -115,16 +124,27 @@ func (l *loop) listen(polls int) (i int, at record.Stamp, err error) {
 		}
 		if i, err = l.poll(); err != nil {
 			return none, at, err
+		} else if i == none {
+			continue
 		}
+		if l.arrived != nil {
+			found = probe.Now()
+		}
+		hot.Spin(l.batch.Delay)
+		if l.received != nil {
+			at = probe.Now()
+		}
+		if i != unread {
+			break
+		}
+		if i, err = l.reader.read(); err != nil {
+			return none, at, err
+		}
+		polls++ // another message may wait behind a stray one, and would raise no event
 	}
-	if l.arrived != nil {
-		found = probe.Now()
-	}
-	hot.Spin(l.batch.Delay)
 	if l.received == nil {
 		return i, at, nil
 	}
-	at = probe.Now()
 	if l.polled != nil && l.received[i] == record.Missing {
 		l.polled[i] = start
 	}

@@ -1,17 +1,19 @@
 package verbs
 
 import (
-	"bytes"
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // place is where a flow leaves this host: a device, one of its ports, and one of that port's GIDs.
@@ -20,6 +22,8 @@ type place struct {
 	port   ibv.Port
 	gid    ibv.GID
 	fit    fit
+	fault  error // why it cannot be used
+	bridge bool  // it only manages switches
 }
 
 // fit says how likely a place is to lead to the peer. More is better.
@@ -44,84 +48,145 @@ func (p place) bypasses() bool {
 	return !p.inKernel() && !slices.Contains([]string{"hfi1", "ib_qib"}, p.device.Driver)
 }
 
-// choose opens the device that best fits the route to the peer, among those that the Config allows.
+func (p place) kind() rail.Kind {
+	switch {
+	case p.device.EFA:
+		return rail.EFA
+	case p.port.Ethernet:
+		return rail.RoCE
+	}
+	return rail.InfiniBand
+}
+
+// rate is 0 for a software device, whose nominal one limits nothing.
+func (p place) rate() record.BitRate {
+	if p.inKernel() {
+		return 0
+	}
+	return record.BitRate(p.port.Gigabits * 1e9)
+}
+
+// choose opens the port that the prober has asked for. A peer that cannot be asked goes by
+// its route and then takes InfiniBand, so without a request this host must do the same.
 func (c Config) choose(spec probe.Spec) (place, error) {
-	library, err := c.load()
-	if err != nil && len(host.RDMAPorts()) == 0 {
-		return place{}, fmt.Errorf("no RDMA device, and %w", err)
-	} else if err != nil {
+	places, closeAll, err := c.survey(spec)
+	if err != nil {
 		return place{}, err
 	}
-	names := library.Devices()
-	switch {
-	case len(names) == 0:
-		return place{}, whyNoDevice()
-	case c.Device != "" && !slices.Contains(names, c.Device):
-		return place{}, fmt.Errorf("there is no RDMA device %q: give --device one of %s", c.Device, list(names))
-	case c.Device != "":
-		names = []string{c.Device}
+	usable := slices.DeleteFunc(slices.Clone(places), func(p place) bool { return p.fault != nil || p.bridge })
+	if len(usable) == 0 {
+		closeAll(nil)
+		if i := slices.IndexFunc(places, func(p place) bool { return !p.bridge }); i >= 0 {
+			return place{}, places[i].fault
+		}
+		return place{}, fmt.Errorf("%s only manages this host's own switches, and there is no other RDMA port: "+
+			"--device overrides this", places[0])
 	}
-	slices.Sort(names)
-	var places []place
-	var faults []error
+	best := slices.MaxFunc(usable, func(a, b place) int {
+		return cmp.Or(cmp.Compare(a.fit, b.fit), cmp.Compare(a.rate(), b.rate()))
+	})
+	closeAll(best.device)
+	return best, nil
+}
+
+// survey opens the devices that the Config and the prober allow, and returns at least one place. There
+// is one for each port, usable or not. closeAll closes the devices, but for one that is to be kept.
+func (c Config) survey(spec probe.Spec) (places []place, closeAll func(keep *ibv.Device), err error) {
+	library, err := c.load()
+	if err != nil && len(host.RDMAPorts()) == 0 {
+		return nil, nil, fmt.Errorf("no RDMA device, and %w", err)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	names, err := c.deviceNames(library)
+	if err != nil {
+		return nil, nil, err
+	}
+	if asked := spec.Port; asked.Device != "" {
+		if !slices.Contains(names, asked.Device) || c.Port != 0 && c.Port != asked.Port {
+			return nil, nil, fmt.Errorf("it does not offer port %d of the RDMA device %.64q", asked.Port, asked.Device)
+		}
+		names = []string{asked.Device}
+	}
 	var devices []*ibv.Device
+	closeAll = func(keep *ibv.Device) {
+		for _, device := range devices {
+			if device != keep {
+				_ = device.Close() // nothing was made on it
+			}
+		}
+	}
+	var fault error
+	number := cmp.Or(spec.Port.Port, c.Port)
 	for _, name := range names {
 		device, err := library.Open(name)
 		if err != nil {
-			faults = append(faults, fmt.Errorf("%w: check that this user may open /dev/infiniband/uverbs*", explainLimit(err)))
+			fault = cmp.Or(fault, fmt.Errorf("%w: check that this user may open /dev/infiniband/uverbs*", explainLimit(err)))
 			continue
 		}
-		found, why := c.placesOf(device, spec)
-		devices, places, faults = append(devices, device), append(places, found...), append(faults, why...)
-		if slices.ContainsFunc(found, func(p place) bool { return p.fit == fitsRoute }) {
-			break // opening an adapter is slow, and a host may have a dozen
+		devices = append(devices, device)
+		bridge := c.Device == "" && spec.Port.Device == "" && device.Manages()
+		for _, port := range device.Ports {
+			if number == 0 || port.Number == number {
+				places = append(places, c.placeAt(place{device: device, port: port, bridge: bridge}, spec))
+			}
+		}
+		fault = cmp.Or(fault, fmt.Errorf("%s has no port %d: give --device-port a number from 1 to %d", name, number, len(device.Ports)))
+	}
+	if len(places) == 0 {
+		closeAll(nil)
+		return nil, nil, fault
+	}
+	return places, closeAll, nil
+}
+
+// deviceNames lists the devices that the Config allows, mlx5_2 before mlx5_10.
+func (c Config) deviceNames(library *ibv.Library) ([]string, error) {
+	names, iWARP := library.Devices()
+	slices.SortFunc(names, func(a, b string) int {
+		stem := func(name string) string { return strings.TrimRight(name, "0123456789") }
+		return cmp.Or(cmp.Compare(stem(a), stem(b)), cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+	})
+	wanted := strings.FieldsFunc(c.Device, func(r rune) bool { return r == ',' })
+	for _, name := range iWARP {
+		if len(names) == 0 || slices.Contains(wanted, name) {
+			return nil, fmt.Errorf("%s is an iWARP device, which connects only through rdma_cm, and rawlat does not use that: "+
+				"the layers tcp, udp and eth measure its port, and 'rawlat check' reads the output of 'ib_send_lat -R'", name)
 		}
 	}
-	var best place
-	if len(places) > 0 {
-		best = slices.MaxFunc(places, func(a, b place) int { return cmp.Compare(a.fit, b.fit) })
+	if len(names) == 0 {
+		return nil, whyNoDevice()
 	}
-	for _, device := range devices {
-		if device != best.device {
-			_ = device.Close() // nothing was made on it
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("there is no RDMA device %q: give --device one of %s", name, list(names))
 		}
 	}
-	if best.device == nil {
-		return place{}, faults[0]
-	}
-	return best, nil
+	return slices.DeleteFunc(names, func(name string) bool { return len(wanted) > 0 && !slices.Contains(wanted, name) }), nil
 }
 
 func whyNoDevice() error {
 	if known := host.RDMAPorts(); len(known) > 0 {
-		return fmt.Errorf("libibverbs finds no InfiniBand or RoCE device, though the kernel has %s: install ibverbs-providers, "+
-			"load ib_uverbs, and pass /dev/infiniband into a container (iWARP is not supported)", known[0].Device)
+		return fmt.Errorf("libibverbs finds no device that rawlat can use, though the kernel has %s: install "+
+			"ibverbs-providers, load ib_uverbs, and pass /dev/infiniband into a container", known[0].Device)
 	}
 	return errors.New("no RDMA device: load the adapter's driver, or try 'make lab-vm'")
 }
 
-// placesOf lists a device's usable places. If there is none, it says why.
-func (c Config) placesOf(device *ibv.Device, spec probe.Spec) (places []place, faults []error) {
-	for _, port := range device.Ports {
-		if c.Port != 0 && port.Number != c.Port {
-			continue
-		}
-		p, before := place{device: device, port: port}, len(places)
-		if port.State != ibv.PortActive {
-			faults = append(faults, p.whyDown())
-			continue
-		}
-		for _, p.gid = range port.GIDs {
-			p.fit = fitOf(p.gid, spec)
-			if c.GIDIndex != nil && p.gid.Index == int(*c.GIDIndex) || c.GIDIndex == nil && p.fit > fitsNothing {
-				places = append(places, p)
-			}
-		}
-		if len(places) == before {
-			faults = append(faults, p.whyNoGID(c.GIDIndex))
+// placeAt gives a place the GID that best fits the route to the peer, or a fault.
+func (c Config) placeAt(p place, spec probe.Spec) place {
+	if p.port.State != ibv.PortActive {
+		p.fault = p.whyDown()
+		return p
+	}
+	p.fault = p.whyNoGID(c.GIDIndex)
+	for _, gid := range p.port.GIDs {
+		fit := fitOf(gid, spec)
+		if c.GIDIndex != nil && gid.Index == int(*c.GIDIndex) || c.GIDIndex == nil && fit > p.fit {
+			p.gid, p.fit, p.fault = gid, fit, nil
 		}
 	}
-	return places, append(faults, fmt.Errorf("%s has no port %d: give --device-port a number from 1 to %d", device.Name, c.Port, len(device.Ports)))
+	return p
 }
 
 func (p place) whyDown() error {
@@ -168,9 +233,8 @@ func fitOf(gid ibv.GID, spec probe.Spec) fit {
 
 // carriesIPoIB relies on an IPoIB interface's hardware address ending in its port's GUID (RFC 4391).
 func carriesIPoIB(gid ibv.GID, name string) bool {
-	link, err := net.InterfaceByName(name)
 	address := gid.Address.As16()
-	return err == nil && bytes.HasSuffix(link.HardwareAddr, address[8:])
+	return strings.HasSuffix(strings.ReplaceAll(interfaceAttribute(name, "address"), ":", ""), hex.EncodeToString(address[8:]))
 }
 
 // plain writes an IP address as a GID holds it.

@@ -18,6 +18,9 @@ type sender struct {
 	sendQueue
 	message []byte         // the last that came
 	came    []record.Stamp // nic_in, in ticks
+
+	unread   []byte // the message that poll has found
+	unreadAt uint64
 }
 
 // offerReceives fills the receive queue. On RC it goes twice round the inbox,
@@ -53,7 +56,11 @@ func (e *endpoint) runSends(b *probe.Batch) error {
 	if e.receives.Timed() && b.Stamps != record.SourceNone {
 		out, in := directions(b.Role)
 		s.left, s.came = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
-		defer toNanoseconds(e.device.Clock, s.left, s.came)
+		if e.stamping == ibv.InRealTime {
+			defer fromRealTime(s.left, s.came)
+		} else {
+			defer toNanoseconds(e.device.Clock, s.left, s.came)
+		}
 	}
 	if b.Role == record.Reflector {
 		return cmp.Or(run(s, b, e.manner(b)), s.awaitTimestamps())
@@ -89,28 +96,29 @@ func (s *sender) stage(i int) (bool, error) {
 }
 
 func (s *sender) poll() (int, error) {
-	for {
-		done, ticks, err := take(s.receives, 1, s.came != nil)
-		if len(done) == 0 {
-			return none, err
-		}
-		if done[0].Status != ibv.Success {
-			// A failed send flushes the receives, and has the better story.
-			return none, cmp.Or(s.reap(), s.failure(done[0].Status))
-		}
-		s.taken++
-		message := s.inbox.slot(int(done[0].ID))[s.lead():][:max(int(done[0].Length)-s.routeHeader(), 0)]
-		if i := exchangeOf(message, s.batch, s.spec.Token, s.expects); i != none {
-			if s.message = message; s.came != nil && s.came[i] == record.Missing {
-				s.came[i] = record.Stamp(ticks)
-			}
-			s.countArrival()
-			return i, nil
-		}
-		if err := s.offer(); err != nil {
-			return none, err
-		}
+	done, ticks, err := take(s.receives, 1, s.came != nil)
+	if len(done) == 0 {
+		return none, err
 	}
+	if done[0].Status != ibv.Success {
+		// A failed send flushes the receives, and has the better story.
+		return none, cmp.Or(s.reap(), s.failure(done[0].Status))
+	}
+	s.taken++
+	s.unread, s.unreadAt = s.inbox.slot(int(done[0].ID))[s.lead():][:max(int(done[0].Length)-s.routeHeader(), 0)], ticks
+	return unread, nil
+}
+
+func (s *sender) read() (int, error) {
+	i := exchangeOf(s.unread, s.batch, s.spec.Token, s.expects)
+	if i == none {
+		return none, s.offer()
+	}
+	if s.message = s.unread; s.came != nil && s.came[i] == record.Missing {
+		s.came[i] = record.Stamp(s.unreadAt)
+	}
+	s.countArrival()
+	return i, nil
 }
 
 func (s *sender) settle() error {

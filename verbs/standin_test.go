@@ -29,7 +29,21 @@ func standInFlow(t testing.TB, library string, operation record.Operation, near,
 }
 
 func TestCompletionTimestampsGiveTheWire(t *testing.T) {
-	f := standInFlow(t, standIn(t), UDSend, "ib0", "ib1")
+	library := standIn(t)
+	for _, device := range []string{"ib1", "wall"} {
+		checkWire(t, standInFlow(t, library, UDSend, "ib0", device))
+	}
+}
+
+func TestRealTimeAcrossASecond(t *testing.T) {
+	for _, stamps := range [][]record.Stamp{{7<<32 | 999_999_900, record.Missing, 8<<32 | 100}, {8<<32 - 100, record.Missing, 8<<32 + 100}} {
+		if fromRealTime(stamps); stamps[2]-stamps[0] != 200 || stamps[1] != record.Missing {
+			t.Errorf("got %v", stamps)
+		}
+	}
+}
+
+func checkWire(t *testing.T, f *flow) {
 	near, far := f.batches(64, 150)
 	far.Delay = 200 * time.Microsecond
 	columns := f.run(t, near, far)
@@ -168,7 +182,9 @@ func TestFaultsOfOneHost(t *testing.T) {
 	}{
 		{Config{library: "libabsent.so.1"}, RCSend, []string{"cannot be loaded", "install rdma-core"}},
 		{Config{library: "libm.so.6"}, RCSend, []string{"too old", "rdma-core 32"}},
-		{Config{Device: "iwarp"}, RCSend, []string{`no RDMA device "iwarp"`, "ib0, ib1"}},
+		{Config{Device: "iwarp"}, RCSend, []string{"iwarp is an iWARP device", "tcp", "ib_send_lat -R"}},
+		{Config{Device: "ib0,absent"}, RCSend, []string{`no RDMA device "absent"`, "ib0, ib1"}},
+		{Config{Device: "ib0", PKey: 0x8001}, RCSend, []string{"not in the partition 0x8001", "0xffff"}},
 		{Config{Device: "down"}, RCSend, []string{"down port 1 is down", "cable"}},
 		{Config{Device: "nomanager"}, RCSend, []string{"no subnet manager", "opensm"}},
 		{Config{Device: "nogid"}, RCSend, []string{"no RoCE v2 GID", "IP address", "1 (fe80::, RoCE v2)"}},

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -22,7 +24,7 @@ func (e *endpoint) Traits() probe.Traits {
 	traits := probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: min(maxMessage, record.Size(e.port.MaxMessage)), PacketSize: e.MTU,
 		Title: "RDMA", Transport: record.OverRDMA, Headers: roceHeaders(e.own.GID),
-		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: e.settings(), OwnPath: !e.onOnePort(),
+		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: slices.Clip(e.described), OwnPath: !e.onOnePort(),
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
 	}
@@ -47,12 +49,23 @@ func (e *endpoint) blocks() bool { return e.spec.Wait == record.Block && e.spec.
 
 func (e *endpoint) onOnePort() bool { return e.own.GID == e.peer.GID && e.own.LID == e.peer.LID }
 
-func (e *endpoint) flagged() bool {
-	return e.config.Device != "" || e.config.Port != 0 || e.config.GIDIndex != nil
+// reason says what led to this end's port.
+func (e *endpoint) reason() rail.Reason {
+	switch {
+	case e.spec.Port.Reason != "":
+		return rail.Reason(fmt.Sprintf("%.64s", e.spec.Port.Reason))
+	case e.config.flagged():
+		return rail.ByFlags
+	case e.fit == fitsRoute:
+		return rail.ByRoute
+	}
+	return rail.ByOrder
 }
 
-// guessed reports whether neither the route nor a flag led to this end's port.
-func (e *endpoint) guessed() bool { return e.fit != fitsRoute && !e.flagged() }
+// offRoute reports whether rawlat itself chose a port that the other layers do not use.
+func (e *endpoint) offRoute() bool {
+	return e.fit != fitsRoute && !e.config.flagged() && e.reason() != rail.ByRails
+}
 
 func (e *endpoint) caveat() string {
 	var caveats []string
@@ -64,8 +77,8 @@ func (e *endpoint) caveat() string {
 	} else if e.netdev.Virtual && e.inKernel() {
 		caveats = append(caveats, e.netdev.Interface+" is a virtual link")
 	}
-	if e.guessed() && !e.onOnePort() {
-		caveats = append(caveats, "the route to the peer crosses no RDMA port, so other layers take another network (name the peer by its address on the fabric)")
+	if e.offRoute() && !e.onOnePort() {
+		caveats = append(caveats, "the route to the peer does not cross this RDMA port, so other layers take another network (name the peer by its address on the fabric)")
 	}
 	if e.spec.Wait == record.Block && !e.blocks() {
 		caveats = append(caveats, "a WRITE raises no event, so both ends spin")
@@ -74,13 +87,7 @@ func (e *endpoint) caveat() string {
 }
 
 func (e *endpoint) settings() []record.Fact {
-	chosen := record.Fact{Name: "chosen by", Value: "the route to the peer"}
-	switch {
-	case e.flagged():
-		chosen.Value = "flags"
-	case e.guessed():
-		chosen.Value = "first active port"
-	}
+	chosen := record.Fact{Name: "chosen by", Value: string(e.reason())}
 	facts := []record.Fact{
 		{Name: "device", Value: e.device.Name}, {Name: "port", Value: strconv.Itoa(int(e.port.Number))},
 		{Name: "GID", Value: describeGID(e.gid)}, chosen, {Name: "driver", Value: e.device.Driver},
@@ -88,10 +95,14 @@ func (e *endpoint) settings() []record.Fact {
 	if !e.inKernel() {
 		facts = append(facts,
 			record.Fact{Name: "firmware", Value: e.device.Firmware},
-			record.Fact{Name: "rate", Value: units.BitRate(record.BitRate(e.port.Gigabits * 1e9))})
+			record.Fact{Name: "rate", Value: units.BitRate(e.rate())},
+			record.Fact{Name: "relaxed ordering", Value: map[bool]string{true: "asked for", false: "off"}[e.inbox.memory.Relaxed]})
+		facts = append(facts, e.numaFacts()...)
 	}
-	if !e.port.Ethernet {
-		facts = append(facts, record.Fact{Name: "LID", Value: strconv.Itoa(int(e.port.LID))})
+	if e.kind() == rail.InfiniBand {
+		facts = append(facts, record.Fact{Name: "LID", Value: strconv.Itoa(int(e.port.LID))},
+			record.Fact{Name: "partition key", Value: e.own.Key.String()},
+			record.Fact{Name: "partition index", Value: strconv.Itoa(e.keyIndex)})
 	} else if e.netdev.Interface != "" {
 		facts = append(facts, record.Fact{Name: "interface", Value: e.netdev.Interface})
 	}
@@ -99,7 +110,9 @@ func (e *endpoint) settings() []record.Fact {
 	facts = append(facts,
 		record.Fact{Name: "service level", Value: strconv.Itoa(int(e.ServiceLevel))},
 		record.Fact{Name: "inline bytes", Value: strconv.Itoa(int(e.inline))})
-	if e.receives.Timed() {
+	if e.stamping == ibv.InRealTime {
+		facts = append(facts, record.Fact{Name: "completion timestamps", Value: "real time"})
+	} else if e.receives.Timed() {
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: fmt.Sprintf("%d kHz", e.device.Clock.KHz)})
 	} else if e.untimed != nil {
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: "refused: " + e.untimed.Error()})

@@ -1,5 +1,5 @@
-// Package verbs holds rawlat's RDMA layers. That of New measures an InfiniBand
-// or RoCE device through libibverbs, which it loads at run time; that of
+// Package verbs holds rawlat's RDMA layers. That of New measures an InfiniBand,
+// RoCE or EFA device through libibverbs, which it loads at run time; that of
 // NewEmulator makes RoCEv2 packets on a UDP socket. Neither needs cgo. The build
 // tag "static" leaves out the loader, and the first then only says so.
 package verbs
@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -32,19 +33,23 @@ func AllOperations() []record.Operation {
 
 // Config overrides what a layer would choose. The zero Config works.
 type Config struct {
-	// Device, Port and GIDIndex narrow the choice of this host's end, which
-	// otherwise follows the route to the peer.
+	// Device, Port and GIDIndex narrow the choice of this host's end, which is
+	// otherwise on the fastest fabric that both hosts share. Device may be a list, with commas.
 	Device   string
 	Port     uint8
 	GIDIndex *uint8
+	// PKey is the partition, with or without its membership bit. If it is 0 on both
+	// hosts they take that of the route's IPoIB interface, or else one with a full member.
+	PKey uint16
 
 	// The rest is read on the prober and holds for both ends.
 
+	Rails        bool               // measure every rail, and not only the best
 	Operations   []record.Operation // RCSend and UDSend if empty
 	MTU          record.Size        // the largest that both ports have if 0
 	ServiceLevel uint8
 	TrafficClass *uint8       // follows the plan's DSCP if nil
-	Inline       *record.Size // the largest message sent inline; up to 236 bytes if nil
+	Inline       *record.Size // the largest message sent inline; as perftest's if nil
 
 	library string // a stand-in for libibverbs
 }
@@ -62,6 +67,9 @@ func (c Config) Validate() error {
 	if c.MTU != 0 && !slices.Contains(mtus, c.MTU) {
 		return fmt.Errorf("%d is not an RDMA MTU: choose from %s", c.MTU, list(mtus))
 	}
+	if c.PKey != 0 && rail.Key(c.PKey).Partition() == 0 {
+		return fmt.Errorf("%s is no partition key: choose from 0x0001 to 0x7fff, with or without 0x8000", rail.Key(c.PKey))
+	}
 	if c.ServiceLevel > maxServiceLevel {
 		return fmt.Errorf("there is no service level %d: choose from 0 to %d", c.ServiceLevel, maxServiceLevel)
 	}
@@ -70,6 +78,8 @@ func (c Config) Validate() error {
 	}
 	return nil
 }
+
+func (c Config) flagged() bool { return c.Device != "" || c.Port != 0 || c.GIDIndex != nil }
 
 func list[T any](items []T) string {
 	texts := make([]string, len(items))

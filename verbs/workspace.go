@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -53,7 +54,7 @@ func explainLimit(err error) error {
 type workspace struct {
 	place
 	inbox  ring // where messages land; for one-sided operations, the window that is open to the peer
-	outbox ring // only on a prober: a reflector answers from its inbox
+	outbox ring // only on a prober that sends: a reflector answers from its inbox
 }
 
 func (c Config) openWorkspace(spec probe.Spec) (*workspace, error) {
@@ -62,24 +63,40 @@ func (c Config) openWorkspace(spec probe.Spec) (*workspace, error) {
 		return nil, err
 	}
 	w := &workspace{place: place}
-	size, budget, access := max(min(spec.MaxSize, maxMessage), probe.HeaderSize), ringBudget, ibv.LocalWrite
-	switch {
-	case spec.Operation == UDSend:
-		// Nothing holds a datagram back until there is room, so it gets every slot.
-		size = min(size, record.Size(place.port.MTU)) + datagramLead
-		budget = maxSlots * int(size+cacheLine)
-	case oneSided(spec.Operation) && place.device.Atomics:
-		access |= ibv.RemoteWrite | ibv.RemoteRead | ibv.RemoteAtomic
-	case oneSided(spec.Operation):
-		access |= ibv.RemoteWrite | ibv.RemoteRead
-	}
-	if w.inbox, err = newRing(place.device, size, budget, access); err == nil && spec.Role == record.Prober {
-		w.outbox, err = newRing(place.device, size, budget, 0)
-	}
-	if err != nil {
+	if err := place.nearby(func() error { return w.register(spec) }); err != nil {
 		return nil, errors.Join(err, w.close())
 	}
 	return w, nil
+}
+
+// hasWindow reports whether a flow's inbox is open to the peer.
+func hasWindow(spec probe.Spec) bool {
+	return spec.Operation == RCWrite || oneSided(spec.Operation) && spec.Role == record.Reflector
+}
+
+// register makes the buffers. Like perftest's they have relaxed ordering, without which large messages
+// are slow on some CPUs. A window has not: a WRITE's last bytes must land last, as they are polled.
+func (w *workspace) register(spec probe.Spec) (err error) {
+	ordering := ibv.RelaxedOrdering
+	if hasWindow(spec) {
+		ordering = 0
+	}
+	size, budget, access := max(min(spec.MaxSize, maxMessage), probe.HeaderSize), ringBudget, ibv.LocalWrite|ordering
+	switch {
+	case spec.Operation == UDSend:
+		// Nothing holds a datagram back until there is room, so it gets every slot.
+		size = min(size, record.Size(w.port.MTU)) + datagramLead
+		budget = maxSlots * int(size+cacheLine)
+	case hasWindow(spec) && w.device.Atomics:
+		access |= ibv.RemoteWrite | ibv.RemoteRead | ibv.RemoteAtomic
+	case hasWindow(spec):
+		access |= ibv.RemoteWrite | ibv.RemoteRead
+	}
+	fetches := oneSided(spec.Operation) && !hasWindow(spec)
+	if w.inbox, err = newRing(w.device, size, budget, access); err == nil && spec.Role == record.Prober && !fetches {
+		w.outbox, err = newRing(w.device, size, budget, ordering)
+	}
+	return err
 }
 
 func (w *workspace) close() error {
@@ -98,6 +115,7 @@ type windowKey struct {
 	session probe.Token
 	pair    int
 	size    record.Size
+	port    rail.End
 }
 
 type window struct {
@@ -107,13 +125,13 @@ type window struct {
 
 // acquire returns a flow's workspace, and the function that gives it back.
 func (s *windows) acquire(config Config, spec probe.Spec) (*workspace, func() error, error) {
-	if !oneSided(spec.Operation) || spec.Session == 0 {
+	if !hasWindow(spec) || spec.Session == 0 {
 		w, err := config.openWorkspace(spec)
 		return w, w.close, err
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	key := windowKey{spec.Role, spec.Session, spec.Pair, spec.MaxSize}
+	key := windowKey{spec.Role, spec.Session, spec.Pair, spec.MaxSize, spec.Port}
 	shared := s.open[key]
 	if shared == nil {
 		w, err := config.openWorkspace(spec)

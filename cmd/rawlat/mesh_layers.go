@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -31,6 +32,7 @@ func (f *pluginFlags) adjusted(settings json.RawMessage) ([]probe.Layer, error) 
 		return nil, fmt.Errorf("the layer's settings cannot be read: %w", err)
 	}
 	config.Device, config.Port, config.GIDIndex = own.Device, own.Port, own.GIDIndex
+	config.PKey = cmp.Or(own.PKey, config.PKey)
 	adjusted.rdma.config = config
 	return adjusted.layers(), config.Validate()
 }

@@ -68,13 +68,14 @@ type offer struct {
 	cpus   []int
 }
 
+type core struct {
+	kernel string
+	cpu    int
+}
+
 // matchCPUs picks a different core for each offer, starting with those that have the least
 // choice. crowded is the index of an offer for which none was left, or -1.
 func matchCPUs(offers []offer) (chosen []int, crowded int) {
-	type core struct {
-		kernel string
-		cpu    int
-	}
 	order := upTo(len(offers))
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(len(offers[a].cpus), len(offers[b].cpus)) })
 	chosen, taken := make([]int, len(offers)), map[core]bool{}

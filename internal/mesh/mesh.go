@@ -51,7 +51,10 @@ func (c Config) Check(nodes int) error {
 	case c.Deadline < 100*time.Millisecond || c.Deadline > time.Hour:
 		return errors.New("--deadline must be from 100ms to 1h")
 	}
-	series := len(c.passes())
+	return c.checkSize(nodes, len(c.passes()))
+}
+
+func (c Config) checkSize(nodes, series int) error {
 	if results := series * newSchedule(nodes, c.Sample, 0).pairs(); results > fabric.MaxResults || series > fabric.MaxSeries {
 		return fmt.Errorf("that is %s results in %d series, and a mesh holds at most %s in %d: use --sample, or fewer layers and sizes",
 			units.Count(results), series, units.Count(fabric.MaxResults), fabric.MaxSeries)
@@ -65,6 +68,7 @@ type coordinator struct {
 	passes  []*pass
 	header  record.Header
 	results *fabric.Mesh
+	cores   map[core]*node // which node runs on each
 	handle  func(record.Entry) error
 }
 
@@ -112,6 +116,9 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 	c.replaceLoopback()
 	wait, why, err := c.assignCPUs()
 	if err != nil {
+		return err
+	}
+	if err := c.planRails(); err != nil {
 		return err
 	}
 	mesh := &record.Mesh{Launcher: c.Launcher, Isolated: c.Isolated, Pairs: plan.pairs(), Wait: wait}

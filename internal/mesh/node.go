@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
@@ -33,6 +34,8 @@ type node struct {
 	welcome agent.Welcome
 	address netip.AddrPort // at which its peers call it
 
+	rails map[string]rail.Port // its port on each rail
+
 	reports chan agent.Report // Ready and Outcome
 	pongs   chan agent.Report
 	// alive ends, with the reason, when the node becomes a gap.
@@ -49,7 +52,7 @@ func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *nod
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, max(c.Deadline, control.HandshakeLimit))
 		defer cancel()
-		err = n.greet(ctx, key, m.Address, c.Network)
+		err = n.greet(ctx, key, m.Address, c.Config)
 	}
 	if err != nil {
 		n.lose(code.Errorf(code.NodeAbsent, "%w", err))
@@ -59,7 +62,8 @@ func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *nod
 	return n
 }
 
-func (n *node) greet(ctx context.Context, key rawlat.Key, address, network string) error {
+func (n *node) greet(ctx context.Context, key rawlat.Key, address string, config Config) error {
+	network := config.Network
 	conn, err := control.Dial(ctx, address, key, 0) // ctx has the limit
 	if err != nil {
 		return err
@@ -68,6 +72,7 @@ func (n *node) greet(ctx context.Context, key rawlat.Key, address, network strin
 	context.AfterFunc(n.alive, func() { _ = conn.Close() })
 	defer context.AfterFunc(ctx, func() { n.lose(code.Errorf(code.NodeSilent, "it did not answer in time")) })()
 	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
+	request.Ports, _ = config.rdmaLayer()
 	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
 		return err
 	}
@@ -79,6 +84,7 @@ func (n *node) greet(ctx context.Context, key rawlat.Key, address, network strin
 		return errors.New("it did not describe itself")
 	}
 	n.welcome = *answer.Welcome
+	n.welcome.Ports = n.welcome.Ports[:min(len(n.welcome.Ports), rail.MaxPorts)]
 	reachedAt := conn.Remote()
 	if network != "" {
 		reachedAt = n.welcome.Host.Path.Address

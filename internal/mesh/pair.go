@@ -32,9 +32,15 @@ func (c *coordinator) measureTogether(ctx context.Context, p *pass, pairs []pair
 	for i, pair := range pairs {
 		task := p.task
 		task.Count = p.pace.count(pair, task.Count)
+		var unfit error
+		task.Ports, unfit = c.assign(p, c.nodes[pair.client], c.nodes[pair.server])
 		done.Go(func() {
 			ready := sync.OnceFunc(setUp.Done)
 			defer ready()
+			if unfit != nil {
+				outcomes[i].Error = clip(unfit.Error())
+				return
+			}
 			outcomes[i] = c.measure(ctx, task, c.nodes[pair.client], c.nodes[pair.server], ready, gate)
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -40,6 +41,7 @@ type pass struct {
 	failures map[int]int    // of each node, since its last success
 	strikes  map[int]int    // those failures in which the peer had no failure of its own
 	out      map[int]string // nodes that are not tried again, and why
+	unfit    []record.Gap   // those of out that had no port from the start, until a step has them
 	pace     pace
 	reported []string // warnings and notes
 }
@@ -48,6 +50,7 @@ type seriesKey struct {
 	layer     record.Layer
 	operation record.Operation
 	size      record.Size
+	rail      string
 }
 
 func (c Config) passes() (passes []*pass) {
@@ -90,7 +93,7 @@ func (c Config) newPass(layer probe.Layer, operation record.Operation, size reco
 	} else if operation == "" {
 		size = max(size, probe.HeaderSize)
 	}
-	p.series = seriesKey{layer.Name(), operation, size}
+	p.series = seriesKey{layer: layer.Name(), operation: operation, size: size}
 	return p
 }
 
@@ -120,6 +123,9 @@ func (p *pass) row(pair pairing, outcome agent.Outcome) record.Pair {
 	} else if outcome.Pair != nil {
 		row.Error = "this pair ran another size than the others"
 	}
+	if row.Rail = key.rail; row.Counters != nil {
+		row.Counters = new(counter.Add(nil, *row.Counters...))
+	}
 	row.Client, row.Server, row.Layer, row.Operation, row.Size = pair.client, pair.server, key.layer, key.operation, key.size
 	return row
 }
@@ -143,7 +149,7 @@ func (p *pass) score(step *record.Step, pair pairing, failure string) {
 			p.out[n] = fmt.Sprintf("it failed with %d sound peers in a row, last: %s", maxStrikes, failure)
 			step.Gaps = append(step.Gaps, record.Gap{
 				Node: n, Reason: step.Codes.Add(code.NodeFailing, p.out[n]),
-				Layer: p.series.layer, Operation: p.series.operation, Size: p.series.size,
+				Layer: p.series.layer, Operation: p.series.operation, Size: p.series.size, Rail: p.series.rail,
 			})
 		}
 	}
@@ -156,6 +162,9 @@ func (p *pass) giveUp(failure string) []record.Skip {
 	}
 	p.over = true
 	what := cmp.Or(string(p.task.Operation), "it")
+	if p.series.rail != "" {
+		what += " on rail " + p.series.rail
+	}
 	return []record.Skip{{Layer: p.task.Layer, Reason: fmt.Sprintf("no pair could run %s at size %s: %s", what, units.Size(p.task.Size), failure)}}
 }
 

@@ -46,7 +46,7 @@ func (c *coordinator) recheck(ctx context.Context) error {
 	}
 	for range fabric.MaxTries {
 		for _, again := range c.results.Rechecks() {
-			p := c.passOf(seriesKey{again.Layer, again.Operation, again.Size})
+			p := c.passOf(seriesKey{again.Layer, again.Operation, again.Size, again.Rail})
 			if c.nodes[again.Client].lost() || c.nodes[again.Server].lost() {
 				continue
 			}
@@ -106,6 +106,7 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 			step.Gaps = append(step.Gaps, record.Gap{Node: i, Reason: step.Codes.Add(code.Of(cause), cause.Error())})
 		}
 	}
+	p.addUnfit(step)
 	step.Skipped, step.Elapsed = p.giveUp(failure), time.Since(began)
 	if err := c.results.Add(step); err != nil {
 		return nil, err

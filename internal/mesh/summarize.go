@@ -59,7 +59,7 @@ func outcomeOf(summary *analysis.Summary) agent.Outcome {
 		if general, ok := inSomePairs[c]; ok {
 			warning = series.Name + ", in some pairs: " + general
 		}
-		if c != code.SameHost && c != code.WaitForCPU { // the report counts those pairs itself
+		if c != code.SameHost && c != code.WaitForCPU && c != code.PortErrors { // the report counts those pairs itself
 			o.Warnings = append(o.Warnings, o.Codes.Add(c, warning))
 		}
 	}
@@ -69,6 +69,9 @@ func outcomeOf(summary *analysis.Summary) agent.Outcome {
 			note = "Not split into components: " + series.Name + "."
 		}
 		o.Notes = append(o.Notes, o.Codes.Add(c, note))
+	}
+	if series.Conditions.Rail != "" {
+		return o // its name says where it ran
 	}
 	for _, port := range ports {
 		o.Notes = append(o.Notes, o.Codes.Add(code.RDMAPort, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port)))
@@ -97,6 +100,9 @@ func pairOf(s *analysis.Series) record.Pair {
 		Layer: s.Layer, Operation: s.Conditions.Operation, Size: s.Size, Sent: s.Sent, Lost: s.Lost,
 		Bandwidth: s.Bandwidth, Stamps: record.Source(s.StampSource),
 		RunQueue: float32(max(s.RunQueue[record.Prober], s.RunQueue[record.Reflector])),
+	}
+	if len(s.Counters) > 0 {
+		pair.Counters = &s.Counters
 	}
 	if s.RTT == nil {
 		pair.Error = "no reply came back"

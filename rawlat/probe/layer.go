@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -51,6 +52,8 @@ type Spec struct {
 	// from 0. Flows that agree in both never run at the same time.
 	Session Token
 	Pair    int
+	// Port is for rawlat's own RDMA layer. Another has no use for it.
+	Port rail.End
 }
 
 // Ports is an inclusive range of ports.

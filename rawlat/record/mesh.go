@@ -42,6 +42,7 @@ type Gap struct {
 	Layer     Layer     `json:"layer,omitempty"` // with Operation and Size, unless it is out altogether
 	Operation Operation `json:"operation,omitempty"`
 	Size      Size      `json:"size_bytes,omitempty"`
+	Rail      string    `json:"rail,omitempty"`
 }
 
 // Pair is the summary of one series between two nodes. It has RTT or Error.
@@ -51,6 +52,7 @@ type Pair struct {
 	Layer     Layer     `json:"layer"`
 	Operation Operation `json:"operation,omitempty"`
 	Size      Size      `json:"size_bytes"`
+	Rail      string    `json:"rail,omitempty"` // where the mesh has every rail; each node's facts name its port on it
 	Error     string    `json:"error,omitempty"`
 
 	Sent int     `json:"sent,omitempty"`
@@ -64,6 +66,8 @@ type Pair struct {
 	// RunQueue is the larger of the two ends' shares of time spent waiting for a CPU.
 	RunQueue float32 `json:"run_queue_share,omitempty"`
 	Loopback bool    `json:"loopback,omitempty"` // both nodes are on one host
+	// Counters holds the error counters that moved, or is nil. It is a pointer so that pairs can be compared.
+	Counters *[]CounterChange `json:"counters,omitempty"`
 }
 
 // Spread describes a pair's round trips. A percentile with too few samples is 0.

@@ -37,6 +37,8 @@ type Batch struct {
 	Warnings []string `json:"warnings,omitempty"`
 	Codes    Codes    `json:"codes,omitempty"`
 	Doubts   []Doubt  `json:"doubts,omitempty"`
+	// Counters holds the error counters that moved during the batch, its warm-up included.
+	Counters []CounterChange `json:"counters,omitempty"`
 
 	// Activity is what else each host did, in an instrumented round of a run with Plan.Explain.
 	// PairRows is then the exchanges of each pair, if there are several.

@@ -93,4 +93,5 @@ type Conditions struct {
 	Load      int           `json:"load_streams,omitempty"` // bulk TCP beside the probe
 	Pairs     int           `json:"pairs,omitempty"`        // ping-pongs at once; 0 is one
 	DSCP      uint8         `json:"dscp,omitempty"`
+	Rail      string        `json:"rail,omitempty"` // the prober's RDMA port, where a run has every rail
 }

@@ -1,14 +1,23 @@
 /* A stand-in for libibverbs with what rxe cannot show: InfiniBand ports,
  * completion timestamps, faulty ports, and a device that answers at once.
- * Its devices are joined by a wire inside this process. It carries only SENDs. */
+ * Its devices are joined by a wire inside this process. It carries only SENDs.
+ *
+ * A copy of it that lies beside a file "models" is one host of a cluster. It has
+ * the devices of that file and the sysfs tree there, and the wire of ../wire.so. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stddef.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <time.h>
+#include <unistd.h>
 
 #undef ibv_query_port
 #undef ibv_reg_mr
@@ -26,10 +35,14 @@ struct model {
 	uint64_t khz, mask;
 	bool echoes;       /* answers its own SENDs at once */
 	bool virtual;      /* has a clock but refuses timestamps, and is reached only with a GRH */
+	bool real_time;    /* stamps only in seconds and nanoseconds */
+	uint16_t manager, guid;
+	int fabric;        /* only devices on the same one reach each other */
+	int slower_ns;     /* on each message that it sends */
 };
 
 /* The two clocks differ in rate, and the second wraps every 17 seconds. */
-static struct model models[] = {
+static struct model models[32] = {
 	{ { .name = "down" }, IBV_PORT_DOWN },
 	{ { .name = "echo" }, IBV_PORT_ACTIVE, 0, 9, .echoes = true },
 	{ { .name = "ib0" }, IBV_PORT_ACTIVE, 1, 0, 156250, UINT64_MAX },
@@ -39,9 +52,10 @@ static struct model models[] = {
 	{ { .name = "roce0" }, IBV_PORT_ACTIVE, 0, 1 },
 	{ { .name = "roce1" }, IBV_PORT_ACTIVE, 0, 2 },
 	{ { .name = "vf" }, IBV_PORT_ACTIVE, 4, 0, 156250, UINT64_MAX, .virtual = true },
+	{ { .name = "wall" }, IBV_PORT_ACTIVE, 5, 0, 156250, UINT64_MAX, .real_time = true },
 	{ { .name = "iwarp", .transport_type = IBV_TRANSPORT_IWARP } },
 };
-#define MODELS (sizeof models / sizeof *models)
+static int model_count = 11;
 
 static struct model *model_of(struct ibv_context *context) { return (struct model *)context->device; }
 
@@ -54,12 +68,14 @@ struct entry {
 struct cq {
 	struct ibv_cq_ex ex;
 	atomic_uint head, tail;
+	atomic_bool armed;
 	struct entry entries[DEPTH], current;
 };
 
 struct qp {
 	struct ibv_qp qp;
 	uint32_t peer;
+	unsigned key; /* of its partition */
 	bool global;
 	atomic_uint head, tail;
 	struct { uint64_t id; struct ibv_sge sge; } receives[DEPTH];
@@ -70,8 +86,41 @@ struct ah {
 	bool global;
 };
 
-static struct qp *pairs[1 << 12];
-static atomic_uint pair_count = 2;
+struct channel {
+	struct ibv_comp_channel channel;
+	struct cq *cq;
+};
+
+struct wire {
+	struct qp *pairs[1 << 12];
+	atomic_uint count;
+} own_wire = { .count = 2 };
+static struct wire *wire = &own_wire;
+
+__attribute__((constructor)) static void join_cluster(void)
+{
+	char home[128], path[256], name[64];
+	int transport, state, lid, manager, guid, host, fabric, slower_ns;
+	Dl_info self;
+
+	dladdr(models, &self);
+	snprintf(home, sizeof home, "%s", self.dli_fname);
+	snprintf(path, sizeof path, "%s/models", dirname(home));
+	FILE *file = fopen(path, "r");
+	if (!file)
+		return;
+	for (model_count = 0; fscanf(file, "%63s %d %d %d %d %d %d %d %d", name, &transport, &state, &lid, &manager, &guid, &host, &fabric, &slower_ns) == 9;) {
+		struct model *m = &models[model_count++];
+		*m = (struct model){ { .transport_type = transport }, state, lid, host, .manager = manager, .guid = guid, .fabric = fabric, .slower_ns = slower_ns };
+		strcpy(m->device.name, name);
+		snprintf(m->device.ibdev_path, sizeof m->device.ibdev_path, "%s/infiniband/%s", home, name);
+	}
+	fclose(file);
+	snprintf(path, sizeof path, "%s/../wire.so", home);
+	wire = dlsym(dlopen(path, RTLD_NOW), "own_wire");
+}
+
+static bool is_efa(struct model *model) { return model->device.transport_type == IBV_TRANSPORT_UNSPECIFIED; }
 
 #define LOAD(x) atomic_load_explicit(&(x), memory_order_acquire)
 #define STEP(x) atomic_store_explicit(&(x), LOAD(x) + 1, memory_order_release)
@@ -83,6 +132,21 @@ static uint64_t now(void)
 	return t.tv_sec * 1000000000ull + t.tv_nsec;
 }
 
+static void raise_event(struct cq *cq)
+{
+	if (atomic_exchange(&cq->armed, false))
+		eventfd_write(cq->ex.channel->fd, 1);
+}
+
+static int req_notify_cq(struct ibv_cq *public, int solicited)
+{
+	struct cq *cq = (struct cq *)public;
+	cq->armed = true;
+	if (LOAD(cq->head) != LOAD(cq->tail)) /* it may still be on the wire */
+		raise_event(cq);
+	return 0;
+}
+
 static void complete(struct ibv_cq *public, struct entry entry)
 {
 	struct cq *cq = (struct cq *)public;
@@ -90,6 +154,8 @@ static void complete(struct ibv_cq *public, struct entry entry)
 		abort();
 	cq->entries[LOAD(cq->tail) % DEPTH] = entry;
 	STEP(cq->tail);
+	if (cq->ex.channel)
+		raise_event(cq);
 }
 
 static bool take(struct cq *cq)
@@ -130,6 +196,12 @@ static uint64_t read_completion_ts(struct ibv_cq_ex *ex)
 	return (uint64_t)((__uint128_t)((struct cq *)ex)->current.at * model->khz / 1000000) & model->mask;
 }
 
+static uint64_t read_real_time(struct ibv_cq_ex *ex)
+{
+	uint64_t at = ((struct cq *)ex)->current.at;
+	return at / 1000000000 << 32 | at % 1000000000;
+}
+
 static int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct qp *qp = (struct qp *)public;
@@ -145,7 +217,7 @@ static int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_r
 static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	bool echoes = model_of(public->context)->echoes, datagram = public->qp_type == IBV_QPT_UD;
-	struct qp *to = pairs[echoes ? public->qp_num : datagram ? wr->wr.ud.remote_qpn : ((struct qp *)public)->peer];
+	struct qp *to = wire->pairs[echoes ? public->qp_num : datagram ? wr->wr.ud.remote_qpn : ((struct qp *)public)->peer];
 	uint32_t length = wr->sg_list->length, lead = datagram ? sizeof(struct ibv_grh) : 0;
 	uint64_t left = echoes ? 0 : now() + BUS_NS;
 
@@ -154,7 +226,10 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_s
 	complete(public->send_cq, (struct entry){ wr->wr_id, left });
 	if (!to || LOAD(to->head) == LOAD(to->tail))
 		return 0;
-	if (model_of(to->qp.context)->virtual && !(datagram ? ((struct ah *)wr->wr.ud.ah)->global : ((struct qp *)public)->global))
+	unsigned key = ((struct qp *)public)->key;
+	if (model_of(to->qp.context)->fabric != model_of(public->context)->fabric || (key ^ to->key) & 0x7fff || !((key | to->key) & 0x8000))
+		return 0;
+	if ((model_of(to->qp.context)->virtual || is_efa(model_of(to->qp.context))) && !(datagram ? ((struct ah *)wr->wr.ud.ah)->global : ((struct qp *)public)->global))
 		return 0;
 
 	__auto_type receive = to->receives[LOAD(to->head) % DEPTH];
@@ -168,24 +243,28 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_s
 		message[12] = 2; /* the header's kind: a reply */
 	if (length == 666)
 		message[665]++;
-	complete(to->qp.recv_cq, (struct entry){ receive.id, echoes ? 0 : left + WIRE_NS, lead + length });
+	complete(to->qp.recv_cq, (struct entry){ receive.id, echoes ? 0 : left + WIRE_NS + model_of(public->context)->slower_ns, lead + length });
 	return 0;
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user, struct ibv_comp_channel *channel, int vector)
 {
 	struct cq *cq = calloc(1, sizeof *cq);
-	cq->ex = (struct ibv_cq_ex){ .context = context, .start_poll = start_poll, .end_poll = end_poll };
+	cq->ex = (struct ibv_cq_ex){ .context = context, .channel = channel, .start_poll = start_poll, .end_poll = end_poll };
+	if (channel)
+		((struct channel *)channel)->cq = cq;
 	return ibv_cq_ex_to_cq(&cq->ex);
 }
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	struct ibv_cq_ex *ex = (struct ibv_cq_ex *)ibv_create_cq(context, attr->cqe, NULL, NULL, 0);
+	struct ibv_cq_ex *ex = (struct ibv_cq_ex *)ibv_create_cq(context, attr->cqe, NULL, attr->channel, 0);
 	if (attr->wc_flags & IBV_WC_EX_WITH_BYTE_LEN)
 		ex->read_byte_len = read_byte_len;
 	if (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
 		ex->read_completion_ts = read_completion_ts;
+	if (attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+		ex->read_completion_wallclock_ns = read_real_time;
 	return ex;
 }
 
@@ -204,8 +283,8 @@ static int query_device_ex(struct ibv_context *context, const struct ibv_query_d
 
 struct ibv_device **ibv_get_device_list(int *count)
 {
-	struct ibv_device **list = calloc(MODELS + 1, sizeof *list);
-	for (*count = 0; *count < (int)MODELS; ++*count)
+	struct ibv_device **list = calloc(model_count + 1, sizeof *list);
+	for (*count = 0; *count < model_count; ++*count)
 		list[*count] = &models[*count].device;
 	return list;
 }
@@ -214,7 +293,7 @@ struct ibv_device **ibv_get_device_list(int *count)
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct verbs_context *v = calloc(1, sizeof *v);
-	v->context = (struct ibv_context){ .device = device, .ops = { .poll_cq = poll_cq, .post_send = post_send, .post_recv = post_recv } };
+	v->context = (struct ibv_context){ .device = device, .ops = { .poll_cq = poll_cq, .req_notify_cq = req_notify_cq, .post_send = post_send, .post_recv = post_recv } };
 	if (model_of(&v->context)->khz) {
 		v->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
 		v->sz = sizeof *v;
@@ -228,10 +307,10 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 {
 	struct model *model = model_of(context);
 	*(struct ibv_port_attr *)attr = (struct ibv_port_attr){
-		.state = model->state, .lid = model->lid, .gid_tbl_len = 8, .max_msg_sz = 1 << 30, .active_width = 2, .active_speed = 32,
+		.state = model->state, .lid = model->lid, .sm_lid = model->manager, .gid_tbl_len = 8, .max_msg_sz = 1 << 30, .active_width = 2, .active_speed = 32,
 		.flags = model->virtual ? IBV_QPF_GRH_REQUIRED : 0,
 		.active_mtu = model->lid ? IBV_MTU_4096 : IBV_MTU_1024,
-		.link_layer = model->lid ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
+		.link_layer = is_efa(model) ? IBV_LINK_LAYER_UNSPECIFIED : model->lid ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
 	};
 	return 0;
 }
@@ -240,10 +319,11 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries, size_t room, uint32_t flags, size_t size)
 {
 	struct model *model = model_of(context);
-	union ibv_gid local = { .raw = { 0xfe, 0x80, [14] = model->lid, model->host } }, ip = { .raw = { [10] = 0xff, 0xff, 192, 0, 2, model->host } };
-	ssize_t count = model->lid ? 1 : model->host ? 4 : 2;
+	union ibv_gid local = { .raw = { 0xfe, 0x80, [12] = model->guid >> 8, model->guid, [14] = model->lid, model->host } }, ip = { .raw = { [10] = 0xff, 0xff, 192, 0, 2, model->host } };
+	bool roce = !model->lid && !is_efa(model);
+	ssize_t count = !roce ? 1 : model->host ? 4 : 2;
 	for (ssize_t i = 0; i < count; i++)
-		entries[i] = (struct ibv_gid_entry){ i < 2 ? local : ip, i, 1, model->lid ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V1 + i % 2 };
+		entries[i] = (struct ibv_gid_entry){ i < 2 ? local : ip, i, 1, !roce ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V1 + i % 2 };
 	return count;
 }
 
@@ -258,12 +338,17 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	if (attr->cap.max_inline_data > MAX_INLINE)
 		return errno = EINVAL, NULL;
-	if (model_of(pd->context)->virtual && ((struct cq *)attr->send_cq)->ex.read_completion_ts)
+	struct model *model = model_of(pd->context);
+	struct ibv_cq_ex *sends = (struct ibv_cq_ex *)attr->send_cq;
+	if (((model->virtual || model->real_time) && sends->read_completion_ts) || (model->virtual && sends->read_completion_wallclock_ns))
+		return errno = EOPNOTSUPP, NULL;
+	if (is_efa(model) && attr->qp_type != IBV_QPT_UD)
 		return errno = EOPNOTSUPP, NULL;
 
 	struct qp *qp = calloc(1, sizeof *qp);
-	qp->qp = (struct ibv_qp){ .context = pd->context, .send_cq = attr->send_cq, .recv_cq = attr->recv_cq, .qp_type = attr->qp_type, .qp_num = pair_count++ };
-	pairs[qp->qp.qp_num] = qp;
+	qp->qp = (struct ibv_qp){ .context = pd->context, .send_cq = attr->send_cq, .recv_cq = attr->recv_cq, .qp_type = attr->qp_type, .qp_num = wire->count++ };
+	qp->key = 0xffff;
+	wire->pairs[qp->qp.qp_num] = qp;
 	return &qp->qp;
 }
 
@@ -271,6 +356,13 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (mask & IBV_QP_AV && (model_of(qp->context)->lid ? !attr->ah_attr.dlid : !attr->ah_attr.is_global))
 		return EINVAL;
+	if (mask & IBV_QP_PKEY_INDEX) {
+		char path[320];
+		snprintf(path, sizeof path, "%s/ports/1/pkeys/%d", qp->context->device->ibdev_path, attr->pkey_index);
+		FILE *file = fopen(path, "r");
+		if (file && (fscanf(file, "%x", &((struct qp *)qp)->key) != 1 || fclose(file)))
+			abort();
+	}
 	if (mask & IBV_QP_AV)
 		((struct qp *)qp)->global = attr->ah_attr.is_global;
 	if (mask & IBV_QP_DEST_QPN)
@@ -288,15 +380,29 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access) { return calloc(1, sizeof(struct ibv_mr)); }
 void ibv_free_device_list(struct ibv_device **list) { free(list); }
 int ibv_close_device(struct ibv_context *context) { return free((char *)context - offsetof(struct verbs_context, context)), 0; }
-int ibv_destroy_qp(struct ibv_qp *qp) { return pairs[qp->qp_num] = NULL, free(qp), 0; }
+int ibv_destroy_qp(struct ibv_qp *qp) { return wire->pairs[qp->qp_num] = NULL, free(qp), 0; }
 int ibv_dealloc_pd(struct ibv_pd *pd) { return free(pd), 0; }
 int ibv_dereg_mr(struct ibv_mr *mr) { return free(mr), 0; }
 int ibv_destroy_ah(struct ibv_ah *ah) { return free(ah), 0; }
 int ibv_destroy_cq(struct ibv_cq *cq) { return free(cq), 0; }
 const char *ibv_wc_status_str(enum ibv_wc_status status) { return "unknown"; }
 
-/* It has no completion events. */
-struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) { return errno = EOPNOTSUPP, NULL; }
-int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) { abort(); }
-int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **user) { abort(); }
-void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) { abort(); }
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = calloc(1, sizeof *channel);
+	channel->channel.fd = eventfd(0, EFD_CLOEXEC);
+	return &channel->channel;
+}
+
+/* An event is raised when a message sets out, so this waits for it to arrive. */
+int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **public, void **user)
+{
+	struct cq *cq = ((struct channel *)channel)->cq;
+	eventfd_t count;
+	while (LOAD(cq->head) != LOAD(cq->tail) && cq->entries[LOAD(cq->head) % DEPTH].at + BUS_NS > now())
+		;
+	return eventfd_read(channel->fd, &count);
+}
+
+int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) { return close(channel->fd), free(channel), 0; }
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {}

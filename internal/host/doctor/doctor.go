@@ -121,7 +121,8 @@ func open(layer probe.Layer) error {
 		MaxSize: 64, Wait: record.Block, Stamps: record.SourceNone,
 	}
 	if operator, ok := layer.(probe.Operator); ok {
-		spec.Operation = operator.Operations()[0]
+		// The last of verbs is the datagram, which every adapter has.
+		spec.Operation = operator.Operations()[len(operator.Operations())-1]
 	}
 	endpoint, err := layer.Open(spec)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -103,7 +104,7 @@ func (a *Agent) Serve(ctx context.Context, conn *control.Conn, request *Enlist) 
 	defer cancel()
 	_ = conn.SetReadDeadline(time.Time{})
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	err = s.welcome(request.Network)
+	err = s.welcome(request)
 	for err == nil {
 		var order Order
 		if order, err = control.Receive[Order](conn, maxOrder); err == nil {
@@ -114,8 +115,8 @@ func (a *Agent) Serve(ctx context.Context, conn *control.Conn, request *Enlist) 
 }
 
 // welcome describes this host, and its end of the network that is to be measured.
-func (s *session) welcome(network string) error {
-	own, err := Locate(network, s.conn.Local())
+func (s *session) welcome(request *Enlist) error {
+	own, err := Locate(request.Network, s.conn.Local())
 	if err != nil {
 		return err
 	}
@@ -128,7 +129,15 @@ func (s *session) welcome(network string) error {
 	if len(s.offered) == 0 {
 		s.offered, _ = cpu.Choose(len(cpu.Allowed()), nil, nil, own.Interface)
 	}
-	return control.Send(s.conn, Report{Welcome: &Welcome{Host: described, CPUs: s.offered}})
+	welcome := Welcome{Host: described, CPUs: s.offered}
+	for _, layer := range s.Layers {
+		if onPorts, ok := layer.(rail.Layer); ok && layer.Name() == request.Ports {
+			if welcome.Ports, err = onPorts.Ports(own.Addr, own.Interface); err != nil {
+				welcome.NoPorts = err.Error()
+			}
+		}
+	}
+	return control.Send(s.conn, Report{Welcome: &welcome})
 }
 
 func (s *session) obey(ctx context.Context, order Order) error {

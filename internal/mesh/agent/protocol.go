@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -38,6 +39,8 @@ type Enlist struct {
 	Version  string `json:"version"`
 	Name     string `json:"name"`
 	Network  string `json:"network,omitempty"` // to be measured: an interface's name or a prefix
+	// Ports asks for the RDMA ports that this layer may use.
+	Ports record.Layer `json:"ports,omitempty"`
 }
 
 // Order has exactly one field set.
@@ -67,6 +70,8 @@ type Task struct {
 	Settings json.RawMessage `json:"settings,omitempty"`
 	// Interfaces, unless empty, are those by which the prober and the reflector must send.
 	Interfaces [2]string `json:"interfaces,omitzero"`
+	// Ports, if set, is where both ends run an RDMA layer. It is sent only if both have listed theirs.
+	Ports *rail.Assignment `json:"ports,omitempty"`
 }
 
 // Report has exactly one field set.
@@ -82,6 +87,9 @@ type Report struct {
 type Welcome struct {
 	Host record.Host `json:"host"` // its Path is its end of the network to be measured
 	CPUs []int       `json:"cpus"` // that Pin may choose from, the best first
+	// Ports or NoPorts answers Enlist.Ports. An older agent sends neither.
+	Ports   []rail.Port `json:"ports,omitempty"`
+	NoPorts string      `json:"no_ports,omitempty"` // why it has none
 }
 
 // Outcome ends a task. It has a pair or an error.

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -46,6 +47,7 @@ type Series struct {
 	Layer     record.Layer
 	Operation record.Operation
 	Size      record.Size
+	Rail      string // empty unless the mesh has every rail
 	Pairs     []Pair
 	alone     map[[2]int32]recheck
 	Findings
@@ -60,6 +62,9 @@ func (s *Series) Name() string {
 	if s.Size > 0 {
 		name += " " + units.Size(s.Size)
 	}
+	if s.Rail != "" {
+		name += " rail=" + s.Rail
+	}
 	return name
 }
 
@@ -72,6 +77,7 @@ type Pair struct {
 	Bandwidth, RunQueue float32
 	failure, stamps     unique.Handle[string]
 	Loopback            bool
+	counters            *[]record.CounterChange
 }
 
 // Failure says why the pair has no figures, or is empty.
@@ -182,14 +188,14 @@ func (m *Mesh) Add(step *record.Step) error {
 
 func (m *Mesh) seriesOf(r record.Pair) (*Series, error) {
 	for _, s := range m.Series {
-		if s.Size == r.Size && s.Layer == r.Layer && s.Operation == r.Operation {
+		if s.Size == r.Size && s.Layer == r.Layer && s.Operation == r.Operation && s.Rail == r.Rail {
 			return s, nil
 		}
 	}
 	if len(m.Series) == MaxSeries {
 		return nil, fmt.Errorf("the file has more than %d series, which is the limit", MaxSeries)
 	}
-	s := &Series{Layer: r.Layer, Operation: r.Operation, Size: r.Size, alone: map[[2]int32]recheck{}}
+	s := &Series{Layer: r.Layer, Operation: r.Operation, Size: r.Size, Rail: r.Rail, alone: map[[2]int32]recheck{}}
 	m.Series = append(m.Series, s)
 	return s, nil
 }
@@ -202,6 +208,9 @@ func compact(r record.Pair) Pair {
 	}
 	if r.RTT == nil || r.RTT.Min <= 0 || r.RTT.P50 < 0 {
 		r.Error = cmp.Or(r.Error, "it has no round trip")
+	}
+	if r.Counters != nil {
+		p.counters = new(counter.Add(nil, *r.Counters...))
 	}
 	p.failure = unique.Make(r.Error)
 	if r.Error == "" {

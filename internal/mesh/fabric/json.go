@@ -14,6 +14,7 @@ type seriesID struct {
 	Layer     record.Layer     `json:"layer"`
 	Operation record.Operation `json:"operation,omitempty"`
 	Size      record.Size      `json:"size_bytes"`
+	Rail      string           `json:"rail,omitempty"`
 }
 
 type nodeDocument struct {
@@ -50,15 +51,16 @@ type pairDocument struct {
 	Client int32 `json:"client"`
 	Server int32 `json:"server"`
 	seriesID
-	RTT       *statsDocument `json:"rtt_ns"`
-	Error     *string        `json:"error"`
-	Sent      int32          `json:"sent"`
-	Lost      int32          `json:"lost"`
-	Stamps    string         `json:"stamp_source,omitempty"`
-	Typical   record.Split   `json:"typical_ns,omitzero"`
-	Bandwidth float32        `json:"bits_per_second,omitempty"`
-	Loopback  bool           `json:"loopback,omitempty"`
-	Alone     *statsDocument `json:"alone_rtt_ns,omitempty"`
+	RTT       *statsDocument         `json:"rtt_ns"`
+	Error     *string                `json:"error"`
+	Sent      int32                  `json:"sent"`
+	Lost      int32                  `json:"lost"`
+	Stamps    string                 `json:"stamp_source,omitempty"`
+	Typical   record.Split           `json:"typical_ns,omitzero"`
+	Bandwidth float32                `json:"bits_per_second,omitempty"`
+	Loopback  bool                   `json:"loopback,omitempty"`
+	Alone     *statsDocument         `json:"alone_rtt_ns,omitempty"`
+	Counters  []record.CounterChange `json:"counters,omitempty"`
 }
 
 type statsDocument struct {
@@ -87,7 +89,7 @@ func statsOf(p *Pair) *statsDocument {
 	return &statsDocument{orNull(s.Min), orNull(s.P50), orNull(s.P99), orNull(s.P999), orNull(s.Max), orNull(s.Mean)}
 }
 
-func (s *Series) id() seriesID { return seriesID{s.Layer, s.Operation, s.Size} }
+func (s *Series) id() seriesID { return seriesID{s.Layer, s.Operation, s.Size, s.Rail} }
 
 func (s *Series) document() seriesDocument {
 	slowPairs := func(pairs []SlowPair) []slowPairDocument {
@@ -154,7 +156,7 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 			p := &s.Pairs[i]
 			line, err := json.Marshal(pairDocument{
 				p.Client, p.Server, s.id(), statsOf(p), orNull(p.Failure()), p.Sent, p.Lost,
-				p.Stamps(), p.Typical, p.Bandwidth, p.Loopback, statsOf(s.Alone(p)),
+				p.Stamps(), p.Typical, p.Bandwidth, p.Loopback, statsOf(s.Alone(p)), p.Counters(),
 			})
 			if err != nil {
 				return err

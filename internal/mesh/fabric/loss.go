@@ -1,21 +1,65 @@
 package fabric
 
-import "time"
+import (
+	"slices"
+	"time"
 
-// shortestResend is the least that TCP waits before it resends a lone packet. An RDMA device waits longer.
+	"github.com/rawlat/rawlat/internal/rdma/counter"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// shortestResend is the least that TCP waits before it resends a lone packet. An RDMA
+// adapter may wait only microseconds, so its losses are known by its counters.
 const shortestResend = 200 * time.Millisecond
 
 // stalled reports whether an exchange took as long as a resent packet does. On
-// a reliable layer that is all there is to see of a loss: the median does not move.
+// TCP that is all there is to see of a loss: the median does not move.
 func stalled(p *Pair) bool {
 	return p.RTT.Max-p.Median() >= shortestResend && p.RTT.Max/10 > p.Median()
 }
 
-func lossy(p *Pair) bool { return p.Lost > 0 || stalled(p) }
+func lossy(p *Pair) bool { return p.Lost > 0 || stalled(p) || p.Counted().Change > 0 }
+
+// Counters returns the error counters that moved at the pair's RDMA ports. The client is the prober.
+func (p *Pair) Counters() []record.CounterChange {
+	if p.counters == nil {
+		return nil
+	}
+	return *p.counters
+}
+
+// Counted returns the counter of damaged, dropped or resent packets that moved most. It is zero if none did.
+func (p *Pair) Counted() (most record.CounterChange) {
+	for _, c := range p.Counters() {
+		if counter.ShowsLoss(c) && c.Change > most.Change {
+			most = c
+		}
+	}
+	return most
+}
+
+// Counted names the counters of loss that moved at a node's own port, or failing that at its peers'.
+// It returns nil unless some moved in most of the node's pairs.
+func (n SlowNode) Counted() (names []string, own bool) {
+	if 2*len(keep(n.pairs, func(p *Pair) bool { return p.Counted().Change > 0 })) <= len(n.pairs) {
+		return nil, false
+	}
+	byEnd := map[bool][]string{}
+	for _, p := range n.pairs {
+		for _, c := range p.Counters() {
+			own := (c.Host == record.Prober) == (int(p.Client) == n.Node)
+			if counter.ShowsLoss(c) && !slices.Contains(byEnd[own], c.Name) {
+				byEnd[own] = append(byEnd[own], c.Name)
+			}
+		}
+	}
+	own = len(byEnd[true]) > 0
+	return slices.Sorted(slices.Values(byEnd[own])), own
+}
 
 // lossShare estimates the share of exchanges that were lost or stalled.
 func (p *Pair) lossShare() float64 {
-	share := float64(p.Lost) / float64(max(p.Sent, 1))
+	share := max(float64(p.Lost), min(float64(p.Counted().Change), float64(p.Sent))) / float64(max(p.Sent, 1))
 	if stalled(p) {
 		share += float64(max(p.RTT.Mean-p.Median(), 0)) / float64(shortestResend)
 	}

@@ -39,7 +39,7 @@ func (m *Mesh) Rechecks() (wanted []record.Pair) {
 			for _, p := range pairs {
 				if tries := s.alone[p.ends()].tries; !listed[p] && (tries == 0 || verdict == Fault && tries < MaxTries) {
 					listed[p] = true
-					wanted = append(wanted, record.Pair{Client: int(p.Client), Server: int(p.Server), Layer: s.Layer, Operation: s.Operation, Size: s.Size})
+					wanted = append(wanted, record.Pair{Client: int(p.Client), Server: int(p.Server), Layer: s.Layer, Operation: s.Operation, Size: s.Size, Rail: s.Rail})
 				}
 			}
 		}

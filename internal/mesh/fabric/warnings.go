@@ -25,6 +25,12 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 	var measured, waiting, local, crawling, unranked int
 	mixedSources := false
 	for _, s := range m.Series {
+		if counted := keep(s.Measured, func(p *Pair) bool { return p.Counted().Change > 0 }); s.Lossy() && len(counted) > 0 {
+			first := counted[0]
+			warnf(code.PortErrors, "%s: the RDMA ports counted damaged, dropped or resent packets in %s of the pairs, first %s +%d from %s to %s",
+				s.Name(), units.Percent(float64(len(counted))/float64(len(s.Measured))),
+				first.Counted().Name, first.Counted().Change, m.Names[first.Client], m.Names[first.Server])
+		}
 		if s.Lossy() {
 			warnf(code.MostPairsLose, "%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
 				s.Name(), units.Percent(float64(len(keep(s.Measured, lossy)))/float64(len(s.Measured))))

@@ -16,7 +16,7 @@ const maxListed = 5 // findings of one kind
 
 // findings returns sentences: faults and gaps first, and then how the fabric is laid out.
 func (r reporter) findings() []string {
-	found := slices.Concat(some(r.slowNodes(), "slow nodes"), some(r.faultyPairs(), "faulty pairs"), some(r.gaps(), "gaps"), some(r.failures(), "kinds of failure"))
+	found := slices.Concat(some(r.slowRails(), "slow rails"), some(r.slowNodes(), "slow nodes"), some(r.faultyPairs(), "faulty pairs"), some(r.gaps(), "gaps"), some(r.failures(), "kinds of failure"))
 	if len(r.Series) == 0 {
 		return found
 	}
@@ -80,8 +80,12 @@ func blame(cause fabric.Cause) string {
 
 // slowNodes makes one finding of a host, whatever the number of its ranks and series.
 func (r reporter) slowNodes() (found []string) {
-	told := map[int]bool{}
+	toldOn := map[string]map[int]bool{} // by rail, as each has ports of its own
 	for _, s := range r.Series {
+		if toldOn[s.Rail] == nil {
+			toldOn[s.Rail] = map[int]bool{}
+		}
+		told := toldOn[s.Rail]
 		suspects := slices.DeleteFunc(slices.Clone(s.SlowNodes), func(n fabric.SlowNode) bool {
 			return n.Verdict != fabric.Fault && n.Verdict != fabric.Unchecked
 		})
@@ -98,11 +102,15 @@ func (r reporter) slowNodes() (found []string) {
 			slices.Sort(ranks)
 			sentence := fmt.Sprintf("%s is slow to everyone: %s at %s, where the median pair takes %s.",
 				r.list(ranks), units.Time(n.RTT), s.Name(), units.Time(s.Quantile(0.5)))
-			if n.Lossy && n.Stall() > 0 {
+			if names, own := n.Counted(); n.Lossy && names != nil {
+				sentence = fmt.Sprintf("%s has a lossy link: with most of its peers at %s, %s moved at %s.", r.list(ranks), s.Name(),
+					strings.Join(names, ", "), map[bool]string{true: "its port", false: "their ports"}[own])
+			} else if n.Lossy && n.Stall() > 0 {
 				sentence = fmt.Sprintf("%s stalls with most of its peers at %s, for up to %s, as when lost packets are resent.", r.list(ranks), s.Name(), units.Time(n.Stall()))
 			} else if n.Lossy {
 				sentence = fmt.Sprintf("%s loses exchanges with most of its peers at %s.", r.list(ranks), s.Name())
 			}
+			sentence += r.portOn(s.Rail, n.Node)
 			if n.Verdict == fabric.Fault && n.Lossy {
 				sentence += " It does so alone too, so this is a fault, not contention."
 			} else if n.Verdict == fabric.Fault {
@@ -123,15 +131,22 @@ func (r reporter) slowNodes() (found []string) {
 }
 
 func (r reporter) faultyPairs() (found []string) {
-	told := map[[2]int32]bool{}
+	type link struct {
+		client, server int32
+		rail           string
+	}
+	told := map[link]bool{}
 	for _, s := range r.Series {
 		for _, p := range s.Outliers {
-			ends := [2]int32{p.Client, p.Server}
+			ends := link{p.Client, p.Server, s.Rail}
 			if p.Verdict != fabric.Fault || told[ends] {
 				continue
 			}
 			told[ends] = true
 			switch alone := s.Alone(p.Pair); {
+			case s.Loses(p.Pair) && p.Lost == 0 && p.Counted().Change > 0:
+				found = append(found, fmt.Sprintf("%s is lossy at %s, and is so alone too: %s moved by %d at the %s's port.",
+					r.pairName(p.Pair), s.Name(), p.Counted().Name, p.Counted().Change, p.Counted().Host))
 			case s.Loses(p.Pair) && p.Lost == 0:
 				found = append(found, fmt.Sprintf("%s stalls at %s, for up to %s, as when lost packets are resent, and does so alone too.",
 					r.pairName(p.Pair), s.Name(), units.Time(p.RTT.Max)))
@@ -154,7 +169,7 @@ func (r reporter) gaps() (found []string) {
 	for _, gap := range r.Gaps {
 		reason := ": " + gap.Reason
 		if gap.Layer != "" {
-			reason = " at " + (&fabric.Series{Layer: gap.Layer, Operation: gap.Operation, Size: gap.Size}).Name() + reason
+			reason = " at " + (&fabric.Series{Layer: gap.Layer, Operation: gap.Operation, Size: gap.Size, Rail: gap.Rail}).Name() + reason
 		}
 		if nodesOf[reason] == nil {
 			reasons = append(reasons, reason)
@@ -180,7 +195,7 @@ func (r reporter) failures() (found []string) {
 	for _, s := range r.Series {
 		out := map[int32]bool{}
 		for _, gap := range r.Gaps {
-			out[int32(gap.Node)] = out[int32(gap.Node)] || gap.Layer == "" || gap.Layer == s.Layer && gap.Operation == s.Operation && gap.Size == s.Size
+			out[int32(gap.Node)] = out[int32(gap.Node)] || gap.Layer == "" || gap.Layer == s.Layer && gap.Operation == s.Operation && gap.Size == s.Size && gap.Rail == s.Rail
 		}
 		var first *fabric.Pair
 		failed := 0

@@ -61,7 +61,8 @@ type cPortAttr struct {
 	maxMessage uint32 `c:"max_msg_sz"`
 	_          [10]byte
 	lid        uint16 `c:"lid"`
-	_          [7]byte
+	manager    uint16 `c:"sm_lid"`
+	_          [5]byte
 	width      uint8 `c:"active_width"`
 	speed      uint8 `c:"active_speed"`
 	_          uint8
@@ -101,6 +102,8 @@ type cCQ struct {
 	readLength    uintptr `c:"read_byte_len"`
 	_             [7]uintptr
 	readTimestamp uintptr `c:"read_completion_ts"`
+	_             [3]uintptr
+	readWallClock uintptr `c:"read_completion_wallclock_ns"`
 }
 
 type cCQInit struct {
@@ -158,7 +161,9 @@ type cQPAttr struct {
 	access        Access `c:"qp_access_flags"`
 	_             [5]uint32
 	route         cAHAttr `c:"ah_attr"`
-	_             [38]byte
+	_             [32]byte
+	keyIndex      uint16 `c:"pkey_index"`
+	_             [4]byte
 	readsPosted   uint8 `c:"max_rd_atomic"`
 	readsAnswered uint8 `c:"max_dest_rd_atomic"`
 	rnrTimer      uint8 `c:"min_rnr_timer"`

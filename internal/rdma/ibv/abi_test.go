@@ -73,6 +73,8 @@ func TestLayout(t *testing.T) {
 		"PORT_INIT": PortInit, "PORT_ARMED": PortArmed, "PORT_ACTIVE": PortActive,
 		"GID_TYPE_IB": InfiniBand, "GID_TYPE_ROCE_V1": RoCEv1, "GID_TYPE_ROCE_V2": RoCEv2,
 		"WC_SUCCESS": Success, "WC_WR_FLUSH_ERR": Flushed, "WC_RETRY_EXC_ERR": RetryExceeded,
+		"ACCESS_RELAXED_ORDERING": RelaxedOrdering, "WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK": withWallClock,
+		"TRANSPORT_IWARP": transportIWARP, "TRANSPORT_UNSPECIFIED": transportEFA,
 		"TRANSPORT_IB": transportIB, "LINK_LAYER_ETHERNET": linkEthernet, "QPF_GRH_REQUIRED": portNeedsGRH, "SEND_INLINE": sendInline,
 		"WC_EX_WITH_BYTE_LEN": withLength, "WC_EX_WITH_COMPLETION_TIMESTAMP": withTimestamp,
 		"QPS_INIT": stateInit, "QPS_RTR": stateReceiving, "QPS_RTS": stateSending,

@@ -29,8 +29,9 @@ type CompletionQueue struct {
 }
 
 // NewCompletionQueue makes a queue that can Sleep if events is set, and can
-// PollTimed if timestamps is.
-func (d *Device) NewCompletionQueue(depth int, events, timestamps bool) (*CompletionQueue, error) {
+// PollTimed unless it is Unstamped.
+func (d *Device) NewCompletionQueue(depth int, events bool, stamping Stamping) (*CompletionQueue, error) {
+	timestamps := stamping != Unstamped
 	l, context := d.library, addressOf(d.context)
 	c := &CompletionQueue{library: l, timed: timestamps}
 	if events {
@@ -43,7 +44,7 @@ func (d *Device) NewCompletionQueue(depth int, events, timestamps bool) (*Comple
 	var queue uintptr
 	var err error
 	if what := "making a completion queue on " + d.Name; timestamps {
-		init := cCQInit{depth: uint32(depth), channel: c.channel, fields: withLength | withTimestamp}
+		init := cCQInit{depth: uint32(depth), channel: c.channel, fields: withLength | uint64(stamping)}
 		queue, err = l.create(what, d.extension().createCQ, context, uintptr(unsafe.Pointer(&init)))
 	} else {
 		queue, err = l.create(what, l.createCQ, context, uintptr(depth), 0, addressOf(c.channel), 0)
@@ -63,6 +64,9 @@ func (d *Device) NewCompletionQueue(depth int, events, timestamps bool) (*Comple
 		c.start = prepared{function: c.queue.startPoll, first: queue, second: addressOf(&c.pollOptions)}
 		c.length = prepared{function: c.queue.readLength, first: queue}
 		c.timestamp = prepared{function: c.queue.readTimestamp, first: queue}
+		if stamping == InRealTime {
+			c.timestamp.function = c.queue.readWallClock
+		}
 		c.end = prepared{function: c.queue.endPoll, first: queue}
 	}
 	return c, nil
@@ -83,7 +87,7 @@ func (c *CompletionQueue) Poll(limit int) ([]Completion, error) {
 	return c.polled[:count], nil
 }
 
-// PollTimed returns at most one completion, and the device's Clock when it was made.
+// PollTimed returns at most one completion, and its stamp.
 func (c *CompletionQueue) PollTimed() ([]Completion, uint64, error) {
 	if result := c.stack.run(&c.start); result == int32(unix.ENOENT) {
 		return nil, 0, nil

@@ -31,6 +31,8 @@ const (
 	RemoteWrite
 	RemoteRead
 	RemoteAtomic
+	// RelaxedOrdering lets the device's writes pass each other on the bus, so only a completion says that all have landed.
+	RelaxedOrdering Access = 1 << 20
 )
 
 // PortState is the logical state of a port.
@@ -75,16 +77,29 @@ const (
 	RetryExceeded Status = 12
 )
 
+// Stamping is how a completion queue stamps its completions.
+type Stamping uint64
+
+// The ways of stamping.
+const (
+	Unstamped  Stamping = 0
+	InTicks    Stamping = withTimestamp // of the device's Clock
+	InRealTime Stamping = withWallClock
+)
+
 // GRHSize is the room that a datagram's receive buffer needs before the message.
 const GRHSize = 40
 
 const (
 	transportIB     = 0
+	transportIWARP  = 1
+	transportEFA    = 4 // "unspecified", which no other driver of Linux says
 	linkEthernet    = 2
 	portNeedsGRH    = 1
 	sendInline      = 1 << 3
 	withLength      = 1 << 0
 	withTimestamp   = 1 << 7
+	withWallClock   = 1 << 11
 	stateInit       = 1
 	stateReceiving  = 2
 	stateSending    = 3

@@ -18,10 +18,12 @@ type Device struct {
 	Firmware string
 	Ports    []Port
 	Atomics  bool
+	EFA      bool // it has datagrams only, and its ports have no LID
 	// Reads is how many READs and atomics a queue pair may have under way.
 	Reads int
 	Clock Clock
 
+	sysfs   string
 	library *Library
 	context *cContext
 	domain  uintptr
@@ -40,6 +42,7 @@ type Port struct {
 	Ethernet   bool
 	NeedsGRH   bool
 	LID        uint16
+	Manager    uint16 // the subnet manager's LID
 	MTU        int
 	MaxMessage int
 	Gigabits   float64 // a second, as ibstat gives the rate
@@ -54,12 +57,17 @@ type GID struct {
 	Interface int // the index of the network interface behind a RoCE GID
 }
 
-// Devices names the InfiniBand and RoCE devices.
-func (l *Library) Devices() (names []string) {
+// Devices names the InfiniBand, RoCE and EFA devices, and apart from those the iWARP ones.
+func (l *Library) Devices() (names, iWARP []string) {
 	for device := range l.devices {
-		names = append(names, unix.ByteSliceToString(device.name[:]))
+		switch name := unix.ByteSliceToString(device.name[:]); device.transport {
+		case transportIB, transportEFA:
+			names = append(names, name)
+		case transportIWARP:
+			iWARP = append(iWARP, name)
+		}
 	}
-	return names
+	return names, iWARP
 }
 
 func (l *Library) devices(yield func(*cDevice) bool) {
@@ -70,7 +78,7 @@ func (l *Library) devices(yield func(*cDevice) bool) {
 	}
 	defer call(l.freeDevices, list)
 	for _, device := range unsafe.Slice(at[*cDevice](list), count) {
-		if device.transport == transportIB && !yield(device) {
+		if !yield(device) {
 			return
 		}
 	}
@@ -86,7 +94,11 @@ func (l *Library) Open(name string) (*Device, error) {
 		if err != nil {
 			return nil, err
 		}
-		d := &Device{Name: name, Driver: driver(unix.ByteSliceToString(device.sysfs[:])), library: l, context: at[cContext](context)}
+		sysfs := unix.ByteSliceToString(device.sysfs[:])
+		d := &Device{
+			Name: name, Driver: driver(sysfs), EFA: device.transport == transportEFA,
+			sysfs: sysfs, library: l, context: at[cContext](context),
+		}
 		if err = d.describe(); err == nil {
 			d.domain, err = l.create("making a protection domain on "+name, l.allocPD, context)
 		}
@@ -141,10 +153,14 @@ func (d *Device) describe() error {
 			return err
 		}
 		tableSize += int(port.gids)
+		gigabits, known := d.gigabits(i + 1)
+		if !known {
+			gigabits = lanes[port.width] * laneGigabits[port.speed]
+		}
 		d.Ports = append(d.Ports, Port{
 			Number: i + 1, State: PortState(port.state), Ethernet: port.linkLayer == linkEthernet,
 			NeedsGRH: port.flags&portNeedsGRH != 0, LID: port.lid, MTU: 128 << port.mtu,
-			MaxMessage: int(port.maxMessage), Gigabits: lanes[port.width] * laneGigabits[port.speed],
+			MaxMessage: int(port.maxMessage), Gigabits: gigabits, Manager: port.manager,
 		})
 	}
 	return d.readGIDs(tableSize)

@@ -3,6 +3,7 @@ package ibv
 import (
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -10,6 +11,7 @@ import (
 // Memory is a pinned buffer outside Go's heap that a Device may read and write.
 type Memory struct {
 	Bytes   []byte
+	Relaxed bool // it was registered with RelaxedOrdering
 	library *Library
 	region  *cMR
 }
@@ -32,10 +34,22 @@ func (d *Device) Register(size int, access Access) (*Memory, error) {
 	}
 	what := fmt.Sprintf("registering %d bytes with %s", size, d.Name)
 	region, err := d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size), uintptr(access))
+	if err != nil && access&RelaxedOrdering != 0 { // an older library or kernel may not know the flag
+		access &^= RelaxedOrdering
+		region, err = d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size), uintptr(access))
+	}
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(bytes))
 	}
-	return &Memory{Bytes: bytes, library: d.library, region: at[cMR](region)}, nil
+	return &Memory{Bytes: bytes, Relaxed: access&RelaxedOrdering != 0, library: d.library, region: at[cMR](region)}, nil
+}
+
+// Node returns the NUMA node of the buffer's first page. A container may forbid asking.
+func (m *Memory) Node() (node int, known bool) {
+	const nodeOfAddress = 1 | 2 // MPOL_F_NODE | MPOL_F_ADDR
+	var found int32
+	_, _, errno := unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&found)), 0, 0, addressOf(&m.Bytes[0]), nodeOfAddress, 0)
+	return int(found), errno == 0
 }
 
 // Remote returns what a peer needs to reach the buffer.

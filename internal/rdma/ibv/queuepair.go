@@ -34,7 +34,8 @@ type QueuePair struct {
 type Options struct {
 	Transport       Transport
 	Port            uint8
-	Depth           int // of both work queues
+	KeyIndex        uint16 // of the partition, in the port's table
+	Depth           int    // of both work queues
 	Inline          int
 	Access          Access // what the peer may do, on RC
 	QKey            uint32 // what a datagram must carry, on UD
@@ -79,7 +80,8 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 	if options.Transport == UD {
 		mask = setPartition | setPort | setQKey
 	}
-	if err := q.modify(cQPAttr{state: stateInit, port: options.Port, access: options.Access, qkey: options.QKey}, mask); err != nil {
+	attr := cQPAttr{state: stateInit, port: options.Port, keyIndex: options.KeyIndex, access: options.Access, qkey: options.QKey}
+	if err := q.modify(attr, mask); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
 	return q, nil

@@ -24,7 +24,7 @@ type variety struct {
 
 // familyOf is equal for the series of one layer and operation.
 func familyOf(s *analysis.Series) variety {
-	return variety{layer: s.Layer, conditions: record.Conditions{Operation: s.Conditions.Operation}}
+	return variety{layer: s.Layer, conditions: record.Conditions{Operation: s.Conditions.Operation, Rail: s.Conditions.Rail}}
 }
 
 // sweepOf is equal for series that differ only in size.

@@ -116,7 +116,7 @@ func layerCosts(run *analysis.Summary, measured []*analysis.Series, lead *analys
 	at := func(transport record.Transport) *analysis.Series {
 		i := slices.IndexFunc(measured, func(s *analysis.Series) bool {
 			c := s.Conditions
-			c.Operation = lead.Conditions.Operation
+			c.Operation, c.Rail = lead.Conditions.Operation, lead.Conditions.Rail
 			return s.Transport == transport && s.Size == lead.Size && c == lead.Conditions
 		})
 		if i < 0 {

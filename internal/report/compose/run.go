@@ -18,7 +18,7 @@ import (
 var sections = []func(*document.Document, *analysis.Summary){
 	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
 	addSizes, addConditions, addSchedule, addIrregular, addOutages, addTimeline, addCausesOverTime,
-	addProbeEffect, addSetUp, addSeriesDetail,
+	addCounters, addProbeEffect, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.
