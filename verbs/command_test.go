@@ -30,13 +30,14 @@ import (
 type report struct {
 	Series []struct {
 		record.Series
-		Sent         int               `json:"sent"`
-		Lost         int               `json:"lost"`
-		StampSource  string            `json:"stamp_source"`
-		StampedShare float64           `json:"stamped_share"`
-		Components   map[string]*stats `json:"components_ns"`
-		Switch       *stats            `json:"switch_ns"`
-		Spans        map[string]*stats `json:"spans_ns"`
+		Sent         int                    `json:"sent"`
+		Lost         int                    `json:"lost"`
+		StampSource  string                 `json:"stamp_source"`
+		StampedShare float64                `json:"stamped_share"`
+		Components   map[string]*stats      `json:"components_ns"`
+		Switch       *stats                 `json:"switch_ns"`
+		Spans        map[string]*stats      `json:"spans_ns"`
+		Counters     []record.CounterChange `json:"counters"`
 	} `json:"series"`
 	Warnings []string      `json:"warnings"`
 	Header   record.Header `json:"header"`
@@ -122,6 +123,7 @@ func TestWrongUsage(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--rdma-mtu 1500": "choose from 256", "--service-level 16": "0 to 15", "--traffic-class 256": "0 to 255", "--inline 1K": "0 to 512",
 		"--operations rc-swap": "rc-fetch-add", "--operations rc-read,rc-read": "twice", "--gid-index -1": "0 to 255",
+		"--pkey 0x8000": "no partition key", "--pkey 0": "no partition key", "--pkey 0x10000": "no partition key",
 	} {
 		cmd := command(t, "rawlat run 127.0.0.1:1 "+flags)
 		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != 2 || !strings.Contains(cmd.Stderr.(*bytes.Buffer).String(), want) {
@@ -163,7 +165,7 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 
 	var file bytes.Buffer
 	var writer *record.Writer
-	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = 200, 4, record.Spin, true
+	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = cmp.Or(plan.Count, 200), 4, cmp.Or(plan.Wait, record.Spin), true
 	must(t, rawlat.Run(ctx, rawlat.Target{Address: listener.Addr().String(), Key: key}, plan, func(entry record.Entry) (err error) {
 		if entry.Header == nil {
 			return writer.Write(entry)
@@ -261,6 +263,8 @@ func testCommand(t *testing.T) {
 			t.Errorf("got %q with the notes %q", got, mesh.Notes)
 		}
 	})
+	t.Run("rails", testRailsOnRXE)
+	t.Run("verify", testVerifyOnRXE)
 	t.Run("link lost in mid-run", func(t *testing.T) {
 		var out bytes.Buffer
 		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait block --stamps none -o cut.rawlat --json")

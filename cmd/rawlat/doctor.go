@@ -26,5 +26,6 @@ interfaces that bear on latency. Nothing is sent and nothing is changed.`,
 		},
 	}
 	cmd.Flags().BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
+	addVerify(cmd, &flags)
 	return cmd
 }
