@@ -36,6 +36,7 @@ type report struct {
 		StampedShare float64                `json:"stamped_share"`
 		Components   map[string]*stats      `json:"components_ns"`
 		Switch       *stats                 `json:"switch_ns"`
+		Segments     map[string]*stats      `json:"segments_ns"`
 		Spans        map[string]*stats      `json:"spans_ns"`
 		Counters     []record.CounterChange `json:"counters"`
 	} `json:"series"`
@@ -213,16 +214,15 @@ func testCommand(t *testing.T) {
 	serve(t, "rawlat serve --device rxe1", server)
 	t.Run("netem", func(t *testing.T) {
 		const delay = 20 * time.Millisecond
-		plain := measure(t, run+"--layers verbs --operations all")
-		plain.wantBreakdown(t, 5)
+		measure(t, run+"--layers verbs --operations all").wantBreakdown(t, 5)
 		shell(t, "tc qdisc add dev va root netem delay 20ms")
 		defer shell(t, "tc qdisc del dev va root")
 		delayed := measure(t, run+"--layers verbs --operations all --wait block")
 		delayed.wantBreakdown(t, 5)
-		for i, s := range delayed.Series {
-			before, after := plain.Series[i].Components["network"].least(), s.Components["network"].least()
-			if t.Logf("%s: network went from %s to %s", s.ID, before, after); before >= delay || after < delay || after >= 2*delay {
-				t.Errorf("want the delay of %s in network, once", delay)
+		for _, s := range delayed.Series {
+			queue := cmp.Or(s.Segments["prober queue"], &stats{}).least()
+			if t.Logf("%s: the queue takes %s", s.ID, queue); queue < delay || queue >= 2*delay || s.Components["network"].least() >= delay {
+				t.Errorf("want the delay of %s in the prober's own queue, once", delay)
 			}
 			if s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
 				t.Errorf("%s lacks post and poll among %v", s.ID, s.Spans)
