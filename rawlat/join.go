@@ -99,6 +99,9 @@ func handshakeKeys(pairs []*probe.Batch, own *batchResult) [][]uint64 {
 		for row, cookie := range watched.Cookies {
 			keyOf[cookie] = watched.Keys[row]
 		}
+		if pair.Cookies != nil {
+			keys[i] = []uint64{} // a pair may have no exchange in a round, and its rows still go by keys
+		}
 		for _, cookie := range pair.Cookies {
 			keys[i] = append(keys[i], keyOf[cookie])
 		}
