@@ -66,14 +66,14 @@ func (t *turn) writeSettled() {
 	}
 }
 
-// writeRest writes all that is left once the loops have ended.
-func (t *turn) writeRest() {
+// writeRest writes all that is left once the loops have ended. The last
+// exchanges, if they were sent less than underWay ago, are neither answered nor lost.
+func (t *turn) writeRest(underWay time.Duration) {
 	t.endPeriod(true)
-	// Those that were sent in the last moments are neither answered nor lost.
 	end := t.begun()
 	for i, b := range t.own.batches {
 		end[i] = t.written[i] + sentInTime(live.Copy(&b.Live, sentOf(b), t.written[i], end[i]),
-			live.Copy(&b.Live, receivedOf(b), t.written[i], end[i]), t.shape.timeout)
+			live.Copy(&b.Live, receivedOf(b), t.written[i], end[i]), underWay)
 		t.r.set.stale = t.r.set.stale || t.r.reliable() && live.Peek(&b.Live, receivedOf(b), int(b.Live.Begun.Load())-1) == record.Missing
 		t.warnStopped(b.Live.TakeStopped())
 	}

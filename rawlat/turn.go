@@ -157,9 +157,14 @@ func (t *turn) run(takes time.Duration, until time.Time) {
 		t.listen(began)
 		t.writeSettled()
 	}
+	// Loops that end by themselves wait for no reply any more, as when handshakes are refused.
+	underWay := t.shape.timeout
+	if t.own.ended() && !t.own.batches[0].Stop.Load() {
+		underWay = 0
+	}
 	t.own.stop()
 	t.own.loops.Wait()
-	t.writeRest()
+	t.writeRest(underWay)
 }
 
 // begun returns how many exchanges each pair has sent.

@@ -104,6 +104,17 @@ func TestARunOutlivesTrouble(t *testing.T) {
 				}
 			}
 		},
+		"a server that goes away": func(t *testing.T) {
+			n := rig.New(t, netlab.Switched, false)
+			var listener net.Listener
+			rig.Must(t, n.Reflector.Do(func() (err error) { listener, err = net.Listen("tcp4", ":8080"); return err }))
+			defer listener.Close()
+			run := begun(t, rig.Start(t, n.Prober, rig.Rawlat(t, "run --peer tcp 198.18.0.2:8080 --rate 100 --count 400 --wait block")))
+			rig.Must(t, listener.Close())
+			if s := run.Expect(0).Summary().Series[0]; s.Sent != 400 || s.Lost == 0 {
+				t.Errorf("sent %d, lost %d", s.Sent, s.Lost)
+			}
+		},
 		"a full backlog": func(t *testing.T) {
 			n := rig.New(t, netlab.Switched, false)
 			rig.Must(t, n.Reflector.Sysctl("core/somaxconn", "4"))
