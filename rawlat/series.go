@@ -27,6 +27,7 @@ type series struct {
 	// roundTrip is the latest median, and spent the latest mean time that an exchange took up, timeouts included.
 	roundTrip, spent time.Duration
 	expected         time.Duration // the interval that its counts were planned by
+	unheard          time.Duration // how long a steady loop had gone without a reply when its last turn ended
 }
 
 // reliable reports whether every request gets its reply in the end, as long as the connection lasts.

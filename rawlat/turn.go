@@ -164,6 +164,7 @@ func (t *turn) run(takes time.Duration, until time.Time) {
 	}
 	t.own.stop()
 	t.own.loops.Wait()
+	t.r.unheard = t.quiet(began)
 	t.writeRest(underWay)
 }
 
@@ -184,9 +185,9 @@ func (t *turn) allSent() bool {
 	return true
 }
 
-// listen finds out, when replies stay away, whether the reflector is stalled, and gives up on one that stays silent.
-func (t *turn) listen(began time.Time) {
-	quiet := time.Since(began)
+// quiet returns how long the series has sent without a reply, in this turn and in those before it.
+func (t *turn) quiet(began time.Time) time.Duration {
+	quiet := t.r.unheard + time.Since(began)
 	for _, b := range t.own.batches {
 		latest := int(b.Live.Begun.Load()) - 1
 		if live.Peek(&b.Live, receivedOf(b), latest) != record.Missing {
@@ -194,6 +195,14 @@ func (t *turn) listen(began time.Time) {
 		} else if heard := b.Live.Heard.Load(); heard != 0 {
 			quiet = min(quiet, time.Duration(probe.Now()-record.Stamp(heard)))
 		}
+	}
+	return quiet
+}
+
+// listen finds out, when replies stay away, whether the reflector is stalled, and gives up on one that stays silent.
+func (t *turn) listen(began time.Time) {
+	quiet := t.quiet(began)
+	for _, b := range t.own.batches {
 		if stopped := b.Live.TakeStopped(); stopped > 0 {
 			t.warnStopped(stopped)
 			t.troubled, t.r.set.silentSince = time.Now(), time.Now()

@@ -188,6 +188,11 @@ func TestLongSilences(t *testing.T) {
 			n.Drop("meta l4proto udp")
 			wantKept(t, run, "give --duration")
 		},
+		"dropped probes of rates that take turns": func(t *testing.T) {
+			n, _, run := endless(t, "--rate 100,200")
+			n.Drop("meta l4proto udp")
+			run.Expect(1, "give --duration")
+		},
 		"a dead prober's session gives way": func(t *testing.T) {
 			n, _ := rig.Serving(t)
 			run := n.Run("--layers udp --rate 100 --duration 1h --wait block").AwaitRounds(1)
