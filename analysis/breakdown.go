@@ -122,6 +122,7 @@ func (b *breakdown) report(series *Series) {
 	}
 	series.Components = Components{
 		b.byComponent[0].stats(), b.byComponent[1].stats(), b.byComponent[2].stats(), b.byComponent[3].stats(),
+		b.byComponent[4].stats(),
 	}
 	series.Switch = b.inSwitch.stats()
 	series.Doubts = addDoubts(series.Doubts, b.doubts...)

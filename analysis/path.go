@@ -19,9 +19,11 @@ const (
 	Stack        Component = "stack"
 	Userspace    Component = "userspace"
 	Unattributed Component = "unattributed" // a segment that spans two of the others
+	// Transfer is the time from a message's first segment to its last. Only a trace has it.
+	Transfer Component = "transfer"
 )
 
-var components = [...]Component{Network, Stack, Userspace, Unattributed}
+var components = [...]Component{Network, Stack, Userspace, Unattributed, Transfer}
 
 // pathsOf returns the paths that a series lists, or rawlat's own for a file that has none.
 func pathsOf(series *record.Series) []*record.StampPath {

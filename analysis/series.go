@@ -32,6 +32,8 @@ type Series struct {
 	StampSource string `json:"stamp_source"`
 	// StampedShare is the share of RTT's exchanges, Switching apart, that are in the breakdown.
 	StampedShare float64 `json:"stamped_share"`
+	// JoinedShare is, in a trace, the share of the turns that both hosts saw whole.
+	JoinedShare *float64 `json:"joined_share,omitempty"`
 
 	RTT     *Stats `json:"rtt_ns"`      // of the instrumented rounds; of all, in a run without stamps
 	BareRTT *Stats `json:"bare_rtt_ns"` // of the rounds with no hook attached
@@ -108,12 +110,13 @@ type Components struct {
 	Stack        *Stats `json:"stack"`
 	Userspace    *Stats `json:"userspace"`
 	Unattributed *Stats `json:"unattributed"`
+	Transfer     *Stats `json:"transfer,omitempty"`
 }
 
 // Of returns one component.
 func (c Components) Of(component Component) *Stats {
 	return map[Component]*Stats{
-		Network: c.Network, Stack: c.Stack, Userspace: c.Userspace, Unattributed: c.Unattributed,
+		Network: c.Network, Stack: c.Stack, Userspace: c.Userspace, Unattributed: c.Unattributed, Transfer: c.Transfer,
 	}[component]
 }
 

@@ -64,7 +64,11 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		}
 		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
 	})
-	s.warnOf(code.TwoHumps, "the bare round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
+	bare := "bare "
+	if s.Header.Trace != nil {
+		bare = ""
+	}
+	s.warnOf(code.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
 		if series.Humps == nil {
 			return "", false
 		}

@@ -26,6 +26,9 @@ row for each pair, or a matrix.`,
 			if done, err := mesh.print(cmd, args[0]); done {
 				return err
 			}
+			if done, err := exportTrace(cmd, args[0]); done {
+				return err
+			}
 			in, err := os.Open(args[0])
 			if err != nil {
 				return err

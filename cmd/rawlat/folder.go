@@ -43,6 +43,13 @@ func readEach[T any](paths []string, read func(string, *record.Reader) (T, error
 
 // summarize analyses a run's file, and says so if that is still growing.
 func summarize(path string, file *record.Reader) (*analysis.Summary, error) {
+	if file.Header.Kind == record.KindTrace {
+		result, err := readTrace(path)
+		if err != nil {
+			return nil, err
+		}
+		return result.Summary, nil
+	}
 	growing := isGrowing(path) // first, as the run may end meanwhile
 	summary, err := analysis.Summarize(file)
 	if err == nil && growing && file.Trailer == nil {
@@ -54,6 +61,12 @@ func summarize(path string, file *record.Reader) (*analysis.Summary, error) {
 
 // readRuns summarises a run's result file, or all those in a folder.
 func readRuns(path string) ([]*analysis.Summary, error) {
+	files, _ := resultFiles(path) // readEach has the error
+	if joined, err := joinTraces(files); err != nil {
+		return nil, err
+	} else if joined != nil {
+		return []*analysis.Summary{joined.Summary}, nil
+	}
 	runs, skipped, err := readEach([]string{path}, func(found string, file *record.Reader) (*analysis.Summary, error) {
 		summary, err := summarize(found, file)
 		if err == nil && summary.Rounds == 0 && found != path {

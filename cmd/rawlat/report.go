@@ -15,6 +15,7 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/trace/turns"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -49,6 +50,11 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 	if err != nil {
 		return err
 	}
+	if joined, err := joinTraces(files); err != nil {
+		return err
+	} else if joined != nil {
+		return f.show(cmd, reportOfTrace(joined))
+	}
 	// Looking for ranks would use up a pipe.
 	if info, err := os.Stat(files[0]); err != nil || info.Mode().IsRegular() {
 		if job, err := mergeRanks(files); err != nil {
@@ -79,6 +85,8 @@ func (r *report) warn(c record.Code, warning string) {
 	switch result := r.result.(type) {
 	case *analysis.Summary:
 		result.Warn(c, warning)
+	case *turns.Result:
+		result.Warn(c, warning)
 	case *fabric.Mesh:
 		result.Warnings = append(result.Warnings, result.Codes.Add(c, warning))
 	case *findings.Job:
@@ -94,6 +102,12 @@ func reportByKind(path string, file *record.Reader) (report, error) {
 			return report{}, err
 		}
 		return report{result: summary, document: compose.Run(summary)}, nil
+	case record.KindTrace:
+		result, err := readTrace(path)
+		if err != nil {
+			return report{}, err
+		}
+		return reportOfTrace(result), nil
 	case record.KindMesh:
 		m, err := fabric.Read(file)
 		if err != nil {

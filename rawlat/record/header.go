@@ -5,7 +5,7 @@ package record
 
 import "time"
 
-// FormatVersion is the version of the files that this package writes.
+// FormatVersion is the version of the files that this package writes, traces apart.
 const FormatVersion = 1
 
 // Kind says which command's results a file holds.
@@ -30,6 +30,7 @@ type Header struct {
 	Plan    Plan     `json:"plan,omitzero"`
 	Lab     *Lab     `json:"lab,omitempty"`
 	Mesh    *Mesh    `json:"mesh,omitempty"`
+	Trace   *Trace   `json:"trace,omitempty"`
 	Hosts   []Host   `json:"hosts,omitempty"`
 	Series  []Series `json:"series,omitempty"`
 	Skipped []Skip   `json:"skipped,omitempty"`

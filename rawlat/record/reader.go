@@ -66,15 +66,20 @@ func NewReader(in io.Reader) (*Reader, error) {
 		return nil, r.corrupt(err)
 	}
 	// The version comes first, since a newer header need not fit Header.
-	var first struct{ Header struct{ Format int } }
+	var first struct {
+		Header struct {
+			Format int
+			Kind   Kind
+		}
+	}
 	if err := json.Unmarshal(line.rest, &first); err != nil && bytes.HasPrefix(line.rest, []byte(`{"header"`)) {
 		return nil, r.corrupt(err)
 	} else if err != nil || first.Header.Format < 1 {
 		return nil, errors.New("not a rawlat result file: it has no header")
 	}
-	if first.Header.Format > FormatVersion {
+	if known := formatOf(first.Header.Kind); first.Header.Format > known {
 		return nil, fmt.Errorf("the file has format version %d and this rawlat reads up to %d: use a newer rawlat",
-			first.Header.Format, FormatVersion)
+			first.Header.Format, known)
 	}
 	if err := json.Unmarshal(line.rest, &struct{ Header *Header }{&r.Header}); err != nil {
 		return nil, r.corrupt(err)

@@ -15,6 +15,7 @@ type Entry struct {
 	Round   *Round   `json:"round,omitempty"`
 	Watch   *Watch   `json:"watch,omitempty"`
 	Step    *Step    `json:"step,omitempty"`
+	Events  *Events  `json:"events,omitempty"`
 	Trailer *Trailer `json:"trailer,omitempty"`
 }
 
@@ -33,7 +34,7 @@ func NewWriter(out io.Writer, header Header) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	header.Format = FormatVersion
+	header.Format = formatOf(header.Kind)
 	w := &Writer{out: out, encoder: encoder}
 	return w, w.write(Entry{Header: &header})
 }

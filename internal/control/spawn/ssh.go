@@ -35,12 +35,7 @@ func SSH(ctx context.Context, destination, program string, key rawlat.Key, serve
 	if err != nil {
 		return nil, "", fmt.Errorf("ssh cannot be used for %s (%w): start 'rawlat serve' there yourself", host, err)
 	}
-	script := `p=$0; exec "$p" "$@"`
-	if program == "" {
-		script = `p=$0; test -x "$p" || p=rawlat; exec "$p" "$@"`
-		program, _ = os.Executable()
-	}
-	remote := shell.Join(append([]string{"sh", "-c", script, program, "serve", "--" + Flag}, serveArgs...))
+	remote := RemoteCommand(program, append([]string{"serve", "--" + Flag}, serveArgs...)...)
 	server, err := Start(ctx, exec.Command("ssh", "-T", "--", user+host, remote), (*exec.Cmd).Start, key)
 	if failure, ok := errors.AsType[*exec.ExitError](err); ok && failure.ExitCode() == 127 {
 		return nil, "", fmt.Errorf("%s has no rawlat: copy it there, into the PATH or to where --remote-path says", host)
@@ -54,4 +49,14 @@ func SSH(ctx context.Context, destination, program string, key rawlat.Key, serve
 		}
 	}
 	return server, net.JoinHostPort(host, strconv.Itoa(int(server.Port))), nil
+}
+
+// RemoteCommand returns the line that makes a far host's shell run its rawlat, which is found as SSH says.
+func RemoteCommand(program string, args ...string) string {
+	script := `p=$0; exec "$p" "$@"`
+	if program == "" {
+		script = `p=$0; test -x "$p" || p=rawlat; exec "$p" "$@"`
+		program, _ = os.Executable()
+	}
+	return shell.Join(append([]string{"sh", "-c", script, program}, args...))
 }

@@ -34,6 +34,7 @@ var (
 	parts = []part{
 		{inSwitch, 0x0072b2, 25, "█", "in the switch"},
 		{analysis.Network, 0x56b4e9, 74, "▓", "in the network"},
+		{analysis.Transfer, 0xcc79a7, 175, "▚", "in the transfer of long messages"},
 		{analysis.Stack, 0xe69f00, 214, "▒", "in the kernel stack"},
 		{analysis.Userspace, 0x009e73, 36, "░", "in userspace"},
 		{analysis.Unattributed, 0xbbbbbb, 245, "·", "where the stamps cannot tell the components apart"},
@@ -148,7 +149,8 @@ func hasTail(s *analysis.Series) bool    { return s.Typical != nil && s.Tail != 
 func addBreakdown(d *document.Document, run *analysis.Summary) {
 	split := where(run.Series, hasTypical)
 	d.Section("Where the time goes", "Network is what lies between the two kernels, stack is the time inside them, "+
-		"and userspace is waking the programs and turning the message round. Their means add up to the total.")
+		"and userspace is waking the programs and turning the message round. "+
+		when(run.Header.Trace != nil, "Transfer runs from a message's first segment to its last. ")+"Their means add up to the total.")
 	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
 		return row{number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare))}
 	})

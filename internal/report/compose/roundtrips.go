@@ -46,11 +46,12 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 		return cells
 	})
 	t.Short = "Full round trips, µs"
-	halved := when(run.Header.Plan.Stamps != record.SourceNone && len(pooled) < len(all), " in the instrumented half of --count")
+	halved := when(run.Header.Plan.Stamps != record.SourceNone && len(pooled) < len(all) && run.Header.Trace == nil,
+		" in the instrumented half of --count")
 	t.Footnotes = append(t.Footnotes, whyWithheld(all, stamped, halved)...)
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return stamped(s).At(analysis.P50).Bounded() }) {
 		t.Footnotes = append(t.Footnotes, cmp.Or(when(run.Runs > 0, "95%: from the spread between the runs."),
-			"95%: within this one run; the next may differ by more, which --repeat shows."))
+			"95%: within this one run; the next may differ by more"+when(run.Header.Trace == nil, ", which --repeat shows")+"."))
 	}
 	if apart {
 		t.Footnotes = append(t.Footnotes, "max is of all rounds, bare ones too"+

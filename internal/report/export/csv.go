@@ -34,24 +34,8 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 	if _, err := in.Seek(0, io.SeekStart); err != nil {
 		return nil, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
 	}
-	var segments []string
-	var causes *analysis.Explainer
-	file, err := eachBatch(in, func(header *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
-		if causes == nil {
-			causes = analysis.NewExplainer(header)
-		}
-		causes.Learn(series, round, batch)
-		found, _ := analysis.Split(series, batch)
-		for _, segment := range found {
-			if !slices.Contains(segments, segment.Name) {
-				segments = append(segments, segment.Name)
-			}
-		}
-		if len(segments) > maxSegments {
-			return fmt.Errorf("the file has more than %d kinds of segment, which is the limit", maxSegments)
-		}
-		return nil
-	})
+	t := table{Writer: bufio.NewWriterSize(out, 1<<16), components: components}
+	file, err := eachBatch(in, t.learn)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +47,6 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t := table{bufio.NewWriterSize(out, 1<<16), segments, causes}
 	t.writeHead()
 	if _, err := eachBatch(io.LimitReader(in, length), t.writeBatch); err != nil {
 		return nil, err
@@ -118,13 +101,32 @@ func warningsOf(file *record.Reader) []string {
 // table has, after the leading columns, the components, the switch, the segments and the cause.
 type table struct {
 	*bufio.Writer
-	segments []string
-	causes   *analysis.Explainer
+	components []analysis.Component
+	segments   []string
+	causes     *analysis.Explainer
 }
 
-func (t table) writeHead() {
+// learn is the first pass, which finds the columns and what the causes rest on.
+func (t *table) learn(header *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
+	if t.causes == nil {
+		t.causes = analysis.NewExplainer(header)
+	}
+	t.causes.Learn(series, round, batch)
+	found, _ := analysis.Split(series, batch)
+	for _, segment := range found {
+		if !slices.Contains(t.segments, segment.Name) {
+			t.segments = append(t.segments, segment.Name)
+		}
+	}
+	if len(t.segments) > maxSegments {
+		return fmt.Errorf("the file has more than %d kinds of segment, which is the limit", maxSegments)
+	}
+	return nil
+}
+
+func (t *table) writeHead() {
 	head, notWord := slices.Clone(leading), regexp.MustCompile(`[^a-z]+`)
-	for _, component := range components {
+	for _, component := range t.components {
 		head = append(head, string(component)+"_ns")
 	}
 	head = append(head, "switch_ns")
@@ -135,14 +137,14 @@ func (t table) writeHead() {
 	fmt.Fprintln(t, strings.Join(head, ","))
 }
 
-func (t table) writeBatch(_ *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
+func (t *table) writeBatch(_ *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
 	segments, exchanges := analysis.Split(series, batch)
 	// Each column of times is the sum of some segments.
-	sums := make([][]int, len(components)+1+len(t.segments))
+	sums := make([][]int, len(t.components)+1+len(t.segments))
 	for i, segment := range segments {
-		columns := []int{slices.Index(components, segment.Component), len(components) + 1 + slices.Index(t.segments, segment.Name)}
+		columns := []int{slices.Index(t.components, segment.Component), len(t.components) + 1 + slices.Index(t.segments, segment.Name)}
 		if segment.InSwitch() {
-			columns = append(columns, len(components))
+			columns = append(columns, len(t.components))
 		}
 		for _, column := range columns {
 			sums[column] = append(sums[column], i)

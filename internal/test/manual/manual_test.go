@@ -23,6 +23,7 @@ const brief = `#!/bin/sh
 case $1 in
 lab | run) set -- "$@" --count 100 --rounds 2 --force ;;
 mesh) set -- "$@" --count 100 --force ;;
+trace) set -- "$@" --duration 10ms --force ;;
 esac
 exec %q "$@"
 `
@@ -53,6 +54,7 @@ func newStage(t *testing.T) *stage {
 		"rawlat run node2 --layers udp --repeat 2 -o after && cp -r after switched",
 		"rawlat mesh --hosts hosts.txt -o mesh.rawlat",
 		"rawlat watch -o paths -- true",
+		"rawlat trace --port 6379 -o client.rawlat && mkdir ranks && tee server.rawlat ranks/rank-{0,1}.rawlat <client.rawlat >/dev/null",
 	} {
 		s.start(t, s.files, line).Expect(0)
 	}

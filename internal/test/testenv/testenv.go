@@ -63,7 +63,7 @@ func Program(t testing.TB, name string) string {
 func Compiler(t testing.TB, name, header string) string {
 	t.Helper()
 	path := Program(t, name)
-	cmd := exec.Command(path, "-E", "-xc", "-")
+	cmd := exec.Command(path, "-E", "-xc", "/dev/stdin") // Open MPI's wrapper adds its paths only for a named file
 	cmd.Stdin = strings.NewReader("#include <" + header + ">\n")
 	if cmd.Run() != nil {
 		Skip(t, "needs "+name+" with the header "+header)

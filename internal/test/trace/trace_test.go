@@ -1,0 +1,234 @@
+package tracetest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/lab/inject"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
+)
+
+func newPingPong(t testing.TB, ipv6 bool) *pair {
+	p := newPair(t, ipv6)
+	p.compile("gcc", "netdb.h", "pingpong")
+	return p
+}
+
+func (p *pair) serve(port int, flags string) *rig.Process {
+	return p.start(p.Reflector, "%spingpong %s %d", p.core(p.Reflector), flags, port).Await("listening")
+}
+
+func (p *pair) ping(port int, flags string) string {
+	return fmt.Sprintf("pingpong %s %d %s", flags, port, p.server)
+}
+
+// Noise only adds, so the least time of a part must hold its delay, and that of no other part may.
+func TestDelaysLandInTheirParts(t *testing.T) {
+	t.Parallel()
+	const inServer, aCrossing = 900e3, 200e3
+	p := newPingPong(t, true)
+	injector, err := inject.Into(p.Network, inject.Switch, inject.Delay{Fixed: aCrossing})
+	rig.Must(t, err)
+	defer injector.Close()
+	p.serve(pingPort, fmt.Sprint("-b -d ", int(inServer)))
+	_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -n 200"))
+	for name, segment := range r.joined(t, 200).Segments {
+		want := map[string]float64{"reflector turnaround": inServer, "network": 2 * aCrossing}[name]
+		if segment.Min < want || segment.Min > want+aCrossing/2 {
+			t.Errorf("%s takes at least %.0f ns, want %.0f", name, segment.Min, want)
+		}
+	}
+
+	t.Run("each host alone", func(t *testing.T) {
+		client, server := p.report("client.rawlat"), p.report("server.rawlat")
+		c, s := client.busiest(t), server.busiest(t)
+		if rest := c.Components["unattributed"]; c.Components["network"] != nil || rest == nil || rest.Min < inServer+2*aCrossing {
+			t.Errorf("the client alone: %s", client.text)
+		}
+		if s.Components["network"] != nil || *s.Segments["reflector turnaround"] != *r.Series[0].Segments["reflector turnaround"] {
+			t.Errorf("the server alone: %s", server.text)
+		}
+		if c.RTT != r.Series[0].RTT || c.JoinedShare+s.JoinedShare != 0 || !client.has(code.OneEnd) || !server.has(code.OneEnd) {
+			t.Errorf("the client has %+v, and both %+v", c, r.Series[0])
+		}
+	})
+	t.Run("the server named first", func(t *testing.T) {
+		if swapped := p.report("server.rawlat client.rawlat"); swapped.busiest(t).RTT != r.Series[0].RTT || !swapped.has(code.Direction) {
+			t.Error(swapped.text)
+		}
+	})
+	t.Run("every medium, and compare", func(t *testing.T) {
+		p.start(nil, "sh -c 'mkdir a b && cp client.rawlat server.rawlat a && cp client.rawlat old.rawlat'").Expect(0)
+		for _, flags := range []string{"--detail", "--format markdown", "--format latex", "--html page.html --figures figures"} {
+			p.start(nil, "rawlat report a %s", flags).Expect(0, "transfer")
+		}
+		p.start(nil, "grep -q 'request transfer' page.html").Expect(0)
+		csv := p.start(nil, "rawlat export a").Expect(0, "transfer_ns", "segment_reflector_turnaround_ns").Out()
+		if rows := strings.Count(csv, ",stamped,"); rows != r.Series[0].Sent {
+			t.Errorf("%d rows for %d turns", rows, r.Series[0].Sent)
+		}
+		p.both(pingPort, "%s", p.ping(pingPort, "-b -n 50"))
+		p.start(nil, "cp client.rawlat server.rawlat b").Expect(0)
+		p.start(nil, "rawlat compare a b").Expect(0, "transfer", "network")
+		p.start(nil, "rawlat compare old.rawlat client.rawlat").Expect(0, "unattributed")
+		if apart := p.report("old.rawlat server.rawlat"); len(apart.Files) != 2 {
+			t.Errorf("traces of different connections were joined:\n%s", apart.text)
+		}
+	})
+}
+
+func TestOnlyWhatWasAskedForIsFollowed(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	p.serve(pingPort, "-b")
+	p.serve(pingPort+1, "-b -s 300 -d 100000")
+	p.start(p.Prober, "%s", p.ping(pingPort+1, "-b -s 300 -n 1000000"))
+
+	// An orphan is a descendant too. The pipe stays open until it has ended.
+	_, r := p.both(pingPort, "sh -c '(%s &) | cat'", p.ping(pingPort, "-b -n 100"))
+	r.joined(t, 100)
+	for _, file := range []string{"client.rawlat", "server.rawlat"} {
+		if alone := p.report(file); alone.ConnectionCount != 1 {
+			t.Errorf("%s has %d connections", file, alone.ConnectionCount)
+		}
+	}
+
+	// A connection that is older than both traces, which start at different times.
+	server := p.tracePort(pingPort + 1)
+	p.start(p.Prober, "rawlat trace --port %d --duration 500ms -o client.rawlat --force", pingPort+1).Expect(0)
+	finish(server)
+	if s := p.report("client.rawlat server.rawlat").busiest(t); s.Size != 300 || s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 100e3 {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestBothEndsOnOneHost(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	// The command makes a network namespace of its own, as a container does.
+	p.write("both", fmt.Sprintf("#!/bin/sh\nip link set lo up; pingpong -b %d & until pingpong -b -n 100 %[1]d ::1; do sleep 0.1; done; kill $!", pingPort))
+	p.start(p.Prober, "rawlat trace --json-file out.json -- unshare -n ./both").Expect(0)
+	p.jsonFile("out.json").joined(t, 100)
+}
+
+func TestTheHostFollowsAPortIntoContainers(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	if link, _ := os.Readlink("/proc/self/ns/net"); link != "net:[4026531833]" { // the host's, from Linux 6.18
+		t.Log("this is not known to be the host's network namespace")
+		return
+	}
+	const port = 61873 // above the ports of chance, so that only these two namespaces use it
+	p.serve(port, "-b")
+	trace := p.start(nil, "rawlat trace --port %d --json-file out.json", port).Await("Tracing")
+	p.start(p.Prober, "%s", p.ping(port, "-b -n 100")).Expect(0)
+	finish(trace)
+	p.jsonFile("out.json").joined(t, 100)
+}
+
+func TestNATAndLoss(t *testing.T) {
+	t.Parallel()
+	p := pairOn(t, rig.New(t, netlab.Routed, false))
+	p.compile("gcc", "netdb.h", "pingpong")
+	testenv.Program(t, "nft")
+	// A router in the middle gives the server another address and port for the client.
+	p.start(p.Middle, "nft 'add table ip t; add chain ip t c { type nat hook postrouting priority 100; }; "+
+		"add rule ip t c masquerade fully-random'").Expect(0)
+	p.start(p.Reflector, "nft 'add table ip t; add chain ip t c { type filter hook input priority 0; }; "+
+		"add rule ip t c ip length > 1000 numgen inc mod 200 == 100 drop'").Expect(0)
+	p.serve(pingPort, "-b -s 200000")
+	_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -s 200000 -n 200"))
+	if s := r.joined(t, 200); s.Segments["request transfer"].Min <= 0 {
+		t.Errorf("%+v", s.Segments["request transfer"])
+	}
+}
+
+func TestLostEventsYieldNoWrongTurn(t *testing.T) {
+	testenv.Slow(t)
+	p := newPingPong(t, false)
+	const flags, delay = "-b -s 500 -p 1", 300e3
+	p.serve(pingPort, fmt.Sprint(flags, " -d ", int(delay)))
+	server := p.tracePort(pingPort)
+	server.Send(syscall.SIGSTOP)
+	p.start(p.Prober, "%s", p.ping(pingPort, flags+" -n 1000")).Expect(0) // a million events, which is more than the ring holds
+	server.Send(syscall.SIGCONT)
+	time.Sleep(time.Second)
+	finish(server)
+	r := p.report("server.rawlat")
+	s := r.busiest(t)
+	if r.LostEvents == 0 || !r.has(code.LostEvents) || s.Sent >= 1000 || s.Size != 500 || s.Segments["reflector turnaround"].Min < delay {
+		t.Error(r.text)
+	}
+}
+
+func TestSSHTracesTheFarEnd(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	rig.Must(t, os.MkdirAll("/run/sshd", 0o755))
+	p.start(nil, "ssh-keygen -q -t ed25519 -f key -N ''").Expect(0)
+	key := filepath.Join(p.dir, "key")
+	daemon := p.write("sshd_config", fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %[1]s.pub\nStrictModes no\nPidFile none\n", key))
+	rig.Must(t, os.Chmod(daemon, 0o644))
+	p.start(p.Reflector, "%s -D -e -f %s", testenv.Program(t, "sshd"), daemon).Await("listening")
+	p.write("ssh", fmt.Sprintf("#!/bin/sh\nexec %s -F /dev/null -i %s -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no "+
+		"-o BatchMode=yes \"$@\"\n", testenv.Program(t, "ssh"), key))
+	p.serve(pingPort, "-b")
+
+	p.start(p.Prober, "rawlat trace --ssh %s -o both.rawlat --json-file out.json -- %s", p.server, p.ping(pingPort, "-b -n 100")).Expect(0)
+	if r := p.jsonFile("out.json"); r.joined(t, 100).RTT != p.report("both.rawlat").busiest(t).RTT || r.ConnectionCount != 1 {
+		t.Errorf("the file differs from the report, or has other connections:\n%s", r.text)
+	}
+
+	// Ctrl-C goes to the whole group, ssh included.
+	trace := p.start(p.Prober, "setsid rawlat trace --ssh %s --port %d --json-file out.json", p.server, pingPort).Await("Tracing")
+	p.start(p.Prober, "%s", p.ping(pingPort, "-b -n 50")).Expect(0)
+	rig.Must(t, syscall.Kill(-trace.Process.Pid, syscall.SIGINT))
+	trace.Expect(0)
+	p.jsonFile("out.json").joined(t, 50)
+
+	p.start(p.Prober, "rawlat trace --ssh %s --remote-path /no/such/rawlat -- touch ran", p.server).Expect(1, "--remote-path")
+	p.start(nil, "test -e ran").Expect(1)
+}
+
+func TestTheCommandPassesThrough(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, false)
+	p.write("input", "hello")
+	if out := p.start(p.Prober, "rawlat trace -- sh -c 'cat; exit 7' <input").Expect(7, "no TCP connection").Out(); out != "hello" {
+		t.Errorf("the output is %q", out)
+	}
+	trapping := p.start(p.Prober, `rawlat trace --duration 1ms -- sh -c 'trap "exit 9" TERM; sleep 0.2; echo waiting; while :; do sleep 0.05; done'`)
+	trapping.Await("waiting").Send(syscall.SIGTERM)
+	trapping.Expect(9)
+	if killed := p.start(p.Prober, "rawlat trace -- sh -c 'kill -USR1 $$'").Expect(-1); killed.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGUSR1 {
+		t.Errorf("it ended by %v", killed.ProcessState)
+	}
+	p.start(p.Prober, "rawlat trace -o none.rawlat -- no-such-program").Expect(127, "not found")
+	p.start(nil, "test -e none.rawlat").Expect(1)
+	for _, args := range []string{"", "--duration 1s", "--port 0 -- true", "--port 65536", "--port 1 --duration 0s", "--json -- true"} {
+		p.start(p.Prober, "rawlat trace %s", args).Expect(2)
+	}
+}
+
+func TestPrivacy(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, false)
+	p.startRedis()
+	p.both(redisPort, "redis-cli -h %s -p %d -r 30 set key a-secret", p.server, redisPort)
+	if text := p.start(nil, "%s client.rawlat server.rawlat", testenv.Program(t, "zstdcat")).Expect(0, "packed").Out(); strings.Contains(text, "secret") {
+		t.Errorf("a file holds the payload:\n%s", text)
+	}
+	rig.Start(t, p.Prober, rig.Nobody(rig.Rawlat(t, "trace --port", fmt.Sprint(redisPort), "--duration 1ms"))).Expect(1, "needs root")
+	p.start(nil, "cp %s raised", testenv.Binary(t)).Expect(0)
+	p.start(nil, "%s cap_bpf,cap_perfmon,cap_net_admin=ep raised", testenv.Program(t, "setcap")).Expect(0)
+	raised := rig.Command(t, filepath.Join(p.dir, "raised"), "trace --port", fmt.Sprint(redisPort), "--duration 1ms")
+	rig.Start(t, p.Prober, rig.Nobody(raised)).Expect(1, "setcap")
+}

@@ -1,0 +1,111 @@
+package trace
+
+import (
+	"cmp"
+	"io"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/watch/child"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Options says what to run beside a trace, where else to trace, and for how long.
+type Options struct {
+	Command         []string
+	Duration        time.Duration // 0 for no limit
+	SSH, RemotePath string
+	// A trace without a command calls Began when it has, and ends early when Interrupted is closed.
+	Began       func()
+	Interrupted <-chan struct{}
+}
+
+// Outcome is how a trace ended that had begun.
+type Outcome struct {
+	Exit    child.Exit // of the command
+	Failure error      // why the file is not whole
+}
+
+// Record traces what the header's Trace names, and writes the file. With a
+// command it takes over this process's signals and children, so a process can call it once.
+func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, err error) {
+	rank := header.Trace.Rank
+	recorder, err := Attach(Filter{Port: header.Trace.Port, Descendants: len(o.Command) > 0, Shared: rank != nil && rank.Local > 1})
+	if err != nil {
+		return outcome, err
+	}
+	defer recorder.Stop() //nolint:errcheck // for the returns that have an error already
+	var far *Far
+	if o.SSH != "" {
+		if far, err = StartFar(o.SSH, o.RemotePath, header.Trace.Port); err != nil {
+			return outcome, err
+		}
+		defer far.Close()
+		header.Hosts = append(header.Hosts, far.Host)
+	}
+	header.Started = time.Now()
+	file, err := record.NewWriter(out, header)
+	if err == nil {
+		err = recorder.Start(file.Write)
+	}
+	if err != nil {
+		return outcome, err
+	}
+	stop := func() {
+		if far != nil {
+			far.Stop()
+		}
+		_ = recorder.Stop()
+	}
+	var timeUp <-chan time.Time
+	if o.Duration > 0 {
+		timeUp = time.After(o.Duration)
+	}
+	if len(o.Command) > 0 {
+		if outcome.Exit, err = follow(o.Command, timeUp, stop); err != nil {
+			return outcome, err
+		}
+		recorder.AwaitClosing()
+	} else {
+		o.Began()
+		select {
+		case <-timeUp:
+		case <-o.Interrupted:
+		case <-recorder.Done:
+		}
+	}
+	stop()
+	if outcome.Failure = recorder.Stop(); outcome.Failure != nil {
+		return outcome, nil // a write may have been cut short, so nothing can follow it
+	}
+	trailer := &record.Trailer{}
+	if far != nil {
+		if outcome.Failure = far.Collect(file.Write); outcome.Failure != nil {
+			trailer.Stopped, trailer.Code = outcome.Failure.Error(), code.Of(outcome.Failure)
+		}
+	}
+	trailer.Ended = time.Now()
+	outcome.Failure = cmp.Or(outcome.Failure, file.Write(record.Entry{Trailer: trailer}))
+	return outcome, nil
+}
+
+// follow runs a command to its end, which may come after that of the trace.
+func follow(command []string, timeUp <-chan time.Time, stop func()) (child.Exit, error) {
+	job := child.Prepare()
+	defer job.Close()
+	if err := job.Start(command, child.NoCgroup); err != nil {
+		return child.Exit{}, err
+	}
+	for {
+		select {
+		case <-timeUp:
+			go stop()
+		case signal := <-job.Signals:
+			job.Forward(signal)
+		case <-job.Changed:
+			if exit, ended := job.Reap(); ended {
+				return exit, nil
+			}
+		}
+	}
+}

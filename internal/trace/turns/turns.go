@@ -1,0 +1,156 @@
+// Package turns makes a run of the events in trace files. It cuts each connection
+// into turns, joins the two hosts' views of a turn by its bytes, and hands the
+// result to the analysis as series and rounds. docs/trace.md has the rules.
+//
+// Whether a connection can be split is known only at its end, so the files are read
+// three times: for their connections, for a census of the turns, and for the rounds.
+package turns
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Trace is one trace file, or two that join.
+type Trace struct {
+	sources [2]*source // of the clients and of the servers; one source may be both
+	census  *census
+	plan    *plan
+
+	swapped  bool    // the server was named first
+	stranger *source // a far end that has none of the connections
+}
+
+// ErrApart is the error for several files that are not two traces with a connection in common.
+var ErrApart = errors.New("the traces have no connection in common")
+
+// Open reads one trace file, or a client's and a server's.
+func Open(paths ...string) (*Trace, error) {
+	if len(paths) > 2 {
+		return nil, ErrApart
+	}
+	var sources []*source
+	for _, path := range paths {
+		found, err := survey(path)
+		if err != nil && len(paths) > 1 {
+			return nil, ErrApart // reading the file alone shows why
+		} else if err != nil {
+			return nil, err
+		}
+		sources = append(sources, found...)
+	}
+	t := &Trace{census: newCensus()}
+	if len(sources) == 0 || len(sources) > 2 {
+		return nil, ErrApart
+	}
+	a, b := sources[0], sources[len(sources)-1]
+	forth, back := a.madeTo(b), b.madeTo(a)
+	switch {
+	case a != b && forth+back == 0 && len(paths) > 1:
+		return nil, ErrApart
+	case a != b && forth+back == 0:
+		t.stranger, b = b, a
+	case a != b && forth == 0 && !a.ofJob() && !b.ofJob():
+		a, b, t.swapped = b, a, true
+	}
+	t.sources = [2]*source{a, b}
+	if err := join(t.sources, t.census); err != nil {
+		return nil, err
+	}
+	t.census.keepBusiest()
+	t.plan = newPlan(t.census, a.ofJob() || b.ofJob())
+	for _, s := range t.plan.series {
+		s.addDoubts(a.host.BootID != b.host.BootID)
+	}
+	return t, nil
+}
+
+// Run gives handle the entries of a run whose exchanges are the turns. It may be called again.
+func (t *Trace) Run(handle func(record.Entry) error) error {
+	if err := handle(record.Entry{Header: t.header()}); err != nil {
+		return err
+	}
+	d := newDealer(t, handle)
+	if err := join(t.sources, d); err != nil {
+		return err
+	}
+	if err := d.endRound(); err != nil {
+		return err
+	}
+	a, b := t.sources[client].trailer, t.sources[server].trailer
+	if a == nil || b == nil {
+		return nil
+	}
+	return handle(record.Entry{Trailer: &record.Trailer{Ended: a.Ended, Stopped: cmp.Or(a.Stopped, b.Stopped)}})
+}
+
+func (t *Trace) header() *record.Header {
+	own := &t.sources[client].header
+	h := &record.Header{
+		Format: own.Format, Kind: record.KindRun, Version: own.Version, Started: own.Started, Trace: own.Trace,
+		Label: cmp.Or(own.Label, t.sources[server].header.Label), Plan: record.Plan{Stamps: record.SourceEBPF},
+	}
+	for _, s := range t.plan.series {
+		h.Series = append(h.Series, s.Series)
+	}
+	onlyServer := t.alone() && t.has(fromServer) && !t.has(fromBoth) && !t.has(fromClient)
+	for end, role := range []record.Role{record.Prober, record.Reflector} {
+		host := t.sources[end].host
+		host.Role, host.Stamps = role, record.SourceEBPF
+		if end == client && !onlyServer || end == server && (!t.alone() || t.has(fromBoth) || t.has(fromServer)) {
+			h.Hosts = append(h.Hosts, host)
+		}
+	}
+	t.warn(h)
+	t.note(h)
+	return h
+}
+
+// alone reports whether there is only one host's trace.
+func (t *Trace) alone() bool { return t.sources[client] == t.sources[server] }
+
+func (t *Trace) has(v view) bool {
+	for _, s := range t.plan.series {
+		if s.view == v {
+			return true
+		}
+	}
+	return false
+}
+
+// Result is the summary of a run, with what only a trace has.
+type Result struct {
+	*analysis.Summary
+	Connections []Connection `json:"connections"`
+	// AllConnections counts those that were followed, of which Connections has the busiest.
+	AllConnections int   `json:"connection_count"`
+	LostEvents     int64 `json:"lost_events"`
+}
+
+// Summarize analyses the turns.
+func (t *Trace) Summarize() (*Result, error) {
+	summary, err := analysis.SummarizeRun(t.Run)
+	if err != nil {
+		return nil, err
+	}
+	summary.Header.Kind, summary.Header.Plan.Rounds = record.KindTrace, summary.Rounds
+	summary.Fits = nil // a program's larger replies are other work, not more of the same
+	for i, s := range t.plan.series {
+		summary.Series[i].JoinedShare = new(s.joinedShare())
+	}
+	result := &Result{Summary: summary, Connections: append([]Connection{}, t.census.busiest...), AllConnections: t.census.connections}
+	for _, s := range t.distinctSources() {
+		result.LostEvents += s.lost
+	}
+	return result, nil
+}
+
+func (t *Trace) distinctSources() []*source {
+	if t.alone() {
+		return t.sources[:1]
+	}
+	return t.sources[:]
+}
