@@ -151,5 +151,9 @@ func (s *session) limitOf(r *series, count int, until time.Time, batchesLeft int
 		share := max(shortest/2, time.Until(until)/time.Duration(batchesLeft))
 		limit = min(cmp.Or(limit, share), share)
 	}
+	// A mesh's pair may get one round only, and on a busy node a short limit would end that within its warm-up.
+	if s.plan.oneOfMany && s.rounds == 0 && limit > 0 {
+		limit = max(limit, time.Second)
+	}
 	return limit
 }
