@@ -49,6 +49,11 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 // errUnanswered is the error of a call whose context ended first. The server may still carry the request out.
 var errUnanswered = errors.New("it has not answered")
 
+// unanswered is errUnanswered in the words of its cause, since Ctrl-C or another server's loss is no fault of this server.
+type unanswered struct{ error }
+
+func (u unanswered) Unwrap() []error { return []error{u.error, errUnanswered} }
+
 // call makes one request, once any earlier one has its answer. An error that the server reports leaves the session usable.
 func (r *remote) call(ctx context.Context, q request) (response, error) {
 	if !r.asked.IsZero() {
@@ -85,7 +90,7 @@ func (r *remote) await(ctx context.Context) (response, error) {
 		if len(r.answers) > 0 { // a server may say why before it hangs up
 			return r.await(context.WithoutCancel(ctx))
 		}
-		return response{}, fmt.Errorf("%w: %w", errUnanswered, context.Cause(ctx))
+		return response{}, unanswered{context.Cause(ctx)}
 	}
 }
 
