@@ -43,6 +43,8 @@ const (
 	shortestSilence = time.Second
 	// betweenBatches is allowed besides for switching hooks, collecting stamps and warming up.
 	betweenBatches = time.Second
+	// betweenLoads is the longest that a load is given to ramp up. No probe is sent then, and a run may be stopped then.
+	betweenLoads = 10 * time.Second
 )
 
 // outageFinder follows all series of a run through time.
@@ -170,8 +172,13 @@ func (f *outageFinder) finishSeries(l *listener) {
 func (s *Summary) finishOutages(trailer *record.Trailer) {
 	f := &s.outages
 	if trailer != nil && f.latest != nil {
+		allowed := f.latest.allowance() + betweenBatches
+		otherLoad := func(series record.Series) bool { return series.Conditions.Load != f.latest.Conditions.Load }
+		if trailer.Stopped != "" && slices.ContainsFunc(s.Header.Series, otherLoad) {
+			allowed += betweenLoads
+		}
 		if rest := min(trailer.Ended.Sub(s.Header.Started), longestRun) - f.covered; trailer.Ended.After(s.Header.Started) &&
-			rest > f.latest.allowance()+betweenBatches {
+			rest > allowed {
 			f.keep(Outage{Kind: OutageGap, Offset: f.covered, Length: rest, UntilEnd: true})
 		}
 	}

@@ -65,6 +65,20 @@ func TestOutagesAreFoundWithTheirTimes(t *testing.T) {
 	}
 }
 
+func TestARunStoppedWhileALoadRampsUpHadNoOutage(t *testing.T) {
+	loaded := synth.Layer(record.UDP, 64)
+	loaded.ID, loaded.Conditions.Load = "udp/64/load=1", 1
+	for silence, want := range map[float64]int{6: 0, 20: 1} {
+		summary := steadySummary(t, synth.Steady{
+			Rate: 100, Length: 30 * time.Second, Fate: between(30-silence, 30, synth.Fate{Unsent: true}),
+			Others: []synth.Series{loaded}, Stopped: "interrupted",
+		})
+		if len(summary.Outages) != want {
+			t.Errorf("after %v s without a probe: %+v", silence, summary.Outages)
+		}
+	}
+}
+
 func TestRandomLossIsNoOutage(t *testing.T) {
 	for _, loss := range []float64{0.01, 0.2, 0.5, 0.9} {
 		random := rand.New(rand.NewPCG(7, 7))

@@ -23,6 +23,8 @@ type Steady struct {
 	Fate func(due time.Duration) Fate
 	// Edit may change a round before it is written.
 	Edit func(*record.Round)
+	// Others are series of the plan that never had their turn.
+	Others []Series
 	// Stopped is the trailer's.
 	Stopped string
 }
@@ -37,7 +39,7 @@ type Fate struct {
 func (s Steady) Write(out io.Writer) error {
 	series := Layer(record.UDP, 64)
 	series.Conditions.Rate = s.Rate
-	header := Run{Series: []Series{series}}.header()
+	header := Run{Series: append([]Series{series}, s.Others...)}.header()
 	header.Plan.Duration = s.Length
 	writer, err := record.NewWriter(out, header)
 	random, length := rand.New(rand.NewPCG(1, 1)), cmp.Or(s.Round, 5*time.Second)
