@@ -97,12 +97,8 @@ struct {
 
 #define NO_SLOT ((__u32)-1)
 
-static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset, bool ingress)
+static __always_inline __u32 slot_of(struct header header, bool ingress)
 {
-	struct header header = {};
-
-	if (bpf_skb_load_bytes(skb, offset, &header, sizeof header))
-		return NO_SLOT;
 	if (header.kind != KIND_REQUEST && header.kind != KIND_REPLY)
 		return NO_SLOT;
 
@@ -122,6 +118,13 @@ static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset,
 	if (!leg || header.sequence - leg->first >= leg->count)
 		return NO_SLOT;
 	return leg->base + (header.sequence - leg->first);
+}
+
+static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset, bool ingress)
+{
+	struct header header = {};
+
+	return bpf_skb_load_bytes(skb, offset, &header, sizeof header) ? NO_SLOT : slot_of(header, ingress);
 }
 
 /* Two devices may give out one queue pair number, so the key has the address too.
@@ -189,15 +192,41 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 	return index;
 }
 
+/* Enough of a UDP datagram to tell a probe, RoCE and a tunnel apart. Each read is a good part of a hook's cost. */
+struct datagram {
+	__be16 source, destination, length, checksum;
+	union {
+		struct header header;
+		struct tunnel tunnel;
+	};
+};
+
+/* Finds the slot of an IP packet, or of what it carries through tunnels. */
 static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct network *net, bool ingress)
 {
+	for (int depth = 0; net->protocol == IPPROTO_UDP; depth++) {
+		struct datagram udp = {};
+		struct payload inner = {};
+
+		if (depth > MOST_TUNNELS || bpf_skb_load_bytes(skb, net->transport, &udp, sizeof udp))
+			return NO_SLOT;
+
+		__u32 index = slot_of(udp.header, ingress);
+
+		if (index != NO_SLOT)
+			return index;
+		if (udp.destination == bpf_htons(ROCE_PORT))
+			return slot_by_psn(skb, net->transport, net->destination, ingress);
+		if (!enter_tunnel(skb, net->transport + UDP_HLEN, udp.tunnel, &inner))
+			return NO_SLOT;
+		if (inner.protocol == bpf_htons(ETH_P_PROBE))
+			return slot_by_header(skb, inner.start, ingress);
+		if (!parse_payload(skb, inner, net))
+			return NO_SLOT;
+	}
+
 	struct tcphdr tcp = {};
 
-	if (net->protocol == IPPROTO_UDP) {
-		__u32 index = slot_by_header(skb, net->transport + UDP_HLEN, ingress);
-
-		return index != NO_SLOT ? index : slot_by_psn(skb, net->transport, net->destination, ingress);
-	}
 	if (net->protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net->transport, &tcp, sizeof tcp))
 		return NO_SLOT;
 	if (tcp.syn)
@@ -205,45 +234,13 @@ static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct net
 	return slot_by_header(skb, net->transport + tcp.doff * 4, ingress);
 }
 
-/* Finds the slot of what starts at any offset, or of what that carries through tunnels. */
-static __noinline __u32 slot_within(struct __sk_buff *skb, __u32 start, __be16 protocol, bool ingress)
-{
-	struct payload at = { start, protocol };
-	struct network net = {};
-
-	for (int depth = 0; depth <= MOST_TUNNELS; depth++) {
-		if (at.protocol == bpf_htons(ETH_P_PROBE))
-			break;
-		if (!parse_payload(skb, at, &net))
-			return NO_SLOT;
-
-		struct payload inner = {};
-
-		if (depth == MOST_TUNNELS || net.protocol != IPPROTO_UDP || !enter_tunnel(skb, net.transport + UDP_HLEN, &inner))
-			break;
-		at = inner;
-	}
-	if (at.protocol == bpf_htons(ETH_P_PROBE))
-		return slot_by_header(skb, at.start, ingress);
-	return slot_by_transport(skb, &net, ingress);
-}
-
-/* A probe outside any tunnel is tried first, and pays nothing for them. */
 static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, bool ingress)
 {
 	struct network net;
-	struct payload inner = {};
 
 	if (skb->protocol == bpf_htons(ETH_P_PROBE))
 		return slot_by_header(skb, ETH_HLEN, ingress);
-	if (!parse_network(skb, ethernet, &net))
-		return NO_SLOT;
-
-	__u32 index = slot_by_transport(skb, &net, ingress);
-
-	if (index != NO_SLOT || net.protocol != IPPROTO_UDP || !enter_tunnel(skb, net.transport + UDP_HLEN, &inner))
-		return index;
-	return slot_within(skb, inner.start, inner.protocol, ingress);
+	return parse_network(skb, ethernet, &net) ? slot_by_transport(skb, &net, ingress) : NO_SLOT;
 }
 
 /* Everywhere the first stamp stands, so a retransmission's wait counts as
@@ -307,10 +304,17 @@ SEC("tc") int rawlat_queue_ip(struct __sk_buff *skb) { return stamp_out(skb, fal
 
 /* The filter of a packet socket that sees every interface, from the network header on. A probe passes several
  * devices in a node. Those that face its neighbours are the first on the way in, and the last on the way out. */
-SEC("socket") int rawlat_survey(struct __sk_buff *skb)
+static __always_inline int survey(struct __sk_buff *skb, bool ingress)
 {
-	bool ingress = skb->pkt_type != PACKET_OUTGOING;
-	__u32 index = ingress ? slot_within(skb, 0, skb->protocol, true) : slot_within(skb, 0, skb->protocol, false);
+	struct payload packet = { 0, skb->protocol };
+	struct network net = {};
+	__u32 index = NO_SLOT;
+
+	if (packet.protocol == bpf_htons(ETH_P_PROBE))
+		index = slot_by_header(skb, 0, ingress);
+	else if (parse_payload(skb, packet, &net))
+		index = slot_by_transport(skb, &net, ingress);
+
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (slot && !(ingress && slot->at)) {
@@ -318,6 +322,11 @@ SEC("socket") int rawlat_survey(struct __sk_buff *skb)
 		slot->ifindex = skb->ifindex;
 	}
 	return 0;
+}
+
+SEC("socket") int rawlat_survey(struct __sk_buff *skb)
+{
+	return skb->pkt_type == PACKET_OUTGOING ? survey(skb, false) : survey(skb, true);
 }
 
 /* Socket filters run just before the packet is queued. They return how much

@@ -26,17 +26,17 @@ static __always_inline bool is_ip(__be16 protocol)
 	return protocol == bpf_htons(ETH_P_IP) || protocol == bpf_htons(ETH_P_IPV6);
 }
 
-/* Reads the tunnel's header at the start of a UDP payload, and the Ethernet header behind it. */
-static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct payload *inner)
+/* The start of either header. */
+struct tunnel {
+	__u8 first, second;
+	__be16 protocol; /* only in Geneve */
+};
+
+/* Passes the tunnel's header that starts a UDP payload, and the Ethernet header behind it. */
+static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct tunnel tunnel, struct payload *inner)
 {
-	struct {
-		__u8 first, second;
-		__be16 protocol; /* only in Geneve */
-	} tunnel = {};
 	__be16 types[3] = {}; /* the EtherType, and if that is 802.1Q's, a tag and the next EtherType */
 
-	if (bpf_skb_load_bytes(skb, offset, &tunnel, sizeof tunnel))
-		return false;
 	offset += TUNNEL_HLEN;
 	if (!(tunnel.first & GENEVE_VERSION) && (tunnel.protocol == bpf_htons(ETH_P_TEB) || is_ip(tunnel.protocol))) {
 		offset += (tunnel.first & GENEVE_OPTION_WORDS) * 4;
