@@ -77,11 +77,12 @@ func (s *session) surveyBatch(r *series) (record.Batch, error) {
 	const fewest, most, budget, tries = 5, 32, 250 * time.Millisecond, 3
 	r.set.boxes = s.boxes
 	closed := *r
-	closed.Conditions.Rate = 0
-	if s.reflector != nil { // somebody else's server keeps its pause
+	closed.steady, closed.Conditions.Rate = false, 0
+	count := fewest // somebody else's server is spared more, and keeps its pause
+	if s.reflector != nil {
 		closed.Conditions.Pause = 0
+		count = min(max(int(budget/closed.interval()), fewest), most)
 	}
-	count := min(max(int(budget/closed.interval()), fewest), most)
 	shape := s.shapeOf(&closed, count*r.pairs(), true)
 	shape.warmup, shape.timeout = 0, max(shape.timeout, 200*time.Millisecond)
 	for try := 1; ; try++ {

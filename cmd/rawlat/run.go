@@ -36,6 +36,7 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 		Example: `  rawlat run node2
   rawlat run --ssh node2 --layers udp,tcp --sizes 16..4M
   rawlat run node2 --via router1 --load=0,1
+  rawlat run pod2 --via nodeA --via nodeB
   rawlat run --peer tcp db1:5432`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := strayLoad(cmd, args, 1); err != nil {

@@ -27,7 +27,8 @@ func addHops(d *document.Document, run *analysis.Summary) {
 	shown := balanced(observed, maxRoutes, familyOf)
 	for _, s := range shown {
 		addSplitFigure(d, fmt.Sprint("path-", slices.Index(run.Series, s)+1), routeOf(&run.Header, s), seriesList{s}, 1,
-			s.Name+" along the path, in µs: the median time in each host, box and link. Medians do not add up.")
+			s.Name+" along the path, in µs: the median time in each box and link, "+
+				"and at each end the mean of the exchanges near p50. Medians do not add up.")
 	}
 	// With one box, the breakdown has said most of this already.
 	if !slices.ContainsFunc(observed, func(s *analysis.Series) bool { return len(s.Hops) > 1 }) {
@@ -86,7 +87,7 @@ func routeOf(h *record.Header, s *analysis.Series) figure.Route {
 		stop := figure.RouteStop{Label: string(role), Detail: describe(role), Colour: end.Colour}
 		var time analysis.Nanos
 		for _, step := range s.Typical.Steps {
-			if step.Host == role && step.Component != analysis.Network {
+			if step.Host == role {
 				time += step.Mean
 			}
 		}

@@ -42,8 +42,11 @@ func newStage(t *testing.T) *stage {
 	s := &stage{Net: rig.New(t, netlab.Routed, false), bin: t.TempDir(), files: t.TempDir()}
 	s.Serve(s.Reflector)
 	s.Serve(s.Middle)
+	s.Serve(s.Middle, "--listen :18800") // stands in for a second box
 	far, middle := s.ReflectorAddress.String(), s.MiddleAddress.String()
-	s.names = strings.NewReplacer("node2", far, "router1", middle, "db1:5432", far+":18700 --pause 1ms", "eth1", "lo", "bin/rawlat", "rawlat")
+	s.names = strings.NewReplacer("node2", far, "router1", middle, "router2", middle+":18800",
+		"pod2", far, "nodeA", middle, "nodeB", middle+":18800",
+		"db1:5432", far+":18700 --pause 1ms", "eth1", "lo", "bin/rawlat", "rawlat")
 	write := func(path, text string) { rig.Must(t, os.WriteFile(path, []byte(text), 0o755)) }
 	write(filepath.Join(s.bin, "rawlat"), fmt.Sprintf(brief, testenv.Binary(t)))
 	write(filepath.Join(s.files, "osu.txt"), "# OSU MPI Latency Test v4.3\n# Size Latency (us)\n0 4.56\n4194304 946.00\n")
