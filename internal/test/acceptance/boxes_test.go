@@ -190,24 +190,34 @@ func TestBoxesThatAreNotCrossedAreSaidToBe(t *testing.T) {
 		}
 	}
 
-	// The replies take a cable of their own from the second box to the prober.
+	// The replies take a cable of their own from the second box to the prober. ARP would not work over that.
+	for address, mac := range map[string]string{
+		c.ReflectorAddress.String(): macOf(t, c.Net, c.Reflector, "lab0"), c.Addresses[1]: macOf(t, c.Net, c.Boxes[1], "br0"),
+	} {
+		c.Shell(c.Prober, "ip neigh replace "+address+" lladdr "+mac+" dev lab0")
+	}
+	mac := macOf(t, c.Net, c.Prober, "lab0")
+	c.Shell(c.Reflector, "ip neigh replace 198.18.0.1 lladdr "+mac+" dev lab0")
+	c.Shell(c.Boxes[1], "ip neigh replace 198.18.0.1 lladdr "+mac+" dev br0",
+		"ip link set br0 address "+macOf(t, c.Net, c.Boxes[1], "br0")) // or it might take that of its new port
 	rig.Must(t, netlab.Cable(c.Boxes[1], "port2", c.Prober, "lab1"))
-	c.Shell(c.Prober, "ip link set lab1 arp off", "ip link set lab1 address "+macOf(t, c.Net, c.Prober),
+	c.Shell(c.Prober, "ip link set lab1 arp off", "ip link set lab1 address "+mac,
 		"sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.lab1.rp_filter=0 net.ipv6.conf.lab1.disable_ipv6=1")
 	c.Shell(c.Boxes[1], "ip link set port2 master br0", "bridge link set dev port2 flood off bcast_flood off mcast_flood off learning off",
-		"bridge fdb replace "+macOf(t, c.Net, c.Prober)+" dev port2 master static sticky")
+		"bridge fdb replace "+mac+" dev port2 master static sticky")
 	run = c.Run(judged, c.Via(0, 1)).Expect(0)
 	summary = run.Summary()
 	wantHops(t, summary.Series[0], c.Addresses[1])
 	if found := notCrossed(summary, "one way only, by the requests"); len(found) != 1 || !strings.HasPrefix(found[0], c.Addresses[0]) {
 		t.Errorf("the warnings are %q", summary.Warnings)
 	}
-	checkClaim(t, run, "switch <= 1s").Expect(4, "inconclusive", string(code.BoxMissing))
+	// The whole round trip is under this limit, so the doubt is shown and cannot change the verdict.
+	checkClaim(t, run, "switch <= 10s").Expect(0, "doubt: switch lacks any time in "+c.Addresses[0])
 }
 
-func macOf(t *testing.T, n *rig.Net, host *netlab.Host) string {
+func macOf(t *testing.T, n *rig.Net, host *netlab.Host, iface string) string {
 	t.Helper()
-	return strings.Fields(n.Shell(host, "ip -br link show lab0"))[2]
+	return strings.Fields(n.Shell(host, "ip -br link show "+iface))[2]
 }
 
 func TestRunThroughNATThatRewritesPorts(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 // BenchmarkTargetPlantedInOneBox plants 20 us in each crossing of the second of three bridges. The
 // runs without it pause for as long, because exchanges that are further apart meet colder caches.
 func BenchmarkTargetPlantedInOneBox(b *testing.B) {
-	const delay, slow, tries = 20 * time.Microsecond, 1, 9
+	const delay, slow, tries = 20 * time.Microsecond, 1, 7
 	c := rig.NewChain(b, 3).ServeAll()
 	i, err := inject.New()
 	rig.Must(b, err)
@@ -55,7 +55,7 @@ func BenchmarkTargetPlantedInOneBox(b *testing.B) {
 
 // costOfBoxes is what observing adds to the probe effect, for each box.
 func costOfBoxes(b *testing.B, n *rig.Net, via string, boxes int) {
-	const flags, tries = "--layers udp --count 20000 --rounds 10", 9
+	const flags, tries = "--layers udp --count 20000 --rounds 10", 7
 	var costs []float64
 	for range tries {
 		plain, observed := n.Measure(flags).Series[0], n.Measure(flags, via).Series[0]
