@@ -31,6 +31,7 @@ type traceFlags struct {
 	port                      uint16
 	duration                  time.Duration
 	ssh, remotePath, jsonFile string
+	explain                   bool
 
 	farEnd bool
 	peers  []netip.Addr
@@ -62,6 +63,7 @@ goes to stderr.`,
 	set.StringVar(&flags.ssh, "ssh", "", "trace the far end too, as root on `[USER@]HOST`")
 	set.StringVar(&flags.remotePath, "remote-path", "", "with --ssh: the `PATH` of rawlat on the far host")
 	set.StringVar(&flags.jsonFile, "json-file", "", "write the report as JSON to `OUT`; rank 3 turns out.json into out.rank3.json")
+	set.BoolVar(&flags.explain, "explain", false, "say why the slow turns were slow")
 	set.BoolVar(&flags.farEnd, trace.FarFlag, false, "")
 	set.Var(flagOf(&flags.peers, "LIST", listOf(netip.ParseAddr)), trace.PeerFlag, "")
 	_, _ = set.MarkHidden(trace.FarFlag), set.MarkHidden(trace.PeerFlag)
@@ -94,7 +96,7 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 		return err
 	}
 	if f.farEnd {
-		return trace.ServeFar(trace.Filter{Port: f.port, Peers: f.peers}, cmd.InOrStdin(), cmd.OutOrStdout())
+		return trace.ServeFar(trace.Filter{Port: f.port, Peers: f.peers, Explain: f.explain}, cmd.InOrStdin(), cmd.OutOrStdout())
 	}
 	subject := f.subject(command)
 	file, err := f.claim(subject.Rank)
@@ -111,7 +113,7 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 	}
 	header := record.Header{
 		Kind: record.KindTrace, Version: version.String(), Label: f.output.label, Trace: subject,
-		Hosts: []record.Host{host.Identify()},
+		Hosts: []record.Host{host.Identify()}, Plan: record.Plan{Stamps: record.SourceEBPF, Explain: f.explain},
 	}
 	options := trace.Options{Command: command, Duration: f.duration, SSH: f.ssh, RemotePath: f.remotePath}
 	if len(command) > 0 {

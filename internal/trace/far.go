@@ -83,10 +83,10 @@ type Far struct {
 	stderr bytes.Buffer
 }
 
-// StartFar traces a port on [USER@]HOST, or without one the new connections between that host and this.
-func StartFar(destination, program string, port uint16) (*Far, error) {
-	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", port)}
-	if port == 0 {
+// StartFar traces the filter's port on [USER@]HOST, or without one the new connections between that host and this.
+func StartFar(destination, program string, filter Filter) (*Far, error) {
+	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", filter.Port), fmt.Sprint("--explain=", filter.Explain)}
+	if filter.Port == 0 {
 		peers, err := ownAddresses()
 		if err != nil {
 			return nil, err

@@ -31,6 +31,8 @@ type Filter struct {
 	Peers       []netip.Addr
 	// Shared keeps the kernel's buffer small, for one trace of many on a host.
 	Shared bool
+	// Explain also records what holds up the threads that use those connections.
+	Explain bool
 }
 
 const sharedRing = 8 << 20

@@ -30,14 +30,18 @@ type Outcome struct {
 // command it takes over this process's signals and children, so a process can call it once.
 func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, err error) {
 	rank := header.Trace.Rank
-	recorder, err := Attach(Filter{Port: header.Trace.Port, Descendants: len(o.Command) > 0, Shared: rank != nil && rank.Local > 1})
+	filter := Filter{
+		Port: header.Trace.Port, Descendants: len(o.Command) > 0,
+		Shared: rank != nil && rank.Local > 1, Explain: header.Plan.Explain,
+	}
+	recorder, err := Attach(filter)
 	if err != nil {
 		return outcome, err
 	}
 	defer recorder.Stop() //nolint:errcheck // for the returns that have an error already
 	var far *Far
 	if o.SSH != "" {
-		if far, err = StartFar(o.SSH, o.RemotePath, header.Trace.Port); err != nil {
+		if far, err = StartFar(o.SSH, o.RemotePath, filter); err != nil {
 			return outcome, err
 		}
 		defer far.Close()

@@ -29,9 +29,10 @@ const (
 
 // Recorder writes one host's events until it is stopped.
 type Recorder struct {
-	hooks *hooks
-	ring  *ringbuf.Reader
-	write func(record.Entry) error
+	hooks     *hooks
+	ring      *ringbuf.Reader
+	write     func(record.Entry) error
+	explainer *explainer
 
 	stretch record.Events
 	packer  event.Packer
@@ -59,12 +60,20 @@ func Attach(filter Filter) (*Recorder, error) {
 	}
 	ring.SetDeadline(time.Unix(1, 0)) // so that a read never waits
 	r := &Recorder{hooks: h, ring: ring, stop: make(chan struct{}), Done: make(chan struct{})}
+	if filter.Explain {
+		if r.explainer, err = newExplainer(); err != nil {
+			_ = ring.Close()
+			h.close()
+			return nil, err
+		}
+	}
 	r.Stop = sync.OnceValue(func() error {
 		if close(r.stop); r.write != nil {
 			<-r.Done
 		}
 		_ = r.ring.Close()
 		r.hooks.close()
+		r.explainer.close()
 		return r.err
 	})
 	return r, nil
@@ -129,7 +138,12 @@ func (r *Recorder) finish() error {
 func (r *Recorder) drain() error {
 	const recordHeader = 8
 	var sample ringbuf.Record
-	for left := r.ring.AvailableBytes(); left > 0; {
+	left := r.ring.AvailableBytes()
+	// What held a turn up must be in the file no later than the turn.
+	if err := r.explainer.drain(); err != nil {
+		return err
+	}
+	for left > 0 {
 		err := r.ring.ReadInto(&sample)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return nil
@@ -165,16 +179,20 @@ func (r *Recorder) add(sample []byte) error {
 	if event.Point(e.Point) == event.Closed {
 		r.open.Add(-1)
 	}
-	r.packer.Add(event.Event{
+	next := event.Event{
 		At: record.Stamp(e.At), Connection: e.Connection, Sent: e.Sent, Received: e.Received,
 		Length: e.Length, Device: e.Device, Thread: e.Length, Point: event.Point(e.Point),
-	})
+	}
+	if r.packer.Add(next); next.IsCall() {
+		r.explainer.called(next.Thread)
+	}
 	return nil
 }
 
 func (r *Recorder) flush() error {
 	s := r.stretch
-	if s.Packed = r.packer.Packed; len(s.Packed) == 0 && len(s.Opened) == 0 && s.Lost == 0 && s.Clock == 0 {
+	s.Packed, s.Activity = r.packer.Packed, r.explainer.take()
+	if len(s.Packed) == 0 && s.Activity == nil && len(s.Opened) == 0 && s.Lost == 0 && s.Clock == 0 {
 		return nil
 	}
 	err := r.write(record.Entry{Events: &s})

@@ -38,6 +38,8 @@ type Events struct {
 	Opened []Connection `json:"opened,omitempty"`
 	// Packed holds the events, as docs/result-file.md specifies.
 	Packed []byte `json:"packed,omitempty"`
+	// Activity is what else the host did, with Plan.Explain. The Pair of each of its events is a thread's id.
+	Activity *Activity `json:"activity,omitempty"`
 }
 
 // Connection is one end of a TCP connection.

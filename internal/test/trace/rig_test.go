@@ -129,6 +129,12 @@ type series struct {
 	RTT         stats             `json:"rtt_ns"`
 	Components  map[string]*stats `json:"components_ns"`
 	Segments    map[string]*stats `json:"segments_ns"`
+	Causes      []cause
+}
+
+type cause struct {
+	Cause, Host, Name string
+	Share             float64
 }
 
 type stats struct{ Min, P50, Mean, Max float64 }

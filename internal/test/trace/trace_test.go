@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -169,6 +170,40 @@ func TestLostEventsYieldNoWrongTurn(t *testing.T) {
 	}
 }
 
+func TestExplainNamesTheCause(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	victim := p.serve(pingPort, "-b")
+	server := p.start(p.Reflector, "rawlat trace --explain --port %d -o server.rawlat", pingPort).Await("Tracing")
+	client := p.start(p.Prober, "rawlat trace --explain -o client.rawlat -- sh -c 'echo began; exec %s'", p.ping(pingPort, "-b -n 100000000"))
+	client.Await("began")
+	// The stops are so long that they are most of the time above the median, however busy the machine is.
+	for range 3 {
+		time.Sleep(500 * time.Millisecond)
+		victim.Send(syscall.SIGSTOP)
+		time.Sleep(700 * time.Millisecond)
+		victim.Send(syscall.SIGCONT)
+	}
+	time.Sleep(200 * time.Millisecond)
+	client.Send(syscall.SIGTERM)
+	client.Expect(-1)
+	finish(server)
+	for _, files := range []string{"client.rawlat server.rawlat", "server.rawlat"} {
+		causes := p.report(files).busiest(t).Causes
+		// A server that is stopped between two turns holds the next one up all the same.
+		if !slices.ContainsFunc(causes, func(c cause) bool { return c.Cause == "stopped" && c.Host == "reflector" && c.Share > 0.25 }) {
+			t.Errorf("%s: %+v", files, causes)
+		}
+		p.start(nil, "rawlat report %s --html page.html", files).Expect(0, "stopped")
+	}
+	if causes := p.report("client.rawlat").busiest(t).Causes; !slices.ContainsFunc(causes, func(c cause) bool { return c.Cause == "off-host" && c.Share > 0.25 }) {
+		t.Errorf("the client alone: %+v", causes)
+	}
+	if csv := p.start(nil, "rawlat export .").Expect(0).Out(); !strings.Contains(csv, ",reflector,,stopped\n") {
+		t.Error("no row of the CSV has the cause")
+	}
+}
+
 func TestSSHTracesTheFarEnd(t *testing.T) {
 	t.Parallel()
 	p := newPingPong(t, false)
@@ -182,7 +217,7 @@ func TestSSHTracesTheFarEnd(t *testing.T) {
 		"-o BatchMode=yes \"$@\"\n", testenv.Program(t, "ssh"), key))
 	p.serve(pingPort, "-b")
 
-	p.start(p.Prober, "rawlat trace --ssh %s -o both.rawlat --json-file out.json -- %s", p.server, p.ping(pingPort, "-b -n 100")).Expect(0)
+	p.start(p.Prober, "rawlat trace --explain --ssh %s -o both.rawlat --json-file out.json -- %s", p.server, p.ping(pingPort, "-b -n 100")).Expect(0)
 	if r := p.jsonFile("out.json"); r.joined(t, 100).RTT != p.report("both.rawlat").busiest(t).RTT || r.ConnectionCount != 1 {
 		t.Errorf("the file differs from the report, or has other connections:\n%s", r.text)
 	}

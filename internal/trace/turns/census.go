@@ -152,6 +152,8 @@ func newCensus() *census {
 	return &census{groups: map[group]*tally{}, refused: map[linkID]bool{}, refusals: map[Refusal]refusals{}}
 }
 
+func (*census) happened(int, *record.Activity) {}
+
 func (*census) seen(l *link, end int, t *turn) {
 	if t.unsure {
 		return

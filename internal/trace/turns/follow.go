@@ -32,6 +32,9 @@ type turn struct {
 	incoming
 	stage stage
 
+	reader, writer uint32       // the threads
+	resent         record.Stamp // when this end last sent some of its bytes again
+
 	whole      bool // it has every stamp, in order
 	overlaps   bool // both ends were talking at once
 	streams    bool
@@ -121,7 +124,7 @@ func (f *follower) add(e event.Event) {
 	sent, received := widen(e.Sent, f.sent), widen(e.Received, f.received)
 	switch e.Point {
 	case event.UserSend:
-		f.userSend(e.At, sent, received)
+		f.userSend(e, sent, received)
 	case event.DevOut:
 		f.devOut(e, sent)
 	case event.DevIn:
@@ -131,7 +134,7 @@ func (f *follower) add(e event.Event) {
 	case event.UserRecv:
 		// A FIN counts as a byte, so an offset may be one past the run.
 		if read := min(received, f.received); f.phase == receiving && read > f.progress.read {
-			f.progress.read, f.turn.userRecv = read, e.At
+			f.progress.read, f.turn.userRecv, f.turn.reader = read, e.At, e.Thread
 		}
 	}
 }
@@ -158,9 +161,9 @@ func (f *follower) enter(next phase, overlaps bool) (began bool) {
 	return true
 }
 
-func (f *follower) userSend(at record.Stamp, written, read int64) {
+func (f *follower) userSend(e event.Event, written, read int64) {
 	if f.enter(sending, read < f.received) && written == f.sent {
-		f.turn.userSend = at
+		f.turn.userSend, f.turn.writer = e.At, e.Thread
 	}
 	if p := &f.progress; written > p.lastSend {
 		p.sends, p.lastSend = p.sends+1, written
@@ -172,6 +175,8 @@ func (f *follower) devOut(e event.Event, start int64) {
 	if end := start + int64(e.Length); end > f.sent {
 		f.enter(sending, false)
 		f.sent, f.out().end = end, end
+	} else if f.phase == sending && start >= f.out().start && e.Device == f.progress.device {
+		f.turn.resent = e.At
 	}
 	if f.phase != sending || start != f.out().start {
 		return

@@ -61,6 +61,8 @@ type visitor interface {
 	// settled is called for each turn of the client, or of a server alone. An end that lacks the turn is nil.
 	settled(l *link, client, server *turn) error
 	closed(l *link)
+	// happened is called with what else an end's host did.
+	happened(end int, activity *record.Activity)
 }
 
 // side is the files' ends of one kind, clients or servers.
@@ -127,6 +129,9 @@ func (j *joiner) advance(s *side) {
 	}
 	if stretch.Lost > 0 {
 		s.gaps++
+	}
+	if stretch.Activity != nil {
+		j.visitor.happened(s.end, stretch.Activity)
 	}
 	for _, c := range stretch.Opened {
 		j.open(s, c)

@@ -21,7 +21,8 @@ type dealer struct {
 	handle func(record.Entry) error
 
 	size, held, index int
-	rows              map[*series][]row
+	rows              map[*series][]dealt
+	happenings        [2]happenings
 }
 
 func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
@@ -30,18 +31,20 @@ func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
 		total += s.used
 	}
 	size := min(max((total+wantedRounds-1)/wantedRounds, smallestRound), largestRound)
-	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]row{}}
+	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}}
 }
 
 func (*dealer) seen(*link, int, *turn) {}
 func (*dealer) closed(*link)           {}
+
+func (d *dealer) happened(end int, activity *record.Activity) { d.happenings[end].add(activity) }
 
 func (d *dealer) settled(l *link, c, s *turn) error {
 	home := d.plan.of[groupOf(l, cmp.Or(c, s))]
 	if home == nil || !l.usable(c, s) || d.census.refused[l.linkID] {
 		return nil
 	}
-	d.rows[home] = append(d.rows[home], rowOf(c, s))
+	d.rows[home] = append(d.rows[home], dealtOf(c, s))
 	if d.held++; d.held < d.size {
 		return nil
 	}
@@ -63,14 +66,18 @@ func (d *dealer) endRound() error {
 	return d.handle(record.Entry{Round: round})
 }
 
-func (d *dealer) batchOf(s *series, rows []row) record.Batch {
+func (d *dealer) batchOf(s *series, rows []dealt) record.Batch {
 	first, last := s.view.ends()
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a[first], b[first]) })
-	start, end := rows[0][first], slices.MaxFunc(rows, func(a, b row) int { return cmp.Compare(a[last], b[last]) })[last]
+	slices.SortFunc(rows, func(a, b dealt) int { return cmp.Compare(a.row[first], b.row[first]) })
+	start := rows[0].row[first]
+	end := slices.MaxFunc(rows, func(a, b dealt) int { return cmp.Compare(a.row[last], b.row[last]) }).row[last]
 	batch := record.Batch{
 		Series: s.ID, Sent: len(rows), Sources: map[record.Role]record.Source{},
 		// A server is seen alone only where the two sources are one.
 		Offset: time.Duration(start - d.sources[client].began), Elapsed: time.Duration(end - start),
+	}
+	if d.explains() {
+		d.explain(&batch, s.view, rows)
 	}
 	for i, stop := range stops {
 		if !s.view.has(i) {
@@ -78,7 +85,7 @@ func (d *dealer) batchOf(s *series, rows []row) record.Batch {
 		}
 		column := record.Column{Place: stop.Place, Stamps: make([]record.Stamp, len(rows))}
 		for r := range rows {
-			column.Stamps[r] = rows[r][i]
+			column.Stamps[r] = rows[r].row[i]
 		}
 		batch.Columns, batch.Sources[stop.Host] = append(batch.Columns, column), record.SourceEBPF
 	}

@@ -38,6 +38,7 @@ type source struct {
 	ends             map[uint64]ends // by Connection.Key
 	began, ended     record.Stamp
 	lost, unfollowed int64
+	unexplained      int64 // the overflow of its Activity
 	trailer          *record.Trailer
 }
 
@@ -119,6 +120,9 @@ func survey(path string) ([]*source, error) {
 
 func (s *source) note(stretch *record.Events) {
 	s.lost, s.unfollowed = s.lost+int64(stretch.Lost), s.unfollowed+int64(stretch.Unfollowed)
+	if stretch.Activity != nil {
+		s.unexplained += int64(stretch.Activity.Overflow)
+	}
 	if s.began == record.Missing {
 		s.began = stretch.Clock
 	} else if stretch.Clock != record.Missing {

@@ -91,7 +91,8 @@ func (t *Trace) header() *record.Header {
 	own := &t.sources[client].header
 	h := &record.Header{
 		Format: own.Format, Kind: record.KindRun, Version: own.Version, Started: own.Started, Trace: own.Trace,
-		Label: cmp.Or(own.Label, t.sources[server].header.Label), Plan: record.Plan{Stamps: record.SourceEBPF},
+		Label: cmp.Or(own.Label, t.sources[server].header.Label),
+		Plan:  record.Plan{Stamps: record.SourceEBPF, Explain: t.explains()},
 	}
 	for _, s := range t.plan.series {
 		h.Series = append(h.Series, s.Series)
@@ -102,6 +103,8 @@ func (t *Trace) header() *record.Header {
 		host.Role, host.Stamps = role, record.SourceEBPF
 		if end == client && !onlyServer || end == server && (!t.alone() || t.has(fromBoth) || t.has(fromServer)) {
 			h.Hosts = append(h.Hosts, host)
+		} else if end == server && t.has(fromClient) { // known only by name, like any peer that runs no rawlat
+			h.Hosts = append(h.Hosts, record.Host{Role: role, Name: t.plan.series[0].server.Addr().String()})
 		}
 	}
 	t.warn(h)
@@ -140,6 +143,9 @@ func (t *Trace) Summarize() (*Result, error) {
 	summary.Fits = nil // a program's larger replies are other work, not more of the same
 	for i, s := range t.plan.series {
 		summary.Series[i].JoinedShare = new(s.joinedShare())
+		for k := 0; s.view == fromServer && k < len(summary.Series[i].Slowest); k++ {
+			summary.Series[i].Slowest[k].Lanes = nil // those are drawn on the client's clock
+		}
 	}
 	result := &Result{Summary: summary, Connections: append([]Connection{}, t.census.busiest...), AllConnections: t.census.connections}
 	for _, s := range t.distinctSources() {

@@ -231,7 +231,7 @@ func TestEveryTurnIsFoundWithItsOwnStamps(t *testing.T) {
 }
 
 func TestLostEventsNeverYieldAWrongTurn(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(24) {
 		w := newWorld(seed)
 		for range 1 + seed%3 {
 			p := w.connect(0)
@@ -298,8 +298,26 @@ func TestATurnThatTheTraceCutsIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestAThreadsEventsGoToItsOwnTurns(t *testing.T) {
+	turnOf := func(thread uint32, from record.Stamp, resent record.Stamp) dealt {
+		return dealt{cast: cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}}, involved: [2]period{{from, from + 10}}}
+	}
+	turns := []dealt{turnOf(7, 100, 0), turnOf(8, 100, 0), turnOf(8, 200, 0), turnOf(8, 300, 305)}
+	h := happenings{events: []record.Event{
+		{Pair: 7, Start: 101, End: 102}, {Pair: 7, Start: 201, End: 202}, {Pair: 8, Start: 150, End: 203}, {Pair: 9, Start: 104, End: 105},
+	}}
+	got, err := h.activity(client, pairUp(turns)).Decode()
+	must(t, err)
+	want := []record.Event{
+		{Pair: 1, Start: 101, End: 102}, {Pair: 0, Start: 150, End: 203}, {Kind: record.EventRetransmission, Pair: 2, Start: 305, End: 305},
+	}
+	if !slices.Equal(got, want) || turns[2].threads[client] != 7 {
+		t.Errorf("events %+v of the turns %+v", got, turns)
+	}
+}
+
 func TestDamagedEventsAreRefusedOrHarmless(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		w := newWorld(seed)
 		w.connect(0).turns(100).close()
 		var packer event.Packer

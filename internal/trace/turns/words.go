@@ -47,6 +47,10 @@ func (t *Trace) warn(h *record.Header) {
 			warnf(code.LostEvents, "%s lost %s events, because rawlat could not read them in time; the turns around "+
 				"each gap are left out: give it a CPU and a faster disk, or trace less", s.host.Name, units.Count(s.lost))
 		}
+		if s.unexplained > 0 {
+			warnf(code.EventsLost, "%s had more threads or events than --explain has room for, "+
+				"so some slow turns may go unexplained", s.host.Name)
+		}
 		if s.unfollowed > 0 {
 			warnf(code.Unfollowed, "%s had more connections than a trace follows (65,536 at once, %s in all), "+
 				"and the rest are left out", s.host.Name, units.Count(maxConnections))
@@ -91,6 +95,9 @@ func (t *Trace) note(h *record.Header) {
 			"would add the round trip, the network, and the client's stack and wake-up.")
 	}
 	a, b := t.sources[client], t.sources[server]
+	if a.header.Plan.Explain != b.header.Plan.Explain {
+		notef(code.NotTraced, "Only one host was traced with --explain, so what held up the other is unexplained.")
+	}
 	if t.swapped {
 		notef(code.Direction, "The client is the host that was named second, %s, since it made every connection.", a.host.Name)
 	} else if back := b.madeTo(a); back > 0 && !t.alone() && !a.ofJob() && !b.ofJob() && a.madeTo(a) == 0 {
