@@ -29,6 +29,7 @@ type gatherer struct {
 	breakdowns         []*breakdown
 	spans              []*spanSample
 	tail               *tail
+	directions         directionGatherer
 
 	splittable bool // some batch had columns that should give a breakdown
 	backwards  int  // round trips that end before they start
@@ -73,6 +74,7 @@ func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 	}
 	g.addSpans(layout, batch)
 	g.tail.add(layout, batch, instrumented)
+	g.directions.add(layout, batch, instrumented)
 	if !instrumented {
 		g.addRoundTrips(&g.bare, layout.whole, batch)
 		return

@@ -51,6 +51,8 @@ type Series struct {
 	// Spans are intervals that may overlap the segments, such as SYN to SYN-ACK.
 	Spans Segments `json:"spans_ns"`
 
+	Directions Directions `json:"directions"`
+
 	Typical *Journey `json:"typical"` // the exchanges near p50
 	Tail    *Journey `json:"tail"`    // the exchanges near p99
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 
@@ -101,6 +102,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	if err != nil || summary == nil {
 		return nil, cmp.Or(err, errNoHeader)
 	}
+	findDirections(slices.Collect(maps.Values(gatherers)))
 	for _, series := range summary.Header.Series {
 		summary.outages.finishSeries(&gatherers[series.ID].listener)
 		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
@@ -146,6 +148,7 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		g := newGatherer(series)
 		g.course, g.listener = newCourse(series.Conditions, len(header.Series)), listener{Series: &g.Series.Series}
 		g.tail = newTail(header, &series)
+		g.directions.limit = min(max(keptCrossings/len(header.Series), fewestKept), mostKept)
 		gatherers[series.ID] = g
 	}
 	return gatherers, nil

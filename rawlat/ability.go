@@ -14,6 +14,7 @@ const (
 	describesPoints ability = "plugin-points"
 	runsSteadily    ability = "steady-rate"
 	explains        ability = "explain"
+	tellsSeen       ability = "seen-requests"
 	resumes         ability = "resume"
 	choosesPorts    ability = "rdma-ports"
 	readsCounters   ability = "rdma-counters"
@@ -32,6 +33,7 @@ var abilities = []struct {
 	{describesPoints, "adding plugins' stamp points to the path"},
 	{runsSteadily, "keeping a rate without rests"},
 	{explains, "recording the causes of slow exchanges for --explain"},
+	{tellsSeen, "saying which direction lost a probe of a bare round"},
 	{resumes, "going on after an outage"},
 	{choosesPorts, "agreeing on an RDMA port and partition"},
 	{readsCounters, "reading an RDMA port's error counters"},

@@ -61,6 +61,7 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 			batch.CPU[role] = *h.CPU
 		}
 	}
+	placeLosses(batch, pairs, results[record.Reflector])
 	slices.Sort(batch.Warnings)
 	batch.Warnings = slices.Compact(batch.Warnings)
 	// A point that stamped nothing is left out, so that its neighbours merge.

@@ -219,4 +219,6 @@ type pairResult struct {
 	Warnings  []string         `json:"warnings,omitempty"`
 	Doubts    []record.Doubt   `json:"doubts,omitempty"`
 	Placement record.Placement `json:"placement,omitzero"`
+	// Saw has a bit for each request that a reflector answered.
+	Saw []byte `json:"saw,omitempty"`
 }

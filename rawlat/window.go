@@ -96,6 +96,7 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 	result := &batchResult{Source: j.source, CPU: j.scheduled(), Pairs: make([]pairResult, len(f.Rows))}
 	for i, b := range j.batches {
 		pair, rows := &result.Pairs[i], f.Rows[i]
+		pair.Saw = b.Live.Saw(rows.From, rows.To)
 		for _, column := range b.Columns {
 			if f.Stamped || b.Role == record.Prober && timesRoundTrip(column.Place) {
 				stamps := live.Copy(&b.Live, column.Stamps, rows.From, rows.To)

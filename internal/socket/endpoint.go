@@ -111,6 +111,9 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		defer w.stamps.finish(w, b)
 	}
 	b.Placement = e.placement() // a steady batch's rows are written while it runs, and have only this
+	if b.Role == record.Reflector && !w.stream {
+		b.Live.KeepSeen(b.Count)
+	}
 	dropped := e.countDrops()
 	if b.Live.Window > 0 {
 		e.runSteadily(w, b, dropped)

@@ -132,6 +132,7 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		}
 		if w.sending() {
 			if result = w.send(index); result == finished {
+				b.Live.See(index)
 				if w.drain(); w.stamps != nil {
 					w.stamps.letDriverRun(w, longestSleep)
 				}

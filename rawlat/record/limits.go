@@ -53,9 +53,23 @@ func (e Entry) check() error {
 		if min(batch.Late, batch.Duplicates, batch.Switching) < 0 {
 			return errors.New("a batch has a negative count")
 		}
+		if !risesWithin(batch.LostRequests, batch.Sent) || !risesWithin(batch.LostReplies, batch.Sent) {
+			return errors.New("a batch lists lost exchanges that it does not have")
+		}
 		if total += batch.Sent; total > MaxRoundExchanges {
 			return fmt.Errorf("a round has more than %d exchanges", MaxRoundExchanges)
 		}
 	}
 	return nil
+}
+
+func risesWithin(rows []int, count int) bool {
+	last := -1
+	for _, row := range rows {
+		if row <= last {
+			return false
+		}
+		last = row
+	}
+	return last < count
 }

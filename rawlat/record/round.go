@@ -28,6 +28,10 @@ type Batch struct {
 	// Switching counts the answered exchanges of a steady open loop that have only a
 	// round trip, because hooks were going on or off or a server was out of reach.
 	Switching int `json:"switching,omitempty"`
+	// LostRequests lists the rows of lost exchanges that the reflector says it never saw, and
+	// LostReplies those that it answered. Both rise. Of a reflector that does not say, both are empty.
+	LostRequests []int `json:"lost_requests,omitempty"`
+	LostReplies  []int `json:"lost_replies,omitempty"`
 
 	Sources   map[Role]Source    `json:"sources,omitempty"`
 	CPU       map[Role]Scheduled `json:"cpu,omitempty"`

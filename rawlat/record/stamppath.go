@@ -40,6 +40,8 @@ type Stop struct {
 	Basic bool `json:"basic,omitempty"`
 	// Needed means that no stamp of this host and clock is used without this one.
 	Needed bool `json:"needed,omitempty"`
+	// InReply marks a stamp that travels in the reply, and so is lost with it.
+	InReply bool `json:"in_reply,omitempty"`
 	// Overlaps marks a point that may be passed before the previous stop. It then holds nothing up.
 	Overlaps bool `json:"overlaps,omitempty"`
 }

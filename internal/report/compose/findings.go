@@ -32,6 +32,7 @@ func findings(s *analysis.Summary) []string {
 			sentences = append(sentences, c.finding(measured))
 		}
 		sentences = append(sentences, slowestFinding(s), scheduleFinding(s.Series), loadFinding(s.Series), lossFinding(s))
+		sentences = append(sentences, lossDirection(s.Series), queueDirection(measured))
 	}
 	return where(sentences, isSet)
 }

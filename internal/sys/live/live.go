@@ -40,6 +40,7 @@ type Loop struct {
 	Owing      atomic.Bool  // a reply is overdue
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
+	seen   seen
 	owners []atomic.Int64 // for each row, its exchange plus one
 }
 
