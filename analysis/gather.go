@@ -30,6 +30,7 @@ type gatherer struct {
 	spans              []*spanSample
 	tail               *tail
 	directions         directionGatherer
+	flows              flowGatherer
 
 	splittable bool // some batch had columns that should give a breakdown
 	backwards  int  // round trips that end before they start
@@ -74,6 +75,7 @@ func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 	}
 	g.addSpans(layout, batch)
 	g.tail.add(layout, batch, instrumented)
+	g.flows.add(layout.whole, batch)
 	g.directions.add(layout, batch, instrumented)
 	if !instrumented {
 		g.addRoundTrips(&g.bare, layout.whole, batch)
@@ -184,6 +186,7 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	g.finishRates()
 	g.finishSchedule()
 	g.tail.finish(g.Series)
+	g.Flows, g.FlowGroups = g.flows.finish()
 	return g.Series
 }
 

@@ -44,6 +44,7 @@ func nameOf(layer record.Layer, size record.Size, c record.Conditions) string {
 	add(c.Pause > 0, "pause="+strings.Replace(c.Pause.String(), "µ", "u", 1))
 	add(c.Load > 0, fmt.Sprintf("load=%d", c.Load))
 	add(c.Pairs > 1, fmt.Sprintf("pairs=%d", c.Pairs))
+	add(c.Flows > 1, fmt.Sprintf("flows=%d", c.Flows))
 	add(c.DSCP > 0, fmt.Sprintf("dscp=%d", c.DSCP))
 	add(c.Rail != "", "rail="+c.Rail)
 	return strings.Join(words, " ")

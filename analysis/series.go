@@ -52,6 +52,9 @@ type Series struct {
 	Spans Segments `json:"spans_ns"`
 
 	Directions Directions `json:"directions"`
+	// Flows and FlowGroups are set for a run with Plan.Flows.
+	Flows      []Flow      `json:"flows,omitempty"`
+	FlowGroups []FlowGroup `json:"flow_groups,omitempty"`
 
 	Typical *Journey `json:"typical"` // the exchanges near p50
 	Tail    *Journey `json:"tail"`    // the exchanges near p99

@@ -41,6 +41,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		share := float64(series.Lost) / float64(max(1, series.Sent))
 		return units.Percent(share) + " lost", share >= heavyLoss && share < 1
 	})
+	s.warnOfFlows()
 	s.warnOf(code.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped

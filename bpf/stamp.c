@@ -9,7 +9,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET, MATCH_ROCE, MATCH_COMPLETION };
+enum match { MATCH_HEADER, MATCH_HANDSHAKE, MATCH_SOCKET, MATCH_ROCE, MATCH_COMPLETION, MATCH_STAMP };
 enum kind { KIND_REQUEST = 1, KIND_REPLY = 2 };
 
 /* These put the enums into the object's BTF, from which the Go constants are made. */
@@ -36,7 +36,7 @@ struct leg {
 	__u32 first;       /* sequence number of slot "base" */
 	__u32 used;        /* MATCH_HANDSHAKE fills its slots in turn */
 	__u64 received;    /* MATCH_SOCKET: bytes of the stream before the batch */
-	__u64 size;        /* MATCH_SOCKET: bytes of a message */
+	__u64 size;        /* MATCH_SOCKET: bytes of a message; MATCH_STAMP: those before the sequence number */
 };
 
 /* A copy of one flow's MATCH_HEADER legs, by kind and by ingress. Hashing a key
@@ -125,6 +125,40 @@ static __always_inline __u32 slot_by_header(struct __sk_buff *skb, __u32 offset,
 	struct header header = {};
 
 	return bpf_skb_load_bytes(skb, offset, &header, sizeof header) ? NO_SLOT : slot_of(header, ingress);
+}
+
+enum echo { ECHO_REPLY = 0, ECHO_REQUEST = 8, ECHO6_REQUEST = 128, ECHO6_REPLY = 129 };
+
+/* An echo's data comes back as it was sent, so only its type tells a reply. */
+static __always_inline __u32 slot_by_echo(struct __sk_buff *skb, __u32 icmp, bool ingress)
+{
+	struct {
+		__u8 type, rest[7];
+		struct header header;
+	} echo = {};
+
+	if (bpf_skb_load_bytes(skb, icmp, &echo, sizeof echo) || echo.header.kind != KIND_REQUEST)
+		return NO_SLOT;
+	if (echo.type == ECHO_REPLY || echo.type == ECHO6_REPLY)
+		echo.header.kind = KIND_REPLY;
+	else if (echo.type != ECHO_REQUEST && echo.type != ECHO6_REQUEST)
+		return NO_SLOT;
+	return slot_of(echo.header, ingress);
+}
+
+/* A STAMP reply brings back nothing of our choosing but the sequence number, so its leg goes by the ports. */
+static __always_inline __u32 slot_by_ports(struct __sk_buff *skb, __u32 udp, __be16 from, __be16 to, bool ingress)
+{
+	__be32 word = 0;
+	struct leg_key key = { .id = (__u32)bpf_ntohs(from) << 16 | bpf_ntohs(to), .match = MATCH_STAMP, .ingress = ingress };
+	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
+
+	if (!leg || bpf_skb_load_bytes(skb, udp + UDP_HLEN + leg->size, &word, sizeof word))
+		return NO_SLOT;
+
+	__u32 index = bpf_ntohl(word) - leg->first;
+
+	return index < leg->count ? leg->base + index : NO_SLOT;
 }
 
 /* Two devices may give out one queue pair number, so the key has the address too.
@@ -217,6 +251,10 @@ static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct net
 			return index;
 		if (udp.destination == bpf_htons(ROCE_PORT))
 			return slot_by_psn(skb, net->transport, net->destination, ingress);
+		/* Before the tunnels, since some of STAMP's sequence numbers look like their headers. */
+		index = slot_by_ports(skb, net->transport, udp.source, udp.destination, ingress);
+		if (index != NO_SLOT)
+			return index;
 		if (!enter_tunnel(skb, net->transport + UDP_HLEN, udp.tunnel, &inner))
 			return NO_SLOT;
 		if (inner.protocol == bpf_htons(ETH_P_PROBE))
@@ -227,6 +265,8 @@ static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct net
 
 	struct tcphdr tcp = {};
 
+	if (net->protocol == IPPROTO_ICMP || net->protocol == IPPROTO_ICMPV6)
+		return slot_by_echo(skb, net->transport, ingress);
 	if (net->protocol != IPPROTO_TCP || bpf_skb_load_bytes(skb, net->transport, &tcp, sizeof tcp))
 		return NO_SLOT;
 	if (tcp.syn)
@@ -345,6 +385,25 @@ SEC("socket") int rawlat_datagram(struct __sk_buff *skb) { return stamp_socket(s
 SEC("socket") int rawlat_roce(struct __sk_buff *skb)
 {
 	stamp_after(slot_by_psn(skb, 0, 0, true));
+	return skb->len;
+}
+
+SEC("socket") int rawlat_stamp(struct __sk_buff *skb)
+{
+	__be16 ports[2] = {};
+
+	if (!bpf_skb_load_bytes(skb, 0, ports, sizeof ports))
+		stamp_after(slot_by_ports(skb, 0, ports[0], ports[1], true));
+	return skb->len;
+}
+
+/* A raw IPv4 socket gets the IP header too. No echo reply begins with a 4. */
+SEC("socket") int rawlat_echo(struct __sk_buff *skb)
+{
+	__u8 first = 0;
+
+	if (!bpf_skb_load_bytes(skb, 0, &first, sizeof first))
+		stamp_after(slot_by_echo(skb, first >> 4 == 4 ? (first & 0xf) * 4 : 0, true));
 	return skb->len;
 }
 

@@ -51,6 +51,7 @@ const (
 	stampMatchMATCH_SOCKET     stampMatch = 2
 	stampMatchMATCH_ROCE       stampMatch = 3
 	stampMatchMATCH_COMPLETION stampMatch = 4
+	stampMatchMATCH_STAMP      stampMatch = 5
 )
 
 type stampReceiver struct {
@@ -100,6 +101,7 @@ const (
 	stampProgRawlatComplete = "rawlat_complete"
 	stampProgRawlatConnect  = "rawlat_connect"
 	stampProgRawlatDatagram = "rawlat_datagram"
+	stampProgRawlatEcho     = "rawlat_echo"
 	stampProgRawlatFrags    = "rawlat_frags"
 	stampProgRawlatFrame    = "rawlat_frame"
 	stampProgRawlatGro      = "rawlat_gro"
@@ -120,6 +122,7 @@ const (
 	stampProgRawlatRx       = "rawlat_rx"
 	stampProgRawlatRxEnd    = "rawlat_rx_end"
 	stampProgRawlatSegment  = "rawlat_segment"
+	stampProgRawlatStamp    = "rawlat_stamp"
 	stampProgRawlatSurvey   = "rawlat_survey"
 	stampProgRawlatXmit     = "rawlat_xmit"
 	stampVarUnusedKind      = "unused_kind"
@@ -171,6 +174,7 @@ type stampProgramSpecs struct {
 	RawlatComplete *ebpf.ProgramSpec `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.ProgramSpec `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.ProgramSpec `ebpf:"rawlat_datagram"`
+	RawlatEcho     *ebpf.ProgramSpec `ebpf:"rawlat_echo"`
 	RawlatFrags    *ebpf.ProgramSpec `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.ProgramSpec `ebpf:"rawlat_frame"`
 	RawlatGro      *ebpf.ProgramSpec `ebpf:"rawlat_gro"`
@@ -191,6 +195,7 @@ type stampProgramSpecs struct {
 	RawlatRx       *ebpf.ProgramSpec `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
+	RawlatStamp    *ebpf.ProgramSpec `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
 }
@@ -272,6 +277,7 @@ type stampPrograms struct {
 	RawlatComplete *ebpf.Program `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.Program `ebpf:"rawlat_connect"`
 	RawlatDatagram *ebpf.Program `ebpf:"rawlat_datagram"`
+	RawlatEcho     *ebpf.Program `ebpf:"rawlat_echo"`
 	RawlatFrags    *ebpf.Program `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.Program `ebpf:"rawlat_frame"`
 	RawlatGro      *ebpf.Program `ebpf:"rawlat_gro"`
@@ -292,6 +298,7 @@ type stampPrograms struct {
 	RawlatRx       *ebpf.Program `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.Program `ebpf:"rawlat_rx_end"`
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
+	RawlatStamp    *ebpf.Program `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
 }
@@ -301,6 +308,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatComplete,
 		p.RawlatConnect,
 		p.RawlatDatagram,
+		p.RawlatEcho,
 		p.RawlatFrags,
 		p.RawlatFrame,
 		p.RawlatGro,
@@ -321,6 +329,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatRx,
 		p.RawlatRxEnd,
 		p.RawlatSegment,
+		p.RawlatStamp,
 		p.RawlatSurvey,
 		p.RawlatXmit,
 	)

@@ -39,7 +39,8 @@ type watch struct {
 	legs     []leg
 	keys     []stampLegKey
 	shortcut *stampShortcut // nil if the flow has none
-	filtered bool
+	filtered []int          // the sockets that have a filter on
+	parts    []streamPart
 	stamps   probe.Stamps // holds the warnings until Collect
 }
 
@@ -92,10 +93,15 @@ func (w *watch) addLeg(l leg) (err error) {
 			return err
 		}
 	}
+	if w.flow.Match == probe.MatchSTAMP {
+		if err := w.listSTAMP(l, key.Ingress, value); err != nil {
+			return err
+		}
+	}
 	if err := w.list(key, value); err != nil || !l.ingress || w.flow.Socket == 0 {
 		return err
 	}
-	return w.watchSocket(value)
+	return w.watchSockets(value)
 }
 
 func (w *watch) list(key stampLegKey, value stampLeg) error {
@@ -115,11 +121,12 @@ var socketFilters = map[probe.Match]string{
 	probe.MatchDatagram: "rawlat_datagram",
 	probe.MatchStream:   "rawlat_segment",
 	probe.MatchRoCE:     "rawlat_roce",
+	probe.MatchEcho:     "rawlat_echo",
+	probe.MatchSTAMP:    "rawlat_stamp",
 }
 
 // watchSocket arranges for socket_in.
-func (w *watch) watchSocket(value stampLeg) error {
-	fd := w.flow.Socket
+func (w *watch) watchSocket(fd int, received uint64, value stampLeg) error {
 	if w.flow.Match == probe.MatchStream {
 		if w.dataReady {
 			cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
@@ -130,7 +137,7 @@ func (w *watch) watchSocket(value stampLeg) error {
 			if err != nil {
 				return err
 			}
-			value.Received, value.Size = cmp.Or(w.flow.Received, info.Bytes_received), uint64(w.flow.Size)
+			value.Received, value.Size = cmp.Or(received, info.Bytes_received), uint64(w.flow.Size)
 			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
 		}
 		w.warn(code.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
@@ -140,8 +147,9 @@ func (w *watch) watchSocket(value stampLeg) error {
 	if err != nil {
 		return err
 	}
-	err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, filter.FD())
-	w.filtered = err == nil
+	if err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, filter.FD()); err == nil {
+		w.filtered = append(w.filtered, fd)
+	}
 	return err
 }
 
@@ -154,8 +162,8 @@ func (w *watch) stop() error {
 	for _, key := range w.keys {
 		errs = append(errs, w.maps.Legs.Delete(key))
 	}
-	if w.filtered {
-		errs = append(errs, unix.SetsockoptInt(w.flow.Socket, unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0))
+	for _, fd := range w.filtered {
+		errs = append(errs, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0))
 	}
 	return errors.Join(errs...)
 }
@@ -163,6 +171,9 @@ func (w *watch) stop() error {
 func (w *watch) free() {
 	for _, leg := range w.legs {
 		w.slots.free(leg.region)
+	}
+	for _, part := range w.parts {
+		w.slots.free(part.region)
 	}
 }
 
@@ -179,6 +190,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			slices.Reverse(rows[i]) // a SYN has taken a slot on each device, and the last is wanted
 		}
 	}
+	w.gatherParts(rows)
 	if w.flow.Match == probe.MatchHandshake {
 		rows = alignHandshakes(rows)
 		stamps.Cookies = []uint64{}

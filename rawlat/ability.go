@@ -15,6 +15,7 @@ const (
 	runsSteadily    ability = "steady-rate"
 	explains        ability = "explain"
 	tellsSeen       ability = "seen-requests"
+	takesTurns      ability = "flows"
 	resumes         ability = "resume"
 	choosesPorts    ability = "rdma-ports"
 	readsCounters   ability = "rdma-counters"
@@ -34,6 +35,7 @@ var abilities = []struct {
 	{runsSteadily, "keeping a rate without rests"},
 	{explains, "recording the causes of slow exchanges for --explain"},
 	{tellsSeen, "saying which direction lost a probe of a bare round"},
+	{takesTurns, "spreading a series over several flows"},
 	{resumes, "going on after an outage"},
 	{choosesPorts, "agreeing on an RDMA port and partition"},
 	{readsCounters, "reading an RDMA port's error counters"},

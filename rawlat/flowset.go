@@ -24,6 +24,9 @@ type flowSet struct {
 	boxes     []*box    // those that its probes cross, in their order
 	used      time.Time // when it was opened, or its latest batch ended
 	sequence  uint32    // of the next exchange
+	// With Plan.Flows: the ports of those that take turns, and how many exchanges each has carried.
+	ports, farPorts []uint16
+	carried         []int
 	// silentSince is when it last got a reply, if its latest batch ended without one.
 	silentSince time.Time
 	stale       bool // its connections must be opened anew before the next batch
@@ -48,7 +51,7 @@ func (s *session) openFlows(ctx context.Context, l *flowSet) error {
 			return err
 		}
 	}
-	return nil
+	return s.spread(ctx, l)
 }
 
 func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
@@ -58,6 +61,10 @@ func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
 	}
 	if err := binary.Read(rand.Reader, binary.LittleEndian, &open.Token); err != nil {
 		return err
+	}
+	joins := s.joinedBy(l, id)
+	if joins != 0 {
+		open.Token, open.Pair = s.local.flows[joins].spec.Token, 0
 	}
 	foreign, ok := l.layer.(probe.ForeignLayer)
 	if s.reflector == nil && !ok {
@@ -78,7 +85,7 @@ func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
 	} else if opened, err = s.reflector.call(ctx, request{Open: &open}); err != nil {
 		return err
 	}
-	own, err := s.local.connect(ctx, connectRequest{id, opened.Address})
+	own, err := s.local.connect(ctx, connectRequest{id, opened.Address, joins})
 	if err != nil {
 		return err
 	}
@@ -86,7 +93,7 @@ func (s *session) openFlow(ctx context.Context, l *flowSet, id flowID) error {
 	if s.reflector == nil {
 		return nil
 	}
-	connected, err := s.reflector.call(ctx, request{Connect: &connectRequest{id, address}})
+	connected, err := s.reflector.call(ctx, request{Connect: &connectRequest{id, address, joins}})
 	if err != nil {
 		return err
 	}

@@ -79,12 +79,13 @@ func (s *localHost) newJob(o order) (*job, error) {
 		if f == nil || !f.connected || seen[t.Flow] {
 			return nil, fmt.Errorf("flow %d is not connected, or has two tasks", t.Flow)
 		}
-		if err := f.admit(t.Schedule, j.steady); err != nil {
+		if err := cmp.Or(f.admit(t.Schedule, j.steady), f.admitTurns(t.Turns)); err != nil {
 			return nil, err
 		}
-		seen[t.Flow], exchanges, bytes = true, exchanges+t.Count-t.Warmup, bytes+t.Size
+		seen[t.Flow], exchanges, bytes = true, exchanges+t.Count-t.Warmup, bytes+t.Size*record.Size(f.width())
 		b := &probe.Batch{Schedule: t.Schedule, Role: s.host.Role, Stamps: j.source}
 		b.Live.MakeRing(o.Window)
+		b.Live.Turns = t.Turns
 		j.flows, j.batches = append(j.flows, f), append(j.batches, b)
 	}
 	if exchanges > maxBatch && !j.steady || bytes > maxInFlight {

@@ -1,6 +1,7 @@
 package rawlat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -46,7 +47,9 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 				addDoubts(batch, watched.Doubts...)
 			}
 			for _, column := range columns {
-				if column.Host != role || len(column.Stamps) != pair.Count {
+				// A far end that runs no rawlat sends its stamps in its replies.
+				brought := role == record.Prober && column.Host == record.Reflector && results[column.Host] == nil
+				if column.Host != role && !brought || len(column.Stamps) != pair.Count {
 					return fmt.Errorf("the %s returned stamps that do not fit the batch", role)
 				}
 				copy(columnAt(batch, column.Place)[row:], column.Stamps[pair.Warmup:made])
@@ -169,7 +172,7 @@ func extent(stamps []record.Stamp) time.Duration {
 func sources(columns record.Columns, results map[record.Role]*batchResult) map[record.Role]record.Source {
 	found := map[record.Role]record.Source{}
 	for _, column := range columns {
-		source := results[column.Host].Source
+		source := cmp.Or(results[column.Host], &batchResult{}).Source
 		switch {
 		case column.Clock() == record.NICClock:
 			found[column.Host] = record.SourceHardware

@@ -146,6 +146,9 @@ func (s *localHost) connect(ctx context.Context, r connectRequest) (*probe.Trait
 	f.connected = true
 	traits := f.Traits()
 	traits.Settings = append(slices.Clip(traits.Settings), f.cpuFacts()...)
+	if r.Joins != 0 {
+		return &traits, s.joinFlow(r.Flow, r.Joins)
+	}
 	return &traits, nil
 }
 
@@ -175,8 +178,10 @@ func (s *localHost) attach(r attachRequest) error {
 	}
 	for _, f := range s.flows {
 		if watchable, ok := f.Endpoint.(probe.Watchable); ok && f.connected {
-			if name := watchable.Flow(&probe.Batch{Role: s.host.Role}).Interface; name != "" && !slices.Contains(site.Interfaces, name) {
-				site.Interfaces = append(site.Interfaces, name)
+			for _, name := range interfacesOf(watchable.Flow(&probe.Batch{Role: s.host.Role})) {
+				if name != "" && !slices.Contains(site.Interfaces, name) {
+					site.Interfaces = append(site.Interfaces, name)
+				}
 			}
 		}
 	}

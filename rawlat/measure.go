@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -74,6 +75,7 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 	}
 	judgeAnswerer(&batch, results[record.Prober])
 	s.addActivity(&batch, own.batches, results)
+	r.set.noteFlows(&batch, own.batches[0], own.batches[0].Warmup)
 	batch.Elapsed = elapsed(own.batches, r.Conditions)
 	return batch, cmp.Or(ownErr, farErr)
 }
@@ -125,7 +127,7 @@ func (s *session) closeBatches(pairs []*probe.Batch, r *series, timeout, took ti
 		}
 		made := madeOf(b)
 		exchanges += made
-		if made > 0 && received[made-1] == record.Missing && r.connected() {
+		if made > 0 && (received[made-1] == record.Missing || leftUnderWay(b, 0, made)) && r.connected() {
 			r.set.stale = true
 		}
 		if b.Stop.Load() {
@@ -162,7 +164,7 @@ func (s *session) order(r *series, shape shape) order {
 		o.Tasks = append(o.Tasks, task{id, probe.Schedule{
 			Size: r.Size, First: r.set.sequence, Count: shape.warmup + share(shape.count, pairs, i), Warmup: shape.warmup,
 			Patience: min(shape.patience, maxPatience/2), Delay: s.plan.Delay,
-		}})
+		}, s.drawTurns(r.set, shape)})
 	}
 	r.set.sequence += uint32(shape.warmup + shape.count)
 	return o
@@ -177,6 +179,9 @@ func (s *session) startRemotes(o order, flows []probe.Flow) (started []*remote, 
 	patient := order{Stamps: o.Stamps, Window: o.Window, Tasks: slices.Clone(o.Tasks)}
 	for i := range patient.Tasks {
 		patient.Tasks[i].Patience = maxPatience
+		if _, alone := s.local.flows[o.Tasks[i].Flow].Endpoint.(live.Spreader); alone {
+			patient.Tasks[i].Turns = live.Turns{}
+		}
 	}
 	if _, err := s.reflector.call(s.grace, request{Start: &patient}); err != nil {
 		return started, err

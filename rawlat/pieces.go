@@ -75,6 +75,7 @@ func (t *turn) writeRest(underWay time.Duration) {
 		end[i] = t.written[i] + sentInTime(live.Copy(&b.Live, sentOf(b), t.written[i], end[i]),
 			live.Copy(&b.Live, receivedOf(b), t.written[i], end[i]), underWay)
 		t.r.set.stale = t.r.set.stale || t.r.reliable() && live.Peek(&b.Live, receivedOf(b), int(b.Live.Begun.Load())-1) == record.Missing
+		t.r.set.stale = t.r.set.stale || t.r.reliable() && leftUnderWay(b, t.written[i], int(b.Live.Begun.Load()))
 		t.warnStopped(b.Live.TakeStopped())
 	}
 	for len(t.periods) > 0 && t.unwritten == nil {
@@ -165,6 +166,7 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 	}
 	judgeAnswerer(&batch, own)
 	t.addActivity(&batch, pairs, results)
+	t.r.set.noteFlows(&batch, t.own.batches[0], fetch.Rows[0].From)
 	t.time(&batch, pairs)
 	return batch, nil
 }

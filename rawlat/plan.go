@@ -51,8 +51,10 @@ type Plan struct {
 	Poisson bool      // rather than evenly spaced
 	Loads   []int     // bulk TCP streams beside the probe
 	Pairs   []int     // ping-pongs at once
-	DSCP    uint8
-	Pause   time.Duration // between the exchanges of a closed loop
+	// Flows, if set, spreads each series over so many source ports, up to 64, which take turns exchange by exchange.
+	Flows int
+	DSCP  uint8
+	Pause time.Duration // between the exchanges of a closed loop
 	// Timeout is how long a closed loop waits for a reply. By default it is ten
 	// round trips, and at least 20 ms.
 	Timeout time.Duration
@@ -115,6 +117,12 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the number of pairs must be from 1 to %d", maxPairs)
 	case largest*record.Size(pairs) > maxInFlight:
 		return fmt.Errorf("size times pairs must be at most %s", units.Size(maxInFlight))
+	case p.Flows < 0 || p.Flows > record.MaxFlows:
+		return fmt.Errorf("the number of flows must be from 1 to %d", record.MaxFlows)
+	case p.Flows > 0 && pairs > 1:
+		return errors.New("flows take turns and pairs run at once: give one of them")
+	case largest*record.Size(p.Flows) > maxInFlight:
+		return fmt.Errorf("size times flows must be at most %s", units.Size(maxInFlight))
 	case p.Count < 0 || p.Count > maxCount:
 		return fmt.Errorf("the count must be from 1 to %s", units.Count(maxCount))
 	case p.Duration < 0 || p.Duration > maxDuration:

@@ -8,6 +8,7 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -147,6 +148,8 @@ type openRequest struct {
 type connectRequest struct {
 	Flow    flowID `json:"flow"`
 	Address []byte `json:"address"`
+	// Joins, if set, is the flow that this one becomes part of, and takes turns with.
+	Joins flowID `json:"joins,omitempty"`
 }
 
 type attachRequest struct {
@@ -190,6 +193,7 @@ type fetchRequest struct {
 type task struct {
 	Flow flowID `json:"flow"`
 	probe.Schedule
+	Turns live.Turns `json:"turns,omitzero"`
 }
 
 // depth is how much of an exchange is stamped.

@@ -13,6 +13,7 @@ const (
 	// many as fit in its share of the time, but at least fewestByDefault.
 	defaultCount    = 60_000
 	fewestByDefault = 200
+	fewestOfAFlow   = 30
 	seriesTime      = 2 * time.Second
 	runTime         = 2 * time.Minute
 
@@ -93,7 +94,7 @@ func countFor(plan Plan, r *series, allSeries int) int {
 	case plan.Duration > 0:
 		return max(fitting(plan.Duration*3/4/time.Duration(allSeries)), plan.Rounds*r.pairs())
 	}
-	return min(max(fitting(min(seriesTime, runTime/time.Duration(allSeries))), fewestByDefault*r.pairs()), defaultCount)
+	return min(max(fitting(min(seriesTime, runTime/time.Duration(allSeries))), fewestByDefault*r.pairs(), fewestOfAFlow*plan.Flows), defaultCount)
 }
 
 func (t timetable) instrumented(round int) bool { return !t.bare || round%2 == 0 }

@@ -23,8 +23,8 @@ type Target struct {
 	// packet in and out, which tells its own time from that of the links.
 	// It may name up to 8 of them, in any order, separated by commas.
 	Via string
-	// Foreign means that Address, with its port, is any TCP server. Only
-	// handshakes can be timed against it, and only this host stamps them.
+	// Foreign means that Address runs no rawlat. Only a probe.ForeignLayer can be timed against it:
+	// handshakes against any TCP server, whose port it must give, or one of PeerLayers.
 	Foreign bool
 }
 
@@ -42,7 +42,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	case target.Via != "" && plan.Stamps == record.SourceNone:
 		return errors.New("a box in the middle is of no use without stamps")
 	case target.Foreign && slices.Max(plan.Pairs) > 1:
-		return errors.New("a server that is no rawlat gets one handshake at a time")
+		return errors.New("a server that is no rawlat gets one probe at a time")
 	}
 	ctx, lost := context.WithCancelCause(ctx)
 	defer lost(nil)
@@ -69,6 +69,8 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	s.warnOfPath()
 	s.noteSpareCore()
 	s.warnOfPlaces()
+	s.warnOfNextHops()
+	s.notePacing()
 	notePlainBuild(&s.header)
 	blocks := s.planBlocks()
 	for _, r := range s.series {

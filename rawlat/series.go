@@ -35,7 +35,8 @@ func (r *series) reliable() bool { return r.Transport == record.OverTCP }
 
 // connected reports whether an exchange that is given up may leave something behind that spoils the next.
 func (r *series) connected() bool {
-	return r.Transport != record.OverUDP && r.Transport != record.OverEthernet && r.Answerer != record.ByKernel
+	return r.Transport != record.OverUDP && r.Transport != record.OverEthernet && r.Answerer != record.ByKernel &&
+		r.Answerer != record.ByPeer
 }
 
 func (r *series) pairs() int { return max(r.Conditions.Pairs, 1) }
@@ -190,6 +191,9 @@ func (s *session) seriesAt(l *flowSet, size record.Size) (all []*series) {
 				if c.Poisson = s.plan.Poisson && rate > 0; rate == 0 {
 					c.Pause = s.plan.Pause
 				}
+				if len(l.ports) > 1 {
+					c.Flows = len(l.ports)
+				}
 				if pairs > 1 {
 					c.Pairs = pairs
 				}
@@ -218,6 +222,7 @@ func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID 
 	add(c.Pause > 0, "pause="+strings.Replace(c.Pause.String(), "µ", "u", 1))
 	add(c.Load > 0, fmt.Sprint("load=", c.Load))
 	add(c.Pairs > 1, fmt.Sprint("pairs=", c.Pairs))
+	add(c.Flows > 1, fmt.Sprint("flows=", c.Flows))
 	add(c.DSCP > 0, fmt.Sprint("dscp=", c.DSCP))
 	add(c.Rail != "", "rail="+c.Rail)
 	return record.SeriesID(strings.Join(parts, "/"))
@@ -237,6 +242,13 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	}
 	if r.Answerer == record.ByKernel {
 		shape.timeout = max(shape.timeout, 900*time.Millisecond)
+	}
+	if r.Answerer == record.ByPeer { // no control connection has resolved the neighbours on the way
+		shape.count, shape.timeout, shape.patience = 5, max(shape.timeout, 600*time.Millisecond), 5*time.Second
+	}
+	if len(r.set.ports) > 1 { // a dead route must not pass for a dead layer
+		shape.count = max(shape.count, min(len(r.set.ports), 12))
+		shape.patience += time.Duration(shape.count) * shape.timeout
 	}
 	checksNIC := s.plan.Stamps == record.SourceHardware && r.onePacket() && r.Answerer == record.ByProgram && !r.Bypass
 	if checksNIC {
@@ -265,6 +277,7 @@ func (s *session) pilot(ctx context.Context, r *series) error {
 	}
 	slices.Sort(times)
 	r.roundTrip = times[len(times)/2]
+	clear(r.set.carried)
 	return nil
 }
 

@@ -143,6 +143,7 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 		s.warnPassedOver(s.reflector.conn.PassedOver, s.reflector.conn.Remote())
 		return s.reflector.conn.Local(), s.reflector.conn.Remote(), nil
 	}
+	target.Address = s.plan.withDefaultPort(target.Address)
 	// Connecting a UDP socket sends nothing, and resolves the name and the source address.
 	name, port, err := net.SplitHostPort(target.Address)
 	if err == nil {
@@ -151,7 +152,10 @@ func (s *session) reach(ctx context.Context, target Target, lost context.CancelC
 	if err != nil {
 		return local, peer, fmt.Errorf("%q is no address: write HOST:PORT, with a port up to 65535", target.Address)
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", s.answeringAddress(ctx, target.Address))
+	if s.plan.defaultPort() == 0 { // the other peers are no TCP servers
+		target.Address = s.answeringAddress(ctx, target.Address)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", target.Address)
 	if err != nil {
 		return local, peer, control.ExplainDial(name, port, err)
 	}

@@ -45,6 +45,7 @@ func (j *job) flowsOf(rows []stretch) []probe.Flow {
 	parts := make([]*probe.Batch, len(j.batches))
 	for i, b := range j.batches {
 		parts[i] = &probe.Batch{Schedule: b.Schedule, Role: b.Role, Stamps: b.Stamps}
+		parts[i].Live.Turns = b.Live.Turns.From(rows[i].From)
 		parts[i].First, parts[i].Count = b.First+uint32(rows[i].From), max(rows[i].To-rows[i].From, 1)
 	}
 	return j.describe(parts)
@@ -98,7 +99,7 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 		pair, rows := &result.Pairs[i], f.Rows[i]
 		pair.Saw = b.Live.Saw(rows.From, rows.To)
 		for _, column := range b.Columns {
-			if f.Stamped || b.Role == record.Prober && timesRoundTrip(column.Place) {
+			if f.Stamped || column.Host == record.Prober && timesRoundTrip(column.Place) {
 				stamps := live.Copy(&b.Live, column.Stamps, rows.From, rows.To)
 				pair.Own = append(pair.Own, record.Column{Place: column.Place, Stamps: stamps})
 			}

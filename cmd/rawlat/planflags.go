@@ -50,6 +50,7 @@ func (f *planFlags) registerConditions(cmd *cobra.Command) {
 	flags.Lookup("load").NoOptDefVal = "1"
 	flags.Var(flagOf(&f.Pairs, "LIST", listOf(parseWhole)), "pairs", "run this many ping-pongs at once, such as 1,2,4")
 	flags.DurationVar(&f.Every, "every", 0, "while measuring, print a line for each interval of this `TIME`, such as 1s")
+	flags.Var(flagOf(&f.Flows, "N", parseCount), "flows", "spread each series over N source ports, taking turns, to find a slow or lossy route")
 	flags.BoolVar(&f.Oversubscribe, "oversubscribe", false, "spin more threads than there are cores")
 }
 

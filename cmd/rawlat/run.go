@@ -3,10 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +35,9 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
   rawlat run --ssh node2 --layers udp,tcp --sizes 16..4M
   rawlat run node2 --via router1 --load=0,1
   rawlat run pod2 --via nodeA --via nodeB
-  rawlat run --peer tcp db1:5432`,
+  rawlat run node2 --flows 16
+  rawlat run --peer tcp db1:5432
+  rawlat run --peer stamp router1`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := strayLoad(cmd, args, 1); err != nil {
 				return err
@@ -54,7 +54,8 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 	flags.StringVar(&f.remotePath, "remote-path", "", "the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
 	flags.StringSliceVar(&f.via, "via", nil,
 		"have the serve on this bridge, router or node, `HOST[:PORT]`, stamp the packets too; repeat it for up to 8")
-	flags.Var(flagOf(&f.peer, "tcp", oneOf("tcp")), "peer", "time handshakes against any TCP server, with no rawlat there")
+	flags.Var(flagOf(&f.peer, "KIND", oneOf("tcp", "icmp", "stamp")), "peer",
+		"measure a host that runs no rawlat: tcp (handshakes), icmp (echoes) or stamp (STAMP or TWAMP Light)")
 	flags.StringArrayVar(&f.setUps, "setup", nil, "with --repeat and -o: alternate between set-ups, each `NAME=COMMAND`, and compare them (repeatable)")
 	f.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
@@ -62,9 +63,6 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 	cmd.MarkFlagsMutuallyExclusive("peer", "pairs")
 	return cmd
 }
-
-// foreignPause keeps somebody else's server to twenty connections a second.
-const foreignPause = 50 * time.Millisecond
 
 func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	m := measurement{target: rawlat.Target{Address: address, Via: strings.Join(f.via, ","), Foreign: f.peer != ""}}
@@ -78,23 +76,16 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	case f.remotePath != "" && !f.ssh:
 		return usageError{errors.New("--remote-path is for --ssh")}
 	}
-	if m.target.Foreign {
-		if _, _, err := net.SplitHostPort(address); err != nil {
-			return usageError{errors.New("--peer needs the server's port: write HOST:PORT")}
-		}
-		if slices.ContainsFunc(f.layers, func(layer record.Layer) bool { return layer != record.Handshake }) {
-			return usageError{errors.New("--peer times only handshakes: leave out --layers")}
-		}
-		f.layers = []record.Layer{record.Handshake}
-		if !cmd.Flags().Changed("pause") && f.Rates == nil {
-			f.Pause = foreignPause
-		}
-	}
 	setUps, err := f.parseSetUps(cmd)
 	if err != nil {
 		return usageError{err}
 	}
-	if m.plan, err = f.plan(); err != nil {
+	if m.target.Foreign {
+		m.plan, err = f.planPeer(cmd, address)
+	} else {
+		m.plan, err = f.plan()
+	}
+	if err != nil {
 		return err
 	}
 	ctx, stop := interruptible(cmd.Context())

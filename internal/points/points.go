@@ -25,7 +25,7 @@ const (
 // For returns the paths of a series through the given boxes, the better one first.
 func For(series *record.Series, boxes []record.Role) []*record.StampPath {
 	paths := []*record.StampPath{build(series, boxes, false)}
-	if series.Answerer != record.ByKernel {
+	if series.Answerer != record.ByKernel && series.Answerer != record.ByPeer {
 		paths = append(paths, build(series, boxes, true))
 	}
 	return paths
@@ -106,8 +106,17 @@ func (b *builder) runsProgram(host record.Role) bool {
 	return host == prober || b.Answerer != record.ByKernel && b.Answerer != record.ByAdapter
 }
 
+// isPeer reports whether a host runs no rawlat. All that it may give is the two stamps in a STAMP reply.
+func (b *builder) isPeer(host record.Role) bool {
+	return host == reflector && b.Answerer == record.ByPeer
+}
+
 func (b *builder) send(host record.Role, d record.Direction, step int) {
 	switch {
+	case b.isPeer(host):
+		b.zone += step
+		sent := b.driver(host, d, record.UserSend)
+		sent.Basic, sent.InReply = true, true
 	case !b.polled:
 		if b.runsProgram(host) {
 			b.add(host, d, record.UserSend, "send stack", record.Stack).Basic = true
@@ -129,6 +138,12 @@ func (b *builder) receive(host record.Role, d record.Direction, step int) {
 	b.zone += step
 	b.driver(host, d, record.NICIn)
 	b.zone += step
+	if b.isPeer(host) {
+		// Nothing says whether a program, a kernel or a chip spends the time between its two stamps.
+		received := b.add(host, d, record.UserRecv, Turnaround, "")
+		received.Basic, received.InReply = true, true
+		return
+	}
 	if !b.polled {
 		b.add(host, d, record.DriverIn, "receive driver", record.Stack).Optional = true
 	}

@@ -84,7 +84,7 @@ func (h *handshake) judgeCallers() {
 
 // inspect makes one more connection, outside the batch, and looks at it while it is open.
 func (h *handshake) inspect(timeout time.Duration) {
-	fd := h.newSocket()
+	fd := h.newSocket(0)
 	if fd < 0 {
 		return
 	}

@@ -30,6 +30,11 @@ type endpoint struct {
 	maxSize    record.Size
 	filterHint string // what to do when nothing comes back
 
+	further []*endpoint // the flows that take turns with this one
+	// layOut, if set, gives a wire the format of a far end that runs no rawlat.
+	layOut  func(*wire, *probe.Batch)
+	refusal unix.Errno // the latest batch's last error
+
 	ring    *ring
 	peerMAC [macSize]byte
 	stampNeeds
@@ -64,7 +69,7 @@ func (e *endpoint) packetSize() record.Size {
 	case probe.MatchStream:
 		segment, _ := unix.GetsockoptInt(e.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
 		return record.Size(segment)
-	case probe.MatchDatagram:
+	case probe.MatchDatagram, probe.MatchEcho, probe.MatchSTAMP:
 		family := familyOf(e.spec.Peer)
 		mtu, _ := unix.GetsockoptInt(e.fd, family.level, family.mtu)
 		return record.Size(mtu) - e.headers
@@ -78,11 +83,17 @@ func (e *endpoint) Flow(b *probe.Batch) probe.Flow {
 		flow.Received = start.received + uint64(b.First-start.sequence)*uint64(b.Size)
 	}
 	flow.Interface = e.outgoing()
+	if e.further != nil {
+		flow.Sockets = e.sockets(b)
+	}
 	return flow
 }
 
 func (e *endpoint) Close() error {
 	var errs []error
+	for _, flow := range e.further {
+		errs = append(errs, flow.Close())
+	}
 	if e.ring != nil {
 		errs = append(errs, unix.Munmap(e.ring.memory))
 	}
@@ -110,14 +121,21 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		}
 		defer w.stamps.finish(w, b)
 	}
+	if err := e.wireFurther(w, b); err != nil {
+		return err
+	}
+	defer w.set.close()
 	b.Placement = e.placement() // a steady batch's rows are written while it runs, and have only this
+	for _, flow := range e.further {
+		b.Placement.Add(flow.placement())
+	}
 	if b.Role == record.Reflector && !w.stream {
 		b.Live.KeepSeen(b.Count)
 	}
 	dropped := e.countDrops()
 	if b.Live.Window > 0 {
 		e.runSteadily(w, b, dropped)
-		defer e.start.Store(nil)
+		defer e.endSteady()
 	}
 	b.Ready()
 	end := timed(w, b, pacer)
@@ -128,6 +146,13 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	if e.filterHint != "" && pacer != nil && slices.ContainsFunc(pacer.Received, func(s record.Stamp) bool { return s != record.Missing }) {
 		e.filterHint = "" // no filter is in the way of a flow that has worked
 	}
+	for _, flow := range e.further {
+		var own record.Placement
+		noteReceiver(flow.fd, &own)
+		b.Placement.Add(own)
+	}
+	w.errno = w.lastError()
+	e.refusal = w.errno
 	return e.explain(end, w, b)
 }
 
@@ -167,6 +192,10 @@ func (e *endpoint) newWire(b *probe.Batch) (*wire, error) {
 	if b.Role == record.Prober {
 		_, _ = rand.NewChaCha8([32]byte{}).Read(w.out) // no link can compress it
 		w.in = append([]byte(nil), w.out...)
+	}
+	if e.layOut != nil {
+		e.layOut(w, b)
+		w.written = len(w.packet)
 	}
 	return w, nil
 }

@@ -60,6 +60,11 @@ type handshake struct {
 	server   netip.AddrPort
 	from, to *rawAddress
 
+	// With several flows: their ports, their addresses, and the sockets that hold them.
+	ports   []uint16
+	sources []*rawAddress
+	held    []int
+
 	cookie       uint64     // of the latest socket
 	errno        unix.Errno // the latest error
 	everAnswered bool
@@ -100,6 +105,9 @@ func (h *handshake) Flow(b *probe.Batch) probe.Flow {
 }
 
 func (h *handshake) Close() error {
+	for _, fd := range h.held {
+		_ = unix.Close(fd)
+	}
 	if h.listener < 0 {
 		return nil
 	}
@@ -149,7 +157,7 @@ func (h *handshake) timed(b *probe.Batch, c *connector) (end outcome) {
 }
 
 //go:nosplit
-func (h *handshake) newSocket() int {
+func (h *handshake) newSocket(flow int) int {
 	fd, errno := sysSocket(h.family.domain)
 	if errno != 0 {
 		h.errno = errno
@@ -161,9 +169,7 @@ func (h *handshake) newSocket() int {
 	if !h.foreign {
 		_ = sysSetOption(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, markedSegment)
 	}
-	// The port is left for connect to choose, as it is in any client.
-	_ = sysSetOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	if errno = sysAddress(unix.SYS_BIND, fd, h.from); errno != 0 {
+	if errno = sysAddress(unix.SYS_BIND, fd, h.source(fd, flow)); errno != 0 {
 		sysClose(fd)
 		h.errno = errno
 		return -1

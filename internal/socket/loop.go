@@ -15,49 +15,60 @@ import (
 //go:nosplit
 //go:noinline
 func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
+	out := w // the wire of the latest request
 	for !p.Answered() {
-		if w.stamps != nil {
-			w.stamps.follow(w)
-		}
+		out.followed()
 		now := probe.Now()
 		sendAt := p.SendAt(now)
-		if now >= sendAt && !w.sending() {
+		if now >= sendAt && !out.sending() {
 			i := p.Send(now)
-			probe.PutHeader(w.out, w.token, b.First+uint32(i), probe.KindRequest)
+			out = w.inTurn(b, i)
+			out.putRequest(b, i, now)
 			sendAt = p.SendAt(now)
-			w.written, p.Sent[p.Row(i)] = 0, probe.Now()
+			out.written, p.Sent[p.Row(i)] = 0, probe.Now()
 		}
 		events := int16(unix.POLLIN)
-		if w.sending() {
-			switch w.send(p.Next - 1) {
+		if out.sending() {
+			switch out.send(p.Next - 1) {
 			case failed:
 				return failed
 			case partly:
 				p.Hear(now)
 			default:
 			}
-			if w.sending() {
+			if out.sending() {
 				events, sendAt = unix.POLLIN|unix.POLLOUT, pace.Never
 			} else if p.Open() && p.Next%mostUndrained == 0 && p.Owes(p.Next-mostUndrained) {
-				w.drain()
+				out.drain()
 			}
 		}
-		switch result := w.receive(); result {
+		in, result := w.ready(), idle
+		if in != nil {
+			result = in.receive()
+		}
+		switch result {
 		case finished:
 			hot.Spin(b.Delay)
 			now = probe.Now()
-			sequence, ours := probe.Sequence(w.in, w.token, probe.KindReply)
-			if i := int(sequence - b.First); !ours || i >= p.Next {
+			sequence, ours := in.replySequence()
+			i := int(sequence - b.First)
+			if !ours || i >= p.Next {
 				if w.stream {
 					return garbled
 				}
-			} else if p.Reply(i, now) && w.stamps != nil {
-				w.stamps.noteReceive(p.Row(i))
-				w.drain()
+				break
+			}
+			first := p.Reply(i, now)
+			if first && in.farRecv != nil {
+				in.farRecv[p.Row(i)], in.farReply[p.Row(i)] = stampTimes(in.in)
+			}
+			if first && in.stamps != nil {
+				in.stamps.noteReceive(p.Row(i))
+				in.drain()
 				if b.Due == nil && b.Live.Window == 0 {
-					w.stamps.awaitHardware(w, p.Sent[p.Row(i)])
+					in.stamps.awaitHardware(in, p.Sent[p.Row(i)])
 				} else {
-					w.stamps.letDriverRun(w, 0)
+					in.stamps.letDriverRun(in, 0)
 				}
 			}
 			continue
@@ -72,14 +83,14 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 			return finished
 		}
 		if p.Silent(now) {
-			if !w.trickles() {
+			if !out.trickles() {
 				return silent
 			}
 			p.Hear(now)
 		}
 		if w.blocks {
 			if rest := p.Rest(sendAt); rest > 0 {
-				w.rest(events, rest)
+				w.restAll(out, events, rest)
 			}
 		}
 	}
@@ -116,25 +127,28 @@ const mostUndrained = 32
 //go:noinline
 func (w *wire) reflect(b *probe.Batch) outcome {
 	heard, owed, sawLast := probe.Now(), b.Count, false
+	in := w // the wire of the latest request
 	for index, spins := -1, 0; ; spins++ {
-		if w.stamps != nil {
-			w.stamps.follow(w)
-		}
 		result, events := idle, int16(unix.POLLOUT)
-		if !w.sending() {
-			if result, events = w.receive(), unix.POLLIN; result == finished {
-				if index = w.answer(b); index < 0 && w.stream {
+		if !in.sending() {
+			events = unix.POLLIN
+			if ready := w.ready(); ready != nil {
+				in = ready.followed()
+				result = in.receive()
+			}
+			if result == finished {
+				if index = in.answer(b); index < 0 && w.stream {
 					return garbled
 				} else if index < 0 {
 					result = idle
 				}
 			}
 		}
-		if w.sending() {
-			if result = w.send(index); result == finished {
+		if in.sending() {
+			if result = in.send(index); result == finished {
 				b.Live.See(index)
-				if w.drain(); w.stamps != nil {
-					w.stamps.letDriverRun(w, longestSleep)
+				if in.drain(); in.stamps != nil {
+					in.stamps.letDriverRun(in, longestSleep)
 				}
 				b.Live.Claim(index+1, b.Columns) // now, so that the next turnaround need not
 				// The last request may overtake others, and a duplicate may make up the number.
@@ -153,7 +167,7 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 			if (w.blocks || spins%256 == 0) && outwaited(b, heard) {
 				return silent
 			}
-			w.rest(events, longestSleep)
+			w.restAll(in, events, longestSleep)
 		default:
 			return result
 		}

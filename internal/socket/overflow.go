@@ -19,10 +19,16 @@ func (e *endpoint) countDrops() (dropped func() uint32) {
 		}
 		dropped() // reading resets it
 		return dropped
-	case probe.MatchDatagram:
-		before := socketDrops(e.fd)
+	case probe.MatchDatagram, probe.MatchEcho, probe.MatchSTAMP:
+		total := func() (drops uint32) {
+			for _, flow := range e.all() {
+				drops += socketDrops(flow.fd)
+			}
+			return drops
+		}
+		before := total()
 		return func() uint32 {
-			more := socketDrops(e.fd) - before
+			more := total() - before
 			before += more
 			return more
 		}

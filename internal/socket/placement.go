@@ -33,6 +33,8 @@ func (e *endpoint) outgoing() string {
 	protocol := uint8(unix.IPPROTO_UDP)
 	if e.match == probe.MatchStream {
 		protocol = unix.IPPROTO_TCP
+	} else if e.match == probe.MatchEcho { // it has no ports to be routed by
+		return e.spec.Path.Interface
 	}
 	return interfaceOf(e.spec, protocol, addrPort(local).Port(), addrPort(peer).Port())
 }

@@ -23,6 +23,8 @@ type stamping struct {
 	queueOut      []record.Stamp // likewise; nil where dev_out is sure to come
 	nicOut, nicIn []record.Stamp // nil without hardware stamps
 
+	further []*stamping // of the other flows, which fill the same columns
+
 	software, hardware arrivals
 	latch              latch
 	backlog            backlog
@@ -91,26 +93,34 @@ func startStamping(w *wire, b *probe.Batch, out, in record.Direction, needs stam
 		flags |= unix.SOF_TIMESTAMPING_RAW_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE |
 			unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_OPT_TX_SWHW
 	}
+	s.flags = flags
+	if err := s.enable(w); err != nil {
+		return nil, err
+	}
+	// The kernel turns receive stamps on from a work queue, which a spinning thread would hold up.
+	time.Sleep(2 * time.Millisecond)
+	s.offset = realtimeOffset()
+	return s, nil
+}
+
+func (s *stamping) enable(w *wire) error {
 	if w.stream {
 		if err := unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 1); err != nil {
-			return nil, fmt.Errorf("turning on socket timestamps, which for TCP need Linux 4.18: %w", err)
+			return fmt.Errorf("turning on socket timestamps, which for TCP need Linux 4.18: %w", err)
 		}
 	}
 	s.drain(w) // stamps left from an earlier batch would claim this one's ids
 	// TCP counts ids from the first unacknowledged byte, which must not move meanwhile.
 	for settled := false; !settled; {
 		s.unacked = unacknowledged(w)
-		for _, value := range []int{0, flags} {
+		for _, value := range []int{0, s.flags} {
 			if err := unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, value); err != nil {
-				return nil, fmt.Errorf("turning on socket timestamps: %w", err)
+				return fmt.Errorf("turning on socket timestamps: %w", err)
 			}
 		}
 		settled = s.unacked == unacknowledged(w)
 	}
-	// The kernel turns receive stamps on from a work queue, which a spinning thread would hold up.
-	time.Sleep(2 * time.Millisecond)
-	s.offset, s.flags = realtimeOffset(), flags
-	return s, nil
+	return nil
 }
 
 func unacknowledged(w *wire) uint32 {
@@ -120,17 +130,22 @@ func unacknowledged(w *wire) uint32 {
 	return sysUnsent(w.fd)
 }
 
-// finish collects the last stamps and moves the software ones to record.HostClock.
-func (s *stamping) finish(w *wire, b *probe.Batch) {
+// stop collects the last stamps, and turns them off.
+func (s *stamping) stop(w *wire) {
 	s.awaitLast(w)
 	_ = unix.SetsockoptInt(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
 	if w.stream {
 		_ = unix.SetsockoptInt(w.fd, unix.IPPROTO_TCP, unix.TCP_INQ, 0)
 	}
+}
+
+// finish collects the last stamps and moves the software ones to record.HostClock.
+func (s *stamping) finish(w *wire, b *probe.Batch) {
+	s.stop(w)
 	if b.Live.Window > 0 {
 		return // settle does the rest
 	}
-	if s.merged.Load() {
+	if s.takeMerged() {
 		b.Warn(code.StampsDropped, warnMerged)
 	}
 	if s.latch.waited {

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -21,12 +22,15 @@ func (*handshake) RunsSteadily() {}
 type streamStart struct {
 	sequence uint32
 	received uint64
+	turns    live.Turns
 }
 
 // runSteadily readies the endpoint for a batch whose rows are copied out while it runs.
 func (e *endpoint) runSteadily(w *wire, b *probe.Batch, dropped func() uint32) {
-	if info, err := unix.GetsockoptTCPInfo(e.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-		e.start.Store(&streamStart{b.First, info.Bytes_received})
+	for _, flow := range e.all() {
+		if info, err := unix.GetsockoptTCPInfo(flow.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			flow.start.Store(&streamStart{b.First, info.Bytes_received, b.Live.Turns})
+		}
 	}
 	b.Live.Settle = func(rows record.Columns, first int, warn func(record.Code, string)) {
 		if dropped() > 0 {
@@ -35,6 +39,12 @@ func (e *endpoint) runSteadily(w *wire, b *probe.Batch, dropped func() uint32) {
 		if w.stamps != nil {
 			w.stamps.settle(rows, first, warn)
 		}
+	}
+}
+
+func (e *endpoint) endSteady() {
+	for _, flow := range e.all() {
+		flow.start.Store(nil)
 	}
 }
 
@@ -73,7 +83,7 @@ func (s *stamping) settle(rows record.Columns, first int, warn func(record.Code,
 	if time.Duration(offset-s.offset).Abs() > offsetTolerance {
 		s.offset, s.stepped = offset, int(s.live.Begun.Load())
 	}
-	stepped, miscounted := first < s.stepped, first < int(s.spoiled.Load())
+	stepped, miscounted := first < s.stepped, first < s.spoiledUntil()
 	for _, column := range rows {
 		switch column.Point {
 		case record.QueueOut, record.DevOut, record.NICOut:
@@ -90,7 +100,7 @@ func (s *stamping) settle(rows record.Columns, first int, warn func(record.Code,
 			shift(column.Stamps, offset)
 		}
 	}
-	for sentence, applies := range map[string]bool{warnStepped: stepped, warnMiscounted: miscounted, warnMerged: s.merged.Swap(false)} {
+	for sentence, applies := range map[string]bool{warnStepped: stepped, warnMiscounted: miscounted, warnMerged: s.takeMerged()} {
 		if applies && rows != nil {
 			warn(code.StampsDropped, sentence)
 		}

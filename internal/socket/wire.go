@@ -26,6 +26,9 @@ type wire struct {
 	ring    *ring
 	peerMAC [macSize]byte
 
+	set *wireSet // of the first flow's wire, where there are several
+	peerWire
+
 	sent, received []record.Stamp // of a reflector
 	stamps         *stamping
 	errno          unix.Errno // the latest error
@@ -116,6 +119,9 @@ func (w *wire) receive() outcome {
 		return idle // an ICMP error about an earlier datagram
 	case w.frame != nil:
 		return w.unframe(into[:n])
+	case w.format != ownFormat:
+		w.length = min(n, len(w.in))
+		return finished
 	case !w.stream && n != len(w.in):
 		return idle
 	case n == 0:

@@ -60,7 +60,9 @@ const (
 	MatchHandshake Match = "handshake" // by the server's address, and then by the client's port and initial sequence number
 	// MatchRoCE is by queue pair and packet sequence number, in RoCEv2. Datagrams
 	// go by the header, because a lost one shifts the numbers of later replies.
-	MatchRoCE Match = "roce"
+	MatchRoCE  Match = "roce"
+	MatchEcho  Match = "echo"  // by the header, in the data of an ICMP echo
+	MatchSTAMP Match = "stamp" // by the ports, and the sender's sequence number
 )
 
 // Flow describes the packets of one batch.
@@ -71,7 +73,7 @@ type Flow struct {
 	Count int    `json:"count"`
 	// Size is that of a message, for MatchStream.
 	Size record.Size `json:"size,omitempty"`
-	// Server is where the SYNs go, for MatchHandshake. An unspecified address means any, as across NAT.
+	// Server is where the requests go, for MatchHandshake and MatchSTAMP. An unspecified address means any, as across NAT.
 	Server netip.AddrPort `json:"server,omitzero"`
 	// Ports is those of the two ends of a UDP or TCP flow. It is set only in a run that looks for drops.
 	Ports [2]uint16 `json:"ports,omitzero"`
@@ -88,6 +90,23 @@ type Flow struct {
 	// first exchange. 0 means those that it has got when the watch begins.
 	Received uint64 `json:"-"`
 	// Interface is where the packets cross this host, if that may be off Spec.Path.
+	Interface string `json:"-"`
+	// Sockets is set for MatchSTAMP, and where several sockets take turns. It then stands for Socket and Received.
+	Sockets *Sockets `json:"sockets,omitempty"`
+}
+
+// Sockets is the sockets that carry a batch on this host.
+type Sockets struct {
+	List []Socket `json:"list"`
+	// Turn returns the index of the socket that carries an exchange.
+	Turn func(exchange int) int `json:"-"`
+}
+
+// Socket has the fields of Flow that differ from socket to socket.
+type Socket struct {
+	Port      uint16 `json:"port"`
+	FD        int    `json:"-"`
+	Received  uint64 `json:"-"`
 	Interface string `json:"-"`
 }
 

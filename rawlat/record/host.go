@@ -43,6 +43,7 @@ type Path struct {
 	MTU       int        `json:"mtu"`
 	Address   netip.Addr `json:"address,omitzero"`
 	Gateway   netip.Addr `json:"gateway,omitzero"`
+	NextHops  int        `json:"next_hops,omitempty"` // of a route that has several
 	Loopback  bool       `json:"loopback,omitempty"`
 	// Virtual means that no adapter is under the interface, so Speed limits nothing.
 	Virtual bool `json:"virtual,omitempty"`

@@ -56,6 +56,9 @@ func (e Entry) check() error {
 		if !risesWithin(batch.LostRequests, batch.Sent) || !risesWithin(batch.LostReplies, batch.Sent) {
 			return errors.New("a batch lists lost exchanges that it does not have")
 		}
+		if err := batch.Flows.check(batch.Sent); err != nil {
+			return err
+		}
 		if total += batch.Sent; total > MaxRoundExchanges {
 			return fmt.Errorf("a round has more than %d exchanges", MaxRoundExchanges)
 		}

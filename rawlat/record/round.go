@@ -30,8 +30,9 @@ type Batch struct {
 	Switching int `json:"switching,omitempty"`
 	// LostRequests lists the rows of lost exchanges that the reflector says it never saw, and
 	// LostReplies those that it answered. Both rise. Of a reflector that does not say, both are empty.
-	LostRequests []int `json:"lost_requests,omitempty"`
-	LostReplies  []int `json:"lost_replies,omitempty"`
+	LostRequests []int  `json:"lost_requests,omitempty"`
+	LostReplies  []int  `json:"lost_replies,omitempty"`
+	Flows        *Flows `json:"flows,omitempty"`
 
 	Sources   map[Role]Source    `json:"sources,omitempty"`
 	CPU       map[Role]Scheduled `json:"cpu,omitempty"`

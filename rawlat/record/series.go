@@ -13,6 +13,8 @@ const (
 	Handshake Layer = "handshake"
 	Verbs     Layer = "verbs"
 	RoCEEmu   Layer = "roce-emu"
+	ICMP      Layer = "icmp"
+	STAMP     Layer = "stamp"
 )
 
 // Operation tells apart the exchanges of a layer that has several, such as "rc-write".
@@ -35,6 +37,7 @@ const (
 	ByProgram Answerer = "program"
 	ByKernel  Answerer = "kernel"  // a TCP handshake
 	ByAdapter Answerer = "adapter" // a one-sided RDMA operation
+	ByPeer    Answerer = "peer"    // a host that runs no rawlat, in whatever way it does
 )
 
 // SeriesID identifies a series within a file. Equal plans give equal ids.
@@ -92,6 +95,7 @@ type Conditions struct {
 	Pause     time.Duration `json:"pause_ns,omitempty"`     // between exchanges of a closed loop
 	Load      int           `json:"load_streams,omitempty"` // bulk TCP beside the probe
 	Pairs     int           `json:"pairs,omitempty"`        // ping-pongs at once; 0 is one
+	Flows     int           `json:"flows,omitempty"`        // source ports that take turns; 0 is one
 	DSCP      uint8         `json:"dscp,omitempty"`
 	Rail      string        `json:"rail,omitempty"` // the prober's RDMA port, where a run has every rail
 }

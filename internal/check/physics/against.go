@@ -55,7 +55,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 	bySize := map[record.Size][]claim.Repeats{}
 	for _, repeats := range claim.Gather(measured) {
 		s := repeats[0]
-		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 && c.Pause == 0 && s.Answerer != record.ByKernel {
+		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 && c.Pause == 0 && s.Answerer != record.ByKernel && s.Answerer != record.ByPeer {
 			bySize[s.Size] = append(bySize[s.Size], repeats)
 		}
 	}

@@ -21,7 +21,7 @@ func To(local, peer netip.Addr) (record.Path, error) {
 		return record.Path{}, err
 	}
 	path, err := host.Link(link.Attrs().Name)
-	path.Address = local
+	path.Address, path.NextHops = local, severalHops(local, peer)
 	gateway := found.Gw
 	if via, ok := found.Via.(*netlink.Via); ok { // an IPv6 next hop on an IPv4 route
 		gateway = via.Addr

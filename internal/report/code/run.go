@@ -85,3 +85,13 @@ const (
 	HookedSwitch     record.Code = "hooked-switch"
 	Framing          record.Code = "framing"
 )
+
+// Warnings and notes about flows, and about far ends that run no rawlat.
+const (
+	NextHops   record.Code = "several-next-hops"
+	Flows      record.Code = "flows-untold"
+	SlowFlows  record.Code = "slow-flows"
+	LossyFlows record.Code = "lossy-flows"
+	FarStamps  record.Code = "far-stamps"
+	Paced      record.Code = "paced"
+)

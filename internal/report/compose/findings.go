@@ -32,7 +32,7 @@ func findings(s *analysis.Summary) []string {
 			sentences = append(sentences, c.finding(measured))
 		}
 		sentences = append(sentences, slowestFinding(s), scheduleFinding(s.Series), loadFinding(s.Series), lossFinding(s))
-		sentences = append(sentences, lossDirection(s.Series), queueDirection(measured))
+		sentences = append(sentences, lossDirection(s.Series), flowFinding(s.Series), queueDirection(measured))
 	}
 	return where(sentences, isSet)
 }
@@ -66,6 +66,7 @@ func setting(s *analysis.Series) string {
 func headline(s *analysis.Series) string {
 	p50, p99 := headlined(s).P50, headlined(s).P99
 	sentence := "The median " + layerOf(s) + " round trip" + when(s.Size > 0, " of "+bytesOf(s.Size)) + setting(s) +
+		when(s.Conditions.Pause > 0, ", after a pause of "+spelled(analysis.Nanos(s.Conditions.Pause))+",") +
 		" takes " + spelled(p50.Value) + aside(p50)
 	if p99.Known() {
 		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)

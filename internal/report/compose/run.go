@@ -17,8 +17,8 @@ import (
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
 	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
-	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addTimeline, addCausesOverTime,
-	addCounters, addProbeEffect, addSetUp, addSeriesDetail,
+	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addFlows, addTimeline,
+	addCausesOverTime, addCounters, addProbeEffect, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.

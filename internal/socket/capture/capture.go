@@ -113,6 +113,20 @@ func (l tappedLayer) Operations() []record.Operation {
 	return []record.Operation{""}
 }
 
+func (l tappedLayer) ForeignAddress(port uint16) []byte {
+	if foreign, ok := l.Layer.(probe.ForeignLayer); ok {
+		return foreign.ForeignAddress(port)
+	}
+	return nil
+}
+
+func (l tappedLayer) DefaultPort() uint16 {
+	if usual, ok := l.Layer.(interface{ DefaultPort() uint16 }); ok {
+		return usual.DefaultPort()
+	}
+	return 0
+}
+
 func (l tappedLayer) Open(spec probe.Spec) (probe.Endpoint, error) {
 	endpoint, err := l.Layer.Open(spec)
 	if err != nil {

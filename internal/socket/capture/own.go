@@ -17,6 +17,7 @@ type headers struct {
 	from, to netip.AddrPort
 	frame    bool // of rawlat's EtherType
 	udp      bool
+	echo     bool
 	tcp      *layers.TCP
 	payload  []byte
 }
@@ -25,6 +26,11 @@ func headersOf(data []byte, link layers.LinkType) (h headers) {
 	decoded := gopacket.NewPacket(data, link, gopacket.DecodeOptions{Lazy: true, NoCopy: true})
 	if frame, ok := decoded.LinkLayer().(*layers.Ethernet); ok && frame.EthernetType == etherType {
 		return headers{frame: true, payload: frame.Payload}
+	}
+	for _, kind := range []gopacket.LayerType{layers.LayerTypeICMPv4, layers.LayerTypeICMPv6} {
+		if icmp := decoded.Layer(kind); icmp != nil {
+			return headers{echo: true, payload: icmp.LayerPayload()}
+		}
 	}
 	network, transport := decoded.NetworkLayer(), decoded.TransportLayer()
 	if network == nil || transport == nil {
@@ -63,6 +69,13 @@ func ownPackets(seen []packet, link layers.LinkType, flow probe.Flow, token prob
 		isOwn = stream(all, mark)
 	case probe.MatchHandshake:
 		isOwn = handshakes(all, netip.AddrPortFrom(flow.Server.Addr().WithZone(""), flow.Server.Port()))
+	case probe.MatchEcho:
+		isOwn = func(h headers) bool { return h.echo && bytes.Contains(h.payload, mark) }
+	case probe.MatchSTAMP:
+		server, port := netip.AddrPortFrom(flow.Server.Addr().WithZone(""), flow.Server.Port()), flow.Sockets.List[0].Port
+		isOwn = func(h headers) bool {
+			return h.udp && (h.to == server && h.from.Port() == port || h.from == server && h.to.Port() == port)
+		}
 	default:
 		isOwn = func(h headers) bool {
 			return (h.frame || h.udp) && bytes.Contains(h.payload, mark) || isRoCE(h, flow.Request) || isRoCE(h, flow.Reply)

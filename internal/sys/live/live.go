@@ -23,6 +23,8 @@ type Loop struct {
 	Seed    uint64
 	// Frugal keeps a blocking loop from spinning before a send, which would spend a CPU quota.
 	Frugal bool
+	// Turns spreads the exchanges over the flows that have joined the endpoint.
+	Turns Turns
 	// Settle, if the endpoint sets it, completes the rows that were copied out, from exchange first on.
 	Settle func(rows record.Columns, first int, warn func(record.Code, string))
 

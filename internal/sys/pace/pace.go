@@ -129,7 +129,7 @@ func (p *Pacer) Send(now record.Stamp) int {
 	i := p.Next
 	p.live.Claim(i, p.batch.Columns)
 	p.Next++
-	p.freeAt = now + p.timeout
+	p.freeAt = now + max(p.timeout, record.Stamp(p.batch.Pause)) // loss must not quicken the pace
 	if p.reliable {
 		p.freeAt = Never
 	}

@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // elsewhere matches what needs an adapter, ssh, a launcher or another machine's addresses.
-var elsewhere = regexp.MustCompile(`--stamps hardware|verbs|mlx5|10\.1\.0\.2|--ssh|srun|mpirun|mpiexec|--listen`)
+var elsewhere = regexp.MustCompile(`--peer stamp|--stamps hardware|verbs|mlx5|10\.1\.0\.2|--ssh|srun|mpirun|mpiexec|--listen`)
 
 // brief stands in for the program, so that a documented line runs as written but measures little.
 const brief = `#!/bin/sh

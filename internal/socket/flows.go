@@ -1,0 +1,262 @@
+package socket
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/rawlat/probe"
+)
+
+// With several flows, one loop and one pacer serve a socket for each. The flows change
+// from one exchange to the next, so whatever happens to the path happens to all of them.
+
+// Join implements live.Joiner.
+func (e *udpEndpoint) Join(further io.Closer) error { return e.join(further) }
+
+// Join implements live.Joiner.
+func (e *tcpEndpoint) Join(further io.Closer) error { return e.join(further) }
+
+func (e *endpoint) shared() *endpoint { return e }
+
+func (e *endpoint) join(further io.Closer) error {
+	other, ok := further.(interface{ shared() *endpoint })
+	if !ok || other.shared().match != e.match || other.shared().spec.Token != e.spec.Token || other.shared().further != nil {
+		return errors.New("only single flows of one layer and token can take turns")
+	}
+	e.further = append(e.further, other.shared())
+	return nil
+}
+
+// all lists the endpoint and those that have joined it.
+func (e *endpoint) all() []*endpoint { return append([]*endpoint{e}, e.further...) }
+
+// Ports implements live.Ported.
+func (e *udpEndpoint) Ports() (near, far []uint16) { return e.ports() }
+
+// Ports implements live.Ported.
+func (e *tcpEndpoint) Ports() (near, far []uint16) { return e.ports() }
+
+func (e *endpoint) ports() (near, far []uint16) {
+	for _, flow := range e.all() {
+		local, _ := unix.Getsockname(flow.fd)
+		peer, _ := unix.Getpeername(flow.fd)
+		near, far = append(near, addrPort(local).Port()), append(far, addrPort(peer).Port())
+	}
+	return near, far
+}
+
+// sockets describes every flow's socket to a Stamper.
+func (e *endpoint) sockets(b *probe.Batch) *probe.Sockets {
+	sockets := &probe.Sockets{Turn: b.Live.Turns.Of}
+	near, _ := e.ports()
+	for k, flow := range e.all() {
+		socket := probe.Socket{Port: near[k], FD: flow.fd, Interface: flow.outgoing()}
+		if start := flow.start.Load(); start != nil {
+			socket.Received = start.received + uint64(start.turns.Count(k, int(b.First-start.sequence)))*uint64(b.Size)
+		}
+		sockets.List = append(sockets.List, socket)
+	}
+	return sockets
+}
+
+// wireSet is the wires of all flows. It waits for them as a server does, with epoll,
+// which costs the same for each and does not grow with their number.
+type wireSet struct {
+	wires []*wire
+	epoll int
+	event unix.EpollEvent
+	polls [2]unix.PollFd
+}
+
+// wireFurther gives the first flow's wire the others. If it succeeds, w.set must be closed.
+func (e *endpoint) wireFurther(w *wire, b *probe.Batch) (err error) {
+	if e.further == nil {
+		return nil
+	}
+	set := &wireSet{wires: []*wire{w}}
+	if set.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return fmt.Errorf("waiting for several flows: %w", err)
+	}
+	for _, flow := range e.further {
+		var other *wire
+		if other, err = flow.newWire(b); err != nil {
+			break
+		}
+		other.sent, other.received = w.sent, w.received
+		set.wires = append(set.wires, other)
+		if w.stamps != nil {
+			if other.stamps, err = w.stamps.addSocket(other, len(e.further)+1); err != nil {
+				break
+			}
+		}
+	}
+	for k := 0; k < len(set.wires) && err == nil; k++ {
+		err = unix.EpollCtl(set.epoll, unix.EPOLL_CTL_ADD, set.wires[k].fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(k)})
+	}
+	if w.set = set; err != nil {
+		set.close()
+		return fmt.Errorf("setting up several flows: %w", err)
+	}
+	return nil
+}
+
+// close hands what the further wires have found to the first, which reports it.
+func (s *wireSet) close() {
+	if s == nil {
+		return
+	}
+	_ = unix.Close(s.epoll)
+	first := s.wires[0]
+	for _, w := range s.wires[1:] {
+		if w.stamps != nil {
+			w.stamps.stop(w)
+			first.stamps.miscounted = first.stamps.miscounted || w.stamps.miscounted
+			first.stamps.latch.waited = first.stamps.latch.waited || w.stamps.latch.waited
+		}
+	}
+}
+
+// lastError returns an error that any flow has met.
+func (w *wire) lastError() unix.Errno {
+	if w.set != nil {
+		for _, other := range w.set.wires {
+			if other.errno != 0 {
+				return other.errno
+			}
+		}
+	}
+	return w.errno
+}
+
+// addSocket stamps one more of so many flows into the same columns.
+func (s *stamping) addSocket(w *wire, flows int) (*stamping, error) {
+	other := &stamping{
+		devOut: s.devOut, devIn: s.devIn, queueOut: s.queueOut, nicOut: s.nicOut, nicIn: s.nicIn,
+		exchangeOf: make([]int32, len(s.exchangeOf)/flows+4), live: s.live, flags: s.flags, latch: latch{single: s.latch.single},
+	}
+	s.further = append(s.further, other)
+	return other, other.enable(w)
+}
+
+// takeMerged reports whether messages of any flow have shared a stamp since the last call.
+func (s *stamping) takeMerged() bool {
+	merged := s.merged.Swap(false)
+	for _, other := range s.further {
+		merged = other.merged.Swap(false) || merged
+	}
+	return merged
+}
+
+// spoiledUntil returns the first exchange from which no flow's stamps suffer from a miscount.
+func (s *stamping) spoiledUntil() int {
+	until := s.spoiled.Load()
+	for _, other := range s.further {
+		until = max(until, other.spoiled.Load())
+	}
+	return int(until)
+}
+
+// inTurn returns the wire of exchange i.
+//
+//go:nosplit
+func (w *wire) inTurn(b *probe.Batch, i int) *wire {
+	if w.set == nil {
+		return w
+	}
+	return w.set.wires[b.Live.Turns.Of(i)].followed()
+}
+
+// followed has a wire's stamps on or off as its round wants them.
+//
+//go:nosplit
+func (w *wire) followed() *wire {
+	if w.stamps != nil {
+		w.stamps.follow(w)
+	}
+	return w
+}
+
+// ready returns a wire that may have a message, or nil.
+//
+//go:nosplit
+func (w *wire) ready() *wire {
+	s := w.set
+	if s == nil {
+		return w
+	}
+	// Part of a message is read on its own wire, and epoll puts a wire last once it has returned it: so none is starved.
+	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.epoll), uintptr(unsafe.Pointer(&s.event)), 1, 0, 0, 0)
+	if n != 1 {
+		return nil
+	}
+	found := s.wires[s.event.Fd]
+	if s.event.Events&unix.EPOLLIN == 0 && found.stamps != nil {
+		found.stamps.drain(found)
+	}
+	return found
+}
+
+// restAll is rest for a loop that may get a message on any flow, and is sending on one at most.
+//
+//go:nosplit
+func (w *wire) restAll(sender *wire, events int16, timeout time.Duration) {
+	s := w.set
+	if s == nil || events&unix.POLLIN == 0 {
+		sender.rest(events, timeout)
+		return
+	}
+	s.polls[0], s.polls[1] = unix.PollFd{Fd: int32(s.epoll), Events: unix.POLLIN}, unix.PollFd{Fd: -1}
+	if events&unix.POLLOUT != 0 {
+		s.polls[1] = unix.PollFd{Fd: int32(sender.fd), Events: unix.POLLOUT}
+	}
+	if w.blocks {
+		sysPollAll(s.polls[:], timeout)
+	}
+}
+
+// Spread implements live.Spreader. An idle socket holds each port, so that nothing else takes it between two handshakes.
+func (h *handshake) Spread(flows int) error {
+	for range flows {
+		fd, err := unix.Socket(h.family.domain, unix.SOCK_STREAM|newSocketFlags, 0)
+		if err != nil {
+			return fmt.Errorf("opening a socket: %w", err)
+		}
+		h.held = append(h.held, fd)
+		port, err := bind(fd, h.spec, unix.SOCK_STREAM, 0)
+		if err == nil {
+			err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+		}
+		if err != nil {
+			return fmt.Errorf("binding to %s: %w", h.spec.Local, err)
+		}
+		h.ports, h.sources = append(h.ports, port), append(h.sources, newRawAddress(h.spec.Local, port))
+	}
+	return nil
+}
+
+// Ports implements live.Ported.
+func (h *handshake) Ports() (near, far []uint16) {
+	for range h.ports {
+		far = append(far, h.server.Port())
+	}
+	return h.ports, far
+}
+
+// source readies a new socket for the address that it is to be bound to.
+//
+//go:nosplit
+func (h *handshake) source(fd, flow int) *rawAddress {
+	if h.sources == nil {
+		// The port is left for connect to choose, as it is in any client.
+		_ = sysSetOption(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+		return h.from
+	}
+	_ = sysSetOption(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	return h.sources[flow]
+}
