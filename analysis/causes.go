@@ -209,12 +209,8 @@ func (t *tail) addDrops(batch *record.Batch) {
 		}
 		t.lost += min(max(activity.Overflow, 0), maxExchanges)
 		for _, drop := range activity.Drops {
-			i := slices.IndexFunc(t.drops, func(d Drop) bool { return d.Host == role && d.Reason == drop.Reason && d.Interface == drop.Interface })
-			if count := min(drop.Count, maxExchanges); count > 0 && i >= 0 {
-				t.drops[i].Count += count
-			} else if count > 0 && len(t.drops) < maxDropKinds {
-				t.drops = append(t.drops, Drop{role, record.Drop{Reason: drop.Reason, Interface: drop.Interface, Count: count}})
-			}
+			drop.Count = min(drop.Count, maxExchanges)
+			t.drops = addDrop(t.drops, Drop{role, drop})
 		}
 	}
 }
@@ -230,7 +226,7 @@ func (t *tail) above() (bucket int, known bool) {
 
 func (t *tail) finish(series *Series) {
 	series.Periods, series.EventsLost = t.finder.finish(), t.lost
-	slices.SortStableFunc(t.drops, func(a, b Drop) int { return cmp.Compare(b.Count, a.Count) })
+	defer series.sortCauses()
 	series.Drops, series.Causes = append([]Drop{}, t.drops...), []CauseShare{}
 	first, known := t.above()
 	if !known {
@@ -265,7 +261,6 @@ func (t *tail) finish(series *Series) {
 		}
 		series.Causes = append(series.Causes, share)
 	}
-	slices.SortStableFunc(series.Causes, func(a, b CauseShare) int { return cmp.Compare(b.Share, a.Share) })
 	for _, v := range t.slowest {
 		if bucketOf(int64(v.RTT), fineBits) >= first {
 			series.Slowest = append(series.Slowest, v.SlowExchange)

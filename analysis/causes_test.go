@@ -194,6 +194,29 @@ func TestCausesHaveNullForWhatIsUnknown(t *testing.T) {
 	}
 }
 
+func TestRepeatsPoolTheirCauses(t *testing.T) {
+	var runs []*analysis.Summary
+	for seed, name := range []string{"hog", "hog", "cron"} {
+		run := scene{
+			before: record.Place{Host: record.Reflector, Direction: record.Request, Point: record.UserRecv},
+			host:   record.Reflector, events: throughout(record.Event{Kind: record.EventTask, Name: name}),
+		}.run()
+		run.Seed = uint64(seed + 1)
+		summary, err := analysis.Summarize(run.Reader())
+		if err != nil {
+			t.Fatal(err)
+		}
+		runs = append(runs, summary)
+	}
+	causes, total := analysis.Pool(runs).Series[0].Causes, 0.0
+	for _, c := range causes {
+		total += c.Share
+	}
+	if causes[0].Culprit().Name != "hog" || causes[1].Culprit().Name != "cron" || math.Abs(total-1) > 1e-9 {
+		t.Errorf("the causes are %v", causes)
+	}
+}
+
 func TestAnyEventsLeaveTheSharesWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))

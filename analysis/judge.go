@@ -335,12 +335,16 @@ func (c *inquiry) weighCarrying(r *rest, row int, t term) {
 		}
 		to := from + record.Stamp(t.outer.at(row)-t.inner.at(row))
 		var met []*record.Event
+		most := int64(0)
 		for e := range h.during(from, to) {
 			if e.Receiving && e.Start >= from && e.End <= to && (e.Pair == c.pairOf(row) || stop.Host.Observes()) {
-				met = append(met, e)
+				met, most = append(met, e), most+int64(e.End-e.Start)+interruptCost
 			}
 		}
-		c.creditMet(r, h, met, from, to)
+		// A packet that is held up anyway meets interrupts that cost it nothing.
+		if most >= r.time*4/5 {
+			c.creditMet(r, h, met, from, to)
+		}
 	}
 }
 
@@ -432,6 +436,10 @@ func (c *inquiry) creditSteal(row int) {
 			continue
 		}
 		var best credit
+		least, most := r.time/2, 3*r.time
+		if r.network {
+			least, most = r.time*4/5, r.time*3/2
+		}
 		for _, role := range c.roles {
 			from, to, known := r.from, r.to, role == r.host
 			// Without a breakdown any host may be the one, and within one kernel the sender's CPU runs the far side too.
@@ -446,13 +454,13 @@ func (c *inquiry) creditSteal(row int) {
 			for e := range c.logs[role].during(from, to) {
 				if e.Kind == record.EventSteal && e.Pair == c.pairOf(row) {
 					stolen += min(int64(e.Stolen), overlap(e, from, to))
-					if uncertain && int64(e.Stolen) > 3*r.time {
+					if uncertain && int64(e.Stolen) > most {
 						stolen = 0
 						break
 					}
 				}
 			}
-			if stolen > best.time && stolen >= r.time/2 {
+			if stolen > best.time && stolen >= least {
 				best = credit{Culprit{Cause: CauseSteal, Host: role}, stolen}
 			}
 		}

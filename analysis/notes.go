@@ -22,7 +22,12 @@ func (s *Summary) note() {
 			"loopback": "The lab has no switch and no link: it ran over loopback.",
 		}[lab.Topology]
 		if len(lab.Injected) > 0 {
-			note += " Injected into each crossing: " + strings.Join(lab.Injected, ", ") + "."
+			isPlant := func(setting string) bool { return strings.Contains(strings.ReplaceAll(setting, "/B", ""), "/") }
+			how := " Injected into each crossing: "
+			if slices.ContainsFunc(lab.Injected, isPlant) {
+				how = " Planted: "
+			}
+			note += how + strings.Join(lab.Injected, ", ") + "."
 		}
 		if note != "" {
 			s.addNote(code.Lab, strings.TrimSpace(note))

@@ -119,7 +119,6 @@ func (f *periodFinder) finish() []Period {
 	for band := range bands {
 		f.search(band)
 	}
-	slices.SortStableFunc(f.found, func(a, b Period) int { return cmp.Compare(b.Exchanges, a.Exchanges) })
 	return append([]Period{}, f.found...)
 }
 
@@ -285,13 +284,6 @@ func (f *periodFinder) take(stalls []stall, l lag) (rest []stall) {
 			f.periodic(s.open)
 		}
 	}
-	i := slices.IndexFunc(f.found, func(p Period) bool { return math.Abs(float64(p.Period)-float64(l.length)) < float64(l.width)/2 })
-	if i >= 0 && exchanges > 0 {
-		p := &f.found[i]
-		p.Exchanges += exchanges
-		p.Period += (Nanos(l.length) - p.Period) * Nanos(exchanges) / Nanos(p.Exchanges)
-	} else if exchanges > 0 && len(f.found) < maxPeriods {
-		f.found = append(f.found, Period{Nanos(l.length), exchanges})
-	}
+	f.found = addPeriod(f.found, Period{Nanos(l.length), exchanges}, float64(l.width)/2)
 	return rest
 }

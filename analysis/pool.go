@@ -59,6 +59,7 @@ func poolSeries(runs []*Series) *Series {
 			}
 		}
 	}
+	p.poolCauses(runs)
 	p.RTT = poolStats(runs, func(s *Series) *Stats { return s.RTT })
 	p.BareRTT = poolStats(runs, func(s *Series) *Stats { return s.BareRTT })
 	p.AllRTT, p.Schedule = poolStats(runs, func(s *Series) *Stats { return s.AllRTT }), poolSchedules(runs)

@@ -2,11 +2,14 @@ package rawlat
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -164,8 +167,29 @@ func portsOf(socket int) (ports [2]uint16) {
 	return ports
 }
 
+// beginExplaining has the hosts load their programs, all at once since that is slow.
+func (s *session) beginExplaining(ctx context.Context) error {
+	if !s.plan.Explain {
+		return nil
+	}
+	remotes := s.remotes()
+	answers, errs := make([]response, len(remotes)), make([]error, len(remotes))
+	var calls sync.WaitGroup
+	for i, far := range remotes {
+		if far.can(explains) {
+			calls.Go(func() { answers[i], errs[i] = far.call(ctx, request{Explain: true}) })
+		}
+	}
+	s.noteLimits(record.Prober, s.local.explain(false))
+	calls.Wait()
+	for i, far := range remotes {
+		s.noteLimits(far.welcome.Host.Role, answers[i].Limits)
+	}
+	return errors.Join(errs...)
+}
+
 // noteLimits says what a host cannot show.
-func (s *session) noteLimits(who string, limits explainLimits) {
+func (s *session) noteLimits(who record.Role, limits explainLimits) {
 	if limits.Untraced != "" {
 		s.note(code.NotTraced, "On the %s, --explain has only the counters that any user may read: %.500s.", who, limits.Untraced)
 	}
@@ -180,7 +204,7 @@ func (s *session) noteLimits(who string, limits explainLimits) {
 // addActivity adds what each host did to a batch that is joined.
 func (s *session) addActivity(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*batchResult) {
 	for role, result := range results {
-		on := s.header.Host(role) // nil for a box while the path is being surveyed
+		on := s.header.Host(role)
 		if !s.plan.Explain || on == nil || result == nil || result.Activity == nil {
 			continue
 		}

@@ -68,7 +68,8 @@ type request struct {
 	Open    *openRequest    `json:"open,omitempty"`
 	Connect *connectRequest `json:"connect,omitempty"`
 	Release []flowID        `json:"release,omitempty"`
-	Sink    bool            `json:"sink,omitempty"` // open a port for bulk TCP
+	Sink    bool            `json:"sink,omitempty"`    // open a port for bulk TCP
+	Explain bool            `json:"explain,omitempty"` // record its activity from now on
 	Attach  *attachRequest  `json:"attach,omitempty"`
 	Detach  bool            `json:"detach,omitempty"`
 	Start   *order          `json:"start,omitempty"`
@@ -91,6 +92,7 @@ type response struct {
 	Port    uint16        `json:"port,omitempty"`
 	Result  *batchResult  `json:"harvest,omitempty"`
 	Packed  []byte        `json:"packed,omitempty"` // the Result of a fetch
+	Limits  explainLimits `json:"explain_limits,omitzero"`
 }
 
 type hello struct {
@@ -107,8 +109,7 @@ type hello struct {
 	// Hold asks for the session to be kept through so long a silence.
 	Hold time.Duration `json:"hold,omitempty"`
 	// From is the prober's own address, by which a reflector notices NAT.
-	From    netip.Addr `json:"from,omitzero"`
-	Explain bool       `json:"explain,omitempty"`
+	From netip.Addr `json:"from,omitzero"`
 	// Ends tells an observer whose packets it is to stamp.
 	Ends []end `json:"ends,omitempty"`
 }
@@ -128,7 +129,6 @@ type welcome struct {
 	Abilities  []ability     `json:"abilities,omitempty"`
 	Points     []probe.Point `json:"points,omitempty"`   // of its stampers
 	Unloaded   []string      `json:"unloaded,omitempty"` // why each further stamper that it cannot use failed
-	Explain    explainLimits `json:"explain,omitzero"`
 }
 
 type flowID int

@@ -66,6 +66,9 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	if err := s.survey(ctx); err != nil {
 		return err
 	}
+	if err := s.beginExplaining(ctx); err != nil {
+		return err
+	}
 	s.warnOfPath()
 	s.noteSpareCore()
 	s.warnOfPlaces()

@@ -52,9 +52,6 @@ func (h *serverSession) greet(conn *control.Conn, greeting *hello) (*welcome, er
 	if err == nil {
 		w.Fallback, err = h.local.chooseSource(greeting.Stamps)
 		w.Unloaded = h.local.addStampers(h.server.Stampers)
-		if greeting.Explain {
-			w.Explain = h.local.explain(h.server.NoTaskNames)
-		}
 		w.Host, w.Points = h.local.host, h.local.points()
 	}
 	return &w, err
@@ -112,6 +109,8 @@ func (h *serverSession) answer(ctx context.Context, r request) (answer response,
 		if h.sink, err = bulk.Listen(s.address, s.peer, s.ports); err == nil {
 			answer.Port = h.sink.Port
 		}
+	case r.Explain && s.explainer == nil:
+		answer.Limits = s.explain(h.server.NoTaskNames)
 	case r.Attach != nil:
 		if err = s.attach(*r.Attach); err == nil && r.Attach.Survey && !reflects {
 			h.survey = &boxSurvey{}

@@ -71,13 +71,9 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 		return err
 	}
 	s.noteUnloaded(own.Name, s.local.addStampers(s.plan.Stampers))
-	if s.plan.Explain {
-		s.noteLimits(string(record.Prober), s.local.explain(false))
-	}
 	greeting := hello{
 		Protocol: protocolVersion, Abilities: ownAbilities(), Version: own.Version, Name: own.Name, BootID: own.BootID,
 		Role: record.Reflector, Stamps: s.plan.Stamps, Threads: slices.Max(s.plan.Pairs), Needs: s.plan.CPUs, From: local,
-		Explain: s.plan.Explain,
 	}
 	if !s.plan.oneOfMany {
 		greeting.Hold = max(s.hold(), silenceLimit)
@@ -117,7 +113,6 @@ func (s *session) greet(ctx context.Context, r *remote, h hello) error {
 	r.welcome.Host.Role = h.Role
 	r.session.Store(r.welcome.Session)
 	s.noteUnloaded(r.name, r.welcome.Unloaded)
-	s.noteLimits(string(h.Role)+" "+r.name, r.welcome.Explain)
 	if missing := lacking(r.welcome.Abilities); missing != "" {
 		who := string(h.Role)
 		if h.Role.Observes() {

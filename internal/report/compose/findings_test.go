@@ -58,6 +58,25 @@ func wantSaid(t *testing.T, findings []string, said, unsaid []string) {
 	}
 }
 
+// An interruption hits each stretch by its length. The network is the longest segment, and the stack the longest component.
+func TestAPeriodicInterruptionIsNotPutDownToTheNetwork(t *testing.T) {
+	series := steady(record.UDP, 2000)
+	var now, next time.Duration
+	series.Vary = func(random *rand.Rand, _ int, leg synth.Leg) time.Duration {
+		takes := leg.Takes + time.Duration(random.IntN(50))
+		if now+takes >= next {
+			takes, next = takes+100*time.Microsecond, next+500*time.Microsecond
+		}
+		now += takes
+		return takes
+	}
+	summary, err := analysis.Summarize(synth.Run{Series: []synth.Series{series}, Rounds: 8, PerRound: 4000}.Reader())
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantSaid(t, findings(summary), []string{"of it in the kernel stack", "recur every 500 µs"}, []string{"“network”"})
+}
+
 func TestFindingsFollowTheData(t *testing.T) {
 	udp, emulated, silent := steady(record.UDP, 0), steady(record.RoCEEmu, 0), steady(record.UDP, 0)
 	emulated.Caveat, silent.Loss = "not RDMA latency", 1

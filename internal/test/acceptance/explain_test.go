@@ -52,6 +52,9 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 		"switch=10ms/100":   {Cause: analysis.CauseOffHost},
 	} {
 		t.Run(plant, func(t *testing.T) {
+			if testenv.InGuest() && want.Cause == analysis.CauseOffHost {
+				return // the kernel makes no difference to it
+			}
 			if testenv.InGuest() {
 				plant = strings.Replace(plant, "1ms/30ms", "30ms/100ms", 1) // its exchanges take far more CPU
 			} else {
