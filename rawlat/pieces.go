@@ -118,9 +118,6 @@ func (t *turn) writePiece(p *period, end []int) {
 		b.Live.Freed.Store(int64(end[i]))
 	}
 	if err == nil {
-		if fetch.Stamped && t.r.onePacket() && batch.Switching+lostIn(batch) < batch.Sent {
-			t.checkBoxes([]record.Batch{batch})
-		}
 		err = t.write(record.Round{Instrumented: p.instrumented, Batches: []record.Batch{batch}})
 	}
 	t.err = cmp.Or(t.err, err)
@@ -165,6 +162,12 @@ func (t *turn) fetchPiece(p *period, fetch fetchRequest) (record.Batch, error) {
 		leaveUnstamped(&batch, fetch.Rows, stamped)
 	}
 	judgeAnswerer(&batch, own)
+	if stamped == nil {
+		// Stamps that a server did not deliver are missing, and must lower the share that is split.
+		batch.Switching = 0
+	} else if t.r.onePacket() && batch.Switching+lostIn(batch) < batch.Sent {
+		t.checkBoxes([]record.Batch{batch})
+	}
 	t.addActivity(&batch, pairs, results)
 	t.r.set.noteFlows(&batch, t.own.batches[0], fetch.Rows[0].From)
 	t.time(&batch, pairs)

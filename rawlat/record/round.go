@@ -26,7 +26,7 @@ type Batch struct {
 	Late       int `json:"late,omitempty"`
 	Duplicates int `json:"duplicates,omitempty"`
 	// Switching counts the answered exchanges of a steady open loop that have only a
-	// round trip, because hooks were going on or off or a server was out of reach.
+	// round trip, because hooks were going on or off.
 	Switching int `json:"switching,omitempty"`
 	// LostRequests lists the rows of lost exchanges that the reflector says it never saw, and
 	// LostReplies those that it answered. Both rise. Of a reflector that does not say, both are empty.

@@ -104,6 +104,15 @@ func TestARunOutlivesTrouble(t *testing.T) {
 				}
 			}
 		},
+		"stamps that cannot be fetched are missing": func(t *testing.T) {
+			n, server := rig.Serving(t)
+			run := begun(t, n.Run("--layers udp --rate 100 --duration 1h --wait block"))
+			time.Sleep(time.Second)
+			server.Kill()
+			if s := run.Expect(1, "has ended").Summary().Series[0]; s.Switching > s.Sent/2 {
+				t.Errorf("%d of %d are put down to switching hooks", s.Switching, s.Sent)
+			}
+		},
 		"a server that goes away": func(t *testing.T) {
 			n := rig.New(t, netlab.Switched, false)
 			var listener net.Listener
