@@ -47,7 +47,11 @@ var (
 	// NetPIPE numbers its rows as srun labels its ranks.
 	netpipeIndex = verbatim(`^\s*\d+:\s+[\d.]+\s+(?:bytes|[KMG]?B)\s+\d+(?:\s+times|\s*$)`)
 
+	// iperf numbers its streams as MPICH labels its ranks.
+	iperfIndex = verbatim(`^\s*\[ *(?:\d+|SUM|ID)\](?:\[[\w-]{4}\])?\s*(?:[\d.]+ *- *[\d.]+\s+sec|local \S+ port|Interval|Sent \d|Server Report)`)
+
 	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
+		"、", ",", "ПІНГ", "PING", "мсек", "ms", "мс", "ms", "მწმ", "ms", "毫秒", "ms", "ミリ秒", "ms", "밀리초", "ms", // ping's translations
 		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "&amp;", "&",
 		`\#`, "#", `\_`, "_", `\[`, "[", `\]`, "]", `\>`, ">", // Markdown's escapes
 		`\r\n`, " ", `\n`, " ", `\t`, " ") // JSON's
@@ -82,7 +86,9 @@ func clean(raw []byte) ([]line, error) {
 			text = lostMicro().ReplaceAllString(text, "us$1")
 		}
 		l := line{text: strings.Map(plainRune, text), number: len(lines) + 1}
-		l.strip()
+		if l.strip(); strings.HasSuffix(l.source, "<stdout>:") { // Open MPI tags every write, even within a line
+			l.text = strings.ReplaceAll(l.text, l.source, "")
+		}
 		if host := hostLabel().FindStringSubmatch(l.text); host != nil && host[1] != "sockperf:" { // which labels only some of its lines
 			hosts[host[1]]++
 		}
@@ -130,7 +136,7 @@ func (l *line) strip() {
 			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
 		} else if span := timeLabel().FindStringIndex(l.text); span != nil {
 			l.text = strings.TrimPrefix(l.text[span[1]:], " ")
-		} else if rank := rankLabel().FindString(l.text); rank != "" && !netpipeIndex().MatchString(l.text) {
+		} else if rank := rankLabel().FindString(l.text); rank != "" && !netpipeIndex().MatchString(l.text) && !iperfIndex().MatchString(l.text) {
 			l.source, l.text = l.source+strings.TrimSpace(rank), strings.TrimPrefix(l.text[len(rank):], " ")
 		} else if file := fileLabel().FindStringSubmatch(l.text); file != nil {
 			l.source, l.text = l.source+file[1], l.text[len(file[0]):]

@@ -31,22 +31,24 @@ func readIbvPingpong(d *document, marks []mark) {
 	}
 }
 
-// sameVerbsAddress compares the last local and remote addresses of a preamble.
-// RoCE has no LIDs, and prints zero.
-func sameVerbsAddress(preamble string) string {
-	ends := map[string]string{}
+// sameVerbsAddress returns the address of a preamble that has only one, both as local
+// and as remote. Both ends may have printed into it. RoCE has no LIDs, and prints zero.
+func sameVerbsAddress(preamble string) (same string) {
+	ends := map[string]bool{}
 	for _, match := range verbsAddress().FindAllStringSubmatch(preamble, -1) {
-		switch lid, gid := match[2], match[3]; {
-		case strings.Trim(lid, "0x") != "":
-			ends[match[1]] = "LID " + lid
-		case strings.Trim(gid, "0:") != "":
-			ends[match[1]] = "GID " + gid
+		address := "LID " + match[2]
+		if strings.Trim(match[2], "0x") == "" {
+			address = "GID " + match[3]
 		}
+		if same != "" && address != same || strings.Trim(address, "0:") == "GID " {
+			return ""
+		}
+		same, ends[match[1]] = address, true
 	}
-	if ends["local"] != ends["remote"] {
+	if len(ends) < 2 {
 		return ""
 	}
-	return ends["local"]
+	return same
 }
 
 // loopback returns an address if it names the sender's own host.

@@ -1,6 +1,9 @@
 package benchlog
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 var imb = format{
 	hints: []string{"#rep"},
@@ -21,11 +24,13 @@ func readIMB(d *document, marks []mark) {
 			test = strings.TrimPrefix(squeeze(title), "Benchmarking ")
 		}
 		run := Run{Tool: IMB, Test: "IMB " + test, Convention: HalfRTT, Basis: "IMB PingPong halves the round trip"}
-		switch plain := len(heading) > 2 && heading[2] == "t[usec]"; {
-		case plain && test == "" && !strings.Contains(d.before(m), "MODE:"):
+		// With -multi, the times are the least, greatest and mean of the pairs.
+		mean := max(slices.Index(heading, "t[usec]"), slices.Index(heading, "t_avg[usec]"))
+		switch {
+		case mean == 2 && test == "" && !strings.Contains(d.before(m), "MODE:"):
 			run.Test, run.Basis = "IMB", "taken to be PingPong, though its \"Benchmarking\" line is missing"
 			d.assume(&run, HalfRTT)
-		case !plain || !strings.HasPrefix(test, "PingPong"):
+		case mean < 2 || !strings.HasPrefix(strings.TrimPrefix(test, "Multi-"), "PingPong"):
 			if omitted != run.Test {
 				d.omit(m.start, "%s is not the ping-pong of two processes: run IMB-MPI1 PingPong", strings.TrimSpace(run.Test))
 			}
@@ -36,8 +41,9 @@ func readIMB(d *document, marks []mark) {
 		for range heading[3:] {
 			columns = append(columns, otherCell)
 		}
+		columns[mean] = decimalCell
 		for _, r := range d.rows(m, columns) {
-			run.Points = append(run.Points, r.timed(2, microsecond))
+			run.Points = append(run.Points, r.timed(mean, microsecond))
 		}
 		d.add(m, run)
 	}

@@ -189,8 +189,8 @@ func TestReflowedLogsAreReadOrRefused(t *testing.T) {
 
 func TestCutLogsInventNothing(t *testing.T) {
 	for name, text := range samples(t) {
-		// The last progress row and the replies so far are honest figures, though not the whole run's.
-		if strings.HasPrefix(name, "ping") || name == "ucx_put_lat_old.txt" {
+		// The last progress row and the replies or intervals so far are honest figures, though not the whole run's.
+		if strings.HasPrefix(name, "ping") || strings.HasPrefix(name, "iperf") || name == "ucx_put_lat_old.txt" {
 			continue
 		}
 		text = strings.TrimRight(text, "-+ \t\n")

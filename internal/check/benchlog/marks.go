@@ -15,7 +15,16 @@ type format struct {
 	read  func(*document, []mark)
 }
 
-var formats = []format{osu, imb, perftest, rdmaLat, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, fiPingpong, ping}
+var formats = slices.Concat(
+	[]format{osu, imb, perftest, perftestJSON, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, iperf, ping},
+	formatsOf(sweeps), formatsOf(summaries), formatsOf(lookalikes))
+
+func formatsOf[T interface{ format() format }](described []T) (formats []format) {
+	for _, tool := range described {
+		formats = append(formats, tool.format())
+	}
+	return formats
+}
 
 // mark is one match of a format's pattern. The marks of all formats cut the
 // text into pieces, so no reader strays into another tool's table.

@@ -112,7 +112,9 @@ func (d *document) readNetperfTest(m mark) {
 	run.Convention, run.Basis = FullRTT, "netperf times whole transactions"
 	point := Point{Carried: record.Size(request + response)}
 	if inFlight > 1 {
-		point.Rate = perSecond.times(8 * max(request, response))
+		point.Rate, run.Unlike = perSecond.times(8*max(request, response)), "it keeps several transactions in flight"
+	} else if response > 0 && response != request {
+		run.Unlike = "its requests and responses differ in size"
 	}
 	if request > 0 {
 		point.Size = sized(request)
@@ -133,7 +135,7 @@ func (d *document) readNetperfTest(m mark) {
 		return
 	}
 	if strings.Contains(banner, "Connect") {
-		run.Basis += ", each with a connection of its own"
+		run.Basis, run.Unlike = run.Basis+", each with a connection of its own", "it connects for each transaction"
 	}
 	run.Points = []Point{point}
 	d.add(m, run)

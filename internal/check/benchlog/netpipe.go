@@ -53,7 +53,7 @@ func readNetPIPE(d *document, marks []mark) {
 				point.Rate = figure(result[1]).times(mebi)
 			}
 		} else {
-			point.Time = figure(result[3]).times(timeUnit(result[4]))
+			point.Time, run.BestTrial = figure(result[3]).times(timeUnit(result[4])), printed[3] == "bytes" // version 3
 		}
 		run.Points = append(run.Points, point)
 		// With its banner cut off, the two-way mode still shows in a rate of twice size over time.
@@ -113,7 +113,7 @@ func (d *document) readNetpipeFile(rows []tableRow) bool {
 		d.omit(offset, "this is not a whole row of np.out")
 	}
 	for i, points := range files {
-		run := Run{Tool: NetPIPE, Test: "NetPIPE np.out", Convention: HalfRTT, Points: points,
+		run := Run{Tool: NetPIPE, Test: "NetPIPE np.out", Convention: HalfRTT, Points: points, BestTrial: len(model) == 3,
 			Basis: netpipeBasis + " unless it streams, which np.out does not record"}
 		if !slices.ContainsFunc(points, func(p Point) bool { return *p.Size%2 == 1 }) {
 			run.Basis = netpipeBasis + " unless it streams or sends both ways, which np.out does not record"

@@ -16,14 +16,14 @@ var osu = format{
 var (
 	osuTitle   = pattern(`^(?:OSU|OMB Python) (?:(?:MPI|[NRX]CCL)(?:-\w+)? )?(.*?)(?: Persistent)? Test$`)
 	osuCommand = pattern(`\b(osu_[a-z_]+)`)
-	osuColumn  = pattern(`Validation|Tail`)
-	osuSenders = pattern(`(?i)(?:Sender threads|processes in sender): ?(\d+)`)
+	osuColumn  = pattern(`Validation|Tail|Messages/s`)
+	osuSenders = pattern(`(?i)(?:Sender threads|processes in sender|pairs): ?(\d+)`)
 
 	osuFirstRows = pattern(`^(?: v\S+)?(?: Size (?:Bi-)?Bandwidth ?\(MB/s\))? \d+ \d+[.,]\d\d\b`)
 
 	osuPrograms = map[string]string{
 		"Latency": "osu_latency", "Multi-threaded Latency": "osu_latency_mt", "Multi-process Latency": "osu_latency_mp",
-		"Multi Latency": "osu_multi_lat", "Bandwidth": "osu_bw",
+		"Multi Latency": "osu_multi_lat", "Bandwidth": "osu_bw", "Multiple Bandwidth / Message Rate": "osu_mbw_mr",
 		"Bi-Directional Bandwidth": "osu_bibw", "Bidirectional Bandwidth": "osu_bibw",
 	}
 )
@@ -85,7 +85,7 @@ func (d *document) readOSUTable(m mark, test, heading, senders string) {
 		d.omit(m.start, "tables stand side by side: put one under the other")
 		return
 	}
-	run := Run{Test: test}
+	run := Run{Test: test, OnGPU: containsAny(d.text[max(0, m.start-300):m.start], "DEVICE (D)", "MANAGED (M)")}
 	isTime := strings.Contains(heading, "Latency")
 	switch known := !containsAny(heading, "Min Latency", "Messages/s", "Transmit"); {
 	case known && isTime && strings.HasPrefix(test, "osu_latency"), known && isTime && test == "osu_multi_lat":
@@ -97,6 +97,11 @@ func (d *document) readOSUTable(m mark, test, heading, senders string) {
 		run.Tool, run.Test, run.Convention, run.Basis = Table, "table", Unsaid, "OSU's title line is missing"
 	case known && !isTime && test == "osu_bw":
 		run.Tool, run.Convention, run.Basis = OSUBw, Stream, "MB is 10^6 bytes"
+	case test == "osu_mbw_mr" && strings.Contains(heading, "MB/s Messages/s"):
+		run.Tool, run.Convention, run.Basis = OSUMbwMr, Stream, "MB is 10^6 bytes"
+		if senders != "1" {
+			run.Caveat = "it sums its pairs of processes, which may have used several links"
+		}
 	case known && !isTime && test == "osu_bibw":
 		run.Tool, run.Convention, run.Summed, run.Basis = OSUBibw, Stream, 2, "the sum of both directions"
 	case known && !isTime && test == "":

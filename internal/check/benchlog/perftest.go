@@ -9,6 +9,8 @@ import (
 const perftestColumns = `t_[a-z]+ ?\[usec\]|99(?:\.9)?% percentile\[usec\]|tps average|` +
 	`BW (?:peak|average|Port\d)\[\w+/sec\]|MsgRate(?: Port\d)?\[Mpps\]|CPU_Util\[%\]`
 
+const perftestInCycles = "these are CPU cycles, which perftest -C also heads [usec]: run it without -C"
+
 var perftest = format{
 	hints: []string{"#iterations"},
 	marks: pattern(`#bytes #iterations(?: (?:` + perftestColumns + `))+`),
@@ -21,18 +23,19 @@ var (
 	perftestCommand = pattern(`\b(ibv?_(?:send|write|read|atomic)_(?:lat|bw)|raw_ethernet_(?:lat|bw))\b`)
 	perftestPrompt  = pattern(`[$#%] (?:\S*/)?ibv?_(?:send|write|read|atomic)_(?:lat|bw)\b`)
 	perftestCycles  = pattern(`_lat\b[^\n#]*\s(?:-C|--report-cycles)\s`)
-	perftestDual    = pattern(`Dual-port : ON`)
+	perftestDual    = pattern(`Dual[-_]port"? ?: ?"?ON`)
 )
 
 func readPerftest(d *document, marks []mark) {
-	preamble := ""
+	preamble, again := "", false
 	for i, m := range marks {
-		// -H and -U print every sample and then the heading again.
-		if i == 0 || !strings.HasPrefix(strings.TrimSpace(d.before(m)), "#,") {
+		if !again {
 			preamble = d.before(m)
 			preamble = preamble[max(0, len(preamble)-8000):]
 		}
-		if strings.HasPrefix(strings.TrimSpace(d.after(m)), "#,") && i+1 < len(marks) {
+		// The heading comes again after the samples of -H and -U, and when both ends print to one terminal.
+		between := strings.Trim(d.after(m), "- \t\n")
+		if again = i+1 < len(marks) && (strings.HasPrefix(between, "#,") || between == "" && marks[i+1].start == m.to); again {
 			continue
 		}
 		run := Run{Tool: Perftest, Test: "perftest", Transport: RDMA, SameEnds: sameVerbsAddress(preamble)}
@@ -79,9 +82,16 @@ func readPerftest(d *document, marks []mark) {
 			continue
 		}
 		if perftestCycles().MatchString(preamble) || len(rows) > 0 && names[2] == "t_min[usec]" && inCycles(rows[0]) {
-			d.omit(m.start, "these are CPU cycles, which perftest -C also heads [usec]: run it without -C")
+			d.omit(m.start, perftestInCycles)
 			continue
 		}
+		rows = slices.DeleteFunc(rows, func(r row) bool {
+			shifted := names[2] == "t_min[usec]" && figure(r.cells[column]).Most() < figure(r.cells[2]).Least()
+			if shifted {
+				d.Omitted = append(d.Omitted, Omission{r.line, "this row's mean is below its minimum, so a cell is missing or cut"})
+			}
+			return shifted
+		})
 		for _, r := range rows {
 			run.Points = append(run.Points, r.timed(column, microsecond))
 		}
@@ -94,17 +104,47 @@ func readPerftest(d *document, marks []mark) {
 	}
 }
 
-// rdmaLat is ib_rdma_lat, of early perftest releases.
-var rdmaLat = format{
-	hints: []string{"typical:"},
-	marks: pattern(`\bLatency typical: NUM usec\b`),
-	read: func(d *document, marks []mark) {
-		for _, m := range marks {
-			d.add(m, Run{Tool: Perftest, Test: "ib_rdma_lat", Convention: HalfRTT, Basis: "perftest halves SEND and WRITE",
-				Statistic: Median, Transport: RDMA, SameEnds: sameVerbsAddress(nearby(d.before(m))),
-				Points: []Point{{Time: figure(strings.Fields(squeeze(m.text))[2]).times(microsecond)}}})
+// perftestJSON is the file of --out_json, whose keys early releases leave unquoted.
+var perftestJSON = format{[]string{"MsgSize"}, pattern(`\bMsgSize"?: ?\d+,`), readPerftestJSON}
+
+var (
+	perftestKey       = pattern(`(\w+)"?: ?(\d{1,15}(?:\.\d{1,15})?)[,\s}]`)
+	perftestJSONTitle = pattern(`\b((?:Send|RDMA|Atomic)\w*_(?:Latency|BW))_`)
+)
+
+func readPerftestJSON(d *document, marks []mark) {
+	for _, m := range marks {
+		values, preamble := map[string]string{}, nearby(d.before(m))
+		results, _, _ := strings.Cut(d.text[m.start:m.to], "}")
+		for _, pair := range perftestKey().FindAllStringSubmatch(d.text[m.start:min(m.start+len(results)+1, m.to)], -1) {
+			values[pair[1]] = pair[2]
 		}
-	},
+		title := strings.ReplaceAll(last(perftestJSONTitle, preamble), "_", " ")
+		run := Run{Tool: Perftest, Test: strings.TrimSpace("perftest " + title), Transport: RDMA}
+		r := row{size: *size(values["MsgSize"]), cells: []string{values["t_avg"], values["BW_average"], values["t_min"], values["t_max"], values["t_typical"]}}
+		// The file does not name the bandwidth's unit, but the message rate shows it.
+		isIn := func(unit float64) bool {
+			return values["MsgRate"] != "" && r.cells[1] != "" && agree(r.rated(1, unit).Rate, figure(values["MsgRate"]).times(8e6*float64(r.size)), 0.02)
+		}
+		switch inGigabits := isIn(1e9); {
+		case inCycles(r):
+			d.omit(m.start, perftestInCycles)
+			continue
+		case r.cells[0] != "":
+			run.Points = []Point{r.timed(0, microsecond)}
+			perftestConvention(&run, preamble, figure(values["tps_average"]))
+		case inGigabits == isIn(8*mebi):
+			d.omit(m.start, "perftest's JSON has no t_avg, nor a BW_average whose unit its MsgRate shows: give its text output")
+			continue
+		case inGigabits:
+			run.Points = []Point{r.rated(1, 1e9)}
+			perftestStream(&run, preamble, "Gb")
+		default:
+			run.Points = []Point{r.rated(1, 8*mebi)}
+			perftestStream(&run, preamble, "MB")
+		}
+		d.add(m, run)
+	}
 }
 
 func perftestConvention(run *Run, preamble string, perSecond Figure) {

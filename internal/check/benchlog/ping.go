@@ -5,63 +5,76 @@ import (
 	"strings"
 )
 
-// Windows translates its words, but always gives minimum, maximum and average in that order.
-const windowsSummary = `= \d{1,9} ?ms, ?(?:M[^=\n]{1,12}|[^=\n!-~]{1,24}) ?= \d{1,9} ?ms, ?[^=\n]{1,24}= (\d{1,9}) ?ms`
+// Translations change ping's words, but not the order of its numbers: minimum, maximum
+// and average in Windows, and minimum, average and maximum elsewhere.
+const (
+	windowsSummary = `= ?(\d{1,9}) ?ms,[^=\d]{1,32}= ?(\d{1,9}) ?ms,[^=\d]{1,32}= ?(\d{1,9}) ?ms`
+	unixSummary    = `(?:(?:round-trip|rtt) (?:[^=/\d]{1,20}/){2}[^=\d]{1,40}|/mdev ?)= (NUM)/(NUM)/(NUM)(?:/\S+)? ?ms`
+	windowsReply   = `=(\d+) [^\s=<]{1,12} ?[=<] ?\d+ ?ms TTL ?=`
+)
 
 var ping = format{
-	hints: []string{"PING", "Pinging", "min/avg/max", "ms,", "time=", "time<", "TTL="},
-	marks: pattern(`\bPING6?[\s(][^\n]{1,200}?(?:bytes of data|data bytes|bytes\))|\bPinging \S+ (?:\S+ )?with \d+ bytes|` +
-		`(?:round-trip|rtt) min/avg/max\S* = NUM/NUM/NUM(?:/\S+)? ?ms|` + windowsSummary + `|` +
-		`\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time= ?NUM ?(?:ms|usec)|` +
-		`Reply from \S+ (?:bytes=\d+ )?time[=<]\d+ ?ms|=\d+ [^\s=<]{1,12}[=<]\d+ ?ms TTL=`),
+	hints: []string{"PING", "Pinging", "rtt", "round-trip", "/mdev", "ms,", "time=", "time<", "TTL", "ttl"},
+	marks: pattern(`\bPING6?[\s(][^\n]{1,200}?(?:bytes of data|data bytes|bytes\)|\s\d+ ?\(\d+\)|\) \d+ \pL)|` +
+		`\bPinging \S+ (?:\S+ )?with \d+ bytes|` + unixSummary + `|` + windowsSummary + `|` +
+		`(?:\b\d+ bytes from \S+(?: \(\S+)?(?: \w+=\d+\.?)+? time|=\d+ (?:ttl|TTL) ?=\d+ [^\s=]{1,20} ?)= ?NUM ?(?:ms|usec)|` +
+		`Reply from \S+ (?:bytes=\d+ )?time[=<]\d+ ?ms|` + windowsReply),
 	read: readPing,
 }
 
 var (
-	pingSummary = pattern(`min/avg/max\S* = NUM/(NUM)/|` + windowsSummary)
-	pingReply   = pattern(`([=<]) ?(NUM) ?(ms|usec)(?: TTL=)?$`)
-	pingPayload = pattern(`(\d+)(?:\(\d+\))? (?:bytes of data|data bytes)|\+(\d+) bytes\)|with (\d+) bytes|=(\d+) [^\s=<]+[=<]\d+ ?ms`)
-	pingPacket  = pattern(`^(\d+) bytes from`)
-	pingPeer    = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
-	pingSource  = pattern(`^(?:\d+ bytes|Reply) from \S+(?: bytes=\d+)?`)
+	pingSummary  = pattern(unixSummary + `|` + windowsSummary)
+	pingReply    = pattern(`([=<]) ?(NUM) ?(ms|usec)(?: TTL ?=)?$`)
+	pingPayload  = pattern(`(\d+)(?: ?\(\d+\)$| bytes of data| data bytes| \pL$)|\+(\d+) bytes\)|with (\d+) bytes|bytes=(\d+)|` + windowsReply)
+	pingPacket   = pattern(`^(\d+) bytes from`)
+	pingPeer     = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
+	pingSource   = pattern(`^(?:\d+ bytes|Reply) from \S+(?: bytes=\d+)?`)
+	pingLoss     = pattern(`\d\D{0,40}?[,(][^\d,%()\n]{0,24}(NUM ?%|%NUM)`)
+	windowsWords = pattern(`, ?Ma|[^[:ascii:]]`)
+	pingOpening  = pattern(`(?:^|seq|req)=[01]\s`)
 )
 
 const icmpHeader = 8
 
-// pinged is one ping so far.
+// pinged is one ping so far. Its times are in milliseconds.
 type pinged struct {
 	first   *mark
 	peer    string
 	source  string // of the replies, with their size
 	point   Point
-	sum     Figure
 	replies int
+	opening Figure  // the reply to the very first request, if it is shown
+	sum     Figure  // of all replies
+	later   float64 // the slowest of the others
 }
 
 // readPing takes the summary's average, or that of the replies where the summary is cut off.
 func readPing(d *document, marks []mark) {
 	var p pinged
-	finish := func(mean Figure, basis string) {
-		if mean.Value == 0 {
-			basis += "; 0 ms only means too short for it to show"
-		}
-		p.point.Time = mean.times(millisecond)
-		d.add(*p.first, Run{Tool: Ping, Test: "ping", Convention: FullRTT, Basis: basis, Transport: ICMP,
-			SameEnds: loopback(p.peer), Points: []Point{p.point}})
-		p = pinged{}
-	}
 	cutOff := func() {
 		if p.replies > 0 {
-			finish(p.sum.times(1/float64(p.replies)), "the mean of ping's replies")
+			d.add(*p.first, p.run(p.sum.times(1/float64(p.replies)), 0, "the mean of ping's replies"))
 		} else if p.first != nil {
 			d.omit(p.first.start, "ping shows no time: it got no reply, or its payload was under 16 bytes")
 		}
 		p = pinged{}
 	}
 	for _, m := range marks {
-		begins := strings.HasPrefix(m.text, "P")
-		failed := containsAny(d.before(m), "100% packet loss", "100.0% packet loss", "(100% loss)") ||
-			p.replies == 0 && strings.Contains(d.before(m), "^C") && !strings.Contains(d.before(m), "statistics")
+		summary := pingSummary().FindStringSubmatch(m.text)
+		var mean, slowest Figure
+		if summary != nil {
+			mean, slowest = pingFigure(summary[2]+summary[6]), figure(summary[3]+summary[5])
+			isPing := summary[1] != "" || p.first != nil || windowsWords().MatchString(m.text) || pingLoss().MatchString(nearby(d.before(m)))
+			if !isPing || mean.Value > slowest.Value || mean.Value < figure(summary[1]+summary[4]).Value {
+				continue // some other program's three figures
+			}
+		}
+		begins, lost := strings.HasPrefix(m.text, "P"), 0.0
+		failed := p.replies == 0 && strings.Contains(d.before(m), "^C") && !containsAny(d.before(m), "statistics", "%")
+		for _, share := range pingLoss().FindAllStringSubmatch(d.before(m), -1) {
+			lost = figure(strings.Trim(squeeze(share[1]), " %")).Value / 100
+			failed = failed || lost == 1
+		}
 		source := squeeze(pingSource().FindString(m.text))
 		// Replies with no banner between them may be excerpts of several pings.
 		if begins || failed || p.replies > 0 && source != "" && source != p.source && !strings.HasPrefix(p.first.text, "P") ||
@@ -74,29 +87,63 @@ func readPing(d *document, marks []mark) {
 			p.first = &m
 		}
 		if p.replies == 0 { // a reply outranks the banner: some hosts truncate theirs
-			if payload := pingPayload().FindStringSubmatch(m.text); payload != nil {
-				p.point.Size = size(cmp.Or(payload[1:]...))
-			} else if packet := last(pingPacket, m.text); packet != "" {
+			if packet := last(pingPacket, m.text); packet != "" {
 				p.point.Size = sized(max(figure(packet).Value-icmpHeader, 0))
+			} else if payload := pingPayload().FindStringSubmatch(m.text); payload != nil {
+				p.point.Size = size(cmp.Or(payload[1:]...))
 			}
 		}
-		if begins {
-			continue
-		}
-		if summary := pingSummary().FindStringSubmatch(m.text); summary != nil {
-			finish(pingFigure(summary[1]+summary[2]), "ping does not halve")
-		} else if reply := pingReply().FindStringSubmatch(m.text); reply != nil {
-			took := pingFigure(reply[2])
-			if reply[3] == "usec" { // as iputils once wrote times under a millisecond
-				took = took.times(microsecond / millisecond)
+		if summary != nil {
+			run := p.run(mean, slowest.Value, "ping does not halve")
+			if lost < 1 {
+				run.Lost = lost
 			}
-			if reply[1] == "<" {
-				took = Figure{Slack: took.Value}
-			}
-			p.sum, p.replies = Figure{p.sum.Value + took.Value, p.sum.Slack + took.Slack}, p.replies+1
+			d.add(*p.first, run)
+			p = pinged{}
+		} else if !begins {
+			p.count(m.text)
 		}
 	}
 	cutOff()
+}
+
+func (p *pinged) count(text string) {
+	reply := pingReply().FindStringSubmatch(text)
+	if reply == nil {
+		return
+	}
+	took := pingFigure(reply[2])
+	if reply[3] == "usec" { // as iputils once wrote times under a millisecond
+		took = took.times(microsecond / millisecond)
+	}
+	if reply[1] == "<" {
+		took = Figure{Slack: took.Value}
+	}
+	// Windows does not number its replies.
+	if p.replies == 0 && (pingOpening().MatchString(text) || !containsAny(text, "seq", "req", "ttl")) {
+		p.opening = took
+	} else {
+		p.later = max(p.later, took.Most())
+	}
+	p.sum, p.replies = Figure{p.sum.Value + took.Value, p.sum.Slack + took.Slack}, p.replies+1
+}
+
+// run sets the first reply apart if it dwarfs the others and makes most of the mean: it waited for
+// address resolution. That needs all the replies, which are there if they have the printed mean.
+func (p *pinged) run(mean Figure, slowest float64, basis string) Run {
+	run := Run{Tool: Ping, Test: "ping", Convention: FullRTT, Basis: basis, Transport: ICMP, SameEnds: loopback(p.peer),
+		Slowest: slowest * millisecond}
+	if n := float64(p.replies); n > 2 && p.opening.Value > 10*p.later && p.opening.Value > p.sum.Value/2 && agree(p.sum.times(1/n), mean, 0.01) {
+		run.SetApart, run.Slowest = &SetApart{First: p.opening.Value * millisecond, Mean: mean.Value * millisecond}, 0
+		mean = Figure{p.sum.Value - p.opening.Value, p.sum.Slack - p.opening.Slack}.times(1 / (n - 1))
+		run.Basis = "the mean of ping's replies after the first"
+	}
+	if mean.Value == 0 {
+		run.Basis += "; 0 ms only means too short for it to show"
+	}
+	p.point.Time = mean.times(millisecond)
+	run.Points = []Point{p.point}
+	return run
 }
 
 // pingFigure allows for truncation. Windows truncates each reply to whole

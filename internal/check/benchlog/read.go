@@ -48,10 +48,13 @@ func Read(r io.Reader, options Options) (Log, error) {
 	}
 	d.readTables(marks[len(formats)])
 	if len(d.Runs) == 0 && len(d.Omitted) == 0 {
-		d.readHeadless()
+		if d.nameStrangers(); len(d.Omitted) == 0 {
+			d.readHeadless()
+		}
 	}
 	slices.SortStableFunc(d.Runs, func(a, b Run) int { return cmp.Compare(a.Line, b.Line) })
 	slices.SortStableFunc(d.Omitted, func(a, b Omission) int { return cmp.Compare(a.Line, b.Line) })
+	d.Omitted = slices.Compact(d.Omitted)
 	if len(d.Runs) == 0 {
 		return Log{}, d.whyEmpty()
 	}
@@ -116,7 +119,8 @@ func (d *document) whyEmpty() error {
 	}
 	if len(d.Omitted) == 0 {
 		return errors.New("no results found: expected the client's output of OSU, IMB, perftest, ibv_rc_pingpong, sockperf, " +
-			"netperf, qperf, NetPIPE, ucx_perftest, fi_pingpong or ping, with its headings, " +
+			"netperf, qperf, NetPIPE, ucx_perftest, fabtests, sfnt-pingpong, eflatency, iperf, irtt, " +
+			"fping or ping, with its headings, " +
 			"or a table, one row a line, under a heading such as \"size,latency (us)\"")
 	}
 	causes := []string{"no results could be read"}

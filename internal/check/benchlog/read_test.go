@@ -1,6 +1,7 @@
 package benchlog
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -38,6 +39,16 @@ func (c example) check(t *testing.T, options Options) {
 func TestFixtures(t *testing.T) {
 	for name, want := range map[string]string{
 		"fi_pingpong":                 "fi_pingpong half-rtt 64=145.3 256=37.6 1024=32.4 4096=47.4 65536=158.1 1048576=1579.6",
+		"fping":                       "fping rtt ?=29\nfping rtt ?=99",
+		"iperf2_enhanced":             "iperf stream ?=206.3598",
+		"iperf2_parallel":             "iperf stream ?=421",
+		"iperf2_udp":                  "iperf stream ?=208",
+		"iperf3":                      "iperf3 stream ?=200",
+		"iperf3_both_ways":            "iperf3 stream ?=199\niperf3 stream ?=201",
+		"iperf3_parallel":             "iperf3 stream ?=393",
+		"iperf3_udp":                  "iperf3 stream ?=200",
+		"irtt":                        "irtt rtt 100=155",
+		"mtr":                         "!mtr times each router",
 		"ibv_rc_pingpong":             "ibv_pingpong rtt 4096=2142.97",
 		"imb":                         "imb half-rtt 0=1.1 1=1.32 2=1.36 4=2.16 8=1.52\nomitted PingPing\nomitted Sendrecv\nomitted Barrier",
 		"netperf_crr":                 "netperf rtt 1=91.12514",
@@ -101,8 +112,18 @@ const (
 	perftestHead = " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec]\n"
 	imbHead      = "#bytes #repetitions t[usec] Mbytes/sec\n"
 	fiHead       = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n"
+	fabtestsHead = "bytes iters total time MB/sec usec/xfer Mxfers/sec\n"
+	sfntHead     = "#\tsize\tmean\tmin\tmedian\tmax\t%ile\tstddev\titer\n"
+	sfntRow      = "\t64\t2500\t2000\t2400\t9000\t3000\t100\t50000\n"
 	ucxHead      = "| | | latency (usec) | bandwidth (MB/s) | message rate (msg/s) |\n+---+\n| Stage | # iterations | 50.0%ile | average | overall | average | overall |\n"
 )
+
+func replies(milliseconds ...string) (text string) {
+	for i, took := range milliseconds {
+		text += fmt.Sprintf("64 bytes from h: icmp_seq=%d ttl=64 time=%s ms\n", i+1, took)
+	}
+	return text
+}
 
 var forms = []example{
 	{"empty", " \n", "!empty"},
@@ -160,7 +181,7 @@ var forms = []example{
 	{"OSU, CUDA", "# OSU MPI-CUDA Latency Test v5.8\n# Send Buffer on DEVICE (D)\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
 	{"OSU, one-sided", "# OSU MPI_Get latency Test v5.8\n# Size Latency (us)\n1 1.50\n", "!no ping-pong"},
 	{"OSU, overlap", "# OSU MPI Non-Blocking Broadcast Latency Test\n# Size  Overall(us)  Compute(us)\n1 1.50 0.70\n", "!no ping-pong"},
-	{"OSU, many pairs", "# OSU MPI Multiple Bandwidth / Message Rate Test\n# Size MB/s Messages/s\n1 1.50 1500000.00\n", "!no ping-pong"},
+	{"OSU, many pairs", "# OSU MPI Multiple Bandwidth / Message Rate Test\n# Size MB/s Messages/s\n1 1.50 1500000.00\n", "osu_mbw_mr stream 1=12"},
 	{"perftest, no title", perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest unsaid 2=1.21"},
 	{"perftest, command", "$ ib_read_lat host\n" + perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest rtt 2=1.21"},
 	{"perftest, reads", "Outstand reads : 16\n" + perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest rtt 2=1.21"},
@@ -207,6 +228,45 @@ var forms = []example{
 	{"ping, German Windows", "Antwort von 10.0.0.2: Bytes=32 Zeit=9ms TTL=64\n Minimum = 2ms, Maximum = 9ms, Mittelwert = 4ms\n", "ping rtt 32=4000"},
 	{"ping, Chinese Windows", "最短 = 2ms，最长 = 9ms，平均 = 4ms\n", "ping rtt ?=4000"},
 	{"not ping", "size=8 latency=5ms\nmin = 1 ms, avg = 2 ms, max = 3 ms\nrtt min/avg/max = 1/2/3 usec\n", "!no results found"},
+	{"ping, Japanese Windows", "10.0.0.2 からの応答: バイト数 =48 時間 =3ms TTL=60\n最小 = 2ms、最大 = 9ms、平均 = 3ms\n", "ping rtt 48=3000"},
+	{"ping, Russian Windows", "число байт=32 время=2мс TTL=60\nМинимальное = 1мсек, Максимальное = 8 мсек, Среднее = 2 мсек\n", "ping rtt 32=2000"},
+	{"ping, Turkish Windows", "En Az = 1ms, En Çok = 8ms, Ortalama = 2ms\n", "ping rtt ?=2000"},
+	{"ping, French", "PING h (10.0.0.2) 100(128) octets de données.\nrtt min/moy/max/mdev = 0,100/0,200/0,300/0,050 ms\n", "ping rtt 100=200"},
+	{"ping, Ukrainian", "ПІНГ h (::2) 56 байтів даних\nrtt мін/сер/макс/mdev = 0.100/0.200/0.300/0.050 мс\n", "ping rtt 56=200"},
+	{"ping, German replies", "PING h (10.0.0.2) 56(84) Bytes an Daten.\n64 Bytes von h: icmp_seq=1 ttl=60 Zeit=120 ms\n", "ping rtt 56=120000"},
+	{"ping, a TTL is no size", "1008 bytes from h: icmp_seq=1 ttl=60 time=120 ms\n", "ping rtt 1000=120000"},
+	{"ping, address resolution", replies("258", "0.090", "0.090", "0.090") + "rtt min/avg/max/mdev = 0.090/64.567/258.000/111.6 ms\n", "ping rtt 56=90"},
+	{"ping, a slow reply later", replies("0.100", "30.0", "0.100", "0.200"), "ping rtt 56=7600"},
+	{"ping, replies left out", replies("258", "0.090", "0.090") + "rtt min/avg/max/mdev = 0.090/5.000/258.000/30.0 ms\n", "ping rtt 56=5000"},
+	{"ping, Solaris", "round-trip (ms)  min/avg/max/stddev = 0.2/0.3/0.5/0.1\n", "ping rtt ?=300"},
+	{"three other times", "connect = 1ms, total = 9ms, wait = 3ms\n", "!no results found"},
+	{"OSU, a tag within a row", osuHead + "[1,0]<stdout>:1 1.50\n[1,0]<stdout>:2   [1,0]<stdout>:1.52\n", "osu_latency half-rtt 1=3 2=3.04"},
+	{"OSU, another rank within a row", osuHead + "1 1.50\n2 [1,1]<stdout>:ready\n1.52\n4 1.60\n", "osu_latency half-rtt 1=3 4=3.2\nomitted line 4"},
+	{"OSU, a lost line end", osuHead + "1 1.50\n2 1.524 1.60\n8 1.70\n", "osu_latency half-rtt 1=3 8=3.4\nomitted run together"},
+	{"OSU, a size joined to its time", osuHead + "1 1.50\n21.52\n4 1.60\n", "osu_latency half-rtt 1=3 4=3.2\nomitted not a whole row"},
+	{"perftest, a missing cell", "Send Latency Test\n#bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec]\n2 1000 1.10 1.20 1.25 0.10\n", "!below its minimum"},
+	{"fping, no reply", "h : xmt/rcv/%loss = 3/0/100%\n", "!fping got no reply"},
+	{"fabtests, a stream", fabtestsHead + "1k 10k 9.7m 0.02s 512.00 2.00 0.50\n", "fabtests stream 1024=4096"},
+	{"fabtests, a ping-pong", fabtestsHead + "1k 10k 19m 0.04s 512.00 2.00 0.50\n", "table half-rtt 1024=4"},
+	{"fabtests, neither", fabtestsHead + "1k 1k 1.5m 0.00s 512.00 2.00 0.50\n", "!stream or a ping-pong"},
+	{"sfnt-pingpong", "# cmdline: sfnt-pingpong udp h\n" + sfntHead + sfntRow, "sfnt-pingpong half-rtt 64=5"},
+	{"sfnt-pingpong --rtt", "# reporting: RTT\n" + sfntHead + sfntRow, "sfnt-pingpong rtt 64=2.5"},
+	{"a short row borrows no cells", sfntHead + "\t32\t24\n" + sfntRow, "sfnt-pingpong half-rtt 64=5\nomitted not a whole row"},
+	{"eflatency", "paylen mean min 50% 95% 99% max\n32 2.500 2.100 2.400 2.900 3.100 9.000\nmean round-trip time: 2.500 usec\n", "eflatency rtt 32=2.5"},
+	{"eflatency, its last line", "mean round-trip time: 2.500 usec\n", "eflatency rtt ?=2.5"},
+	{"IMB, several pairs", "# Benchmarking Multi-PingPong\n#bytes #repetitions t_min[usec] t_max[usec] t_avg[usec] Mbytes/sec\n8 1000 1.00 3.00 2.00 2.67\n", "imb half-rtt 8=4"},
+	{"perftest, both ends at once", "RDMA_Read Latency Test\n" + perftestHead + perftestHead + "2 1000 1.10 5.20 1.21\n", "perftest rtt 2=1.21"},
+	{"perftest, JSON", `{"test": "RDMA_Read_Latency_Test", "results": {"MsgSize": 8, "t_min": 1.10, "t_avg": 1.50}}`, "perftest rtt 8=1.5"},
+	{"perftest, bare keys", "test: Send_Latency_Test,\nresults: {\nMsgSize: 8,\nt_avg: 1.50,\n}\n", "perftest half-rtt 8=3"},
+	{"perftest, JSON in Gb", `"test": "Send_BW_Test", "MsgSize": 1000, "BW_average": 8.00, "MsgRate": 1.000000}`, "perftest stream 1000=8000"},
+	{"perftest, JSON in MiB", `"test": "Send_BW_Test", "MsgSize": 1024, "BW_average": 1000.00, "MsgRate": 1.024000}`, "perftest stream 1024=8388.608"},
+	{"perftest, JSON cut", `"test": "Send_BW_Test", "MsgSize": 1024, "BW_average": 1000.00,`, "!whose unit"},
+	{"iperf3, JSON", `"sum_received": {"bytes": 125000000, "bits_per_second": 1000000000.25, "sender": true}`, "iperf3 stream ?=1000"},
+	{"iperf3, no summary", "[  5] 0.00-1.00 sec 12.0 MBytes 100 Mbits/sec\n[  5] 1.00-2.00 sec 36.0 MBytes 300 Mbits/sec\n", "iperf3 stream ?=200"},
+	{"iperf3, interrupted", "[  5] 0.00-2.00 sec 24.0 MBytes 100 Mbits/sec 0 sender\n[  5] 0.00-2.00 sec 0.00 Bytes 0.00 bits/sec receiver\n", "iperf3 stream ?=100"},
+	{"iperf, two excerpts", "[  3] 0.0-10.0 sec 112 MBytes 94.1 Mbits/sec\n[  3] 0.0-10.0 sec 1.10 GBytes 941 Mbits/sec\n", "iperf stream ?=94.1\niperf stream ?=941"},
+	{"nccl-tests", "# size count type redop root time algbw busbw\n1024 256 float sum -1 20.5 0.05 0.05\n", "!nccl-tests"},
+	{"traceroute", "traceroute to h (10.0.0.2), 30 hops max\n 1 10.0.0.2 0.3 ms 0.2 ms 0.2 ms\n", "!traceroute times"},
 	{"ping, Windows under 1 ms", "Pinging h with 32 bytes of data:\nReply from 10.0.0.2: bytes=32 time<1ms TTL=128\n", "ping rtt 32=0"},
 }
 
@@ -230,6 +290,7 @@ var tables = []example{
 	{"thousands", "size\trtt (us)\n1\t1.5\n4096\t1,234\n", "table rtt 1=1.5 4096=1234"},
 	{"Markdown", "| Size | Avg RTT | p99 RTT |\n|---|--:|--:|\n| 4 KiB | **12.5 us** | 1 ms |\n", "table rtt 4096=12.5"},
 	{"units in cells", "size rtt\n64 B 900 ns\n1 KB 1.5 us\n", "table rtt 64=0.9 1024=1.5"},
+	{"only the cells name times", "| Size | old | new | delta |\n|--|--|--|--|\n| 8 B | 3.5 us | 900 ns | 2.6 us |\n", "table unsaid 8=3.5\ntable unsaid 8=0.9"},
 	{"other columns", "host,min_us,mean_us,stddev_us,payload\nn1,1,2,3,64\n", "table unsaid 64=2"},
 	{"two series", "size,tcp rtt (us),rdma rtt (us)\n8,20,2\n", "table rtt 8=20\ntable rtt 8=2"},
 	{"seconds", "size,rtt (s)\n8,1.5e-05\n", "table rtt 8=15"},

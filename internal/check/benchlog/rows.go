@@ -3,6 +3,7 @@ package benchlog
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -18,7 +19,10 @@ var (
 	otherCell = regexp.MustCompile(`^(?:=?\d[\d.,]*[kmgs]?|-?nan|-?inf|Pass|Fail)$`)
 )
 
-const startsAgain = "the sizes start again with no heading, so what the rows from here measure is unknown"
+const (
+	startsAgain = "the sizes start again with no heading, so what the rows from here measure is unknown"
+	notWhole    = "this is not a whole row of the table above it"
+)
 
 // row is one row of a tool's table.
 type row struct {
@@ -60,9 +64,10 @@ func (d *document) rows(heading mark, columns shape) []row {
 			named = named || len(columns) == 2 && len(rows) > 0 && w.line > words[next-1].line && testName.MatchString(w.text)
 			// A row that other text has damaged still has the next size, and a number after it.
 			damaged := len(rows) > 0 && i+1 < len(words) && rowStart.MatchString(words[i+1].text)
-			if (w.startsLine || i == next) && columns[0].MatchString(w.text) &&
+			fused := len(rows) > 0 && i == next && w.startsLine && w.onlyCells && decimalCell.MatchString(w.text)
+			if fused || (w.startsLine || i == next) && columns[0].MatchString(w.text) &&
 				(w.startsLine && w.onlyCells || damaged && follows(rows[len(rows)-1].size, rowSize(w.text))) {
-				d.omit(w.offset, "this is not a whole row of the table above it")
+				d.omit(w.offset, notWhole)
 			}
 			continue
 		}
@@ -95,8 +100,16 @@ func (d *document) rows(heading mark, columns shape) []row {
 				continue
 			}
 		}
-		if len(rows) == 0 && len(columns) == 2 && end < len(words) && words[end].line == w.line && decimalCell.MatchString(words[end].text) {
+		goesOn := len(columns) == 2 && end < len(words) && words[end].line == w.line && decimalCell.MatchString(words[end].text)
+		switch {
+		case len(rows) == 0 && goesOn:
 			d.omit(w.offset, "the columns after the second have no heading")
+		case goesOn && decimals(words[i+1].text) > decimals(rows[0].cells[1]):
+			d.omit(w.offset, "two rows have run together")
+			i = end
+			continue
+		case len(rows) > 0 && r.size > 2*rows[len(rows)-1].size:
+			d.seekSkipped(words[next:i], max(2*rows[len(rows)-1].size, 1))
 		}
 		for _, cell := range words[i:end] {
 			r.cells = append(r.cells, cell.text)
@@ -113,16 +126,37 @@ func (d *document) rows(heading mark, columns shape) []row {
 	return rows
 }
 
+// seekSkipped names a row that a sweep skips, if its size starts a line of the words passed over.
+func (d *document) seekSkipped(passed []word, size record.Size) {
+	digits := strconv.FormatInt(int64(size), 10)
+	for _, w := range passed {
+		if n := len(d.Omitted); n > 0 && d.Omitted[n-1].Line >= d.numbers[w.line] {
+			continue
+		}
+		if w.startsLine && strings.HasPrefix(w.text, digits) {
+			d.omit(w.offset, notWhole)
+			return
+		}
+	}
+}
+
+// fits reports whether the words begin with a row. A row may be wrapped, but a
+// short one does not borrow cells from a whole row on the next line.
 func (s shape) fits(words []word) bool {
-	if len(words) < len(s) {
+	if !s.matches(words) {
 		return false
 	}
-	for i, cell := range s {
-		if !cell.MatchString(words[i].text) {
+	for i := 1; i < len(s); i++ {
+		if next := words[i:]; next[0].line > words[i-1].line && s.matches(next) && next[len(s)-1].line == next[0].line {
 			return false
 		}
 	}
 	return true
+}
+
+func (s shape) matches(words []word) bool {
+	return len(words) >= len(s) &&
+		slices.EqualFunc(s, words[:len(s)], func(cell *regexp.Regexp, w word) bool { return cell.MatchString(w.text) })
 }
 
 // follows reports whether a sweep by powers of two goes from one size to the other.

@@ -1,6 +1,6 @@
 // Package benchlog reads the output of other benchmarks as people post it, and
 // says what each figure means. One cleaning step is shared; each tool then has
-// a short reader of its own.
+// an entry in a table of formats, or a short reader of its own.
 package benchlog
 
 import (
@@ -31,21 +31,29 @@ type Tool string
 
 // The tools.
 const (
-	OSULatency  Tool = "osu_latency"
-	OSUBw       Tool = "osu_bw"
-	OSUBibw     Tool = "osu_bibw"
-	Perftest    Tool = "perftest"
-	IbvPingpong Tool = "ibv_pingpong"
-	IMB         Tool = "imb"
-	Sockperf    Tool = "sockperf"
-	Netperf     Tool = "netperf"
-	Qperf       Tool = "qperf"
-	NetPIPE     Tool = "netpipe"
-	UCXPerftest Tool = "ucx_perftest"
-	FiPingpong  Tool = "fi_pingpong"
-	Ping        Tool = "ping"
-	Table       Tool = "table"
-	Claim       Tool = "claim" // a bare figure, typed on the command line
+	OSULatency   Tool = "osu_latency"
+	OSUBw        Tool = "osu_bw"
+	OSUBibw      Tool = "osu_bibw"
+	OSUMbwMr     Tool = "osu_mbw_mr"
+	Perftest     Tool = "perftest"
+	IbvPingpong  Tool = "ibv_pingpong"
+	IMB          Tool = "imb"
+	Sockperf     Tool = "sockperf"
+	Netperf      Tool = "netperf"
+	Qperf        Tool = "qperf"
+	NetPIPE      Tool = "netpipe"
+	UCXPerftest  Tool = "ucx_perftest"
+	FiPingpong   Tool = "fi_pingpong"
+	Fabtests     Tool = "fabtests"
+	SfntPingpong Tool = "sfnt-pingpong"
+	Eflatency    Tool = "eflatency"
+	Iperf        Tool = "iperf"
+	Iperf3       Tool = "iperf3"
+	Fping        Tool = "fping"
+	IRTT         Tool = "irtt"
+	Ping         Tool = "ping"
+	Table        Tool = "table"
+	Claim        Tool = "claim" // a bare figure, typed on the command line
 )
 
 // Convention says what a run's figures measure.
@@ -99,7 +107,20 @@ type Run struct {
 	Caveat string
 	// SameEnds is the address that both ends had, if they had the same.
 	SameEnds string
+	// Unlike says how its exchanges differ from one message and an answer of the same size.
+	Unlike string
+	// BestTrial means that each figure is the lowest of several means.
+	BestTrial bool
+	// OnGPU means that the messages lay in a GPU's memory.
+	OnGPU bool
+
+	Lost     float64 // the share of messages
+	Slowest  float64 // the longest round trip in nanoseconds, or 0
+	SetApart *SetApart
 }
+
+// SetApart is a first reply that was left out of a run's mean, and the mean with it, in nanoseconds.
+type SetApart struct{ First, Mean float64 }
 
 // Point is one row of a run. It has a Time, or in a Stream a Rate; a pipelined test has both.
 type Point struct {

@@ -46,6 +46,9 @@ func readSockperf(d *document, marks []mark) {
 		if containsAny(m.text, "rtt", "Round") {
 			run.Convention, run.Basis = FullRTT, "sockperf --full-rtt does not halve"
 		}
+		if strings.Contains(m.text+d.after(m), "of burst") || containsAny(d.text[m.to:min(len(d.text), m.to+40)], "of burst") {
+			run.Unlike = "it times bursts of messages"
+		}
 		run.Points = []Point{{Time: figure(number).times(microsecond)}}
 		d.add(m, run)
 	}

@@ -50,7 +50,7 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 func namesSizeAndTime(text string) bool {
 	text = strings.ToLower(text)
 	return containsAny(text, "size", "byte", "len", "payload") &&
-		containsAny(text, "lat", "time", "rtt", "delay", "trip", "way", "avg", "aver", "mean", "median", "p50", "sec", "ns", "us", "ms", "(s)", "[s]")
+		containsAny(text, "lat", "time", "rtt", "delay", "trip", "way", "avg", "aver", "mean", "median", "p50", "sec", "ns", "us", "ms", "(s)", "[s]", "|")
 }
 
 func (d *document) lineText(index int) string {
@@ -61,11 +61,19 @@ func (d *document) lineText(index int) string {
 	return d.text[d.starts[index]:end]
 }
 
-// columns parses the heading on a line, and the units that may stand under it.
-func (d *document) columns(index int, delimiter rune, cells int) []column {
-	columns := parseHeading(d.lineText(index), delimiter, cells)
+// columns parses the heading on a line, and the units that may stand under it or in a row's cells.
+func (d *document) columns(index int, delimiter rune, cells []string) []column {
+	columns := parseHeading(d.lineText(index), delimiter, len(cells))
 	if index+1 < len(d.starts) {
-		return withUnits(columns, unitsRow(d.lineText(index+1), delimiter))
+		columns = withUnits(columns, unitsRow(d.lineText(index+1), delimiter))
+	}
+	if len(cells) != len(columns) || slices.ContainsFunc(columns, func(c column) bool { return c.timeRank > 0 }) {
+		return columns
+	}
+	for i, c := range columns {
+		if cell := quantity.FindStringSubmatch(cells[i]); cell != nil && timeUnit(cell[2]) > 0 {
+			columns[i].timeRank = parseColumn(c.name + " " + cell[2]).timeRank
+		}
 	}
 	return columns
 }
@@ -91,7 +99,7 @@ func (d *document) headsRows(index int, claimed []mark) bool {
 			continue
 		}
 		cells := splitCells(text, delimiter)
-		columns := d.columns(index, delimiter, len(cells))
+		columns := d.columns(index, delimiter, cells)
 		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 && len(columns) <= len(cells)+2 {
 			numbers := 0
 			for _, cell := range cells {
@@ -133,7 +141,7 @@ func (d *document) readTables(marks []mark) {
 			}
 			cells := splitCells(text, delimiter)
 			if tries++; len(rows) == 0 && tries <= headingReach {
-				columns = d.columns(heading, delimiter, len(cells))
+				columns = d.columns(heading, delimiter, cells)
 			}
 			for len(cells) > len(columns) && cells[len(cells)-1] == "" {
 				cells = cells[:len(cells)-1]

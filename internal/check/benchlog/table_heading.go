@@ -101,7 +101,7 @@ func parseColumn(name string) column {
 	perExchange := c.timeUnit > 0 && c.timeUnit < second && c.has("message", "msg", "iteration", "iter", "op", "exchange", "trip", "roundtrip")
 	switch {
 	case c.rateUnit > 0, c.has("per") && !perExchange, c.has("bw", "bandwidth", "throughput", "rate", "total", "elapsed", "timestamp", "date", "cpu",
-		"std", "stdev", "stddev", "sd", "dev", "deviation", "jitter", "var", "variance", "err", "error", "cycles"):
+		"std", "stdev", "stddev", "sd", "dev", "deviation", "jitter", "var", "variance", "err", "error", "cycles", "diff", "delta", "change"):
 	case !isLatency && !isCentre && c.timeUnit == 0 && !c.has("time", "t"):
 	case isCentre && !isLatency && c.timeUnit == 0 && !c.has("time", "t") && len(c.words) > 1: // such as "avg retries"
 		c.timeRank = 2

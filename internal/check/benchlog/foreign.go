@@ -1,0 +1,66 @@
+package benchlog
+
+// foreign describes a tool that is known and not read.
+type foreign struct{ hint, sign, cause string }
+
+const (
+	isCollective = " times a collective, which has no round trip: run osu_latency or osu_bw"
+	isRequest    = " times a server's work with the network's: run sockperf ping-pong or netperf -t TCP_RR"
+	isLocal      = " measures within one host, not a network"
+	isUnread     = " is not read: give its figure as a claim, such as --claim '30us rtt'"
+)
+
+// lookalikes print what would pass for a table of size and latency, so they are refused wherever they stand.
+var lookalikes = []foreign{
+	{"algbw", `size count (?:\w+ ){0,3}time algbw busbw`, "nccl-tests" + isCollective},
+	{"Time, us", `Count Size Time, us`, "ucc_perftest" + isCollective},
+	{"elements", `elements min \(us\) p50 \(us\)`, "Gloo's benchmark" + isCollective},
+	{"#target", `#target send recv`, "sfnt-stream times one way under load: run sfnt-pingpong"},
+	{"usec/xfer", `bytes (?:xfers )?iters total time Gb/sec usec/xfer`, "rstream mixes streams and ping-pongs: run ib_send_lat"},
+	{"Wrst", `Loss% Snt Last Avg Best Wrst`, "mtr times each router's own answer, and its last hop may not be the host: ping the host"},
+}
+
+// strangers are only sought to say why a text has no results.
+var strangers = []foreign{
+	{"xmt/rcv", `= \d+/0/100%`, "fping got no reply"},
+	{" avg, ", `bytes, NUM ms \(NUM avg,`, "fping's summary is missing: run it with -c, and keep its standard error"},
+	{"round trip time)", `\(avg round trip time\)`, "fping -s mixes all its targets: run it with -c"},
+	{" rd=", `seq=\d+ rtt=\S+ rd=`, "irtt's summary is missing: keep it, with its heading"},
+	{"test_start", `"test_start":`, "iperf3's JSON has no rate received: give its text output"},
+	{"race", `traceroute6? to \S+|Tracing route to`, "traceroute times each router's own answer: ping the host"},
+	{"pmtu", `\[LOCALHOST\] pmtu|Resume: pmtu`, "tracepath times each router's own answer: ping the host"},
+	{"ARPING", `ARPING \S+`, "arping" + isUnread},
+	{"HPING", `HPING \S+`, "hping" + isUnread},
+	{"Minimum =", `Minimum = \d+\.\d\dms, Maximum`, "PsPing" + isUnread},
+	{"Avg rtt", `Max rtt: \S+ Min rtt`, "Nping" + isUnread},
+	{"wping statistics", `[ot]wping statistics`, "owping or twping" + isUnread},
+	{"Latency(usec)", `Latency\(usec\) CPU\(%\)`, "Latte" + isUnread},
+	{"latency using", `(?:TCP|UDP) latency using`, "lmbench" + isUnread},
+	{"PingPongLatency", `PingPongLatency_usec`, "HPC Challenge" + isUnread},
+	{"%TX", `Mbps \d+ %TX \d+ %RX`, "nuttcp is not read: run iperf3"},
+	{"Req/Sec", `Thread Stats Avg`, "wrk" + isRequest},
+	{"Time per request", `Time per request:`, "ApacheBench" + isRequest},
+	{"requests completed", `\d+ requests completed in`, "redis-benchmark" + isRequest},
+	{"clat", `\bclat \([num]sec\)`, "fio times storage, not a network's round trip"},
+	{"Act:", `Min: ?\d+ Act: ?\d+`, "cyclictest" + isLocal},
+	{"P2P=", `P2P=(?:En|Dis)abled`, "p2pBandwidthLatencyTest" + isLocal},
+	{"Latency Checker", `Memory Latency Checker`, "Intel MLC" + isLocal},
+}
+
+// format names the tool once, however many tables it printed.
+func (f foreign) format() format {
+	return format{[]string{f.hint}, pattern(f.sign), func(d *document, marks []mark) {
+		if len(marks) > 0 {
+			d.omit(marks[0].start, "%s", f.cause)
+		}
+	}}
+}
+
+func (d *document) nameStrangers() {
+	for _, f := range strangers {
+		for start := range f.format().find(d.text) {
+			d.omit(start, "%s", f.cause)
+			break
+		}
+	}
+}

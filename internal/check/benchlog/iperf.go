@@ -1,0 +1,136 @@
+package benchlog
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+const (
+	iperfBanner = `Connecting to host|Accepted connection from|Client connecting to \S+ (?:TCP|UDP)|Server listening on (?:TCP|UDP)`
+	iperfEnds   = `\blocal ([^\s%]+)\S* port \d+ connected (?:to|with) (\S+)`
+	iperfRow    = `(?:\[ ?(\d+|SUM)\](?:\[([TR]X)-[CS]\])? ?)?\b(NUM) ?- ?(NUM) sec NUM [KMGT]?Bytes (NUM) ([KMGT]?)(bits|Bytes)/sec`
+)
+
+var (
+	iperf = format{[]string{"onnect", "listening", "s/sec"}, pattern(iperfBanner + `|` + iperfEnds + `|` + iperfRow), readIperf}
+
+	iperfCells     = pattern(iperfRow)
+	iperfAddresses = pattern(iperfEnds)
+	iperfLabel     = pattern(`^(?: (?:[\d(][^\s-]*|ms|[KMG]?Bytes))* \(?(sender|receiver|omitted)\b`)
+	iperfLoss      = pattern(`^ NUM ms (\d{1,15})/ ?([1-9]\d{0,14}) \(`)
+)
+
+// iperfFlow is the rows of one stream, or of the sum of several, as one end counted them.
+type iperfFlow struct {
+	at                   mark
+	id, direction, label string
+	rate                 Figure
+	seconds, lost        float64
+	rows                 int
+	whole                bool // its last row covered the whole test
+}
+
+// rank prefers the sum to a stream, and what arrived to what was sent.
+func (f *iperfFlow) rank() int {
+	rank := slices.Index([]string{"", "sender", "receiver"}, f.label)
+	if f.id == "SUM" {
+		rank += 3
+	}
+	return rank
+}
+
+// readIperf reads versions 2 and 3, at either end. Each direction of a test is a run.
+func readIperf(d *document, marks []mark) {
+	const mostFlows = 1024 // iperf3 allows 128 streams
+	var flows []*iperfFlow
+	var setup Run
+	banner := ""
+	finish := func() {
+		d.addIperf(setup, banner, flows)
+		flows = nil
+	}
+	for _, m := range marks {
+		cells := iperfCells().FindStringSubmatch(m.text)
+		if cells == nil {
+			finish()
+			if ends := iperfAddresses().FindStringSubmatch(m.text); ends == nil {
+				banner, setup = squeeze(m.text), Run{}
+			} else if setup.SameEnds = loopback(ends[2]); ends[1] == ends[2] {
+				setup.SameEnds = ends[1]
+			}
+			continue
+		}
+		start, end := figure(cells[3]).Value, figure(cells[4]).Value
+		row := iperfFlow{at: m, id: cells[1], direction: cells[2], label: last(iperfLabel, d.after(m)), seconds: max(end-start, 0),
+			rate: figure(cells[5]).times(rateUnit(cells[6] + "bps")), rows: 1}
+		if cells[7] == "Bytes" {
+			row.rate = figure(cells[5]).times(8 * prefixed(cells[6], true))
+		}
+		setup.Tool = Iperf
+		if row.label != "" || containsAny(banner, "host", "Accepted") && !strings.HasPrefix(banner, "Client") || banner == "" && decimals(cells[4]) == 2 {
+			setup.Tool = Iperf3
+		}
+		loss := iperfLoss().FindStringSubmatch(d.after(m))
+		if loss != nil || strings.HasSuffix(banner, "UDP") || strings.Contains(d.before(m), "Datagrams") {
+			setup.Transport = UDP
+		}
+		if loss != nil {
+			row.lost = min(figure(loss[1]).Value/figure(loss[2]).Value, 1)
+		}
+		if setup.Tool == Iperf && loss != nil { // iperf 2 shows loss only as its receiver counted
+			row.label = "receiver"
+		}
+		// An end that did not report, as after Ctrl-C, is printed as zeros.
+		if row.label == "omitted" || row.label != "" && row.rate.Value == 0 {
+			continue
+		}
+		i := slices.IndexFunc(flows, func(f *iperfFlow) bool { return f.id == row.id && f.direction == row.direction && f.label == row.label })
+		switch {
+		case i < 0 && len(flows) < mostFlows:
+			flows = append(flows, &row)
+		case i >= 0 && start > 0 && !flows[i].whole && row.seconds > 0:
+			f := flows[i]
+			share := row.seconds / (f.seconds + row.seconds)
+			f.rate = Figure{f.rate.Value + share*(row.rate.Value-f.rate.Value), max(f.rate.Slack, row.rate.Slack)}
+			f.seconds, f.lost, f.rows = f.seconds+row.seconds, f.lost+share*(row.lost-f.lost), f.rows+1
+		case i >= 0 && start > 0: // a last interval of no length
+		case i >= 0 && !flows[i].whole && flows[i].rows > 1 && end >= 0.9*flows[i].seconds:
+			row.whole, flows[i] = true, &row
+		default: // another test, whose banner is cut
+			finish()
+			flows = []*iperfFlow{&row}
+		}
+	}
+	finish()
+}
+
+func (d *document) addIperf(setup Run, banner string, flows []*iperfFlow) {
+	// In less than this, what still lies in the sender's socket can outweigh the headers that the limit leaves out.
+	const drownsBuffer = 100e6 * 8
+	best := map[string]int{}
+	for _, f := range flows {
+		best[f.direction] = max(best[f.direction], f.rank())
+	}
+	for _, f := range flows {
+		if f.rank() < best[f.direction] {
+			continue
+		}
+		run := setup
+		run.Test, run.Convention, run.Basis = strings.TrimSpace(string(run.Tool)+" "+f.direction), Stream, "what was received"
+		run.Transport, run.Lost, run.Points = cmp.Or(run.Transport, TCP), f.lost, []Point{{Rate: f.rate}}
+		if f.label != "receiver" && !strings.HasPrefix(banner, "Server") {
+			run.Basis = "what one end counted, perhaps the sender"
+			if run.Transport == UDP || f.rate.Value*f.seconds < drownsBuffer {
+				run.Caveat = "a sender also counts what it dropped or still holds: give the receiver's line"
+			}
+		}
+		if f.rows > 1 {
+			run.Basis += "; the mean of the intervals shown, since the summary is missing"
+		}
+		if run.Tool == Iperf && f.id == "SUM" && containsAny(d.text[max(0, f.at.start-8000):f.at.start], "full-duplex", "full duplex") {
+			run.Summed, run.Basis = 2, "the sum of both directions"
+		}
+		d.add(f.at, run)
+	}
+}
