@@ -31,21 +31,28 @@ type Beside struct {
 	Statistic  benchlog.Statistic  `json:"statistic"`
 	Layers     []Layer             `json:"layers"`
 	Fits       string              `json:"fits,omitempty"` // the name of a series
-	// Over is the series that the row is built on, and Adds what the row takes beyond it.
-	Over       string  `json:"over,omitempty"`
-	Adds       float64 `json:"adds_ns,omitempty"`
-	BelowFloor bool    `json:"below_floor"`
-	Finding    string  `json:"finding"`
+	// Over is the series that the row is built on. Adds is what the row takes beyond it, by the row's own
+	// statistic, and Difference the same with its interval. Both need the very same size.
+	Over       string             `json:"over,omitempty"`
+	Adds       float64            `json:"adds_ns,omitempty"`
+	Difference *analysis.Estimate `json:"difference_ns,omitempty"`
+	BelowFloor bool               `json:"below_floor"`
+	Finding    string             `json:"finding"`
+
+	subject string // what the finding calls the log's program
 }
 
-// Layer is one measured series. Its RTT is the median, since one stall can double a mean.
+// Layer is one measured series.
 type Layer struct {
 	Name  string            `json:"name"`
 	Layer record.Layer      `json:"layer"`
 	Size  record.Size       `json:"size_bytes"`
-	RTT   analysis.Estimate `json:"rtt_ns"`
+	RTT   analysis.Estimate `json:"rtt_ns"` // the median
+	Mean  analysis.Estimate `json:"mean_ns"`
 	Floor analysis.Nanos    `json:"floor_ns"` // the fastest single exchange
+	Runs  int               `json:"runs"`
 
+	like      analysis.Estimate // RTT or Mean, whichever the log gives
 	transport record.Transport
 }
 
@@ -62,6 +69,12 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 	sizes := slices.Sorted(maps.Keys(bySize))
 	for i, run := range r.Runs {
 		if run.Convention == benchlog.Stream {
+			continue
+		}
+		if run.Source.Unlike != "" {
+			if len(r.Notes) < 2*maxNotes {
+				r.note(code.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1, run.Source.Unlike)
+			}
 			continue
 		}
 		floorless := 0 // readings with no row below a floor
@@ -116,12 +129,25 @@ func rowAt(run benchlog.Run, size record.Size, isSmallest bool) (row *benchlog.P
 
 func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benchlog.Point, measured []claim.Repeats) (Beside, bool) {
 	rtt := p.RTT(convention)
-	b := Beside{Size: p.Size, Convention: convention, RTT: rtt.Value, Statistic: run.Statistic}
+	b := Beside{Size: p.Size, Convention: convention, RTT: rtt.Value, Statistic: run.Statistic, subject: "it"}
+	if run.Tool == benchlog.OSULatency || run.Tool == benchlog.IMB { // NetPIPE also runs without it
+		b.subject = "MPI"
+	}
 	for _, repeats := range measured {
-		s, estimate := repeats[0], repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(analysis.P50) })
-		if estimate.Known() && s.OneWay == (run.Fetch && convention == benchlog.FullRTT) {
-			fastest := slices.MinFunc(repeats, func(a, b *analysis.Series) int { return cmp.Compare(a.Undisturbed().Min, b.Undisturbed().Min) })
-			b.Layers = append(b.Layers, Layer{s.Name, s.Layer, s.Size, estimate, fastest.Undisturbed().Min, s.Transport})
+		across := func(statistic analysis.Statistic) analysis.Estimate {
+			return repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(statistic) })
+		}
+		s := repeats[0]
+		l := Layer{Name: s.Name, Layer: s.Layer, Size: s.Size, RTT: across(analysis.P50), Mean: across(analysis.Mean),
+			Floor: s.Undisturbed().Min, Runs: len(repeats), transport: s.Transport}
+		for _, s := range repeats {
+			l.Floor = min(l.Floor, s.Undisturbed().Min)
+		}
+		if l.like = l.Mean; run.Statistic == benchlog.Median {
+			l.like = l.RTT
+		}
+		if l.RTT.Known() && s.OneWay == (run.Fetch && convention == benchlog.FullRTT) {
+			b.Layers = append(b.Layers, l)
 		}
 	}
 	// An emulation has no transport, and is no yardstick for anything but itself.
@@ -134,6 +160,9 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 		said = ""
 	}
 	b.explain(rtt, candidates, said, choosesItsOwnPath(run) && run.Tool != benchlog.Table)
+	if run.BestTrial && b.Difference != nil {
+		b.Finding += "; the log gives its best trial, which flatters it"
+	}
 	return b, true
 }
 
@@ -141,7 +170,7 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Tran
 	only := func(keep func(Layer) bool) []Layer {
 		return slices.DeleteFunc(slices.Clone(layers), func(l Layer) bool { return !keep(l) })
 	}
-	distance := func(l Layer) float64 { return math.Abs(math.Log(rtt.Value / float64(l.RTT.Value))) }
+	distance := func(l Layer) float64 { return math.Abs(math.Log(rtt.Value / float64(l.like.Value))) }
 	nearest := func(layers []Layer) Layer {
 		return slices.MinFunc(layers, func(a, b Layer) int { return cmp.Compare(distance(a), distance(b)) })
 	}
@@ -175,17 +204,41 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Tran
 		if len(own) > 0 {
 			fit = nearest(own)
 		}
-		findings = append(findings, fmt.Sprintf("fits no layer (%s times %s)", units.Digits(rtt.Value/float64(fit.RTT.Value)), fit.Name))
+		findings = append(findings, fmt.Sprintf("fits no layer (%s times %s)", units.Digits(rtt.Value/float64(fit.like.Value)), fit.Name))
 	}
-	if under := slices.DeleteFunc(own, func(l Layer) bool { return float64(l.RTT.Value) >= rtt.Value }); len(under) > 0 {
-		base := nearest(under)
-		b.Over, b.Adds = base.Name, math.Round(rtt.Value-float64(base.RTT.Value))
-		subject := "it"
-		if isMPI {
-			subject = "MPI"
-		}
-		findings = append(findings, fmt.Sprintf("%s adds %s a round trip on top of %s%s", subject, nanos(b.Adds), base.Name,
-			when(rtt.Value <= float64(base.RTT.High), ", which is within that series' interval")))
+	// The row is built on a layer that may be as fast as it, or faster.
+	under := slices.DeleteFunc(own, func(l Layer) bool {
+		return rtt.Most() < float64(l.like.Value) && !(l.like.Bounded() && rtt.Most() >= float64(l.like.Low))
+	})
+	if len(under) > 0 {
+		findings = append(findings, b.subtract(rtt, nearest(under)))
 	}
 	b.Finding = strings.Join(findings, "; ")
+}
+
+// subtract takes a layer from the row. The interval holds the measurement's uncertainty
+// and the row's rounding: a log does not say how far its own figure would vary.
+func (b *Beside) subtract(rtt benchlog.Figure, base Layer) string {
+	b.Over = base.Name
+	switch {
+	case b.Size == nil:
+		return "for what it adds to " + base.Name + ", give its size with --size"
+	case *b.Size != base.Size:
+		return fmt.Sprintf("for what it adds to %s, run both at one size, such as %s", base.Name, plural(int(base.Size), "byte"))
+	}
+	less := func(row float64, layer analysis.Nanos) analysis.Nanos {
+		return analysis.Nanos(math.Round(row - float64(layer)))
+	}
+	d := analysis.Estimate{Value: less(rtt.Value, base.like.Value), Low: less(rtt.Least(), base.like.High), High: less(rtt.Most(), base.like.Low)}
+	b.Adds, b.Difference = float64(d.Value), &d
+	subject := b.subject
+	if !d.Bounded() {
+		return fmt.Sprintf("%s differs from %s by %s, but the measurement is too short for an interval: raise --count", subject, base.Name, nanos(b.Adds))
+	}
+	interval := fmt.Sprintf("95%%: %s to %s, %s", nanos(float64(d.Low)), nanos(float64(d.High)),
+		map[bool]string{true: "within one run", false: "between runs"}[base.Runs == 1])
+	if d.Low <= 0 {
+		return fmt.Sprintf("%s cannot be told from %s (%s)", subject, base.Name, interval)
+	}
+	return fmt.Sprintf("%s adds %s a round trip on top of %s (%s)", subject, nanos(b.Adds), base.Name, interval)
 }

@@ -1,8 +1,11 @@
 package physics
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
@@ -19,6 +22,32 @@ func measured(t *testing.T) []*analysis.Summary {
 		t.Fatal(err)
 	}
 	return []*analysis.Summary{summary}
+}
+
+// Where stalls lift the mean well above the median, a tool that prints the same mean adds nothing.
+func TestLikeIsSetBesideLike(t *testing.T) {
+	tcp := synth.Layer(record.TCP, 64)
+	tcp.Vary = func(random *rand.Rand, _ int, leg synth.Leg) time.Duration {
+		if random.IntN(200) == 0 {
+			return 100 * leg.Takes
+		}
+		return leg.Takes
+	}
+	summary, err := analysis.Summarize(synth.Run{Series: []synth.Series{tcp}}.Reader())
+	if err != nil {
+		t.Fatal(err)
+	}
+	mean := float64(summary.Series[0].Undisturbed().Mean.Value) / 1000
+	for text, want := range map[string]string{
+		fmt.Sprintf("0: 64 bytes 9 times --> 65.00 Mbps in %.2f usec\n", mean/2): "cannot be told from tcp 64 (95%: -",
+		fmt.Sprintf("size,mean rtt (us)\n64,%.4f\n", mean+20):                    "adds 20.0 us a round trip on top of tcp 64 (95%: ",
+		"size,median rtt (us)\n64,30.00\n":                                       "adds 20.0 us a round trip on top of tcp 64 (95%: ",
+	} {
+		report := judged(t, text, "", Path{Transport: benchlog.TCP})
+		if report.SetBeside([]*analysis.Summary{summary}); mean < 13 || !strings.Contains(written(report), want) {
+			t.Errorf("want %q beside a mean of %.1f us, got\n%s", want, mean, written(report))
+		}
+	}
 }
 
 func TestSetBeside(t *testing.T) {
@@ -38,6 +67,9 @@ func TestSetBeside(t *testing.T) {
 		{"not measured", "Send Latency Test\n" + perftest + "2 9 1.10 2.10 1.20\n", "", Unjudged, "rdma was not measured"},
 		{"either convention", "size,latency (us)\n64,11\n", benchlog.TCP, Plausible, "as RTT: mean RTT 11.0 us"},
 		{"no size in common", osuLatency + "4096 11.00\n", "", Unjudged, "measure again"},
+		{"another size gives no difference", osuLatency + "8 15.00\n", benchlog.TCP, Plausible, "run both at one size"},
+		{"unequal directions", fmt.Sprintf(netperf, 0, 64, 9000, 30000.0), "", Unjudged, "differ in size"},
+		{"pipelined", fmt.Sprintf(netperf, 3, 64, 64, 30000.0), "", Unjudged, "in flight"},
 		{"a stream", osuBw + "64 11.00\n", "", Unjudged, "a stream has no round trip"},
 	} {
 		report := judged(t, c.text, "", Path{Transport: c.transport})

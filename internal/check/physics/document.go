@@ -40,14 +40,14 @@ func (r *Report) Document() document.Document {
 		for _, b := range run.Beside {
 			var layers []string
 			for _, layer := range b.Layers {
-				layers = append(layers, layer.Name+" "+nanos(float64(layer.RTT.Value)))
+				layers = append(layers, layer.Name+" "+nanos(float64(layer.like.Value)))
 			}
 			size := "size unknown"
 			if b.Size != nil {
 				size = plural(int(*b.Size), "byte")
 			}
-			line("  %s%s: %s RTT %s; measured p50: %s", size, when(len(run.Readings) > 1, ", as "+label(b.Convention)),
-				b.Statistic, nanos(b.RTT), strings.Join(layers, ", "))
+			line("  %s%s: %s RTT %s; measured %s: %s", size, when(len(run.Readings) > 1, ", as "+label(b.Convention)),
+				b.Statistic, nanos(b.RTT), b.Statistic, strings.Join(layers, ", "))
 			line("    %s", b.Finding)
 		}
 	}

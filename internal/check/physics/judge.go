@@ -139,13 +139,12 @@ func (t *trial) record() (halfRTT float64, holder string) {
 	return adapterRecord, "any adapter"
 }
 
+func (t *trial) fastest() benchlog.Point {
+	return slices.MinFunc(t.run.Points, func(a, b benchlog.Point) int { return cmp.Compare(a.Time.Most(), b.Time.Most()) })
+}
+
 func (t *trial) checkRecords() {
-	fastest := t.run.Points[0]
-	for _, p := range t.run.Points {
-		if p.Time.Most() < fastest.Time.Most() {
-			fastest = p
-		}
-	}
+	fastest := t.fastest()
 	rtt := fastest.RTT(t.convention)
 	figure := "fastest: " + t.row(fastest)
 	if len(t.run.Points) == 1 {
@@ -160,9 +159,9 @@ func (t *trial) checkRecords() {
 	if way > 0 {
 		limit += fmt.Sprintf(", and cable and switches add %s", nanos(way))
 	}
+	t.beatsAdapters = rtt.Most()/2 < adapterRecord
 	switch half := rtt.Most() / 2; {
 	case half < sharedMemory:
-		t.sharedMemory = true
 		t.because(code.MemorySpeed, "%s: that is the speed of shared memory; %s", figure, limit)
 	case half < best+way:
 		t.because(code.BeatsRecord, "%s: better than any published figure; %s", figure, limit)

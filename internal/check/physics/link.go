@@ -18,6 +18,8 @@ type Link struct {
 
 func (l Link) String() string { return fmt.Sprintf("%s (%s)", l.Name, units.BitRate(l.Rate)) }
 
+func (l Link) isInfiniBand() bool { return generation.MatchString(strings.ToLower(l.Name)) }
+
 // The standard links, slowest first. InfiniBand's are four lanes, less their line code.
 var (
 	ethernet = []Link{{"10M Ethernet", 10e6}, {"100M Ethernet", 100e6}, {"1GbE", 1e9}, {"2.5GbE", 2.5e9}, {"5GbE", 5e9},

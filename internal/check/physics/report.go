@@ -67,6 +67,9 @@ type Run struct {
 	Verdict  Verdict   `json:"verdict"`
 	Readings []Reading `json:"readings"`
 	Points   []Point   `json:"points"`
+	Lost     float64   `json:"lost_share,omitempty"`
+	// FirstReply was set apart, and is not in the point's mean.
+	FirstReply float64 `json:"first_reply_ns,omitempty"`
 	// Beside sets the run beside a measurement of the same path.
 	Beside []Beside `json:"against,omitempty"`
 
@@ -84,7 +87,7 @@ type Reading struct {
 	Needs record.BitRate `json:"needs_bits_per_second,omitempty"`
 	Fits  string         `json:"slowest_link,omitempty"`
 
-	sharedMemory bool
+	beatsAdapters bool
 }
 
 // Point is a row, with what is unknown left nil.
@@ -129,7 +132,10 @@ func Judge(log benchlog.Log, path Path) *Report {
 				len(report.Runs)+1, shown, said)
 		}
 		run := &Run{Tool: source.Tool, Test: source.Test, Line: source.Line, Convention: source.Convention,
-			Basis: source.Basis, Verdict: Impossible, Source: source}
+			Basis: source.Basis, Verdict: Impossible, Lost: source.Lost, Source: source}
+		if source.SetApart != nil {
+			run.FirstReply = source.SetApart.First
+		}
 		for _, p := range source.Points {
 			run.Points = append(run.Points, pointOf(p, source.Convention))
 		}

@@ -25,10 +25,7 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 			r.note(code.SameAddress, "run %d has the same address at both ends (%.60s): "+
 				"its traffic probably stayed within one host or adapter", i+1, run.SameEnds)
 		}
-		if p := delayedACK(run); p != nil {
-			r.note(code.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
-				"set TCP_NODELAY, or send each message in one write", i+1, p.Line, nanos(p.RTT(run.Convention).Value))
-		}
+		r.remark(i+1, run)
 		for j := i - 1; j >= max(0, i-twinReach); j-- {
 			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
 				r.note(code.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
@@ -45,7 +42,8 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 // choosesItsOwnPath is true of MPI programs, whose library picks the network.
 func choosesItsOwnPath(run benchlog.Run) bool {
 	return run.Transport == "" && slices.Contains([]benchlog.Tool{
-		benchlog.OSULatency, benchlog.OSUBw, benchlog.OSUBibw, benchlog.IMB, benchlog.NetPIPE, benchlog.Table}, run.Tool)
+		benchlog.OSULatency, benchlog.OSUBw, benchlog.OSUBibw, benchlog.OSUMbwMr,
+		benchlog.IMB, benchlog.NetPIPE, benchlog.Table}, run.Tool)
 }
 
 // typicalGap is the median relative difference of two sweeps at the sizes they share.
@@ -76,10 +74,11 @@ func typicalGap(a, b benchlog.Run) (float64, bool) {
 	return max(gaps[len(gaps)/2], math.SmallestNonzeroFloat64), true
 }
 
-// delayedACK finds a row that waits 40 ms once or twice a round trip while its
-// neighbour, at nearly its size, does not; or a lone TCP figure of that length.
-func delayedACK(run benchlog.Run) *benchlog.Point {
-	if run.Convention == benchlog.Stream || run.Transport != "" && run.Transport != benchlog.TCP {
+// delayedACK finds a row that waits 40 ms once or twice a round trip while its neighbour, at
+// nearly its size, does not; or a first row of that length, over TCP or in a flat sweep of a link.
+func (r *Report) delayedACK(run benchlog.Run) *benchlog.Point {
+	transport := r.transportOf(run)
+	if run.Convention == benchlog.Stream || transport != "" && transport != benchlog.TCP {
 		return nil
 	}
 	for i, p := range run.Points {
@@ -89,7 +88,8 @@ func delayedACK(run benchlog.Run) *benchlog.Point {
 		if !waits {
 			continue
 		}
-		if len(run.Points) == 1 && run.Transport == benchlog.TCP {
+		flat := r.Link != nil && len(run.Points) > 2 && math.Abs(run.Points[2].Time.Value/p.Time.Value-1) < 0.2
+		if i == 0 && (transport == benchlog.TCP && (len(run.Points) == 1 || sizeOf(p) <= oneFrame) || flat) {
 			return &p
 		}
 		for _, other := range run.Points[max(i-1, 0):min(i+2, len(run.Points))] {
@@ -101,8 +101,9 @@ func delayedACK(run benchlog.Run) *benchlog.Point {
 	return nil
 }
 
-// advise gives the next steps for the adverse verdicts.
+// advise gives the next steps for adverse verdicts, and for figures far too slow.
 func (r *Report) advise() {
+	const placement = "put the two ranks on different hosts: mpirun --map-by node, or srun --nodes 2 --ntasks-per-node 1"
 	r.Next = []string{}
 	suggest := func(step string) {
 		if !slices.Contains(r.Next, step) {
@@ -112,6 +113,9 @@ func (r *Report) advise() {
 	for _, run := range r.Runs {
 		if len(run.Readings) > 1 && run.Readings[0].Verdict != run.Readings[1].Verdict {
 			suggest("the verdict turns on what the times are: say so with --convention half-rtt or --convention rtt")
+		}
+		if r.timesRecord(run.Source) > 0 && r.delayedACK(run.Source) == nil {
+			suggest("measure the path itself with 'rawlat run HOST'; if that is fast, see that each process has a core of its own and takes the right network")
 		}
 		if !run.Verdict.Adverse() {
 			continue
@@ -123,9 +127,16 @@ func (r *Report) advise() {
 		suggest("see which way the traffic really goes: rawlat watch -- COMMAND (under MPI: mpirun ... rawlat watch -- PROGRAM)")
 		transport := r.transportOf(run.Source)
 		switch isMPI := choosesItsOwnPath(run.Source); {
-		case isMPI && run.Readings[0].sharedMemory:
-			suggest("put the two ranks on different hosts: mpirun --map-by node, or srun --nodes 2 --ntasks-per-node 1")
-		case isMPI && transport != benchlog.RDMA:
+		case run.Source.SameEnds != "":
+			suggest("run the two ends on different hosts")
+		case run.Source.OnGPU:
+			suggest("two GPUs of one host talk over NVLink or PCIe, not the network; " + placement)
+		case isMPI && (run.Readings[0].beatsAdapters || transport == benchlog.RDMA || transport == "" && r.Link != nil && r.Link.isInfiniBand()):
+			suggest(placement)
+		case isMPI:
+			if run.Convention == benchlog.Stream { // which cannot show the speed of shared memory
+				suggest(placement)
+			}
 			suggest("MPI picks the fastest network it finds; to force TCP in Open MPI: --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include IFACE")
 		case transport == benchlog.RDMA:
 			suggest("check the port's rate and that the two ends are different hosts: rawlat doctor, on each")

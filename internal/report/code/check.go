@@ -10,6 +10,11 @@ const (
 	DelayedACK     record.Code = "delayed-ack"
 	QuotedCopy     record.Code = "quoted-copy"
 	RunsAgree      record.Code = "runs-agree"
+	FirstReply     record.Code = "first-reply"
+	LogLoss        record.Code = "log-loss"
+	LogStall       record.Code = "log-stall"
+	FarRow         record.Code = "far-row"
+	FarAboveRecord record.Code = "far-above-record"
 	NoLikeSeries   record.Code = "no-like-series"
 )
 
