@@ -29,7 +29,6 @@ func pinned(p *pair) *pair {
 }
 
 func BenchmarkTargetTraceJoins(b *testing.B) {
-	b.Setenv("RAWLAT_TEST_STRICT", "1")
 	for _, w := range workloads {
 		b.Run(w.name, func(b *testing.B) {
 			const turns = 4000

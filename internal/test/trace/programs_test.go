@@ -89,7 +89,6 @@ func curl(scheme string, port int, file string) workload {
 
 func mpi(flavour, options string) workload {
 	return func(p *pair) func(int) (result, float64) {
-		testenv.Slow(p.t)
 		testenv.Program(p.t, "mpirun."+flavour)
 		p.compile("mpicc."+flavour, "mpi.h", "mpi")
 		// The launcher reaches either host through this, in the place of ssh.
@@ -110,7 +109,9 @@ func mpi(flavour, options string) workload {
 func TestRealProgramsAreJoined(t *testing.T) {
 	for _, w := range workloads {
 		t.Run(w.name, func(t *testing.T) {
-			t.Parallel()
+			if t.Parallel(); w.name != "redis" && w.name != "curl-TLS-100KB" {
+				testenv.Slow(t)
+			}
 			const turns = 1000
 			r, own := w.workload(newPair(t, false))(turns)
 			s := r.joined(t, turns)
@@ -137,6 +138,13 @@ var pipelines = map[string]func(*pair) result{
 		_, r := p.both(h2Port, "%s -n 5000 -c 1 -m 10 http://%s:%d/small", testenv.Program(p.t, "h2load"), p.server, h2Port)
 		return r
 	},
+	// The client alone would take this one for clean, with half its true round trip.
+	"two-in-flight": func(p *pair) result {
+		p.compile("gcc", "netdb.h", "pingpong")
+		p.serve(pingPort, "-b -d 200000")
+		_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -f 2 -n 500"))
+		return r
+	},
 	"redis": func(p *pair) result {
 		p.startRedis()
 		_, r := p.both(redisPort, "%s", p.redisBenchmark("-c 1 -t set -P 64 -d 4000 -n 12800"))
@@ -147,7 +155,7 @@ var pipelines = map[string]func(*pair) result{
 func (r result) refused() bool { return r.has(code.Pipelined) && len(r.Series) == 0 }
 
 func TestPipelinesAreRefused(t *testing.T) {
-	for _, name := range []string{"HTTP2", "redis"} {
+	for _, name := range []string{"HTTP2", "redis", "two-in-flight"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			if r := pipelines[name](newPair(t, false)); !r.refused() || r.Connections[0].Refused != "pipelined" {

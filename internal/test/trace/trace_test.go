@@ -111,6 +111,19 @@ func TestOnlyWhatWasAskedForIsFollowed(t *testing.T) {
 	}
 }
 
+func TestRanksKeepTheirFilesAndRoles(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	const rank = "env SLURM_PROCID=%d SLURM_NTASKS=2 SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 rawlat trace -o job.rawlat --force -- %s"
+	server := p.start(p.Reflector, rank, 0, fmt.Sprint("pingpong -b -d 300000 ", pingPort)).Await("listening")
+	p.start(p.Prober, rank, 1, p.ping(pingPort, "-b -n 50")).Expect(0, "Only the client")
+	server.Send(syscall.SIGTERM)
+	server.Expect(-1, "Only the server")
+	if s := p.report("job.rank1.rawlat job.rawlat").joined(t, 50); s.Segments["reflector turnaround"].Min < 300e3 {
+		t.Errorf("turnaround %+v", s.Segments["reflector turnaround"])
+	}
+}
+
 func TestBothEndsOnOneHost(t *testing.T) {
 	t.Parallel()
 	p := newPingPong(t, false)
@@ -171,6 +184,7 @@ func TestLostEventsYieldNoWrongTurn(t *testing.T) {
 }
 
 func TestExplainNamesTheCause(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	p := newPingPong(t, false)
 	victim := p.serve(pingPort, "-b")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -165,10 +166,13 @@ func (j *joiner) place(end int, c record.Connection) (v view, paired, belongs bo
 	}
 	paired = other.ends[c.Key]&^endOf(c) != 0
 	isClient := c.Connected
-	// Either of two ranks may have made their connection, so the first file or rank 0 is the client.
+	// Either of two ranks may have made their connection, so the first file's is the client.
 	if (own.ofJob() || other.ofJob()) && own.ends[c.Key] != bothEnds && other.ends[c.Key] != bothEnds {
-		rank := own.header.Trace.Rank
-		isClient = own != other && end == client || own == other && (rank == nil || rank.Rank == 0)
+		isClient = end == client
+		if own == other { // alone, a rank may be anybody's client, and srun also starts plain servers
+			rank := own.header.Trace.Rank
+			isClient = c.Connected || rank == nil || rank.Rank == 0 && rank.Launcher != string(launcher.Slurm)
+		}
 	}
 	switch {
 	case isClient != (end == client):
