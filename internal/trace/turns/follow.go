@@ -162,6 +162,10 @@ func (f *follower) enter(next phase, overlaps bool) (began bool) {
 }
 
 func (f *follower) userSend(e event.Event, written, read int64) {
+	// A request that comes with the handshake's last ACK passes the device before its connection is followed.
+	if f.phase == idle {
+		f.received = max(f.received, read)
+	}
 	if f.enter(sending, read < f.received) && written == f.sent {
 		f.turn.userSend, f.turn.writer = e.At, e.Thread
 	}

@@ -68,10 +68,9 @@ func (r *reader) next() (*record.Events, error) {
 		entry, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			return nil, nil
-		} else if err != nil {
-			return nil, err
-		} else if entry.Events != nil {
-			return entry.Events, nil
+		}
+		if err != nil || entry.Events != nil {
+			return entry.Events, err
 		}
 	}
 }
@@ -105,9 +104,11 @@ func survey(path string) ([]*source, error) {
 		stretch, err := file.next()
 		if err != nil {
 			return nil, err
-		} else if stretch == nil {
+		}
+		if stretch == nil {
 			break
-		} else if uint(stretch.Host) >= uint(len(sources)) {
+		}
+		if uint(stretch.Host) >= uint(len(sources)) {
 			return nil, errors.New("the file is corrupt: it has events of a host that its header lacks")
 		}
 		sources[stretch.Host].note(stretch)

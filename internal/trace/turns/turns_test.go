@@ -298,6 +298,16 @@ func TestATurnThatTheTraceCutsIsNotUsed(t *testing.T) {
 	}
 }
 
+func TestAnUnseenFirstRequestCostsOnlyItsOwnTurn(t *testing.T) {
+	w := newWorld(1)
+	w.connect(0).turns(100).close()
+	firstReply := slices.IndexFunc(w.events[server], func(e event.Event) bool { return e.Point == event.UserSend })
+	w.events[server] = slices.Delete(w.events[server], 0, firstReply)
+	if _, count := w.check(t, w.save(t, 0)...); count != 99 {
+		t.Errorf("%d turns", count)
+	}
+}
+
 func TestAThreadsEventsGoToItsOwnTurns(t *testing.T) {
 	turnOf := func(thread uint32, from record.Stamp, resent record.Stamp) dealt {
 		return dealt{cast: cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}}, involved: [2]period{{from, from + 10}}}
