@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -22,6 +23,18 @@ const shortestMapping = 20 * time.Second
 func (s *session) mayHaveLostMapping(r *series) bool {
 	return s.local.translated && r.Transport == record.OverUDP &&
 		(time.Since(r.set.used) > shortestMapping || !r.set.silentSince.IsZero())
+}
+
+// renewMapping ends a turn whose UDP flow has long been silent behind NAT, so that the next opens it anew.
+// A flow that is opened during an outage is dead too, so this is repeated.
+func (t *turn) renewMapping(began time.Time) {
+	if !t.local.translated || t.r.Transport != record.OverUDP || t.quiet(began) < shortestMapping || time.Since(began) < shortestMapping/2 {
+		return
+	}
+	t.warnNext(code.Reopened, t.r.set.variant.String()+" was silent behind NAT, which may have forgotten its flow, so it was opened anew: "+
+		"the outage may have been shorter than its losses show")
+	t.r.set.stale = true
+	t.own.sendNoMore()
 }
 
 // acrossNAT describes flows to the boxes. Where NAT rewrites the reflector's address, as for a

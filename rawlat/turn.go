@@ -209,7 +209,9 @@ func (t *turn) listen(began time.Time) {
 		}
 	}
 	if quiet > 100*time.Millisecond+2*t.r.roundTrip && t.reflector != nil {
-		t.ask(t.reflector, request{Ping: true})
+		if _, there := t.ask(t.reflector, request{Ping: true}); there {
+			t.renewMapping(began)
+		}
 	}
 	if since := t.r.set.silentSince; !since.IsZero() {
 		quiet = min(quiet, time.Since(since))

@@ -202,6 +202,21 @@ func TestLongSilences(t *testing.T) {
 			n.Drop("meta l4proto udp")
 			run.Expect(1, "give --duration")
 		},
+		"NAT forgets the flow": func(t *testing.T) {
+			n := rig.New(t, netlab.Routed, false)
+			n.Serve(n.Reflector)
+			n.Shell(n.Middle, "nft add table ip nat { chain c { type nat hook postrouting priority 100 ; masquerade fully-random ; } ; }")
+			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout", "1"))
+			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout_stream", "1"))
+			run := begun(t, n.Run("--layers udp --rate 100 --duration 39s --wait block"))
+			n.Shell(n.Middle, "nft add table ip cut { chain c { type filter hook prerouting priority -300 ; meta l4proto udp drop ; } ; }")
+			time.Sleep(3 * time.Second)
+			n.Shell(n.Middle, "nft delete table ip cut")
+			summary := run.Expect(0).Summary()
+			if all := exchanges(run, record.UDP); all[len(all)-1].received == record.Missing || !warns(summary, code.Reopened) {
+				t.Errorf("the run ended in silence, or the warnings lack the cause: %q", summary.Warnings)
+			}
+		},
 		"a dead prober's session gives way": func(t *testing.T) {
 			n, _ := rig.Serving(t)
 			run := n.Run("--layers udp --rate 100 --duration 1h --wait block").AwaitRounds(1)
