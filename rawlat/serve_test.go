@@ -86,14 +86,14 @@ const token = 0x1234
 // openUDP returns the port of a flow whose peer is the given socket.
 func (c client) openUDP(peer net.PacketConn) uint16 {
 	opened := c.must(request{Open: &openRequest{Flow: 1, Layer: record.UDP, Token: token, MaxSize: 64, Wait: record.Block}})
-	c.must(request{Connect: &connectRequest{1, socket.PortAddress(peer.LocalAddr().(*net.UDPAddr).AddrPort().Port())}})
+	c.must(request{Connect: &connectRequest{Flow: 1, Address: socket.PortAddress(peer.LocalAddr().(*net.UDPAddr).AddrPort().Port())}})
 	return binary.BigEndian.Uint16(opened.Address)
 }
 
 func oneBatch(change func(*probe.Schedule)) request {
 	schedule := probe.Schedule{Size: 64, Count: 100, Patience: time.Minute}
 	change(&schedule)
-	return request{Start: &order{Stamps: everyPoint, Tasks: []task{{1, schedule}}}}
+	return request{Start: &order{Stamps: everyPoint, Tasks: []task{{Flow: 1, Schedule: schedule}}}}
 }
 
 func udpSocket(t testing.TB, address string) *net.UDPConn {
@@ -303,7 +303,7 @@ func TestSessionsLeaveNothingOnTheHeap(t *testing.T) {
 func FuzzSession(f *testing.F) {
 	var seed bytes.Buffer
 	for _, q := range []request{
-		{Open: &openRequest{Flow: 1, Layer: record.UDP, MaxSize: 64, Wait: record.Block}}, {Connect: &connectRequest{1, []byte{0, 9}}},
+		{Open: &openRequest{Flow: 1, Layer: record.UDP, MaxSize: 64, Wait: record.Block}}, {Connect: &connectRequest{Flow: 1, Address: []byte{0, 9}}},
 		{Attach: &attachRequest{}}, oneBatch(func(*probe.Schedule) {}), {Collect: true}, {Detach: true},
 		{Start: &order{Window: 64, Tasks: oneBatch(func(*probe.Schedule) {}).Start.Tasks}}, {Watch: &watchRequest{Rows: []stretch{{0, 9}}}},
 		{Fetch: &fetchRequest{Rows: []stretch{{0, 9}}, Stamped: true}}, {Collect: true}, {Release: []flowID{1}},
