@@ -33,7 +33,9 @@ func (e *endpoint) outgoing() string {
 	protocol := uint8(unix.IPPROTO_UDP)
 	if e.match == probe.MatchStream {
 		protocol = unix.IPPROTO_TCP
-	} else if e.match == probe.MatchEcho { // it has no ports to be routed by
+	} else if e.match == probe.MatchEcho && e.spec.Path.NextHops > 0 {
+		return "" // only a stamper sees which of them an echo takes
+	} else if e.match == probe.MatchEcho {
 		return e.spec.Path.Interface
 	}
 	return interfaceOf(e.spec, protocol, addrPort(local).Port(), addrPort(peer).Port())

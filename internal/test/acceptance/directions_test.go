@@ -6,6 +6,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
 func TestLossIsPlacedInItsDirection(t *testing.T) {
@@ -28,6 +29,7 @@ func TestLossIsPlacedInItsDirection(t *testing.T) {
 }
 
 func TestAQueueIsPlacedInItsDirection(t *testing.T) {
+	testenv.Slow(t)
 	n, _ := rig.Serving(t)
 	n.Shell(n.Middle, "tc qdisc add dev "+netlab.ReflectorPort+" root tbf rate 20mbit burst 3k limit 30k")
 	loaded := n.Measure("--wait block --layers udp --load=0,1 --rate 500 --count 600").Series[1]

@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -48,12 +49,18 @@ func wantEvenTurns(t *testing.T, s *analysis.Series, flows int) {
 }
 
 func TestTheFlowsOfASlowRouteAreNamed(t *testing.T) {
+	wantSlowRouteNamed(t, "--layers udp,tcp,handshake --rounds 4")
+}
+
+func TestTheFlowsOfASlowRouteAreNamedInEveryKindOfRun(t *testing.T) {
+	testenv.Slow(t)
+	wantSlowRouteNamed(t, "--layers udp,tcp --rounds 4 --stamps socket", "--layers udp,tcp --rate 300", "--layers udp --rate 300 --stamps socket")
+}
+
+func wantSlowRouteNamed(t *testing.T, all ...string) {
 	n, slow := rig.TwoRoutes(t)
 	rig.Must(t, slow.Set(inject.Delay{Fixed: 2 * unit()}))
-	for _, flags := range []string{
-		"--layers udp,tcp,handshake --rounds 4", "--layers udp,tcp --rounds 4 --stamps socket",
-		"--layers udp,tcp --rate 300", "--layers udp --rate 300 --stamps socket",
-	} {
+	for _, flags := range all {
 		run := n.Run("--wait block --flows 20 --count 800", flags).Expect(0, "slower route")
 		for _, s := range run.Summary().Series {
 			wantEvenTurns(t, s, 20)
