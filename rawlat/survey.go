@@ -226,7 +226,7 @@ func (s *session) warnOfAbsence(b *box, absences []absence) {
 		var layers []string
 		for _, other := range absences {
 			if other.why == a.why {
-				layers = append(layers, other.set.variant.String())
+				layers = append(layers, other.set.String())
 			}
 		}
 		s.warn(code.NotCrossed, "%s %s; its time is not isolated for %s", b.address, a.why, strings.Join(layers, ", "))
