@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/host/cpu"
@@ -40,11 +41,37 @@ func noted(summary *analysis.Summary, c record.Code) bool {
 	return slices.ContainsFunc(summary.Notes, func(note string) bool { return summary.Codes[note] == c })
 }
 
+// One run has every plant, since a guest takes long to load the programs.
 func TestKernelFindsThePlantedCauses(t *testing.T) {
 	testenv.Root(t)
 	if testenv.InGuest() {
 		_ = os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu"), 0) // an init system would have
 	}
+	run := rig.Lab(t, "--explain --layers udp,tcp --wait spin --oversubscribe --pause 2ms --rounds 2 --count 600 --timeout 50ms",
+		"--no-switch-stamps --inject task=10ms/70ms,stop=10ms/110ms,throttle=15ms/50ms,drop=1/30")
+	wantDrops(t, run, plantedDrop, 0)
+	if summary := run.Summary(); noted(summary, code.MissingHook) || noted(summary, code.NotTraced) {
+		t.Errorf("the notes are %q", summary.Notes)
+	}
+	header, rounds := run.Rounds()
+	found := map[analysis.Culprit]int{}
+	for _, e := range rig.Explain(&header, rounds, 5*time.Millisecond) {
+		found[e.Culprit]++
+	}
+	t.Log(found)
+	for _, want := range []analysis.Culprit{
+		{Cause: analysis.CauseTask, Host: record.Reflector, Name: inject.TaskName}, {Cause: analysis.CauseStopped, Host: record.Reflector},
+		{Cause: analysis.CauseThrottled, Host: record.Reflector}, {Cause: analysis.CauseRetransmission, Host: record.Prober},
+	} {
+		if found[want] == 0 {
+			t.Errorf("no exchange is put down to %v", want)
+		}
+	}
+}
+
+func TestEachPlantIsTheTailOfABlockingRun(t *testing.T) {
+	testenv.Root(t)
+	testenv.Slow(t)
 	for plant, want := range map[string]analysis.Culprit{
 		"task=20ms/45ms":    {Cause: analysis.CauseTask, Host: record.Reflector, Name: inject.TaskName},
 		"stop=20ms/45ms":    {Cause: analysis.CauseStopped, Host: record.Reflector},
@@ -52,15 +79,7 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 		"switch=10ms/100":   {Cause: analysis.CauseOffHost},
 	} {
 		t.Run(plant, func(t *testing.T) {
-			if testenv.InGuest() && want.Cause == analysis.CauseOffHost {
-				return // the kernel makes no difference to it
-			}
-			if testenv.InGuest() {
-				plant = strings.Replace(plant, "1ms/30ms", "30ms/100ms", 1) // its exchanges take far more CPU
-			} else {
-				plant += " --pause 100us"
-			}
-			summary := rig.Lab(t, explain, "--layers udp --no-switch-stamps --inject", plant).Expect(0, "What to try").Summary()
+			summary := rig.Lab(t, explain, "--layers udp --no-switch-stamps --pause 100us --inject", plant).Expect(0, "What to try").Summary()
 			if wantBlamed(t, summary.Series[0], want); noted(summary, code.MissingHook) || noted(summary, code.NotTraced) {
 				t.Errorf("the notes are %q", summary.Notes)
 			}
@@ -93,16 +112,15 @@ func wantDrops(t *testing.T, run *rig.Process, want analysis.Drop, slack int) {
 		if i < 0 || !reliable && (len(s.Drops) > 1 || s.Drops[i].Count > want.Count || s.Drops[i].Count < want.Count-slack) {
 			t.Errorf("%s: the drops are %+v, want %+v", s.ID, s.Drops, want)
 		}
-		if reliable && s.RTT.P99.Known() {
-			wantBlamed(t, s, analysis.Culprit{Cause: analysis.CauseRetransmission, Host: record.Prober})
-		}
 	}
 }
 
-func TestKernelNamesTheDrops(t *testing.T) {
+var plantedDrop = analysis.Drop{Host: record.Reflector, Drop: record.Drop{Reason: "TC_INGRESS", Interface: netlab.HostInterface}}
+
+func TestDroppedFramesAreNamed(t *testing.T) {
+	t.Parallel()
 	testenv.Root(t)
-	run := rig.Lab(t, explain, "--layers eth,udp,tcp --timeout 30ms --inject drop=1/100")
-	wantDrops(t, run, analysis.Drop{Host: record.Reflector, Drop: record.Drop{Reason: "TC_INGRESS", Interface: netlab.HostInterface}}, 0)
+	wantDrops(t, rig.Lab(t, explain, "--layers eth --timeout 30ms --inject drop=1/100"), plantedDrop, 0)
 }
 
 func TestABoxNamesItsDropsInASteadyLoop(t *testing.T) {

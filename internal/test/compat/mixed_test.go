@@ -105,6 +105,15 @@ func TestRunAndServeOfDifferentVersions(t *testing.T) {
 				t.Errorf("the notes are %q", header.Notes)
 			}
 		})
+		t.Run("explain", func(t *testing.T) {
+			if e.nearIsOld {
+				return
+			}
+			_, rounds := e.run(t, "--layers udp --explain", via).Expect(0, "explain (recording the causes").Rounds()
+			if activity := rounds[0].Batches[0].Activity; len(activity) != 1 || !activity[record.Prober].Traced {
+				t.Errorf("the activity is %v, want the prober's alone", activity)
+			}
+		})
 		t.Run("via", func(t *testing.T) {
 			e.measure(t, 5, record.SourceEBPF, via, "--layers eth,udp,tcp,handshake,roce-emu")
 		})
