@@ -34,6 +34,9 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	s.warnOfDoubts()
 	s.warnOfRDMA()
 	s.warnOfPlacement()
+	s.warnOf(code.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series", func(series *Series) (string, bool) {
+		return "", series.Sent == 0 && !s.Partial && s.Header.Plan.Duration > 0
+	})
 	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})

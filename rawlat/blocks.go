@@ -155,9 +155,17 @@ func (s *session) runBlock(b *block, until time.Time, stays int) error {
 	return nil
 }
 
-// fail leaves a layer out of the rest of the run, unless the run itself has ended.
+// fail leaves a layer out of the rest of the run, unless the run itself has ended. A run
+// that outlasts outages opens a stream anew instead, unless it fails time after time.
 func (s *session) fail(r *series, err error) {
-	if s.over.Err() == nil && s.unwritten == nil {
+	const mostReopenings = 20
+	switch {
+	case s.over.Err() != nil || s.unwritten != nil:
+	case s.plan.outlasts() && r.reliable() && r.set.reopenings < mostReopenings:
+		r.set.stale, r.set.reopenings = true, r.set.reopenings+1
+		s.warnNext(code.Reopened, fmt.Sprintf("%s was opened anew at %s, and its unanswered messages count as lost: %v",
+			r.set.variant, time.Now().Format("15:04:05 MST"), err))
+	default:
 		s.failures = append(s.failures, fmt.Errorf("%s failed in round %d: %w", r.set.variant, s.rounds+1, err))
 		s.closeFlowSet(s.grace, r.set)
 	}

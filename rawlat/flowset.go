@@ -29,6 +29,7 @@ type flowSet struct {
 	carried         []int
 	// silentSince is when it last got a reply, if its latest batch ended without one.
 	silentSince time.Time
+	reopenings  int  // after failures
 	stale       bool // its connections must be opened anew before the next batch
 	broken      bool
 }

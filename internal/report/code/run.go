@@ -52,6 +52,7 @@ const (
 // Warnings and notes of the analysis.
 const (
 	Partial          record.Code = "partial"
+	NotMeasured      record.Code = "not-measured"
 	Loss             record.Code = "loss"
 	PartlySplit      record.Code = "partly-split"
 	NotSplit         record.Code = "not-split"

@@ -76,9 +76,19 @@ func TestARunOutlivesTrouble(t *testing.T) {
 			n, _ := rig.Serving(t)
 			run := begun(t, n.Run("--layers udp --rate 100 --count 600 --wait block"))
 			n.Shell(n.Reflector, "nft add table ip t { chain c { type filter hook input priority 0 ; "+
-				"tcp dport 18700 tcp sport "+controlPort(n)+" reject with tcp reset ; } ; }")
+				"tcp dport 18700 tcp sport "+proberPort(n, "18700")+" reject with tcp reset ; } ; }")
 			if s := run.Expect(0).Summary().Series[0]; s.Sent != 600 || s.Lost > 0 || s.StampedRTT == nil || s.BareRTT == nil {
 				t.Errorf("sent %d, lost %d, split %+v", s.Sent, s.Lost, s.StampedRTT)
+			}
+		},
+		"the probes' connection is reset": func(t *testing.T) {
+			n, _ := rig.Serving(t)
+			run := begun(t, n.Run("--layers tcp --rate 100 --duration 6s --wait block"))
+			n.Shell(n.Reflector, "nft add table ip t { chain c { type filter hook input priority 0 ; "+
+				"tcp sport "+proberPort(n, "18701")+" reject with tcp reset ; } ; }")
+			summary, all := run.Expect(0).Summary(), exchanges(run, record.TCP)
+			if !warns(summary, code.Reopened) || time.Duration(all[len(all)-1].received-all[0].sent) < 3*time.Second {
+				t.Errorf("%d exchanges were made, with the warnings %q", len(all), summary.Warnings)
 			}
 		},
 		"a fifth of the probes is lost": func(t *testing.T) {
@@ -149,9 +159,9 @@ func TestARunOutlivesTrouble(t *testing.T) {
 	})
 }
 
-// controlPort returns the prober's port of its control connection.
-func controlPort(n *rig.Net) string {
-	local := strings.Fields(n.Shell(n.Prober, "ss -Htn state established dport = :18700"))[2]
+// proberPort returns the prober's port of its connection to one of the reflector's.
+func proberPort(n *rig.Net, far string) string {
+	local := strings.Fields(n.Shell(n.Prober, "ss -Htn state established dport = :"+far))[2]
 	return local[strings.LastIndex(local, ":")+1:]
 }
 
