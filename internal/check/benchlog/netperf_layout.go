@@ -6,6 +6,16 @@ import (
 	"strings"
 )
 
+var netperfHeadingPart = verbatim(`^\s*\d*[A-Za-z(][\w ,/()%]*$`)
+
+// continuesNetperfHeading reports whether two lines are parts of -o's heading, which mail wraps.
+func continuesNetperfHeading(first, second string) bool {
+	return strings.Contains(first, ",") && containsAny(first+" "+second, "Latency Microseconds", "Throughput Units") &&
+		containsAny(first, "Latency", "Microseconds", "Throughput") &&
+		containsAny(second, "Latency", "Microseconds", "Throughput", "Units", "Width", "(%)") &&
+		netperfHeadingPart().MatchString(first) && netperfHeadingPart().MatchString(second)
+}
+
 // netperfLayout reads the classic table, -k's keys, -o's CSV or -O's columns. It
 // takes the first result, and of the last three layouts says whether more follow.
 func netperfLayout(text string) (values netperfValues, more bool) {

@@ -65,6 +65,10 @@ func newDocument(lines []line, options Options) *document {
 	d := &document{Options: options}
 	var text strings.Builder
 	for i, l := range lines {
+		if i > 0 && continuesNetperfHeading(lines[i-1].text, l.text) {
+			text.WriteString(" " + strings.TrimSpace(l.text))
+			continue
+		}
 		if i > 0 {
 			text.WriteByte('\n')
 		}

@@ -213,6 +213,7 @@ var forms = []example{
 	{"netperf, a banner with no host", "TCP STREAM TEST\nSize Size Size Time Throughput\nbytes bytes bytes secs. 10^6bits/sec\n\n87380 16384 16384 10.00 94.05\n",
 		"netperf stream 16384=94.05"},
 	{"netperf, keys twice", "MEAN_LATENCY=11.08\nMEAN_LATENCY=12.00\nREQUEST_SIZE=64\n", "netperf rtt ?=11.08\nomitted no banner"},
+	{"netperf, a wrapped CSV heading", "Minimum Latency Microseconds,Maximum Latency\nMicroseconds,Mean Latency\nMicroseconds\n20,90,31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, CSV twice", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n21,40.00\n", "netperf rtt ?=31.5\nomitted no banner"},
 	{"netperf, a stream's keys with no banner", "MEAN_LATENCY=11.08\nTHROUGHPUT=940.00\nTHROUGHPUT_UNITS=10^6bits/s\n", "!neither a round trip"},
 	{"netperf, CSV with no banner", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n", "netperf rtt ?=31.5"},
