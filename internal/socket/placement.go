@@ -31,11 +31,12 @@ func (e *endpoint) outgoing() string {
 		return ""
 	}
 	protocol := uint8(unix.IPPROTO_UDP)
-	if e.match == probe.MatchStream {
+	switch {
+	case e.match == probe.MatchStream:
 		protocol = unix.IPPROTO_TCP
-	} else if e.match == probe.MatchEcho && e.spec.Path.NextHops > 0 {
+	case e.match == probe.MatchEcho && e.spec.Path.NextHops > 0:
 		return "" // only a stamper sees which of them an echo takes
-	} else if e.match == probe.MatchEcho {
+	case e.match == probe.MatchEcho:
 		return e.spec.Path.Interface
 	}
 	return interfaceOf(e.spec, protocol, addrPort(local).Port(), addrPort(peer).Port())
