@@ -57,10 +57,14 @@ func arguments(s *analysis.Series, role record.Role, count int) []string {
 	return args
 }
 
-// command returns the line of one end, pinned as rawlat's was if that was by its adapter.
-func command(program string, s *analysis.Series, role record.Role, count int) []string {
-	line := append([]string{program}, arguments(s, role, count)...)
-	if cpus, _, placed := strings.Cut(rail.Setting(&s.Series, role, "CPUs"), ", "); placed {
+// command returns the line of one end, pinned as rawlat's was.
+func command(program string, s *analysis.Series, end *record.Host, count int) []string {
+	line := append([]string{program}, arguments(s, end.Role, count)...)
+	cpus, _, _ := strings.Cut(rail.Setting(&s.Series, end.Role, "CPUs"), ", ")
+	if cpus == "" && len(end.CPUs) > 0 {
+		cpus = strconv.Itoa(end.CPUs[0])
+	}
+	if cpus != "" {
 		return append([]string{"taskset", "-c", cpus}, line...)
 	}
 	return line
@@ -106,8 +110,8 @@ func (v *verifier) runPerftest(ctx context.Context, program string, run *analysi
 	own, far := run.Header.Host(record.Prober), run.Header.Host(record.Reflector)
 	// The count is fixed, as a server that the user has started must have the same.
 	const count = 1000
-	serverLine := command(program, s, record.Reflector, count)
-	clientLine := append(command(program, s, record.Prober, count), far.Path.Address.String())
+	serverLine := command(program, s, far, count)
+	clientLine := append(command(program, s, own, count), far.Path.Address.String())
 	if far.Path.Address.Is6() {
 		serverLine, clientLine = append(serverLine, "--ipv6-addr"), append(clientLine, "--ipv6-addr")
 	}

@@ -74,7 +74,7 @@ type verifier struct {
 
 // Run makes every check. It returns what it has found so far even with an error, which means that it could not measure.
 func Run(ctx context.Context, path Path) (*Report, error) {
-	v := &verifier{Path: path, Report: &Report{Version: version.String(), Checks: []Check{}}, count: 200}
+	v := &verifier{Path: path, Report: &Report{Version: version.String(), Checks: []Check{}}, count: 100}
 	first, err := v.measure(ctx, v.Plan)
 	if err != nil {
 		return v.Report, err
@@ -85,7 +85,7 @@ func Run(ctx context.Context, path Path) (*Report, error) {
 			slowest = max(slowest, s.RTT.Min.Duration())
 		}
 	}
-	v.count = min(max(int(100*time.Millisecond/slowest), 100), 2000)
+	v.count = min(max(int(100*time.Millisecond/slowest), 50), 2000)
 	// A layer that could not run would cost its timeout again in every run.
 	v.Plan.Layers = slices.DeleteFunc(slices.Clone(v.Plan.Layers), func(layer probe.Layer) bool {
 		return !slices.ContainsFunc(first.Series, func(s *analysis.Series) bool { return s.Layer == layer.Name() })
