@@ -4,7 +4,6 @@ package verbs
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -34,7 +33,7 @@ func TestClusters(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *cluster){
 		"fastest fabric": testFastestFabric, "bridges": testBridges, "silent fabric": testSilentFabric,
 		"partitions": testPartitions, "EFA and iWARP": testOtherAdapters, "NUMA": testNUMA, "rails": testRails,
-		"mesh": testMeshOfRails, "perftest's settings": testPerftestSettings,
+		"mesh": testMeshOfRails, "mesh's choice": testMeshChoice, "perftest's settings": testPerftestSettings,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -265,6 +264,53 @@ func testRails(t *testing.T, c *cluster) {
 	}
 }
 
+func meshOf(t *testing.T, layer Config, key rawlat.Key, members []mesh.Member) *fabric.Mesh {
+	config := mesh.Config{
+		Plan:     rawlat.Plan{Layers: []probe.Layer{New(layer)}, Count: 24, Wait: record.Block, Stamps: record.SourceNone},
+		Deadline: time.Minute,
+	}
+	var file bytes.Buffer
+	var writer *record.Writer
+	must(t, mesh.Run(t.Context(), config, key, members, func(entry record.Entry) (err error) {
+		if entry.Header == nil {
+			return writer.Write(entry)
+		}
+		writer, err = record.NewWriter(&file, *entry.Header)
+		return err
+	}))
+	reader, err := record.NewReader(&file)
+	must(t, err)
+	result, err := fabric.Read(reader)
+	must(t, err)
+	return result
+}
+
+func testMeshChoice(t *testing.T, c *cluster) {
+	key := rawlat.NewKey()
+	two := func(name string, adapters func(node int) []adapter) (members []mesh.Member) {
+		for n := 1; n <= 2; n++ {
+			name := fmt.Sprint(name, n)
+			members = append(members, mesh.Member{Name: name, Address: serveLayer(t, key, c.node(name, adapters(n)))})
+		}
+		return members
+	}
+	wantSaid(t, meshOf(t, Config{}, key, two("hgx", hgx)).Notes, "Nodes ran verbs on mlx5_5 port 1", "mlx5_12 (InfiniBand", "--rails")
+
+	// Index 0 is limited, so only the coordinator's choice makes these reach each other.
+	nodes := two("ib", func(n int) []adapter { return partitioned(1+n, "0x7fff", "0x8001", fmt.Sprint(0x8001+n)) })
+	if got := meshOf(t, Config{PKey: 1}, key, nodes); len(got.Series) != 2 || got.Series[0].Failed > 0 {
+		t.Errorf("in a partition: %+v", got.Series)
+	}
+	plan := rawlat.Plan{Layers: []probe.Layer{New(Config{PKey: 2})}, Wait: record.Block}
+	err := mesh.Run(t.Context(), mesh.Config{Plan: plan, Deadline: time.Minute}, key, nodes, func(record.Entry) error { return nil })
+	wantError(t, err, "no pair could be measured", "the partition 0x0002")
+
+	nodes = two("efa", func(int) []adapter { return []adapter{{name: "efa_0", transport: efaTransport, gigabits: 100}} })
+	if got := meshOf(t, Config{}, key, nodes).Series; len(got) != 1 || got[0].Operation != UDSend || got[0].Failed > 0 {
+		t.Errorf("on EFA: %+v", got)
+	}
+}
+
 func testMeshOfRails(t *testing.T, c *cluster) {
 	key := rawlat.NewKey()
 	var members []mesh.Member
@@ -277,24 +323,7 @@ func testMeshOfRails(t *testing.T, c *cluster) {
 		members = append(members, mesh.Member{Name: name, Address: serveLayer(t, key, c.node(name, adapters))})
 	}
 	c.keepCounting("node3", "mlx5_5", "counters/symbol_error")
-	layer := New(Config{Rails: true, Operations: []record.Operation{RCSend}})
-	config := mesh.Config{
-		Plan:     rawlat.Plan{Layers: []probe.Layer{layer}, Count: 24, Wait: record.Block, Stamps: record.SourceNone},
-		Deadline: time.Minute,
-	}
-	var file bytes.Buffer
-	var writer *record.Writer
-	must(t, mesh.Run(context.Background(), config, key, members, func(entry record.Entry) (err error) {
-		if entry.Header == nil {
-			return writer.Write(entry)
-		}
-		writer, err = record.NewWriter(&file, *entry.Header)
-		return err
-	}))
-	reader, err := record.NewReader(&file)
-	must(t, err)
-	result, err := fabric.Read(reader)
-	must(t, err)
+	result := meshOf(t, Config{Rails: true, Operations: []record.Operation{RCSend}}, key, members)
 	if len(result.Series) != 3 || len(result.Gaps) != 1 {
 		t.Errorf("%d series, with the gaps %v", len(result.Series), result.Gaps)
 	}
@@ -302,6 +331,18 @@ func testMeshOfRails(t *testing.T, c *cluster) {
 		"Gap at node1 at verbs rc-send 64 rail=mlx5_6: mlx5_6 port 1 is down",
 		"node3 has a lossy link: with most of its peers at verbs rc-send 64 rail=mlx5_5, symbol_error moved at its port",
 		"node4 is slow to everyone", "Its port there is mlx5_7 (InfiniBand, 800 Gbit/s)")
+}
+
+func TestAStrayMessageIsPassedOver(t *testing.T) {
+	near, far := specs(UDSend, "192.0.2.1", "192.0.2.2")
+	near.Wait, far.Wait = record.Block, record.Block
+	layer := New(Config{library: standIn(t)})
+	f := connect(t, open(t, layer, near), open(t, layer, far))
+	// Nobody answers these, so they wait at the reflector when the next batch begins.
+	unanswered, _ := f.batches(64, 3)
+	unanswered.Timeout = time.Millisecond
+	must(t, f.prober.Run(unanswered))
+	f.exchange(t, 64, 5)
 }
 
 func testPerftestSettings(t *testing.T, c *cluster) {

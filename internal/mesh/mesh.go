@@ -151,6 +151,7 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 	if why.text != "" {
 		c.header.Notes = []string{c.header.Codes.Add(why.code, why.text)}
 	}
+	c.noteOtherPorts()
 	if c.results, err = fabric.New(c.header); err != nil {
 		return err
 	}

@@ -43,6 +43,18 @@ func (c *coordinator) model() (best *node) {
 	return best
 }
 
+// noteOtherPorts tells of the ports that a mesh leaves unmeasured without --rails.
+func (c *coordinator) noteOtherPorts() {
+	_, wishes := c.rdmaLayer()
+	model := c.model()
+	if wishes.All || model == nil || len(model.welcome.Ports) < 2 {
+		return
+	}
+	note := fmt.Sprintf("Each pair ran on one RDMA port a node, and %s has %s. --device picks a port, and --rails measures every rail.",
+		model.name, clip(rail.List(model.welcome.Ports)))
+	c.header.Notes = append(c.header.Notes, c.header.Codes.Add(code.RDMAPort, note))
+}
+
 // findRails gives each node its port on each rail, and returns the rails' names.
 func (c *coordinator) findRails(model *node) (names []string) {
 	model.rails = map[string]rail.Port{}
@@ -97,7 +109,7 @@ func (c *coordinator) planRails() error {
 		names = c.findRails(model)
 	}
 	if len(names) == 0 {
-		n := c.nodes[slices.IndexFunc(c.nodes, func(n *node) bool { return !n.lost() && n != model })]
+		n := c.nodes[max(slices.IndexFunc(c.nodes, func(n *node) bool { return !n.lost() && n != model }), 0)]
 		return fmt.Errorf("--rails finds no rail that two nodes share: %s: %s", n.name, n.whyNotOn(""))
 	}
 	var passes []*pass
