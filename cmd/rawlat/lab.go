@@ -88,7 +88,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	annotate := func(header *record.Header) {
 		f.annotate(header)
 		if err := network.Aim(header.Host(record.Reflector).CPUs); err != nil {
-			header.Warnings = append(header.Warnings, header.Codes.Add(code.Lab, "a plant could not move to the reflector's CPU: "+err.Error()))
+			header.Warnings = append(header.Warnings, header.Codes.Add(code.Lab, "a plant could not be put on the reflector: "+err.Error()))
 		}
 	}
 	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate})

@@ -37,6 +37,7 @@ type Lab struct {
 	cleanup   []func()
 	reflector int // its process
 	planters  []*inject.Planter
+	quota     *inject.Quota
 }
 
 // Start builds a lab around this process, which is its prober.
@@ -110,11 +111,11 @@ func (l *Lab) serve(ctx context.Context, start func(*exec.Cmd) error, address ne
 func (l *Lab) plant(plants map[inject.Plant]inject.Cycle) error {
 	for plant, cycle := range plants {
 		if plant == inject.Throttle {
-			remove, err := inject.Confine(l.reflector, cycle)
+			quota, err := inject.NewQuota(l.reflector, cycle)
 			if err != nil {
 				return err
 			}
-			l.cleanup = slices.Insert(l.cleanup, 0, remove) // after the server has ended
+			l.quota, l.cleanup = quota, slices.Insert(l.cleanup, 0, quota.Remove) // after the server has ended
 			continue
 		}
 		planter, err := inject.Start(plant, cycle, l.reflector)
@@ -126,8 +127,11 @@ func (l *Lab) plant(plants map[inject.Plant]inject.Cycle) error {
 	return nil
 }
 
-// Aim sets the plants to work, once a run has chosen the reflector's CPUs.
+// Aim sets the plants to work, once a run has chosen the reflector's CPUs. Before that they would only slow its setting up.
 func (l *Lab) Aim(cpus []int) (err error) {
+	if l.quota != nil {
+		err = l.quota.Enter()
+	}
 	for _, planter := range l.planters {
 		err = errors.Join(err, planter.Aim(cpus))
 	}

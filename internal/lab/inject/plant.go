@@ -108,7 +108,8 @@ func (p *Planter) run(plant Plant, cycle Cycle, process int) {
 			sleepUntil(start + length)
 			_ = unix.Kill(process, unix.SIGCONT)
 		}
-		for probe.Now() < start+length {
+		for now := start; now < start+length; {
+			now = probe.Now()
 		}
 		if len(p.Turns) < mostTurns {
 			p.Turns = append(p.Turns, start+length/2)
@@ -133,30 +134,45 @@ func (p *Planter) Close() {
 	<-p.done
 }
 
-// Confine puts a process into a new cgroup with a CPU quota. Once the process has ended, remove takes that away.
-func Confine(process int, quota Cycle) (remove func(), err error) {
+// Quota is a cgroup with a CPU quota, for one process.
+type Quota struct {
+	group   string
+	process int
+}
+
+// NewQuota makes the cgroup, which is empty until Enter.
+func NewQuota(process int, quota Cycle) (*Quota, error) {
 	length, period := strconv.FormatInt(quota.Length.Microseconds(), 10), strconv.FormatInt(quota.Period.Microseconds(), 10)
 	// Version 2 allows no group under one that holds processes, so the new one goes under the root.
 	root, settings := "/sys/fs/cgroup", [][2]string{{"cpu.max", length + " " + period}}
 	if _, err := os.Stat("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"); err == nil {
 		root, settings = "/sys/fs/cgroup/cpu", [][2]string{{"cpu.cfs_period_us", period}, {"cpu.cfs_quota_us", length}}
 	}
-	group := filepath.Join(root, fmt.Sprint("rawlat-lab-", process))
-	remove = func() { _ = os.Remove(group) }
-	err = os.Mkdir(group, 0o755)
-	for _, setting := range append(settings, [2]string{"cgroup.procs", strconv.Itoa(process)}) {
-		var file *os.File
+	q := &Quota{filepath.Join(root, fmt.Sprint("rawlat-lab-", process)), process}
+	err := os.Mkdir(q.group, 0o755)
+	for _, setting := range settings {
 		if err == nil {
-			file, err = os.OpenFile(filepath.Join(group, setting[0]), os.O_WRONLY, 0)
-		}
-		if err == nil {
-			_, err = file.WriteString(setting[1])
-			err = errors.Join(err, file.Close())
+			err = q.set(setting[0], setting[1])
 		}
 	}
 	if err != nil {
-		remove()
+		q.Remove()
 		return nil, fmt.Errorf("a planted throttle needs root, and the cpu controller turned on under %s (%w)", root, err)
 	}
-	return remove, nil
+	return q, nil
 }
+
+func (q *Quota) set(name, value string) error {
+	file, err := os.OpenFile(filepath.Join(q.group, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
+
+// Enter moves the process into the cgroup.
+func (q *Quota) Enter() error { return q.set("cgroup.procs", strconv.Itoa(q.process)) }
+
+// Remove takes the cgroup away, once the process has ended.
+func (q *Quota) Remove() { _ = os.Remove(q.group) }

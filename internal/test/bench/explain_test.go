@@ -63,9 +63,10 @@ func BenchmarkTargetPlanted(b *testing.B) {
 				const flags = "--explain --layers udp --duration 5s --wait"
 				var met []rig.Explained
 				if p.plant == inject.Throttle {
-					remove, err := inject.Confine(server.Process.Pid, p.cycle)
+					quota, err := inject.NewQuota(server.Process.Pid, p.cycle)
 					rig.Must(b, err)
-					defer remove()
+					defer quota.Remove()
+					rig.Must(b, quota.Enter())
 					defer server.Kill()
 					met = explained(n.Run(flags, string(wait)), p.cycle.Period-p.cycle.Length)
 				} else {
