@@ -155,6 +155,10 @@ const volatile bool only_descendants, only_peers;
 __u32 running, tracer, lost, unfollowed, last_id;
 __u64 clock, began;
 
+/* By the inode's remainder, the network namespaces that have had a followed connection. Packets elsewhere are not parsed. */
+#define NAMESPACES 256
+bool has_connections[NAMESPACES];
+
 /* User space runs this once at the start and once at the end. Inside namespaces
  * it has no other way to learn the kernel's own clock and its own process id. */
 SEC("raw_tp/clock") int read_clock(void *unused)
@@ -261,6 +265,7 @@ static __always_inline void follow(struct sock *sk, struct tcp_sock *tcp, bool c
 		bpf_ringbuf_discard(opening, BPF_RB_NO_WAKEUP);
 		return;
 	}
+	has_connections[flow.namespace % NAMESPACES] = true;
 	*opening = (struct opening){
 		{ .at = bpf_ktime_get_ns(), .connection = connection.id, .lost = lost, .point = OPENED },
 		flow, connection, acknowledged + (tcp->snd_nxt - tcp->snd_una), tcp->bytes_received,
@@ -423,7 +428,7 @@ static __always_inline int at_device(struct sk_buff *skb, bool out)
 {
 	struct flow flow = { .namespace = skb->dev->nd_net.net->ns.inum };
 
-	if (only_namespace && flow.namespace != only_namespace)
+	if (!has_connections[flow.namespace % NAMESPACES])
 		return 0;
 
 	__u64 now = out ? 0 : bpf_ktime_get_ns();

@@ -81,6 +81,7 @@ const (
 	traceProgReadClock      = "read_clock"
 	traceVarBegan           = "began"
 	traceVarClock           = "clock"
+	traceVarHasConnections  = "has_connections"
 	traceVarLastId          = "last_id"
 	traceVarLost            = "lost"
 	traceVarOnlyDescendants = "only_descendants"
@@ -164,6 +165,7 @@ type traceMapSpecs struct {
 type traceVariableSpecs struct {
 	Began           *ebpf.VariableSpec `ebpf:"began"`
 	Clock           *ebpf.VariableSpec `ebpf:"clock"`
+	HasConnections  *ebpf.VariableSpec `ebpf:"has_connections"`
 	LastId          *ebpf.VariableSpec `ebpf:"last_id"`
 	Lost            *ebpf.VariableSpec `ebpf:"lost"`
 	OnlyDescendants *ebpf.VariableSpec `ebpf:"only_descendants"`
@@ -217,6 +219,7 @@ func (m *traceMaps) Close() error {
 type traceVariables struct {
 	Began           *ebpf.Variable `ebpf:"began"`
 	Clock           *ebpf.Variable `ebpf:"clock"`
+	HasConnections  *ebpf.Variable `ebpf:"has_connections"`
 	LastId          *ebpf.Variable `ebpf:"last_id"`
 	Lost            *ebpf.Variable `ebpf:"lost"`
 	OnlyDescendants *ebpf.Variable `ebpf:"only_descendants"`

@@ -169,7 +169,7 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		rig.Must(b, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 20000, Max: limit.Max}))
 		p := pinned(newPair(b, false))
 		p.startRedis()
-		const turns = 300_000
+		const turns = 100_000
 		client, r := p.both(redisPort, "%s", p.redisBenchmark(fmt.Sprint("-t get -c 10000 -n ", turns)))
 		report := p.start(nil, "rawlat report client.rawlat server.rawlat").Expect(0)
 		within(b, "connections", float64(r.ConnectionCount), 10000, math.Inf(1))

@@ -4,6 +4,7 @@
 //
 // Without SERVER it is the server, and works for DELAY_NS on each request. It sends
 // and reads PIECE bytes a call, and spins unless -b makes it block.
+#define _GNU_SOURCE
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -37,10 +38,26 @@ static void put(int fd)
 		must((n = send(fd, message, left > piece ? piece : left, left > piece ? MSG_MORE : 0)) > 0, "send");
 }
 
+// Small pieces are read many to a system call, which would otherwise limit how fast events can come.
+static long get_pieces(int fd, long left)
+{
+	static struct mmsghdr pieces[1024];
+	static struct iovec into;
+	into = (struct iovec){ message, piece };
+	long count = left / piece < 1024 ? left / piece : 1024, got = 0;
+	for (int i = 0; i < count; i++)
+		pieces[i].msg_hdr = (struct msghdr){ .msg_iov = &into, .msg_iovlen = 1 };
+	if ((count = recvmmsg(fd, pieces, count, waiting | MSG_WAITFORONE, 0)) < 0)
+		return -1;
+	for (int i = 0; i < count; i++)
+		got += pieces[i].msg_len;
+	return got;
+}
+
 static int get(int fd)
 {
 	for (long left = size; left > 0;) {
-		long n = recv(fd, message, left > piece ? piece : left, waiting);
+		long n = left > piece ? get_pieces(fd, left) : recv(fd, message, left, waiting);
 		if (n == 0 || (n < 0 && errno != EAGAIN))
 			return 0;
 		left -= n > 0 ? n : 0;
