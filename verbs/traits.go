@@ -110,11 +110,12 @@ func (e *endpoint) settings() []record.Fact {
 	facts = append(facts,
 		record.Fact{Name: "service level", Value: strconv.Itoa(int(e.ServiceLevel))},
 		record.Fact{Name: "inline bytes", Value: strconv.Itoa(int(e.inline))})
-	if e.stamping == ibv.InRealTime {
+	switch {
+	case e.stamping == ibv.InRealTime:
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: "real time"})
-	} else if e.receives.Timed() {
+	case e.receives.Timed():
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: fmt.Sprintf("%d kHz", e.device.Clock.KHz)})
-	} else if e.untimed != nil {
+	case e.untimed != nil:
 		facts = append(facts, record.Fact{Name: "completion timestamps", Value: "refused: " + e.untimed.Error()})
 	}
 	return facts

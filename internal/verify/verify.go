@@ -141,7 +141,7 @@ func (v *verifier) repeat(ctx context.Context, check func(try int) ([]Check, err
 
 func (v *verifier) measure(ctx context.Context, plan rawlat.Plan) (*analysis.Summary, error) {
 	plan.Count, plan.Rounds, plan.NoBareRounds = v.count, 2, true
-	run, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error { return v.Path.Run(ctx, plan, handle) })
+	run, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error { return v.Run(ctx, plan, handle) })
 	if err == nil {
 		v.Runs = append(v.Runs, run)
 	}
