@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -60,6 +61,8 @@ func poolSeries(runs []*Series) *Series {
 		}
 	}
 	p.poolCauses(runs)
+	p.Directions = poolDirections(runs)
+	p.Counters = poolCounters(runs)
 	p.RTT = poolStats(runs, func(s *Series) *Stats { return s.RTT })
 	p.BareRTT = poolStats(runs, func(s *Series) *Stats { return s.BareRTT })
 	p.AllRTT, p.Schedule = poolStats(runs, func(s *Series) *Stats { return s.AllRTT }), poolSchedules(runs)
@@ -79,7 +82,10 @@ func poolSeries(runs []*Series) *Series {
 	p.StampedRTT = poolStats(runs, func(s *Series) *Stats { return s.StampedRTT })
 	p.Switch = poolStats(runs, func(s *Series) *Stats { return s.Switch })
 	of := func(c Component) *Stats { return poolStats(runs, func(s *Series) *Stats { return s.Components.Of(c) }) }
-	p.Components = Components{Network: of(Network), Stack: of(Stack), Userspace: of(Userspace), Unattributed: of(Unattributed)}
+	p.Components = Components{
+		Network: of(Network), Stack: of(Stack), Userspace: of(Userspace), Unattributed: of(Unattributed), Transfer: of(Transfer),
+	}
+	p.Hops = poolHops(runs)
 	p.Segments = poolSegments(runs, func(s *Series) Segments { return s.Segments })
 	p.Typical = poolJourneys(runs, func(s *Series) *Journey { return s.Typical })
 	p.Tail = poolJourneys(runs, func(s *Series) *Journey { return s.Tail })
@@ -108,6 +114,53 @@ func poolStats(runs []*Series, pick func(*Series) *Stats) (pooled *Stats) {
 		return pooled
 	}
 	pooled.P50, pooled.P99, pooled.P999, pooled.Mean = across(P50), across(P99), across(P999), across(Mean)
+	return pooled
+}
+
+func poolHops(runs []*Series) []Hop {
+	hops := slices.Clone(runs[0].Hops)
+	if slices.ContainsFunc(runs, func(s *Series) bool { return len(s.Hops) != len(hops) }) {
+		return nil
+	}
+	for i := range hops {
+		pool := func(pick func(Hop) *Stats) *Stats {
+			return poolStats(runs, func(s *Series) *Stats { return pick(s.Hops[i]) })
+		}
+		hop := &hops[i]
+		hop.Request, hop.Reply = pool(func(h Hop) *Stats { return h.Request }), pool(func(h Hop) *Stats { return h.Reply })
+		hop.Before, hop.After = pool(func(h Hop) *Stats { return h.Before }), pool(func(h Hop) *Stats { return h.After })
+		hop.Both = pool(func(h Hop) *Stats { return h.Both })
+	}
+	return hops
+}
+
+func poolDirections(runs []*Series) (pooled Directions) {
+	add := func(sum *Direction, one Direction) {
+		if one.Lost != nil {
+			sum.Lost = new(*cmp.Or(sum.Lost, new(0)) + *one.Lost)
+		}
+	}
+	for _, s := range runs {
+		add(&pooled.Request, s.Directions.Request)
+		add(&pooled.Reply, s.Directions.Reply)
+		pooled.Unplaced += s.Directions.Unplaced
+	}
+	pooled.Request.Excess = poolStats(runs, func(s *Series) *Stats { return s.Directions.Request.Excess })
+	pooled.Reply.Excess = poolStats(runs, func(s *Series) *Stats { return s.Directions.Reply.Excess })
+	return pooled
+}
+
+func poolCounters(runs []*Series) []record.CounterChange {
+	pooled := []record.CounterChange{}
+	for _, s := range runs {
+		for _, c := range s.Counters {
+			if i := slices.IndexFunc(pooled, func(p record.CounterChange) bool { return p.Host == c.Host && p.Name == c.Name }); i >= 0 {
+				pooled[i].Change += c.Change
+			} else {
+				pooled = append(pooled, c)
+			}
+		}
+	}
 	return pooled
 }
 

@@ -99,7 +99,8 @@ func (p *Planter) run(plant Plant, cycle Cycle, process int) {
 	}
 	length, period := record.Stamp(cycle.Length), record.Stamp(cycle.Period)
 	for next := probe.Now(); !p.closed.Load(); next += period * (1 + (probe.Now()-next)/period) {
-		if sleepUntil(next); !p.aimed.Load() {
+		sleepUntil(next)
+		if !p.aimed.Load() {
 			continue
 		}
 		start := probe.Now()

@@ -13,14 +13,14 @@ func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) 
 	d := Run(pooled)
 	shown := spread(pooled.Series, mostColumns)
 	t := document.Table{
-		Name: "runs", Caption: "Each run's medians" + withoutStamps(shown) + ", µs" + selection(len(shown), len(pooled.Series)),
+		Name: "runs", Caption: "Each run's p50, as in the first table, µs" + selection(len(shown), len(pooled.Series)),
 		Footnotes: []string{"--detail adds each run's own report, with what cannot be pooled."},
 	}
 	for i, run := range runs {
 		cells := row{words("file", names[i])}
 		for _, s := range shown {
 			own := run.Series[slices.IndexFunc(run.Series, func(other *analysis.Series) bool { return other.ID == s.ID })]
-			cells = append(cells, number(s.Name, micros(median(own).Value)))
+			cells = append(cells, number(s.Name, micros(tabled(own).At(analysis.P50).Value)))
 		}
 		t.Add(cells...)
 	}
