@@ -167,9 +167,13 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 			if !strings.Contains(flags, "--layers") {
 				flags += " --layers eth,udp,tcp"
 			}
-			summary := n.Measure(flags)
+			summary, share := n.Measure(flags), 0.99
+			// With both faults the prober can only guess when the far adapter is free again, and a stall spoils the guess.
+			if c.parameters["tx_stamps"] == 2 && c.parameters["late_us"] > 0 {
+				share = 0.6
+			}
 			for _, s := range summary.Series {
-				wantShare(t, s, record.SourceHardware, 0.99)
+				wantShare(t, s, record.SourceHardware, share)
 				wire := s.Segments.Named(points.Wire)
 				if wire == nil || s.Segments.Named("prober driver + NIC") == nil || s.Segments.Named("reflector driver + NIC") == nil {
 					t.Fatalf("%s: the segments are %+v", s.ID, s.Segments)

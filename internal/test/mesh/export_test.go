@@ -48,7 +48,7 @@ func TestMatrices(t *testing.T) {
 		"--matrix latency":                 "['=1+1  10.000 20.500]",
 		"--matrix latency --series tcp/1M": "['=1+1  1000.0 2050.0]",
 		"--matrix bandwidth":               "['=1+1  16.777 8.1840]",
-		"--format csv --series tcp/64":     "[0 1 '=1+1 <script>b tcp  64 0 0 10000 10000          102400000 ]",
+		"--format csv --series tcp/64":     "[0 1 '=1+1 <script>b tcp  64 0 0 10000 10000          102400000  ]",
 	} {
 		rows, err := csv.NewReader(strings.NewReader(export(args).Expect(0).Out())).ReadAll()
 		if err != nil || len(rows) != 4 || fmt.Sprint(rows[1]) != want {

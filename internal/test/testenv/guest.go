@@ -4,12 +4,18 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 )
 
 const guestTimeout = "IN_VM_TIMEOUT=540"
+
+// mostBoots allows for QEMU 7, which now and then crashes a guest that patches its own code, as attaching a hook does.
+const mostBoots = 8
+
+var passedTest = regexp.MustCompile(`(?m)^--- PASS: (\w+) `)
 
 func script(name string) string { return filepath.Join(Module(), "scripts", name) }
 
@@ -54,17 +60,22 @@ func runGuests(t *testing.T, pattern string, kernels, variables []string) {
 	binary := Binary(t)
 	for _, kernel := range kernels {
 		t.Run("linux-"+kernel, func(t *testing.T) {
+			passed := "^$"
 			boot := func() ([]byte, error) {
 				cmd := exec.Command(script("in-vm"), slices.Concat(
 					[]string{"--kernel", kernel, "--share", t.TempDir(), "env"}, variables,
 					[]string{guestVariable + "=" + kernel, "RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
-					[]string{self, "-test.v", "-test.run", pattern})...)
+					[]string{self, "-test.v", "-test.run", pattern, "-test.skip", passed})...)
 				cmd.Env = slices.Concat(os.Environ(), variables, []string{guestTimeout})
 				return cmd.CombinedOutput()
 			}
 			out, err := boot()
-			for boots := 1; boots < 3 && err != nil && strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
+			for boots := 1; boots < mostBoots && err != nil && strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
 				t.Logf("booting again after a fault of the emulator:\n%s", out)
+				// The next boot goes on with the tests that have not passed.
+				for _, test := range passedTest.FindAllSubmatch(out, -1) {
+					passed += "|^" + string(test[1]) + "$"
+				}
 				out, err = boot()
 			}
 			if err != nil || !strings.Contains(string(out), "--- PASS") {
