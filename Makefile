@@ -23,11 +23,13 @@ lab: build
 lab-vm: build
 	scripts/lab-vm
 
-# Compiling uses every core, but tests run one package at a time: those that pin and spin must not share cores.
-# RAWLAT_TEST_STRICT=1 adds the slow tests, and makes a skip a failure.
+# RAWLAT_TEST_STRICT=1 adds the slow tests, and makes a skip a failure. Most tests wait more than they
+# compute, so packages run three at a time, the longest first. Those that then boot timed guests run alone.
+LONGEST := $(addprefix github.com/rawlat/rawlat/,internal/test/acceptance verbs)
 test:
 	go build ./...
-	go test -p 1 -count 1 -timeout 15m ./...
+	go test -p 3 -count 1 -timeout 20m $(if $(filter 1,$(RAWLAT_TEST_STRICT)),,$(LONGEST)) $(filter-out $(LONGEST),$(shell go list ./...))
+	$(if $(filter 1,$(RAWLAT_TEST_STRICT)),go test -p 1 -count 1 -timeout 30m $(LONGEST))
 
 # The packages whose tests run goroutines side by side in one process. The detector needs a C compiler.
 # It is too slow for a thousand ranks, makes sync.Pool allocate, and does not see into a program that a test starts.

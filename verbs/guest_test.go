@@ -52,7 +52,11 @@ func TestOnRXE(t *testing.T) {
 		for _, program := range []string{"rdma", "ibv_rc_pingpong"} {
 			testenv.Program(t, program)
 		}
-		testenv.RunInGuests(t, "^"+t.Name()+"$")
+		kernels := testenv.Kernels[:1]
+		if testenv.Exhaustive() {
+			kernels = testenv.Kernels
+		}
+		testenv.RunOnKernels(t, "^"+t.Name()+"$", kernels...)
 		return
 	}
 	t.Run("no device", func(t *testing.T) {

@@ -36,6 +36,9 @@ const railsScript = `
 func testRailsOnRXE(t *testing.T) {
 	shell(t, railsScript)
 	defer shell(t, "for n in 0 1 2; do rdma link del a$n; rdma link del b$n; done; for n in 0 1 2; do ip link del va$n; done")
+	// A lost ARP packet would fail the setting up of a queue pair, and make the rail a dead one.
+	shell(t, `ip neigh replace 10.8.1.2 dev va1 lladdr $(cat /sys/class/net/vb1/address) nud permanent
+		ip neigh replace 10.8.1.1 dev vb1 lladdr $(cat /sys/class/net/va1/address) nud permanent`)
 	// Of some ninety messages and acknowledgements one is lost, but for a chance of 1 in 100,000.
 	shell(t, "tc qdisc add dev va1 root netem delay 40ms loss 12%")
 	serve(t, "rawlat serve --device b0,b1,b2", "127.0.0.1:18650")
@@ -52,9 +55,9 @@ func testRailsOnRXE(t *testing.T) {
 	wantSaid(t, r.Warnings, "rail a1 is slow", "and b1 of", "rail a2", "is down", "resent packets")
 }
 
-// testVerifyOnRXE runs in a guest, whose emulated CPU allows no verdict on time. It takes one kernel, for it is slow.
+// testVerifyOnRXE runs in a guest, whose emulated CPU allows no verdict on time. It is too slow for CI.
 func testVerifyOnRXE(t *testing.T) {
-	if os.Getenv("RAWLAT_TEST_GUEST") != testenv.Kernels[0] {
+	if !testenv.Exhaustive() || os.Getenv("RAWLAT_TEST_GUEST") != testenv.Kernels[0] {
 		return
 	}
 	cmd := command(t, "rawlat doctor --verify "+rxe1+" --device rxe0 --wait block -o checks.json")

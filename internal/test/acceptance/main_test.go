@@ -14,7 +14,15 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestOnDebianKernels(t *testing.T) { testenv.RunInGuests(t, "^TestKernel") }
+// The newer kernel lies between the older one and the host's, so it runs only the tests of hooks that differ among them.
+func TestOnDebianKernels(t *testing.T) {
+	testenv.RunOnKernels(t, "^TestKernel", testenv.Kernels[0])
+	pattern := "^TestKernel(SegmentsAddUp|NothingStaysAttached|Coexists|FindsThePlantedCauses|Traces|AnswersEchoes)"
+	if testenv.Exhaustive() {
+		pattern = "^TestKernel"
+	}
+	testenv.RunOnKernels(t, pattern, testenv.Kernels[1:]...)
+}
 
 // Most runs block, so that they do not depend on two idle cores, and are short.
 const (

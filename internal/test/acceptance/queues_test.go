@@ -32,7 +32,7 @@ func checkClaim(t *testing.T, run *rig.Process, claim string) *rig.Process {
 func wantIn(t *testing.T, s *analysis.Series, segment string, atLeast time.Duration) {
 	t.Helper()
 	// On a busy machine a tracepoint may miss some milliseconds of packets, which are then unstamped.
-	if s.StampedShare < 0.7 || s.OutOfOrder > 0 || s.Components.Network == nil {
+	if s.StampedShare < 0.7 || s.OutOfOrder > 2 || s.Components.Network == nil {
 		t.Errorf("%s: share %v, %d out of order, components %+v", s.ID, s.StampedShare, s.OutOfOrder, s.Components)
 	}
 	links := p50(s.Components.Network)

@@ -22,7 +22,10 @@ func script(name string) string { return filepath.Join(Module(), "scripts", name
 // Kernels lists the Debian kernels that guest tests run on.
 var Kernels = []string{"6.1", "6.12"}
 
-const guestVariable = "RAWLAT_TEST_GUEST"
+const guestVariable, kernelsVariable = "RAWLAT_TEST_GUEST", "RAWLAT_TEST_KERNELS"
+
+// Exhaustive reports whether every guest test is to run on every kernel, which is more than CI has time for.
+func Exhaustive() bool { return os.Getenv(kernelsVariable) == "all" }
 
 // InGuest reports whether this test binary was started by RunInGuests.
 func InGuest() bool { return os.Getenv(guestVariable) != "" }
@@ -64,7 +67,7 @@ func runGuests(t *testing.T, pattern string, kernels, variables []string) {
 			boot := func() ([]byte, error) {
 				cmd := exec.Command(script("in-vm"), slices.Concat(
 					[]string{"--kernel", kernel, "--share", t.TempDir(), "env"}, variables,
-					[]string{guestVariable + "=" + kernel, "RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
+					[]string{kernelsVariable + "=" + os.Getenv(kernelsVariable), guestVariable + "=" + kernel, "RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
 					[]string{self, "-test.v", "-test.run", pattern, "-test.skip", passed})...)
 				cmd.Env = slices.Concat(os.Environ(), variables, []string{guestTimeout})
 				return cmd.CombinedOutput()
