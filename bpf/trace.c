@@ -63,6 +63,7 @@ struct sock_common {
 struct sock {
 	struct sock_common __sk_common;
 	__u16 sk_type;
+	__u32 sk_max_ack_backlog;
 };
 struct tcp_sock {
 	__u32 rcv_nxt, copied_seq, snd_nxt, snd_una, write_seq;
@@ -324,11 +325,19 @@ static __always_inline int at_call(struct sock *sk, enum point point)
 	return 0;
 }
 
+/* An accepted socket inherits its listener's backlog. After listen(0) only its port tells, being no ephemeral one. */
+static __always_inline bool has_connected(struct sock *sk)
+{
+	__u16 port = sk->__sk_common.skc_num;
+
+	return !sk->sk_max_ack_backlog && (port != only_port || port >= 32768);
+}
+
 /* A connection that is older than the trace is taken up when data next comes in. */
 static __always_inline void at_arrival(struct sock *sk, struct tcp_sock *tcp, __u32 received)
 {
 	if (!at_socket(sk, tcp, SOCKET_IN, received) && only_port && sk->__sk_common.skc_state == BPF_TCP_ESTABLISHED)
-		follow(sk, tcp, sk->__sk_common.skc_num != only_port);
+		follow(sk, tcp, has_connected(sk));
 }
 
 /* Each point's first program is the better one. The loader takes the next where the kernel lacks a hook. */

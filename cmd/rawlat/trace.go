@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -111,6 +112,10 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 		}
 		defer jsonFile.Close()
 	}
+	if f.port != 0 && len(command) == 0 {
+		keepPrivate(file.File)
+		keepPrivate(jsonFile)
+	}
 	header := record.Header{
 		Kind: record.KindTrace, Version: version.String(), Label: f.output.label, Trace: subject,
 		Hosts: []record.Host{host.Identify()}, Plan: record.Plan{Stamps: record.SourceEBPF, Explain: f.explain},
@@ -143,6 +148,18 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 		return cmp.Or(status(outcome.Exit.Status()), statusFailed)
 	}
 	return status(outcome.Exit.Status())
+}
+
+// keepPrivate leaves a file that tells of other people's connections to whoever asked for it, through sudo too.
+// A file system without owners refuses, which is no reason not to measure.
+func keepPrivate(file *os.File) {
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || filepath.Dir(file.Name()) == "/dev" {
+		return
+	}
+	_ = file.Chmod(0o600)
+	if user, err := strconv.Atoi(os.Getenv("SUDO_UID")); err == nil {
+		_ = file.Chown(user, -1)
+	}
 }
 
 func (f *traceFlags) subject(command []string) *record.Trace {

@@ -84,7 +84,7 @@ type Far struct {
 }
 
 // StartFar traces the filter's port on [USER@]HOST, or without one the new connections between that host and this.
-func StartFar(destination, program string, filter Filter) (*Far, error) {
+func StartFar(destination, program string, filter Filter, interrupted <-chan struct{}) (*Far, error) {
 	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", filter.Port), fmt.Sprint("--explain=", filter.Explain)}
 	if filter.Port == 0 {
 		peers, err := ownAddresses()
@@ -110,10 +110,23 @@ func StartFar(destination, program string, filter Filter) (*Far, error) {
 		return nil, err
 	}
 	f.input, f.output = input, bufio.NewReaderSize(output, 1<<16)
+	begun := make(chan struct{})
+	defer close(begun)
+	go func() {
+		select {
+		case <-interrupted: // a stalled login has no events to bring home
+			_, _ = f.cmd.Process.Kill(), output.Close()
+		case <-begun:
+		}
+	}()
 	for { // a remote shell's start-up files may print first
 		line, err := f.output.ReadSlice('\n')
 		if identity, found := bytes.CutPrefix(line, []byte(announcement)); found && json.Unmarshal(identity, &f.Host) == nil {
 			return f, nil
+		}
+		if errors.Is(err, os.ErrClosed) {
+			_ = f.cmd.Wait()
+			return nil, fmt.Errorf("interrupted before the trace on %s began", destination)
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return nil, fmt.Errorf("starting a trace on %s through ssh: %w; it takes root there, "+

@@ -41,7 +41,7 @@ func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, er
 	defer recorder.Stop() //nolint:errcheck // for the returns that have an error already
 	var far *Far
 	if o.SSH != "" {
-		if far, err = StartFar(o.SSH, o.RemotePath, filter); err != nil {
+		if far, err = StartFar(o.SSH, o.RemotePath, filter, o.Interrupted); err != nil {
 			return outcome, err
 		}
 		defer far.Close()

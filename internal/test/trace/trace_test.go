@@ -111,6 +111,25 @@ func TestOnlyWhatWasAskedForIsFollowed(t *testing.T) {
 	}
 }
 
+func TestTheClientsPortLeavesItTheClient(t *testing.T) {
+	t.Parallel()
+	p := newPingPong(t, false)
+	const clientPort = 40000
+	p.start(p.Prober, "sh -c 'echo %d %[1]d >/proc/sys/net/ipv4/ip_local_port_range'", clientPort).Expect(0)
+	p.serve(pingPort, "-b -d 300000")
+	p.start(p.Prober, "%s", p.ping(pingPort, "-b -n 1000000"))
+	p.start(p.Prober, "sh -c 'until ss -Htn state established | grep -q .; do sleep 0.05; done'").Expect(0)
+	server := p.tracePort(clientPort)
+	p.start(p.Prober, "rawlat trace --port %d --duration 500ms -o client.rawlat --force", clientPort).Expect(0, "Only the client")
+	finish(server)
+	if s := p.report("client.rawlat server.rawlat").busiest(t); s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 300e3 {
+		t.Errorf("%+v", s)
+	}
+	if info, err := os.Stat(filepath.Join(p.dir, "client.rawlat")); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("others can read the trace of a port: %v, %v", info, err)
+	}
+}
+
 func TestRanksKeepTheirFilesAndRoles(t *testing.T) {
 	t.Parallel()
 	p := newPingPong(t, false)
@@ -245,6 +264,12 @@ func TestSSHTracesTheFarEnd(t *testing.T) {
 
 	p.start(p.Prober, "rawlat trace --ssh %s --remote-path /no/such/rawlat -- touch ran", p.server).Expect(1, "--remote-path")
 	p.start(nil, "test -e ran").Expect(1)
+
+	p.write("ssh", "#!/bin/sh\ntouch stalled; exec sleep 600\n")
+	stalled := p.start(p.Prober, "rawlat trace --ssh %s --port %d", p.server, pingPort)
+	p.start(nil, "sh -c 'until test -e stalled; do sleep 0.05; done'").Expect(0)
+	stalled.Send(syscall.SIGTERM)
+	stalled.Expect(1, "interrupted before")
 }
 
 func TestTheCommandPassesThrough(t *testing.T) {
