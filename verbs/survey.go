@@ -32,7 +32,7 @@ func (l *layer) Ports(local netip.Addr, iface string) (ports []rail.Port, err er
 	defer closeAll(nil)
 	for _, p := range places[:min(len(places), rail.MaxPorts)] {
 		port := p.describe()
-		port.Named = l.config.flagged()
+		port.Named = l.config.Device != "" // a port number or a GID index alone fits every device
 		if port.Usable() {
 			if port.Keys, err = p.offerKeys(rail.Key(l.config.PKey), iface); err != nil {
 				port.Fault = err.Error()

@@ -104,16 +104,20 @@ func (f *verifyFlags) verify(ctx context.Context) (_ *verify.Report, err error) 
 		}
 		defer server.Stop()
 		user := f.host[:strings.LastIndex(f.host, "@")+1]
-		host, _, err := net.SplitHostPort(f.host[len(user):])
-		if err != nil {
-			host = strings.Trim(f.host[len(user):], "[]")
-		}
-		path.Perftest.SSH = user + host
+		path.Perftest.SSH = user + withoutPort(f.host[len(user):])
 	} else if target.Key, _, err = keyfile.Load(); err != nil {
 		return nil, err
 	}
+	path.Perftest.Host = withoutPort(target.Address)
 	path.Run = func(ctx context.Context, plan rawlat.Plan, handle func(record.Entry) error) error {
 		return measurement{target: target, plan: plan}.run(ctx, handle)
 	}
 	return verify.Run(ctx, path)
+}
+
+func withoutPort(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		return host
+	}
+	return strings.Trim(address, "[]")
 }

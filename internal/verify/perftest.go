@@ -2,6 +2,7 @@ package verify
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ import (
 type Perftest struct {
 	Program string // "" is ib_send_lat in the PATH
 	SSH     string // the far host as ssh takes it, or ""
+	Host    string // the far host as it was dialled, or "" for the address that it reports, which NAT would make another's
 }
 
 const (
@@ -111,7 +113,7 @@ func (v *verifier) runPerftest(ctx context.Context, program string, run *analysi
 	// The count is fixed, as a server that the user has started must have the same.
 	const count = 1000
 	serverLine := command(program, s, far, count)
-	clientLine := append(command(program, s, own, count), far.Path.Address.String())
+	clientLine := append(command(program, s, own, count), cmp.Or(v.Path.Perftest.Host, far.Path.Address.String()))
 	if far.Path.Address.Is6() {
 		serverLine, clientLine = append(serverLine, "--ipv6-addr"), append(clientLine, "--ipv6-addr")
 	}
