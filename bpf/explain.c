@@ -123,6 +123,7 @@ struct sock_common {
 	__be32 skc_daddr;
 	__be16 skc_dport;
 	__u16 skc_num;
+	unsigned char skc_state;
 	possible_net_t skc_net;
 };
 struct sock {
@@ -507,6 +508,9 @@ SEC("tp_btf/tcp_retransmit_skb") int rawlat_resend(__u64 *args)
 	__be16 port = sk->__sk_common.skc_dport;
 	__u32 *pair = flow_of_ports(sk->__sk_common.skc_num, bpf_ntohs(port));
 
+	/* A handshake is known by its server alone. Other connections to that server, such as a load's, are not its own. */
+	if (!pair && sk->__sk_common.skc_state != BPF_TCP_SYN_SENT)
+		return 0;
 	if (!pair)
 		pair = flow_of_server(sk->__sk_common.skc_daddr, port);
 	if (!pair) /* an IPv6 socket has a placeholder there */
