@@ -145,6 +145,9 @@ func poolDirections(runs []*Series) (pooled Directions) {
 		add(&pooled.Reply, s.Directions.Reply)
 		pooled.Unplaced += s.Directions.Unplaced
 	}
+	if placed := *cmp.Or(pooled.Request.Lost, new(0)) + *cmp.Or(pooled.Reply.Lost, new(0)); placed == 0 && pooled.Unplaced > 0 {
+		pooled.Request.Lost, pooled.Reply.Lost = nil, nil // the zeros of the runs that lost nothing would clear both directions
+	}
 	pooled.Request.Excess = poolStats(runs, func(s *Series) *Stats { return s.Directions.Request.Excess })
 	pooled.Reply.Excess = poolStats(runs, func(s *Series) *Stats { return s.Directions.Reply.Excess })
 	return pooled

@@ -125,7 +125,7 @@ func (t *table) learn(header *record.Header, series *record.Series, round *recor
 }
 
 func (t *table) writeHead() {
-	head, notWord := slices.Clone(leading), regexp.MustCompile(`[^a-z]+`)
+	head, notWord := slices.Clone(leading), regexp.MustCompile(`[^a-z0-9]+`)
 	for _, component := range t.components {
 		head = append(head, string(component)+"_ns")
 	}
@@ -147,7 +147,9 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 			columns = append(columns, len(t.components))
 		}
 		for _, column := range columns {
-			sums[column] = append(sums[column], i)
+			if column >= 0 { // a damaged header may name a component that has no column
+				sums[column] = append(sums[column], i)
+			}
 		}
 	}
 	row := batchFields(series, round, batch)
