@@ -270,7 +270,7 @@ func (c *inquiry) weigh(row int) {
 					c.weighNear(&r, row, c.logs[stop.Host], end.stamps[row], k%2 == 0, c.usual.segments[i])
 				}
 			}
-			r.network = c.foreign && from.Host == record.Prober && !slices.Contains(byThread, from.Point)
+			r.network = c.foreign && from.Host != record.Reflector && !slices.Contains(byThread, from.Point)
 		}
 		c.rests = append(c.rests, r)
 	}

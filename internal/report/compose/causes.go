@@ -28,7 +28,7 @@ var causeLooks = map[analysis.Cause]struct {
 	analysis.CauseSteal:          {0x994f00, "give the guest dedicated cores"},
 	analysis.CauseRetransmission: {0xcc6677, "find the loss: see the drops, and the switches' counters"},
 	analysis.CausePeriodic:       {0x1c2128, "no hook shows it: look for a hypervisor's tick or an SMI with that period"},
-	analysis.CauseOffHost:        {0x004488, "look at the switches' queues, the links and the adapters"},
+	analysis.CauseOffHost:        {0x004488, "look at the switches' queues, the links, the adapters, and a far end that was not stamped"},
 	analysis.CauseUnexplained:    {0x7d8590, "no event covers it: cold caches, a lock, a slow hook, or a host that was not traced"},
 }
 
