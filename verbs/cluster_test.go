@@ -123,6 +123,11 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	if unasked := setting(open(t, New(a), spec), "device"); links[0].Near.Device != "mlx5_5" || unasked != "mlx5_2" {
 		t.Errorf("beside a route by RoCE it chose %s, and unasked %s", links[0].Near, unasked)
 	}
+	// A port number fits every device, so it is no reason to take the slow one.
+	a.Port = 1
+	if links, err = rail.Choose(ports(a, "192.0.2.1"), ports(b, "192.0.2.2"), 0); err != nil || links[0].Near.Device != "mlx5_5" {
+		t.Errorf("with a port number it chose %v, %v", links, err)
+	}
 }
 
 func testBridges(t *testing.T, c *cluster) {
