@@ -88,7 +88,8 @@ func TestDocumentedCommandsRun(t *testing.T) {
 	s := newStage(t)
 	ran := map[string]bool{}
 	for _, command := range append(Commands(t, Pages(t)...), helpExamples(t)...) {
-		if ran[command.Line] || elsewhere.MatchString(command.Line) {
+		// The study's steps build on each other, so TestTheManualsStudyRuns runs them as one script.
+		if ran[command.Line] || elsewhere.MatchString(command.Line) || command.Page == "docs/study.md" {
 			continue
 		}
 		ran[command.Line] = true
