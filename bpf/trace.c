@@ -176,6 +176,8 @@ static __always_inline bool descends(void)
 {
 	struct task_struct *task = (void *)bpf_get_current_task_btf();
 
+	if (!tracer) /* not begun yet, and every task descends from process 0 */
+		return false;
 	for (int i = 0; i < MAX_ANCESTORS && task->tgid; i++) {
 		if (task->real_parent->tgid == tracer)
 			return task->group_leader->start_time >= began;

@@ -265,6 +265,18 @@ func TestSSHTracesTheFarEnd(t *testing.T) {
 	p.start(p.Prober, "rawlat trace --ssh %s --remote-path /no/such/rawlat -- touch ran", p.server).Expect(1, "--remote-path")
 	p.start(nil, "test -e ran").Expect(1)
 
+	// A stranger who starts to listen while ssh logs in is no descendant.
+	p.start(nil, "mv ssh login").Expect(0)
+	p.write("ssh", "#!/bin/sh\ntouch waiting; until test -e listening; do sleep 0.05; done; exec ./login \"$@\"\n")
+	idle := p.start(p.Prober, "rawlat trace --ssh %s -- sh -c 'echo began; until test -e over; do sleep 0.05; done'", p.server)
+	p.start(nil, "sh -c 'until test -e waiting; do sleep 0.05; done'").Expect(0)
+	p.start(p.Prober, "pingpong -b %d", pingPort).Await("listening")
+	p.write("listening", "")
+	idle.Await("began")
+	p.start(p.Prober, "pingpong -b -n 100 %d ::1", pingPort).Expect(0)
+	p.write("over", "")
+	idle.Expect(0, "no TCP connection")
+
 	p.write("ssh", "#!/bin/sh\ntouch stalled; exec sleep 600\n")
 	stalled := p.start(p.Prober, "rawlat trace --ssh %s --port %d", p.server, pingPort)
 	p.start(nil, "sh -c 'until test -e stalled; do sleep 0.05; done'").Expect(0)
