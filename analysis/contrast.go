@@ -37,6 +37,9 @@ type contrast struct {
 
 // contrastsOf pairs each series with those before it.
 func contrastsOf(header *record.Header, gatherers map[record.SeriesID]*gatherer) (all []*contrast) {
+	if header.Trace != nil { // a program's series differ in more than anyone set, and none is without stamps
+		return nil
+	}
 	bySize := map[record.Size][]record.Series{}
 	for _, b := range header.Series {
 		for _, a := range bySize[b.Size] {
