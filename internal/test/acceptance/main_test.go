@@ -14,10 +14,10 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// The newer kernel lies between the older one and the host's, so it runs only the tests of hooks that differ among them.
+// The newer kernel lies between the older one and the host's, so it runs only the tests that attach the stamper and the tracer.
 func TestOnDebianKernels(t *testing.T) {
 	testenv.RunOnKernels(t, "^TestKernel", testenv.Kernels[0])
-	pattern := "^TestKernel(SegmentsAddUp|NothingStaysAttached|Coexists|FindsThePlantedCauses|Traces|AnswersEchoes)"
+	pattern := "^TestKernel(SegmentsAddUp|Coexists|Traces)"
 	if testenv.Exhaustive() {
 		pattern = "^TestKernel"
 	}
