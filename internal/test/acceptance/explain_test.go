@@ -49,7 +49,7 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 	}
 	run := rig.Lab(t, "--explain --layers udp,tcp --wait spin --oversubscribe --pause 2ms --rounds 2 --count 600 --timeout 50ms",
 		"--no-switch-stamps --inject task=10ms/70ms,stop=10ms/110ms,throttle=15ms/50ms,drop=1/30")
-	wantDrops(t, run, plantedDrop, 0)
+	wantDrops(t, run, plantedDrop)
 	if summary := run.Summary(); noted(summary, code.MissingHook) || noted(summary, code.NotTraced) {
 		t.Errorf("the notes are %q", summary.Notes)
 	}
@@ -90,27 +90,41 @@ func TestEachPlantIsTheTailOfABlockingRun(t *testing.T) {
 	}
 }
 
-// wantDrops checks that a host is said to have dropped what the instrumented rounds lost, and nothing else.
-func wantDrops(t *testing.T, run *rig.Process, want analysis.Drop, slack int) {
-	t.Helper()
-	_, rounds := run.Expect(0, want.Reason).Rounds()
-	for _, s := range run.Summary().Series {
-		want.Count = 0
-		for _, round := range rounds {
-			for _, batch := range round.Batches {
-				for _, stamp := range batch.Columns.At(record.Prober, record.Reply, record.UserRecv) {
-					if round.Instrumented && batch.Series == s.ID && stamp == record.Missing {
-						want.Count++
-					}
+// lostIn counts what a series lost in instrumented rounds, and how much of that lies between two stamped
+// exchanges. A steady loop goes on while the hooks go on or off, and a drop may go unseen then.
+func lostIn(rounds []*record.Round, id record.SeriesID) (all, watched int) {
+	for _, round := range rounds {
+		for _, batch := range round.Batches {
+			if !round.Instrumented || batch.Series != id {
+				continue
+			}
+			arrived := batch.Columns.At(record.Prober, record.Reply, record.DevIn)
+			stamped := func(row int) bool { return row >= 0 && row < len(arrived) && arrived[row] != record.Missing }
+			for row, stamp := range batch.Columns.At(record.Prober, record.Reply, record.UserRecv) {
+				if stamp != record.Missing {
+					continue
+				}
+				if all++; batch.Switching == 0 || stamped(row-1) && stamped(row+1) {
+					watched++
 				}
 			}
 		}
+	}
+	return all, watched
+}
+
+// wantDrops checks that a host is said to have dropped what the instrumented rounds lost, and nothing else.
+func wantDrops(t *testing.T, run *rig.Process, want analysis.Drop) {
+	t.Helper()
+	_, rounds := run.Expect(0, want.Reason).Rounds()
+	for _, s := range run.Summary().Series {
+		most, least := lostIn(rounds, s.ID)
 		i := slices.IndexFunc(s.Drops, func(d analysis.Drop) bool {
 			return d.Host == want.Host && d.Reason == want.Reason && d.Interface == want.Interface
 		})
 		reliable := s.Layer == record.TCP
-		if i < 0 || !reliable && (len(s.Drops) > 1 || s.Drops[i].Count > want.Count || s.Drops[i].Count < want.Count-slack) {
-			t.Errorf("%s: the drops are %+v, want %+v", s.ID, s.Drops, want)
+		if i < 0 || !reliable && (len(s.Drops) > 1 || s.Drops[i].Count > most || s.Drops[i].Count < least) {
+			t.Errorf("%s: the drops are %+v, want %d to %d of %+v", s.ID, s.Drops, least, most, want)
 		}
 	}
 }
@@ -120,7 +134,7 @@ var plantedDrop = analysis.Drop{Host: record.Reflector, Drop: record.Drop{Reason
 func TestDroppedFramesAreNamed(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)
-	wantDrops(t, rig.Lab(t, explain, "--layers eth --timeout 30ms --inject drop=1/100"), plantedDrop, 0)
+	wantDrops(t, rig.Lab(t, explain, "--layers eth --timeout 30ms --inject drop=1/100"), plantedDrop)
 }
 
 func TestABoxNamesItsDropsInASteadyLoop(t *testing.T) {
@@ -131,8 +145,7 @@ func TestABoxNamesItsDropsInASteadyLoop(t *testing.T) {
 	n.Shell(n.Middle, "nft add table netdev t", "nft add chain netdev t c { type filter hook ingress device port0 priority 0 ; }",
 		"nft add rule netdev t c udp dport 18701-18799 numgen inc mod 50 == 49 drop")
 	run := n.Run("--explain --wait block --layers udp --rate 500 --pairs 2 --count 2000 --via", n.MiddleAddress.String())
-	// Those dropped while the hooks go on or off are not seen.
-	wantDrops(t, run, analysis.Drop{Host: record.Observer, Drop: record.Drop{Reason: "NETFILTER_DROP", Interface: netlab.ProberPort}}, 10)
+	wantDrops(t, run, analysis.Drop{Host: record.Observer, Drop: record.Drop{Reason: "NETFILTER_DROP", Interface: netlab.ProberPort}})
 }
 
 func TestTaskNamesStayTextOrStayHome(t *testing.T) {
@@ -146,8 +159,8 @@ func TestTaskNamesStayTextOrStayHome(t *testing.T) {
 			spin := rig.Command(t, "timeout 60 taskset -c", last)
 			spin.Args = append(spin.Args, hog, "-c", "while kill -0 $PPID; do :; done")
 			rig.Start(t, nil, spin)
-			// A spinning reflector has to take turns with it.
-			run := n.Run("--explain --layers udp --wait spin --oversubscribe --rate 2k --count 4000 --html page.html").Expect(0)
+			// A spinning reflector has to take turns with it. In an open loop, one stall of the machine could fill the tail.
+			run := n.Run("--explain --layers udp --wait spin --oversubscribe --pause 200us --count 6000 --html page.html").Expect(0)
 			summary := run.Summary()
 			if flag != "" {
 				_, rounds := run.Rounds()
