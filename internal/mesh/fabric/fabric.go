@@ -51,6 +51,9 @@ type Series struct {
 	Pairs     []Pair
 	alone     map[[2]int32]recheck
 	Findings
+
+	unjudged Findings // as survey left them
+	surveyed int      // how many pairs those cover
 }
 
 // Name is a short label, such as "tcp 64".

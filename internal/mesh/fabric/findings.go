@@ -66,14 +66,28 @@ func (f *Findings) Quantile(q float64) time.Duration {
 	return time.Duration(quantile(f.Distribution, q))
 }
 
+// analyse goes through all the pairs only if there are new ones. A recheck changes no more than the verdicts.
 func (s *Series) analyse(nodes int, isolated bool) {
+	if s.surveyed != len(s.Pairs) {
+		s.survey(nodes)
+		s.surveyed, s.unjudged = len(s.Pairs), s.Findings
+	}
+	s.Findings = s.unjudged
+	s.SlowNodes, s.Outliers, s.Slowest = slices.Clone(s.SlowNodes), slices.Clone(s.Outliers), slices.Clone(s.Slowest)
+	if len(s.Measured) > 0 {
+		s.judge(isolated)
+	}
+}
+
+// survey finds all that does not depend on rechecks.
+func (s *Series) survey(nodes int) {
 	s.Findings = Findings{}
 	s.choosePairs()
 	if len(s.Measured) == 0 {
 		return
 	}
 	s.Distribution = view(byMedian).of(s.Measured)
-	slices.Sort(s.Distribution)
+	sortByTime(s.Distribution, func(rtt float64) float64 { return rtt })
 	s.lossIsRare = 2*len(keep(s.Measured, lossy)) <= len(s.Measured)
 	s.SlowNodes = slowNodes(byNode(s.Measured, nodes), s.lossIsRare)
 	slow := make([]bool, nodes)
@@ -87,7 +101,6 @@ func (s *Series) analyse(nodes int, isolated bool) {
 	s.Typical = typicalSplit(sound)
 	s.group(sound, nodes)
 	s.rank(sound)
-	s.judge(isolated)
 }
 
 // choosePairs sets Measured. It keeps a slow pair that lacks a median, because the
@@ -123,7 +136,7 @@ func (s *Series) group(sound []*Pair, nodes int) {
 	if slices.ContainsFunc(sound, func(p *Pair) bool { return p.Typical.Network <= 0 }) {
 		distance = byFastest
 	}
-	if s.groupOf = cluster(sound, nodes, distance); s.groupOf == nil {
+	if s.groupOf = cluster(linksOf(sound, distance), nodes); s.groupOf == nil {
 		return
 	}
 	for _, n := range s.SlowNodes {
@@ -181,9 +194,8 @@ func (s *Series) rank(sound []*Pair) {
 		}
 	}
 	slices.SortStableFunc(s.Outliers, func(a, b SlowPair) int { return cmp.Compare(b.badness(), a.badness()) })
-	threshold := view(byMedian).of(sound)
-	slices.Sort(threshold)
-	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold[max(0, len(sound)-slowestShown)] })
+	threshold := nth(view(byMedian).of(sound), max(0, len(sound)-slowestShown))
+	slowest := keep(sound, func(p *Pair) bool { return byMedian(p) >= threshold })
 	slices.SortStableFunc(slowest, func(a, b *Pair) int { return cmp.Compare(b.Median(), a.Median()) })
 	for _, p := range slowest[:min(len(slowest), slowestShown)] {
 		s.Slowest = append(s.Slowest, s.slowPair(p))

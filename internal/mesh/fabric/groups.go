@@ -22,6 +22,22 @@ type Group struct {
 	Distant bool `json:"-"`
 }
 
+// link is what clustering needs of a pair. It goes through them by distance, and pairs are not stored in that order.
+type link struct {
+	a, b     int32
+	distance float64
+}
+
+// linksOf returns the shortest first.
+func linksOf(pairs []*Pair, distance view) []link {
+	links := make([]link, len(pairs))
+	for i, p := range pairs {
+		links[i] = link{p.Client, p.Server, distance(p)}
+	}
+	sortByTime(links, func(l link) float64 { return l.distance })
+	return links
+}
+
 // forest is a union-find over nodes.
 type forest []int32
 
@@ -42,8 +58,8 @@ func (f forest) root(node int32) int32 {
 }
 
 // join keeps the lower root, and reports whether the two were apart.
-func (f forest) join(p *Pair) bool {
-	a, b := f.root(p.Client), f.root(p.Server)
+func (f forest) join(l link) bool {
+	a, b := f.root(l.a), f.root(l.b)
 	f[max(a, b)] = min(a, b)
 	return a != b
 }
@@ -53,33 +69,31 @@ func (f forest) join(p *Pair) bool {
 // tree is cut at each of its widest jumps in length, the lowest first, until
 // the pieces are clearly apart. Groups of two or three also arise by chance, so
 // they are accepted only if no higher cut gives larger ones.
-func cluster(pairs []*Pair, nodes int, distance view) []int {
-	pairs = slices.Clone(pairs)
-	slices.SortFunc(pairs, func(a, b *Pair) int { return cmp.Compare(distance(a), distance(b)) })
-	tree := keep(pairs, newForest(nodes).join)
+func cluster(links []link, nodes int) []int {
+	tree := keep(links, newForest(nodes).join)
 	var cuts []int
 	for i := 2; i < len(tree); i++ {
 		cuts = append(cuts, i)
 	}
-	jump := func(i int) float64 { return distance(tree[i]) / distance(tree[i-1]) }
+	jump := func(i int) float64 { return tree[i].distance / tree[i-1].distance }
 	slices.SortStableFunc(cuts, func(a, b int) int { return cmp.Compare(jump(b), jump(a)) })
 	cuts = cuts[:min(len(cuts), maxCuts)]
 	slices.Sort(cuts)
 	cutAt := func(length float64) []int {
 		pieces := newForest(nodes)
-		for _, p := range keep(tree, func(p *Pair) bool { return distance(p) < length }) {
-			pieces.join(p)
+		for _, l := range keep(tree, func(l link) bool { return l.distance < length }) {
+			pieces.join(l)
 		}
 		return number(pieces)
 	}
 	var tentative []int
 	for _, cut := range cuts {
-		groupOf := cutAt(distance(tree[cut]))
-		if !apart(groupOf, pairs, distance) {
+		groupOf := cutAt(tree[cut].distance)
+		if !apart(groupOf, links) {
 			continue
 		}
 		// The lowest cut may leave out a group's slower members.
-		if wider := cutAt(halfway(groupOf, pairs, distance)); apart(wider, pairs, distance) {
+		if wider := cutAt(halfway(groupOf, links)); apart(wider, links) {
 			groupOf = wider
 		}
 		if !tiny(groupOf) {
@@ -104,10 +118,17 @@ func tiny(groupOf []int) bool {
 }
 
 // halfway returns the distance midway between the pairs within groups and the nearest pairs across groups.
-func halfway(groupOf []int, pairs []*Pair, distance view) float64 {
-	grouped := keep(pairs, func(p *Pair) bool { return groupOf[p.Client] != noGroup && groupOf[p.Server] != noGroup })
-	near := distance.of(keep(grouped, func(p *Pair) bool { return groupOf[p.Client] == groupOf[p.Server] }))
-	far := distance.of(keep(grouped, func(p *Pair) bool { return groupOf[p.Client] != groupOf[p.Server] }))
+func halfway(groupOf []int, links []link) float64 {
+	var near, far []float64
+	for _, l := range links {
+		switch a, b := groupOf[l.a], groupOf[l.b]; {
+		case a == noGroup || b == noGroup:
+		case a == b:
+			near = append(near, l.distance)
+		default:
+			far = append(far, l.distance)
+		}
+	}
 	return (quantile(near, 0.5) + quantile(far[:min(len(far), len(near))], 0.5)) / 2
 }
 
@@ -132,25 +153,25 @@ func number(pieces forest) []int {
 	return groupOf
 }
 
-// apart reports whether the groups are clearly separate. pairs must be sorted by distance.
-func apart(groupOf []int, pairs []*Pair, distance view) bool {
+// apart reports whether the groups are clearly separate. links must be sorted by distance.
+func apart(groupOf []int, links []link) bool {
 	groups := slices.Max(groupOf) + 1
 	if groups < 2 {
 		return false
 	}
 	var within, between []float64
 	measured, outward := make([]bool, len(groupOf)), make([][]float64, groups)
-	for _, p := range pairs {
-		measured[p.Client], measured[p.Server] = true, true
-		a, b := groupOf[p.Client], groupOf[p.Server]
+	for _, l := range links {
+		measured[l.a], measured[l.b] = true, true
+		a, b := groupOf[l.a], groupOf[l.b]
 		if a == b && a != noGroup {
-			within = append(within, distance(p))
+			within = append(within, l.distance)
 			continue
 		}
-		between = append(between, distance(p))
+		between = append(between, l.distance)
 		for _, group := range []int{a, b} {
 			if group != noGroup {
-				outward[group] = append(outward[group], distance(p))
+				outward[group] = append(outward[group], l.distance)
 			}
 		}
 	}
@@ -168,7 +189,7 @@ func apart(groupOf []int, pairs []*Pair, distance view) bool {
 		possible += size * (size - 1) / 2
 	}
 	// The pairs that built the groups are near by construction, so further pairs must confirm them.
-	confirmed := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(pairs) >= members*(members-1))
+	confirmed := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(links) >= members*(members-1))
 	near, nearSigma := centre(within)
 	if !confirmed || 3*strays > members || len(between) == 0 {
 		return false

@@ -59,7 +59,7 @@ func slowBy(distance view, rows [][]*Pair) []bool {
 	for node, row := range rows {
 		if values := distance.of(row); len(values) > 0 {
 			usual[node] = median(values)
-			nearest[node] = values[0]
+			nearest[node] = slices.Min(values)
 		}
 	}
 	var judged []int

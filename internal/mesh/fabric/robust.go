@@ -26,10 +26,12 @@ func (v view) of(pairs []*Pair) []float64 {
 	return values
 }
 
-// median sorts values. Of an even number it takes the lower middle one, and of none 0.
+// median shuffles values. Of an even number it takes the lower middle one, and of none 0.
 func median(values []float64) float64 {
-	slices.Sort(values)
-	return quantile(values, 0.5)
+	if len(values) == 0 {
+		return 0
+	}
+	return nth(values, (len(values)-1)/2)
 }
 
 // quantile is the nearest-rank quantile of sorted values.
@@ -92,7 +94,7 @@ func causeOf(pairs, usual []*Pair) (cause Cause) {
 	return cause
 }
 
-func keep(pairs []*Pair, wanted func(*Pair) bool) (kept []*Pair) {
+func keep[P *Pair | link](pairs []P, wanted func(P) bool) (kept []P) {
 	for _, p := range pairs {
 		if wanted(p) {
 			kept = append(kept, p)
