@@ -58,19 +58,15 @@ func (c *coordinator) measure(ctx context.Context, task agent.Task, client, serv
 		if c.Network != "" {
 			task.Interfaces = [2]string{client.welcome.Host.Path.Interface, server.welcome.Host.Path.Interface}
 		}
-		over := make(chan struct{})
-		var pings sync.WaitGroup
-		for _, n := range []*node{client, server} {
-			pings.Go(func() { c.keepPinging(ctx, n, over) })
-		}
+		stopPinging := c.pingWhenLate(ctx, client, server)
 		outcome = c.drive(ctx, task, client, server, ready, gate)
 		ready()
-		close(over)
-		pings.Wait()
+		stopPinging()
 		if outcome.Pair != nil {
 			return outcome
 		}
 		// The pair failed. Find out whether either node is dead, and free the server if its client is.
+		var pings sync.WaitGroup
 		pings.Go(func() { client.ask(ctx, agent.Order{Ping: true}, c.Deadline) })
 		server.ask(ctx, agent.Order{Drop: client.lost(), Ping: !client.lost()}, c.Deadline)
 		pings.Wait()
@@ -86,14 +82,32 @@ func (c *coordinator) measure(ctx context.Context, task agent.Task, client, serv
 	return agent.Outcome{Error: clip(outcome.Error)}
 }
 
+// pingWhenLate starts to ping a pair's nodes once quietTime is over. stop waits for the pongs that are due.
+func (c *coordinator) pingWhenLate(ctx context.Context, client, server *node) (stop func()) {
+	over, ended := make(chan struct{}), make(chan struct{})
+	late := time.AfterFunc(quietTime, func() {
+		defer close(ended)
+		var pings sync.WaitGroup
+		pings.Go(func() { c.keepPinging(ctx, client, over) })
+		c.keepPinging(ctx, server, over)
+		pings.Wait()
+	})
+	return func() {
+		if !late.Stop() {
+			close(over)
+			<-ended
+		}
+	}
+}
+
 // keepPinging checks that a node is alive, until its pair is over.
 func (c *coordinator) keepPinging(ctx context.Context, n *node, over <-chan struct{}) {
 	for !n.lost() {
+		n.ask(ctx, agent.Order{Ping: true}, c.Deadline)
 		select {
 		case <-over:
 			return
 		case <-time.After(quietTime):
-			n.ask(ctx, agent.Order{Ping: true}, c.Deadline)
 		}
 	}
 }
