@@ -39,7 +39,7 @@ func TestTurnsStayEvenAcrossBatches(t *testing.T) {
 
 func TestAHostRefusesFlowsAndTurnsThatDoNotFit(t *testing.T) {
 	loopback := record.Path{Interface: "lo", Address: netip.MustParseAddr("127.0.0.1")}
-	host := newLocalHost(record.Reflector, loopback, nil)
+	host := newLocalHost(record.Reflector, loopback, nil, nil)
 	host.peer = host.address
 	defer host.close()
 	join := func(id, to flowID, token probe.Token) error {

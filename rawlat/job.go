@@ -11,6 +11,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -194,7 +195,8 @@ func (j *job) prepare(o order) error {
 		j.known = append(j.known, pairResult{Doubts: slices.Clone(b.Doubts), Placement: b.Placement})
 	}
 	// The columns just made may have started a collection, which would take a core from the loops.
-	if len(o.Tasks) > 0 && o.Tasks[0].Count > 2*maxWarmup {
+	// A mesh would pay for one with every pair, so it first looks whether one can be under way.
+	if len(o.Tasks) > 0 && o.Tasks[0].Count > 2*maxWarmup && (!j.local.oneOfMany || hot.CollectionNear()) {
 		runtime.GC()
 	}
 	return j.failure()

@@ -9,8 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/route"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -26,6 +26,7 @@ type localHost struct {
 	stamper       probe.Stamper // the source of the usual stamps, if it loads
 	further       []probe.Stamper
 	session       probe.Token
+	oneOfMany     bool // the session is a pair of a mesh
 
 	explainer *explainer
 
@@ -40,8 +41,12 @@ type flow struct {
 	cpus      []int // of its threads
 }
 
-func newLocalHost(role record.Role, path record.Path, stamper probe.Stamper) *localHost {
-	s := &localHost{host: host.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper, flows: map[flowID]*flow{}}
+// newLocalHost takes the facts of a mesh that the session is a pair of, or nil.
+func newLocalHost(role record.Role, path record.Path, stamper probe.Stamper, facts *agent.FactCache) *localHost {
+	s := &localHost{
+		host: facts.Describe(path.Interface), interfaces: []string{path.Interface}, stamper: stamper,
+		flows: map[flowID]*flow{}, oneOfMany: facts != nil,
+	}
 	s.host.Role, s.host.Path, s.address = role, path, path.Address
 	s.session = probe.Token(rand.Uint64())
 	return s

@@ -28,7 +28,7 @@ func (h *serverSession) observe(greeting *hello) error {
 			return fmt.Errorf("it is not between the two hosts: %w", err)
 		}
 	}
-	h.local = newLocalHost(record.Observer, record.Path{}, h.server.Stamper)
+	h.local = newLocalHost(record.Observer, record.Path{}, h.server.Stamper, nil)
 	return h.local.hookOn(slices.Compact(interfaces))
 }
 

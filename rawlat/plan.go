@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
@@ -72,6 +73,8 @@ type Plan struct {
 	oneOfMany bool
 	// ports is a mesh's choice of RDMA ports for the pair, or nil.
 	ports *rail.Assignment
+	// facts is what a mesh knows of this host, or nil.
+	facts *agent.FactCache
 }
 
 // timed reports whether the clock alone ends the run.

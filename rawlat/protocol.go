@@ -108,6 +108,8 @@ type hello struct {
 	Needs  []int  `json:"needs,omitempty"`
 	// Hold asks for the session to be kept through so long a silence.
 	Hold time.Duration `json:"hold,omitempty"`
+	// OneOfMany marks a pair of a mesh, for which a server may set up less. One that ignores it is only slower.
+	OneOfMany bool `json:"one_of_many,omitempty"`
 	// From is the prober's own address, by which a reflector notices NAT.
 	From netip.Addr `json:"from,omitzero"`
 	// Ends tells an observer whose packets it is to stamp.

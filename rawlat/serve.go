@@ -121,6 +121,9 @@ func (s *service) handle(ctx context.Context, conn *control.Conn) error {
 	server, current := s.Server, s.agent.Resources()
 	server.CPUs, server.Stamper = current.CPUs, current.Stamper
 	session := newServerSession(&server, h)
+	if h.OneOfMany {
+		session.facts = current.Facts
+	}
 	s.session.Store(session)
 	defer s.session.Store(nil)
 	defer session.close()
@@ -152,6 +155,6 @@ func (s *service) Probe(ctx context.Context, t agent.Task, layer probe.Layer, ha
 	return Run(ctx, Target{Address: t.Server.String(), Key: s.Key}, Plan{
 		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: current.Stamper, Wait: t.Wait, CPUs: current.CPUs,
-		Timeout: t.Timeout, DSCP: t.DSCP, oneOfMany: true, ports: t.Ports,
+		Timeout: t.Timeout, DSCP: t.DSCP, oneOfMany: true, ports: t.Ports, facts: current.Facts,
 	}, handle)
 }

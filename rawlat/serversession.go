@@ -10,6 +10,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/route"
+	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -21,7 +22,8 @@ type serverSession struct {
 	local  *localHost
 	sink   *bulk.Sink
 	job    *job
-	survey *boxSurvey // while there is one
+	survey *boxSurvey       // while there is one
+	facts  *agent.FactCache // for a pair of a mesh
 	lifetime
 }
 
@@ -62,7 +64,7 @@ func (h *serverSession) reflect(conn *control.Conn, greeting *hello, w *welcome)
 	if err != nil {
 		return err
 	}
-	s := newLocalHost(record.Reflector, path, h.server.Stamper)
+	s := newLocalHost(record.Reflector, path, h.server.Stamper, h.facts)
 	h.local, s.peer, s.ports = s, conn.Remote(), h.server.Ports
 	s.translated = isTranslated(greeting.From, s.peer)
 	w.Translated = s.translated

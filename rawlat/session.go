@@ -63,7 +63,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	if err != nil {
 		return err
 	}
-	s.local = newLocalHost(record.Prober, path, s.plan.Stamper)
+	s.local = newLocalHost(record.Prober, path, s.plan.Stamper, s.plan.facts)
 	s.local.peer = peer
 	own := &s.local.host
 	fallback, err := s.local.chooseSource(s.plan.Stamps)
@@ -78,6 +78,7 @@ func (s *session) meet(ctx context.Context, target Target, lost context.CancelCa
 	if !s.plan.oneOfMany {
 		greeting.Hold = max(s.hold(), silenceLimit)
 	}
+	greeting.OneOfMany = s.plan.oneOfMany
 	if allowed := cpu.Allowed(); len(greeting.Needs) == 0 && len(allowed) <= greeting.Threads {
 		greeting.Needs = allowed
 	}

@@ -47,6 +47,7 @@ type Agent struct {
 type Resources struct {
 	CPUs    []int
 	Stamper probe.Stamper
+	Facts   *FactCache // nil outside a mesh
 }
 
 // Resources returns Own, except during a mesh, which pins the server and keeps its hooks attached.
@@ -86,6 +87,7 @@ func (a *Agent) Serve(ctx context.Context, conn *control.Conn, request *Enlist) 
 	a.Log.Info("mesh", "coordinator", conn.Remote(), "name", request.Name)
 
 	resources := a.Own
+	resources.Facts = new(FactCache)
 	if resources.Stamper != nil {
 		cached := &cachedStamper{Stamper: resources.Stamper}
 		resources.Stamper = cached
@@ -120,7 +122,7 @@ func (s *session) welcome(request *Enlist) error {
 	if err != nil {
 		return err
 	}
-	described := host.Describe(own.Interface)
+	described := s.Resources().Facts.Describe(own.Interface)
 	if described.Path, err = host.Link(own.Interface); err != nil {
 		return err
 	}
@@ -146,7 +148,9 @@ func (s *session) obey(ctx context.Context, order Order) error {
 		if slices.ContainsFunc(order.Pin, func(cpu int) bool { return !slices.Contains(s.offered, cpu) }) {
 			return fmt.Errorf("it may run only on CPUs %s", host.FormatCPUs(s.offered))
 		}
-		s.inMesh.Store(&Resources{CPUs: order.Pin, Stamper: s.Resources().Stamper})
+		pinned := s.Resources()
+		pinned.CPUs = order.Pin
+		s.inMesh.Store(&pinned)
 	case order.Task != nil:
 		return s.start(ctx, *order.Task)
 	case order.Go:
