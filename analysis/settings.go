@@ -54,7 +54,8 @@ func settingsOf(run *Summary) settings {
 		set("kernel", host.Kernel)
 		set("rawlat", host.Version)
 		set("stamps", string(host.Stamps))
-		set("pinned to CPUs", strings.Trim(fmt.Sprint(host.CPUs), "[]"))
+		pinning := units.Pinning(host.CPUs)
+		set(pinning.Name, pinning.Value)
 		if path := host.Path; path.Interface != "" {
 			set("interface", path.Interface)
 			set("driver", path.Driver)

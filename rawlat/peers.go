@@ -3,9 +3,9 @@ package rawlat
 import (
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket"
@@ -28,10 +28,10 @@ func (p Plan) defaultPort() uint16 {
 
 // withDefaultPort completes a foreign server's address, if it has no port.
 func (p Plan) withDefaultPort(address string) string {
-	if _, _, err := net.SplitHostPort(address); err == nil || p.defaultPort() == 0 {
+	if p.defaultPort() == 0 {
 		return address
 	}
-	return net.JoinHostPort(strings.Trim(address, "[]"), strconv.Itoa(int(p.defaultPort())))
+	return net.JoinHostPort(control.SplitAddress(address, strconv.Itoa(int(p.defaultPort()))))
 }
 
 // notePacing says what the gaps between a peer's probes do to its figures.

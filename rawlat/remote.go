@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
@@ -32,10 +31,7 @@ func dial(ctx context.Context, address string, key Key, lost context.CancelCause
 	if key == (Key{}) {
 		return nil, errors.New("a target needs a key")
 	}
-	name, port, err := net.SplitHostPort(address)
-	if err != nil {
-		name, port = strings.Trim(address, "[]"), strconv.Itoa(DefaultPort)
-	}
+	name, port := control.SplitAddress(address, strconv.Itoa(DefaultPort))
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || name == "" {
 		return nil, fmt.Errorf("%q is no address: write HOST or HOST:PORT, with a port up to 65535", address)
 	}

@@ -265,15 +265,20 @@ func (s *session) remotes() (all []*remote) {
 
 // everywhere does the same on all hosts at once, because hooks are slow to go on and off.
 func (s *session) everywhere(ctx context.Context, q request, here func() error) error {
+	return errors.Join(s.atOnce(func(far *remote) (response, error) { return far.call(ctx, q) }, here)...)
+}
+
+// atOnce calls every far host while it does this one's part, and returns the error of each.
+func (s *session) atOnce(call func(*remote) (response, error), here func() error) []error {
 	remotes := s.remotes()
 	errs := make([]error, len(remotes)+1)
 	var calls sync.WaitGroup
-	for i, r := range remotes {
-		calls.Go(func() { _, errs[i] = r.call(ctx, q) })
+	for i, far := range remotes {
+		calls.Go(func() { _, errs[i] = call(far) })
 	}
 	errs[len(remotes)] = here()
 	calls.Wait()
-	return errors.Join(errs...)
+	return errs
 }
 
 func (s *session) close() error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"math/bits"
-	"sync"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/sys/live"
@@ -247,14 +246,7 @@ func (t *turn) tryCall(far *remote, q request) (response, error) {
 
 // onAllHosts does the same on all hosts at once, and reports whether each did.
 func (t *turn) onAllHosts(q request, here func() error) bool {
-	remotes := t.remotes()
-	errs := make([]error, len(remotes)+1)
-	var calls sync.WaitGroup
-	for i, far := range remotes {
-		calls.Go(func() { _, errs[i] = t.tryCall(far, q) })
-	}
-	errs[len(remotes)] = here()
-	calls.Wait()
+	errs := t.atOnce(func(far *remote) (response, error) { return t.tryCall(far, q) }, here)
 	for _, err := range errs {
 		if !errors.Is(err, errUnanswered) {
 			t.err = cmp.Or(t.err, err)

@@ -274,18 +274,9 @@ func meshOf(t *testing.T, layer Config, key rawlat.Key, members []mesh.Member) *
 		Plan:     rawlat.Plan{Layers: []probe.Layer{New(layer)}, Count: 24, Wait: record.Block, Stamps: record.SourceNone},
 		Deadline: time.Minute,
 	}
-	var file bytes.Buffer
-	var writer *record.Writer
-	must(t, mesh.Run(t.Context(), config, key, members, func(entry record.Entry) (err error) {
-		if entry.Header == nil {
-			return writer.Write(entry)
-		}
-		writer, err = record.NewWriter(&file, *entry.Header)
-		return err
+	result, err := fabric.Read(recorded(t, func(handle func(record.Entry) error) error {
+		return mesh.Run(t.Context(), config, key, members, handle)
 	}))
-	reader, err := record.NewReader(&file)
-	must(t, err)
-	result, err := fabric.Read(reader)
 	must(t, err)
 	return result
 }

@@ -164,10 +164,19 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 		must(t, <-served)
 	}()
 
+	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = cmp.Or(plan.Count, 200), 4, cmp.Or(plan.Wait, record.Spin), true
+	summary, err := analysis.Summarize(recorded(t, func(handle func(record.Entry) error) error {
+		return rawlat.Run(ctx, rawlat.Target{Address: listener.Addr().String(), Key: key}, plan, handle)
+	}))
+	must(t, err)
+	return summary
+}
+
+// recorded writes a run's entries as a result file, and opens that.
+func recorded(t *testing.T, run func(handle func(record.Entry) error) error) *record.Reader {
 	var file bytes.Buffer
 	var writer *record.Writer
-	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = cmp.Or(plan.Count, 200), 4, cmp.Or(plan.Wait, record.Spin), true
-	must(t, rawlat.Run(ctx, rawlat.Target{Address: listener.Addr().String(), Key: key}, plan, func(entry record.Entry) (err error) {
+	must(t, run(func(entry record.Entry) (err error) {
 		if entry.Header == nil {
 			return writer.Write(entry)
 		}
@@ -176,9 +185,7 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 	}))
 	reader, err := record.NewReader(&file)
 	must(t, err)
-	summary, err := analysis.Summarize(reader)
-	must(t, err)
-	return summary
+	return reader
 }
 
 func TestBreakdownOfAnAdapter(t *testing.T) {

@@ -6,11 +6,11 @@ import (
 	"log/slog"
 	"net"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/control/keyfile"
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/host/cpu"
@@ -91,10 +91,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 }
 
 func (f *serveFlags) openListener() (net.Listener, error) {
-	host, port, err := net.SplitHostPort(f.listen)
-	if err != nil {
-		host, port = strings.Trim(f.listen, "[]"), strconv.Itoa(rawlat.DefaultPort)
-	}
+	host, port := control.SplitAddress(f.listen, strconv.Itoa(rawlat.DefaultPort))
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE) && f.child && f.listen == "":

@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/control/keyfile"
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/verify"
@@ -103,21 +102,13 @@ func (f *verifyFlags) verify(ctx context.Context) (_ *verify.Report, err error) 
 			return nil, err
 		}
 		defer server.Stop()
-		user := f.host[:strings.LastIndex(f.host, "@")+1]
-		path.Perftest.SSH = user + withoutPort(f.host[len(user):])
+		path.Perftest.SSH, _, _ = spawn.SplitDestination(f.host)
 	} else if target.Key, _, err = keyfile.Load(); err != nil {
 		return nil, err
 	}
-	path.Perftest.Host = withoutPort(target.Address)
+	path.Perftest.Host, _ = control.SplitAddress(target.Address, "")
 	path.Run = func(ctx context.Context, plan rawlat.Plan, handle func(record.Entry) error) error {
 		return measurement{target: target, plan: plan}.run(ctx, handle)
 	}
 	return verify.Run(ctx, path)
-}
-
-func withoutPort(address string) string {
-	if host, _, err := net.SplitHostPort(address); err == nil {
-		return host
-	}
-	return strings.Trim(address, "[]")
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
@@ -24,19 +25,16 @@ func SSH(ctx context.Context, destination, program string, key rawlat.Key, serve
 	if privilege.Raised() {
 		return nil, "", errors.New("a copy of rawlat with capabilities starts no other program: use an ordinary copy for --ssh")
 	}
-	user := destination[:strings.LastIndex(destination, "@")+1]
-	host, port, err := net.SplitHostPort(destination[len(user):])
-	if err != nil {
-		host = strings.Trim(destination[len(user):], "[]")
-	} else {
+	login, host, port := SplitDestination(destination)
+	if port != "" {
 		serveArgs = append(serveArgs, "--listen", ":"+port)
 	}
-	settings, err := exec.CommandContext(ctx, "ssh", "-G", "--", user+host).Output()
+	settings, err := exec.CommandContext(ctx, "ssh", "-G", "--", login).Output()
 	if err != nil {
 		return nil, "", fmt.Errorf("ssh cannot be used for %s (%w): start 'rawlat serve' there yourself", host, err)
 	}
 	remote := RemoteCommand(program, append([]string{"serve", "--" + Flag}, serveArgs...)...)
-	server, err := Start(ctx, exec.Command("ssh", "-T", "--", user+host, remote), (*exec.Cmd).Start, key)
+	server, err := Start(ctx, exec.Command("ssh", "-T", "--", login, remote), (*exec.Cmd).Start, key)
 	if failure, ok := errors.AsType[*exec.ExitError](err); ok && failure.ExitCode() == 127 {
 		return nil, "", fmt.Errorf("%s has no rawlat: copy it there, into the PATH or to where --remote-path says", host)
 	} else if err != nil {
@@ -49,6 +47,13 @@ func SSH(ctx context.Context, destination, program string, key rawlat.Key, serve
 		}
 	}
 	return server, net.JoinHostPort(host, strconv.Itoa(int(server.Port))), nil
+}
+
+// SplitDestination splits [USER@]HOST[:PORT]. The login is what ssh takes: all but the port.
+func SplitDestination(destination string) (login, host, port string) {
+	user := destination[:strings.LastIndex(destination, "@")+1]
+	host, port = control.SplitAddress(destination[len(user):], "")
+	return user + host, host, port
 }
 
 // RemoteCommand returns the line that makes a far host's shell run its rawlat, which is found as SSH says.

@@ -165,7 +165,7 @@ func factsOf(host *record.Host) []record.Fact {
 		{Name: "gateway", Value: when(path.Gateway.IsValid(), path.Gateway.String())},
 		{Name: "kernel", Value: host.Kernel},
 		{Name: "rawlat", Value: host.Version},
-		{Name: "pinned to CPUs", Value: strings.Trim(fmt.Sprint(host.CPUs), "[]")},
+		units.Pinning(host.CPUs),
 		{Name: "stamps", Value: string(host.Stamps)},
 	}, host.Facts...)
 }

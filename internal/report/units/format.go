@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -21,6 +22,11 @@ func Time(d time.Duration) string {
 		return Digits(float64(d)/1e6) + " ms"
 	}
 	return Digits(d.Seconds()) + " s"
+}
+
+// Pinning names the CPUs that a host's loops are pinned to, in the order of its pairs. The value is empty if there are none.
+func Pinning(cpus []int) record.Fact {
+	return record.Fact{Name: "pinned to CPUs", Value: strings.Trim(fmt.Sprint(cpus), "[]")}
 }
 
 // Digits writes a number with three significant digits, or all its whole ones.
