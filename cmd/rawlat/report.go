@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
 	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/trace/turns"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -130,12 +133,13 @@ func reportByKind(path string, file *record.Reader) (report, error) {
 }
 
 func printJSON(out io.Writer, document any) error {
+	escaped := text.EscapeJSON(out)
 	if large, ok := document.(interface{ WriteJSON(io.Writer) error }); ok {
-		return large.WriteJSON(out)
+		return cmp.Or(large.WriteJSON(escaped), escaped.Close())
 	}
-	encoder := json.NewEncoder(out)
+	encoder := json.NewEncoder(escaped)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(document)
+	return cmp.Or(encoder.Encode(document), escaped.Close())
 }
 
 // readResult opens a result file for read, and names the file in any error.
@@ -175,7 +179,12 @@ func resultFiles(paths ...string) ([]string, error) {
 			}
 		}
 		if len(files) == before {
-			return nil, fmt.Errorf("the folder %s holds no .rawlat file", path)
+			hint := ""
+			// An experiment keeps each set-up's runs in a folder of its own.
+			if inner, _ := fs.Glob(os.DirFS(path), "*/*.rawlat"); inner != nil {
+				hint = ": name one of its folders, such as " + filepath.Join(path, filepath.Dir(inner[0]))
+			}
+			return nil, fmt.Errorf("the folder %s holds no .rawlat file%s", path, hint)
 		}
 	}
 	return files, nil

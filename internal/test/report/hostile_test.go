@@ -101,6 +101,7 @@ func TestTextFromAFileStaysText(t *testing.T) {
 				}
 			}
 			wantShown(t, "the page", evaluate[string](t, b, "document.body.textContent"))
+			wantPrintable(t, "the JSON", rawlat(t, command, "--json").Out())
 			wantTextInMarkdown(t, rawlat(t, command, "--format markdown").Out())
 			wantTextInLaTeX(t, rawlat(t, command, "--format latex").Out())
 		})
