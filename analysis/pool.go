@@ -16,7 +16,7 @@ import (
 func Pool(runs []*Summary) *Summary {
 	sides := Sides{Warnings: []string{}, Codes: record.Codes{}}
 	runs = sides.admit("the repeats", runs)
-	keys, repeats := indexSeries(runs)
+	keys, _ := indexSeries(runs)
 	labels := collect(runs, func(run *Summary) string { return run.Header.Label })
 	plans := collect(runs, func(run *Summary) string {
 		return fmt.Sprint(slices.Sorted(slices.Values(collect(run.Series, func(s *Series) string { return string(s.ID) }))))
@@ -31,13 +31,36 @@ func Pool(runs []*Summary) *Summary {
 		pooled.Codes.Merge(run.Codes)
 		pooled.Notes = distinct(append(pooled.Notes, run.Notes...))
 	}
-	for _, key := range keys {
-		pooled.Series = append(pooled.Series, poolSeries(repeats[key]))
+	for _, series := range runs[0].Series {
+		pooled.Series = append(pooled.Series, poolWithSilent(runs, series.ID))
 	}
 	pooled.Contrasts = poolContrasts(runs)
 	pooled.fit()
 	pooled.addNote(code.Pooled, fmt.Sprintf("Each figure is the mean of %d runs' own, and its interval comes from their spread.", len(runs)))
 	return pooled
+}
+
+// poolWithSilent pools one series. A run in which it got no answer has no figures to add, but its losses count.
+func poolWithSilent(runs []*Summary, id record.SeriesID) *Series {
+	var answered, silent []*Series
+	for _, run := range runs {
+		s := run.Series[slices.IndexFunc(run.Series, func(s *Series) bool { return s.ID == id })]
+		if s.Undisturbed() != nil {
+			answered = append(answered, s)
+		} else {
+			silent = append(silent, s)
+		}
+	}
+	if answered == nil {
+		answered, silent = silent, nil
+	}
+	p, all := poolSeries(answered), slices.Concat(answered, silent)
+	for _, s := range silent {
+		p.Count, p.Sent, p.Lost, p.Late = p.Count+s.Count, p.Sent+s.Sent, p.Lost+s.Lost, p.Late+s.Late
+	}
+	p.poolCauses(all)
+	p.Directions, p.Counters = poolDirections(all), poolCounters(all)
+	return p
 }
 
 func poolSeries(runs []*Series) *Series {
@@ -60,16 +83,13 @@ func poolSeries(runs []*Series) *Series {
 			}
 		}
 	}
-	p.poolCauses(runs)
-	p.Directions = poolDirections(runs)
-	p.Counters = poolCounters(runs)
 	p.RTT = poolStats(runs, func(s *Series) *Stats { return s.RTT })
 	p.BareRTT = poolStats(runs, func(s *Series) *Stats { return s.BareRTT })
 	p.AllRTT, p.Schedule = poolStats(runs, func(s *Series) *Stats { return s.AllRTT }), poolSchedules(runs)
 	if first.RTT == first.BareRTT {
 		p.RTT = p.BareRTT
 	}
-	p.ProbeEffect = Across(figure(func(s *Series) Estimate { return s.ProbeEffect }).of(runs))
+	p.ProbeEffect = bySpread(figure(func(s *Series) Estimate { return s.ProbeEffect }).of(runs))
 	p.Spans = poolSegments(runs, func(s *Series) Segments { return s.Spans })
 	// Parts that were cut at different points are not the same parts.
 	sameCut := func(s *Series) bool {
@@ -92,7 +112,14 @@ func poolSeries(runs []*Series) *Series {
 	return p
 }
 
-// poolStats withholds a percentile that only one of the runs has, whose interval would be that run's own.
+// bySpread withholds a figure that only one of the runs has, whose interval would be that run's own.
+func bySpread(runs []Estimate) Estimate {
+	if len(known(runs)) < 2 {
+		return unbounded(unknown)
+	}
+	return Across(runs)
+}
+
 func poolStats(runs []*Series, pick func(*Series) *Stats) (pooled *Stats) {
 	for _, s := range runs {
 		if stats := pick(s); stats != nil && pooled == nil {
@@ -105,11 +132,7 @@ func poolStats(runs []*Series, pick func(*Series) *Stats) (pooled *Stats) {
 		return nil
 	}
 	across := func(statistic Statistic) Estimate {
-		estimates := figure(func(s *Series) Estimate { return pick(s).At(statistic) }).of(runs)
-		if len(known(estimates)) < 2 {
-			return unbounded(unknown)
-		}
-		pooled := Across(estimates)
+		pooled := bySpread(figure(func(s *Series) Estimate { return pick(s).At(statistic) }).of(runs))
 		pooled.Low = max(pooled.Low, 0)
 		return pooled
 	}
@@ -198,7 +221,7 @@ func poolContrasts(runs []*Summary) []Contrast {
 	}
 	pooled := slices.Clone(runs[0].Contrasts)
 	for i, c := range pooled {
-		pooled[i].Difference = Across(estimates[[2]record.SeriesID{c.A, c.B}])
+		pooled[i].Difference = bySpread(estimates[[2]record.SeriesID{c.A, c.B}])
 	}
 	return pooled
 }
