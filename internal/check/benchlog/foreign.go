@@ -1,5 +1,7 @@
 package benchlog
 
+import "slices"
+
 // foreign describes a tool that is known and not read.
 type foreign struct{ hint, sign, cause string }
 
@@ -18,19 +20,25 @@ var lookalikes = []foreign{
 	{"#target", `#target send recv`, "sfnt-stream times one way under load: run sfnt-pingpong"},
 	{"usec/xfer", `bytes (?:xfers )?iters total time Gb/sec usec/xfer`, "rstream mixes streams and ping-pongs: run ib_send_lat"},
 	{"Wrst", `Loss% Snt Last Avg Best Wrst`, "mtr times each router's own answer, and its last hop may not be the host: ping the host"},
+	{"TTL TIME", `HOST SIZE TTL TIME`, "RouterOS's ping" + isUnread},
+}
+
+// pingLikes end with ping's summary line, and time something other than an ICMP echo.
+var pingLikes = []foreign{
+	{"ARPING", `ARPING \S+|% unanswered`, "arping" + isUnread},
+	{"HPING", `HPING \S+|hping statistic`, "hping" + isUnread},
+	{"ibping", `ibping statistics`, "ibping" + isUnread},
+	{"connects, ", `\d+ connects, \d+ ok`, "httping" + isRequest},
 }
 
 // strangers are only sought to say why a text has no results.
 var strangers = []foreign{
-	{"xmt/rcv", `= \d+/0/100%`, "fping got no reply"},
 	{" avg, ", `bytes, NUM ms \(NUM avg,`, "fping's summary is missing: run it with -c, and keep its standard error"},
 	{"round trip time)", `\(avg round trip time\)`, "fping -s mixes all its targets: run it with -c"},
 	{" rd=", `seq=\d+ rtt=\S+ rd=`, "irtt's summary is missing: keep it, with its heading"},
 	{"test_start", `"test_start":`, "iperf3's JSON has no rate received: give its text output"},
 	{"race", `traceroute6? to \S+|Tracing route to`, "traceroute times each router's own answer: ping the host"},
 	{"pmtu", `\[LOCALHOST\] pmtu|Resume: pmtu`, "tracepath times each router's own answer: ping the host"},
-	{"ARPING", `ARPING \S+`, "arping" + isUnread},
-	{"HPING", `HPING \S+`, "hping" + isUnread},
 	{"Minimum =", `Minimum = \d+\.\d\dms, Maximum`, "PsPing" + isUnread},
 	{"Avg rtt", `Max rtt: \S+ Min rtt`, "Nping" + isUnread},
 	{"wping statistics", `[ot]wping statistics`, "owping or twping" + isUnread},
@@ -57,7 +65,7 @@ func (f foreign) format() format {
 }
 
 func (d *document) nameStrangers() {
-	for _, f := range strangers {
+	for _, f := range slices.Concat(strangers, pingLikes) {
 		for start := range f.format().find(d.text) {
 			d.omit(start, "%s", f.cause)
 			break

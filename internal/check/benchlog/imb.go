@@ -37,6 +37,9 @@ func readIMB(d *document, marks []mark) {
 			omitted = run.Test
 			continue
 		}
+		if strings.HasPrefix(test, "Multi-") {
+			run.Unlike = "it runs several pairs at once"
+		}
 		columns := shape{wholeCell, wholeCell, decimalCell}
 		for range heading[3:] {
 			columns = append(columns, otherCell)

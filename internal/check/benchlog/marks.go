@@ -16,7 +16,7 @@ type format struct {
 }
 
 var formats = slices.Concat(
-	[]format{osu, imb, perftest, perftestJSON, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, iperf, ping},
+	[]format{osu, imb, perftest, perftestJSON, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, iperf, iperfJSON, ping},
 	formatsOf(sweeps), formatsOf(summaries), formatsOf(lookalikes))
 
 func formatsOf[T interface{ format() format }](described []T) (formats []format) {

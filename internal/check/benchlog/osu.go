@@ -91,7 +91,7 @@ func (d *document) readOSUTable(m mark, test, heading, senders string) {
 	case known && isTime && strings.HasPrefix(test, "osu_latency"), known && isTime && test == "osu_multi_lat":
 		run.Tool, run.Convention, run.Basis = OSULatency, HalfRTT, osuBasis
 		if senders != "" && senders != "1" {
-			run.Caveat = "several senders were in flight at once"
+			run.Caveat, run.Unlike = "several senders were in flight at once", "it has several senders at once"
 		}
 	case known && isTime && test == "":
 		run.Tool, run.Test, run.Convention, run.Basis = Table, "table", Unsaid, "OSU's title line is missing"

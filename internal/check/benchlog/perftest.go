@@ -109,12 +109,16 @@ var perftestJSON = format{[]string{"MsgSize"}, pattern(`\bMsgSize"?: ?\d+,`), re
 
 var (
 	perftestKey       = pattern(`(\w+)"?: ?(\d{1,15}(?:\.\d{1,15})?)[,\s}]`)
+	perftestJSONEnd   = pattern(`\},? ?\}`)
 	perftestJSONTitle = pattern(`\b((?:Send|RDMA|Atomic)\w*_(?:Latency|BW))_`)
 )
 
 func readPerftestJSON(d *document, marks []mark) {
 	for _, m := range marks {
 		values, preamble := map[string]string{}, nearby(d.before(m))
+		if ends := perftestJSONEnd().FindAllStringIndex(preamble, -1); ends != nil {
+			preamble = preamble[ends[len(ends)-1][1]:] // with sorted keys, the title before is that of another document
+		}
 		results, _, _ := strings.Cut(d.text[m.start:m.to], "}")
 		for _, pair := range perftestKey().FindAllStringSubmatch(d.text[m.start:min(m.start+len(results)+1, m.to)], -1) {
 			values[pair[1]] = pair[2]

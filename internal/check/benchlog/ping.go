@@ -3,6 +3,7 @@ package benchlog
 import (
 	"cmp"
 	"strings"
+	"sync"
 )
 
 // Translations change ping's words, but not the order of its numbers: minimum, maximum
@@ -29,7 +30,14 @@ var (
 	pingPacket   = pattern(`^(\d+) bytes from`)
 	pingPeer     = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
 	pingSource   = pattern(`^(?:\d+ bytes|Reply) from \S+(?: bytes=\d+)?`)
-	pingLoss     = pattern(`\d\D{0,40}?[,(][^\d,%()\n]{0,24}(NUM ?%|%NUM)`)
+	pingLoss     = pattern(`(?:\d\D{0,40}?[,(][^\d,%()\n]{0,24}|\(s\) received )(NUM ?%|%NUM)`)
+	pingSuccess  = pattern(`Success rate is (100|\d\d?) percent`) // Cisco's
+	pingLikeSign = sync.OnceValue(func() (signs []expression) {
+		for _, other := range pingLikes {
+			signs = append(signs, pattern(other.sign))
+		}
+		return signs
+	})
 	windowsWords = pattern(`, ?Ma|[^[:ascii:]]`)
 	pingOpening  = pattern(`(?:^|seq|req)=[01]\s`)
 )
@@ -53,7 +61,7 @@ func readPing(d *document, marks []mark) {
 	var p pinged
 	cutOff := func() {
 		if p.replies > 0 {
-			d.add(*p.first, p.run(p.sum.times(1/float64(p.replies)), 0, "the mean of ping's replies"))
+			d.add(*p.first, p.run(p.sum.times(1/float64(p.replies)), max(p.opening.Value, p.later), "the mean of ping's replies"))
 		} else if p.first != nil {
 			d.omit(p.first.start, "ping shows no time: it got no reply, or its payload was under 16 bytes")
 		}
@@ -68,12 +76,20 @@ func readPing(d *document, marks []mark) {
 			if !isPing || mean.Value > slowest.Value || mean.Value < figure(summary[1]+summary[4]).Value {
 				continue // some other program's three figures
 			}
+			if other := pingLike(d.before(m)); other != "" {
+				d.omit(m.start, "%s", other)
+				p = pinged{}
+				continue
+			}
 		}
 		begins, lost := strings.HasPrefix(m.text, "P"), 0.0
 		failed := p.replies == 0 && strings.Contains(d.before(m), "^C") && !containsAny(d.before(m), "statistics", "%")
 		for _, share := range pingLoss().FindAllStringSubmatch(d.before(m), -1) {
 			lost = figure(strings.Trim(squeeze(share[1]), " %")).Value / 100
 			failed = failed || lost == 1
+		}
+		if share := last(pingSuccess, d.before(m)); share != "" {
+			lost = 1 - figure(share).Value/100
 		}
 		source := squeeze(pingSource().FindString(m.text))
 		// Replies with no banner between them may be excerpts of several pings.
@@ -105,6 +121,18 @@ func readPing(d *document, marks []mark) {
 		}
 	}
 	cutOff()
+}
+
+// pingLike says why a summary is not read, if the lines just before it are another program's.
+func pingLike(before string) string {
+	const twoLines = 200
+	before = before[max(0, len(before)-twoLines):]
+	for i, sign := range pingLikeSign() {
+		if sign().MatchString(before) {
+			return pingLikes[i].cause
+		}
+	}
+	return ""
 }
 
 func (p *pinged) count(text string) {

@@ -108,6 +108,10 @@ func (d *document) rows(heading mark, columns shape) []row {
 			d.omit(w.offset, "two rows have run together")
 			i = end
 			continue
+		case len(columns) == 2 && end < len(words) && words[end].line == w.line && isOtherUnit(words[end].text):
+			d.omit(w.offset, "this row has a unit of its own, which is not its heading's")
+			i, next = end, end+1
+			continue
 		case len(rows) > 0 && r.size > 2*rows[len(rows)-1].size:
 			d.seekSkipped(words[next:i], max(2*rows[len(rows)-1].size, 1))
 		}
@@ -124,6 +128,12 @@ func (d *document) rows(heading mark, columns shape) []row {
 		return rows[:n-1]
 	}
 	return rows
+}
+
+// isOtherUnit reports whether a word is a unit that no tool's table of two columns has. Those are in us or MB/s.
+func isOtherUnit(text string) bool {
+	time, rate := timeUnit(text), rateUnit(text)
+	return time > 0 && time != microsecond && (len(text) > 1 || text == "s") || rate > 0 && rate != 8e6
 }
 
 // seekSkipped names a row that a sweep skips, if its size starts a line of the words passed over.

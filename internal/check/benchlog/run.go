@@ -109,6 +109,8 @@ type Run struct {
 	SameEnds string
 	// Unlike says how its exchanges differ from one message and an answer of the same size.
 	Unlike string
+	// Paced means that it rests between exchanges.
+	Paced bool
 	// BestTrial means that each figure is the lowest of several means.
 	BestTrial bool
 	// OnGPU means that the messages lay in a GPU's memory.

@@ -13,6 +13,9 @@ var (
 	sockperfFigure   = pattern(`(?:=|\bis) ?(NUM)`)
 	sockperfPeer     = pattern(`IP = (\S+)`)
 	sockperfProtocol = pattern(`PORT = \d+ # (UDP|TCP)`)
+	sockperfTotals   = pattern(`\[Total Run\] RunTime=(NUM) sec\b[^\n]{0,40}?SentMessages=(\d{1,15}) ReceivedMessages=([1-9]\d{0,14})\b`)
+	sockperfDropped  = pattern(`# dropped messages = (\d{1,15})\b`)
+	sockperfAnswered = pattern(`\[Valid Duration\][^\n]{0,80}?ReceivedMessages=(\d{1,15})\b`)
 	bypassLibrary    = pattern(`(VMA|XLIO) (?:INFO|WARNING)|lib(?:vma|xlio|onload)|\b[Oo]nload\b`)
 )
 
@@ -46,10 +49,31 @@ func readSockperf(d *document, marks []mark) {
 		if containsAny(m.text, "rtt", "Round") {
 			run.Convention, run.Basis = FullRTT, "sockperf --full-rtt does not halve"
 		}
+		run.Points = []Point{{Time: figure(number).times(microsecond)}}
+		sockperfTraffic(&run, nearby(preamble), d.after(m))
 		if strings.Contains(m.text+d.after(m), "of burst") || containsAny(d.text[m.to:min(len(d.text), m.to+40)], "of burst") {
 			run.Unlike = "it times bursts of messages"
 		}
-		run.Points = []Point{{Time: figure(number).times(microsecond)}}
 		d.add(m, run)
+	}
+}
+
+// sockperfTraffic reads a run's loss and pace from its counts, since sockperf prints neither its mode nor --mps.
+func sockperfTraffic(run *Run, before, after string) {
+	dropped, answered := figure(last(sockperfDropped, after)).Value, figure(last(sockperfAnswered, before)).Value
+	if answered > 0 {
+		run.Lost = dropped / (dropped + answered)
+	}
+	totals := sockperfTotals().FindStringSubmatch(before)
+	if totals == nil {
+		return
+	}
+	took, sent, received := figure(totals[1]).Value*second, figure(totals[2]).Value, figure(totals[3]).Value
+	// In a ping-pong nearly every message is answered, and the round trips fill the time.
+	switch busy := received * run.Points[0].RTT(run.Convention).Value / took; {
+	case sent > 1.5*received || busy > 2:
+		run.Unlike = "it sends without waiting for each reply, as under-load does"
+	case busy < 0.25:
+		run.Paced = true
 	}
 }

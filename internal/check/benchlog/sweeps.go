@@ -80,7 +80,11 @@ var (
 )
 
 func settleSfnt(d *document, m mark, run *Run, _ []row) bool {
+	// The header begins with the command, and then has some lines for each of the host's interfaces.
 	preamble := nearby(d.before(m))
+	if start := strings.LastIndex(d.before(m), "cmdline:"); start >= 0 && len(d.before(m))-start > len(preamble) {
+		preamble = d.before(m)[start:]
+	}
 	if sfntFull().MatchString(preamble) {
 		run.Convention, run.Basis = FullRTT, "sfnt-pingpong --rtt does not halve"
 	} else if !containsAny(preamble, "cmdline", "eporting") {

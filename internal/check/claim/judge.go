@@ -84,6 +84,9 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 		report.Warnings = append(report.Warnings, crossings.Warnings...)
 		report.Codes.Merge(crossings.Codes)
 	} else {
+		if mixed := Mixture(evidence.Runs); mixed != "" {
+			report.addOnce(&report.Warnings, code.MixedRuns, mixed)
+		}
 		for _, run := range evidence.Runs {
 			for _, warning := range run.Warnings {
 				report.addOnce(&report.Warnings, run.Codes[warning], warning)

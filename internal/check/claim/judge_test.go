@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -52,6 +53,16 @@ func TestJudge(t *testing.T) {
 	lossy.Loss = 0.02
 	merged := one(udp(64, synth.Without(synth.Software(), record.SocketIn), 0))
 	observed := one(udp(64, synth.Observed(), 0))
+	// UDP is answered at 64 bytes, and TCP at 1K too. The header says what became of the rest.
+	sweep := func(header record.Header) []runs {
+		series := []synth.Series{udp(64, synth.Software(), 0), synth.Layer(record.TCP, 64), synth.Layer(record.TCP, 1024)}
+		return []runs{summarize(t, synth.Run{Header: header, Series: series, Rounds: 12})}
+	}
+	skipped := func(c record.Code) []runs {
+		return sweep(record.Header{Skipped: []record.Skip{{Layer: "eth", Reason: "a reason", Code: c}}})
+	}
+	const stop = "udp stops after 64 bytes: it gets no reply at 1K bytes"
+	stopped := sweep(record.Header{Warnings: []string{stop}, Codes: record.Codes{stop: code.MTU}})
 	drifting, direct, switched := repeated(t, 0, 400, 800, 1200, 1600), repeated(t, 0, 20, 40), repeated(t, 1000, 1020, 1040)
 
 	for _, c := range []struct {
@@ -80,6 +91,12 @@ func TestJudge(t *testing.T) {
 		{"udp rtt <= 11us", []runs{drifting}, Inconclusive, "runs, where there are 5"},
 		{"udp rtt <= 12us", []runs{drifting[:2], drifting[2:]}, Confirmed, "over 5 runs"},
 		{"udp rtt <= 12us", []runs{drifting[:1], drifting[:1]}, Confirmed, "one run's rounds"},
+		{"rtt <= 1ms", skipped(code.NoReply), Inconclusive, "answers from eth"},
+		{"rtt <= 1ms", skipped(code.MTU), Inconclusive, "answers from eth"},
+		{"rtt <= 1ms", skipped(code.Privilege), Confirmed, ""},
+		{"1K rtt <= 1ms", stopped, Inconclusive, "answers from udp"},
+		{"rtt <= 1ms; 64B rtt <= 1ms; tcp 1K rtt <= 1ms", stopped, Confirmed, ""},
+		{"udp rtt <= 1ms", []runs{repeated(t, 0, 50_000)}, Confirmed, "95%: 0 ns to"},
 		{"switch <= 1.1us", observed, Confirmed, "1.00 us"},
 		{"switch rtt <= 1.1us", observed, Refuted, "2.00 us"},
 		{"switch <= 1us", plain, Inconclusive, "DIRECT SWITCHED"},
@@ -127,6 +144,19 @@ func TestASmallSizeMeansTheHeaders(t *testing.T) {
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%d bytes: got %v, want %v", size, got, want)
+		}
+	}
+}
+
+func TestRunsOfTwoSetUpsAreNotTakenForRepeatsUnsaid(t *testing.T) {
+	jumbo := record.Header{Started: time.Unix(2e9, 0), Hosts: synth.Hosts()}
+	jumbo.Hosts[0].Path.MTU = 9000
+	alike := repeated(t, 0, 20)
+	mixed := slices.Concat(alike, summarize(t, synth.Run{Header: jumbo, Series: []synth.Series{udp(64, synth.Software(), 0)}}))
+	for _, all := range []runs{alike, mixed} {
+		report, err := Judge(nil, Evidence{Runs: all})
+		if err != nil || strings.Contains(strings.Join(report.Warnings, ""), "differ in prober MTU") != (len(all) > len(alike)) {
+			t.Errorf("%d runs: %v, %+v", len(all), err, report)
 		}
 	}
 }

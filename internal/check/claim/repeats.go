@@ -3,6 +3,7 @@ package claim
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -47,7 +48,30 @@ func (r Repeats) Across(figure func(*analysis.Series) analysis.Estimate) analysi
 	for i, series := range r {
 		estimates[i] = figure(series)
 	}
-	return analysis.Across(estimates)
+	across := analysis.Across(estimates)
+	if across.Value >= 0 {
+		across.Low = max(across.Low, 0) // a wide spread does not make a time negative
+	}
+	return across
+}
+
+// Mixture warns of runs that are taken for repeats and were made in several set-ups, or returns "".
+func Mixture(runs []*analysis.Summary) string {
+	const mostNames = 5
+	if len(runs) < 2 {
+		return ""
+	}
+	// If any two runs differ, the first differs from the rest. Runs with no series in common are never averaged.
+	comparison, err := analysis.Compare(runs[:1], runs[1:])
+	if err != nil || len(comparison.Settings) == 0 {
+		return ""
+	}
+	var names []string
+	for _, setting := range comparison.Settings[:min(len(comparison.Settings), mostNames)] {
+		names = append(names, setting.Name)
+	}
+	return "the runs are averaged as repeats, but are not of one set-up, as they differ in " + strings.Join(names, ", ") +
+		": check each set-up alone"
 }
 
 // boxCounts returns the distinct numbers of boxes in the runs that observed any.

@@ -62,9 +62,13 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 	bySize := map[record.Size][]claim.Repeats{}
 	for _, repeats := range claim.Gather(measured) {
 		s := repeats[0]
-		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 && c.Pause == 0 && s.Answerer != record.ByKernel && s.Answerer != record.ByPeer {
+		if c := s.Conditions; c.Load == 0 && c.Pairs <= 1 && c.Rate == 0 &&
+			(s.Layer == record.ICMP || c.Pause == 0 && s.Answerer != record.ByKernel && s.Answerer != record.ByPeer) {
 			bySize[s.Size] = append(bySize[s.Size], repeats)
 		}
+	}
+	if mixed := claim.Mixture(measured); mixed != "" {
+		r.Warnings = append(r.Warnings, r.Codes.Add(code.MixedRuns, mixed))
 	}
 	sizes := slices.Sorted(maps.Keys(bySize))
 	for i, run := range r.Runs {
@@ -146,12 +150,15 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 		if l.like = l.Mean; run.Statistic == benchlog.Median {
 			l.like = l.RTT
 		}
+		if s.Layer == record.ICMP && run.Transport != benchlog.ICMP {
+			continue // an echo, which no program answers, is a yardstick only for another
+		}
 		if l.RTT.Known() && s.OneWay == (run.Fetch && convention == benchlog.FullRTT) {
 			b.Layers = append(b.Layers, l)
 		}
 	}
 	// An emulation has no transport, and is no yardstick for anything but itself.
-	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool { return l.transport == "" })
+	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool { return l.transport == "" && l.Layer != record.ICMP })
 	if len(candidates) == 0 {
 		return b, false
 	}
@@ -162,6 +169,9 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 	b.explain(rtt, candidates, said, choosesItsOwnPath(run) && run.Tool != benchlog.Table)
 	if run.BestTrial && b.Difference != nil {
 		b.Finding += "; the log gives its best trial, which flatters it"
+	}
+	if run.Paced && b.Difference != nil {
+		b.Finding += "; it rests between exchanges and the measurement does not, which alone may add tens of microseconds"
 	}
 	return b, true
 }
@@ -196,6 +206,8 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Tran
 	fit := nearest(layers)
 	if len(own) > 0 && distance(nearest(own)) <= math.Log(fitRatio) {
 		fit = nearest(own)
+	} else if echoes := only(func(l Layer) bool { return l.Layer == record.ICMP }); len(echoes) > 0 {
+		fit = nearest(echoes)
 	}
 	if distance(fit) <= math.Log(fitRatio) {
 		b.Fits = fit.Name

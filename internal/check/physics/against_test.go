@@ -50,6 +50,28 @@ func TestLikeIsSetBesideLike(t *testing.T) {
 	}
 }
 
+// sockperf takes the messages sent and received in a second.
+const sockperf = "PORT = 1 # UDP\nsockperf: [Total Run] RunTime=1.000 sec; SentMessages=%d; ReceivedMessages=%d\n" +
+	"Summary: Latency is 20.000 usec\n"
+
+func TestAnEchoIsSetBesideAnEchoAlone(t *testing.T) {
+	echo := synth.Layer(record.ICMP, 64)
+	echo.Vary, echo.Conditions.Pause = synth.Exact, 50*time.Millisecond
+	summary, err := analysis.Summarize(synth.Run{Series: []synth.Series{echo}, PerRound: 50}.Reader())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for text, want := range map[string]string{
+		"rtt min/avg/max/mdev = 0.010/0.011/0.012/0.001 ms\n": "fits icmp",
+		osuLatency + "64 5.00\n":                              "no row like",
+	} {
+		report := judged(t, text, "", Path{})
+		if report.SetBeside([]*analysis.Summary{summary}); !strings.Contains(written(report), want) {
+			t.Errorf("want %q, got\n%s", want, written(report))
+		}
+	}
+}
+
 func TestSetBeside(t *testing.T) {
 	runs := measured(t)
 	for _, c := range []struct {
@@ -70,9 +92,15 @@ func TestSetBeside(t *testing.T) {
 		{"another size gives no difference", osuLatency + "8 15.00\n", benchlog.TCP, Plausible, "run both at one size"},
 		{"unequal directions", fmt.Sprintf(netperf, 0, 64, 9000, 30000.0), "", Unjudged, "differ in size"},
 		{"pipelined", fmt.Sprintf(netperf, 3, 64, 64, 30000.0), "", Unjudged, "in flight"},
+		{"sockperf under load", fmt.Sprintf(sockperf, 10000, 100), "", Unjudged, "under-load"},
+		{"sockperf at a set rate", fmt.Sprintf(sockperf, 100, 100), "", Plausible, "rests between exchanges"},
+		{"several pairs", "# Benchmarking Multi-PingPong\n#bytes #repetitions t[usec] Mbytes/sec\n64 1000 15.00 4.27\n", "", Unjudged, "several pairs"},
 		{"a stream", osuBw + "64 11.00\n", "", Unjudged, "a stream has no round trip"},
 	} {
 		report := judged(t, c.text, "", Path{Transport: c.transport})
+		if p := &report.Runs[0].Source.Points[0]; strings.HasPrefix(c.name, "sockperf") {
+			p.Size = new(record.Size(64)) // as --size gives it
+		}
 		if report.SetBeside(runs); report.Verdict != c.want || !strings.Contains(written(report), c.shows) {
 			t.Errorf("%s: want %s with %q, got\n%s", c.name, c.want, c.shows, written(report))
 		}

@@ -163,6 +163,13 @@ func TestSignatures(t *testing.T) {
 		{"milliseconds at every size", osuLatency + "1 3000.00\n2 3001.00\n", "times the record"},
 		{"loss", "10 packets transmitted, 9 received, 10% packet loss\nrtt min/avg/max/mdev = 1.0/2.0/3.0/0.5 ms\n", "lost 10% of"},
 		{"loss in French", "8 paquets transmis, 7 reçus, 12,5 % paquets perdus\nrtt min/moy/max/mdev = 1,0/2,0/3,0/0,5 ms\n", "lost 12.5% of"},
+		{"loss on a router", "Success rate is 80 percent (4/5), round-trip min/avg/max = 1/2/4 ms\n", "lost 20% of"},
+		{"loss on its own line", "4 packet(s) received\n20.00% packet loss\nround-trip min/avg/max = 1/2/4 ms\n", "lost 20% of"},
+		{"loss in sockperf", "sockperf: [Valid Duration] RunTime=1.000 sec; SentMessages=90; ReceivedMessages=90\n" +
+			"avg-latency=12.000 (std-dev=1.000)\n# dropped messages = 10; # duplicated messages = 0\n", "lost 10% of"},
+		{"loss in iperf3's JSON", `"sum_received": {"bits_per_second": 1000000, "lost_percent": 12.5}`, "lost 12.5% of"},
+		{"one host in iperf3's JSON", `"local_host": "10.0.0.1", "local_port": 1, "remote_host": "10.0.0.1"}` +
+			`"sum_received": {"bits_per_second": 1000000}`, "same address"},
 		{"a stall", "rtt min/avg/max/mdev = 1.0/2.0/300.0/9.5 ms\n", "slowest round trip took 300 ms"},
 		{"address resolution", "64 bytes from h: icmp_seq=1 ttl=64 time=258 ms\n" + strings.Repeat("64 bytes from h: icmp_seq=2 ttl=64 time=0.090 ms\n", 3),
 			"the first reply took 258 ms, probably for address resolution"},
