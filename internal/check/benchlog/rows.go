@@ -50,6 +50,9 @@ type word struct {
 // testName is a word with which prose or a command line brings in another test's rows.
 var testName = regexp.MustCompile(`(?i)bandwidth|latenc|throughput|osu_|bw\b|MB/s`)
 
+// totalLabel starts a row that a spreadsheet has added.
+var totalLabel = regexp.MustCompile(`(?i)^(?:total|sum|average):?$`)
+
 // rows reads the table under a heading. It goes by words, not lines, so a table
 // may be collapsed onto one line or wrapped. Numbers in prose and warnings are
 // told from rows by their shape, their place, and sizes that rise.
@@ -102,6 +105,10 @@ func (d *document) rows(heading mark, columns shape) []row {
 		}
 		goesOn := len(columns) == 2 && end < len(words) && words[end].line == w.line && decimalCell.MatchString(words[end].text)
 		switch {
+		case i > 0 && words[i-1].line == w.line && totalLabel.MatchString(words[i-1].text):
+			d.omit(w.offset, "this row sums up the others")
+			i, next = end-1, end
+			continue
 		case len(rows) == 0 && goesOn:
 			d.omit(w.offset, "the columns after the second have no heading")
 		case goesOn && decimals(words[i+1].text) > decimals(rows[0].cells[1]):
@@ -115,7 +122,10 @@ func (d *document) rows(heading mark, columns shape) []row {
 		case len(rows) > 0 && r.size > 2*rows[len(rows)-1].size:
 			d.seekSkipped(words[next:i], max(2*rows[len(rows)-1].size, 1))
 		}
-		for _, cell := range words[i:end] {
+		for column, cell := range words[i:end] {
+			if columns[column] == wholeCell { // where a comma is no decimal mark
+				cell.text = ungroup(cell.text)
+			}
 			r.cells = append(r.cells, cell.text)
 		}
 		rows, next, i, named = append(rows, r), end, end-1, false

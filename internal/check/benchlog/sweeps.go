@@ -12,6 +12,7 @@ type sweep struct {
 	columns       shape
 	time          int     // the column of the mean
 	unit          float64 // of that column
+	least, most   int     // the columns of the fastest and the slowest exchange, or 0
 	// settle, if set, completes the run from the rest of the text. It reports whether to keep it.
 	settle func(d *document, m mark, run *Run, rows []row) bool
 }
@@ -34,11 +35,12 @@ var sweeps = []sweep{{
 	hint: "%ile", heading: `size mean min median max %ile stddev iter`,
 	run:     Run{Tool: SfntPingpong, Test: "sfnt-pingpong", Convention: HalfRTT, Basis: "sfnt-pingpong halves, in ns"},
 	columns: shape{wholeCell, wholeCell, wholeCell, wholeCell, wholeCell, wholeCell, wholeCell, wholeCell}, time: 1, unit: 1,
-	settle: settleSfnt,
+	least: 2, most: 4, settle: settleSfnt,
 }, {
 	hint: "paylen", heading: `paylen mean min 50% 95% 99% max`,
 	run:     Run{Tool: Eflatency, Test: "eflatency", Convention: FullRTT, Basis: "eflatency does not halve", Transport: Bypass},
 	columns: shape{wholeCell, decimalCell, decimalCell, otherCell, otherCell, otherCell, otherCell}, time: 1, unit: microsecond,
+	least: 2, most: 6,
 }}
 
 func (s sweep) format() format {
@@ -46,6 +48,11 @@ func (s sweep) format() format {
 		for _, m := range marks {
 			run, rows := s.run, d.rows(m, s.columns)
 			for _, r := range rows {
+				mean := figure(r.cells[s.time])
+				if s.most > 0 && (mean.Most() < figure(r.cells[s.least]).Least() || mean.Least() > figure(r.cells[s.most]).Most()) {
+					d.Omitted = append(d.Omitted, Omission{r.line, "this row's mean is not between its minimum and maximum, so a cell is missing or split"})
+					continue
+				}
 				run.Points = append(run.Points, r.timed(s.time, s.unit))
 			}
 			if s.settle == nil || len(rows) == 0 || s.settle(d, m, &run, rows) {

@@ -1,6 +1,7 @@
 package benchlog
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,6 +21,9 @@ var (
 
 // headingReach is how many lines after a heading its first row may come.
 const headingReach = 3
+
+// unitReach is how many rows are searched for a column's unit.
+const unitReach = 32
 
 // findTables marks each line that no tool claims, names a size and a time, and has numbers under it.
 func (d *document) findTables(claimed []mark, format int) []mark {
@@ -158,6 +162,14 @@ func (d *document) readTables(marks []mark) {
 				d.omit(d.starts[i], "this row has no size")
 			default:
 				afterProse = true
+			}
+		}
+		// Where only the cells have units, a column whose first cell is no time shows itself further down.
+		for _, r := range rows[:min(len(rows), unitReach)] {
+			if later := d.columns(heading, delimiter, r.cells); len(later) == len(columns) {
+				for i := range columns {
+					columns[i].timeRank = cmp.Or(columns[i].timeRank, later[i].timeRank)
+				}
 			}
 		}
 		d.addTable(m, columns, rows)
