@@ -86,7 +86,7 @@ const shortestPass = 300
 // passes returns how often a round goes through the series. Differences between series
 // come from the bare rounds, and the more finely those interleave, the less drift gets in.
 func (b *block) passes(instrumented bool) int {
-	const most = 4
+	const most = 8
 	passes := 1
 	for i, r := range b.series {
 		if !instrumented && len(b.series) > 1 && r.Conditions.Rate == 0 {
