@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -85,10 +86,27 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	if has(analysis.Slower) {
 		return statusAgainst
 	}
+	if name := silenced(a, comparison); name != "" {
+		return fmt.Errorf("%s has a median in %s and none in %s, so --fail-on-slower cannot pass it: "+
+			"see what 'rawlat report' says of B, and measure both with the same flags", name, pathA, pathB)
+	}
 	if has(analysis.TooFewRuns) {
 		return text.Warn(cmd.ErrOrStderr(), []string{"--fail-on-slower cannot fail without a verdict, which takes several runs a side: use --repeat 5"})
 	}
 	return nil
+}
+
+// silenced names a series that A measured and B did not. A layer that has stopped working gets no verdict.
+func silenced(a []*analysis.Summary, comparison *analysis.Comparison) string {
+	for _, run := range a {
+		for _, s := range run.Series {
+			compared := func(d analysis.SeriesDifference) bool { return d.ID == s.ID && d.P50.B.Known() }
+			if s.Undisturbed().At(analysis.P50).Known() && !slices.ContainsFunc(comparison.Series, compared) {
+				return s.Name
+			}
+		}
+	}
+	return ""
 }
 
 func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {
