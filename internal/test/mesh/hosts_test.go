@@ -93,6 +93,8 @@ func TestALossyCableIsNamedUnderTCP(t *testing.T) {
 func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
 	const deadline, absent, killed, stopped = 3 * time.Second, 2, 4, 7
 	c := newCluster(t, 9, oneSwitch).serve()
+	// On a busy machine, loading the eBPF programs could make the first step as long as the deadline.
+	c.mesh("--count 1 --sample 3").Expect(0)
 	c.serves[absent].Kill()
 	p := c.mesh("--duration 150ms --json --deadline", deadline.String())
 	awaitSteps(t, p, 1)
