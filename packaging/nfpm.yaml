@@ -27,8 +27,9 @@ contents:
     dst: /usr/share/zsh/site-functions/_rawlat
     packager: rpm
   # No script enables it.
-  - src: dist/stage/lib/systemd/system/rawlat.service
+  - src: packaging/rawlat.service
     dst: /usr/lib/systemd/system/rawlat.service
+    file_info: {mode: 0644}
 overrides:
   deb:
     depends: [libc6]

@@ -170,7 +170,7 @@ func whyNoDevice() error {
 		return fmt.Errorf("libibverbs finds no device that rawlat can use, though the kernel has %s: install "+
 			"ibverbs-providers, load ib_uverbs, and pass /dev/infiniband into a container", known[0].Device)
 	}
-	return errors.New("no RDMA device: load the adapter's driver, or try 'make lab-vm'")
+	return errors.New("no RDMA device: if there is an adapter, load its driver")
 }
 
 // placeAt gives a place the GID that best fits the route to the peer, or a fault.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/sys/privilege"
+	"github.com/rawlat/rawlat/internal/sys/version"
 )
 
 // commands is filled by each command's own file.
@@ -25,8 +26,16 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "rawlat",
-		Short:         "Measure network latency layer by layer, and see where the time goes",
+		Use:   "rawlat",
+		Short: "Measure network latency layer by layer, and see where the time goes",
+		Long: `Measure network latency layer by layer, and see where the time goes.
+
+Start with 'rawlat lab', which needs no second host. Then 'run' measures a path,
+'trace' your own program's round trips, and 'mesh' a whole cluster. 'watch' says
+which network a job used, and 'check' whether a benchmark's figure can be true.
+
+The manual is installed beside the program, in share/doc/rawlat.`,
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -30,6 +30,8 @@ func newReport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report FILE...",
 		Short: "Print the results in result files, or in folders of them",
+		Long: `Print the results that run, lab, mesh, trace or watch saved, as text, Markdown,
+LaTeX, JSON, a page or figures. Repeats of one set-up are pooled.`,
 		Example: `  rawlat report run.rawlat
   rawlat report run.rawlat --detail
   rawlat report run.rawlat --html run.html
