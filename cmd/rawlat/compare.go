@@ -36,7 +36,7 @@ With --switch, A was measured over a direct cable and B through a switch, and
 the result is the latency of one crossing of that switch.`,
 		Example: `  rawlat compare before/ after/ --html change.html
   rawlat compare direct/ switched/ --switch --cable 3m`,
-		Args: cobra.ExactArgs(2),
+		Args: orSay(cobra.ExactArgs(2), "name two result files or folders, as in: rawlat compare before/ after/"),
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0], args[1]) },
 	}
 	flags.registerMedia(cmd)

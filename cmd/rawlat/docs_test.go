@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/test/manual"
@@ -32,6 +33,18 @@ func TestEveryDocumentedCommandParses(t *testing.T) {
 		}
 		if err != nil {
 			t.Errorf("%s: rawlat %q: %v", example.Page, example.Args, err)
+		}
+	}
+}
+
+func TestMissingArgumentsAreNamed(t *testing.T) {
+	for _, command := range []string{"run", "report", "compare", "export", "watch"} {
+		var said strings.Builder
+		root := newRoot()
+		root.SetErr(&said)
+		got := execute(t.Context(), root, []string{command})
+		if got != statusUsage || !strings.HasPrefix(said.String(), "rawlat: name ") {
+			t.Errorf("rawlat %s: %v: %s", command, got, &said)
 		}
 	}
 }

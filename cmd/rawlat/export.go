@@ -21,7 +21,7 @@ func newExport() *cobra.Command {
 and segments in nanoseconds. What was not measured is left empty. Of a mesh, print a
 row for each pair, or a matrix.`,
 		Example: "  rawlat export run.rawlat --format csv > run.csv\n  rawlat export mesh.rawlat --matrix bandwidth --format gnuplot > bandwidth.dat",
-		Args:    cobra.ExactArgs(1),
+		Args:    orSay(cobra.ExactArgs(1), "name one result file, as in: rawlat export run.rawlat"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if done, err := mesh.print(cmd, args[0]); done {
 				return err

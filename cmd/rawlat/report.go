@@ -37,7 +37,7 @@ LaTeX, JSON, a page or figures. Repeats of one set-up are pooled.`,
   rawlat report run.rawlat --html run.html
   rawlat report run.rawlat --format latex --figures fig --figure-format pdf > tables.tex
   rawlat report run.rawlat --json | jq '.series[].rtt_ns.p50'`,
-		Args: cobra.MinimumNArgs(1),
+		Args: orSay(cobra.MinimumNArgs(1), "name a result file or a folder of them, as in: rawlat report run.rawlat"),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if err := flags.check(cmd); err != nil {
 				return err

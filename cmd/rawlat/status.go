@@ -1,6 +1,11 @@
 package main
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
 
 // status is an exit status. Returned as an error, it ends the program with no message.
 type status int
@@ -17,3 +22,13 @@ func (s status) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // usageError is a command line that makes no sense. It ends the program with statusUsage.
 type usageError struct{ error }
+
+// orSay replaces cobra's complaint about the number of arguments with one that says what they are.
+func orSay(count cobra.PositionalArgs, advice string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if count(cmd, args) != nil {
+			return errors.New(advice)
+		}
+		return nil
+	}
+}
