@@ -63,10 +63,17 @@ func NextHops(local, peer netip.Addr) (names []string) {
 	return names
 }
 
+// nameOf is empty for an interface that has gone. Every batch asks, and netlink would gather the whole link's state.
 func nameOf(index int) string {
-	link, err := netlink.LinkByIndex(index)
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return ""
 	}
-	return link.Attrs().Name
+	defer unix.Close(fd)
+	var request unix.Ifreq
+	request.SetUint32(uint32(index))
+	if unix.IoctlIfreq(fd, unix.SIOCGIFNAME, &request) != nil { // any socket takes it: netdevice(7)
+		return ""
+	}
+	return request.Name()
 }
