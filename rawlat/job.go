@@ -208,6 +208,9 @@ func (j *job) run(f *flow, b *probe.Batch, where int, ready func()) {
 		name := cpu.Thread()
 		ready()
 		<-j.gate
+		if f.spec.Wait == record.Spin {
+			cpu.Settle()
+		}
 		waited, _ := cpu.RunQueue(name)
 		j.lock.Lock()
 		defer j.lock.Unlock()

@@ -98,3 +98,12 @@ func RunQueue(thread string) (waited time.Duration, known bool) {
 	_, err := fmt.Sscan(string(text), &ran, &waited, &turns)
 	return waited, err == nil && turns > 0
 }
+
+// Settle lets the threads that started a spinning loop finish and go to sleep. Its thread may have
+// preempted them, and for as long as one of them waits, Go's monitor thread interrupts it every 90 us.
+func Settle() {
+	const takes = 300 * time.Microsecond
+	for began := time.Now(); time.Since(began) < takes; {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+}
