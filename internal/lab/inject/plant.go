@@ -9,11 +9,13 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -90,13 +92,25 @@ func Start(plant Plant, cycle Cycle, process int) (*Planter, error) {
 	return p, <-started
 }
 
+// run keeps the Go runtime out, as a timed loop does. Each return from an ordinary sleep
+// would set its monitor thread waking every 90 us, which is a plant that nobody asked for.
 func (p *Planter) run(plant Plant, cycle Cycle, process int) {
 	const mostTurns = 1 << 16
-	sleepUntil := func(at record.Stamp) {
-		until := unix.NsecToTimespec(int64(at))
-		for errors.Is(unix.ClockNanosleep(unix.CLOCK_MONOTONIC, unix.TIMER_ABSTIME, &until, nil), unix.EINTR) {
-		}
-	}
+	turns := make([]record.Stamp, mostTurns)
+	p.Turns = turns[:p.timed(plant == Stop, cycle, process, turns)]
+}
+
+//go:noinline
+func (p *Planter) timed(stops bool, cycle Cycle, process int, turns []record.Stamp) (taken int) {
+	hot.Enter()
+	taken = p.takeTurns(stops, cycle, process, turns)
+	hot.Exit()
+	return taken
+}
+
+//go:nosplit
+//go:noinline
+func (p *Planter) takeTurns(stops bool, cycle Cycle, process int, turns []record.Stamp) (taken int) {
 	length, period := record.Stamp(cycle.Length), record.Stamp(cycle.Period)
 	for next := probe.Now(); !p.closed.Load(); next += period * (1 + (probe.Now()-next)/period) {
 		sleepUntil(next)
@@ -104,18 +118,34 @@ func (p *Planter) run(plant Plant, cycle Cycle, process int) {
 			continue
 		}
 		start := probe.Now()
-		if plant == Stop {
-			_ = unix.Kill(process, unix.SIGSTOP)
+		if stops {
+			signal(process, unix.SIGSTOP)
 			sleepUntil(start + length)
-			_ = unix.Kill(process, unix.SIGCONT)
+			signal(process, unix.SIGCONT)
 		}
 		for now := start; now < start+length; {
 			now = probe.Now()
 		}
-		if len(p.Turns) < mostTurns {
-			p.Turns = append(p.Turns, start+length/2)
+		if taken < len(turns) {
+			turns[taken] = start + length/2
+			taken++
 		}
 	}
+	return taken
+}
+
+//go:nosplit
+func sleepUntil(at record.Stamp) {
+	until := unix.Timespec{Sec: int64(at / 1e9), Nsec: int64(at % 1e9)}
+	for probe.Now() < at {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_CLOCK_NANOSLEEP, unix.CLOCK_MONOTONIC, unix.TIMER_ABSTIME,
+			uintptr(unsafe.Pointer(&until)), 0, 0, 0)
+	}
+}
+
+//go:nosplit
+func signal(process int, s unix.Signal) {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_KILL, uintptr(process), uintptr(s), 0, 0, 0, 0)
 }
 
 // Aim sets the planter to work on the first of some CPUs, or anywhere if there are none.
