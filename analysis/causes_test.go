@@ -277,15 +277,28 @@ func every(period, length time.Duration, jitter float64) func(*rand.Rand) (time.
 	}
 }
 
+// late delays all of a plant's turns but the first.
+func late(by time.Duration, next func(*rand.Rand) (gap, length time.Duration)) func(*rand.Rand) (time.Duration, time.Duration) {
+	return func(random *rand.Rand) (gap, length time.Duration) {
+		gap, length = next(random)
+		gap, by = gap+by, 0
+		return gap, length
+	}
+}
+
 func TestPeriodsAreFound(t *testing.T) {
 	const us, ms = time.Microsecond, time.Millisecond
 	for name, c := range map[string]struct {
 		run  synth.Run
 		want []time.Duration
 	}{
-		"a tick":                 {interrupted(1, 0, every(ms, 30*us, 0)), []time.Duration{ms}},
-		"two ticks alike":        {interrupted(2, 0, every(999_972, 30*us, 0), every(3300*us, 35*us, 0)), []time.Duration{ms, 3300 * us}},
-		"a task beside a tick":   {interrupted(3, 0, every(ms, 30*us, 0), every(20*ms, ms, 0)), []time.Duration{ms, 20 * ms}},
+		"a tick":               {interrupted(1, 0, every(ms, 30*us, 0)), []time.Duration{ms}},
+		"two ticks alike":      {interrupted(2, 0, every(999_972, 30*us, 0), every(3300*us, 35*us, 0)), []time.Duration{ms, 3300 * us}},
+		"a task beside a tick": {interrupted(3, 0, every(ms, 30*us, 0), every(20*ms, ms, 0)), []time.Duration{ms, 20 * ms}},
+		"three that meet often": {
+			interrupted(8, 0, late(700*us, every(4*ms, 150*us, 0)), every(5*ms, 150*us, 0), late(1500*us, every(20*ms/3, 150*us, 0))),
+			[]time.Duration{4 * ms, 5 * ms, 20 * ms / 3},
+		},
 		"a task that sleeps":     {interrupted(4, 0, every(10*ms, 200*us, 0.015)), []time.Duration{10 * ms}},
 		"beside a fixed pace":    {interrupted(5, 25*us, every(5003*us, 100*us, 0)), []time.Duration{5003 * us}},
 		"nothing but the jitter": {interrupted(6, 0), nil},

@@ -169,11 +169,19 @@ func (f *periodFinder) bestLag(stalls []stall, thorough bool) (lag, bool) {
 			good, best = append(good, l), max(best, l.share)
 		}
 	}
-	good = slices.DeleteFunc(good, func(l lag) bool { return l.share < 0.6*best })
 	if len(good) == 0 {
 		return lag{}, false
 	}
-	shortest := slices.MinFunc(good, func(a, b lag) int { return cmp.Compare(a.length, b.length) })
+	strong := slices.DeleteFunc(slices.Clone(good), func(l lag) bool { return l.share < 0.6*best })
+	shortest := slices.MinFunc(strong, func(a, b lag) int { return cmp.Compare(a.length, b.length) })
+	// Two periods in one band both recur at a common multiple, which is then better than either.
+	parts := slices.DeleteFunc(good, func(l lag) bool {
+		times := float64(shortest.length) / float64(l.length)
+		return times < 1.5 || math.Abs(times/math.Round(times)-1) > lagTolerance
+	})
+	if len(parts) > 0 {
+		shortest = slices.MaxFunc(parts, func(a, b lag) int { return cmp.Compare(a.share, b.share) })
+	}
 	return f.centre(stalls, f.centre(stalls, shortest)), true
 }
 
