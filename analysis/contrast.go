@@ -135,16 +135,18 @@ func (c *contrast) add(difference float64) {
 // finish needs the series' own figures, which are what is left where they shared too few rounds.
 func (c *contrast) finish() Contrast {
 	a, b := c.a.Undisturbed().At(P50), c.b.Undisturbed().At(P50)
-	result := Contrast{A: c.a.ID, B: c.b.ID}
 	gap := b.Value - a.Value
-	if len(c.sections) < minSections || !gap.Known() {
-		reach := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
-		result.Difference = Estimate{gap, gap - reach(b.Value-b.Low, a.High-a.Value), gap + reach(b.High-b.Value, a.Value-a.Low)}
-		return result
+	both := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
+	apart := Estimate{gap, gap - both(b.Value-b.Low, a.High-a.Value), gap + both(b.High-b.Value, a.Value-a.Low)}
+	if len(c.sections) >= minSections && gap.Known() {
+		mean, reach := trimmedMean(c.sections)
+		paired := around(mean, math.Hypot(reach, socketBias*float64(min(a.Value, b.Value))))
+		// On a starved host some batches are slow throughout. They leave the medians alone, and would swamp the pairs.
+		if !apart.Bounded() || reach <= 2*apart.reach() {
+			return Contrast{A: c.a.ID, B: c.b.ID, Difference: paired, Paired: true}
+		}
 	}
-	mean, reach := trimmedMean(c.sections)
-	result.Difference, result.Paired = around(mean, math.Hypot(reach, socketBias*float64(min(a.Value, b.Value)))), true
-	return result
+	return Contrast{A: c.a.ID, B: c.b.ID, Difference: apart}
 }
 
 // trimmedMean leaves out a tenth at each end, so that one disturbed round does not

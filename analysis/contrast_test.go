@@ -50,6 +50,23 @@ func TestAContrastCancelsDriftAndCoversTheTruth(t *testing.T) {
 	}
 }
 
+func TestBatchesThatAreSlowThroughoutDoNotSwampAContrast(t *testing.T) {
+	const truth = 3000
+	run := drifting(1, truth)
+	steady := run.Series[0].Vary
+	run.Series[0].Vary = func(random *rand.Rand, round int, leg synth.Leg) time.Duration {
+		if round/2%4 == 1 {
+			return time.Millisecond
+		}
+		return steady(random, round, leg)
+	}
+	summary := summarize(t, run)
+	a, b := summary.Series[0].BareRTT.P50, summary.Series[1].BareRTT.P50
+	if c := summary.Contrasts[0]; c.Paired || c.Difference.Value != b.Value-a.Value {
+		t.Errorf("the medians are %+v and %+v, and the contrast %+v", a, b, c)
+	}
+}
+
 func TestOnlySeriesThatDifferInOneRespectAreContrasted(t *testing.T) {
 	loaded := func(s *record.Series) { s.ID, s.Conditions.Load = s.ID+"/load=1", 1 }
 	tcp := synth.Layer(record.TCP, 64)
