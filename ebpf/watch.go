@@ -207,8 +207,8 @@ func (w *watch) Collect() (probe.Stamps, error) {
 		for row, slot := range rows[i] {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
-		if leg.ingress && w.flow.Completion == 0 && anyStamped(second) && !anyStamped(first) {
-			w.warn(code.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so the network is not isolated: "+
+		if leg.ingress && w.flow.Completion == 0 && bypassed(first, second) {
+			w.warn(code.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so their network is not isolated: "+
 				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
 		}
 		if leg.ingress && w.receive {
@@ -231,8 +231,18 @@ func (w *watch) warn(c record.Code, sentence string) {
 	w.stamps.Warnings = append(w.stamps.Warnings, w.stamps.Codes.Add(c, sentence))
 }
 
-func anyStamped(stamps []record.Stamp) bool {
-	return slices.ContainsFunc(stamps, func(s record.Stamp) bool { return s != record.Missing })
+// bypassed reports whether probes reached the socket and not the device's hook. It may be only those
+// of some flows. One such probe may have come while the watch began or ended.
+func bypassed(atDevice, atSocket []record.Stamp) bool {
+	seen, unseen := 0, 0
+	for row, stamp := range atSocket {
+		if atDevice[row] != record.Missing {
+			seen++
+		} else if stamp != record.Missing {
+			unseen++
+		}
+	}
+	return unseen > min(seen, 2+seen/200)
 }
 
 func (w *watch) column(l leg, point record.Point, stamps []record.Stamp) record.Column {

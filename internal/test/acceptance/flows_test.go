@@ -79,6 +79,19 @@ func wantSlowRouteNamed(t *testing.T, all ...string) {
 	}
 }
 
+func TestFlowsThatComeInByAnUnstampedInterfaceAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	n, _ := rig.TwoRoutes(t)
+	const flags = "--wait block --layers udp --stamps ebpf --flows 32 --rounds 2 --count 640"
+	if hasCode(n.Measure(flags), code.OtherInterface) {
+		t.Error("both interfaces are stamped, and still there is a warning")
+	}
+	n.Shell(n.Reflector, "ip route replace 198.18.9.1 src 198.18.9.2 via 198.18.0.1")
+	if summary := n.Measure(flags); !hasCode(summary, code.OtherInterface) {
+		t.Errorf("%v of the exchanges are split, and the warnings are %q", summary.Series[0].StampedShare, summary.Warnings)
+	}
+}
+
 func TestTheFlowsOfADeadRouteAreNamed(t *testing.T) {
 	t.Parallel()
 	n, _ := rig.TwoRoutes(t)
