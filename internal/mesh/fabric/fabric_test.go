@@ -24,6 +24,8 @@ type model struct {
 	crowding float64
 	// waiting is a pair's own wait for a CPU, unless it is alone.
 	waiting func(a, b int) float64
+	// busy is the longest that other work makes a pair wait for a CPU when it is alone.
+	busy float64
 }
 
 func (c model) leafOf() (leafOf []int) {
@@ -58,6 +60,9 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 		split := record.Split{Network: time.Duration(network), Stack: time.Duration(about(5500 * (hosts[a] + hosts[b])))}
 		if !alone {
 			split.Userspace = time.Duration(c.crowding * network)
+		}
+		if alone && c.busy > 0 {
+			split.Userspace = time.Duration(c.busy * random.Float64())
 		}
 		if !alone && c.waiting != nil {
 			split.Userspace += time.Duration(c.waiting(a, b))
@@ -254,6 +259,17 @@ func TestTheCauseOfAFaultIsTakenAlone(t *testing.T) {
 	for _, cause := range []Cause{s.SlowNodes[0].Cause, s.Outliers[0].Cause} {
 		if cause.Component != "network" || (cause.Excess-delay).Abs() > time.Microsecond {
 			t.Errorf("a delay of %v in the network is put down to %+v", delay, cause)
+		}
+	}
+}
+
+func TestBusyCPUsNeitherHideNorMakeAFault(t *testing.T) {
+	for seed := range uint64(20) {
+		s := model{leaves: []int{8, 8}, hop: 9000, noise: 0.02, busy: 60e3, extra: func(a, b int, alone bool) (float64, int) {
+			return when(a == 5 || b == 5, 30e3) + when((a == 9 || b == 9) && !alone, 30e3), 0
+		}}.run(t, seed)
+		if got := s.verdicts(); got != "5:fault 9:contention" {
+			t.Errorf("seed %d: the verdicts are %s", seed, got)
 		}
 	}
 }

@@ -77,6 +77,7 @@ func (n SlowNode) sample() []*Pair { return spaced(n.pairs, pairsOfANode) }
 // alone. middle and sigma are of log(time alone / usual time).
 type gain struct {
 	middle, sigma float64
+	networkSigma  float64      // of the change in the network component, in nanoseconds
 	split         record.Split // their components alone, but Network as a change, since it differs between groups
 }
 
@@ -87,6 +88,7 @@ func (s *Series) judge(isolated bool) {
 	alone := view(func(p *Pair) float64 { return byMedian(s.Alone(p)) })
 	s.Controls = len(controls)
 	s.Together, s.Apart = time.Duration(median(view(byMedian).of(controls))), time.Duration(median(alone.of(controls)))
+	networkChange := view(func(p *Pair) float64 { return byNetwork(s.Alone(p)) - float64(s.baselineOf(p).split.Network) })
 	gains := map[bool]gain{}
 	for _, near := range []bool{true, false} {
 		kind := keep(controls, func(p *Pair) bool { return s.isNear(p) == near })
@@ -96,7 +98,8 @@ func (s *Series) judge(isolated bool) {
 		middle, sigma := centre(view(func(p *Pair) float64 { return math.Log(alone(p) / s.baselineOf(p).rtt) }).of(kind))
 		split := typicalSplit(s.allAlone(kind))
 		split.Network -= typicalSplit(s.usualOf(kind)).Network
-		gains[near] = gain{middle, sigma, split}
+		_, networkSigma := centre(networkChange.of(kind))
+		gains[near] = gain{middle, sigma, networkSigma, split}
 	}
 	// A fault's cause is read from its measurement alone, which contention has not inflated.
 	causeAlone := func(pairs ...*Pair) Cause {
@@ -113,7 +116,11 @@ func (s *Series) judge(isolated bool) {
 		const fewer = 3 // deviations, not the usual five: the pair has stood out once already
 		// Contention can make sigma so large that nothing exceeds it, so twice the slowest control counts too.
 		glaring := len(controls) > 0 && alone(p) > 2*max(usualAlone(p), slices.Max(alone.of(controls)))
-		return s.Loses(p) || glaring || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*gains[s.isNear(p)].sigma)
+		// Busy CPUs scatter the round trips of pairs that are alone too, but leave the network component as it is.
+		g := gains[s.isNear(p)]
+		inNetwork := len(controls) > 0 && byNetwork(s.Alone(p)) > 0 && s.baselineOf(p).split.Network > 0 &&
+			networkChange(p)-float64(g.split.Network) > max(notable*usualAlone(p), fewer*g.networkSigma)
+		return s.Loses(p) || glaring || inNetwork || math.Log(alone(p)/usualAlone(p)) > max(math.Log1p(notable), fewer*g.sigma)
 	}
 	verdict := func(checked []*Pair) Verdict {
 		switch {

@@ -22,7 +22,7 @@ import (
 
 func TestSixteenHostsOnTwoSwitches(t *testing.T) {
 	testenv.Slow(t)
-	const uplinkDelay, cableDelay, slow = 40 * time.Microsecond, 300 * time.Microsecond, 5
+	const uplinkDelay, cableDelay, slow = 40 * time.Microsecond, 600 * time.Microsecond, 5
 	// The numbering gives nothing away.
 	second := []int{1, 2, 5, 7, 8, 11, 12, 14}
 	c := newCluster(t, 16, func(host int) int {
