@@ -63,9 +63,13 @@ func TestBehindNATOnlyThePeerIsAnswered(t *testing.T) {
 			t.Errorf("%s: the prober received %v, and %d duplicates", network, received, batch.Duplicates)
 		}
 		for _, stranger := range strangers {
-			_ = stranger.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+			wait, turnedAway := 10*time.Millisecond, network == "tcp" && stranger == strangers[1]
+			if turnedAway {
+				wait = time.Minute // its connection must end, so this only bounds a hang
+			}
+			_ = stranger.SetReadDeadline(time.Now().Add(wait))
 			n, err := stranger.Read(make([]byte, 64))
-			if n > 0 || network == "tcp" && errors.Is(err, os.ErrDeadlineExceeded) && stranger == strangers[1] {
+			if n > 0 || turnedAway && errors.Is(err, os.ErrDeadlineExceeded) {
 				t.Errorf("%s: a stranger at %s read %d bytes: %v", network, stranger.LocalAddr(), n, err)
 			}
 		}

@@ -42,6 +42,9 @@ func loopback(t *testing.T, f fault) Path {
 			if plan.Stamps, plan.Count = record.SourceSocket, 60; f.plan != nil {
 				f.plan(&plan)
 			}
+			// The planted delay and its tolerance grow with the round trip. On bare loopback
+			// the tolerance is 25 us, and a wake-up can differ by more from one run to the next.
+			plan.Delay = min(plan.Delay+100*time.Microsecond, longestDelay)
 			return rawlat.Run(ctx, target, plan, func(entry record.Entry) error {
 				if entry.Round != nil && f.batch != nil {
 					f.batch(asked, &entry.Round.Batches[0])

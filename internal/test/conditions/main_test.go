@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -59,10 +62,25 @@ func warns(summary *analysis.Summary, c record.Code) bool {
 	return slices.ContainsFunc(summary.Warnings, func(w string) bool { return summary.Codes[w] == c })
 }
 
-// begun waits until a run is measuring.
+// begun waits until a run has written its header, and a little longer. It may still be attaching hooks then.
 func begun(t testing.TB, run *rig.Process) *rig.Process {
 	rig.Eventually(t, "the header", func() bool { header, _ := run.Rounds(); return header.Format > 0 })
 	time.Sleep(500 * time.Millisecond)
+	return run
+}
+
+// probing waits until a run's loop is sending. The witness is the prober's interface, which must have sent more
+// packets since the header than the control connection and an open loop's warm-up account for.
+func probing(t testing.TB, n *rig.Net, run *rig.Process) *rig.Process {
+	const enough = 50
+	sent := func() uint64 {
+		var link netlink.Link
+		rig.Must(t, n.Prober.Do(func() (err error) { link, err = netlink.LinkByName(netlab.HostInterface); return err }))
+		return link.Attrs().Statistics.TxPackets
+	}
+	rig.Eventually(t, "the header", func() bool { header, _ := run.Rounds(); return header.Format > 0 })
+	before := sent()
+	rig.Eventually(t, "the first probes", func() bool { return sent() >= before+enough })
 	return run
 }
 

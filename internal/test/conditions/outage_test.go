@@ -19,7 +19,7 @@ import (
 
 func wantOutageCounted(t *testing.T, match string, length time.Duration, flags string) *rig.Process {
 	n, _ := rig.Serving(t)
-	run := begun(t, n.Run("--layers udp --rate 100 --wait block", flags))
+	run := probing(t, n, n.Run("--layers udp --rate 100 --wait block", flags))
 	least, most := outage(n, match, length)
 	summary := run.Expect(0).Summary()
 	const interval = 10 * time.Millisecond
@@ -35,7 +35,12 @@ func wantOutageCounted(t *testing.T, match string, length time.Duration, flags s
 func wantStallSeen(flags string, stopsProber bool) func(*testing.T) {
 	return func(t *testing.T) {
 		n, stopped := rig.Serving(t)
-		run := begun(t, n.Run("--wait block", flags))
+		run := n.Run("--wait block", flags)
+		if strings.Contains(flags, "--rate") {
+			probing(t, n, run)
+		} else {
+			begun(t, run) // it sends too few probes to be told from its control connection
+		}
 		if stopsProber {
 			stopped = run
 		}
@@ -65,7 +70,7 @@ func TestAStallIsLatency(t *testing.T) {
 
 func TestARunOutlivesTrouble(t *testing.T) {
 	rig.Together(t, map[string]func(*testing.T){
-		"probes are dropped": func(t *testing.T) { wantOutageCounted(t, "meta l4proto udp", 2*time.Second, "--duration 6s") },
+		"probes are dropped": func(t *testing.T) { wantOutageCounted(t, "meta l4proto udp", 2*time.Second, "--duration 9s") },
 		"everything is dropped": func(t *testing.T) {
 			summary := wantOutageCounted(t, "meta protocol ip", 4*time.Second, "--duration 10s").Summary()
 			if !warns(summary, code.ControlSilent) {
@@ -74,16 +79,16 @@ func TestARunOutlivesTrouble(t *testing.T) {
 		},
 		"the control connection is reset": func(t *testing.T) {
 			n, _ := rig.Serving(t)
-			run := begun(t, n.Run("--layers udp --rate 100 --count 600 --wait block"))
+			run := probing(t, n, n.Run("--layers udp --rate 100 --count 900 --wait block"))
 			n.Shell(n.Reflector, "nft add table ip t { chain c { type filter hook input priority 0 ; "+
 				"tcp dport 18700 tcp sport "+proberPort(n, "18700")+" reject with tcp reset ; } ; }")
-			if s := run.Expect(0).Summary().Series[0]; s.Sent != 600 || s.Lost > 0 || s.StampedRTT == nil || s.BareRTT == nil {
+			if s := run.Expect(0).Summary().Series[0]; s.Sent != 900 || s.Lost > 0 || s.StampedRTT == nil || s.BareRTT == nil {
 				t.Errorf("sent %d, lost %d, split %+v", s.Sent, s.Lost, s.StampedRTT)
 			}
 		},
 		"the probes' connection is reset": func(t *testing.T) {
 			n, _ := rig.Serving(t)
-			run := begun(t, n.Run("--layers tcp --rate 100 --duration 6s --wait block"))
+			run := probing(t, n, n.Run("--layers tcp --rate 100 --duration 9s --wait block"))
 			n.Shell(n.Reflector, "nft add table ip t { chain c { type filter hook input priority 0 ; "+
 				"tcp sport "+proberPort(n, "18701")+" reject with tcp reset ; } ; }")
 			summary, all := run.Expect(0).Summary(), exchanges(run, record.TCP)
@@ -103,7 +108,7 @@ func TestARunOutlivesTrouble(t *testing.T) {
 		"Ctrl-C in a long round": func(t *testing.T) {
 			for _, pacing := range []string{"--rate 100", "--pause 10ms"} {
 				n, _ := rig.Serving(t)
-				run := begun(t, n.Run("--layers udp --duration 1h --wait block", pacing))
+				run := probing(t, n, n.Run("--layers udp --duration 1h --wait block", pacing))
 				time.Sleep(time.Second)
 				var now unix.Timespec
 				rig.Must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
@@ -116,7 +121,7 @@ func TestARunOutlivesTrouble(t *testing.T) {
 		},
 		"stamps that cannot be fetched are missing": func(t *testing.T) {
 			n, server := rig.Serving(t)
-			run := begun(t, n.Run("--layers udp --rate 100 --duration 1h --wait block"))
+			run := probing(t, n, n.Run("--layers udp --rate 100 --duration 1h --wait block"))
 			time.Sleep(time.Second)
 			server.Kill()
 			if s := run.Expect(1, "has ended").Summary().Series[0]; s.Switching > s.Sent/2 {
@@ -218,7 +223,7 @@ func TestLongSilences(t *testing.T) {
 			n.Shell(n.Middle, "nft add table ip nat { chain c { type nat hook postrouting priority 100 ; masquerade fully-random ; } ; }")
 			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout", "1"))
 			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout_stream", "1"))
-			run := begun(t, n.Run("--layers udp --rate 100 --duration 39s --wait block"))
+			run := probing(t, n, n.Run("--layers udp --rate 100 --duration 39s --wait block"))
 			n.Shell(n.Middle, "nft add table ip cut { chain c { type filter hook prerouting priority -300 ; meta l4proto udp drop ; } ; }")
 			time.Sleep(3 * time.Second)
 			n.Shell(n.Middle, "nft delete table ip cut")

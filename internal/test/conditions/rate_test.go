@@ -19,7 +19,8 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 			layer := record.Layer(strings.Fields(name)[0])
 			n, _ := rig.Serving(t)
 			n.Serve(n.Middle)
-			run := n.Run("--rate 100 --count 500 --wait block --layers", string(layer), flags).Expect(0)
+			// The run is long enough for a second try at a bare period, should the hooks take seconds to come off.
+			run := n.Run("--rate 100 --count 800 --wait block --layers", string(layer), flags).Expect(0)
 			all := exchanges(run, layer)
 			for i := 1; i < len(all); i++ {
 				if gap := time.Duration(all[i].due - all[i-1].due); (gap - 10*time.Millisecond).Abs() > 1 {
@@ -27,7 +28,7 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 				}
 			}
 			s := run.Summary().Series[0]
-			if s.Sent != 500 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.RTT.Count+s.BareRTT.Count != 500 || s.StampedShare < 0.8 {
+			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.RTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
 				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost, s.RTT, s.StampedShare, s.BareRTT)
 			}
 			if observed := name == "udp"; observed != (s.Switch != nil) || s.Components.Network == nil {

@@ -91,7 +91,8 @@ func TestALossyCableIsNamedUnderTCP(t *testing.T) {
 }
 
 func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
-	const deadline, absent, killed, stopped = 3 * time.Second, 2, 4, 7
+	// No step may reach the deadline by attaching and detaching hooks, which can take seconds.
+	const deadline, absent, killed, stopped = 8 * time.Second, 2, 4, 7
 	c := newCluster(t, 9, oneSwitch).serve()
 	// On a busy machine, loading the eBPF programs could make the first step as long as the deadline.
 	c.mesh("--count 1 --sample 3").Expect(0)
@@ -101,7 +102,7 @@ func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
 	c.serves[killed].Kill()
 	c.serves[stopped].Send(syscall.SIGSTOP)
 	r := parse(t, p.Expect(0)).complete(t, 9, 1, absent, killed, stopped)
-	for node, want := range map[int]string{absent: "nothing listens", killed: "its rawlat ended", stopped: "has not answered for 3s"} {
+	for node, want := range map[int]string{absent: "nothing listens", killed: "its rawlat ended", stopped: "has not answered for 8s"} {
 		if gap := r.Nodes[node].Gap; gap == nil || !strings.Contains(*gap, want) {
 			t.Errorf("node %d's gap does not say %q: %v", node, want, r.Gaps)
 		}
@@ -175,7 +176,9 @@ func TestInterfacePicksTheNetwork(t *testing.T) {
 	for _, network := range []string{"fast0", "198.18.1.0/24"} {
 		r := parse(t, c.mesh("--count 50 --json --interface", network).Expect(0)).complete(t, 6, 1)
 		for _, pair := range r.Pairs {
-			if pair.RTT.Min >= 2*delay || !strings.HasPrefix(r.Nodes[pair.Server].Address, "198.18.1.") {
+			// The slow network's delay would be in both figures. Waiting for a CPU can fill only the first.
+			slow := pair.RTT.Min >= 2*delay && (pair.Typical.Network <= 0 || pair.Typical.Network >= 2*delay)
+			if slow || !strings.HasPrefix(r.Nodes[pair.Server].Address, "198.18.1.") {
 				t.Errorf("with %s, pair %d-%d took the slow network", network, pair.Client, pair.Server)
 			}
 		}

@@ -68,7 +68,7 @@ func TestALateRankIsAGapAndFailsNobody(t *testing.T) {
 	c, folder := newCluster(t, 4, oneSwitch), rig.OpenDir(t)
 	c.rank(1, 4, folder)
 	c.rank(2, 4, folder)
-	first := c.rank(0, 4, folder, "--deadline 2s --duration 700ms")
+	first := c.rank(0, 4, folder, "--deadline 4s --duration 1500ms")
 	awaitSteps(t, first, 1)
 	c.rank(3, 4, folder).Expect(0, "has begun without it")
 	if r := parse(t, first.Expect(0)).complete(t, 4, 1, 3); r.Nodes[3].Name != "rank 3" {
