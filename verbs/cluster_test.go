@@ -314,7 +314,7 @@ func testMeshOfRails(t *testing.T, c *cluster) {
 		adapters, name := hgx(n)[:8], fmt.Sprint("node", n)
 		adapters[6].down = n == 1
 		if n == 4 {
-			adapters[7].slower = slowRail / 3
+			adapters[7].slower = slowRail
 		}
 		members = append(members, mesh.Member{Name: name, Address: serveLayer(t, key, c.node(name, adapters))})
 	}

@@ -182,9 +182,19 @@ func TestOnePercentLossIsCountedAsOnePercent(t *testing.T) {
 	n, _ := rig.Serving(t)
 	const everyHundredth = " numgen inc mod 100 == 99"
 	dropAtSwitch(n, "ether type 0x88b5"+everyHundredth, "meta l4proto udp"+everyHundredth, "tcp flags == syn"+everyHundredth)
-	for _, s := range n.Measure("--layers eth,udp --wait block --rounds 2 --count 4000").Series {
-		if s.Sent != 4000 || s.Lost < 38 || s.Lost > 42 {
-			t.Errorf("%s lost %d of %d", s.ID, s.Lost, s.Sent)
+	run := n.Run("--layers eth,udp --wait block --rounds 2 --count 4000").Expect(0)
+	// Warm-ups of any length lie between the batches, so each batch's hundredth may be rounded either way.
+	fewest, most := map[record.SeriesID]int{}, map[record.SeriesID]int{}
+	_, rounds := run.Rounds()
+	for _, round := range rounds {
+		for _, batch := range round.Batches {
+			fewest[batch.Series] += batch.Sent / 100
+			most[batch.Series] += (batch.Sent + 99) / 100
+		}
+	}
+	for _, s := range run.Summary().Series {
+		if s.Sent != 4000 || s.Lost < fewest[s.ID] || s.Lost > most[s.ID] {
+			t.Errorf("%s lost %d of %d, want %d to %d", s.ID, s.Lost, s.Sent, fewest[s.ID], most[s.ID])
 		}
 		wantSplit(t, s)
 	}

@@ -52,15 +52,15 @@ func TestCompareRecoversTheSwitch(t *testing.T) {
 func TestOpenLoopShowsAStall(t *testing.T) {
 	n, server := rig.Serving(t)
 	for _, schedule := range []string{"--layers udp", "--layers tcp --poisson"} {
-		// One round of two seconds: the stall delays 100 of 4,000 exchanges, 40 of them by 30 ms or more.
+		// One round of two seconds: the stall delays some 120 of 4,000 exchanges by 40 ms or more, and p99 takes 40.
 		run := n.Run("--rate 2000 --count 4000 --rounds 1 --stamps none --wait block", schedule)
 		rig.Eventually(t, "the header", func() bool { header, _ := run.Rounds(); return header.Format > 0 })
 		time.Sleep(500 * time.Millisecond)
 		server.Send(syscall.SIGSTOP)
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(100 * time.Millisecond)
 		server.Send(syscall.SIGCONT)
 		s := run.Expect(0).Summary().Series[0]
-		if p99 := s.RTT.P99.Value.Duration(); p99 < 20*time.Millisecond || p50(s.RTT) > 10*time.Millisecond || s.Lost > 0 || s.Rate < 1700 || s.Rate > 2300 {
+		if p99 := s.RTT.P99.Value.Duration(); p99 < 40*time.Millisecond || p50(s.RTT) > 10*time.Millisecond || s.Lost > 0 || s.Rate < 1700 || s.Rate > 2300 {
 			t.Errorf("%s: p50 %v, p99 %v, lost %d, %v a second", s.ID, p50(s.RTT), p99, s.Lost, s.Rate)
 		}
 	}

@@ -151,8 +151,11 @@ func TestAWatchTellsOfAStallAndItsFileOfGrowing(t *testing.T) {
 	n, server := rig.Serving(t)
 	run := n.Run("--layers tcp --wait block --rate 100 --duration 1m --every 500ms").AwaitRounds(1)
 	rig.Start(t, nil, rig.Rawlat(t, "report", run.File())).Expect(0, "still growing", "Full round trips")
+	// A busy machine may have held up a round already, and a stall of under a second is no outage.
+	notices := func() int { return strings.Count(run.Out()+run.Err(), "no round has been finished for") }
 	server.Send(syscall.SIGSTOP)
-	run.Await("no round has been finished for")
+	stopped, earlier := time.Now(), notices()
+	rig.Eventually(t, "word of the stall", func() bool { return notices() > earlier && time.Since(stopped) > 2*time.Second })
 	server.Send(syscall.SIGCONT)
 	_, rounds := run.Rounds()
 	run.AwaitRounds(len(rounds) + 2).Send(syscall.SIGINT)

@@ -31,6 +31,7 @@ func TestLossIsPlacedInItsDirection(t *testing.T) {
 func TestAQueueIsPlacedInItsDirection(t *testing.T) {
 	testenv.Slow(t)
 	n, _ := rig.Serving(t)
+	rig.Must(t, n.Prober.Sysctl("ipv4/tcp_congestion_control", "reno")) // BBR lets a queue run empty
 	n.Shell(n.Middle, "tc qdisc add dev "+netlab.ReflectorPort+" root tbf rate 20mbit burst 3k limit 30k")
 	loaded := n.Measure("--wait block --layers udp --load=0,1 --rate 500 --count 600").Series[1]
 	request, reply := p50(loaded.Directions.Request.Excess), p50(loaded.Directions.Reply.Excess)

@@ -33,8 +33,16 @@ func TestOnRealDriversEveryLayerIsSplit(t *testing.T) {
 				t.Errorf("the path is %+v", path)
 			}
 			for _, s := range summary.Series {
-				if wantSplit(t, s); s.Lost > 0 {
-					t.Errorf("%s lost %d", s.ID, s.Lost)
+				// A poll that an earlier interrupt began gives its packet that interrupt's time. If the
+				// emulator stalls meanwhile, that may be before the packet was sent, and so out of order.
+				if driver == rig.Stampnic {
+					wantSplit(t, s)
+				} else {
+					wantShare(t, s, record.SourceEBPF, 0.85)
+					wantComponents(t, s)
+				}
+				if s.Lost > 0 || s.Unstamped > 2 {
+					t.Errorf("%s lost %d, and %d are unstamped", s.ID, s.Lost, s.Unstamped)
 				}
 			}
 		})
@@ -79,7 +87,7 @@ func hasCode(summary *analysis.Summary, c record.Code) bool {
 // wantShare checks how much of a series is split, and by which source.
 func wantShare(t *testing.T, s *analysis.Series, source record.Source, share float64) {
 	t.Helper()
-	t.Logf("%s: %.2f%% of %d split", s.ID, 100*s.StampedShare, s.RTT.Count)
+	t.Logf("%s: %.2f%% of %d split, %d out of order", s.ID, 100*s.StampedShare, s.RTT.Count, s.OutOfOrder)
 	if s.StampSource != string(source) || s.StampedShare < share || s.Components.Network == nil || s.Components.Stack == nil {
 		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
 			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, s.Components)
@@ -133,7 +141,8 @@ func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
 	n := rig.OnDriver(t, rig.E1000e)
 	n.Serve(n.Reflector)
 	const flags = "--layers tcp --rate 500 --poisson --wait block --rounds 2 --count 2000"
-	wantShare(t, n.Measure(flags).Series[0], record.SourceEBPF, 0.99)
+	// One stall of 35 ms touches over 1% of these exchanges. Socket stamps miss about a quarter.
+	wantShare(t, n.Measure(flags).Series[0], record.SourceEBPF, 0.95)
 
 	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
 	summary := n.Measure(flags, "--stamps socket")

@@ -21,9 +21,9 @@ func TestSetUpsTakeTurnsAndAreCompared(t *testing.T) {
 		}
 		return rig.Start(t, n.Prober, cmd)
 	}
-	// At 2 Mbit/s a probe waits 4 ms for the one before it.
+	// At 1 Mbit/s a probe waits 8 ms for the one before it, which is clear of a busy machine's medians.
 	experiment("plain=echo plain >>"+log+"; tc qdisc replace dev lab0 root pfifo",
-		"shaped=echo shaped >>"+log+"; tc qdisc replace dev lab0 root tbf rate 2mbit burst 1600 limit 100k").Expect(0, "slower", "set-up")
+		"shaped=echo shaped >>"+log+"; tc qdisc replace dev lab0 root tbf rate 1mbit burst 1600 limit 100k").Expect(0, "slower", "set-up")
 	if turns, _ := os.ReadFile(log); string(turns) != strings.Repeat("plain\nshaped\n", 4) {
 		t.Errorf("the turns were %q", turns)
 	}

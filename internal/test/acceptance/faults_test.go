@@ -68,10 +68,12 @@ func TestLayerThatFailsInMidRunLeavesTheOthers(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
 	n, _ := rig.Serving(t)
-	run := n.Run("--layers udp,tcp --wait block --pause 1ms --count 2000").AwaitRounds(2)
-	dropAtSwitch(n, "meta l4proto udp")
+	// Hooking a chain can take seconds, and a dozen rounds must be left for the silence to outlast the run's patience.
+	dropAtSwitch(n)
+	run := n.Run("--layers udp,tcp --wait block --pause 1ms --rounds 30 --count 3000").AwaitRounds(2)
+	n.Shell(n.Middle, "nft add rule netdev t c meta l4proto udp drop")
 	summary := run.Expect(1, "udp failed in round", "no reply").Summary()
-	if udp, tcp := summary.Series[0], summary.Series[1]; udp.Sent == 0 || tcp.Sent != 2000 {
+	if udp, tcp := summary.Series[0], summary.Series[1]; udp.Sent == 0 || tcp.Sent != 3000 {
 		t.Errorf("udp sent %d and tcp %d", udp.Sent, tcp.Sent)
 	}
 }

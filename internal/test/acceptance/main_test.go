@@ -62,10 +62,18 @@ func near(t *testing.T, what string, got, want, tolerance time.Duration) {
 // wantSplit checks that nearly every exchange of a series is split into the three components.
 func wantSplit(t *testing.T, s *analysis.Series) {
 	t.Helper()
-	c := s.Components
-	if s.StampSource != "ebpf" || s.StampedShare < 0.98 || c.Network == nil || c.Stack == nil || c.Userspace == nil || (c.Unattributed != nil) != (s.Segments.Named("prober last ACK") != nil) {
-		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
-			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, c)
+	if wantComponents(t, s); s.StampSource != "ebpf" || s.StampedShare < 0.98 {
+		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order)",
+			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder)
+	}
+}
+
+// wantComponents checks that a series has the three components, and that only a last ACK is unattributed.
+func wantComponents(t *testing.T, s *analysis.Series) {
+	t.Helper()
+	c, lastACK := s.Components, s.Segments.Named("prober last ACK") != nil
+	if c.Network == nil || c.Stack == nil || c.Userspace == nil || (c.Unattributed != nil) != lastACK {
+		t.Errorf("%s: the components are %+v", s.ID, c)
 	}
 }
 

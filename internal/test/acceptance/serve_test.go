@@ -55,6 +55,16 @@ func settled(t *testing.T, server *rig.Process) (h holdings) {
 	return h
 }
 
+// awaitRelease waits until a server holds no more descriptors than it did.
+// One that waits for the kernel to take a hook off looks settled too.
+func awaitRelease(t *testing.T, server *rig.Process, before holdings) {
+	t.Helper()
+	rig.Eventually(t, fmt.Sprintf("the server to hold no more than %+v", before), func() bool {
+		now := holdingsOf(t, server)
+		return now.descriptors <= before.descriptors && now.bpf <= before.bpf
+	})
+}
+
 func TestStrangersCannotKeepAClientOut(t *testing.T) {
 	n, server := rig.Serving(t)
 	n.Measure(brief, "--layers udp") // loads the BPF programs, which stay
@@ -84,7 +94,7 @@ func TestStrangersCannotKeepAClientOut(t *testing.T) {
 		time.Sleep(50 * time.Millisecond)
 	}
 	run.Expect(0)
-	rig.Eventually(t, "the server to drop the strangers", func() bool { return holdingsOf(t, server).descriptors == idle.descriptors })
+	awaitRelease(t, server, idle)
 }
 
 func TestKilledClientFreesTheServer(t *testing.T) {
@@ -97,12 +107,15 @@ func TestKilledClientFreesTheServer(t *testing.T) {
 	})
 	run.Kill()
 	killed := time.Now()
-	after := settled(t, server)
-	if after.descriptors != before.descriptors || hooksOn(t, n.Reflector) != 0 || time.Since(killed) > 5*time.Second {
-		t.Errorf("%v after the kill the server holds %+v, and before the run %+v", time.Since(killed), after, before)
+	awaitRelease(t, server, before)
+	rig.Eventually(t, "the hooks to go", func() bool { return hooksOn(t, n.Reflector) == 0 })
+	if took := time.Since(killed); took > 5*time.Second {
+		t.Errorf("the server let go %v after the kill", took)
 	}
+	after := settled(t, server)
 	time.Sleep(time.Second)
-	if idle := holdingsOf(t, server); idle.cpuTicks > after.cpuTicks {
+	// Ticks are rounded down, so the least work of the runtime can add one.
+	if idle := holdingsOf(t, server); idle.cpuTicks > after.cpuTicks+1 {
 		t.Errorf("an idle server used %d ticks of CPU in a second", idle.cpuTicks-after.cpuTicks)
 	}
 }
@@ -120,9 +133,10 @@ func TestThousandSessionsLeaveNothing(t *testing.T) {
 	sessions(50)
 	before := settled(t, server)
 	sessions(1000)
+	awaitRelease(t, server, before)
 	after := settled(t, server)
 	// The collector's slack is this much; package rawlat's own test weighs the live heap.
-	if after.descriptors != before.descriptors || after.bpf != before.bpf || after.residentKiB > before.residentKiB+20<<10 {
+	if after.residentKiB > before.residentKiB+20<<10 {
 		t.Errorf("the server held %+v, and after 1,000 sessions %+v", before, after)
 	}
 }
