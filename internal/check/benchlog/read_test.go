@@ -289,6 +289,11 @@ var forms = []example{
 	{"iperf3, interrupted", "[  5] 0.00-2.00 sec 24.0 MBytes 100 Mbits/sec 0 sender\n[  5] 0.00-2.00 sec 0.00 Bytes 0.00 bits/sec receiver\n", "iperf3 stream ?=100"},
 	{"iperf, two excerpts", "[  3] 0.0-10.0 sec 112 MBytes 94.1 Mbits/sec\n[  3] 0.0-10.0 sec 1.10 GBytes 941 Mbits/sec\n", "iperf stream ?=94.1\niperf stream ?=941"},
 	{"nccl-tests", "# size count type redop root time algbw busbw\n1024 256 float sum -1 20.5 0.05 0.05\n", "!nccl-tests"},
+	{"Ethr", "Avg Min 50% 90% 95% 99% 99.9% 99.99% Max\n61.2us 40.1us 55.0us 70.3us 81.9us 120us 310us 900us 1.2ms\n", "!Ethr"},
+	{"lagscope", "10:00:05 INFO: Ping statistics for 10.0.0.2:\n10:00:05 INFO: \tNumber of successful Pings: 1000\n" +
+		"10:00:05 INFO: \tMinimum = 30.250us, Maximum = 410.000us, Average = 41.125us\n\nPercentile\t Latency(us)\n 50%\t 39\n 99%\t 90\n", "!lagscope"},
+	{"NTttcp", "10:00:05 INFO: #####  Totals:  #####\n10:00:05 INFO: total bytes\t:1250000000\n10:00:05 INFO: \t throughput\t:1.00Gbps\n", "!NTttcp"},
+	{"iperf, CSV", "20260102030405,10.0.0.1,40000,10.0.0.2,5001,3,0.0-10.0,1250000000,1000000000\n", "!without -y C"},
 	{"traceroute", "traceroute to h (10.0.0.2), 30 hops max\n 1 10.0.0.2 0.3 ms 0.2 ms 0.2 ms\n", "!traceroute times"},
 	{"ping, Windows under 1 ms", "Pinging h with 32 bytes of data:\nReply from 10.0.0.2: bytes=32 time<1ms TTL=128\n", "ping rtt 32=0"},
 }
