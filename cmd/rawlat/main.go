@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/lab"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/sys/version"
 )
@@ -21,6 +22,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "rawlat:", err)
 		os.Exit(int(statusFailed))
 	}
+	lab.KeepName()
 	os.Exit(int(execute(context.Background(), newRoot(), os.Args[1:])))
 }
 

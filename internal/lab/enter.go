@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"syscall"
 
@@ -58,6 +59,18 @@ func again(ctx context.Context, attributes *syscall.SysProcAttr) int {
 		return max(failure.ExitCode(), 1)
 	}
 	return 0
+}
+
+// KeepName gives a copy that the lab started its program's name again. The kernel
+// calls it "exe", and so would ps and the causes of slow exchanges.
+func KeepName() {
+	if !Inside() {
+		return
+	}
+	threads, _ := filepath.Glob("/proc/self/task/*/comm")
+	for _, comm := range threads {
+		_ = os.WriteFile(comm, []byte(filepath.Base(os.Args[0])), 0)
+	}
 }
 
 func self(args ...string) *exec.Cmd {

@@ -110,6 +110,11 @@ func TestLabVanishes(t *testing.T) {
 		if len(pids) != 3 {
 			t.Fatalf("the lab has the processes %v, not a prober, a switch and a reflector", pids)
 		}
+		for _, pid := range pids {
+			if name, _ := os.ReadFile("/proc/" + pid + "/comm"); string(name) != "rawlat\n" {
+				t.Errorf("process %s is called %q", pid, name)
+			}
+		}
 		run.Send(signal)
 		for _, pid := range pids {
 			rig.Eventually(t, "process "+pid+" to end", func() bool {
