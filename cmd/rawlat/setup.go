@@ -25,10 +25,9 @@ type setUp struct{ name, command string }
 
 const maxSetUps = 16
 
-// A name becomes that of a folder.
-var setUpName = regexp.MustCompile(`^[\pL\pN][\pL\pN._+-]{0,63}$`)
-
 func (f *runFlags) parseSetUps(cmd *cobra.Command) (all []setUp, err error) {
+	// A name becomes that of a folder. The pattern takes 2 MiB, which as a global every "watch" would pay.
+	setUpName := regexp.MustCompile(`^[\pL\pN][\pL\pN._+-]{0,63}$`)
 	for _, text := range f.setUps {
 		name, command, found := strings.Cut(text, "=")
 		switch {
