@@ -25,12 +25,7 @@ func scanLine(text []byte) (l line, err error) {
 		switch text[i] {
 		case '"':
 			start := i
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-			if i-start > maxString {
+			if i = closingQuote(text, i); i-start > maxString {
 				return l, fmt.Errorf("a text is over the limit of %d MiB", maxString>>20)
 			}
 		case '[', '{':
@@ -69,6 +64,18 @@ func scanLine(text []byte) (l line, err error) {
 	}
 	l.weight = len(text) + lineWeight + containers*containerWeight + values*valueWeight
 	return l, nil
+}
+
+// closingQuote finds the end of the string that opens at i, or else that of the text.
+// It leaps from quote to quote, because a trace's lines are nearly all one string.
+func closingQuote(text []byte, i int) int {
+	for {
+		inside, _, closed := bytes.Cut(text[i+1:], []byte(`"`))
+		backslashes := len(inside) - len(bytes.TrimRight(inside, `\`))
+		if i += 1 + len(inside); !closed || backslashes%2 == 0 {
+			return i
+		}
+	}
 }
 
 func startsDeltas(text []byte, i int) bool {
