@@ -143,13 +143,26 @@ func eventRate(b *testing.B, path string) float64 {
 	return count / time.Duration(last-first).Seconds()
 }
 
+// flooding writes ./flood TURNS, in which both ends of two connections on loopback send and read a byte a call.
+func flooding(b *testing.B, work time.Duration) *pair {
+	p := newPingPong(b, false)
+	const flags = "-b -s 900 -p 1"
+	p.write("flood", fmt.Sprintf("#!/bin/sh\nfor port in %d %d; do pingpong %s -d %d $port & servers=\"$servers $!\"; done; sleep 0.2\n"+
+		"pingpong %[3]s -n $1 %[1]d ::1 & pingpong %[3]s -n $1 %[2]d ::1; wait $!; kill $servers", pingPort, pingPort+1, flags, work.Nanoseconds()))
+	return p
+}
+
 func BenchmarkTargetTraceScale(b *testing.B) {
-	// One trace follows both ends of two connections on loopback, which send and read a byte a call.
+	// Without work between the calls the rate is whatever the machine can do, which may be past the reader's limit.
+	b.Run("flood", func(b *testing.B) {
+		p := flooding(b, 0)
+		p.start(p.Prober, "rawlat trace -o flood.rawlat --json-file out.json -- ./flood 2000").Expect(0)
+		b.ReportMetric(eventRate(b, filepath.Join(p.dir, "flood.rawlat"))/1e6, "million-kept/s")
+		b.ReportMetric(float64(p.jsonFile("out.json").LostEvents), "lost")
+	})
+	// The servers spin while they work, so the reader still has no core to itself.
 	b.Run("events", func(b *testing.B) {
-		p := newPingPong(b, false)
-		const flags = "-b -s 900 -p 1"
-		p.write("flood", fmt.Sprintf("#!/bin/sh\nfor port in %d %d; do pingpong %s $port & servers=\"$servers $!\"; done; sleep 0.2\n"+
-			"pingpong %[3]s -n $1 %[1]d ::1 & pingpong %[3]s -n $1 %[2]d ::1; wait $!; kill $servers", pingPort, pingPort+1, flags))
+		p := flooding(b, 2*time.Millisecond)
 		var peaks []float64
 		for _, turns := range []int{500, 2000} {
 			trace := p.start(p.Prober, "rawlat trace -o flood.rawlat --force --json-file out.json -- ./flood %d", turns).Expect(0)
