@@ -58,6 +58,8 @@ func BenchmarkTargetOwnComponent(b *testing.B) {
 			after := typical()
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(after.RTT-before.RTT), "added-ns")
+			b.ReportMetric(float64(after.In(analysis.Userspace)-before.In(analysis.Userspace)), "userspace-ns")
+			b.ReportMetric(float64(after.In(analysis.Network)-after.InSwitch()-before.In(analysis.Network)+before.InSwitch()), "links-ns")
 			b.ReportMetric(float64(100*(c.own(after)-c.own(before))/(after.RTT-before.RTT)), "own-%")
 		})
 	}
