@@ -283,7 +283,8 @@ func testCommand(t *testing.T) {
 			}
 		}
 		shell(t, "tc qdisc add dev vb root netem loss 100%")
-		defer shell(t, "tc qdisc del dev vb root")
+		// An unanswered ARP request is repeated after a second, which is as long as the next queue pair would wait.
+		defer shell(t, "tc qdisc del dev vb root; ip neigh flush all")
 		failure := errors.Join(cmd.Wait(), errors.New(cmd.Stderr.(*bytes.Buffer).String()))
 		wantError(t, failure, "exit status 1", "verbs/rc-send failed")
 		// Either the prober runs out of retries first, or the reflector finds its queue pair failed.
