@@ -16,6 +16,10 @@ import (
 
 const few = "--wait block --rounds 2 --count 60 --timeout 1s"
 
+// spaced goes with FillQueue. When a stall of the machine lets the queue run dry, a loop without pauses
+// makes most of its exchanges in that gap.
+const spaced = "--pause 10ms"
+
 func hasDoubt(s *analysis.Series, c record.Code) bool {
 	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == c })
 }
@@ -49,7 +53,7 @@ func TestAQueueThatOthersFillIsItsHosts(t *testing.T) {
 		t.Run(string(role), func(t *testing.T) {
 			n, _ := rig.Serving(t)
 			n.FillQueue(map[record.Role]*netlab.Host{record.Prober: n.Prober, record.Reflector: n.Reflector}[role], "lab0")
-			summary := n.Measure(few, layers)
+			summary := n.Measure(few, spaced, layers)
 			for _, s := range summary.Series {
 				wantIn(t, s, string(role)+" queue", time.Millisecond)
 			}
@@ -64,7 +68,7 @@ func TestAQueueInABoxIsTheSwitchs(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Serve(n.Middle)
 	n.FillQueue(n.Middle, netlab.ReflectorPort)
-	run := n.Run("--wait block --rounds 8 --count 200 --timeout 1s --layers udp --via", n.MiddleAddress.String()).Expect(0)
+	run := n.Run(spaced, "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --via", n.MiddleAddress.String()).Expect(0)
 	wantIn(t, run.Summary().Series[0], "switch request queue", time.Millisecond)
 	checkClaim(t, run, "switch <= 10us").Expect(3, "refuted")
 }
@@ -89,7 +93,7 @@ func TestKernelAQueueUnderAnotherDeviceIsTheHosts(t *testing.T) {
 			}
 			onLink(t, n, "top0")
 			n.FillQueue(n.Prober, "lab0")
-			for _, s := range n.Measure(few, "--layers udp,tcp").Series {
+			for _, s := range n.Measure(few, spaced, "--layers udp,tcp").Series {
 				wantIn(t, s, "prober queue", time.Millisecond)
 			}
 		})
@@ -115,7 +119,7 @@ func TestAQueueThatCannotBeStampedIsDoubted(t *testing.T) {
 	n.FillQueue(n.Prober, "lab0")
 	// Tracepoints take CAP_PERFMON, and tc does not.
 	run := rig.Start(t, n.Prober, rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
-		n.ReflectorAddress.String(), "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
+		n.ReflectorAddress.String(), spaced, "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
 	run.Expect(0, "† network may hold, and stack lack, a host's wait in its own queue")
 	if s := run.Summary().Series[0]; !hasDoubt(s, code.UnseenQueue) || len(s.Doubts) != 1 {
 		t.Errorf("the doubts are %v", s.Doubts)
