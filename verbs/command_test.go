@@ -271,7 +271,9 @@ func testCommand(t *testing.T) {
 		}
 	})
 	t.Run("rails", testRailsOnRXE)
-	t.Run("verify", testVerifyOnRXE)
+	if testenv.Exhaustive() && os.Getenv("RAWLAT_TEST_GUEST") == testenv.Kernels[0] {
+		t.Run("verify", testVerifyOnRXE)
+	}
 	t.Run("link lost in mid-run", func(t *testing.T) {
 		var out bytes.Buffer
 		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait block --stamps none -o cut.rawlat --json")

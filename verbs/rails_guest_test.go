@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/rdma/counter"
-	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/internal/verify"
 )
 
@@ -57,9 +56,6 @@ func testRailsOnRXE(t *testing.T) {
 
 // testVerifyOnRXE runs in a guest, whose emulated CPU allows no verdict on time. It is too slow for CI.
 func testVerifyOnRXE(t *testing.T) {
-	if !testenv.Exhaustive() || os.Getenv("RAWLAT_TEST_GUEST") != testenv.Kernels[0] {
-		return
-	}
 	cmd := command(t, "rawlat doctor --verify "+rxe1+" --device rxe0 --wait block -o checks.json")
 	out, _ := cmd.Output()
 	t.Logf("%s%s", out, cmd.Stderr)
