@@ -26,7 +26,10 @@ type setUp struct{ name, command string }
 const maxSetUps = 16
 
 func (f *runFlags) parseSetUps(cmd *cobra.Command) (all []setUp, err error) {
-	// A name becomes that of a folder. The pattern takes 2 MiB, which as a global every "watch" would pay.
+	if len(f.setUps) == 0 {
+		return nil, nil
+	}
+	// A name becomes that of a folder. The pattern takes 2 MiB, which as a global every command would pay.
 	setUpName := regexp.MustCompile(`^[\pL\pN][\pL\pN._+-]{0,63}$`)
 	for _, text := range f.setUps {
 		name, command, found := strings.Cut(text, "=")
@@ -39,7 +42,6 @@ func (f *runFlags) parseSetUps(cmd *cobra.Command) (all []setUp, err error) {
 		all = append(all, setUp{name, command})
 	}
 	switch {
-	case len(all) == 0:
 	case len(all) > maxSetUps:
 		return nil, fmt.Errorf("--setup may be given at most %d times", maxSetUps)
 	case !cmd.Flags().Changed("repeat") || f.output.path == "":
