@@ -35,6 +35,8 @@ func BenchmarkTargetBreakdownCost(b *testing.B) {
 func BenchmarkTargetOwnComponent(b *testing.B) {
 	const readings = 30_000
 	stack := func(j *analysis.Journey) analysis.Nanos { return j.In(analysis.Stack) }
+	userspace := func(j *analysis.Journey) analysis.Nanos { return j.In(analysis.Userspace) }
+	links := func(j *analysis.Journey) analysis.Nanos { return j.In(analysis.Network) - j.InSwitch() }
 	for _, c := range []struct {
 		name string
 		add  func(*rig.Net)
@@ -56,11 +58,12 @@ func BenchmarkTargetOwnComponent(b *testing.B) {
 			before := typical()
 			c.add(n)
 			after := typical()
+			added := func(part func(*analysis.Journey) analysis.Nanos) analysis.Nanos { return part(after) - part(before) }
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(after.RTT-before.RTT), "added-ns")
-			b.ReportMetric(float64(after.In(analysis.Userspace)-before.In(analysis.Userspace)), "userspace-ns")
-			b.ReportMetric(float64(after.In(analysis.Network)-after.InSwitch()-before.In(analysis.Network)+before.InSwitch()), "links-ns")
-			b.ReportMetric(float64(100*(c.own(after)-c.own(before))/(after.RTT-before.RTT)), "own-%")
+			b.ReportMetric(float64(added(userspace)), "userspace-ns")
+			b.ReportMetric(float64(added(links)), "links-ns")
+			b.ReportMetric(float64(100*added(c.own)/(after.RTT-before.RTT)), "own-%")
 		})
 	}
 }
