@@ -5,7 +5,7 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath -buildvcs=false
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
-VERSION := 0.1.0
+VERSION := 0.2.0
 COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null)
 STAMP := github.com/rawlat/rawlat/internal/sys/version
 LDFLAGS := -X $(STAMP).release=$(VERSION) -X $(STAMP).commit=$(COMMIT)
@@ -58,7 +58,7 @@ share:
 	bin/manual completion bash >bin/share/bash-completion/completions/rawlat
 	bin/manual completion zsh >bin/share/zsh/site-functions/_rawlat
 	bin/manual completion fish >bin/share/fish/vendor_completions.d/rawlat.fish
-	cp -R README.md LICENSE docs bin/share/doc/rawlat/
+	cp -R README.md CHANGELOG.md LICENSE docs bin/share/doc/rawlat/
 	rm bin/manual
 
 install: build share

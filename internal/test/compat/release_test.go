@@ -2,12 +2,6 @@
 package compat
 
 import (
-	"archive/tar"
-	"bytes"
-	"errors"
-	"fmt"
-	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -36,51 +30,6 @@ func eachRelease(t *testing.T, test func(*testing.T, release)) {
 
 // data returns the folder of what the release wrote and answered.
 func (r release) data() string { return filepath.Join("testdata", string(r)) }
-
-// source returns a folder with the release's source, from the history of this checkout.
-func (r release) source(t testing.TB) string {
-	t.Helper()
-	git := exec.Command(testenv.Program(t, "git"), "archive", string(r))
-	git.Dir = testenv.Module()
-	packed, err := git.Output()
-	if err != nil {
-		testenv.Skip(t, fmt.Sprintf("needs a git clone whose history has release %s", r))
-	}
-	dir := t.TempDir()
-	for archive := tar.NewReader(bytes.NewReader(packed)); ; {
-		entry, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return dir
-		}
-		rig.Must(t, err)
-		if entry.Typeflag != tar.TypeReg {
-			continue
-		}
-		content, err := io.ReadAll(archive)
-		rig.Must(t, err)
-		path := filepath.Join(dir, entry.Name)
-		rig.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		rig.Must(t, os.WriteFile(path, content, 0o644))
-	}
-}
-
-// With -trimpath the build cache serves a release's source in whichever folder it is unpacked.
-var (
-	buildFlags       = []string{"-trimpath", "-buildvcs=false"}
-	buildEnvironment = append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
-)
-
-// build returns the release's program, which lasts as long as the test.
-func (r release) build(t testing.TB) program {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "rawlat")
-	cmd := exec.Command("go", append(append([]string{"build"}, buildFlags...), "-o", path, "./cmd/rawlat")...)
-	cmd.Dir, cmd.Env = r.source(t), buildEnvironment
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("building release %s with this Go: %v\n%s", r, err, out)
-	}
-	return program(path)
-}
 
 // program is the path of a rawlat: a release's, or the current one.
 type program string
