@@ -1,6 +1,6 @@
 package analysis
 
-import "github.com/rawlat/rawlat/internal/report/code"
+import "github.com/rawlat/rawlat/internal/notice"
 
 // Verdict says whether B differs from A.
 type Verdict string
@@ -78,7 +78,7 @@ func (c *Comparison) warnOfBlindness() {
 		}
 	}
 	if names != nil {
-		c.warnf(code.TooFewRuns, "%s: these runs could not detect a change of half the round trip; make more runs a side", listNames(names))
+		c.Warnf(notice.TooFewRuns, "%s: these runs could not detect a change of half the round trip; make more runs a side", listNames(names))
 	}
 }
 

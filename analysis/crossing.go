@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -106,7 +106,7 @@ func (s *SwitchLatency) explain(pairs []pair, port port, expected []string) {
 		}
 	}
 	if negative != nil {
-		s.warnf(code.NegativeCrossing, "%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
+		s.Warnf(notice.NegativeCrossing, "%s: the crossing is negative; A must be the direct cable and B the switch, with --cable only the extra length", listNames(negative))
 	}
 	for _, setting := range s.Settings {
 		if !slices.Contains(expected, setting.Name) {
@@ -114,17 +114,17 @@ func (s *SwitchLatency) explain(pairs []pair, port port, expected []string) {
 		}
 	}
 	if others != nil {
-		s.warnf(code.OtherDifferences, "A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
+		s.Warnf(notice.OtherDifferences, "A and B differ in more than the switch, and all of it is taken for the switch: %s", listNames(others))
 	}
 	if slices.ContainsFunc(pairs, func(p pair) bool { return p.alike && len(p.a[0].Hops) < len(p.b[0].Hops) }) {
-		s.addNote(code.HookedSwitch, "B had hooks on the switch's ports, and the crossing includes their cost: "+
+		s.Note(notice.HookedSwitch, "B had hooks on the switch's ports, and the crossing includes their cost: "+
 			"leave out --via, or give the lab --no-switch-stamps.")
 	}
 	switch {
 	case port.virtual:
-		s.addNote(code.Framing, "A virtual link takes no time to carry a frame, so FIFO, FILO and LIFO are the same.")
+		s.Note(notice.Framing, "A virtual link takes no time to carry a frame, so FIFO, FILO and LIFO are the same.")
 	case slices.ContainsFunc(s.Series, func(c Crossing) bool { return c.FIFO.Known() && !c.FILO.Known() }):
-		s.addNote(code.Framing, "FILO and LIFO need frames of one size both ways, and the ports' speed, which --link gives.")
+		s.Note(notice.Framing, "FILO and LIFO need frames of one size both ways, and the ports' speed, which --link gives.")
 	}
 }
 

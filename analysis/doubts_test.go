@@ -8,8 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,13 +44,13 @@ func TestAMissingPointIsDoubtedOnlyWhereTimeMayHideBehindIt(t *testing.T) {
 	}{
 		"no queue":           {record.Path{Queue: record.NoQueue}, noDevOut, nil},
 		"a stamped queue":    {record.Path{Queue: "fq"}, whole, nil},
-		"an unstamped queue": {record.Path{Queue: "fq"}, noDevOut, []record.Code{code.UnseenQueue}},
+		"an unstamped queue": {record.Path{Queue: "fq"}, noDevOut, []record.Code{notice.UnseenQueue}},
 		"a stamped ring":     {record.Path{Queue: "fq", Ring: true}, withDriverIn(whole), nil},
-		"an unstamped ring":  {record.Path{Queue: "fq", Ring: true}, whole, []record.Code{code.UnseenDriver}},
-		"an old veth":        {record.Path{Virtual: true}, noDevOut, []record.Code{code.UnseenQueue}},
+		"an unstamped ring":  {record.Path{Queue: "fq", Ring: true}, whole, []record.Code{notice.UnseenDriver}},
+		"an old veth":        {record.Path{Virtual: true}, noDevOut, []record.Code{notice.UnseenQueue}},
 		"an old loaded veth": {record.Path{Virtual: true}, whole, nil},
-		"an old bridge":      {record.Path{Virtual: true, Driver: "bridge"}, whole, []record.Code{code.UnseenQueue}},
-		"an old adapter":     {record.Path{}, noDevOut, []record.Code{code.UnseenQueue, code.UnseenDriver}},
+		"an old bridge":      {record.Path{Virtual: true, Driver: "bridge"}, whole, []record.Code{notice.UnseenQueue}},
+		"an old adapter":     {record.Path{}, noDevOut, []record.Code{notice.UnseenQueue, notice.UnseenDriver}},
 	} {
 		summary := summarize(t, onLinks(c.link, c.legs))
 		var got []record.Code
@@ -101,7 +101,7 @@ func TestARingWaitIsDoubtedOnlyWhereThereIsARing(t *testing.T) {
 	for _, ring := range []bool{false, true} {
 		run := onLinks(record.Path{Queue: record.NoQueue, Ring: ring}, withDriverIn(synth.Software()))
 		run.Header.Hosts[1].Facts = []record.Fact{{Name: points.BusyPolling, Value: "busy_read 50", Concern: "packets wait"}}
-		if summary := summarize(t, run); hasCode(summary, code.RingWait) != ring {
+		if summary := summarize(t, run); hasCode(summary, notice.RingWait) != ring {
 			t.Errorf("with ring=%v the doubts are %v", ring, summary.Series[0].Doubts)
 		}
 	}
@@ -134,8 +134,8 @@ func TestLayersThatArePlacedApartAreWarnedOf(t *testing.T) {
 	}{
 		"alike":                  {usual, true, ""},
 		"unknown":                {record.Placement{}, true, ""},
-		"another link":           {record.Placement{Out: []string{"eth1"}}, false, code.UnlikeInterfaces},
-		"another CPU":            {record.Placement{CPUs: []int{0}}, true, code.UnlikeCPUs},
+		"another link":           {record.Placement{Out: []string{"eth1"}}, false, notice.UnlikeInterfaces},
+		"another CPU":            {record.Placement{CPUs: []int{0}}, true, notice.UnlikeCPUs},
 		"the sender's other CPU": {record.Placement{CPUs: []int{0}}, false, ""},
 	} {
 		run := onLinks(record.Path{Queue: record.NoQueue, Ring: c.ring}, synth.Software())
@@ -145,7 +145,7 @@ func TestLayersThatArePlacedApartAreWarnedOf(t *testing.T) {
 			round.Batches[1].Placement.Add(record.Reflector, c.tcp)
 		}
 		summary := summarize(t, run)
-		for _, warning := range []record.Code{code.UnlikeInterfaces, code.UnlikeCPUs} {
+		for _, warning := range []record.Code{notice.UnlikeInterfaces, notice.UnlikeCPUs} {
 			if hasCode(summary, warning) != (warning == c.want) {
 				t.Errorf("%s: the warnings are %q", name, summary.Warnings)
 			}
@@ -163,7 +163,7 @@ func TestProbesThatNoAdapterReceivedNeverLeftAKernelThatBothEndsShare(t *testing
 					round.Batches[0].Placement.Add(role, record.Placement{CPUs: []int{0}, NoRing: noRing})
 				}
 			}
-			if summary := summarize(t, run); hasCode(summary, code.NeverLeft) != (noRing && farKernel == "same") {
+			if summary := summarize(t, run); hasCode(summary, notice.NeverLeft) != (noRing && farKernel == "same") {
 				t.Errorf("%s kernel, no ring %v: %q", farKernel, noRing, summary.Warnings)
 			}
 		}

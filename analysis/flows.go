@@ -10,8 +10,8 @@ import (
 
 	"gonum.org/v1/gonum/stat/combin"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -257,15 +257,15 @@ func (s *Summary) warnOfFlows() {
 			return strings.Join(details, "; "), details != nil
 		}
 	}
-	s.warnOf(code.SlowFlows, "some flows are slower than the rest, as on a slower route, and the series' figures mix them",
+	s.warnOf(notice.SlowFlows, "some flows are slower than the rest, as on a slower route, and the series' figures mix them",
 		of(func(g FlowGroup) bool { return g.Slow }, func(best, g FlowGroup) string {
 			return units.Time(g.P50.Duration()) + " against " + units.Time(best.P50.Duration())
 		}))
-	s.warnOf(code.LossyFlows, "some flows lose more than the rest, as on a faulty route",
+	s.warnOf(notice.LossyFlows, "some flows lose more than the rest, as on a faulty route",
 		of(func(g FlowGroup) bool { return g.Lossy }, func(_, g FlowGroup) string {
 			return units.Percent(float64(g.Lost)/float64(g.Sent)) + " lost"
 		}))
-	s.warnOf(code.Flows, fmt.Sprintf("some flows have under %d replies, too few to tell whether they are slow: raise --count", P50.Needs()),
+	s.warnOf(notice.Flows, fmt.Sprintf("some flows have under %d replies, too few to tell whether they are slow: raise --count", P50.Needs()),
 		func(series *Series) (string, bool) {
 			return "", len(series.Flows) > 1 && slices.ContainsFunc(series.Flows, func(f Flow) bool { return !f.RTT.At(P50).Known() && !f.Lossy })
 		})

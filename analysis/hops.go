@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -118,7 +118,7 @@ func (s *Summary) nameHops() {
 			if stop.Host.Observes() && !slices.ContainsFunc(series.Hops, func(h Hop) bool { return h.Role == stop.Host }) {
 				_, address := s.boxNames(stop.Host)
 				series.Doubts = addDoubts(series.Doubts, record.Doubt{
-					Code: code.BoxMissing, Under: record.Switch, Text: "switch lacks any time in " + address,
+					Code: notice.BoxMissing, Under: record.Switch, Text: "switch lacks any time in " + address,
 				})
 			}
 		}
@@ -197,7 +197,7 @@ func (c *Comparison) warnOfUnlikeBoxes(pairs []pair) {
 		}
 	}
 	if names != nil {
-		c.warnf(code.UnlikeBoxes, "%s: the runs observed different numbers of boxes, so switch is not compared, "+
+		c.Warnf(notice.UnlikeBoxes, "%s: the runs observed different numbers of boxes, so switch is not compared, "+
 			"and network includes the cost of each one's hooks; give every run the same --via", listNames(names))
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -49,7 +49,7 @@ func TestBoxThatStopsStampingCastsDoubtOnTheSwitch(t *testing.T) {
 	if len(s.Hops) != 2 || s.Hops[1].Address != "box3" || s.Hops[1].Before.Min != 600+15000 || s.Switch.Min != 9000 {
 		t.Errorf("the hops are %+v", s.Hops)
 	}
-	if !slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == code.BoxMissing && d.Understates(record.Switch) }) {
+	if !slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == notice.BoxMissing && d.Understates(record.Switch) }) {
 		t.Errorf("the doubts are %v", s.Doubts)
 	}
 }
@@ -72,7 +72,7 @@ func TestCompareNamesTheBoxThatChanged(t *testing.T) {
 		t.Errorf("the verdicts are %q", verdicts)
 	}
 	unlike := compare(t, side(1000), before)
-	warned := slices.ContainsFunc(unlike.Warnings, func(w string) bool { return unlike.Codes[w] == code.UnlikeBoxes })
+	warned := slices.ContainsFunc(unlike.Warnings, func(w string) bool { return unlike.Codes[w] == notice.UnlikeBoxes })
 	if unlike.Series[0].Switch != nil || !warned {
 		t.Errorf("one box against three gives the switch %v, and the warnings %q", unlike.Series[0].Switch, unlike.Warnings)
 	}

@@ -4,15 +4,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // note adds what a reader needs in order to take the figures rightly.
 func (s *Summary) note() {
-	s.Notes = []string{}
 	if lab := s.Header.Lab; lab != nil {
 		note := map[string]string{
 			"switched": "The lab's switch is a Linux bridge, and its links are veth pairs.",
@@ -30,21 +29,21 @@ func (s *Summary) note() {
 			note += how + strings.Join(lab.Injected, ", ") + "."
 		}
 		if note != "" {
-			s.addNote(code.Lab, strings.TrimSpace(note))
+			s.Note(notice.Lab, strings.TrimSpace(note))
 		}
 	}
 	if slices.ContainsFunc(s.Series, func(series *Series) bool {
 		return series.Components.Network != nil && !series.Bypass && series.Segments.Named(points.Wire) == nil
 	}) {
-		s.addNote(code.SoftwareStamps, "With software stamps, network is driver + NIC + wire + switch.")
+		s.Note(notice.SoftwareStamps, "With software stamps, network is driver + NIC + wire + switch.")
 	}
 	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
-		s.addNote(code.Bypass, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
+		s.Note(notice.Bypass, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
 	}
 	s.noteRDMA()
 	s.noteUnattributed()
 	s.noteUnsplit()
-	s.Notes = append(s.Notes, s.Header.Notes...)
+	s.Merge(record.Notices{Notes: s.Header.Notes, Codes: s.Header.Codes})
 }
 
 func (s *Summary) noteUnattributed() {
@@ -57,7 +56,7 @@ func (s *Summary) noteUnattributed() {
 		}
 	}
 	if names != nil {
-		s.addNote(code.Unattributed, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
+		s.Note(notice.Unattributed, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
 			"); the other components lack their part of it.")
 	}
 }
@@ -79,9 +78,5 @@ func (s *Summary) noteUnsplit() {
 	if turnarounds != nil {
 		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
 	}
-	s.addNote(code.NotSplit, note)
-}
-
-func (s *Summary) addNote(c record.Code, note string) {
-	s.Notes = append(s.Notes, s.Codes.Add(c, note))
+	s.Note(notice.NotSplit, note)
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -206,6 +206,6 @@ func (s *Summary) warnOfOutages() {
 		warning += "; it ended in silence"
 	}
 	const concern = "the run had an outage"
-	s.Warnings = append(s.Warnings, s.Codes.Add(code.Outage, warning))
-	s.concerns = append(s.concerns, s.concernCodes.Add(code.Outage, concern))
+	s.Notices.Warn(notice.Outage, warning)
+	s.concerns.Warn(notice.Outage, concern)
 }

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -59,7 +59,7 @@ func TestOutagesAreFoundWithTheirTimes(t *testing.T) {
 			(got.Length-want.Length).Abs() > 11e6 || !got.Start.Equal(summary.Header.Started.Add(got.Offset)) {
 			t.Errorf("%s: %+v, want %+v", name, got, want)
 		}
-		if hasCode(summary, code.Outage) == (name == "gap") {
+		if hasCode(summary, notice.Outage) == (name == "gap") {
 			t.Errorf("%s: warnings %q", name, summary.Warnings)
 		}
 	}
@@ -99,15 +99,16 @@ func TestALongRunKeepsItsLongestOutagesAndEveryKindOfWarning(t *testing.T) {
 		},
 		Edit: func(round *record.Round) {
 			b := &round.Batches[0]
-			if b.Warnings = []string{b.Codes.Add(code.ControlSilent, fmt.Sprint("silent in round ", round.Index))}; round.Index == 599 {
-				b.Warnings = []string{b.Codes.Add(code.Overflow, "it overflowed")}
+			b.Warn(notice.ControlSilent, fmt.Sprint("silent in round ", round.Index))
+			if round.Index == 599 {
+				b.Warn(notice.Overflow, "it overflowed")
 			}
 		},
 	})
 	if summary.OutageCount != 600 || len(summary.Outages) != 200 || !slices.ContainsFunc(summary.Outages, func(o analysis.Outage) bool { return o.Lost == 35 }) {
 		t.Errorf("%d of %d outages are kept", len(summary.Outages), summary.OutageCount)
 	}
-	if !hasCode(summary, code.Overflow) || !hasCode(summary, code.MoreWarnings) || len(summary.Warnings) > 12 {
+	if !hasCode(summary, notice.Overflow) || !hasCode(summary, notice.MoreWarnings) || len(summary.Warnings) > 12 {
 		t.Errorf("warnings: %q", summary.Warnings)
 	}
 }
@@ -131,7 +132,7 @@ func TestLatenessIsMeasuredAndWarnedOf(t *testing.T) {
 			return fate
 		}})
 		s := summary.Series[0].Schedule
-		if !near(s.OnTime, c.onTime, 1e-9) || !near(s.Sent, 100, 1e-6) || s.Lag.Max.Duration() != c.lag || hasCode(summary, code.LateSends) != c.warns {
+		if !near(s.OnTime, c.onTime, 1e-9) || !near(s.Sent, 100, 1e-6) || s.Lag.Max.Duration() != c.lag || hasCode(summary, notice.LateSends) != c.warns {
 			t.Errorf("%v late every %v: %+v, warnings %q", c.lag, c.every, s, summary.Warnings)
 		}
 	}

@@ -1,14 +1,13 @@
 package analysis
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -17,10 +16,8 @@ type Sides struct {
 	RunsA int `json:"runs_a"`
 	RunsB int `json:"runs_b"`
 	// Settings lists the settings of hosts, links and series that differ.
-	Settings []Setting    `json:"settings"`
-	Warnings []string     `json:"warnings"`
-	Notes    []string     `json:"notes"`
-	Codes    record.Codes `json:"codes"`
+	Settings []Setting `json:"settings"`
+	record.Notices
 	// Doubts holds, for each compared series, those of any run on either side.
 	Doubts map[record.SeriesID][]record.Doubt `json:"doubts,omitempty"`
 }
@@ -80,7 +77,7 @@ func medianOf(component Component) figure {
 
 // pairUp finds the series that both sides measured.
 func pairUp(a, b []*Summary) (Sides, []pair, error) {
-	sides := Sides{Warnings: []string{}, Notes: []string{}, Codes: record.Codes{}, Doubts: map[record.SeriesID][]record.Doubt{}}
+	sides := Sides{Notices: record.NoNotices(), Doubts: map[record.SeriesID][]record.Doubt{}}
 	if len(a) == 0 || len(b) == 0 {
 		return sides, nil, errors.New("a comparison needs at least one run on each side")
 	}
@@ -110,21 +107,15 @@ func pairUp(a, b []*Summary) (Sides, []pair, error) {
 	sides.warnOfUnpaired("A", keysA, inB)
 	sides.warnOfUnpaired("B", keysB, inA)
 	if unlike != nil {
-		sides.warnf(code.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips are compared; use the same --stamps on both sides",
+		sides.Warnf(notice.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips are compared; use the same --stamps on both sides",
 			listNames(unlike), sourcesOf(a), sourcesOf(b))
 	}
 	if sides.RunsA < 2 || sides.RunsB < 2 {
-		sides.addNote(code.OneRun, "With one run on a side this is only an estimate: runs drift more than their rounds do, "+
+		sides.Note(notice.OneRun, "With one run on a side this is only an estimate: runs drift more than their rounds do, "+
 			"so an interval and a verdict need several runs a side. Five, alternating, is a good number; --repeat 5 writes a folder.")
 	}
 	return sides, pairs, nil
 }
-
-func (s *Sides) warnf(c record.Code, format string, args ...any) {
-	s.Warnings = append(s.Warnings, s.Codes.Add(c, fmt.Sprintf(format, args...)))
-}
-
-func (s *Sides) addNote(c record.Code, note string) { s.Notes = append(s.Notes, s.Codes.Add(c, note)) }
 
 // admit drops copies of a run, which would pass for runs that agree perfectly,
 // and passes on the runs' warnings.
@@ -135,23 +126,23 @@ func (s *Sides) admit(side string, runs []*Summary) []*Summary {
 		if !slices.ContainsFunc(kept, func(other *Summary) bool {
 			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) && run.Header.Plan == other.Header.Plan
 		}) {
-			kept, concerns = append(kept, run), append(concerns, run.concerns...)
+			kept, concerns = append(kept, run), append(concerns, run.concerns.Warnings...)
 		}
 	}
 	if len(kept) < len(runs) {
-		s.warnf(code.Copies, "%s: copies of a run count once, which leaves %d of its %d files", side, len(kept), len(runs))
+		s.Warnf(notice.Copies, "%s: copies of a run count once, which leaves %d of its %d files", side, len(kept), len(runs))
 	}
 	for _, concern := range distinct(concerns) {
-		having := slices.DeleteFunc(slices.Clone(kept), func(run *Summary) bool { return !slices.Contains(run.concerns, concern) })
-		c := cmp.Or(having[0].concernCodes[concern], having[0].Codes[concern])
+		having := slices.DeleteFunc(slices.Clone(kept), func(run *Summary) bool { return !slices.Contains(run.concerns.Warnings, concern) })
+		c := having[0].concerns.Codes[concern]
 		if len(kept) == 1 {
-			s.warnf(c, "%s: %s", side, concern)
+			s.Warnf(c, "%s: %s", side, concern)
 		} else {
-			s.warnf(c, "%s, in %d of %d runs: %s", side, len(having), len(kept), concern)
+			s.Warnf(c, "%s, in %d of %d runs: %s", side, len(having), len(kept), concern)
 		}
 	}
 	if mixed := mixedSettings(kept); mixed != nil {
-		s.warnf(code.MixedRuns, "%s: its runs are not of one set-up, as they differ in %s", side, listNames(mixed))
+		s.Warnf(notice.MixedRuns, "%s: its runs are not of one set-up, as they differ in %s", side, listNames(mixed))
 	}
 	return kept
 }
@@ -159,7 +150,7 @@ func (s *Sides) admit(side string, runs []*Summary) []*Summary {
 func (s *Sides) warnOfUnpaired(side string, keys []seriesKey, other map[seriesKey][]*Series) {
 	alone := slices.DeleteFunc(slices.Clone(keys), func(key seriesKey) bool { return other[key] != nil })
 	if len(alone) > 0 {
-		s.warnf(code.Unpaired, "measured only in %s, and left out: %s", side, listNames(collect(alone, seriesKey.name)))
+		s.Warnf(notice.Unpaired, "measured only in %s, and left out: %s", side, listNames(collect(alone, seriesKey.name)))
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -35,7 +35,7 @@ func TestASecondBoxIsSplitLikeTheFirst(t *testing.T) {
 		legs = append(legs, l)
 	}
 	run := exact(udp, legs)
-	if !hasCode(summarize(t, run), code.UnknownPoint) {
+	if !hasCode(summarize(t, run), notice.UnknownPoint) {
 		t.Error("a box that is not on the path was dropped without a word")
 	}
 	summary := summarize(t, withPath(run, points.For(&udp.Series, []record.Role{record.Observer, second})[0]))
@@ -45,7 +45,7 @@ func TestASecondBoxIsSplitLikeTheFirst(t *testing.T) {
 			t.Errorf("%s took %v, want %v, of %v", name, got, want, s.Segments)
 		}
 	}
-	if s.Switch.Mean.Value != 2640 || hasCode(summary, code.UnknownPoint) {
+	if s.Switch.Mean.Value != 2640 || hasCode(summary, notice.UnknownPoint) {
 		t.Errorf("the boxes took %v, with the warnings %q", s.Switch.Mean, summary.Warnings)
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -29,7 +29,7 @@ func (s *Summary) doubtHosts() {
 		}
 		if inside && series.Transport != record.OverRDMA {
 			series.Doubts = addDoubts(series.Doubts, record.Doubt{
-				Code: code.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
+				Code: notice.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
 				Text: "the probes never left this host: both ends share one kernel, and no adapter received them",
 			})
 		}
@@ -58,15 +58,15 @@ func (s *Summary) warnOfPlacement() {
 			if layers := s.layersBy(host.Role, of); len(layers) > 1 {
 				concern := fmt.Sprintf("the layers differ in the %s's %s, which may pass for a difference between them",
 					host.Role, what)
-				s.Warnings = append(s.Warnings, s.Codes.Add(c, concern+": "+strings.Join(layers, "; ")))
-				s.concerns = append(s.concerns, s.concernCodes.Add(c, concern))
+				s.Notices.Warn(c, concern+": "+strings.Join(layers, "; "))
+				s.concerns.Warn(c, concern)
 			}
 		}
-		differ(code.UnlikeInterfaces, "outgoing interface", func(p record.Placement) string { return listNames(p.Out) })
-		differ(code.UnlikeInterfaces, "incoming interface", func(p record.Placement) string { return listNames(p.In) })
+		differ(notice.UnlikeInterfaces, "outgoing interface", func(p record.Placement) string { return listNames(p.Out) })
+		differ(notice.UnlikeInterfaces, "incoming interface", func(p record.Placement) string { return listNames(p.In) })
 		// Without a ring a packet is received on the CPU that sent it, whatever its flow.
 		if host.Path.Ring {
-			differ(code.UnlikeCPUs, "receiving CPU", func(p record.Placement) string {
+			differ(notice.UnlikeCPUs, "receiving CPU", func(p record.Placement) string {
 				return listNames(collect(p.CPUs, func(cpu int) string { return fmt.Sprint(cpu) }))
 			})
 		}

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -14,7 +14,7 @@ import (
 // that their spread gives, and counts are summed. What only one run can show, such as a timeline,
 // is left out. It returns nil unless there are several different runs, of one set-up and one label.
 func Pool(runs []*Summary) *Summary {
-	sides := Sides{Warnings: []string{}, Codes: record.Codes{}}
+	sides := Sides{Notices: record.NoNotices()}
 	runs = sides.admit("the repeats", runs)
 	keys, _ := indexSeries(runs)
 	labels := collect(runs, func(run *Summary) string { return run.Header.Label })
@@ -24,19 +24,18 @@ func Pool(runs []*Summary) *Summary {
 	if len(runs) < 2 || len(keys) == 0 || len(labels) > 1 || len(plans) > 1 || mixedSettings(runs) != nil {
 		return nil
 	}
-	pooled := &Summary{Runs: len(runs), Header: runs[0].Header, Warnings: sides.Warnings, Codes: sides.Codes, Outages: []Outage{}}
+	pooled := &Summary{Runs: len(runs), Header: runs[0].Header, Notices: sides.Notices, Outages: []Outage{}}
 	for _, run := range runs {
 		pooled.Rounds, pooled.Partial = pooled.Rounds+run.Rounds, pooled.Partial || run.Partial
 		pooled.OutageCount += run.OutageCount
-		pooled.Codes.Merge(run.Codes)
-		pooled.Notes = distinct(append(pooled.Notes, run.Notes...))
+		pooled.Merge(record.Notices{Notes: run.Notes, Codes: run.Codes})
 	}
 	for _, series := range runs[0].Series {
 		pooled.Series = append(pooled.Series, poolWithSilent(runs, series.ID))
 	}
 	pooled.Contrasts = poolContrasts(runs)
 	pooled.fit()
-	pooled.addNote(code.Pooled, fmt.Sprintf("Each figure is the mean of %d runs' own, and its interval comes from their spread.", len(runs)))
+	pooled.Notef(notice.Pooled, "Each figure is the mean of %d runs' own, and its interval comes from their spread.", len(runs))
 	return pooled
 }
 

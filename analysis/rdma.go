@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -18,7 +18,7 @@ const slowRail = 1.25
 
 // warnOfRDMA names the rails that are slow, and the series during which a port lost packets.
 func (s *Summary) warnOfRDMA() {
-	s.warnOf(code.PortErrors, "an RDMA port counted damaged, dropped or resent packets, which a median hides; "+
+	s.warnOf(notice.PortErrors, "an RDMA port counted damaged, dropped or resent packets, which a median hides; "+
 		"check its cable and the switch, unless other programs use it", func(series *Series) (string, bool) {
 		i := slices.IndexFunc(series.Counters, counter.ShowsLoss)
 		if i < 0 {
@@ -56,7 +56,7 @@ func (s *Summary) warnOfRDMA() {
 		}
 		if name := series.Conditions.Rail; least > slowRail*usual && !told[name] {
 			told[name] = true
-			s.warnf(code.SlowRail, "rail %s is slow, between %s and %s: %s takes %s, where the middle rail takes %s",
+			s.Warnf(notice.SlowRail, "rail %s is slow, between %s and %s: %s takes %s, where the middle rail takes %s",
 				name, s.portOf(series, record.Prober), s.portOf(series, record.Reflector), series.Name,
 				units.Time(own.Value.Duration()), units.Time(usual.Duration()))
 		}
@@ -80,11 +80,11 @@ func (s *Summary) noteRDMA() {
 		})
 	}
 	if has(func(series *Series) bool { return series.Segments.Named(points.Wire) != nil }) {
-		s.addNote(code.CompletionStamps, "An adapter stamps a completion when it makes it, not at its port, "+
+		s.Note(notice.CompletionStamps, "An adapter stamps a completion when it makes it, not at its port, "+
 			"so on verbs “"+points.Wire+"” may hold or lack a part of each adapter's own time.")
 	}
 	if has(func(series *Series) bool { return series.Answerer == record.ByProgram }) {
-		s.addNote(code.UnlikePerftest, "perftest prints half of a SEND's or WRITE's round trip. It answers from a cached "+
+		s.Note(notice.UnlikePerftest, "perftest prints half of a SEND's or WRITE's round trip. It answers from a cached "+
 			"buffer, where rawlat's reflector sends back the bytes that just came, which may cost a cache miss.")
 	}
 }

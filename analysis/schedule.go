@@ -1,12 +1,11 @@
 package analysis
 
 import (
-	"maps"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // Schedule is how well an open loop kept to its rate. Its round trips count from when each probe was due, so they include Lag.
@@ -62,10 +61,10 @@ func poolSchedules(runs []*Series) *Schedule {
 
 func (s *Summary) warnOfLateSends() {
 	warning := "rawlat itself sent late, and the round trips include that, as they count from when a probe was due"
-	if slices.Contains(slices.Collect(maps.Values(s.Header.Codes)), code.NoSpareCore) {
+	if s.Header.Has(notice.NoSpareCore) {
 		warning += "; the prober has no spare core, so collecting the stamps delays probes"
 	}
-	s.warnOf(code.LateSends, warning, func(series *Series) (string, bool) {
+	s.warnOf(notice.LateSends, warning, func(series *Series) (string, bool) {
 		schedule := series.Schedule
 		if schedule == nil {
 			return "", false

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -35,7 +35,7 @@ func (l *layout) dropSparse() {
 // departure in the field for the receive stamp, which is not filled in until skb_clear_delivery_time,
 // after netfilter. A packet from an adapter, and any datagram, is stamped as it comes in.
 var lateReceiveStamp = record.Doubt{
-	Code: code.LateReceiveStamp, Over: record.Network, Under: record.Component(Unattributed),
+	Code: notice.LateReceiveStamp, Over: record.Network, Under: record.Component(Unattributed),
 	Text: "network may hold the receiving hosts' IP input and firewall, because within one kernel " +
 		"TCP's socket timestamp is taken after those: eBPF stamps come before them",
 }

@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -121,7 +121,7 @@ func TestOnlyTCPWithinOneKernelHasALateReceiveStamp(t *testing.T) {
 		hosts := synth.Hosts()
 		hosts[0].BootID, hosts[1].BootID, hosts[0].Path.Virtual = "a", c.farKernel, c.virtual
 		run.Header.Hosts, run.Header.Plan.Stamps = hosts, c.source
-		if hasCode(summarize(t, run), code.LateReceiveStamp) != c.doubts {
+		if hasCode(summarize(t, run), notice.LateReceiveStamp) != c.doubts {
 			t.Errorf("wrong for %+v", c)
 		}
 	}

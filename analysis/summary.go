@@ -13,8 +13,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -36,16 +36,12 @@ type Summary struct {
 	// Outages has the longest 200 of OutageCount, in order of time.
 	Outages     []Outage `json:"outages"`
 	OutageCount int      `json:"outage_count"`
-	// Warnings and Notes include the header's. Their text may come from the file.
-	Warnings []string      `json:"warnings"`
-	Notes    []string      `json:"notes"`
-	Codes    record.Codes  `json:"codes"`
-	Header   record.Header `json:"header"`
+	record.Notices
+	Header record.Header `json:"header"`
 
-	concerns     []string // the warnings without their series and figures, so alike from run to run
-	concernCodes record.Codes
-	outages      outageFinder
-	exchanges    []timed // of the latest batch
+	concerns  record.Notices // the warnings without their series and figures, so alike from run to run
+	outages   outageFinder
+	exchanges []timed // of the latest batch
 }
 
 // Summarize reads the rest of a run's result file. Its memory grows with the
@@ -65,7 +61,7 @@ func Summarize(file *record.Reader) (*Summary, error) {
 		return handle(record.Entry{Trailer: file.Trailer}) // nil if the file was cut short
 	})
 	if err == nil && file.Damaged {
-		summary.Warn(code.DamagedTail, "the end of the file is damaged, as after a power cut; the rounds before it are whole")
+		summary.Warn(notice.DamagedTail, "the end of the file is damaged, as after a power cut; the rounds before it are whole")
 	}
 	return summary, err
 }
@@ -82,8 +78,8 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 		switch {
 		case summary == nil && entry.Header != nil:
 			header := *entry.Header
-			summary = &Summary{Header: header, Series: []*Series{}, Warnings: append([]string{}, header.Warnings...), Codes: record.Codes{}}
-			summary.Codes.Merge(header.Codes)
+			summary = &Summary{Header: header, Series: []*Series{}, Notices: record.NoNotices()}
+			summary.Merge(record.Notices{Warnings: header.Warnings, Codes: header.Codes})
 			if gatherers, err = newGatherers(&header); err == nil {
 				contrasts = contrastsOf(&header, gatherers)
 			}
@@ -178,7 +174,7 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		}
 		for _, column := range batch.Columns {
 			if !slices.ContainsFunc(g.paths, func(path *record.StampPath) bool { return knows(path, column.Place) }) {
-				s.warnOnce(code.UnknownPoint, fmt.Sprintf("the %.40s's point %.40q is not on the file's path, so its stamps are not used: "+
+				s.warnOnce(notice.UnknownPoint, fmt.Sprintf("the %.40s's point %.40q is not on the file's path, so its stamps are not used: "+
 					"a plugin must describe its points", column.Host, column.Point))
 			}
 		}
@@ -193,16 +189,14 @@ func (s *Summary) warnOnce(c record.Code, warning string) {
 	if slices.Contains(s.Warnings, warning) {
 		return
 	}
-	added, alike := s.Warnings[len(s.Header.Warnings):], 0
+	added, alike := s.Warnings[min(len(s.Header.Warnings), len(s.Warnings)):], 0
 	for _, other := range added {
 		if s.Codes[other] == c {
 			alike++
 		}
 	}
 	if alike >= mostOfAKind || len(added) >= maxBatchWarnings-1 {
-		c, warning = code.MoreWarnings, "the rounds have more warnings than are shown; the result file holds them all"
+		c, warning = notice.MoreWarnings, "the rounds have more warnings than are shown; the result file holds them all"
 	}
-	if !slices.Contains(added, warning) {
-		s.Warnings = append(s.Warnings, s.Codes.Add(c, warning))
-	}
+	s.Notices.Warn(c, warning)
 }

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -24,37 +24,37 @@ const (
 
 // warn adds whatever may make a figure misleading.
 func (s *Summary) warn(trailer *record.Trailer) {
-	s.concerns = slices.Clone(s.Warnings)
+	s.concerns.Merge(record.Notices{Warnings: s.Warnings, Codes: s.Codes})
 	if trailer == nil {
-		s.warnf(code.Partial, "partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
+		s.Warnf(notice.Partial, "partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
 	} else if trailer.Stopped != "" {
-		s.warnf(code.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
+		s.Warnf(notice.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
 	}
 	s.warnOfOutages()
 	s.warnOfDoubts()
 	s.warnOfRDMA()
 	s.warnOfPlacement()
-	s.warnOf(code.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series", func(series *Series) (string, bool) {
+	s.warnOf(notice.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series", func(series *Series) (string, bool) {
 		return "", series.Sent == 0 && !s.Partial && s.Header.Plan.Duration > 0
 	})
-	s.warnOf(code.NoReply, "no reply came back", func(series *Series) (string, bool) {
+	s.warnOf(notice.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})
-	s.warnOf(code.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
+	s.warnOf(notice.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
 		share := float64(series.Lost) / float64(max(1, series.Sent))
 		return units.Percent(share) + " lost", share >= heavyLoss && share < 1
 	})
 	s.warnOfFlows()
-	s.warnOf(code.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	s.warnOf(notice.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
 		})
-	s.warnOf(code.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
+	s.warnOf(notice.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
 			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
 		})
-	s.warnOf(code.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
+	s.warnOf(notice.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
 		asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
 		answered := float64(series.Sent-series.Lost) / float64(series.Sent)
 		// A short Poisson schedule may be slow by chance, but then no send is late.
@@ -62,7 +62,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
 	})
 	s.warnOfLateSends()
-	s.warnOf(code.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
+	s.warnOf(notice.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
 		if series.Drift < 0 {
 			return "down " + units.Time(-series.Drift.Duration()), true
 		}
@@ -72,14 +72,14 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	if s.Header.Trace != nil {
 		bare = ""
 	}
-	s.warnOf(code.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
+	s.warnOf(notice.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
 		if series.Humps == nil {
 			return "", false
 		}
 		return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
 	})
 	if link := s.linkSpeed(); link > 0 {
-		s.warnOf(code.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
+		s.warnOf(notice.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
 			// An RDMA adapter need not be the interface that the path describes.
 			return units.BitRate(series.Bandwidth), series.Transport != record.OverRDMA && series.Bandwidth > link
 		})
@@ -102,12 +102,15 @@ func (s *Summary) adviceOnWaiting() string {
 	return advice
 }
 
-// Warn adds a warning that only the caller can know of, such as one about the file. A comparison passes it on.
-func (s *Summary) Warn(c record.Code, warning string) { s.warnf(c, "%s", warning) }
+// Warn adds a warning, which a comparison passes on.
+func (s *Summary) Warn(c record.Code, warning string) {
+	s.Notices.Warn(c, warning)
+	s.concerns.Warn(c, warning)
+}
 
-func (s *Summary) warnf(c record.Code, format string, args ...any) {
-	s.Warnings = append(s.Warnings, s.Codes.Add(c, fmt.Sprintf(format, args...)))
-	s.concerns = append(s.concerns, s.Warnings[len(s.Warnings)-1])
+// Warnf is Warn in the manner of fmt.Sprintf.
+func (s *Summary) Warnf(c record.Code, format string, args ...any) {
+	s.Warn(c, fmt.Sprintf(format, args...))
 }
 
 // warnOf adds one warning for all the series that it applies to, each with its own detail.
@@ -121,9 +124,8 @@ func (s *Summary) warnOf(c record.Code, warning string, applies func(*Series) (d
 		}
 	}
 	if names != nil {
-		s.Warnings = append(s.Warnings, s.Codes.Add(c, listNames(names)+": "+warning))
-		s.concerns = append(s.concerns, warning)
-		s.concernCodes.Add(c, warning)
+		s.Notices.Warn(c, listNames(names)+": "+warning)
+		s.concerns.Warn(c, warning)
 	}
 }
 

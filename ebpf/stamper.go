@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -59,7 +59,7 @@ var load = sync.OnceValues(func() (*kernel, error) {
 	err := k.load()
 	// cilium/ebpf blames MEMLOCK for any EPERM.
 	if errors.Is(err, unix.EPERM) {
-		return nil, code.Errorf(code.Privilege, "eBPF needs root, or CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON")
+		return nil, notice.Errorf(notice.Privilege, "eBPF needs root, or CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON")
 	} else if err != nil {
 		return nil, fmt.Errorf("eBPF needs Linux 5.8 or later with BPF turned on: %w", err)
 	}

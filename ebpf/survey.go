@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 )
 
 // mostDevices is how often a survey may see one packet on its way in or out: at a bridge, a tunnel, a bond and so on.
@@ -28,7 +28,7 @@ func (h *hooks) survey() error {
 	// With no protocol it gets no packet, until it has its filter and is bound.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return code.Errorf(code.Privilege, "looking for the probes on every interface needs CAP_NET_RAW: %w", err)
+		return notice.Errorf(notice.Privilege, "looking for the probes on every interface needs CAP_NET_RAW: %w", err)
 	}
 	socket := os.NewFile(uintptr(fd), "survey")
 	every := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ALL))

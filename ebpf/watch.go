@@ -11,8 +11,8 @@ import (
 	cilium "github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -47,11 +47,11 @@ type watch struct {
 func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 	w := &watch{hooks: h, flow: flow}
 	if h.queued && !h.transmit {
-		w.warn(code.MissingHook, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
+		w.stamps.Warn(notice.MissingHook, "dev_out needs kernel BTF and CAP_PERFMON; without it a host's own queue counts as network")
 		w.stamps.Doubts = append(w.stamps.Doubts, points.QueueDoubt(h.site.Role))
 	}
 	if flow.Match == probe.MatchHandshake && h.site.Role == record.Prober && !h.connect {
-		w.warn(code.MissingHook, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
+		w.stamps.Warn(notice.MissingHook, "a handshake's socket_in needs kernel BTF and CAP_PERFMON; without it the receive stack and the wake-up stay together")
 	}
 	if flow.Match != probe.MatchHandshake {
 		w.shortcut = h.shortcuts.claim(flow.Token)
@@ -140,7 +140,7 @@ func (w *watch) watchSocket(fd int, received uint64, value stampLeg) error {
 			value.Received, value.Size = cmp.Or(received, info.Bytes_received), uint64(w.flow.Size)
 			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
 		}
-		w.warn(code.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
+		w.stamps.Warn(notice.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
 			"taken earlier instead, it counts TCP's receive work as userspace")
 	}
 	filter, err := w.program(socketFilters[w.flow.Match])
@@ -208,7 +208,7 @@ func (w *watch) Collect() (probe.Stamps, error) {
 			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
 		}
 		if leg.ingress && w.flow.Completion == 0 && bypassed(first, second) {
-			w.warn(code.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so their network is not isolated: "+
+			w.stamps.Warn(notice.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so their network is not isolated: "+
 				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
 		}
 		if leg.ingress && w.receive {
@@ -225,10 +225,6 @@ func (w *watch) Collect() (probe.Stamps, error) {
 		}
 	}
 	return *stamps, nil
-}
-
-func (w *watch) warn(c record.Code, sentence string) {
-	w.stamps.Warnings = append(w.stamps.Warnings, w.stamps.Codes.Add(c, sentence))
 }
 
 // bypassed reports whether probes reached the socket and not the device's hook. It may be only those

@@ -7,9 +7,9 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -96,7 +96,7 @@ func (s *session) warnOfPlaces() {
 		for _, role := range []record.Role{record.Prober, record.Reflector} {
 			for _, fact := range r.Settings[role] {
 				if fact.Concern != "" && r.Transport == record.OverRDMA {
-					s.warn(code.FarFromAdapter, "%s of %s: %s", rail.Setting(&r.Series, role, "device"),
+					s.header.Warnf(notice.FarFromAdapter, "%s of %s: %s", rail.Setting(&r.Series, role, "device"),
 						s.header.Host(role).Name, fact.Concern)
 				}
 			}

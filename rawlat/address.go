@@ -6,7 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 )
 
 // answeringAddress returns that one of a foreign TCP server's addresses which answers. This costs
@@ -30,7 +30,7 @@ func (s *session) answeringAddress(ctx context.Context, address string) string {
 func (s *session) warnPassedOver(preferred, used netip.Addr) {
 	family := map[bool]string{true: "IPv4", false: "IPv6"}
 	if preferred.IsValid() {
-		s.warn(code.OtherAddress, "the name's %s address %s did not answer in time, so its %s address %s was measured: "+
+		s.header.Warnf(notice.OtherAddress, "the name's %s address %s did not answer in time, so its %s address %s was measured: "+
 			"give an address to insist on it", family[preferred.Is4()], preferred, family[used.Is4()], used)
 	}
 }

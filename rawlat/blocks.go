@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
 )
 
@@ -163,7 +163,7 @@ func (s *session) fail(r *series, err error) {
 	case s.over.Err() != nil || s.unwritten != nil:
 	case s.plan.outlasts() && r.reliable() && r.set.reopenings < mostReopenings:
 		r.set.stale, r.set.reopenings = true, r.set.reopenings+1
-		s.warnNext(code.Reopened, fmt.Sprintf("%s was opened anew at %s, and its unanswered messages count as lost: %v",
+		s.next.Warn(notice.Reopened, fmt.Sprintf("%s was opened anew at %s, and its unanswered messages count as lost: %v",
 			r.set.variant, time.Now().Format("15:04:05 MST"), err))
 	default:
 		s.failures = append(s.failures, fmt.Errorf("%s failed in round %d: %w", r.set.variant, s.rounds+1, err))
@@ -193,7 +193,7 @@ func (s *session) setLoad(streams int, until time.Time) (err error) {
 	ctx, cancel := context.WithTimeout(s.over, limit)
 	defer cancel()
 	if !s.load.RampUp(ctx) {
-		s.warnNext(code.LoadRamping, "the load had not left slow start when the probes began, so the first of them met less of it: measure for longer")
+		s.next.Warn(notice.LoadRamping, "the load had not left slow start when the probes began, so the first of them met less of it: measure for longer")
 	}
 	s.load.Rate()
 	return nil

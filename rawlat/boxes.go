@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -136,7 +136,7 @@ func (s *session) checkBoxes(batches []record.Batch) {
 			}
 		}
 		if expected && !b.stamped {
-			s.warnNext(code.NotCrossed, b.address+" stamped no exchange in both directions, though the first probes crossed it: "+
+			s.next.Warn(notice.NotCrossed, b.address+" stamped no exchange in both directions, though the first probes crossed it: "+
 				"the route has changed, or a program takes the packets before tc")
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 )
 
 // channel is a prober's control channel to one server. It reads all the time, so
@@ -104,7 +104,7 @@ func (c *channel) keep(ctx context.Context, conn *control.Conn) error {
 				silent, received = 0, now
 			}
 			if patience := time.Duration(c.patience.Load()); silent >= patience {
-				return code.Errorf(code.NoReply, "it has not answered for %v; is it stopped, or the link down?", patience)
+				return notice.Errorf(notice.NoReply, "it has not answered for %v; is it stopped, or the link down?", patience)
 			}
 			redial = broken || silent >= redialAfter
 		case e := <-c.events:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/events"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -191,13 +190,13 @@ func (s *session) beginExplaining(ctx context.Context) error {
 // noteLimits says what a host cannot show.
 func (s *session) noteLimits(who record.Role, limits explainLimits) {
 	if limits.Untraced != "" {
-		s.note(code.NotTraced, "On the %s, --explain has only the counters that any user may read: %.500s.", who, limits.Untraced)
+		s.header.Notef(notice.NotTraced, "On the %s, --explain has only the counters that any user may read: %.500s.", who, limits.Untraced)
 	}
 	if limits.Missing != nil {
-		s.note(code.MissingHook, "On the %s, the kernel gives --explain no hook for %.500s.", who, strings.Join(limits.Missing, "; "))
+		s.header.Notef(notice.MissingHook, "On the %s, the kernel gives --explain no hook for %.500s.", who, strings.Join(limits.Missing, "; "))
 	}
 	if limits.NoNames {
-		s.note(code.NamesWithheld, "The %s withholds the names of its tasks.", who)
+		s.header.Notef(notice.NamesWithheld, "The %s withholds the names of its tasks.", who)
 	}
 }
 
@@ -219,8 +218,7 @@ func (s *session) addActivity(batch *record.Batch, pairs []*probe.Batch, results
 		drops := slices.Concat(s.laterDrops[role], result.Activity.Dropped)
 		s.laterDrops[role] = countDrops(a, drops[max(0, len(drops)-maxWindow):], pairs, on)
 		if a.Overflow > 0 {
-			batch.Warnings = append(batch.Warnings, batch.Codes.Add(code.EventsLost,
-				fmt.Sprintf("the %s had more events than there was room for, so some slow exchanges may go unexplained", role)))
+			batch.Warnf(notice.EventsLost, "the %s had more events than there was room for, so some slow exchanges may go unexplained", role)
 		}
 	}
 	if batch.Activity != nil && len(pairs) > 1 {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -50,7 +50,7 @@ func (s *session) spread(ctx context.Context, l *flowSet) error {
 	l.ports, l.farPorts = ported.Ports()
 	l.carried = make([]int, len(l.ports))
 	if len(l.ports) > 1 && l.farPorts == nil {
-		s.note(code.Flows, "The flows of %s differ in the echo's identifier, which most routers do not hash: they may all take one route.", l.variant)
+		s.header.Notef(notice.Flows, "The flows of %s differ in the echo's identifier, which most routers do not hash: they may all take one route.", l.variant)
 	}
 	return nil
 }
@@ -152,10 +152,10 @@ func (s *session) warnOfNextHops() {
 		switch {
 		case h.Path.NextHops == 0 || s.plan.Flows > 1:
 		case oneFlow:
-			s.warn(code.NextHops, "the %s's route has %d next hops, and a flow takes only one, so the next run may measure another path: "+
+			s.header.Warnf(notice.NextHops, "the %s's route has %d next hops, and a flow takes only one, so the next run may measure another path: "+
 				"--flows 16 measures them side by side", h.Role, h.Path.NextHops)
 		default:
-			s.warn(code.NextHops, "the %s's route has %d next hops, which the figures may mix: --flows 16 tells them apart", h.Role, h.Path.NextHops)
+			s.header.Warnf(notice.NextHops, "the %s's route has %d next hops, which the figures may mix: --flows 16 tells them apart", h.Role, h.Path.NextHops)
 		}
 	}
 }

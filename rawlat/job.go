@@ -320,7 +320,7 @@ func (j *job) finish() (*batchResult, error) {
 	}
 	result := &batchResult{Source: j.source, CPU: j.cpu, Pairs: make([]pairResult, max(len(j.batches), len(j.watches)))}
 	for i, b := range j.batches {
-		result.Pairs[i] = pairResult{Own: b.Columns, Warnings: b.Warnings, Codes: b.Codes, Doubts: b.Doubts, Placement: b.Placement}
+		result.Pairs[i] = pairResult{Own: b.Columns, Notices: b.Notices, Doubts: b.Doubts, Placement: b.Placement}
 		result.Pairs[i].Saw = b.Live.Saw(0, b.Count)
 	}
 	result.Counters = j.counters.Moved(j.local.host.Role)

@@ -35,15 +35,13 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 		for i, pair := range pairs {
 			y, made := h.Pairs[i], max(madeOf(pair), pair.Warmup)
 			columns := y.Own
-			batch.Warnings = append(batch.Warnings, y.Warnings...)
-			batch.Codes.Merge(y.Codes)
+			batch.Merge(y.Notices)
 			addDoubts(batch, y.Doubts...)
 			batch.Placement.Add(role, placementOf(y))
 			// Where two stampers stamp one place, the usual one's stamps stand.
 			for _, watched := range append(y.Further, y.Watched) {
 				columns = slices.Concat(columns, byExchange(watched, keys[i]))
-				batch.Warnings = append(batch.Warnings, watched.Warnings...)
-				batch.Codes.Merge(watched.Codes)
+				batch.Merge(watched.Notices)
 				addDoubts(batch, watched.Doubts...)
 			}
 			for _, column := range columns {
@@ -66,7 +64,6 @@ func join(batch *record.Batch, pairs []*probe.Batch, results map[record.Role]*ba
 	}
 	placeLosses(batch, pairs, results[record.Reflector])
 	slices.Sort(batch.Warnings)
-	batch.Warnings = slices.Compact(batch.Warnings)
 	// A point that stamped nothing is left out, so that its neighbours merge.
 	batch.Columns = slices.DeleteFunc(batch.Columns, func(c record.Column) bool {
 		lostReplies := c.Place == record.Place{Host: record.Prober, Direction: record.Reply, Point: record.UserRecv}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -58,7 +58,7 @@ func (s *session) measure(r *series, shape shape) (record.Batch, error) {
 			answer.Result = nil
 		}
 		// This side's account of a silence is the better one.
-		if results[far.welcome.Host.Role] = answer.Result; code.Of(err) != code.NoReply {
+		if results[far.welcome.Host.Role] = answer.Result; notice.Of(err) != notice.NoReply {
 			farErr = errors.Join(farErr, err)
 		}
 	}

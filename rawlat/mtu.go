@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -39,7 +39,7 @@ func (s *session) explainSilence(ctx context.Context, l *flowSet, size record.Si
 		case packet == size:
 			return fmt.Errorf("%w at %s bytes at first, though a later trial got one: run it again", probe.ErrSilent, units.Size(size))
 		case l.traits.Transport == record.OverUDP && !t.passes(ctx, packet+1) && t.passes(ctx, packet):
-			return code.Errorf(code.MTU, "%s, as the path drops IP fragments: %d bytes pass, which fill the MTU of %d",
+			return notice.Errorf(notice.MTU, "%s, as the path drops IP fragments: %d bytes pass, which fill the MTU of %d",
 				found, packet, packet+l.traits.Headers)
 		}
 		return fmt.Errorf("%w at %s bytes, though %d bytes pass, which fill a packet", probe.ErrSilent, units.Size(size), packet)
@@ -54,7 +54,7 @@ func (s *session) explainSilence(ctx context.Context, l *flowSet, size record.Si
 	if s.pathMTU%10 == vlanTag {
 		mtu = fmt.Sprintf("%d (%d with the room for a VLAN tag)", s.pathMTU-vlanTag, s.pathMTU)
 	}
-	return code.Errorf(code.MTU, "%s: %d bytes pass and %d do not, so the path's MTU is %s, under the hosts' own: "+
+	return notice.Errorf(notice.MTU, "%s: %d bytes pass and %d do not, so the path's MTU is %s, under the hosts' own: "+
 		"raise it on the port in between, or lower the hosts'", found, largest, largest+1, mtu)
 }
 

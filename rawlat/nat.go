@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -31,7 +31,7 @@ func (t *turn) renewMapping(began time.Time) {
 	if !t.local.translated || t.r.Transport != record.OverUDP || t.quiet(began) < shortestMapping || time.Since(began) < shortestMapping/2 {
 		return
 	}
-	t.warnNext(code.Reopened, t.r.set.String()+" was silent behind NAT, which may have forgotten its flow, so it was opened anew: "+
+	t.next.Warn(notice.Reopened, t.r.set.String()+" was silent behind NAT, which may have forgotten its flow, so it was opened anew: "+
 		"the outage may have been shorter than its losses show")
 	t.r.set.stale = true
 	t.own.sendNoMore()

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 )
 
@@ -37,7 +37,7 @@ func (p Plan) withDefaultPort(address string) string {
 // notePacing says what the gaps between a peer's probes do to its figures.
 func (s *session) notePacing() {
 	if s.reflector == nil && s.plan.Pause > time.Millisecond {
-		s.note(code.Paced, "To spare the far end, each exchange follows a pause of %s. Caches and cores go cold in that time, "+
+		s.header.Notef(notice.Paced, "To spare the far end, each exchange follows a pause of %s. Caches and cores go cold in that time, "+
 			"which may add tens of microseconds; --pause 1ms shows how much. Compare only figures of one pace.", units.Time(s.plan.Pause))
 	}
 }

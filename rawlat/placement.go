@@ -3,7 +3,7 @@ package rawlat
 import (
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -24,14 +24,14 @@ func placementOf(result pairResult) record.Placement {
 func judgeAnswerer(batch *record.Batch, own *batchResult) {
 	answered := len(roundTrips(*batch))
 	if answered == 0 { // in an outage the reflector sees no connection either
-		batch.Doubts = slices.DeleteFunc(batch.Doubts, func(d record.Doubt) bool { return d.Code == code.OtherAnswerer })
+		batch.Doubts = slices.DeleteFunc(batch.Doubts, func(d record.Doubt) bool { return d.Code == notice.OtherAnswerer })
 	}
 	watched := slices.ContainsFunc(own.Pairs, func(pair pairResult) bool { return pair.Watched.Cookies != nil })
-	hasCode := func(d record.Doubt) bool { return d.Code == code.NeverLeft }
+	hasCode := func(d record.Doubt) bool { return d.Code == notice.NeverLeft }
 	unseen := watched && answered > batch.Switching && batch.Columns.At(record.Prober, record.Request, record.QueueOut) == nil
 	if unseen && !slices.ContainsFunc(batch.Doubts, hasCode) {
 		addDoubts(batch, record.Doubt{
-			Code: code.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
+			Code: notice.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
 			Text: "no probe was seen to leave by the route's interface, so something on this host may have answered: " +
 				"look for a redirection, a policy route or IPsec",
 		})

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -26,5 +26,5 @@ func notePlainBuild(header *record.Header) {
 		who = fmt.Sprintf("The %s runs", plain[0])
 	}
 	note := fmt.Sprintf("%s a plain build of rawlat: %s.", who, host.PlainBuild.Concern)
-	header.Notes = append(header.Notes, header.Codes.Add(code.PlainBuild, note))
+	header.Note(notice.PlainBuild, note)
 }

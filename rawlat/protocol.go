@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -79,7 +79,7 @@ type request struct {
 }
 
 // refusal is the response that carries an error.
-func refusal(err error) response { return response{Error: err.Error(), Code: code.Of(err)} }
+func refusal(err error) response { return response{Error: err.Error(), Code: notice.Of(err)} }
 
 type response struct {
 	Error   string        `json:"error,omitempty"`
@@ -218,11 +218,10 @@ type batchResult struct {
 }
 
 type pairResult struct {
-	Own       record.Columns   `json:"own"`
-	Watched   probe.Stamps     `json:"watched"`
-	Further   []probe.Stamps   `json:"further,omitempty"` // from the further stampers
-	Codes     record.Codes     `json:"codes,omitempty"`
-	Warnings  []string         `json:"warnings,omitempty"`
+	Own     record.Columns `json:"own"`
+	Watched probe.Stamps   `json:"watched"`
+	Further []probe.Stamps `json:"further,omitempty"` // from the further stampers
+	record.Notices
 	Doubts    []record.Doubt   `json:"doubts,omitempty"`
 	Placement record.Placement `json:"placement,omitzero"`
 	// Saw has a bit for each request that a reflector answered.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -23,13 +23,13 @@ func (s *session) heedQuotas(far record.Host) {
 		switch cores := units.Cores(h.CPUQuota); {
 		case h.CPUQuota == 0:
 		case asked == record.Block || !host.StopsSpinning(h.CPUQuota, threads):
-			s.note(code.CPUQuota, "The "+has+".", h.Role, h.Name, cores)
+			s.header.Notef(notice.CPUQuota, "The "+has+".", h.Role, h.Name, cores)
 		case asked == record.Spin:
-			s.warn(code.CPUQuota, "the "+has+", which spinning spends, so the figures include standing still: leave out --wait spin",
+			s.header.Warnf(notice.CPUQuota, "the "+has+", which spinning spends, so the figures include standing still: leave out --wait spin",
 				h.Role, h.Name, cores)
 		default:
 			s.plan.Wait = record.Block
-			s.warn(code.CPUQuota, "the "+has+", which spinning would spend, so both ends block and the figures include their wake-ups",
+			s.header.Warnf(notice.CPUQuota, "the "+has+", which spinning would spend, so both ends block and the figures include their wake-ups",
 				h.Role, h.Name, cores)
 		}
 	}
@@ -49,6 +49,6 @@ func (s *session) noteSpareCore() {
 	}
 	spare := slices.ContainsFunc(cpu.Allowed(), func(core int) bool { return !slices.Contains(busy, core) })
 	if !spare && s.plan.Wait == record.Spin && slices.ContainsFunc(s.series, func(r *series) bool { return r.steady }) {
-		s.note(code.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps delays some probes.", own.Name)
+		s.header.Notef(notice.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps delays some probes.", own.Name)
 	}
 }

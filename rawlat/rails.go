@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -88,7 +88,7 @@ func (s *session) addOnPorts(ctx context.Context, v variant) error {
 		return err
 	}
 	if len(f.links) > 0 && f.links[0].Near.Kind == rail.EFA && v.operation == wishes.Optional {
-		s.note(code.DatagramsOnly, "EFA has no reliable connections, so %s is left out.", v)
+		s.header.Notef(notice.DatagramsOnly, "EFA has no reliable connections, so %s is left out.", v)
 		return nil
 	}
 	if wishes.All {
@@ -114,12 +114,12 @@ func (s *session) addBest(ctx context.Context, v variant, f *fabric) (first erro
 		err := s.addVariant(ctx, v)
 		if err == nil {
 			for _, dead := range f.links[:i] {
-				s.warn(code.DeadRail, "%s got no reply between %s, so it ran on other ports", v.layer.Name(), f.describe(dead))
+				s.header.Warnf(notice.DeadRail, "%s got no reply between %s, so it ran on other ports", v.layer.Name(), f.describe(dead))
 			}
 			f.links = f.links[i : i+1] // the layer's other operations must run on the same ports
 			return nil
 		}
-		if first = cmp.Or(first, err); !errors.Is(err, probe.ErrSilent) && code.Of(err) != code.NoReply || ctx.Err() != nil {
+		if first = cmp.Or(first, err); !errors.Is(err, probe.ErrSilent) && notice.Of(err) != notice.NoReply || ctx.Err() != nil {
 			break
 		}
 	}
@@ -152,7 +152,7 @@ func (s *session) addRails(ctx context.Context, v variant, f *fabric) error {
 		}
 		worked = true
 		if link.Near.Rate != link.Far.Rate {
-			s.warn(code.SlowRail, "rail %s joins ports of unlike rates, %s: check the slower one's cable",
+			s.header.Warnf(notice.SlowRail, "rail %s joins ports of unlike rates, %s: check the slower one's cable",
 				link.Near.Name(), f.describe(*link))
 		}
 	}
@@ -160,7 +160,7 @@ func (s *session) addRails(ctx context.Context, v variant, f *fabric) error {
 		return errors.Join(failures...)
 	}
 	for _, failure := range failures {
-		s.warn(code.DeadRail, "not measured: %v", failure)
+		s.header.Warnf(notice.DeadRail, "not measured: %v", failure)
 	}
 	return nil
 }
@@ -188,7 +188,7 @@ func (s *session) tellChoice(r *series, f *fabric) {
 			}
 			faster := slices.DeleteFunc(rest, func(p rail.Port) bool { return !p.Usable() || p.Rate <= chosen.Rate })
 			if len(faster) > 0 && !chosen.Named {
-				s.warn(code.FasterPort, "%s ran on %s of %s, which has the faster %s: choose with --device on each host",
+				s.header.Warnf(notice.FasterPort, "%s ran on %s of %s, which has the faster %s: choose with --device on each host",
 					r.Layer, chosen, h.Name, rail.List(faster))
 			}
 		}
@@ -197,7 +197,7 @@ func (s *session) tellChoice(r *series, f *fabric) {
 	if others != "" {
 		others += " --device picks a port, and --rails measures every rail."
 	}
-	s.note(code.RDMAPort, "%s, chosen by %s.%s", note, rail.Setting(&r.Series, record.Prober, "chosen by"), others)
+	s.header.Notef(notice.RDMAPort, "%s, chosen by %s.%s", note, rail.Setting(&r.Series, record.Prober, "chosen by"), others)
 }
 
 // rail names the one that a variant runs on, if the run has several.

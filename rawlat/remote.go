@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // remote is a server as its prober sees it. One goroutine at a time may use it.
@@ -69,7 +69,7 @@ func (r *remote) call(ctx context.Context, q request) (response, error) {
 		r.welcome.Host = *answer.Host
 	}
 	if err == nil && answer.Error != "" {
-		err = code.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
+		err = notice.Errorf(answer.Code, "on %s: %s", r.name, answer.Error)
 	}
 	return answer, err
 }

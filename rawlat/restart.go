@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -40,7 +40,7 @@ func (s *session) warnOfRestarts(ctx context.Context) error {
 			continue
 		}
 		sentence := "on the " + string(h.Role) + " " + h.Name + ", " + restart
-		s.warn(code.PortRestart, "%s", sentence)
+		s.header.Warnf(notice.PortRestart, "%s", sentence)
 		if s.plan.Forewarn != nil {
 			s.plan.Forewarn(sentence, restartNotice)
 			told = true

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -78,7 +78,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	blocks := s.planBlocks()
 	for _, r := range s.series {
 		if r.Count < plan.Count {
-			s.note(code.Resized, "Above 64K the count shrinks with the size.")
+			s.header.Notef(notice.Resized, "Above 64K the count shrinks with the size.")
 		}
 		s.addPaths(r)
 		s.header.Series = append(s.header.Series, r.Series)
@@ -100,7 +100,7 @@ func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry
 	}
 	trailer := record.Trailer{Ended: time.Now()}
 	if err != nil {
-		trailer.Stopped, trailer.Code = err.Error(), code.Of(err)
+		trailer.Stopped, trailer.Code = err.Error(), notice.Of(err)
 	}
 	if unwritten := handle(record.Entry{Trailer: &trailer}); err == nil {
 		err = unwritten
@@ -116,19 +116,11 @@ func (s *session) write(round record.Round) error {
 	s.warnOfControl()
 	round.BoundActivity()
 	if s.load.Broken() {
-		s.warnNext(code.Reopened, "a stream of the load lost its connection, so the rest of its stay had less load than was asked for")
+		s.next.Warn(notice.Reopened, "a stream of the load lost its connection, so the rest of its stay had less load than was asked for")
 	}
 	first := &round.Batches[0]
-	first.Warnings = append(first.Warnings, s.next.Warnings...)
-	first.Codes.Merge(s.next.Codes)
-	round.Index, s.rounds, s.next = s.rounds, s.rounds+1, record.Batch{}
+	first.Merge(s.next)
+	round.Index, s.rounds, s.next = s.rounds, s.rounds+1, record.Notices{}
 	s.unwritten = s.handle(record.Entry{Round: &round})
 	return s.unwritten
-}
-
-// warnNext adds a warning to the next round.
-func (s *session) warnNext(c record.Code, sentence string) {
-	if !slices.Contains(s.next.Warnings, sentence) {
-		s.next.Warnings = append(s.next.Warnings, s.next.Codes.Add(c, sentence))
-	}
 }

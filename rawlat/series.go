@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -76,7 +76,7 @@ func (s *session) openSeries(ctx context.Context) error {
 		case s.plan.Required:
 			return fmt.Errorf("%s cannot run: %w", v, err)
 		}
-		if skip := (record.Skip{Layer: v.layer.Name(), Reason: err.Error(), Code: code.Of(err)}); !slices.Contains(s.header.Skipped, skip) {
+		if skip := (record.Skip{Layer: v.layer.Name(), Reason: err.Error(), Code: notice.Of(err)}); !slices.Contains(s.header.Skipped, skip) {
 			s.header.Skipped = append(s.header.Skipped, skip)
 			reasons = append(reasons, fmt.Errorf("  %s: %w", v, err))
 		}
@@ -120,7 +120,7 @@ func (s *session) keepRate(r *series) {
 		}
 	}
 	if !r.steady {
-		s.warn(code.RateInBatches, "%s keeps its rate only within each round and rests in between, so queues drain and loss may be too low; %s",
+		s.header.Warnf(notice.RateInBatches, "%s keeps its rate only within each round and rests in between, so queues drain and loss may be too low; %s",
 			r.set.variant, cause)
 	}
 }
@@ -139,8 +139,8 @@ func (s *session) addVariant(ctx context.Context, v variant) error {
 		if errors.Is(err, probe.ErrSilent) {
 			err = s.explainSilence(ctx, l, size, err)
 		}
-		if len(added) > 0 && (code.Of(err) == code.MTU || errors.Is(err, probe.ErrSilent)) {
-			s.warn(code.Of(err), "%s stops after %s bytes: %v", v, units.Size(added[len(added)-1].Size), err)
+		if len(added) > 0 && (notice.Of(err) == notice.MTU || errors.Is(err, probe.ErrSilent)) {
+			s.header.Warnf(notice.Of(err), "%s stops after %s bytes: %v", v, units.Size(added[len(added)-1].Size), err)
 			err = nil
 			break
 		} else if err != nil {
@@ -171,12 +171,12 @@ func (s *session) sizesFor(l *flowSet) (sizes []record.Size) {
 	}
 	for _, size := range s.plan.Sizes {
 		if size < least {
-			s.note(code.Resized, "Sizes under %d bytes were raised to that, to hold the probe's header.", least)
+			s.header.Notef(notice.Resized, "Sizes under %d bytes were raised to that, to hold the probe's header.", least)
 		}
 		if size <= most {
 			sizes = append(sizes, max(size, least))
 		} else if len(sizes) > 0 {
-			s.note(code.Resized, "%s carries at most %d bytes here.", l.variant, most)
+			s.header.Notef(notice.Resized, "%s carries at most %d bytes here.", l.variant, most)
 		}
 	}
 	return slices.Compact(sizes)

@@ -17,7 +17,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/host/events"
 	"github.com/rawlat/rawlat/internal/host/route"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket/bulk"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -47,10 +47,10 @@ type session struct {
 	streams int
 
 	handle    func(record.Entry) error
-	rounds    int          // handed on so far
-	next      record.Batch // holds the warnings for the next round
-	unwritten error        // of handle
-	failures  []error      // of the layers that were left out in mid-run
+	rounds    int            // handed on so far
+	next      record.Notices // the warnings for the next round
+	unwritten error          // of handle
+	failures  []error        // of the layers that were left out in mid-run
 }
 
 // meet connects to the other participants and settles cores, waiting and stamp sources.
@@ -119,14 +119,14 @@ func (s *session) greet(ctx context.Context, r *remote, h hello) error {
 		if h.Role.Observes() {
 			who += " " + r.name
 		}
-		s.note(code.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", who, r.welcome.Host.Version, missing)
+		s.header.Notef(notice.OldPeer, "The %s runs the older rawlat %s, which lacks these abilities: %s.", who, r.welcome.Host.Version, missing)
 	}
 	return nil
 }
 
 func (s *session) noteUnloaded(host string, reasons []string) {
 	for _, reason := range reasons {
-		s.note(code.NoStamper, "%s goes without the stamper %s.", host, reason)
+		s.header.Notef(notice.NoStamper, "%s goes without the stamper %s.", host, reason)
 	}
 }
 
@@ -177,10 +177,10 @@ func (s *session) placeThreads(far welcome) error {
 	switch {
 	case !crowded || s.plan.Wait == record.Block:
 	case s.plan.Oversubscribe:
-		s.warn(code.WaitForCPU, "more threads spin than there are cores, so the figures include waiting for a CPU")
+		s.header.Warnf(notice.WaitForCPU, "more threads spin than there are cores, so the figures include waiting for a CPU")
 	case s.plan.Wait == "" && threads == 1:
 		s.plan.Wait = record.Block
-		s.note(code.SharedCore, "Both ends share one core, so they block instead of spinning.")
+		s.header.Notef(notice.SharedCore, "Both ends share one core, so they block instead of spinning.")
 	default:
 		if sameKernel {
 			threads *= 2
@@ -199,13 +199,13 @@ func (s *session) noteFallback(own string, far welcome) {
 	const gain = "which would split the receive stack from the wake-up, and split the handshake"
 	switch {
 	case own != "" && (far.Fallback == own || s.reflector == nil):
-		s.note(code.SocketStamps, "Using socket timestamps: %s, %s.", own, gain)
+		s.header.Notef(notice.SocketStamps, "Using socket timestamps: %s, %s.", own, gain)
 		return
 	case own != "":
-		s.note(code.SocketStamps, "Using socket timestamps on %s: %s, %s.", s.local.host.Name, own, gain)
+		s.header.Notef(notice.SocketStamps, "Using socket timestamps on %s: %s, %s.", s.local.host.Name, own, gain)
 	}
 	if far.Fallback != "" {
-		s.note(code.SocketStamps, "Using socket timestamps on the reflector %s: %s, %s.", far.Host.Name, far.Fallback, gain)
+		s.header.Notef(notice.SocketStamps, "Using socket timestamps on the reflector %s: %s, %s.", far.Host.Name, far.Fallback, gain)
 	}
 }
 
@@ -219,21 +219,9 @@ func (s *session) warnOfPath() {
 	switch {
 	case !slices.ContainsFunc(s.series, func(r *series) bool { return !apart(r) }):
 	case own.Path.Loopback:
-		s.warn(code.SameHost, "%s never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", traffic, s.local.peer)
+		s.header.Warnf(notice.SameHost, "%s never left this host: %s is its own address, so loopback carried it and no NIC, cable or switch was measured", traffic, s.local.peer)
 	case own.BootID == far.BootID && own.Path.Virtual:
-		s.warn(code.SameHost, "%s never left this host: both ends share one kernel and %s is a virtual link", traffic, own.Path.Interface)
-	}
-}
-
-func (s *session) warn(c record.Code, format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Warnings, text) {
-		s.header.Warnings = append(s.header.Warnings, s.header.Codes.Add(c, text))
-	}
-}
-
-func (s *session) note(c record.Code, format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(s.header.Notes, text) {
-		s.header.Notes = append(s.header.Notes, s.header.Codes.Add(c, text))
+		s.header.Warnf(notice.SameHost, "%s never left this host: both ends share one kernel and %s is a virtual link", traffic, own.Path.Interface)
 	}
 }
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -60,7 +60,7 @@ func (s *session) refresh(r *series) {
 	case err == nil:
 		r.set.stale = false
 	case s.plan.outlasts():
-		s.warnNext(code.Reopened, fmt.Sprintf("%s was not measured for a while, as its connection was lost and could not be opened again", r.set.variant))
+		s.next.Warn(notice.Reopened, fmt.Sprintf("%s was not measured for a while, as its connection was lost and could not be opened again", r.set.variant))
 		time.Sleep(100 * time.Millisecond) // an error that comes at once must not make a busy loop
 	default:
 		s.fail(r, err)
@@ -69,7 +69,7 @@ func (s *session) refresh(r *series) {
 
 func (s *session) warnStopped(stopped time.Duration) {
 	if stopped > 0 {
-		s.warnNext(code.Stopped, fmt.Sprintf("the prober was stopped, or kept off the CPU, for %s until %s; the round trips of that time include it",
+		s.next.Warn(notice.Stopped, fmt.Sprintf("the prober was stopped, or kept off the CPU, for %s until %s; the round trips of that time include it",
 			units.Time(stopped), time.Now().Format("15:04:05 MST")))
 	}
 }
@@ -81,7 +81,7 @@ func (s *session) warnOfControl() {
 			far.silence, far.reported = append(far.silence, far.describeSilence()), true
 		}
 		for _, sentence := range far.silence {
-			s.warnNext(code.ControlSilent, sentence)
+			s.next.Warn(notice.ControlSilent, sentence)
 		}
 		far.silence = nil
 	}

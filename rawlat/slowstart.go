@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -23,7 +23,7 @@ func (s *session) warnOfSlowStart(r *series) {
 		idle = r.interval() - r.roundTrip
 	}
 	if idle > shortestTimeout && strings.TrimSpace(string(setting)) == "1" {
-		s.warn(code.SlowStart, "%s idles for so long that each message of over %s begins in slow start, and takes more round trips "+
+		s.header.Warnf(notice.SlowStart, "%s idles for so long that each message of over %s begins in slow start, and takes more round trips "+
 			"than on a busy connection: set net.ipv4.tcp_slow_start_after_idle=0 on both hosts to measure without that",
 			r.set.variant, units.Size(initialWindow*r.set.traits.PacketSize))
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -219,7 +219,7 @@ type absence struct {
 func (s *session) warnOfAbsence(b *box, absences []absence) {
 	crossed := slices.ContainsFunc(s.series, func(r *series) bool { return r.set.isOn(b.remote) })
 	if !crossed && len(absences) == 0 {
-		s.warn(code.NotCrossed, "%s stamped no exchange: a box sees only one-packet messages that pass through its kernel, "+
+		s.header.Warnf(notice.NotCrossed, "%s stamped no exchange: a box sees only one-packet messages that pass through its kernel, "+
 			"and handshakes only if the prober has eBPF", b.address)
 	}
 	for _, a := range absences {
@@ -229,11 +229,11 @@ func (s *session) warnOfAbsence(b *box, absences []absence) {
 				layers = append(layers, other.set.String())
 			}
 		}
-		s.warn(code.NotCrossed, "%s %s; its time is not isolated for %s", b.address, a.why, strings.Join(layers, ", "))
+		s.header.Warnf(notice.NotCrossed, "%s %s; its time is not isolated for %s", b.address, a.why, strings.Join(layers, ", "))
 		for _, r := range s.series {
 			if r.set == a.set && r.onePacket() && len(r.set.boxes) > 0 {
 				r.Doubts = append(r.Doubts, record.Doubt{
-					Code: code.BoxMissing, Under: record.Switch, Text: fmt.Sprintf("switch lacks any time in %s", b.address),
+					Code: notice.BoxMissing, Under: record.Switch, Text: fmt.Sprintf("switch lacks any time in %s", b.address),
 				})
 			}
 		}

@@ -105,9 +105,7 @@ func (j *job) copyRows(f fetchRequest) (*batchResult, error) {
 			}
 		}
 		if b.Live.Settle != nil {
-			b.Live.Settle(pair.Own, rows.From, func(c record.Code, sentence string) {
-				pair.Warnings = append(pair.Warnings, pair.Codes.Add(c, sentence))
-			})
+			b.Live.Settle(pair.Own, rows.From, pair.Warn)
 		}
 		pair.Doubts, pair.Placement = j.known[i].Doubts, j.known[i].Placement
 	}

@@ -20,8 +20,8 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -93,7 +93,7 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	run := betweenNodes(t, a, b)
 	wantSetting(t, run, "device", "mlx5_5", "mlx5_5")
 	wantSetting(t, run, "rate", "800 Gbit/s", "800 Gbit/s") // the stand-in's ibv_query_port says 100
-	wantSaid(t, said(run, code.RDMAPort), "mlx5_5 (InfiniBand, 800 Gbit/s)", string(rail.BySpeed),
+	wantSaid(t, said(run, notice.RDMAPort), "mlx5_5 (InfiniBand, 800 Gbit/s)", string(rail.BySpeed),
 		"mlx5_0, mlx5_1 (management bridge)", "mlx5_2 (RoCE, 25 Gbit/s)", "mlx5_9, mlx5_10", "--device", "--rails")
 	if text, _ := json.Marshal(run.Series[0]); !bytes.Contains(text, []byte(`"counters":[]`)) || len(run.Series) != 2 {
 		t.Errorf("%d series, the first with %s", len(run.Series), text)
@@ -108,7 +108,7 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	a.Device = ""
 	run = betweenNodes(t, a, c.node("storage", hgx(3)[2:4]))
 	wantSetting(t, run, "device", "mlx5_3", "mlx5_3")
-	wantSaid(t, said(run, code.FasterPort), "the faster mlx5_5")
+	wantSaid(t, said(run, notice.FasterPort), "the faster mlx5_5")
 
 	// The route crosses the management NIC. Only a peer that cannot be asked keeps to it.
 	ports := func(config Config, local string) rail.Host {
@@ -148,7 +148,7 @@ func testSilentFabric(t *testing.T, c *cluster) {
 	far[5].fabric = 99
 	run := betweenNodes(t, c.node("a", hgx(1)), c.node("b", far))
 	wantSetting(t, run, "device", "mlx5_6", "mlx5_6")
-	wantSaid(t, said(run, code.DeadRail), "no reply between mlx5_5")
+	wantSaid(t, said(run, notice.DeadRail), "no reply between mlx5_5")
 }
 
 func partitioned(lid int, keys ...string) []adapter {
@@ -195,7 +195,7 @@ func testOtherAdapters(t *testing.T, c *cluster) {
 	if s := run.Series[0]; len(run.Series) != 1 || s.Conditions.Operation != UDSend || s.Lost == s.Sent {
 		t.Errorf("%d series, the first %s with %d lost", len(run.Series), s.ID, s.Lost)
 	}
-	wantSaid(t, said(run, code.DatagramsOnly), "rc-send")
+	wantSaid(t, said(run, notice.DatagramsOnly), "rc-send")
 	_, err := tryNodes(t, a, c.node("ib", partitioned(2)))
 	wantError(t, err, "EFA", "InfiniBand", "cannot talk")
 	a.Operations = []record.Operation{RCWrite}
@@ -218,9 +218,9 @@ func testNUMA(t *testing.T, c *cluster) {
 	c.write("a/infiniband/mlx5_0/device/numa_node", "63\n")
 	run := betweenNodes(t, a, b, allowed[1])
 	wantSetting(t, run, "CPUs", fmt.Sprint(allowed[1], ", far from the adapter"), fmt.Sprint(allowed[0], ", near the adapter"))
-	wantSaid(t, said(run, code.FarFromAdapter), "mlx5_0 of", "use one of 1000")
+	wantSaid(t, said(run, notice.FarFromAdapter), "mlx5_0 of", "use one of 1000")
 	if rail.Setting(&run.Series[0].Series, record.Prober, "buffers' NUMA node") != "" {
-		wantSaid(t, said(run, code.FarFromAdapter), "mlx5_0 is on node 63")
+		wantSaid(t, said(run, notice.FarFromAdapter), "mlx5_0 is on node 63")
 	}
 
 	spec, _ := specs(RCSend, "192.0.2.1", "192.0.2.2")
@@ -260,10 +260,10 @@ func testRails(t *testing.T, c *cluster) {
 		t.Errorf("the rails are %s, want %s", got, want)
 	}
 	name, _ := os.Hostname()
-	dead := said(run, code.DeadRail)
+	dead := said(run, notice.DeadRail)
 	wantSaid(t, dead, "on "+name+": mlx5_6 port 1 is down", "rail mlx5_9: between mlx5_9", "no port to match mlx5_10")
-	wantSaid(t, said(run, code.SlowRail), "rail mlx5_7 joins ports of unlike rates", "rail mlx5_8 is slow, between mlx5_8 of "+name)
-	wantSaid(t, said(run, code.PortErrors), "local_ack_timeout_err +5 on mlx5_11 of "+name)
+	wantSaid(t, said(run, notice.SlowRail), "rail mlx5_7 joins ports of unlike rates", "rail mlx5_8 is slow, between mlx5_8 of "+name)
+	wantSaid(t, said(run, notice.PortErrors), "local_ack_timeout_err +5 on mlx5_11 of "+name)
 	if len(dead) != 3 {
 		t.Errorf("dead rails: %q", dead)
 	}

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/roce"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -51,7 +51,7 @@ func (e *emulated) Run(b *probe.Batch) error {
 		err = verifyEcho(f.message, f.request)
 	}
 	if f.resent > 0 {
-		b.Warn(code.Resent, fmt.Sprintf("roce-emu resent packets that were not acknowledged in %s; those waits are in the round trips", resendAfter))
+		b.Warn(notice.Resent, fmt.Sprintf("roce-emu resent packets that were not acknowledged in %s; those waits are in the round trips", resendAfter))
 	}
 	return err
 }

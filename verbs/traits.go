@@ -11,8 +11,8 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/socket"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/check/claim"
 	"github.com/rawlat/rawlat/internal/check/physics"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/rawlat/rawlat/internal/check/physics"
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/text"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 func init() { commands = append(commands, newCompare) }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -53,8 +53,8 @@ func summarize(path string, file *record.Reader) (*analysis.Summary, error) {
 	growing := isGrowing(path) // first, as the run may end meanwhile
 	summary, err := analysis.Summarize(file)
 	if err == nil && growing && file.Trailer == nil {
-		summary.Warnings = slices.DeleteFunc(summary.Warnings, func(w string) bool { return summary.Codes[w] == code.Partial })
-		summary.Warn(code.Growing, fmt.Sprintf("partial result: the run is still going, and the file is still growing past these %d rounds", summary.Rounds))
+		summary.Withdraw(notice.Partial)
+		summary.Warn(notice.Growing, fmt.Sprintf("partial result: the run is still going, and the file is still growing past these %d rounds", summary.Rounds))
 	}
 	return summary, err
 }
@@ -76,7 +76,7 @@ func readRuns(path string) ([]*analysis.Summary, error) {
 	})
 	for _, warning := range skipped {
 		for _, run := range runs {
-			run.Warn(code.FileUnreadable, warning)
+			run.Warn(notice.FileUnreadable, warning)
 		}
 	}
 	return runs, err

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/lab"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -88,7 +87,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	annotate := func(header *record.Header) {
 		f.annotate(header)
 		if err := network.Aim(header.Host(record.Reflector).CPUs); err != nil {
-			header.Warnings = append(header.Warnings, header.Codes.Add(code.Lab, "a plant could not be put on the reflector: "+err.Error()))
+			header.Warn(notice.Lab, "a plant could not be put on the reflector: "+err.Error())
 		}
 	}
 	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate})
@@ -128,6 +127,6 @@ func (f *labFlags) annotate(header *record.Header) {
 	header.Lab = &record.Lab{Topology: string(f.config.Topology), Injected: f.injected}
 	if f.config.Topology != lab.Loopback {
 		// The report says of every lab that it is inside one machine.
-		header.Warnings = slices.DeleteFunc(header.Warnings, func(w string) bool { return header.Codes[w] == code.SameHost })
+		header.Withdraw(notice.SameHost)
 	}
 }

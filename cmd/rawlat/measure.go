@@ -78,8 +78,8 @@ func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measur
 
 // measureOnce makes one run into a file, and returns its number of rounds.
 func (f *measureFlags) measureOnce(ctx context.Context, cmd *cobra.Command, m measurement, path, title string) (int, error) {
-	m.plan.Forewarn = func(warning string, notice time.Duration) {
-		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, notice)})
+	m.plan.Forewarn = func(warning string, wait time.Duration) {
+		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, wait)})
 	}
 	bar, run := f.follow(cmd, title, m.run)
 	return f.output.save(ctx, path, bar, run)

@@ -12,13 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/text"
-	"github.com/rawlat/rawlat/internal/trace/turns"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -79,7 +77,7 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 		return err
 	}
 	for _, warning := range skipped {
-		reports[0].warn(code.FileUnreadable, warning)
+		reports[0].warn(notice.FileUnreadable, warning)
 	}
 	return f.show(cmd, reports...)
 }
@@ -87,15 +85,8 @@ func (f *reportFlags) print(cmd *cobra.Command, paths ...string) error {
 // warn adds a warning about the files to a finished report.
 func (r *report) warn(c record.Code, warning string) {
 	r.document.Warnings = append(slices.Clip(r.document.Warnings), warning)
-	switch result := r.result.(type) {
-	case *analysis.Summary:
+	if result, ok := r.result.(interface{ Warn(record.Code, string) }); ok {
 		result.Warn(c, warning)
-	case *turns.Result:
-		result.Warn(c, warning)
-	case *fabric.Mesh:
-		result.Warnings = append(result.Warnings, result.Codes.Add(c, warning))
-	case *findings.Job:
-		result.Warn(c, "%s", warning)
 	}
 }
 
@@ -120,7 +111,7 @@ func reportByKind(path string, file *record.Reader) (report, error) {
 		}
 		r := report{result: m, document: meshreport.Document(m)}
 		if file.Trailer == nil && isGrowing(path) {
-			r.warn(code.Growing, "the mesh is still going, and the file is still growing")
+			r.warn(notice.Growing, "the mesh is still going, and the file is still growing")
 		}
 		return r, nil
 	case record.KindWatch: // alone: print has already merged the ranks of one job

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -39,7 +39,7 @@ func mergeRanks(files []string) (*findings.Job, error) {
 		return nil, err
 	}
 	for _, cause := range unreadable {
-		job.Warn(code.FileUnreadable, "%s", cause)
+		job.Warnf(notice.FileUnreadable, "%s", cause)
 	}
 	return job, nil
 }

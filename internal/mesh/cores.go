@@ -8,8 +8,8 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -43,12 +43,12 @@ func (c *coordinator) assignCPUs() (wait record.Wait, why note, err error) {
 	limited := slices.IndexFunc(live, func(n *node) bool { return host.StopsSpinning(n.welcome.Host.CPUQuota, 1) })
 	switch {
 	case limited >= 0 && c.Plan.Wait == "":
-		return record.Block, note{code.CPUQuota, fmt.Sprintf("%s has a CPU quota of %s, so all block instead of spinning.",
+		return record.Block, note{notice.CPUQuota, fmt.Sprintf("%s has a CPU quota of %s, so all block instead of spinning.",
 			live[limited].name, units.Cores(live[limited].welcome.Host.CPUQuota))}, nil
 	case crowded < 0:
 		return cmp.Or(c.Plan.Wait, record.Spin), note{}, nil
 	case c.Plan.Wait == "":
-		return record.Block, note{code.CrowdedHosts, "Some hosts have more nodes than cores, so all block instead of spinning."}, nil
+		return record.Block, note{notice.CrowdedHosts, "Some hosts have more nodes than cores, so all block instead of spinning."}, nil
 	case c.Plan.Wait == record.Spin && !c.Isolated && len(live) > 3:
 		return "", note{}, errors.New(live[crowded].name + " has no core to itself, so spinning would pass CPU contention off as " +
 			"network time: use --wait block, --isolated, or fewer ranks a host")

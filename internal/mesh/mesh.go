@@ -17,8 +17,8 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/report/units"
 	"github.com/rawlat/rawlat/internal/sys/version"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -149,7 +149,7 @@ func (c *coordinator) open(ctx context.Context, plan schedule, seed uint64) erro
 		Plan: record.Plan{Rounds: steps * len(c.passes), Stamps: cmp.Or(c.Plan.Stamps, record.SourceAuto), Seed: seed},
 	}
 	if why.text != "" {
-		c.header.Notes = []string{c.header.Codes.Add(why.code, why.text)}
+		c.header.Note(why.code, why.text)
 	}
 	c.noteOtherPorts()
 	if c.results, err = fabric.New(c.header); err != nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
 )
@@ -55,7 +55,7 @@ func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *nod
 		err = n.greet(ctx, key, m.Address, c.Config)
 	}
 	if err != nil {
-		n.lose(code.Errorf(code.NodeAbsent, "%w", err))
+		n.lose(notice.Errorf(notice.NodeAbsent, "%w", err))
 		return n
 	}
 	go n.listen()
@@ -70,7 +70,7 @@ func (n *node) greet(ctx context.Context, key rawlat.Key, address string, config
 	}
 	n.conn = conn
 	context.AfterFunc(n.alive, func() { _ = conn.Close() })
-	defer context.AfterFunc(ctx, func() { n.lose(code.Errorf(code.NodeSilent, "it did not answer in time")) })()
+	defer context.AfterFunc(ctx, func() { n.lose(notice.Errorf(notice.NodeSilent, "it did not answer in time")) })()
 	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
 	request.Ports, _ = config.rdmaLayer()
 	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
@@ -104,7 +104,7 @@ func (n *node) receive() (agent.Report, error) {
 	return report, err
 }
 
-var errEnded = code.Errorf(code.NodeEnded, "its rawlat ended")
+var errEnded = notice.Errorf(notice.NodeEnded, "its rawlat ended")
 
 // listen sorts the agent's reports into n's channels. Those have room for all that an agent may send unread.
 func (n *node) listen() {
@@ -143,7 +143,7 @@ func (n *node) ask(ctx context.Context, order agent.Order, deadline time.Duratio
 	select {
 	case <-n.pongs:
 	case <-time.After(deadline):
-		n.lose(code.Errorf(code.NodeSilent, "it has not answered for %v: it is stopped, hung or cut off", deadline))
+		n.lose(notice.Errorf(notice.NodeSilent, "it has not answered for %v: it is stopped, hung or cut off", deadline))
 	case <-n.alive.Done():
 	case <-ctx.Done():
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 )
 
 const (
@@ -140,7 +140,7 @@ func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server
 		case <-overdue:
 			cancel()
 		case <-stuck:
-			client.lose(code.Errorf(code.NodeSilent, "its measurement hangs"))
+			client.lose(notice.Errorf(notice.NodeSilent, "its measurement hangs"))
 		case <-client.alive.Done():
 			return agent.Outcome{}
 		case <-ctx.Done():

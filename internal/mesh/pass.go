@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -148,7 +148,7 @@ func (p *pass) score(step *record.Step, pair pairing, failure string) {
 		if p.strikes[n] == maxStrikes {
 			p.out[n] = fmt.Sprintf("it failed with %d sound peers in a row, last: %s", maxStrikes, failure)
 			step.Gaps = append(step.Gaps, record.Gap{
-				Node: n, Reason: step.Codes.Add(code.NodeFailing, p.out[n]),
+				Node: n, Reason: step.Codes.Add(notice.NodeFailing, p.out[n]),
 				Layer: p.series.layer, Operation: p.series.operation, Size: p.series.size, Rail: p.series.rail,
 			})
 		}

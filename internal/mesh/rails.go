@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -52,7 +52,7 @@ func (c *coordinator) noteOtherPorts() {
 	}
 	note := fmt.Sprintf("Each pair ran on one RDMA port a node, and %s has %s. --device picks a port, and --rails measures every rail.",
 		model.name, clip(rail.List(model.welcome.Ports)))
-	c.header.Notes = append(c.header.Notes, c.header.Codes.Add(code.RDMAPort, note))
+	c.header.Note(notice.RDMAPort, note)
 }
 
 // findRails gives each node its port on each rail, and returns the rails' names.
@@ -161,7 +161,7 @@ func (n *node) whyNotOn(name string) string {
 func (p *pass) addUnfit(step *record.Step) {
 	for _, gap := range p.unfit {
 		gap.Layer, gap.Operation, gap.Size, gap.Rail = p.series.layer, p.series.operation, p.series.size, p.series.rail
-		step.Codes.Add(code.DeadRail, gap.Reason)
+		step.Codes.Add(notice.DeadRail, gap.Reason)
 		step.Gaps = append(step.Gaps, gap)
 	}
 	p.unfit = nil

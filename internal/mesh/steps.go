@@ -9,7 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -103,7 +103,7 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 	for i, n := range c.nodes {
 		if cause := context.Cause(n.alive); cause != nil && !n.gapSaved {
 			n.gapSaved = true
-			step.Gaps = append(step.Gaps, record.Gap{Node: i, Reason: step.Codes.Add(code.Of(cause), cause.Error())})
+			step.Gaps = append(step.Gaps, record.Gap{Node: i, Reason: step.Codes.Add(notice.Of(cause), cause.Error())})
 		}
 	}
 	p.addUnfit(step)

@@ -4,13 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -35,13 +34,13 @@ func summarize(run agent.Run) (agent.Outcome, error) {
 
 // inSomePairs words the warnings that quote one pair's figures so that they hold for a whole mesh.
 var inSomePairs = map[record.Code]string{
-	code.NoReply:     "no reply came back",
-	code.Loss:        "the figures leave out the exchanges that got no reply, so they flatter the path",
-	code.PartlySplit: "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
-	code.Outage:      "no reply came for a time",
-	code.Drift:       "the median drifted during the run",
-	code.TwoHumps:    "the round trips have two humps, which no one figure describes",
-	code.OverLink:    "the bandwidth exceeds the link's speed, so the traffic took another path",
+	notice.NoReply:     "no reply came back",
+	notice.Loss:        "the figures leave out the exchanges that got no reply, so they flatter the path",
+	notice.PartlySplit: "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	notice.Outage:      "no reply came for a time",
+	notice.Drift:       "the median drifted during the run",
+	notice.TwoHumps:    "the round trips have two humps, which no one figure describes",
+	notice.OverLink:    "the bandwidth exceeds the link's speed, so the traffic took another path",
 }
 
 // outcomeOf words its warnings and notes alike for all pairs, so that the coordinator can report each once.
@@ -52,29 +51,29 @@ func outcomeOf(summary *analysis.Summary) agent.Outcome {
 	ports := distinct(portOf(series, record.Prober), portOf(series, record.Reflector))
 	o.Pair.Loopback = summary.Header.Hosts[0].Path.Loopback && len(ports) < 2
 	if series.Caveat != "" {
-		o.Warnings = append(o.Warnings, o.Codes.Add(code.LayerCaveat, string(series.Layer)+": "+series.Caveat))
+		o.Warn(notice.LayerCaveat, string(series.Layer)+": "+series.Caveat)
 	}
 	for _, warning := range summary.Warnings {
 		c := summary.Codes[warning]
 		if general, ok := inSomePairs[c]; ok {
 			warning = series.Name + ", in some pairs: " + general
 		}
-		if c != code.SameHost && c != code.WaitForCPU && c != code.PortErrors { // the report counts those pairs itself
-			o.Warnings = append(o.Warnings, o.Codes.Add(c, warning))
+		if c != notice.SameHost && c != notice.WaitForCPU && c != notice.PortErrors { // the report counts those pairs itself
+			o.Warn(c, warning)
 		}
 	}
 	for _, note := range summary.Notes {
 		c := summary.Codes[note]
-		if c == code.NotSplit {
+		if c == notice.NotSplit {
 			note = "Not split into components: " + series.Name + "."
 		}
-		o.Notes = append(o.Notes, o.Codes.Add(c, note))
+		o.Note(c, note)
 	}
 	if series.Conditions.Rail != "" {
 		return o // its name says where it ran
 	}
 	for _, port := range ports {
-		o.Notes = append(o.Notes, o.Codes.Add(code.RDMAPort, fmt.Sprintf("Nodes ran %s on %s.", series.Layer, port)))
+		o.Notef(notice.RDMAPort, "Nodes ran %s on %s.", series.Layer, port)
 	}
 	return o
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -14,12 +14,14 @@ func TestAPairsWarningsAreSortedByCodeAndNotByWording(t *testing.T) {
 	const uncoded = "tcp 64: it never left, waiting for a CPU"
 	o := outcomeOf(&analysis.Summary{
 		Header: record.Header{Hosts: make([]record.Host, 2)}, Series: []*analysis.Series{{Name: "tcp 64"}},
-		Warnings: []string{"a", "b", "c", uncoded}, Notes: []string{"d"},
-		Codes: record.Codes{"a": code.SameHost, "b": code.WaitForCPU, "c": code.Drift, "d": code.NotSplit},
+		Notices: record.Notices{
+			Warnings: []string{"a", "b", "c", uncoded}, Notes: []string{"d"},
+			Codes: record.Codes{"a": notice.SameHost, "b": notice.WaitForCPU, "c": notice.Drift, "d": notice.NotSplit},
+		},
 	})
 	const drift, unsplit = "tcp 64, in some pairs: the median drifted during the run", "Not split into components: tcp 64."
 	if !slices.Equal(o.Warnings, []string{drift, uncoded}) || !slices.Equal(o.Notes, []string{unsplit}) ||
-		!maps.Equal(o.Codes, record.Codes{drift: code.Drift, unsplit: code.NotSplit}) {
+		!maps.Equal(o.Codes, record.Codes{drift: notice.Drift, unsplit: notice.NotSplit}) {
 		t.Errorf("the outcome is %+v", o)
 	}
 }

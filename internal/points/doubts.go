@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -29,7 +29,7 @@ func unseen(host record.Role, c record.Code, what, why string) record.Doubt {
 
 // QueueDoubt is the doubt about a host that may have a queue and did not stamp dev_out.
 func QueueDoubt(host record.Role) record.Doubt {
-	return unseen(host, code.UnseenQueue, "wait in its own queue", "as dev_out was not stamped")
+	return unseen(host, notice.UnseenQueue, "wait in its own queue", "as dev_out was not stamped")
 }
 
 // AddDoubts notes at each stop of a path what it means if that stop has no stamps.
@@ -44,7 +44,7 @@ func AddDoubts(path *record.StampPath, header *record.Header) {
 		case stop.Point == record.DevOut && link.Queue != record.NoQueue:
 			stop.StandInDoubt = new(QueueDoubt(stop.Host))
 		case stop.Point == record.DriverIn && hasRing(link):
-			stop.StandInDoubt = new(unseen(stop.Host, code.UnseenDriver, "work from the interrupt to dev_in",
+			stop.StandInDoubt = new(unseen(stop.Host, notice.UnseenDriver, "work from the interrupt to dev_in",
 				"which takes eBPF with kernel BTF to stamp"))
 		}
 	}
@@ -63,7 +63,7 @@ var stacked = []string{"802.1Q VLAN Support", "bonding", "team", "bridge", "macv
 // HostDoubts returns the doubts that a host's settings cast on a breakdown by the kernel's stamps.
 func HostDoubts(host *record.Host) (doubts []record.Doubt) {
 	if isOld(host.Path) && host.Stamps == record.SourceEBPF && slices.Contains(stacked, host.Path.Driver) {
-		doubts = append(doubts, unseen(host.Role, code.UnseenQueue, "wait in the queue under a VLAN, bond or bridge",
+		doubts = append(doubts, unseen(host.Role, notice.UnseenQueue, "wait in the queue under a VLAN, bond or bridge",
 			"which an older rawlat does not stamp"))
 	}
 	for _, fact := range host.Facts {
@@ -71,9 +71,9 @@ func HostDoubts(host *record.Host) (doubts []record.Doubt) {
 		if !waits || !hasRing(host.Path) {
 			continue
 		}
-		doubt := record.Doubt{Code: code.RingWait, Over: record.Network, Text: "network may hold"}
+		doubt := record.Doubt{Code: notice.RingWait, Over: record.Network, Text: "network may hold"}
 		if host.Role.Observes() {
-			doubt = record.Doubt{Code: code.RingWait, Under: record.Switch, Text: "switch may lack"}
+			doubt = record.Doubt{Code: notice.RingWait, Under: record.Switch, Text: "switch may lack"}
 		}
 		doubt.Text += fmt.Sprintf(" a wait in the %s's receive ring, from %s (%s)", label(host.Role), fact.Name, fact.Value)
 		doubts = append(doubts, doubt)

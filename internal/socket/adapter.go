@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 )
 
 // stampingAdapter is a NIC that has been told to stamp every packet. The
@@ -114,7 +114,7 @@ func (a *stampingAdapter) enable() error {
 		return nil
 	}
 	if err := a.device.set(&a.given); errors.Is(err, unix.EPERM) {
-		return code.Errorf(code.Privilege, "turning on hardware timestamps on %s needs root or CAP_NET_ADMIN", a.name)
+		return notice.Errorf(notice.Privilege, "turning on hardware timestamps on %s needs root or CAP_NET_ADMIN", a.name)
 	} else if err != nil {
 		return fmt.Errorf("turning on hardware timestamps on %s: %w", a.name, err)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -64,7 +64,7 @@ func (h *handshake) report(b *probe.Batch) {
 		b.Doubts = append(b.Doubts, *h.doubt)
 	}
 	if h.sameKernel {
-		b.Warn(code.SameHost, "the traffic never left this host: its own kernel answered the handshakes, behind "+
+		b.Warn(notice.SameHost, "the traffic never left this host: its own kernel answered the handshakes, behind "+
 			"the virtual link "+h.spec.Path.Interface)
 	}
 }
@@ -77,7 +77,7 @@ func (h *handshake) judgeCallers() {
 	}
 	h.sampled, h.doubt = false, nil
 	if h.segment == 0 || h.marked && h.segment > markedSegment {
-		h.doubt = answeredElsewhere(code.OtherAnswerer, "something else answered the handshakes: the prober's "+
+		h.doubt = answeredElsewhere(notice.OtherAnswerer, "something else answered the handshakes: the prober's "+
 			"connections did not reach the reflector, so the times are those of a relay or proxy on the way")
 	}
 }
@@ -107,10 +107,10 @@ func (h *handshake) inspect(timeout time.Duration) {
 	switch {
 	case path.Loopback: // the run says so itself
 	case hasLocalPeer(local):
-		h.doubt = answeredElsewhere(code.NeverLeft, "the probes never left this host: they are redirected, "+
+		h.doubt = answeredElsewhere(notice.NeverLeft, "the probes never left this host: they are redirected, "+
 			"and a program on it answered in the server's place")
 	case atOnce && !path.Virtual:
-		h.doubt = answeredElsewhere(code.NeverLeft, "the probes never left this host: its own kernel answered them, "+
+		h.doubt = answeredElsewhere(notice.NeverLeft, "the probes never left this host: its own kernel answered them, "+
 			"and no adapter received the answer")
 	case atOnce:
 		h.sameKernel = h.foreign // against a reflector the run says so itself

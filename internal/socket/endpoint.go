@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/pace"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -140,7 +140,7 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	b.Ready()
 	end := timed(w, b, pacer)
 	if b.Live.Window == 0 && dropped() > 0 {
-		b.Warn(code.Overflow, e.overflow(b.Role))
+		b.Warn(notice.Overflow, e.overflow(b.Role))
 	}
 	noteReceiver(e.fd, &b.Placement)
 	if e.filterHint != "" && pacer != nil && slices.ContainsFunc(pacer.Received, func(s record.Stamp) bool { return s != record.Missing }) {

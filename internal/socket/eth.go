@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -45,7 +45,7 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	// Protocol 0 receives nothing until the ring is there and the socket is bound.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|newSocketFlags, 0)
 	if errors.Is(err, unix.EPERM) {
-		return nil, code.Errorf(code.Privilege, "raw frames need root or CAP_NET_RAW")
+		return nil, notice.Errorf(notice.Privilege, "raw frames need root or CAP_NET_RAW")
 	} else if err != nil {
 		return nil, fmt.Errorf("opening a packet socket: %w", err)
 	}

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -139,7 +139,7 @@ func (h *handshake) Run(b *probe.Batch) error {
 		}
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
-		return code.Errorf(code.NoReply, "connecting to %s: %w%s", h.server, h.errno, connectHint(h.errno, h.server.Port()))
+		return notice.Errorf(notice.NoReply, "connecting to %s: %w%s", h.server, h.errno, connectHint(h.errno, h.server.Port()))
 	}
 	return nil
 }

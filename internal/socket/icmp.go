@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -51,7 +51,7 @@ func (ICMP) Open(spec probe.Spec) (probe.Endpoint, error) {
 		fd, err = unix.Socket(familyOf(spec.Local).domain, kind|newSocketFlags, protocol)
 	}
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
-		return nil, code.Errorf(code.Privilege, "an echo needs root, CAP_NET_RAW, or a group within the sysctl net.ipv4.ping_group_range")
+		return nil, notice.Errorf(notice.Privilege, "an echo needs root, CAP_NET_RAW, or a group within the sysctl net.ipv4.ping_group_range")
 	} else if err != nil {
 		return nil, fmt.Errorf("opening an ICMP socket: %w", err)
 	}

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -112,7 +112,7 @@ func (e *stampEndpoint) Run(b *probe.Batch) error {
 			b.Columns[len(b.Columns)-1].Place = place
 		}
 		b.Doubts = append(b.Doubts, record.Doubt{
-			Code: code.FarStamps, Over: record.Network,
+			Code: notice.FarStamps, Over: record.Network,
 			Text: "network may hold the reflector's own receiving and sending, since STAMP does not say where its stamps are taken",
 		})
 	}

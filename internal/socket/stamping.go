@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -146,19 +146,19 @@ func (s *stamping) finish(w *wire, b *probe.Batch) {
 		return // settle does the rest
 	}
 	if s.takeMerged() {
-		b.Warn(code.StampsDropped, warnMerged)
+		b.Warn(notice.StampsDropped, warnMerged)
 	}
 	if s.latch.waited {
-		b.Warn(code.OneStampAtATime, warnOneAtATime)
+		b.Warn(notice.OneStampAtATime, warnOneAtATime)
 	}
 	if s.miscounted {
 		clear(s.queueOut)
 		clear(s.devOut)
 		clear(s.nicOut)
-		b.Warn(code.StampsDropped, warnMiscounted)
+		b.Warn(notice.StampsDropped, warnMiscounted)
 	}
 	if warning := s.convert(realtimeOffset()); warning != "" {
-		b.Warn(code.StampsDropped, warning)
+		b.Warn(notice.StampsDropped, warning)
 	}
 }
 

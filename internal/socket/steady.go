@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -34,7 +34,7 @@ func (e *endpoint) runSteadily(w *wire, b *probe.Batch, dropped func() uint32) {
 	}
 	b.Live.Settle = func(rows record.Columns, first int, warn func(record.Code, string)) {
 		if dropped() > 0 {
-			warn(code.Overflow, e.overflow(b.Role))
+			warn(notice.Overflow, e.overflow(b.Role))
 		}
 		if w.stamps != nil {
 			w.stamps.settle(rows, first, warn)
@@ -102,7 +102,7 @@ func (s *stamping) settle(rows record.Columns, first int, warn func(record.Code,
 	}
 	for sentence, applies := range map[string]bool{warnStepped: stepped, warnMiscounted: miscounted, warnMerged: s.takeMerged()} {
 		if applies && rows != nil {
-			warn(code.StampsDropped, sentence)
+			warn(notice.StampsDropped, sentence)
 		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -65,7 +65,7 @@ func (e *tcpEndpoint) dial(ctx context.Context, port uint16) error {
 		}
 	}
 	if errno != 0 {
-		return code.Errorf(code.NoReply, "connecting to %s: %w%s", e.spec.Peer, errno, connectHint(errno, port))
+		return notice.Errorf(notice.NoReply, "connecting to %s: %w%s", e.spec.Peer, errno, connectHint(errno, port))
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -41,11 +41,11 @@ const sharedRing = 8 << 20
 func Allowed() error {
 	// Go finds no auxiliary vector when the loader has scrubbed a raised program's environment.
 	if vector, _ := unix.Auxv(); privilege.Raised() || len(vector) == 0 {
-		return code.Errorf(code.Privilege, "a copy of rawlat with capabilities from setcap does not trace, "+
+		return notice.Errorf(notice.Privilege, "a copy of rawlat with capabilities from setcap does not trace, "+
 			"since that shows other people's traffic: run a plain copy as root")
 	}
 	if os.Geteuid() != 0 {
-		return code.Errorf(code.Privilege, "trace needs root, since it can show other people's traffic: run it with sudo")
+		return notice.Errorf(notice.Privilege, "trace needs root, since it can show other people's traffic: run it with sudo")
 	}
 	return nil
 }
@@ -94,7 +94,7 @@ func attach(filter Filter) (*hooks, error) {
 	h := &hooks{}
 	h.Collection, err = ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{Cache: types})
 	if errors.Is(err, unix.EPERM) {
-		return nil, code.Errorf(code.Privilege, "the kernel refuses eBPF: this root lacks CAP_BPF or CAP_PERFMON, "+
+		return nil, notice.Errorf(notice.Privilege, "the kernel refuses eBPF: this root lacks CAP_BPF or CAP_PERFMON, "+
 			"as in a container; trace from the host, with --port")
 	} else if err != nil {
 		return nil, fmt.Errorf("trace needs Linux 6.1 or later: %w", err)

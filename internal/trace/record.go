@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/watch/child"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -85,7 +85,7 @@ func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, er
 	trailer := &record.Trailer{}
 	if far != nil {
 		if outcome.Failure = far.Collect(file.Write); outcome.Failure != nil {
-			trailer.Stopped, trailer.Code = outcome.Failure.Error(), code.Of(outcome.Failure)
+			trailer.Stopped, trailer.Code = outcome.Failure.Error(), notice.Of(outcome.Failure)
 		}
 	}
 	trailer.Ended = time.Now()

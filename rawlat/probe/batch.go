@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -59,16 +59,15 @@ type Batch struct {
 	Columns    record.Columns
 	Late       int
 	Duplicates int
-	Warnings   []string
-	Codes      record.Codes // of the warnings
-	Doubts     []record.Doubt
-	Placement  record.Placement
+	record.Notices
+	Doubts    []record.Doubt
+	Placement record.Placement
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }
 
 // ErrSilent is returned by Run when nothing came from the peer for Schedule.Patience.
-var ErrSilent = code.Errorf(code.NoReply, "no reply")
+var ErrSilent = notice.Errorf(notice.NoReply, "no reply")
 
 // Column adds a column of Count missing stamps. Its pages are touched, so the
 // timed loop takes no fault on them.
@@ -78,11 +77,6 @@ func (b *Batch) Column(direction record.Direction, point record.Point) []record.
 	place := record.Place{Host: b.Role, Direction: direction, Point: point}
 	b.Columns = append(b.Columns, record.Column{Place: place, Stamps: stamps})
 	return stamps
-}
-
-// Warn adds a warning to the batch. It must not be called inside the timed loop.
-func (b *Batch) Warn(code record.Code, sentence string) {
-	b.Warnings = append(b.Warnings, b.Codes.Add(code, sentence))
 }
 
 // Now reads record.HostClock.

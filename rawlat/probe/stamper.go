@@ -124,9 +124,8 @@ type Stamps struct {
 	// Keys names each row of a MatchHandshake flow, alike on every host.
 	Keys []uint64 `json:"keys,omitempty"`
 	// Cookies is, on the prober, the socket of each such row. For such a flow it is never nil.
-	Cookies   []uint64         `json:"-"`
-	Warnings  []string         `json:"warnings,omitempty"`
-	Codes     record.Codes     `json:"codes,omitempty"`
+	Cookies []uint64 `json:"-"`
+	record.Notices
 	Doubts    []record.Doubt   `json:"doubts,omitempty"`
 	Placement record.Placement `json:"placement,omitzero"`
 }

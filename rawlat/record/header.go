@@ -37,9 +37,7 @@ type Header struct {
 	// Paths holds the paths that the series name.
 	Paths map[PathID]*StampPath `json:"paths,omitempty"`
 
-	Warnings []string `json:"warnings,omitempty"` // what may make a figure misleading
-	Notes    []string `json:"notes,omitempty"`    // what a reader should know besides
-	Codes    Codes    `json:"codes,omitempty"`
+	Notices
 }
 
 // Host returns the participant with the given role, or nil.

@@ -29,10 +29,7 @@ type Step struct {
 	Gaps    []Gap  `json:"gaps,omitempty"` // that opened during the step
 	// Skipped is a layer and size that was given up, because no pair could run it.
 	Skipped []Skip `json:"skipped,omitempty"`
-	// Warnings and Notes are those of the pairs' runs that no earlier step has.
-	Warnings []string `json:"warnings,omitempty"`
-	Notes    []string `json:"notes,omitempty"`
-	Codes    Codes    `json:"codes,omitempty"` // of those, and of the reasons of Gaps
+	Notices
 }
 
 // Gap is a node that takes no further part, in one series or in any.

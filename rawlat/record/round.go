@@ -38,10 +38,8 @@ type Batch struct {
 	CPU       map[Role]Scheduled `json:"cpu,omitempty"`
 	Placement Placements         `json:"placement,omitempty"`
 	Load      BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
-	// Warnings says what went wrong in this batch, such as a stepped clock.
-	Warnings []string `json:"warnings,omitempty"`
-	Codes    Codes    `json:"codes,omitempty"`
-	Doubts   []Doubt  `json:"doubts,omitempty"`
+	Notices
+	Doubts []Doubt `json:"doubts,omitempty"`
 	// Counters holds the error counters that moved during the batch, its warm-up included.
 	Counters []CounterChange `json:"counters,omitempty"`
 

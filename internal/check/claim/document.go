@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // Document returns the verdicts on each claim and series.

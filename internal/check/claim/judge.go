@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -38,13 +38,14 @@ type Evidence struct {
 	Switch analysis.SwitchOptions
 }
 
+// maxWarnings bounds what a report passes on from a folder of many runs.
+const maxWarnings = 20
+
 // Report is the judgement of some claims. Its verdict is the worst of theirs.
 type Report struct {
-	Verdict  Verdict      `json:"verdict"`
-	Claims   []Judgment   `json:"claims"`
-	Notes    []string     `json:"notes"`
-	Warnings []string     `json:"warnings"`
-	Codes    record.Codes `json:"codes,omitempty"`
+	Verdict Verdict    `json:"verdict"`
+	Claims  []Judgment `json:"claims"`
+	record.Notices
 }
 
 // Judgment is one claim's. It must hold of every series that it names.
@@ -74,22 +75,23 @@ type Finding struct {
 
 // Judge judges claims by their intervals.
 func Judge(claims []Claim, evidence Evidence) (*Report, error) {
-	report := &Report{Verdict: Confirmed, Notes: []string{}, Warnings: []string{}}
+	report := &Report{Verdict: Confirmed, Notices: record.NoNotices()}
 	var crossings *analysis.SwitchLatency
 	if evidence.Direct != nil {
 		var err error
 		if crossings, err = analysis.IsolateSwitch(evidence.Direct, evidence.Runs, evidence.Switch); err != nil {
 			return nil, err
 		}
-		report.Warnings = append(report.Warnings, crossings.Warnings...)
-		report.Codes.Merge(crossings.Codes)
+		report.Merge(record.Notices{Warnings: crossings.Warnings, Codes: crossings.Codes})
 	} else {
 		if mixed := Mixture(evidence.Runs); mixed != "" {
-			report.addOnce(&report.Warnings, code.MixedRuns, mixed)
+			report.Warn(notice.MixedRuns, mixed)
 		}
 		for _, run := range evidence.Runs {
 			for _, warning := range run.Warnings {
-				report.addOnce(&report.Warnings, run.Codes[warning], warning)
+				if len(report.Warnings) < maxWarnings {
+					report.Warn(run.Codes[warning], warning)
+				}
 			}
 		}
 	}
@@ -100,7 +102,7 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 			finding := c.find(repeats, crossings)
 			judgment.Series, judgment.Verdict = append(judgment.Series, finding), worse(judgment.Verdict, finding.Verdict)
 			if finding.Runs == 1 && finding.Verdict != Inconclusive {
-				report.addOnce(&report.Notes, code.OneRun,
+				report.Note(notice.OneRun,
 					"one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
 			}
 		}
@@ -115,12 +117,6 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 		report.Claims, report.Verdict = append(report.Claims, judgment), worse(report.Verdict, judgment.Verdict)
 	}
 	return report, nil
-}
-
-func (r *Report) addOnce(list *[]string, c record.Code, text string) {
-	if len(*list) < 20 && !slices.Contains(*list, text) {
-		*list = append(*list, r.Codes.Add(c, text))
-	}
 }
 
 func listSeries(measured []Repeats) string {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -62,7 +62,7 @@ func TestJudge(t *testing.T) {
 		return sweep(record.Header{Skipped: []record.Skip{{Layer: "eth", Reason: "a reason", Code: c}}})
 	}
 	const stop = "udp stops after 64 bytes: it gets no reply at 1K bytes"
-	stopped := sweep(record.Header{Warnings: []string{stop}, Codes: record.Codes{stop: code.MTU}})
+	stopped := sweep(record.Header{Notices: record.Notices{Warnings: []string{stop}, Codes: record.Codes{stop: notice.MTU}}})
 	drifting, direct, switched := repeated(t, 0, 400, 800, 1200, 1600), repeated(t, 0, 20, 40), repeated(t, 1000, 1020, 1040)
 
 	for _, c := range []struct {
@@ -91,9 +91,9 @@ func TestJudge(t *testing.T) {
 		{"udp rtt <= 11us", []runs{drifting}, Inconclusive, "runs, where there are 5"},
 		{"udp rtt <= 12us", []runs{drifting[:2], drifting[2:]}, Confirmed, "over 5 runs"},
 		{"udp rtt <= 12us", []runs{drifting[:1], drifting[:1]}, Confirmed, "one run's rounds"},
-		{"rtt <= 1ms", skipped(code.NoReply), Inconclusive, "answers from eth"},
-		{"rtt <= 1ms", skipped(code.MTU), Inconclusive, "answers from eth"},
-		{"rtt <= 1ms", skipped(code.Privilege), Confirmed, ""},
+		{"rtt <= 1ms", skipped(notice.NoReply), Inconclusive, "answers from eth"},
+		{"rtt <= 1ms", skipped(notice.MTU), Inconclusive, "answers from eth"},
+		{"rtt <= 1ms", skipped(notice.Privilege), Confirmed, ""},
 		{"1K rtt <= 1ms", stopped, Inconclusive, "answers from udp"},
 		{"rtt <= 1ms; 64B rtt <= 1ms; tcp 1K rtt <= 1ms", stopped, Confirmed, ""},
 		{"udp rtt <= 1ms", []runs{repeated(t, 0, 50_000)}, Confirmed, "95%: 0 ns to"},

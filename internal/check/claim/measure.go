@@ -8,7 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // measure fills in the figure that a claim is about, or what is needed to have it.

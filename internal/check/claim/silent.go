@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -37,7 +37,7 @@ func (c Claim) unanswered(runs []*analysis.Summary) (names []string) {
 }
 
 // isSilence reports whether a code means that probes were sent and none came back.
-func isSilence(c record.Code) bool { return c == code.NoReply || c == code.MTU }
+func isSilence(c record.Code) bool { return c == notice.NoReply || c == notice.MTU }
 
 // stoppedShort names the layers whose sweep fell silent before the size that a claim names.
 // A file says so only in a warning, which begins with the layer, or with LAYER/OPERATION.

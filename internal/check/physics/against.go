@@ -11,8 +11,8 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/check/claim"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -68,7 +68,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		}
 	}
 	if mixed := claim.Mixture(measured); mixed != "" {
-		r.Warnings = append(r.Warnings, r.Codes.Add(code.MixedRuns, mixed))
+		r.Warn(notice.MixedRuns, mixed)
 	}
 	sizes := slices.Sorted(maps.Keys(bySize))
 	for i, run := range r.Runs {
@@ -77,7 +77,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		}
 		if run.Source.Unlike != "" {
 			if len(r.Notes) < 2*maxNotes {
-				r.note(code.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1, run.Source.Unlike)
+				r.Notef(notice.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1, run.Source.Unlike)
 			}
 			continue
 		}
@@ -98,7 +98,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		switch {
 		case run.Beside == nil:
 			if len(r.Notes) < 2*maxNotes {
-				r.note(code.NoLikeSeries, "run %d has no row like an idle series of the measurement: measure again with its --sizes", i+1)
+				r.Notef(notice.NoLikeSeries, "run %d has no row like an idle series of the measurement: measure again with its --sizes", i+1)
 			}
 		case floorless == 0:
 			run.Verdict = worse(run.Verdict, Doubtful)
@@ -108,7 +108,7 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		r.Verdict = worse(r.Verdict, run.Verdict)
 	}
 	if !slices.ContainsFunc(r.Runs, func(run *Run) bool { return run.Convention != benchlog.Stream }) {
-		r.note(code.NoLikeSeries, "a stream has no round trip to set beside the measurement")
+		r.Notef(notice.NoLikeSeries, "a stream has no round trip to set beside the measurement")
 	}
 	r.advise()
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -93,21 +93,21 @@ func (t *trial) checkLimits() {
 	switch {
 	case first != nil:
 		t.Verdict, t.FirstBreak = Impossible, new(pointOf(*first, t.convention))
-		t.because(code.OverLinkLimit, "%s%s", when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
+		t.because(notice.OverLinkLimit, "%s%s", when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
 		if t.Needs > 0 {
 			fits = t.implied(hardest) + "; " + fits
 		}
-		t.because(code.LinkNeeded, "%s", fits)
+		t.because(notice.LinkNeeded, "%s", fits)
 		if caveat := t.caveat(); caveat != "" {
 			t.Verdict = Doubtful
-			t.because(code.MayBeHonest, "not called impossible, because %s", caveat)
+			t.because(notice.MayBeHonest, "not called impossible, because %s", caveat)
 		}
 	case t.Link != nil && (needs > 0 || t.CableMetres > 0):
-		t.because(code.WithinLinkLimit, "%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
+		t.because(notice.WithinLinkLimit, "%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
 	case needs > 0:
-		t.because(code.LinkNeeded, "%s; %s", t.implied(hardest), fits)
+		t.because(notice.LinkNeeded, "%s; %s", t.implied(hardest), fits)
 	case t.Link != nil && hardest.Size == nil:
-		t.because(code.SizeUnstated, "the message size is not stated, so the link's rate limits nothing; --size gives it")
+		t.because(notice.SizeUnstated, "the message size is not stated, so the link's rate limits nothing; --size gives it")
 	}
 }
 
@@ -162,11 +162,11 @@ func (t *trial) checkRecords() {
 	t.beatsAdapters = rtt.Most()/2 < adapterRecord
 	switch half := rtt.Most() / 2; {
 	case half < sharedMemory:
-		t.because(code.MemorySpeed, "%s: that is the speed of shared memory; %s", figure, limit)
+		t.because(notice.MemorySpeed, "%s: that is the speed of shared memory; %s", figure, limit)
 	case half < best+way:
-		t.because(code.BeatsRecord, "%s: better than any published figure; %s", figure, limit)
+		t.because(notice.BeatsRecord, "%s: better than any published figure; %s", figure, limit)
 	default:
-		t.because(code.WithinRecord, "%s%s", figure, when(t.Link != nil, "; "+limit))
+		t.because(notice.WithinRecord, "%s%s", figure, when(t.Link != nil, "; "+limit))
 		return
 	}
 	if t.Link != nil {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -21,28 +21,28 @@ const (
 // remark notes what a reader of one run should not miss, whatever its verdict.
 func (r *Report) remark(number int, run benchlog.Run) {
 	if first := run.SetApart; first != nil {
-		r.note(code.FirstReply, "run %d: the first reply took %s, probably for address resolution (ARP or neighbour discovery), "+
+		r.Notef(notice.FirstReply, "run %d: the first reply took %s, probably for address resolution (ARP or neighbour discovery), "+
 			"and is set apart; with it the mean is %s", number, nanos(first.First), nanos(first.Mean))
 	}
 	if run.Lost > 0 {
-		r.note(code.LogLoss, "run %d lost %.3g%% of its packets; its figure covers only those that arrived", number, 100*run.Lost)
+		r.Notef(notice.LogLoss, "run %d lost %.3g%% of its packets; its figure covers only those that arrived", number, 100*run.Lost)
 	}
 	if mean := run.Points[0].Time; run.Slowest > stallRatio*mean.Most() {
-		r.note(code.LogStall, "run %d: its slowest round trip took %s, against a mean of %s, so the mean may be far from typical",
+		r.Notef(notice.LogStall, "run %d: its slowest round trip took %s, against a mean of %s, so the mean may be far from typical",
 			number, nanos(run.Slowest), nanos(mean.Value))
 	}
 	t := trial{Path: r.Path, run: run, convention: run.Readings()[0]}
 	waiting := r.delayedACK(run)
 	if waiting != nil {
-		r.note(code.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
+		r.Notef(notice.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
 			"set TCP_NODELAY, or send each message in one write", number, waiting.Line, nanos(waiting.RTT(run.Convention).Value))
 	} else if times := r.timesRecord(run); times > 0 {
-		r.note(code.FarAboveRecord, "run %d: even its fastest row takes %s times the record: possible, but not what this link costs within a site",
+		r.Notef(notice.FarAboveRecord, "run %d: even its fastest row takes %s times the record: possible, but not what this link costs within a site",
 			number, units.Count(int64(times)))
 	}
 	for i, p := range run.Points {
 		if ratio := offNeighbours(run.Points, i); ratio != 1 && len(r.Notes) < maxNotes && (waiting == nil || waiting.Line != p.Line) {
-			r.note(code.FarRow, "run %d, line %d: %s is %s times %s than its neighbours allow: a stall, or a row that is cut, merged or in another unit",
+			r.Notef(notice.FarRow, "run %d, line %d: %s is %s times %s than its neighbours allow: a stall, or a row that is cut, merged or in another unit",
 				number, p.Line, t.row(p), units.Digits(max(ratio, 1/ratio)), map[bool]string{true: "slower", false: "faster"}[ratio > 1])
 		}
 	}

@@ -3,12 +3,11 @@
 package physics
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -49,11 +48,9 @@ type Path struct {
 type Report struct {
 	Verdict Verdict `json:"verdict"`
 	Path
-	Runs     []*Run       `json:"runs"`
-	Notes    []string     `json:"notes"`
-	Next     []string     `json:"next_steps"`
-	Warnings []string     `json:"warnings"`        // what the log held and was not read
-	Codes    record.Codes `json:"codes,omitempty"` // of the notes, the warnings and the readings' reasons
+	Runs []*Run   `json:"runs"`
+	Next []string `json:"next_steps"`
+	record.Notices
 }
 
 // Run is the judgement of one run.
@@ -124,11 +121,11 @@ const maxWarnings = 20
 
 // Judge judges every run of a log. Without a link it only converts and describes them.
 func Judge(log benchlog.Log, path Path) *Report {
-	report := &Report{Verdict: Unjudged, Path: path, Notes: []string{}, Next: []string{}, Warnings: []string{}}
+	report := &Report{Verdict: Unjudged, Path: path, Next: []string{}, Notices: record.NoNotices()}
 	report.noteSignatures(log.Runs)
 	for _, source := range log.Runs {
 		if said, shown := path.Transport, source.Transport; said != "" && said != benchlog.Bypass && shown != "" && shown != said && len(report.Notes) < maxNotes {
-			report.note(code.OtherTransport, "run %d shows that it used %s, and is judged so, not as %s",
+			report.Notef(notice.OtherTransport, "run %d shows that it used %s, and is judged so, not as %s",
 				len(report.Runs)+1, shown, said)
 		}
 		run := &Run{Tool: source.Tool, Test: source.Test, Line: source.Line, Convention: source.Convention,
@@ -149,15 +146,11 @@ func Judge(log benchlog.Log, path Path) *Report {
 		report.Runs, report.Verdict = append(report.Runs, run), worse(report.Verdict, run.Verdict)
 	}
 	for _, omission := range log.Omitted[:min(len(log.Omitted), maxWarnings)] {
-		report.Warnings = append(report.Warnings, report.Codes.Add(code.NotRead, "not read: "+omission.String()))
+		report.Warn(notice.NotRead, "not read: "+omission.String())
 	}
 	if more := len(log.Omitted) - maxWarnings; more > 0 {
-		report.Warnings = append(report.Warnings, report.Codes.Add(code.NotRead, plural(more, "more place")+" not read"))
+		report.Warn(notice.NotRead, plural(more, "more place")+" not read")
 	}
 	report.advise()
 	return report
-}
-
-func (r *Report) note(c record.Code, format string, args ...any) {
-	r.Notes = append(r.Notes, r.Codes.Add(c, fmt.Sprintf(format, args...)))
 }

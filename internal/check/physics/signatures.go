@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -22,16 +22,16 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 			break
 		}
 		if run.SameEnds != "" && (i == 0 || runs[i-1].SameEnds != run.SameEnds) {
-			r.note(code.SameAddress, "run %d has the same address at both ends (%.60s): "+
+			r.Notef(notice.SameAddress, "run %d has the same address at both ends (%.60s): "+
 				"its traffic probably stayed within one host or adapter", i+1, run.SameEnds)
 		}
 		r.remark(i+1, run)
 		for j := i - 1; j >= max(0, i-twinReach); j-- {
 			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
-				r.note(code.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
+				r.Notef(notice.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
 				break
 			} else if ok && gap < 0.03 && choosesItsOwnPath(run) {
-				r.note(code.RunsAgree, "runs %d and %d agree suspiciously well, typically within %.1f%%: "+
+				r.Notef(notice.RunsAgree, "runs %d and %d agree suspiciously well, typically within %.1f%%: "+
 					"if they were meant to use different networks or transports, they used the same one", j+1, i+1, max(100*gap, 0.1))
 				break
 			}

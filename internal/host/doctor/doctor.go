@@ -10,7 +10,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch/packets"
 	"github.com/rawlat/rawlat/internal/watch/sockets"
@@ -67,7 +67,7 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 		a := &r.Watch[i]
 		a.Fix = "" // setcap does not help watch
 		if privilege.Raised() {
-			a.Available, a.Code = false, code.SetcapCopy
+			a.Available, a.Code = false, notice.SetcapCopy
 			a.Detail = "a copy with capabilities from setcap runs no commands: use a plain copy"
 		}
 	}
@@ -97,8 +97,8 @@ func ability(name string, err error) Ability {
 	if err == nil {
 		return Ability{Name: name, Available: true}
 	}
-	a := Ability{Name: name, Detail: err.Error(), Code: code.Of(err)}
-	if a.Code == code.Privilege && os.Geteuid() != 0 {
+	a := Ability{Name: name, Detail: err.Error(), Code: notice.Of(err)}
+	if a.Code == notice.Privilege && os.Geteuid() != 0 {
 		a.Fix = setcapLine()
 	}
 	return a

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -89,10 +89,10 @@ func hardwareStamps(interfaces []Interface) Ability {
 		on := "on " + strings.Join(able, ", ") + ", by the driver's word"
 		return Ability{Name: name, Available: true, Detail: strings.Join(append([]string{on}, restarts...), "; ")}
 	case barred != nil:
-		return ability(name, code.Errorf(code.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN",
+		return ability(name, notice.Errorf(notice.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN",
 			strings.Join(barred, ", ")))
 	}
-	return ability(name, code.Errorf(code.NoHardwareStamps, "%s", append(faults, "no interface is up")[0]))
+	return ability(name, notice.Errorf(notice.NoHardwareStamps, "%s", append(faults, "no interface is up")[0]))
 }
 
 // holds reports whether a run would have a capability.

@@ -94,9 +94,7 @@ type Welcome struct {
 
 // Outcome ends a task. It has a pair or an error.
 type Outcome struct {
-	Pair     *record.Pair `json:"pair,omitempty"`
-	Error    string       `json:"error,omitempty"`
-	Warnings []string     `json:"warnings,omitempty"`
-	Notes    []string     `json:"notes,omitempty"`
-	Codes    record.Codes `json:"codes,omitempty"` // an older agent sends none
+	Pair  *record.Pair `json:"pair,omitempty"`
+	Error string       `json:"error,omitempty"`
+	record.Notices
 }

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"testing"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -14,8 +14,11 @@ func TestCodesFollowTheirSentencesAndOldSentencesStay(t *testing.T) {
 		t.Fatal(err)
 	}
 	if err := m.Add(&record.Step{
-		Warnings: []string{"new", "old"}, Gaps: []record.Gap{{Reason: "gone"}},
-		Codes: record.Codes{"new": "of-a-plugin", "gone": code.NodeEnded, "unused": code.Failed},
+		Gaps: []record.Gap{{Reason: "gone"}},
+		Notices: record.Notices{
+			Warnings: []string{"new", "old"},
+			Codes:    record.Codes{"new": "of-a-plugin", "gone": notice.NodeEnded, "unused": notice.Failed},
+		},
 	}); err != nil {
 		t.Fatal(err)
 	}
@@ -23,7 +26,7 @@ func TestCodesFollowTheirSentencesAndOldSentencesStay(t *testing.T) {
 	if len(m.Warnings) != 3 {
 		t.Fatalf("the warnings are %q", m.Warnings)
 	}
-	want := record.Codes{"new": "of-a-plugin", "gone": code.NodeEnded, m.Warnings[2]: code.Partial}
+	want := record.Codes{"new": "of-a-plugin", "gone": notice.NodeEnded, m.Warnings[2]: notice.Partial}
 	if !maps.Equal(m.Codes, want) {
 		t.Errorf("the codes are %v, want %v", m.Codes, want)
 	}

@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"time"
 	"unique"
 
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -29,15 +28,13 @@ const (
 
 // Mesh is the results of a mesh, and after Read its findings.
 type Mesh struct {
-	Header   record.Header
-	Names    []string // of the nodes, with the rank where several share a name
-	Series   []*Series
-	Gaps     []record.Gap
-	Partial  bool
-	Elapsed  time.Duration // to the end of the last step
-	Warnings []string
-	Notes    []string
-	Codes    record.Codes // of the warnings, the notes and the gaps' reasons
+	Header  record.Header
+	Names   []string // of the nodes, with the rank where several share a name
+	Series  []*Series
+	Gaps    []record.Gap
+	Partial bool
+	Elapsed time.Duration // to the end of the last step
+	record.Notices
 
 	results int
 }
@@ -110,9 +107,8 @@ func New(header record.Header) (*Mesh, error) {
 	if len(nodes) > MaxNodes {
 		return nil, fmt.Errorf("the file has %d nodes, over the limit of %d", len(nodes), MaxNodes)
 	}
-	m := &Mesh{Header: header}
-	m.remember(&m.Warnings, header.Warnings, header.Codes)
-	m.remember(&m.Notes, header.Notes, header.Codes)
+	m := &Mesh{Header: header, Notices: record.NoNotices()}
+	m.remember(header.Notices)
 	uses := map[string]int{}
 	for _, node := range nodes {
 		uses[node.Name]++
@@ -125,15 +121,6 @@ func New(header record.Header) (*Mesh, error) {
 		m.Names = append(m.Names, name)
 	}
 	return m, nil
-}
-
-// remember adds a file's sentences to the warnings or the notes, each once, with their codes.
-func (m *Mesh) remember(list *[]string, sentences []string, codes record.Codes) {
-	for _, sentence := range sentences {
-		if len(*list) < maxSentences && !slices.Contains(*list, sentence) {
-			*list = append(*list, m.Codes.Add(codes[sentence], sentence))
-		}
-	}
 }
 
 // Read analyses the rest of a mesh's result file.
@@ -180,11 +167,11 @@ func (m *Mesh) Add(step *record.Step) error {
 		s.add(compact(r), step.Recheck)
 	}
 	for _, skip := range step.Skipped {
-		warning := fmt.Sprintf("a series of %s was given up: %s", skip.Layer, skip.Reason)
-		m.remember(&m.Warnings, []string{warning}, record.Codes{warning: code.SeriesGivenUp})
+		if len(m.Warnings) < maxSentences {
+			m.Warnf(notice.SeriesGivenUp, "a series of %s was given up: %s", skip.Layer, skip.Reason)
+		}
 	}
-	m.remember(&m.Warnings, step.Warnings, step.Codes)
-	m.remember(&m.Notes, step.Notes, step.Codes)
+	m.remember(step.Notices)
 	m.Elapsed = step.Offset + step.Elapsed
 	return nil
 }
@@ -244,3 +231,10 @@ func (p *Pair) betterThan(other *Pair) bool {
 
 // Alone returns a pair's measurement with no other running, or nil.
 func (s *Series) Alone(p *Pair) *Pair { return s.alone[p.ends()].Pair }
+
+// remember adds a file's warnings and notes, up to maxSentences of each.
+func (m *Mesh) remember(notices record.Notices) {
+	notices.Warnings = notices.Warnings[:min(len(notices.Warnings), max(0, maxSentences-len(m.Warnings)))]
+	notices.Notes = notices.Notes[:min(len(notices.Notes), max(0, maxSentences-len(m.Notes)))]
+	m.Merge(notices)
+}

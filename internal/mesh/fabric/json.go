@@ -132,17 +132,15 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 	header := m.Header
 	header.Mesh = &record.Mesh{Launcher: plan.Launcher, Isolated: plan.Isolated, Sample: plan.Sample, Pairs: plan.Pairs, Wait: plan.Wait}
 	opening, err := json.MarshalIndent(struct {
-		Partial  bool             `json:"partial"`
-		Series   []seriesDocument `json:"series"`
-		Gaps     []record.Gap     `json:"gaps"`
-		Warnings []string         `json:"warnings"`
-		Notes    []string         `json:"notes"`
-		Codes    record.Codes     `json:"codes,omitempty"`
-		Header   record.Header    `json:"header"`
-		Nodes    []nodeDocument   `json:"nodes"`
+		Partial bool             `json:"partial"`
+		Series  []seriesDocument `json:"series"`
+		Gaps    []record.Gap     `json:"gaps"`
+		record.Notices
+		Header record.Header  `json:"header"`
+		Nodes  []nodeDocument `json:"nodes"`
 	}{
 		m.Partial, series, append([]record.Gap{}, m.Gaps...),
-		append([]string{}, m.Warnings...), append([]string{}, m.Notes...), m.Codes, header, nodes,
+		m.Notices, header, nodes,
 	}, "", "  ")
 	if err != nil {
 		return err

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -14,25 +14,22 @@ const contended = 0.05
 
 // warn adds whatever may make a figure misleading.
 func (m *Mesh) warn(trailer *record.Trailer) {
-	warnf := func(c record.Code, format string, args ...any) {
-		m.Warnings = append(m.Warnings, m.Codes.Add(c, fmt.Sprintf(format, args...)))
-	}
 	if trailer == nil {
-		warnf(code.Partial, "partial result: the file was cut short, and holds the steps that were finished")
+		m.Warnf(notice.Partial, "partial result: the file was cut short, and holds the steps that were finished")
 	} else if trailer.Stopped != "" {
-		warnf(code.Partial, "partial result: the mesh stopped early: %s", trailer.Stopped)
+		m.Warnf(notice.Partial, "partial result: the mesh stopped early: %s", trailer.Stopped)
 	}
 	var measured, waiting, local, crawling, unranked int
 	mixedSources := false
 	for _, s := range m.Series {
 		if counted := keep(s.Measured, func(p *Pair) bool { return p.Counted().Change > 0 }); s.Lossy() && len(counted) > 0 {
 			first := counted[0]
-			warnf(code.PortErrors, "%s: the RDMA ports counted damaged, dropped or resent packets in %s of the pairs, first %s +%d from %s to %s",
+			m.Warnf(notice.PortErrors, "%s: the RDMA ports counted damaged, dropped or resent packets in %s of the pairs, first %s +%d from %s to %s",
 				s.Name(), units.Percent(float64(len(counted))/float64(len(s.Measured))),
 				first.Counted().Name, first.Counted().Change, m.Names[first.Client], m.Names[first.Server])
 		}
 		if s.Lossy() {
-			warnf(code.MostPairsLose, "%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
+			m.Warnf(notice.MostPairsLose, "%s: %s of the pairs lost exchanges or stalled as on a resent packet, which medians do not show; as most did, no pair or node is named for it",
 				s.Name(), units.Percent(float64(len(keep(s.Measured, lossy)))/float64(len(s.Measured))))
 		}
 		crawling, unranked = crawling+s.Crawling, unranked+s.Unranked
@@ -57,25 +54,25 @@ func (m *Mesh) warn(trailer *record.Trailer) {
 	}
 	switch {
 	case local > 0 && local == measured:
-		warnf(code.SameHost, "the traffic never left one host: loopback carried it, and no NIC, cable or switch was measured")
+		m.Warnf(notice.SameHost, "the traffic never left one host: loopback carried it, and no NIC, cable or switch was measured")
 	case m.oneKernel():
-		warnf(code.SameHost, "the traffic never left one host: all nodes share one kernel, and their links are virtual")
+		m.Warnf(notice.SameHost, "the traffic never left one host: all nodes share one kernel, and their links are virtual")
 	case local > 0:
-		m.Notes = append(m.Notes, m.Codes.Add(code.LoopbackPairs,
-			"Pairs of ranks on one host use loopback. They are in the matrices, but not in the distribution or the findings."))
+		m.Note(notice.LoopbackPairs,
+			"Pairs of ranks on one host use loopback. They are in the matrices, but not in the distribution or the findings.")
 	}
 	if waiting > 0 && 10*waiting >= measured {
-		warnf(code.WaitForCPU, "%s of the pairs spent part of their time waiting for a CPU, which can be taken for network latency; "+
+		m.Warnf(notice.WaitForCPU, "%s of the pairs spent part of their time waiting for a CPU, which can be taken for network latency; "+
 			"give each rank an idle core, or use --isolated", units.Percent(float64(waiting)/float64(measured)))
 	}
 	if crawling > 0 {
-		warnf(code.CrawlingPairs, "%s pairs were too slow to make the exchanges for a median, so the findings give their fastest exchange in its place", units.Count(crawling))
+		m.Warnf(notice.CrawlingPairs, "%s pairs were too slow to make the exchanges for a median, so the findings give their fastest exchange in its place", units.Count(crawling))
 	}
 	if unranked > 0 {
-		warnf(code.UnrankedPairs, "%s pairs have too few exchanges for a median, and are left out of the findings: raise --count", units.Count(unranked))
+		m.Warnf(notice.UnrankedPairs, "%s pairs have too few exchanges for a median, and are left out of the findings: raise --count", units.Count(unranked))
 	}
 	if mixedSources {
-		warnf(code.MixedStamps, "the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
+		m.Warnf(notice.MixedStamps, "the nodes have different stamp sources, which cost and split time differently; --stamps socket makes them alike")
 	}
 }
 

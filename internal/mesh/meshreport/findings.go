@@ -9,7 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 const maxListed = 5 // findings of one kind

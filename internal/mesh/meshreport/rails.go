@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // slowRails names the rails that are slow as a whole. Every node is alike on such a rail, so none stands out.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 func isOpen(s *analysis.Series) bool { return s.Conditions.Rate > 0 }

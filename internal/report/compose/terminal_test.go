@@ -33,7 +33,7 @@ func awkward(t *rapid.T) synth.Run {
 	draw := func() string { return text.Draw(t, "text") }
 	facts := []record.Fact{{Name: draw(), Value: draw(), Concern: draw()}}
 	run := synth.Run{Rounds: 6, PerRound: rapid.SampledFrom([]int{1, 10, 340}).Draw(t, "count"), Header: record.Header{
-		Label: draw(), Command: []string{draw()}, Warnings: []string{draw()}, Notes: []string{draw()},
+		Label: draw(), Command: []string{draw()}, Notices: record.Notices{Warnings: []string{draw()}, Notes: []string{draw()}},
 		Lab:     &record.Lab{Topology: "switched", Injected: []string{draw()}},
 		Skipped: []record.Skip{{Layer: record.Layer(draw()), Reason: draw()}},
 		Hosts:   []record.Host{{Role: record.Role(draw()), Name: draw(), Facts: facts, Path: record.Path{Interface: draw(), Driver: draw()}}},

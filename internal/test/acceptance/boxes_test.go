@@ -13,7 +13,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
@@ -66,7 +66,7 @@ func wantDelayOnlyIn(t *testing.T, s *analysis.Series, planted *analysis.Stats) 
 
 func notCrossed(summary *analysis.Summary, phrase string) (found []string) {
 	for _, warning := range summary.Warnings {
-		if summary.Codes[warning] == code.NotCrossed && strings.Contains(warning, phrase) {
+		if summary.Codes[warning] == notice.NotCrossed && strings.Contains(warning, phrase) {
 			found = append(found, warning)
 		}
 	}

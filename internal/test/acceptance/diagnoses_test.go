@@ -18,7 +18,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/internal/test/testenv"
@@ -35,7 +35,7 @@ func TestAnMTUInTheSwitchIsMeasuredForEveryLayer(t *testing.T) {
 	n.Shell(n.Prober, "ip link set lab0 mtu 9000")
 	n.Shell(n.Reflector, "ip link set lab0 mtu 9000")
 	summary := n.Run(brief, "--layers eth,udp,tcp --sizes 64,8000").Expect(0).Summary()
-	warnings := warningsWith(summary, code.MTU)
+	warnings := warningsWith(summary, notice.MTU)
 	if len(summary.Series) != 3 || len(warnings) != 3 {
 		t.Fatalf("%d series, and the warnings %q", len(summary.Series), summary.Warnings)
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/host/doctor"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -122,7 +122,7 @@ func TestOnRealDriversWithoutRoot(t *testing.T) {
 			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
 				wantShare(t, s, record.SourceSocket, 0.98)
 				stoodIn := c.software != 1
-				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, code.UnseenQueue) != stoodIn {
+				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, notice.UnseenQueue) != stoodIn {
 					t.Errorf("%s: the queue is %+v, and the doubts are %+v", s.ID, queue, s.Doubts)
 				}
 			}
@@ -147,7 +147,7 @@ func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
 	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
 	summary := n.Measure(flags, "--stamps socket")
 	s := summary.Series[0]
-	if wantShare(t, s, record.SourceSocket, 0.01); s.OutOfOrder > 0 || s.Unstamped > 0 && !hasCode(summary, code.StampsDropped) {
+	if wantShare(t, s, record.SourceSocket, 0.01); s.OutOfOrder > 0 || s.Unstamped > 0 && !hasCode(summary, notice.StampsDropped) {
 		t.Errorf("%d unstamped and %d out of order, with the warnings %q", s.Unstamped, s.OutOfOrder, summary.Warnings)
 	}
 }
@@ -192,7 +192,7 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 				near(t, string(s.ID)+"'s shortest wire", wire.Min.Duration(), want, 200)
 				near(t, string(s.ID)+"'s longest wire", wire.Max.Duration(), want, 200)
 			}
-			if c.parameters["tx_stamps"] != 2 && hasCode(summary, code.OneStampAtATime) {
+			if c.parameters["tx_stamps"] != 2 && hasCode(summary, notice.OneStampAtATime) {
 				t.Errorf("the run waited for no reason: %q", summary.Warnings)
 			}
 		})
@@ -218,12 +218,12 @@ func TestOnRealDriversARestartIsAnnouncedAndWaitedFor(t *testing.T) {
 		t.Error("the setting was made although the run was called off")
 	}
 	rig.Start(t, n.Prober, rig.Rawlat(t, "doctor lab0")).Expect(0, "restarts the port")
-	if hardware := doctorOf(t, n).Stamps[2]; hardware.Code != code.Privilege {
+	if hardware := doctorOf(t, n).Stamps[2]; hardware.Code != notice.Privilege {
 		t.Errorf("without root doctor says %+v", hardware)
 	}
 
 	summary := n.Measure(flags)
-	if wantShare(t, summary.Series[0], record.SourceHardware, 0.99); !hasCode(summary, code.PortRestart) {
+	if wantShare(t, summary.Series[0], record.SourceHardware, 0.99); !hasCode(summary, notice.PortRestart) {
 		t.Errorf("the warnings are %q", summary.Warnings)
 	}
 	rig.Eventually(t, "both settings to be restored", func() bool { return rig.StampnicValue(t, "settings") == 4 })

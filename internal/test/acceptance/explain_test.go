@@ -14,7 +14,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -50,7 +50,7 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 	run := rig.Lab(t, "--explain --layers udp,tcp --wait spin --oversubscribe --pause 2ms --rounds 2 --count 600 --timeout 50ms",
 		"--no-switch-stamps --inject task=10ms/70ms,stop=10ms/110ms,throttle=15ms/50ms,drop=1/30")
 	wantDrops(t, run, plantedDrop)
-	if summary := run.Summary(); noted(summary, code.MissingHook) || noted(summary, code.NotTraced) {
+	if summary := run.Summary(); noted(summary, notice.MissingHook) || noted(summary, notice.NotTraced) {
 		t.Errorf("the notes are %q", summary.Notes)
 	}
 	header, rounds := run.Rounds()
@@ -80,7 +80,7 @@ func TestEachPlantIsTheTailOfABlockingRun(t *testing.T) {
 	} {
 		t.Run(plant, func(t *testing.T) {
 			summary := rig.Lab(t, explain, "--layers udp --no-switch-stamps --pause 100us --inject", plant).Expect(0, "What to try").Summary()
-			if wantBlamed(t, summary.Series[0], want); noted(summary, code.MissingHook) || noted(summary, code.NotTraced) {
+			if wantBlamed(t, summary.Series[0], want); noted(summary, notice.MissingHook) || noted(summary, notice.NotTraced) {
 				t.Errorf("the notes are %q", summary.Notes)
 			}
 		})
@@ -169,7 +169,7 @@ func TestTaskNamesStayTextOrStayHome(t *testing.T) {
 						t.Errorf("the file has the names %q", a.Names)
 					}
 				}
-				if wantBlamed(t, summary.Series[0], analysis.Culprit{Cause: analysis.CauseTask, Host: record.Reflector}); !noted(summary, code.NamesWithheld) {
+				if wantBlamed(t, summary.Series[0], analysis.Culprit{Cause: analysis.CauseTask, Host: record.Reflector}); !noted(summary, notice.NamesWithheld) {
 					t.Errorf("the notes are %q", summary.Notes)
 				}
 				return
@@ -202,7 +202,7 @@ func TestTaskNamesStayTextOrStayHome(t *testing.T) {
 func TestExplainWithoutRootSaysWhatItLacks(t *testing.T) {
 	t.Parallel()
 	summary := rig.Start(t, nil, rig.Nobody(rig.Rawlat(t, "lab --layers udp", explain))).Expect(0, "any user may read").Summary()
-	if !noted(summary, code.NotTraced) || len(summary.Series[0].Causes) == 0 {
+	if !noted(summary, notice.NotTraced) || len(summary.Series[0].Causes) == 0 {
 		t.Errorf("the notes are %q, and the causes %v", summary.Notes, summary.Series[0].Causes)
 	}
 }

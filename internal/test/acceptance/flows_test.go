@@ -10,7 +10,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/host/route"
 	"github.com/rawlat/rawlat/internal/lab/inject"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -83,11 +83,11 @@ func TestFlowsThatComeInByAnUnstampedInterfaceAreWarnedOf(t *testing.T) {
 	t.Parallel()
 	n, _ := rig.TwoRoutes(t)
 	const flags = "--wait block --layers udp --stamps ebpf --flows 32 --rounds 2 --count 640"
-	if hasCode(n.Measure(flags), code.OtherInterface) {
+	if hasCode(n.Measure(flags), notice.OtherInterface) {
 		t.Error("both interfaces are stamped, and still there is a warning")
 	}
 	n.Shell(n.Reflector, "ip route replace 198.18.9.1 src 198.18.9.2 via 198.18.0.1")
-	if summary := n.Measure(flags); !hasCode(summary, code.OtherInterface) {
+	if summary := n.Measure(flags); !hasCode(summary, notice.OtherInterface) {
 		t.Errorf("%v of the exchanges are split, and the warnings are %q", summary.Series[0].StampedShare, summary.Warnings)
 	}
 }
@@ -107,10 +107,10 @@ func TestTheFlowsOfADeadRouteAreNamed(t *testing.T) {
 
 func TestOneFlowOverSeveralNextHopsSaysSo(t *testing.T) {
 	n, _ := rig.TwoRoutes(t)
-	if !hasCode(n.Run(brief, "--layers udp").Expect(0, "2 next hops", "--flows").Summary(), code.NextHops) {
+	if !hasCode(n.Run(brief, "--layers udp").Expect(0, "2 next hops", "--flows").Summary(), notice.NextHops) {
 		t.Error("the warning has no code")
 	}
-	if hasCode(n.Measure(brief, "--layers udp --flows 2"), code.NextHops) {
+	if hasCode(n.Measure(brief, "--layers udp --flows 2"), notice.NextHops) {
 		t.Error("a run with flows is told to use flows")
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -121,7 +121,7 @@ func TestAStampReflectorsOwnTimeIsNotNetwork(t *testing.T) {
 			if own == nil || least(own) < hold || least(s.RTT) < hold || least(s.Segments.Named("network")) > hold/3 {
 				t.Fatalf("%s %s: a hold of %v is not the reflector's:\n%s", kind, flags, hold, run.Out())
 			}
-			if !hasDoubt(s, code.FarStamps) || s.Caveat == "" || s.Directions.Request.Excess == nil {
+			if !hasDoubt(s, notice.FarStamps) || s.Caveat == "" || s.Directions.Request.Excess == nil {
 				t.Errorf("%s %s: doubts %v, caveat %q, directions %+v", kind, flags, s.Doubts, s.Caveat, s.Directions)
 			}
 			if s.BareRTT.P50.Bounded() {

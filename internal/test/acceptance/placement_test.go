@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -113,7 +113,7 @@ func TestARedirectionOnTheProberIsNoticed(t *testing.T) {
 		"nft add rule ip t c tcp dport 8080 redirect to :3128")
 	for _, stamps := range append(closedLoops, "--stamps none --rate 500") {
 		run := peer(stamps).Expect(0, "† the probes never left this host")
-		if s := run.Summary().Series[0]; !hasDoubt(s, code.NeverLeft) || s.Placement[record.Prober].Out != nil {
+		if s := run.Summary().Series[0]; !hasDoubt(s, notice.NeverLeft) || s.Placement[record.Prober].Out != nil {
 			t.Errorf("%s: the doubts are %v, and the placement %v", stamps, s.Doubts, s.Placement)
 		}
 		checkClaim(t, run, "rtt <= 1s").Expect(4, "inconclusive", "never-left")

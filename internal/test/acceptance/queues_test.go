@@ -8,7 +8,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -121,7 +121,7 @@ func TestAQueueThatCannotBeStampedIsDoubted(t *testing.T) {
 	run := rig.Start(t, n.Prober, rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
 		n.ReflectorAddress.String(), spaced, "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
 	run.Expect(0, "† network may hold, and stack lack, a host's wait in its own queue")
-	if s := run.Summary().Series[0]; !hasDoubt(s, code.UnseenQueue) || len(s.Doubts) != 1 {
+	if s := run.Summary().Series[0]; !hasDoubt(s, notice.UnseenQueue) || len(s.Doubts) != 1 {
 		t.Errorf("the doubts are %v", s.Doubts)
 	}
 	checkClaim(t, run, "network rtt <= 100us").Expect(4, "inconclusive", "unseen-queue")
@@ -179,7 +179,7 @@ func TestDeferredInterruptsAreNamed(t *testing.T) {
 	setRing(t, n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
 	const setting = "napi_defer_hard_irqs 2, gro_flush_timeout 2000000"
 	after := n.Run(few, "--layers udp").Expect(0, "† network may hold a wait in the reflector's receive ring", setting)
-	if hasDoubt(before.Summary().Series[0], code.RingWait) {
+	if hasDoubt(before.Summary().Series[0], notice.RingWait) {
 		t.Error("a ring in which nothing waits is doubted")
 	}
 	compared := rig.Start(t, nil, rig.Rawlat(t, "compare --format markdown", before.File(), after.File()))

@@ -6,8 +6,8 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
-	"github.com/rawlat/rawlat/internal/report/code"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -29,7 +29,7 @@ func TestOnRealDriversTheReceiveDriverAndTheQueueAreStack(t *testing.T) {
 		}
 	}
 	s := n.Measure(few, "--layers udp --stamps socket").Series[0]
-	if !hasDoubt(s, code.UnseenDriver) || len(s.Doubts) != 1 {
+	if !hasDoubt(s, notice.UnseenDriver) || len(s.Doubts) != 1 {
 		t.Errorf("with socket stamps the doubts are %v", s.Doubts)
 	}
 	rig.Must(t, n.Prober.Do(func() error {
@@ -46,7 +46,7 @@ func TestOnRealDriversAdaptiveCoalescingIsNamed(t *testing.T) {
 	summary := n.Measure(few, "--layers udp")
 	facts := summary.Header.Host(record.Reflector).Facts
 	adaptive := func(f record.Fact) bool { return f.Name == points.Coalescing && f.Value == "adaptive" }
-	if !slices.ContainsFunc(facts, adaptive) || !hasDoubt(summary.Series[0], code.RingWait) {
+	if !slices.ContainsFunc(facts, adaptive) || !hasDoubt(summary.Series[0], notice.RingWait) {
 		t.Errorf("the facts are %v, and the doubts %v", facts, summary.Series[0].Doubts)
 	}
 }
@@ -57,7 +57,7 @@ func TestKernelProbesThatPassNoAdapterNeverLeft(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false).Siblings()
 	n.Serve(n.Reflector)
 	for _, layer := range []string{"udp", "handshake"} {
-		if s := n.Measure(few, "--stamps socket --layers", layer).Series[0]; !hasDoubt(s, code.NeverLeft) {
+		if s := n.Measure(few, "--stamps socket --layers", layer).Series[0]; !hasDoubt(s, notice.NeverLeft) {
 			t.Errorf("%s: the doubts are %v", s.ID, s.Doubts)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -34,7 +34,7 @@ func TestAFirewallIsNotSilentlyNetwork(t *testing.T) {
 		inNetwork := least(s.Components.Network) - least(open.Series[i].Components.Network)
 		t.Logf("%s: the firewall added %v, of which %v to the network", s.ID, added, inNetwork)
 		// Only TCP's stamp comes after the firewall, so UDP must do without the doubt.
-		doubted := doubts(s, code.LateReceiveStamp)
+		doubted := doubts(s, notice.LateReceiveStamp)
 		if doubted != (s.Layer == record.TCP) || !doubted && inNetwork > 20*time.Microsecond {
 			t.Errorf("%s: the network grew by %v, with the doubts %+v", s.ID, inNetwork, s.Doubts)
 		}

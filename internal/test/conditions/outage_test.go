@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -53,7 +53,7 @@ func wantStallSeen(flags string, stopsProber bool) func(*testing.T) {
 		if longest := slices.Max(roundTrips(exchanges(run, s.Layer))); s.Lost > 0 || longest < 1400*time.Millisecond && s.Conditions.Rate > 0 {
 			t.Errorf("%d were lost, and the longest took %v", s.Lost, longest)
 		}
-		if stopsProber && !warns(summary, code.Stopped) {
+		if stopsProber && !warns(summary, notice.Stopped) {
 			t.Errorf("the warnings are %q", summary.Warnings)
 		}
 	}
@@ -73,7 +73,7 @@ func TestARunOutlivesTrouble(t *testing.T) {
 		"probes are dropped": func(t *testing.T) { wantOutageCounted(t, "meta l4proto udp", 2*time.Second, "--duration 9s") },
 		"everything is dropped": func(t *testing.T) {
 			summary := wantOutageCounted(t, "meta protocol ip", 4*time.Second, "--duration 10s").Summary()
-			if !warns(summary, code.ControlSilent) {
+			if !warns(summary, notice.ControlSilent) {
 				t.Errorf("the warnings are %q", summary.Warnings)
 			}
 		},
@@ -92,7 +92,7 @@ func TestARunOutlivesTrouble(t *testing.T) {
 			n.Shell(n.Reflector, "nft add table ip t { chain c { type filter hook input priority 0 ; "+
 				"tcp sport "+proberPort(n, "18701")+" reject with tcp reset ; } ; }")
 			summary, all := run.Expect(0).Summary(), exchanges(run, record.TCP)
-			if !warns(summary, code.Reopened) || time.Duration(all[len(all)-1].received-all[0].sent) < 3*time.Second {
+			if !warns(summary, notice.Reopened) || time.Duration(all[len(all)-1].received-all[0].sent) < 3*time.Second {
 				t.Errorf("%d exchanges were made, with the warnings %q", len(all), summary.Warnings)
 			}
 		},
@@ -188,7 +188,7 @@ func TestLongSilences(t *testing.T) {
 			n, _ := rig.Serving(t)
 			run := n.Run("--layers udp,tcp --pause 5ms --duration 39s --wait block").AwaitRounds(1)
 			outage(n, "meta protocol ip", 16*time.Second)
-			if summary := run.Expect(0).Summary(); !warns(summary, code.ControlSilent) {
+			if summary := run.Expect(0).Summary(); !warns(summary, notice.ControlSilent) {
 				t.Errorf("the warnings are %q", summary.Warnings)
 			}
 			for _, layer := range []record.Layer{record.UDP, record.TCP} {
@@ -228,7 +228,7 @@ func TestLongSilences(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			n.Shell(n.Middle, "nft delete table ip cut")
 			summary := run.Expect(0).Summary()
-			if all := exchanges(run, record.UDP); all[len(all)-1].received == record.Missing || !warns(summary, code.Reopened) {
+			if all := exchanges(run, record.UDP); all[len(all)-1].received == record.Missing || !warns(summary, notice.Reopened) {
 				t.Errorf("the run ended in silence, or the warnings lack the cause: %q", summary.Warnings)
 			}
 		},

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -61,7 +61,7 @@ func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {
 			if loaded.Undisturbed().P50.Value.Duration() < 55*time.Millisecond || idle.Undisturbed().Min.Duration() > 40*time.Millisecond {
 				t.Errorf("idle %+v, loaded %+v", idle.Undisturbed(), loaded.Undisturbed())
 			}
-			if loaded.Load < 3e6 || loaded.Load > 5.5e6 || idle.Load != 0 || warns(summary, code.LoadRamping) {
+			if loaded.Load < 3e6 || loaded.Load > 5.5e6 || idle.Load != 0 || warns(summary, notice.LoadRamping) {
 				t.Errorf("the loads were %v and %v, with the warnings %q", idle.Load, loaded.Load, summary.Warnings)
 			}
 		},

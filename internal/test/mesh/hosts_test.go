@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
@@ -107,7 +107,7 @@ func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
 			t.Errorf("node %d's gap does not say %q: %v", node, want, r.Gaps)
 		}
 	}
-	for node, want := range map[int]record.Code{absent: code.NodeAbsent, killed: code.NodeEnded, stopped: code.NodeSilent} {
+	for node, want := range map[int]record.Code{absent: notice.NodeAbsent, killed: notice.NodeEnded, stopped: notice.NodeSilent} {
 		if gap := r.Nodes[node].Gap; gap != nil && r.Codes[*gap] != want {
 			t.Errorf("node %d's gap has the code %q, want %q", node, r.Codes[*gap], want)
 		}

@@ -71,7 +71,8 @@ func hostile(t *testing.T, file []byte) string {
 func wordy(seed uint64) []byte {
 	facts := []record.Fact{{Name: "fact", Value: strings.Repeat("v", int(seed)), Concern: "concern"}}
 	run := synth.Run{Series: forty().Series[:6], Rounds: 6, PerRound: 340, Seed: seed, Header: record.Header{
-		Label: "label", Command: []string{"rawlat"}, Warnings: []string{"warning"}, Notes: []string{"note"}, Hosts: synth.Hosts(),
+		Label: "label", Command: []string{"rawlat"}, Hosts: synth.Hosts(),
+		Notices: record.Notices{Warnings: []string{"warning"}, Notes: []string{"note"}},
 		Skipped: []record.Skip{{Layer: record.Verbs, Reason: "reason"}},
 	}}
 	run.Header.Hosts[0].Facts = facts

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
@@ -152,7 +152,7 @@ var pipelines = map[string]func(*pair) result{
 	},
 }
 
-func (r result) refused() bool { return r.has(code.Pipelined) && len(r.Series) == 0 }
+func (r result) refused() bool { return r.has(notice.Pipelined) && len(r.Series) == 0 }
 
 func TestPipelinesAreRefused(t *testing.T) {
 	for _, name := range []string{"HTTP2", "redis", "two-in-flight"} {

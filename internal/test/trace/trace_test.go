@@ -12,7 +12,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
@@ -57,12 +57,12 @@ func TestDelaysLandInTheirParts(t *testing.T) {
 		if s.Components["network"] != nil || *s.Segments["reflector turnaround"] != *r.Series[0].Segments["reflector turnaround"] {
 			t.Errorf("the server alone: %s", server.text)
 		}
-		if c.RTT != r.Series[0].RTT || c.JoinedShare+s.JoinedShare != 0 || !client.has(code.OneEnd) || !server.has(code.OneEnd) {
+		if c.RTT != r.Series[0].RTT || c.JoinedShare+s.JoinedShare != 0 || !client.has(notice.OneEnd) || !server.has(notice.OneEnd) {
 			t.Errorf("the client has %+v, and both %+v", c, r.Series[0])
 		}
 	})
 	t.Run("the server named first", func(t *testing.T) {
-		if swapped := p.report("server.rawlat client.rawlat"); swapped.busiest(t).RTT != r.Series[0].RTT || !swapped.has(code.Direction) {
+		if swapped := p.report("server.rawlat client.rawlat"); swapped.busiest(t).RTT != r.Series[0].RTT || !swapped.has(notice.Direction) {
 			t.Error(swapped.text)
 		}
 	})
@@ -197,7 +197,7 @@ func TestLostEventsYieldNoWrongTurn(t *testing.T) {
 	finish(server)
 	r := p.report("server.rawlat")
 	s := r.busiest(t)
-	if r.LostEvents == 0 || !r.has(code.LostEvents) || s.Sent >= 1000 || s.Size != 500 || s.Segments["reflector turnaround"].Min < delay {
+	if r.LostEvents == 0 || !r.has(notice.LostEvents) || s.Sent >= 1000 || s.Size != 500 || s.Segments["reflector turnaround"].Min < delay {
 		t.Error(r.text)
 	}
 }

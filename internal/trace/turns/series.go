@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -130,13 +130,13 @@ func (s *series) describe(operation string) {
 func (s *series) addDoubts(twoClocks bool) {
 	if float64(s.used) < (1-maxOverlap)*float64(s.turns) {
 		s.Doubts = append(s.Doubts, record.Doubt{
-			Code: code.FewTurns, Over: record.RoundTrip, Under: record.RoundTrip,
+			Code: notice.FewTurns, Over: record.RoundTrip, Under: record.RoundTrip,
 			Text: "over 5% of the turns were not seen whole, and those may differ from the rest",
 		})
 	}
 	if twoClocks && s.view == fromBoth && clockTolerance*float64(s.inServer) > 0.1*float64(s.between) {
 		s.Doubts = append(s.Doubts, record.Doubt{
-			Code: code.ClockRates, Over: record.Network, Under: record.Network,
+			Code: notice.ClockRates, Over: record.Network, Under: record.Network,
 			Text: "network is the small difference of two long times on two clocks, so it is a tenth off " +
 				"if their rates differ by 100 ppm; under NTP they differ far less",
 		})

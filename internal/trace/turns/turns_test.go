@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -241,7 +241,7 @@ func TestLostEventsNeverYieldAWrongTurn(t *testing.T) {
 		paths := w.save(t, 0.002)
 		for _, files := range [][]string{paths, paths[:1], paths[1:]} {
 			result, count := w.check(t, files...)
-			if count < len(w.truth)/4 || count == len(w.truth) || !result.has(code.LostEvents) || result.has(code.Pipelined) {
+			if count < len(w.truth)/4 || count == len(w.truth) || !result.has(notice.LostEvents) || result.has(notice.Pipelined) {
 				t.Errorf("seed %d: %d turns of %d; %q", seed, count, len(w.truth), result.Warnings)
 			}
 		}
@@ -260,7 +260,7 @@ func TestOverlapRefusesOnlyItsOwnConnection(t *testing.T) {
 	handshaken.turns(100).close()
 	result, count := w.check(t, w.save(t, 0)...)
 	refused := slices.DeleteFunc(result.Connections, func(c Connection) bool { return c.Refused == "" })
-	if count < 99 || !result.has(code.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 || refused[0].Mean != 0 {
+	if count < 99 || !result.has(notice.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 || refused[0].Mean != 0 {
 		t.Errorf("%d turns; refused %+v", count, refused)
 	}
 }
@@ -272,7 +272,7 @@ func TestManyShortPipelinesGiveNoFigures(t *testing.T) {
 		p.cross()
 		p.close()
 	}
-	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(code.EdgeTurns) {
+	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(notice.EdgeTurns) {
 		t.Errorf("%d turns; %q", count, result.Warnings)
 	}
 }
@@ -283,7 +283,7 @@ func TestAStreamIsRefused(t *testing.T) {
 	p.message(client, streamingSends, 64)
 	p.message(server, 1, 64)
 	p.close()
-	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(code.Streaming) {
+	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(notice.Streaming) {
 		t.Errorf("%d turns; %q", count, result.Warnings)
 	}
 }

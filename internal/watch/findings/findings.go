@@ -12,7 +12,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -40,8 +40,7 @@ type Job struct {
 	Advice  *Advice  `json:"advice,omitempty"`
 	Hosts   []*Host  `json:"hosts"`
 
-	Warnings []string     `json:"warnings"`
-	Codes    record.Codes `json:"codes,omitempty"`
+	record.Notices
 
 	setUp float64      // the bytes that may be set-up, not payload
 	rank  *record.Rank // set when the findings are those of one rank among others
@@ -103,7 +102,7 @@ func Read(file *record.Reader) (Part, error) {
 func Of(part Part) *Job {
 	job := gather([]Part{part})
 	if job.Partial = !part.Finished; job.Partial {
-		job.Warn(code.WatchUnfinished, "the command is still running, or watch was killed before it wrote its findings")
+		job.Warnf(notice.WatchUnfinished, "the command is still running, or watch was killed before it wrote its findings")
 	}
 	if part.Rank != nil && part.Rank.Size > 1 {
 		job.rank = part.Rank
@@ -136,10 +135,10 @@ func Merge(parts []Part) (*Job, error) {
 		}
 	}
 	if len(absent) > 0 {
-		job.Warn(code.RanksMissing, "missing %s: no readable file. Can every host write to the folder?", ranks(absent))
+		job.Warnf(notice.RanksMissing, "missing %s: no readable file. Can every host write to the folder?", ranks(absent))
 	}
 	if len(cut) > 0 {
-		job.Warn(code.WatchUnfinished, "missing %s: still running, or killed before the findings were written", ranks(cut))
+		job.Warnf(notice.WatchUnfinished, "missing %s: still running, or killed before the findings were written", ranks(cut))
 	}
 	job.Missing = append(append(job.Missing, absent...), cut...)
 	slices.Sort(job.Missing)
@@ -150,7 +149,7 @@ func Merge(parts []Part) (*Job, error) {
 
 func gather(parts []Part) *Job {
 	first := parts[0]
-	job := &Job{Kind: record.KindWatch, Command: first.Command, Expect: first.Expect, Missing: []int{}, Hosts: []*Host{}, Warnings: []string{}}
+	job := &Job{Kind: record.KindWatch, Command: first.Command, Expect: first.Expect, Missing: []int{}, Hosts: []*Host{}, Notices: record.NoNotices()}
 	if first.Rank != nil {
 		job.Size = first.Rank.Size
 	}
@@ -194,13 +193,6 @@ func (j *Job) conclude(parts []Part) {
 	j.warnOfRunning()
 	j.warnOfQuotas(parts)
 	j.warnOfPlacement(slices.DeleteFunc(slices.Clone(parts), Part.throttled))
-}
-
-// Warn adds a warning, unless the job has it already.
-func (j *Job) Warn(c record.Code, format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(j.Warnings, warning) {
-		j.Warnings = append(j.Warnings, j.Codes.Add(c, warning))
-	}
 }
 
 func ranks(list []int) string {

@@ -11,7 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -161,7 +161,7 @@ func TestPlacement(t *testing.T) {
 	} {
 		job := Of(Part{Finished: true, Watch: record.Watch{Processes: c.processes}})
 		warnings := strings.Join(job.Warnings, "\n")
-		if strings.Contains(warnings, "2 busy threads share") != c.shared || (job.Codes[warnings] == code.TooFewCores) != c.shared {
+		if strings.Contains(warnings, "2 busy threads share") != c.shared || (job.Codes[warnings] == notice.TooFewCores) != c.shared {
 			t.Errorf("%s: %q with the codes %v", name, warnings, job.Codes)
 		}
 	}

@@ -3,8 +3,8 @@ package findings
 import (
 	"slices"
 
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 // throttled reports whether a CPU quota held a part back for long enough to explain its waiting.
@@ -22,7 +22,7 @@ func (j *Job) warnOfQuotas(parts []Part) {
 		}
 	}
 	if hosts != nil {
-		j.Warn(code.CPUQuota, "on %s a CPU quota of %s held the job's cgroup still for %s, summed over its CPUs, "+
+		j.Warnf(notice.CPUQuota, "on %s a CPU quota of %s held the job's cgroup still for %s, summed over its CPUs, "+
 			"which looks like network latency. Raise the quota, or have the program sleep instead of spin",
 			some(hosts), units.Cores(worst.CPUQuota), units.Time(worst.Throttled))
 	}
@@ -42,7 +42,7 @@ func (j *Job) stillRunning() (names []string) {
 
 func (j *Job) warnOfRunning() {
 	if names := j.stillRunning(); names != nil {
-		j.Warn(code.StillRunning, "the command has ended, but %s still running (%s), and what it sends from now on is not counted. "+
+		j.Warnf(notice.StillRunning, "the command has ended, but %s still running (%s), and what it sends from now on is not counted. "+
 			"Have the command wait for it", units.Counted(len(names), "process is", "processes are"), some(names))
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/report/code"
-	"github.com/rawlat/rawlat/internal/report/units"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -67,15 +67,15 @@ func (j *Job) warnOfPlacement(parts []Part) {
 		}
 		where += " of " + some(slices.Sorted(maps.Keys(hosts[key])))
 		if together := mostAtOnce(groups[key]); count > 0 && together > count {
-			j.Warn(code.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, which looks like network latency. %s",
+			j.Warnf(notice.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, which looks like network latency. %s",
 				together, where, who, share, fix)
 		} else if wait >= noticeableWait {
-			j.Warn(code.WaitForCPU, "%s spent %s of the time waiting to run on %s, behind other busy threads, which looks like network latency. %s",
+			j.Warnf(notice.WaitForCPU, "%s spent %s of the time waiting to run on %s, behind other busy threads, which looks like network latency. %s",
 				who, share, where, fix)
 		}
 	}
 	if len(order) > maxWarnings {
-		j.Warn(code.WaitForCPU, "threads waited likewise on %d more sets of cores", len(order)-maxWarnings)
+		j.Warnf(notice.WaitForCPU, "threads waited likewise on %d more sets of cores", len(order)-maxWarnings)
 	}
 }
 

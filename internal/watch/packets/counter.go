@@ -15,13 +15,13 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/report/code"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/watch/sockets"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // ErrNeedsRoot is why an ordinary user cannot count packets.
-var ErrNeedsRoot = code.Errorf(code.Privilege, "needs root; without it, watch cannot count UDP")
+var ErrNeedsRoot = notice.Errorf(notice.Privilege, "needs root; without it, watch cannot count UDP")
 
 // Counter is a cgroup whose sockets' traffic is counted.
 type Counter struct {
@@ -64,7 +64,7 @@ func load() (*Counter, error) {
 	}
 	c := &Counter{}
 	if err := spec.LoadAndAssign(&c.objects, nil); errors.Is(err, unix.EPERM) {
-		return nil, code.Errorf(code.Privilege,
+		return nil, notice.Errorf(notice.Privilege,
 			"the kernel refuses eBPF: this root lacks CAP_BPF or CAP_NET_ADMIN, as in a container")
 	} else if err != nil {
 		return nil, fmt.Errorf("loading the eBPF program: %w", err)

@@ -1,4 +1,4 @@
-package code
+package notice
 
 import "github.com/rawlat/rawlat/rawlat/record"
 

@@ -1,6 +1,6 @@
-// Package code holds the codes of rawlat's warnings, notes and errors. Programs,
+// Package notice holds the codes of rawlat's warnings, notes and errors. Programs,
 // this one included, go by the code, so that a sentence is free to change.
-package code
+package notice
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package code_test
+package notice_test
 
 import (
 	"os"
@@ -16,7 +16,7 @@ func TestEveryCodeIsDocumented(t *testing.T) {
 		}
 		return string(text)
 	}
-	pages := read("../../../docs/codes.md") + read("../../../docs/doctor.md")
+	pages := read("../../docs/codes.md") + read("../../docs/doctor.md")
 	files, _ := filepath.Glob("*.go")
 	found := 0
 	for _, file := range files {
