@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/sys/native"
 )
 
 // CompletionQueue is where a QueuePair reports finished requests. One goroutine uses it at a time.
@@ -16,10 +18,10 @@ type CompletionQueue struct {
 	channel *cChannel
 	timed   bool
 	armed   bool
-	stack   stack
+	stack   native.Stack
 
-	poll, notify, getEvent, ackEvent prepared
-	start, length, timestamp, end    prepared
+	poll, notify, getEvent, ackEvent native.Prepared
+	start, length, timestamp, end    native.Prepared
 
 	// What C writes to, or reads.
 	polled       [32]Completion
@@ -53,21 +55,21 @@ func (d *Device) NewCompletionQueue(depth int, events bool, stamping Stamping) (
 		return nil, errors.Join(err, c.Close())
 	}
 	c.queue = at[cCQ](queue)
-	if c.stack, err = newStack(); err != nil {
+	if c.stack, err = native.NewStack(); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	c.poll = prepared{function: d.context.pollCQ, first: queue, third: addressOf(&c.polled)}
-	c.notify = prepared{function: d.context.notifyCQ, first: queue}
-	c.getEvent = prepared{function: l.getEvent, first: addressOf(c.channel), second: addressOf(&c.eventQueue), third: addressOf(&c.eventContext)}
-	c.ackEvent = prepared{function: l.ackEvents, first: queue, second: 1}
+	c.poll = native.Prepare(d.context.pollCQ, queue, 0, addressOf(&c.polled))
+	c.notify = native.Prepare(d.context.notifyCQ, queue)
+	c.getEvent = native.Prepare(l.getEvent, addressOf(c.channel), addressOf(&c.eventQueue), addressOf(&c.eventContext))
+	c.ackEvent = native.Prepare(l.ackEvents, queue, 1)
 	if timestamps {
-		c.start = prepared{function: c.queue.startPoll, first: queue, second: addressOf(&c.pollOptions)}
-		c.length = prepared{function: c.queue.readLength, first: queue}
-		c.timestamp = prepared{function: c.queue.readTimestamp, first: queue}
+		c.start = native.Prepare(c.queue.startPoll, queue, addressOf(&c.pollOptions))
+		c.length = native.Prepare(c.queue.readLength, queue)
+		c.timestamp = native.Prepare(c.queue.readTimestamp, queue)
 		if stamping == InRealTime {
-			c.timestamp.function = c.queue.readWallClock
+			c.timestamp.Function = c.queue.readWallClock
 		}
-		c.end = prepared{function: c.queue.endPoll, first: queue}
+		c.end = native.Prepare(c.queue.endPoll, queue)
 	}
 	return c, nil
 }
@@ -79,8 +81,8 @@ var errPoll = errors.New("the device failed to poll its completion queue: see dm
 
 // Poll returns up to limit completions, which stay valid until the next poll.
 func (c *CompletionQueue) Poll(limit int) ([]Completion, error) {
-	c.poll.second = uintptr(min(limit, len(c.polled)))
-	count := c.stack.run(&c.poll)
+	c.poll.Args[1] = uintptr(min(limit, len(c.polled)))
+	count := c.stack.Run(&c.poll)
 	if count < 0 {
 		return nil, errPoll
 	}
@@ -89,15 +91,15 @@ func (c *CompletionQueue) Poll(limit int) ([]Completion, error) {
 
 // PollTimed returns at most one completion, and its stamp.
 func (c *CompletionQueue) PollTimed() ([]Completion, uint64, error) {
-	if result := c.stack.run(&c.start); result == int32(unix.ENOENT) {
+	if result := c.stack.Run(&c.start); result == int32(unix.ENOENT) {
 		return nil, 0, nil
 	} else if result != 0 {
 		return nil, 0, errPoll
 	}
-	c.polled[0] = Completion{ID: c.queue.id, Status: c.queue.status, Length: uint32(c.stack.run(&c.length))}
-	c.stack.run(&c.timestamp)
-	c.stack.run(&c.end)
-	return c.polled[:1], uint64(c.timestamp.result), nil
+	c.polled[0] = Completion{ID: c.queue.id, Status: c.queue.status, Length: uint32(c.stack.Run(&c.length))}
+	c.stack.Run(&c.timestamp)
+	c.stack.Run(&c.end)
+	return c.polled[:1], uint64(c.timestamp.Result), nil
 }
 
 // Sleep waits for a completion, for at most limit, after a poll found nothing.
@@ -106,7 +108,7 @@ func (c *CompletionQueue) PollTimed() ([]Completion, uint64, error) {
 func (c *CompletionQueue) Sleep(limit time.Duration) error {
 	if !c.armed {
 		c.armed = true
-		return check("asking for a completion event", c.stack.run(&c.notify))
+		return check("asking for a completion event", c.stack.Run(&c.notify))
 	}
 	timeout := unix.NsecToTimespec(int64(limit))
 	ready, err := unix.Ppoll([]unix.PollFd{{Fd: c.channel.fd, Events: unix.POLLIN}}, &timeout, nil)
@@ -116,10 +118,10 @@ func (c *CompletionQueue) Sleep(limit time.Duration) error {
 	if err != nil {
 		return fmt.Errorf("waiting for a completion event: %w", err)
 	}
-	if c.stack.run(&c.getEvent) != 0 {
+	if c.stack.Run(&c.getEvent) != 0 {
 		return errors.New("the device failed to deliver a completion event: see dmesg")
 	}
-	c.stack.run(&c.ackEvent)
+	c.stack.Run(&c.ackEvent)
 	c.armed = false
 	return nil
 }
@@ -132,5 +134,5 @@ func (c *CompletionQueue) Close() error {
 	return errors.Join(
 		release("a completion queue", c.library.destroyCQ, addressOf(c.queue)),
 		release("a completion channel", c.library.destroyChannel, addressOf(c.channel)),
-		c.stack.free())
+		c.stack.Free())
 }

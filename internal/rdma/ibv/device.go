@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/sys/native"
 )
 
 // Device is an open RDMA device, with a protection domain of its own.
@@ -72,11 +74,11 @@ func (l *Library) Devices() (names, iWARP []string) {
 
 func (l *Library) devices(yield func(*cDevice) bool) {
 	var count int32
-	list := call(l.listDevices, uintptr(unsafe.Pointer(&count)))
+	list := native.Call(l.listDevices, uintptr(unsafe.Pointer(&count)))
 	if list == 0 { // the kernel has no RDMA support loaded
 		return
 	}
-	defer call(l.freeDevices, list)
+	defer native.Call(l.freeDevices, list)
 	for _, device := range unsafe.Slice(at[*cDevice](list), count) {
 		if !yield(device) {
 			return
@@ -134,9 +136,9 @@ func (d *Device) describe() error {
 	var attr cDeviceAttr
 	context := addressOf(d.context)
 	query := d.extension().queryDevice
-	if query == 0 || int32(call(query, context, 0, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))) != 0 {
+	if query == 0 || int32(native.Call(query, context, 0, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))) != 0 {
 		attr = cDeviceAttr{}
-		if err := check("querying "+d.Name, int32(call(d.library.queryDevice, context, uintptr(unsafe.Pointer(&attr))))); err != nil {
+		if err := check("querying "+d.Name, int32(native.Call(d.library.queryDevice, context, uintptr(unsafe.Pointer(&attr))))); err != nil {
 			return err
 		}
 	}
@@ -149,7 +151,7 @@ func (d *Device) describe() error {
 	tableSize := 0
 	for i := range attr.ports {
 		var port cPortAttr
-		if err := check("querying a port of "+d.Name, int32(call(d.library.queryPort, context, uintptr(i+1), uintptr(unsafe.Pointer(&port))))); err != nil {
+		if err := check("querying a port of "+d.Name, int32(native.Call(d.library.queryPort, context, uintptr(i+1), uintptr(unsafe.Pointer(&port))))); err != nil {
 			return err
 		}
 		tableSize += int(port.gids)
@@ -174,7 +176,7 @@ var (
 func (d *Device) readGIDs(tableSize int) error {
 	const mostEntries = 2047 // the kernel takes the table's length in bytes as 16 bits
 	entries := make([]cGIDEntry, min(max(tableSize, 1), mostEntries))
-	count := int32(call(d.library.queryGIDs, addressOf(d.context), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, unsafe.Sizeof(entries[0])))
+	count := int32(native.Call(d.library.queryGIDs, addressOf(d.context), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, unsafe.Sizeof(entries[0])))
 	if count < 0 {
 		return check("reading the GIDs of "+d.Name, count)
 	}
@@ -187,7 +189,7 @@ func (d *Device) readGIDs(tableSize int) error {
 
 // Describe returns the library's words for a completion status.
 func (d *Device) Describe(status Status) string {
-	return unix.BytePtrToString(at[byte](call(d.library.describeStatus, uintptr(status))))
+	return unix.BytePtrToString(at[byte](native.Call(d.library.describeStatus, uintptr(status))))
 }
 
 // Close closes a device whose queues and memory are closed.
@@ -200,5 +202,5 @@ func release(what string, destructor, object uintptr) error {
 	if object == 0 {
 		return nil
 	}
-	return check("closing "+what, int32(call(destructor, object)))
+	return check("closing "+what, int32(native.Call(destructor, object)))
 }

@@ -1,11 +1,14 @@
 package ibv
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/sys/native"
 )
 
 // SystemLibrary is the name under which the dynamic loader finds libibverbs.
@@ -23,9 +26,11 @@ type Library struct {
 
 // Load loads libibverbs by name or path.
 func Load(name string) (*Library, error) {
-	handle, err := dlopen(name)
-	if err != nil {
-		return nil, err
+	handle, err := native.Open(name, native.Local)
+	if errors.Is(err, native.ErrStatic) {
+		return nil, fmt.Errorf("libibverbs cannot be loaded: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("libibverbs cannot be loaded: install rdma-core and ibverbs-providers (%w)", err)
 	}
 	l := &Library{}
 	for symbol, function := range map[string]*uintptr{
@@ -42,7 +47,7 @@ func Load(name string) (*Library, error) {
 		"ibv_create_ah": &l.createAH, "ibv_destroy_ah": &l.destroyAH,
 		"ibv_create_qp": &l.createQP, "ibv_modify_qp": &l.modifyQP, "ibv_destroy_qp": &l.destroyQP,
 	} {
-		if *function, err = dlsym(handle, symbol); err != nil {
+		if *function, err = handle.Symbol(symbol); err != nil {
 			return nil, fmt.Errorf("libibverbs is too old: install rdma-core 32 or later (%w)", err)
 		}
 	}
@@ -55,9 +60,9 @@ func Load(name string) (*Library, error) {
 func (l *Library) create(what string, function uintptr, args ...uintptr) (uintptr, error) {
 	runtime.LockOSThread() // errno belongs to the thread
 	defer runtime.UnlockOSThread()
-	errno := at[int32](call(l.errno))
+	errno := at[int32](native.Call(l.errno))
 	*errno = int32(unix.EIO) // for providers that fail without setting it
-	if object := call(function, args...); object != 0 {
+	if object := native.Call(function, args...); object != 0 {
 		return object, nil
 	}
 	return 0, fmt.Errorf("%s: %w", what, unix.Errno(*errno))
@@ -69,12 +74,6 @@ func check(what string, result int32) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", what, unix.Errno(max(result, -result)))
-}
-
-// prepared is a call from a timed loop. Its arguments are C's memory, or fields
-// of the heap object that holds it, which Go does not move.
-type prepared struct {
-	function, first, second, third, result uintptr
 }
 
 func addressOf[T any](object *T) uintptr { return uintptr(unsafe.Pointer(object)) }

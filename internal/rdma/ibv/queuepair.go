@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"net/netip"
 	"unsafe"
+
+	"github.com/rawlat/rawlat/internal/sys/native"
 )
 
 // QueuePair is one end of an RC or UD flow. One goroutine uses it at a time.
@@ -18,9 +20,9 @@ type QueuePair struct {
 	handle  uintptr // of the peer's address, on UD
 	peerQPN uint32
 	peerKey uint32
-	stack   stack
+	stack   native.Stack
 
-	postSend, postReceive prepared
+	postSend, postReceive native.Prepared
 
 	// What C reads, or writes to.
 	send        cSendWR
@@ -68,13 +70,13 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 		return nil, err
 	}
 	q := &QueuePair{Number: at[cQP](pair).number, Inline: int(init.inline), device: d, options: options, pair: at[cQP](pair)}
-	if q.stack, err = newStack(); err != nil {
+	if q.stack, err = native.NewStack(); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
 	q.send = cSendWR{parts: &q.sendPart, count: 1}
 	q.receive = cReceiveWR{parts: &q.receivePart, count: 1}
-	q.postSend = prepared{function: d.context.postSend, first: pair, second: addressOf(&q.send), third: addressOf(&q.refused)}
-	q.postReceive = prepared{function: d.context.postRecv, first: pair, second: addressOf(&q.receive), third: addressOf(&q.refused)}
+	q.postSend = native.Prepare(d.context.postSend, pair, addressOf(&q.send), addressOf(&q.refused))
+	q.postReceive = native.Prepare(d.context.postRecv, pair, addressOf(&q.receive), addressOf(&q.refused))
 
 	mask := setPartition | setPort | setAccess
 	if options.Transport == UD {
@@ -88,7 +90,7 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 }
 
 func (q *QueuePair) modify(attr cQPAttr, mask int) error {
-	result := call(q.device.library.modifyQP, addressOf(q.pair), uintptr(unsafe.Pointer(&attr)), uintptr(mask|setState))
+	result := native.Call(q.device.library.modifyQP, addressOf(q.pair), uintptr(unsafe.Pointer(&attr)), uintptr(mask|setState))
 	return check("setting up a queue pair on "+q.device.Name, int32(result))
 }
 
@@ -150,12 +152,12 @@ func (q *QueuePair) Stage(request *Request) {
 }
 
 // Post hands the staged request to the device.
-func (q *QueuePair) Post() error { return check("posting a send", q.stack.run(&q.postSend)) }
+func (q *QueuePair) Post() error { return check("posting a send", q.stack.Run(&q.postSend)) }
 
 // PostReceive offers bytes, within memory, for one incoming message.
 func (q *QueuePair) PostReceive(id uint64, memory *Memory, bytes []byte) error {
 	q.receive.id, q.receivePart = id, memory.part(bytes)
-	return check("posting a receive", q.stack.run(&q.postReceive))
+	return check("posting a receive", q.stack.Run(&q.postReceive))
 }
 
 // Close destroys the queue pair. It does nothing to a nil one.
@@ -167,5 +169,5 @@ func (q *QueuePair) Close() error {
 	return errors.Join(
 		release("a queue pair", l.destroyQP, addressOf(q.pair)),
 		release("an address handle", l.destroyAH, q.handle),
-		q.stack.free())
+		q.stack.Free())
 }

@@ -3,7 +3,7 @@
 // releases that it was tested with (tuned.go). Every other build is plain
 // (plain.go): it uses public interfaces alone, and is a little slower.
 //
-// To admit a new release, compare its runtime with what tuned.go and ibv's
+// To admit a new release, compare its runtime with what tuned.go and native's
 // callOn rely on, raise the constraint of both files here, and add it to .ci/builds.
 package hot
 

@@ -1,6 +1,6 @@
 //go:build !static
 
-package ibv
+package native
 
 import (
 	"io"
@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"unsafe"
 
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
@@ -17,11 +18,11 @@ import (
 // The runtime signals a thread to preempt it and to profile it. Here nearly
 // every signal finds the thread in C, on a stack that the runtime does not know.
 func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
-	libc, err := dlopen("libc.so.6")
+	libc, err := Open("libc.so.6", Local)
 	if err != nil {
 		testenv.Skip(t, "needs glibc")
 	}
-	strtol, err := dlsym(libc, "strtol")
+	strtol, err := libc.Symbol("strtol")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +32,7 @@ func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
 	var callers sync.WaitGroup
 	for base := 7; base <= 10; base++ {
 		callers.Go(func() {
-			s, err := newStack()
+			s, err := NewStack()
 			if err != nil {
 				t.Error(err)
 				return
@@ -41,9 +42,9 @@ func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
 			var pins runtime.Pinner // keeps text off the goroutine's stack, which moves
 			pins.Pin(&text[0])
 			defer pins.Unpin()
-			c := &prepared{function: strtol, first: addressOf(&text[0]), third: uintptr(base)}
+			c := new(Prepare(strtol, uintptr(unsafe.Pointer(&text[0])), 0, uintptr(base)))
 			for i := range 2000 {
-				if got := s.run(c); got != number {
+				if got := s.Run(c); got != number {
 					t.Errorf("call %d in base %d returned %d", i, base, got)
 					break
 				}
@@ -51,7 +52,7 @@ func TestPreparedCallsSurviveSignalsAndCollections(t *testing.T) {
 					runtime.GC()
 				}
 			}
-			if err := s.free(); err != nil {
+			if err := s.Free(); err != nil {
 				t.Error(err)
 			}
 		})
@@ -66,7 +67,7 @@ func TestAFailedLoadAlwaysGivesItsOwnReason(t *testing.T) {
 		name := "libabsent" + strconv.Itoa(i) + ".so"
 		loaders.Go(func() {
 			for range 100 {
-				if _, err := Load(name); err == nil || !strings.Contains(err.Error(), name) {
+				if _, err := Open(name, Local); err == nil || !strings.Contains(err.Error(), name) {
 					t.Errorf("loading %s: %v", name, err)
 					return
 				}
@@ -74,4 +75,32 @@ func TestAFailedLoadAlwaysGivesItsOwnReason(t *testing.T) {
 		})
 	}
 	loaders.Wait()
+}
+
+// The seventh argument is the first that amd64 passes on the stack.
+func TestAPreparedCallPassesSevenArguments(t *testing.T) {
+	libc, err := Open("libc.so.6", Local)
+	if err != nil {
+		testenv.Skip(t, "needs glibc")
+	}
+	snprintf, err := libc.Symbol("snprintf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := NewStack()
+	if err != nil {
+		t.Fatal(err)
+	}
+	out, format := make([]byte, 32), []byte("%d %d %d %d\x00")
+	var pins runtime.Pinner
+	pins.Pin(&out[0])
+	pins.Pin(&format[0])
+	defer pins.Unpin()
+	c := Prepare(snprintf, uintptr(unsafe.Pointer(&out[0])), 32, uintptr(unsafe.Pointer(&format[0])), 4, 5, 6, 7)
+	if written := s.Run(&c); string(out[:written]) != "4 5 6 7" {
+		t.Errorf("snprintf wrote %q", out[:written])
+	}
+	if err := s.Free(); err != nil {
+		t.Error(err)
+	}
 }
