@@ -35,7 +35,7 @@ test:
 # It is too slow for a thousand ranks, makes sync.Pool allocate, and does not see into a program that a test starts.
 race:
 	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip 'Thousand|NoAllocation|StaticBuild|LabRuns' $(TESTFLAGS) \
-		./rawlat ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
+		./rawlat ./internal/session/... ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
 
 bench:
 	go test -p 1 -run '^$$' -bench Target -benchtime 1x -timeout 2h ./...

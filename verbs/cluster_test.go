@@ -48,7 +48,7 @@ func serveLayer(t *testing.T, key rawlat.Key, config Config) (address string) {
 	must(t, err)
 	var served sync.WaitGroup
 	server := rawlat.Server{Key: key, Layers: []probe.Layer{New(config)}}
-	served.Go(func() { _ = server.Serve(mesh.AsAgent(t.Context(), nil), listener) })
+	served.Go(func() { _ = mesh.Serve(t.Context(), server, listener, nil) })
 	t.Cleanup(served.Wait)
 	return listener.Addr().String()
 }

@@ -152,7 +152,7 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 	defer listener.Close()
 	serve := func(ctx context.Context, key rawlat.Key) error {
 		server := rawlat.Server{Key: key, Layers: f.plugins.layers(), Stamper: stamper, CPUs: f.CPUs}
-		return privilege.Use(func() error { return server.Serve(mesh.AsAgent(ctx, f.plugins.adjusted), listener) })
+		return privilege.Use(func() error { return mesh.Serve(ctx, server, listener, f.plugins.adjusted) })
 	}
 	job := rendezvous.Job{
 		Self: self, Folder: f.rendezvous, Network: f.config.Network, Deadline: f.config.Deadline,

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,7 +64,7 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 }
 
 func (f *runFlags) run(cmd *cobra.Command, address string) error {
-	m := measurement{target: rawlat.Target{Address: address, Via: strings.Join(f.via, ","), Foreign: f.peer != ""}}
+	m := measurement{target: rawlat.Target{Address: address, Via: f.via, Foreign: f.peer != ""}}
 	switch {
 	case slices.Contains(f.via, ""):
 		return usageError{errors.New("--via has an empty name: write HOST or HOST:PORT for each box")}

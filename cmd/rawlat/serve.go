@@ -87,7 +87,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Listening on %s, with the key in %s.\nOn a host with the same key: rawlat run THIS_HOST\n",
 			listener.Addr(), keySource)
 	}
-	return privilege.Use(func() error { return server.Serve(mesh.AsAgent(ctx, f.plugins.adjusted), listener) })
+	return privilege.Use(func() error { return mesh.Serve(ctx, server, listener, f.plugins.adjusted) })
 }
 
 func (f *serveFlags) openListener() (net.Listener, error) {

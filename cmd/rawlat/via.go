@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/rawlat"
@@ -31,7 +30,7 @@ func (f *runFlags) startServers(ctx context.Context, m *measurement) (stop func(
 		}
 		servers, reached = append(servers, server), append(reached, address)
 	}
-	m.target.Address, m.target.Via = reached[0], strings.Join(reached[1:], ",")
+	m.target.Address, m.target.Via = reached[0], reached[1:]
 	// The result names each box as the user did, and not by the port that its server was given.
 	m.annotate = func(header *record.Header) {
 		for i := range header.Hosts {

@@ -15,7 +15,7 @@ import (
 
 // Dial connects to the server at HOST:PORT and proves the key. A limit other than
 // 0 bounds the connecting. Its errors say what the user can do.
-func Dial(ctx context.Context, address string, key [32]byte, limit time.Duration) (*Conn, error) {
+func Dial(ctx context.Context, address string, key Key, limit time.Duration) (*Conn, error) {
 	name, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ var ErrWrongKey = errors.New("the two ends hold different keys")
 type Identity struct{ client, server *tls.Config }
 
 // NewIdentity derives the certificates of both sides.
-func NewIdentity(key [32]byte) (*Identity, error) {
+func NewIdentity(key Key) (*Identity, error) {
 	client, err := certificate(key, "client")
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func NewIdentity(key [32]byte) (*Identity, error) {
 	return &Identity{client: config(client, server), server: config(server, client)}, nil
 }
 
-func certificate(key [32]byte, side string) (tls.Certificate, error) {
+func certificate(key Key, side string) (tls.Certificate, error) {
 	seed, err := hkdf.Key(sha256.New, key[:], nil, "rawlat control "+side, ed25519.SeedSize)
 	if err != nil {
 		return tls.Certificate{}, err

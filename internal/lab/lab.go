@@ -85,12 +85,14 @@ func (l *Lab) start(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	if config.Observe && network.Middle != nil {
-		l.Target.Via, err = l.serve(ctx, network.Middle.Start, network.MiddleAddress)
+		var address string
+		address, err = l.serve(ctx, network.Middle.Start, network.MiddleAddress)
+		l.Target.Via = append(l.Target.Via, address)
 	}
 	if config.Observe && network.FarNode != nil && err == nil {
 		var address string
 		address, err = l.serve(ctx, network.FarNode.Start, network.FarNodeAddress)
-		l.Target.Via += "," + address
+		l.Target.Via = append(l.Target.Via, address)
 	}
 	return err
 }

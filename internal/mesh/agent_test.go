@@ -50,7 +50,7 @@ func serveBy(t testing.TB, serve func(context.Context, net.Listener) error) neti
 
 func serveAgent(t testing.TB) netip.AddrPort {
 	return serveBy(t, func(ctx context.Context, l net.Listener) error {
-		return rawlat.Server{Key: key}.Serve(AsAgent(ctx, nil), l)
+		return Serve(ctx, rawlat.Server{Key: key}, l, nil)
 	})
 }
 

@@ -4,20 +4,23 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// AsAgent returns a context under which a rawlat.Server also acts as a mesh's agent.
-// For adjust, which may be nil, see agent.Options.
-func AsAgent(ctx context.Context, adjust func(json.RawMessage) ([]probe.Layer, error)) context.Context {
-	return agent.WithOptions(ctx, agent.Options{Summarize: summarize, Adjust: adjust})
+// Serve runs a server that also acts as a mesh's agent. For adjust, which may be nil, see agent.Options.
+func Serve(
+	ctx context.Context, server rawlat.Server, listener net.Listener, adjust func(json.RawMessage) ([]probe.Layer, error),
+) error {
+	return server.Serve(agent.WithOptions(ctx, agent.Options{Summarize: summarize, Adjust: adjust}), listener)
 }
 
 // summarize reduces one pair's run, round by round, by the analysis that every run gets.

@@ -53,7 +53,8 @@ func Run(ctx context.Context, target rawlat.Target, plan rawlat.Plan) (*Capture,
 	if len(plan.Sizes) > 0 {
 		short.Sizes = []record.Size{min(slices.Min(plan.Sizes), maxSize)}
 	}
-	if target.Via = ""; target.Foreign {
+	target.Via = nil
+	if target.Foreign {
 		short.Pause = plan.Pause
 	}
 	c := &Capture{}
