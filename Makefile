@@ -42,7 +42,7 @@ bench:
 
 lint:
 	go vet ./...
-	go vet -tags static,manual,plain ./cmd/... ./verbs/... ./internal/sys/...
+	go vet -tags static,manual,plain,record ./cmd/... ./verbs/... ./internal/sys/... ./internal/test/compat
 	golangci-lint run
 
 generate:

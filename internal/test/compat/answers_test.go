@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -32,14 +31,16 @@ const (
 	filesJSON   output = "JSON of several files"
 	meshJSON    output = "mesh JSON"
 	watchJSON   output = "watch JSON"
+	traceJSON   output = "trace JSON"
 	compareJSON output = "compare JSON"
 	switchJSON  output = "compare --switch JSON"
 	logJSON     output = "JSON of a log's check"
 	claimJSON   output = "JSON of a claim's check"
 
-	runCSV  output = "run CSV"
-	meshCSV output = "mesh CSV"
-	matrix  output = "matrix"
+	runCSV   output = "run CSV"
+	meshCSV  output = "mesh CSV"
+	traceCSV output = "trace CSV"
+	matrix   output = "matrix"
 )
 
 func (o output) isJSON() bool { return strings.Contains(string(o), "JSON") }
@@ -102,23 +103,21 @@ func unpack(packed []byte) ([]byte, error) {
 // replay is one command line as a release answered it, and as this checkout does.
 type replay struct{ then, now answer }
 
-var replayed sync.Map // from release to []replay, since several tests look at the same answers
+// replayed holds the current program's answers by release and command line, since several tests look at each.
+var replayed = map[string]answer{}
 
 // replays returns the release's answers of the chosen kinds, each with that of the current program.
 func (r release) replays(t testing.TB, chosen func(output) bool) (replays []replay) {
 	t.Helper()
-	all, done := replayed.Load(r)
-	if !done {
-		var made []replay
-		for _, then := range r.answers(t) {
-			made = append(made, replay{then, current(t).ask(t, r, then.Output, then.Args...)})
+	for _, then := range r.answers(t) {
+		if !chosen(then.Output) {
+			continue
 		}
-		all, _ = replayed.LoadOrStore(r, made)
-	}
-	for _, one := range all.([]replay) {
-		if chosen(one.then.Output) {
-			replays = append(replays, one)
+		key := string(r) + " " + then.String()
+		if _, done := replayed[key]; !done {
+			replayed[key] = current(t).ask(t, r, then.Output, then.Args...)
 		}
+		replays = append(replays, replay{then, replayed[key]})
 	}
 	if len(replays) == 0 {
 		t.Fatalf("release %s has no answer of this kind on record", r)

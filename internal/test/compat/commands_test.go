@@ -9,26 +9,22 @@ import (
 )
 
 func TestCommandsAndFlagsStay(t *testing.T) {
-	eachRelease(t, func(t *testing.T, r release) {
-		for _, one := range r.replays(t, help.is) {
-			then := parseHelp(one.then.Stdout)
-			if len(then.flags) == 0 {
-				t.Errorf("%v: no flag was found in the release's help", one.then)
-			}
-			fail(t, one.then.String(), then.lostIn(parseHelp(one.now.Stdout)))
+	for _, one := range newest.replays(t, help.is) {
+		then := parseHelp(one.then.Stdout)
+		if len(then.flags) == 0 {
+			t.Errorf("%v: no flag was found in the release's help", one.then)
 		}
-	})
+		fail(t, one.then.String(), then.lostIn(parseHelp(one.now.Stdout)))
+	}
 }
 
 // Among the command lines is one for each command that gives every flag every form of its value.
 func TestExitStatusesStay(t *testing.T) {
-	eachRelease(t, func(t *testing.T, r release) {
-		for _, one := range r.replays(t, func(output) bool { return true }) {
-			if one.now.Status != one.then.Status {
-				t.Errorf("%v: exit status %d, was %d\n%s", one.then, one.now.Status, one.then.Status, one.now.stderr)
-			}
+	for _, one := range newest.replays(t, func(output) bool { return true }) {
+		if one.now.Status != one.then.Status {
+			t.Errorf("%v: exit status %d, was %d\n%s", one.then, one.now.Status, one.then.Status, one.now.stderr)
 		}
-	})
+	}
 }
 
 // usage is what a page of help promises, without its wording.

@@ -13,21 +13,19 @@ import (
 
 // A file's segments depend on its stamps, so columns are pooled over the files as JSON keys are.
 func TestCSVColumnsStay(t *testing.T) {
-	eachRelease(t, func(t *testing.T, r release) {
-		for _, kind := range []output{runCSV, meshCSV} {
-			var then, now []string
-			for _, one := range r.replays(t, kind.is) {
-				then = append(then, parseCSV(t, one.then.Stdout).columns...)
-				now = append(now, parseCSV(t, one.now.Stdout).columns...)
-			}
-			slices.Sort(then)
-			for _, column := range slices.Compact(then) {
-				if !slices.Contains(now, column) {
-					t.Errorf("%s: the column %s is gone", kind, column)
-				}
+	for _, kind := range []output{runCSV, meshCSV, traceCSV} {
+		var then, now []string
+		for _, one := range newest.replays(t, kind.is) {
+			then = append(then, parseCSV(t, one.then.Stdout).columns...)
+			now = append(now, parseCSV(t, one.now.Stdout).columns...)
+		}
+		slices.Sort(then)
+		for _, column := range slices.Compact(then) {
+			if !slices.Contains(now, column) {
+				t.Errorf("%s: the column %s is gone", kind, column)
 			}
 		}
-	})
+	}
 }
 
 // attribution matches the columns that say where a round trip's time went, which analysis may improve.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -143,6 +144,9 @@ var measured = map[output]*regexp.Regexp{
 	watchJSON: regexp.MustCompile(`^\.(partial|command\[\]|duration_ns|status|size|missing_ranks.*|hosts\[\](\.(name|` +
 		`transfers\[\](\.(via|protocol|peer|bytes\..*|packets\..*))?|` +
 		`processes\[\](\.(pid|name|rank|threads|run_ns|wait_ns))?))?)$`),
+	// A trace stores events, and it is analysis that makes turns and series of them.
+	traceJSON: regexp.MustCompile(`^\.(partial|header\.(kind|version|started|label)|lost_events|connection_count|` +
+		`connections\[\](\.(client|server|turns))?)$`),
 }
 
 func isReport(o output) bool { return measured[o] != nil }
@@ -151,9 +155,36 @@ func TestReportsGiveTheReleasesFigures(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) {
 		for _, one := range r.replays(t, isReport) {
 			then, now := parseJSON(t, one.then.Stdout), parseJSON(t, one.now.Stdout)
-			fail(t, one.then.String(), then.changedIn(now, measured[one.then.Output]))
+			fail(t, one.then.String(), changedFigures(then, now, one.then.Output))
 		}
 	})
+}
+
+// roundTripFigure splits the path of a round trip's figure into its series or pair, its key and its statistic.
+var roundTripFigure = regexp.MustCompile(`^(.*\])\.(\w*rtt_ns)\.(\w+)$`)
+
+// changedFigures returns the measured figures of a release's report that today's report does not repeat.
+func changedFigures(then, now document, kind output) []string {
+	now = maps.Clone(now)
+	for path, was := range then {
+		parts := roundTripFigure.FindStringSubmatch(path)
+		if parts == nil {
+			continue
+		}
+		owner, key, statistic := parts[1], parts[2], parts[3]
+		// Up to 0.1.0, rtt_ns was of the instrumented rounds, which now have a key of their own.
+		const instrumented = ".instrumented_rtt_ns"
+		_, hadKey := then[owner+instrumented]
+		if moved, has := now[owner+instrumented+"."+statistic]; key == "rtt_ns" && has && !hadKey {
+			now[path] = moved
+		}
+		// A tail that the lost exchanges may reach is withheld.
+		isTail := statistic == "p99" || statistic == "p999"
+		if lost := then[owner+".lost"].text; isTail && now[path].kind == null && lost != "" && lost != "0" {
+			now[path] = was
+		}
+	}
+	return then.changedIn(now, measured[kind])
 }
 
 // headline matches the figures that a report must show in every medium, however it is laid out.
@@ -163,7 +194,7 @@ var headline = regexp.MustCompile(`^(\.runs\[\])?\.series\[\]\.(rtt_ns|median_rt
 func TestEveryFileOpensInEveryFormat(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) {
 		for _, one := range r.replays(t, isReport) {
-			name, then := one.then.Args[1], parseJSON(t, one.then.Stdout)
+			name, report := one.then.Args[1], parseJSON(t, one.now.Stdout)
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				page := filepath.Join(t.TempDir(), "page.html")
@@ -174,12 +205,12 @@ func TestEveryFileOpensInEveryFormat(t *testing.T) {
 					}
 					// A terminal's first table gives an open loop over all rounds, and --detail the release's figure.
 					if !strings.HasPrefix(flags, "--html") || !strings.Contains(one.then.Stdout, "rate_per_second") {
-						fail(t, a.String(), then.notShownIn(a.Stdout))
+						fail(t, a.String(), report.notShownIn(a.Stdout))
 					}
 				}
 				html, err := os.ReadFile(page)
 				rig.Must(t, err)
-				fail(t, "the page", then.notShownIn(notProse.ReplaceAllString(string(html), " ")))
+				fail(t, "the page", report.notShownIn(notProse.ReplaceAllString(string(html), " ")))
 			})
 		}
 	})
@@ -191,10 +222,11 @@ var notProse = regexp.MustCompile(`(?s)<style.*?</style>|<[^>]*>`)
 func TestEveryFileGivesFigures(t *testing.T) {
 	testenv.Slow(t)
 	eachRelease(t, func(t *testing.T, r release) {
-		for name, kind := range r.results(t) {
-			if kind == watchJSON {
-				continue // it has none
+		for _, then := range r.answers(t) {
+			if !isReport(then.Output) || then.Output == watchJSON { // a watch has no figure
+				continue
 			}
+			name := then.Args[1]
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				dir := t.TempDir()

@@ -15,21 +15,19 @@ import (
 // The keys of one kind of document are pooled over all its answers, so that a better analysis may
 // withhold a figure of one file, or give one that the release withheld.
 func TestJSONKeysStay(t *testing.T) {
-	eachRelease(t, func(t *testing.T, r release) {
-		then, now := map[output]schema{}, map[output]schema{}
-		for _, one := range r.replays(t, output.isJSON) {
-			kind := one.then.Output
-			if then[kind] == nil {
-				then[kind], now[kind] = schema{}, schema{}
-			}
-			then[kind].add(parseJSON(t, one.then.Stdout))
-			now[kind].add(parseJSON(t, one.now.Stdout))
+	then, now := map[output]schema{}, map[output]schema{}
+	for _, one := range newest.replays(t, output.isJSON) {
+		kind := one.then.Output
+		if then[kind] == nil {
+			then[kind], now[kind] = schema{}, schema{}
 		}
-		for kind := range then {
-			t.Logf("%s has %d keys", kind, len(then[kind]))
-			fail(t, string(kind), then[kind].lostIn(now[kind]))
-		}
-	})
+		then[kind].add(parseJSON(t, one.then.Stdout))
+		now[kind].add(parseJSON(t, one.now.Stdout))
+	}
+	for kind := range then {
+		t.Logf("%s has %d keys", kind, len(then[kind]))
+		fail(t, string(kind), then[kind].lostIn(now[kind]))
+	}
 }
 
 // document is a JSON document, flattened: each value by its path, such as ".series[0].rtt_ns.p50".
@@ -122,9 +120,13 @@ func schemaOf(d document) schema {
 // segment has is up to analysis, so those are pooled over all segments.
 var withinSegment = regexp.MustCompile(`(\.(?:segments|spans)_ns)\.[^.]+\.`)
 
+// sentenceAsKey matches a key of "codes". Those are sentences, whose wording may change.
+var sentenceAsKey = regexp.MustCompile(`(?s)(\.codes)\..*`)
+
 func (s schema) add(d document) {
 	for path, v := range d {
 		key := withinSegment.ReplaceAllString(keyOf(path), "$1.*.")
+		key = sentenceAsKey.ReplaceAllString(key, "$1.*")
 		kinds := s[key]
 		if v.kind != null && !slices.Contains(kinds, v.kind) {
 			kinds = append(kinds, v.kind)
@@ -164,8 +166,17 @@ func TestTheKeyCheckerFindsEachBreak(t *testing.T) {
 
 func TestTheFigureCheckerFindsEachBreak(t *testing.T) {
 	check := func(then, now string) []string {
-		return parseJSON(t, then).changedIn(parseJSON(t, now), measured[runJSON])
+		return changedFigures(parseJSON(t, then), parseJSON(t, now), runJSON)
 	}
+	const lossy = `{"series": [{"lost": 2, "rtt_ns": {"p50": 7, "p99": 9}}]}`
+	tryEdits(t, lossy, check, []edit{
+		{`9}`, `null}`, ""},
+		{`9}`, `10}`, "p99 is {number 10}"},
+		{`7`, `null`, "p50 is {null }"},
+		{`"rtt_ns"`, `"rtt_ns": {"p50": 6}, "instrumented_rtt_ns"`, ""},
+		{`9}`, `9}, "instrumented_rtt_ns": {"p50": 8, "p99": 9}`, "p50 is {number 8}"},
+	})
+	tryEdits(t, strings.Replace(lossy, `"lost": 2`, `"lost": 0`, 1), check, []edit{{`9}`, `null}`, "p99 is {null }"}})
 	tryEdits(t, sampleJSON, check, []edit{
 		{`7,`, `8,`, ".series[0].rtt_ns.p50 is {number 8}"},
 		{`993`, `992`, ".series[0].sent"},

@@ -1,3 +1,5 @@
+//go:build record
+
 package compat
 
 import (
@@ -27,6 +29,9 @@ var questions = []struct {
 	{anyText, 0, "compare run/direct run/switched --switch --format markdown"},
 	{anyText, 0, "check ../logs/latency.txt --link 100G"},
 
+	{anyText, 0, "compare run/switched run/direct --fail-on-slower"},
+	{anyText, 3, "compare run/direct run/switched --fail-on-slower"},
+
 	{anyText, 1, "report absent.rawlat"},
 	{anyText, 1, "report ../logs/latency.txt"},
 	{anyText, 1, "export absent.rawlat"},
@@ -42,6 +47,7 @@ var questions = []struct {
 	{anyText, 2, "mesh --count many"},
 	{anyText, 2, "watch"},
 	{anyText, 2, "report"},
+	{anyText, 2, "trace"},
 	{anyText, 2, "report run/via.rawlat --format no-such-format"},
 	{anyText, 2, "compare run/direct"},
 	{anyText, 2, "check"},
@@ -80,16 +86,19 @@ var values = map[string]string{
 	"count": "100 10k", "cpu": "0 0,2-3", "deadline": "10s 500ms", "device": "mlx5-0", "device-port": "1",
 	"dscp": "0 46", "duration": "30s 1m", "expect": "eth0 eth0,eth1", "figure-format": "svg pdf,png",
 	"figures": "figures", "format": "text markdown latex", "export format": "csv gnuplot", "gid-index": "0 3",
-	"hops": "2", "hosts": "a,b node[01-16]", "html": "page.html", "inject": "switch=20us stack=1ms,userspace=5us",
+	"hops": "2", "hosts": "a,b node[01-16]", "html": "page.html", "inject": "switch=20us stack=1ms,userspace=5us " +
+		"task=200us/10ms throttle=8ms/10ms stop=2ms/20ms",
 	"inline": "0 236", "interface": "ib0 10.1.0.0/16", "json-file": "out.json", "label": "some_words",
 	"layers": "eth,udp,tcp,handshake,verbs,roce-emu", "link": "100G EDR", "listen": "198.18.0.2:18700",
 	"load": "1 0,1", "matrix": "latency bandwidth", "output": "out", "pairs": "1,2,4", "pause": "1ms",
-	"operations": "all rc-send,ud-send,rc-write,rc-read,rc-fetch-add", "pcap": "out.pcapng", "peer": "tcp",
+	"operations": "all rc-send,ud-send,rc-write,rc-read,rc-fetch-add", "pcap": "out.pcapng", "peer": "tcp icmp stamp",
 	"ports": "18701-18799", "rate": "500 10k,50k", "rdma-mtu": "256 512 1K 2K 4K", "remote-path": "rawlat",
 	"rendezvous": "shared", "repeat": "5", "rounds": "20", "sample": "32", "series": "tcp_1M",
 	"service-level": "0 15", "size": "8 1K", "sizes": "64,1K 16..4M", "stamps": "auto ebpf socket hardware none",
-	"timeout": "20ms", "topology": "switched direct routed", "traffic-class": "0 255",
+	"timeout": "20ms", "topology": "switched direct routed overlay", "traffic-class": "0 255",
 	"transport": "tcp udp rdma bypass", "unit": "ns us ms s", "via": "router1 router1:18700", "wait": "spin block",
+	"every": "1s", "flows": "16", "pkey": "0x8001", "port": "6379", "rank": "0 3", "mesh size": "4",
+	"setup": "plain=true slow=tc_qdisc_show", "trace ssh": "root@node2", "verify": "node2 node2:18700",
 }
 
 func words(line string) []string {
@@ -135,33 +144,31 @@ func interview(t *testing.T, p program, r release) (answers []answer) {
 	for _, q := range questions {
 		ask(q.output, q.status, words(q.line)...)
 	}
-	for name, kind := range r.results(t) {
-		ask(kind, 0, "report", name, "--json")
-		if table, ok := map[output]output{runJSON: runCSV, meshJSON: meshCSV}[kind]; ok {
-			ask(table, 0, "export", name)
+	for _, folder := range folders {
+		entries, err := os.ReadDir(filepath.Join(r.data(), folder.name))
+		rig.Must(t, err)
+		for _, entry := range entries {
+			name := filepath.Join(folder.name, entry.Name())
+			if entry.IsDir() {
+				ask(folder.ofFolder, 0, "report", name, "--json")
+				continue
+			}
+			ask(folder.ofFile, 0, "report", name, "--json")
+			if folder.export != "" {
+				ask(folder.export, 0, "export", name)
+			}
 		}
 	}
 	return answers
 }
 
-// results yields the result files and folders that the release wrote, each with its kind of report.
-func (r release) results(t testing.TB) func(func(string, output) bool) {
-	return func(yield func(string, output) bool) {
-		for _, folder := range []struct {
-			name         string
-			file, folder output
-		}{{"run", runJSON, filesJSON}, {"mesh", meshJSON, filesJSON}, {"watch", watchJSON, watchJSON}} {
-			entries, err := os.ReadDir(filepath.Join(r.data(), folder.name))
-			rig.Must(t, err)
-			for _, entry := range entries {
-				kind := folder.file
-				if entry.IsDir() {
-					kind = folder.folder
-				}
-				if !yield(filepath.Join(folder.name, entry.Name()), kind) {
-					return
-				}
-			}
-		}
-	}
+// folders says where each kind of result is kept, and what report and export print for it.
+var folders = []struct {
+	name                     string
+	ofFile, ofFolder, export output
+}{
+	{"run", runJSON, filesJSON, runCSV},
+	{"mesh", meshJSON, filesJSON, meshCSV},
+	{"watch", watchJSON, watchJSON, ""},
+	{"trace", traceJSON, traceJSON, traceCSV},
 }

@@ -1,3 +1,5 @@
+//go:build record
+
 package compat
 
 import (
@@ -23,16 +25,13 @@ import (
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
-var toRecord = flag.String("record", "", "record test data with this `program`, which is the newest release's")
+var toRecord = flag.String("program", "/usr/local/bin/rawlat", "the newest release's `program`")
 
 // TestRecord makes the newest release's folder under testdata. It keeps the
 // result files that are there, makes those that are not, and asks every question again.
 func TestRecord(t *testing.T) {
-	if *toRecord == "" {
-		t.Skip("makes test data: only with -record")
-	}
 	testenv.Root(t)
-	r := releases[len(releases)-1]
+	r := newest
 	path, err := filepath.Abs(*toRecord)
 	rig.Must(t, err)
 	for name, write := range recipes {
@@ -77,6 +76,37 @@ var recipes = map[string]func(recorder){
 	},
 	"run/peer.rawlat": func(r recorder) {
 		r.start(r.network().Prober, "run 198.18.0.2:18700 --peer tcp", few, "-o", r.name).Expect(0)
+	},
+	"run/echo.rawlat": func(r recorder) {
+		r.start(r.network().Prober, "run 198.18.0.2 --peer icmp --pause 0", few, "-o", r.name).Expect(0)
+	},
+	"run/flows.rawlat": func(r recorder) {
+		r.run(r.network(), few, "--layers udp --count 400 --flows 4").Expect(0)
+	},
+	"run/boxes.rawlat": func(r recorder) {
+		c := rig.NewChain(r, 2)
+		for _, host := range append(c.Boxes, c.Reflector) {
+			r.start(host, "serve").Await("Listening")
+		}
+		r.run(c.Net, few, "--layers udp,tcp", c.Via(1, 0)).Expect(0)
+	},
+	// An open loop with an outage in its middle.
+	"run/steady.rawlat": func(r recorder) {
+		n := r.network()
+		p := r.run(n, "--wait block --layers udp --rate 100 --duration 5s")
+		r.awaitLines(2)
+		restore := n.Drop("meta l4proto udp")
+		time.Sleep(time.Second)
+		restore()
+		p.Expect(0)
+	},
+	"run/explained.rawlat": func(r recorder) {
+		n := r.network()
+		r.drop(n.Middle, netlab.ProberPort)
+		r.run(n, "--count 1200 --rounds 10 --layers udp --timeout 2ms --explain --via 198.18.0.254").Expect(0)
+	},
+	"run/lab-overlay.rawlat": func(r recorder) {
+		r.start(nil, "lab", few, "--layers udp --topology overlay -o", r.name).Expect(0)
 	},
 	"run/lossy.rawlat": func(r recorder) {
 		n := r.network()
@@ -149,10 +179,38 @@ var recipes = map[string]func(recorder){
 	"watch/killed": func(r recorder) {
 		r.start(r.network().Prober, "watch --no-ebpf -o", r.name, "-- rawlat serve").Await("Listening").Kill()
 	},
+
+	"trace/alone.rawlat": func(r recorder) {
+		n, _ := r.redis()
+		r.start(n.Prober, "trace --explain -o", r.name, "--", redisClient).Expect(0)
+	},
+	"trace/ends": func(r recorder) {
+		n, _ := r.redis()
+		rig.Must(r, os.Mkdir(filepath.Join(r.dir, r.name), 0o755))
+		server := r.start(n.Reflector, "trace --port 6379 -o", r.name+"/server.rawlat").Await("Tracing")
+		r.start(n.Prober, "trace -o", r.name+"/client.rawlat --", redisClient).Expect(0)
+		server.Send(syscall.SIGINT)
+		server.Expect(0)
+	},
+	"trace/both.rawlat": func(r recorder) {
+		n, server := r.redis()
+		// This ssh runs its last argument on the server's host.
+		ssh := fmt.Sprintf("#!/bin/sh\nfor last; do :; done\nexec nsenter -n -t %d sh -c \"$last\"\n", server.Process.Pid)
+		rig.Must(r, os.WriteFile(filepath.Join(r.bin, "ssh"), []byte(ssh), 0o755))
+		r.start(n.Prober, "trace --ssh 198.18.0.2 --remote-path rawlat -o", r.name, "--", redisClient).Expect(0)
+	},
 }
 
 // payload is a command that sends some megabytes to the reflector.
 const payload = "rawlat run 198.18.0.2 --layers tcp --sizes 64K --count 2000 --stamps none --wait block -o payload"
+
+const redisClient = "redis-benchmark -h 198.18.0.2 -c 1 -t get -n 300 -q"
+
+// redis returns a network with a redis server on the reflector.
+func (r recorder) redis() (*rig.Net, *rig.Process) {
+	n := rig.New(r, netlab.Switched, false)
+	return n, rig.Start(r, n.Reflector, rig.Command(r, "redis-server --protected-mode no")).Await("Ready to accept")
+}
 
 // recorder runs the released program so that its files tell nothing of the machine's names.
 type recorder struct {

@@ -15,7 +15,11 @@ import (
 // testdata, which TestRecord makes.
 var releases = []release{
 	"3cd2cf8",
+	"01acee0",
 }
+
+// newest is the release whose manual binds this checkout. Of the others only the files do.
+var newest = releases[len(releases)-1]
 
 // release is the abbreviated hash of a released commit.
 type release string
