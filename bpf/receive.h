@@ -6,6 +6,7 @@
 #pragma once
 
 #include "address.h"
+#include "hook.h"
 
 #define NET_RX_SOFTIRQ 3
 
@@ -13,6 +14,7 @@ struct receiver {
 	__u64 interrupt; /* when the handler that is running began */
 	__u64 start;     /* for the next packet of this softirq, if it is the first of its poll */
 	__u64 latest;    /* what the last packet got */
+	struct cost cost; /* of these programs, since the earliest of those times that still counts */
 	bool pending, running; /* the softirq */
 };
 
@@ -56,8 +58,8 @@ static __always_inline __u64 *arrival_of(__u32 name)
 	return bpf_map_lookup_elem(&arrivals, &place);
 }
 
-/* Returns driver_in for a packet at tc ingress, or 0. */
-static __always_inline __u64 take_arrival(struct __sk_buff *skb, __u64 now)
+/* Returns when a packet at tc ingress arrived, or 0. */
+static __always_inline __u64 arrival_time(struct __sk_buff *skb, __u64 now)
 {
 	if (!skb->napi_id) /* it did not pass GRO, so any entry is another packet's */
 		return 0;
@@ -77,16 +79,35 @@ static __always_inline __u64 take_arrival(struct __sk_buff *skb, __u64 now)
 	return receiver ? receiver->latest : 0;
 }
 
+/* Returns driver_in for a packet at tc ingress, or 0. Its cost is that of this CPU's programs, so none after RPS. */
+static __always_inline __u64 take_arrival(struct __sk_buff *skb, __u64 now)
+{
+	struct receiver *receiver = this_receiver();
+	__u64 time = arrival_time(skb, now);
+
+	return time && receiver ? pack_stamp(time, time == receiver->latest ? receiver->cost : (struct cost){}) : 0;
+}
+
+/* Counts the running program towards the next packet's driver_in. If that will be its own time, none before it counts. */
+static __always_inline void tally_receive(struct receiver *receiver, __u64 began, bool starts)
+{
+	if (starts)
+		receiver->cost = (struct cost){};
+	tally(&receiver->cost, began);
+}
+
 static __always_inline int note_arrival(struct sk_buff *skb)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = this_receiver();
 	__u32 name = name_of(skb, low_half(skb->head) + skb->mac_header);
 	__u64 *arrival = arrival_of(name);
 
 	if (receiver && arrival) {
-		receiver->latest = receiver->start ?: bpf_ktime_get_ns();
+		receiver->latest = receiver->start ?: began;
 		receiver->start = 0;
 		*arrival = (__u64)name << TIME_BITS | (receiver->latest & TIME_MASK);
+		tally_receive(receiver, began, receiver->latest == began);
 	}
 	return 0;
 }
@@ -96,10 +117,13 @@ SEC("tp_btf/napi_gro_frags_entry") int rawlat_frags(__u64 *args) { return note_a
 
 SEC("tp_btf/irq_handler_entry") int rawlat_irq(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = this_receiver();
 
-	if (receiver)
-		receiver->interrupt = bpf_ktime_get_ns();
+	if (receiver) {
+		receiver->interrupt = began;
+		tally_receive(receiver, began, !receiver->start && !receiver->running);
+	}
 	return 0;
 }
 
@@ -115,11 +139,13 @@ SEC("tp_btf/irq_handler_exit") int rawlat_irq_end(__u64 *args)
 /* An interrupt counts only if its handler asks for a poll. A timer or a virtual link may ask too. */
 SEC("tp_btf/softirq_raise") int rawlat_raise(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = (__u32)args[0] == NET_RX_SOFTIRQ ? this_receiver() : NULL;
 
 	if (receiver) {
-		receiver->start = receiver->interrupt ?: bpf_ktime_get_ns();
+		receiver->start = receiver->interrupt ?: began;
 		receiver->pending = true;
+		tally_receive(receiver, began, !receiver->interrupt);
 	}
 	return 0;
 }
@@ -127,20 +153,25 @@ SEC("tp_btf/softirq_raise") int rawlat_raise(__u64 *args)
 /* This fires after a poll. If that handled packets, they may have caused the next poll, which then starts here. */
 SEC("tp_btf/napi_poll") int rawlat_poll(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = (int)args[1] > 0 ? this_receiver() : NULL;
 
-	if (receiver && receiver->running)
-		receiver->start = bpf_ktime_get_ns();
+	if (receiver && receiver->running) {
+		receiver->start = began;
+		tally_receive(receiver, began, true);
+	}
 	return 0;
 }
 
 SEC("tp_btf/softirq_entry") int rawlat_rx(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = (__u32)args[0] == NET_RX_SOFTIRQ ? this_receiver() : NULL;
 
 	if (receiver) {
 		receiver->pending = false;
 		receiver->running = true;
+		tally_receive(receiver, began, false);
 	}
 	return 0;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Stamps the packets of the flows that user space has listed in "legs". */
 #include "packet.h"
+#include "hook.h"
 #include "queue.h"
 #include "receive.h"
 #include "tunnel.h"
@@ -49,7 +50,7 @@ struct shortcut {
 };
 
 /* Each leg has slots of its own, so that the CPU that sends and the one that
- * receives never write to one cache line. */
+ * receives never write to one cache line. Its stamps are those of hook.h. */
 struct slot {
 	__u64 at;    /* queue_out or dev_in */
 	__u64 after; /* dev_out or socket_in */
@@ -283,28 +284,27 @@ static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, boo
 	return parse_network(skb, ethernet, &net) ? slot_by_transport(skb, &net, ingress) : NO_SLOT;
 }
 
-/* Everywhere the first stamp stands, so a retransmission's wait counts as
- * network time. The clock is read on the wire's side of the parsing, so the
- * programs' own cost falls to the stack. */
+/* Everywhere a packet's first stamp stands. */
 
 static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet, bool polled)
 {
-	__u64 now = bpf_ktime_get_ns();
+	__u64 began = bpf_ktime_get_ns();
 	__u32 index = find_slot(skb, ethernet, true);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (!slot || slot->at)
 		return NEXT_PROGRAM;
-	slot->at = now;
 	slot->ifindex = skb->ifindex;
 	slot->cpu = bpf_get_smp_processor_id();
 	if (polled)
-		slot->other = take_arrival(skb, now);
+		slot->other = take_arrival(skb, began);
+	slot->at = stamp(began);
 	return NEXT_PROGRAM;
 }
 
 static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool queues)
 {
+	__u64 began = bpf_ktime_get_ns();
 	__u32 index = find_slot(skb, ethernet, false);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
@@ -321,16 +321,16 @@ static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool 
 		enter_queue(low_half(skb), index);
 	}
 	slot->ifindex = skb->ifindex;
-	slot->at = bpf_ktime_get_ns();
+	slot->at = stamp(began);
 	return NEXT_PROGRAM;
 }
 
-static __always_inline void stamp_after(__u32 index)
+static __always_inline void stamp_after(__u32 index, __u64 began)
 {
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (slot && !slot->after)
-		slot->after = bpf_ktime_get_ns();
+		slot->after = stamp(began);
 }
 
 SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true, false); }
@@ -358,7 +358,7 @@ static __always_inline int survey(struct __sk_buff *skb, bool ingress)
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (slot && !(ingress && slot->at)) {
-		slot->at = bpf_ktime_get_ns();
+		slot->at = stamp(bpf_ktime_get_ns());
 		slot->ifindex = skb->ifindex;
 	}
 	return 0;
@@ -372,49 +372,54 @@ SEC("socket") int rawlat_survey(struct __sk_buff *skb)
 /* Socket filters run just before the packet is queued. They return how much
  * of it to keep. */
 
-static __always_inline int stamp_socket(struct __sk_buff *skb, __u32 offset)
+static __always_inline int stamp_socket(struct __sk_buff *skb, __u32 offset, __u64 began)
 {
-	stamp_after(slot_by_header(skb, offset, true));
+	stamp_after(slot_by_header(skb, offset, true), began);
 	return skb->len;
 }
 
-SEC("socket") int rawlat_frame(struct __sk_buff *skb) { return stamp_socket(skb, ETH_HLEN); }
-SEC("socket") int rawlat_datagram(struct __sk_buff *skb) { return stamp_socket(skb, UDP_HLEN); }
+SEC("socket") int rawlat_frame(struct __sk_buff *skb) { return stamp_socket(skb, ETH_HLEN, bpf_ktime_get_ns()); }
+SEC("socket") int rawlat_datagram(struct __sk_buff *skb) { return stamp_socket(skb, UDP_HLEN, bpf_ktime_get_ns()); }
 
 /* The socket has chosen by address already, so its leg is listed without one. */
 SEC("socket") int rawlat_roce(struct __sk_buff *skb)
 {
-	stamp_after(slot_by_psn(skb, 0, 0, true));
+	__u64 began = bpf_ktime_get_ns();
+
+	stamp_after(slot_by_psn(skb, 0, 0, true), began);
 	return skb->len;
 }
 
 SEC("socket") int rawlat_stamp(struct __sk_buff *skb)
 {
+	__u64 began = bpf_ktime_get_ns();
 	__be16 ports[2] = {};
 
 	if (!bpf_skb_load_bytes(skb, 0, ports, sizeof ports))
-		stamp_after(slot_by_ports(skb, 0, ports[0], ports[1], true));
+		stamp_after(slot_by_ports(skb, 0, ports[0], ports[1], true), began);
 	return skb->len;
 }
 
 /* A raw IPv4 socket gets the IP header too. No echo reply begins with a 4. */
 SEC("socket") int rawlat_echo(struct __sk_buff *skb)
 {
+	__u64 began = bpf_ktime_get_ns();
 	__u8 first = 0;
 
 	if (!bpf_skb_load_bytes(skb, 0, &first, sizeof first))
-		stamp_after(slot_by_echo(skb, first >> 4 == 4 ? (first & 0xf) * 4 : 0, true));
+		stamp_after(slot_by_echo(skb, first >> 4 == 4 ? (first & 0xf) * 4 : 0, true), began);
 	return skb->len;
 }
 
 /* For kernels without sk_data_ready: TCP's own work comes after this. */
 SEC("socket") int rawlat_segment(struct __sk_buff *skb)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct tcphdr tcp = {};
 
 	if (bpf_skb_load_bytes(skb, 0, &tcp, sizeof tcp))
 		return skb->len;
-	return stamp_socket(skb, tcp.doff * 4);
+	return stamp_socket(skb, tcp.doff * 4, began);
 }
 
 /* The loader finds this field in the running kernel's BTF. */
@@ -426,6 +431,7 @@ struct tcp_sock {
 
 SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct sock *sk = (void *)args[0];
 	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
 
@@ -436,7 +442,7 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
 
 	if (leg && leg->size) {
-		__u64 index = (tcp->bytes_received - leg->received) / leg->size - 1, now = 0;
+		__u64 index = (tcp->bytes_received - leg->received) / leg->size - 1, ready = 0;
 
 		/* Segments that came while the program held the socket are joined, and become readable at once. */
 		for (int joined = 0; joined < MOST_JOINED && index < leg->count; joined++, index--) {
@@ -445,7 +451,7 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 
 			if (!slot || slot->after)
 				break;
-			slot->after = now = now ?: bpf_ktime_get_ns();
+			slot->after = ready = ready ?: stamp(began);
 		}
 	}
 	return 0;
@@ -455,17 +461,20 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
  * queued. The completion starts with the id of its work request. */
 SEC("fentry/rxe_cq_post") int rawlat_complete(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	__u64 id = *(__u64 *)args[1];
 	struct leg_key key = { .id = id >> 32, .match = MATCH_COMPLETION };
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
 
 	if (leg && (__u32)id - leg->first < leg->count)
-		stamp_after(leg->base + ((__u32)id - leg->first));
+		stamp_after(leg->base + ((__u32)id - leg->first), began);
 	return 0;
 }
 
 SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
+
 	if ((int)args[1] != BPF_TCP_SYN_SENT || (int)args[2] != BPF_TCP_ESTABLISHED)
 		return 0;
 
@@ -478,9 +487,9 @@ SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
 	__u32 index = *pending;
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
-	if (slot && slot->cookie == cookie)
-		slot->established = bpf_ktime_get_ns();
 	bpf_map_delete_elem(&waiting, &cookie);
+	if (slot && slot->cookie == cookie)
+		slot->established = stamp(began);
 	return 0;
 }
 
@@ -488,6 +497,7 @@ SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
  * and any of them may have a queue. So each stamps over the last, down to the lowest. */
 SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 {
+	__u64 began = bpf_ktime_get_ns();
 	struct sk_buff *skb = (void *)args[0];
 	struct net_device *device = (void *)args[1];
 	__u64 *way = find_queued(low_half(skb));
@@ -507,6 +517,6 @@ SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 		return 0;
 	if (device->lower_level > 1)
 		*way = entry | PASSED_UPPER;
-	slot->after = bpf_ktime_get_ns();
+	slot->after = stamp(began);
 	return 0;
 }

@@ -59,9 +59,14 @@ type stampReceiver struct {
 	Interrupt uint64
 	Start     uint64
 	Latest    uint64
-	Pending   bool
-	Running   bool
-	_         [6]byte
+	Cost      struct {
+		_    structs.HostLayout
+		Ns   uint32
+		Runs uint32
+	}
+	Pending bool
+	Running bool
+	_       [6]byte
 }
 
 type stampShortcut struct {
@@ -87,46 +92,56 @@ type stampSlot struct {
 	Established uint64
 }
 
+type stampStampLayout uint32
+
+const (
+	stampStampLayoutSTAMP_TIME_BITS stampStampLayout = 48
+	stampStampLayoutSTAMP_COST_BITS stampStampLayout = 12
+	stampStampLayoutSTAMP_RUNS_BITS stampStampLayout = 4
+	stampStampLayoutSTAMP_COST_UNIT stampStampLayout = 4
+)
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	stampMapArrivals        = "arrivals"
-	stampMapLegs            = "legs"
-	stampMapQueued          = "queued"
-	stampMapReceivers       = "receivers"
-	stampMapShortcuts       = "shortcuts"
-	stampMapSlots           = "slots"
-	stampMapWaiting         = "waiting"
-	stampProgRawlatComplete = "rawlat_complete"
-	stampProgRawlatConnect  = "rawlat_connect"
-	stampProgRawlatDatagram = "rawlat_datagram"
-	stampProgRawlatEcho     = "rawlat_echo"
-	stampProgRawlatFrags    = "rawlat_frags"
-	stampProgRawlatFrame    = "rawlat_frame"
-	stampProgRawlatGro      = "rawlat_gro"
-	stampProgRawlatIn       = "rawlat_in"
-	stampProgRawlatInIp     = "rawlat_in_ip"
-	stampProgRawlatIrq      = "rawlat_irq"
-	stampProgRawlatIrqEnd   = "rawlat_irq_end"
-	stampProgRawlatOut      = "rawlat_out"
-	stampProgRawlatOutIp    = "rawlat_out_ip"
-	stampProgRawlatPoll     = "rawlat_poll"
-	stampProgRawlatQueue    = "rawlat_queue"
-	stampProgRawlatQueueIp  = "rawlat_queue_ip"
-	stampProgRawlatRaise    = "rawlat_raise"
-	stampProgRawlatReady    = "rawlat_ready"
-	stampProgRawlatRing     = "rawlat_ring"
-	stampProgRawlatRingIp   = "rawlat_ring_ip"
-	stampProgRawlatRoce     = "rawlat_roce"
-	stampProgRawlatRx       = "rawlat_rx"
-	stampProgRawlatRxEnd    = "rawlat_rx_end"
-	stampProgRawlatSegment  = "rawlat_segment"
-	stampProgRawlatStamp    = "rawlat_stamp"
-	stampProgRawlatSurvey   = "rawlat_survey"
-	stampProgRawlatXmit     = "rawlat_xmit"
-	stampVarUnusedKind      = "unused_kind"
-	stampVarUnusedMatch     = "unused_match"
+	stampMapArrivals          = "arrivals"
+	stampMapLegs              = "legs"
+	stampMapQueued            = "queued"
+	stampMapReceivers         = "receivers"
+	stampMapShortcuts         = "shortcuts"
+	stampMapSlots             = "slots"
+	stampMapWaiting           = "waiting"
+	stampProgRawlatComplete   = "rawlat_complete"
+	stampProgRawlatConnect    = "rawlat_connect"
+	stampProgRawlatDatagram   = "rawlat_datagram"
+	stampProgRawlatEcho       = "rawlat_echo"
+	stampProgRawlatFrags      = "rawlat_frags"
+	stampProgRawlatFrame      = "rawlat_frame"
+	stampProgRawlatGro        = "rawlat_gro"
+	stampProgRawlatIn         = "rawlat_in"
+	stampProgRawlatInIp       = "rawlat_in_ip"
+	stampProgRawlatIrq        = "rawlat_irq"
+	stampProgRawlatIrqEnd     = "rawlat_irq_end"
+	stampProgRawlatOut        = "rawlat_out"
+	stampProgRawlatOutIp      = "rawlat_out_ip"
+	stampProgRawlatPoll       = "rawlat_poll"
+	stampProgRawlatQueue      = "rawlat_queue"
+	stampProgRawlatQueueIp    = "rawlat_queue_ip"
+	stampProgRawlatRaise      = "rawlat_raise"
+	stampProgRawlatReady      = "rawlat_ready"
+	stampProgRawlatRing       = "rawlat_ring"
+	stampProgRawlatRingIp     = "rawlat_ring_ip"
+	stampProgRawlatRoce       = "rawlat_roce"
+	stampProgRawlatRx         = "rawlat_rx"
+	stampProgRawlatRxEnd      = "rawlat_rx_end"
+	stampProgRawlatSegment    = "rawlat_segment"
+	stampProgRawlatStamp      = "rawlat_stamp"
+	stampProgRawlatSurvey     = "rawlat_survey"
+	stampProgRawlatXmit       = "rawlat_xmit"
+	stampVarUnusedKind        = "unused_kind"
+	stampVarUnusedMatch       = "unused_match"
+	stampVarUnusedStampLayout = "unused_stamp_layout"
 )
 
 // loadStamp returns the embedded CollectionSpec for stamp.
@@ -217,8 +232,9 @@ type stampMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampVariableSpecs struct {
-	UnusedKind  *ebpf.VariableSpec `ebpf:"unused_kind"`
-	UnusedMatch *ebpf.VariableSpec `ebpf:"unused_match"`
+	UnusedKind        *ebpf.VariableSpec `ebpf:"unused_kind"`
+	UnusedMatch       *ebpf.VariableSpec `ebpf:"unused_match"`
+	UnusedStampLayout *ebpf.VariableSpec `ebpf:"unused_stamp_layout"`
 }
 
 // stampObjects contains all objects after they have been loaded into the kernel.
@@ -266,8 +282,9 @@ func (m *stampMaps) Close() error {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampVariables struct {
-	UnusedKind  *ebpf.Variable `ebpf:"unused_kind"`
-	UnusedMatch *ebpf.Variable `ebpf:"unused_match"`
+	UnusedKind        *ebpf.Variable `ebpf:"unused_kind"`
+	UnusedMatch       *ebpf.Variable `ebpf:"unused_match"`
+	UnusedStampLayout *ebpf.Variable `ebpf:"unused_stamp_layout"`
 }
 
 // stampPrograms contains all programs after they have been loaded into the kernel.

@@ -20,7 +20,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-//go:generate ../scripts/bpf2go stamp -type match -type kind
+//go:generate ../scripts/bpf2go stamp -type match -type kind -type stamp_layout
 
 // Stamper is the eBPF probe.Stamper. All values share one set of programs,
 // which stays loaded, but attached to nothing, until the process ends.

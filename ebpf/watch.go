@@ -203,25 +203,19 @@ func (w *watch) Collect() (probe.Stamps, error) {
 		if leg.ingress {
 			at, after = record.DevIn, record.SocketIn
 		}
-		first, second := make([]record.Stamp, len(rows[i])), make([]record.Stamp, len(rows[i]))
-		for row, slot := range rows[i] {
-			first[row], second[row] = w.hostTime(slot.At), w.hostTime(slot.After)
-		}
-		if leg.ingress && w.flow.Completion == 0 && bypassed(first, second) {
+		first := w.unpack(leg, at, rows[i], func(slot *stampSlot) uint64 { return slot.At })
+		second := w.unpack(leg, after, rows[i], func(slot *stampSlot) uint64 { return slot.After })
+		if leg.ingress && w.flow.Completion == 0 && bypassed(first.Stamps, second.Stamps) {
 			w.stamps.Warn(notice.OtherInterface, fmt.Sprintf("probes reached the %s's socket without being seen on %s, so their network is not isolated: "+
 				"they come in by another interface (check the routes), in fragments or encrypted", w.site.Role, strings.Join(w.site.Interfaces, ",")))
 		}
 		if leg.ingress && w.receive {
-			driverIn := make([]record.Stamp, len(rows[i]))
-			for row, slot := range rows[i] {
-				driverIn[row] = w.hostTime(slot.Other)
-			}
-			stamps.Columns = append(stamps.Columns, w.column(leg, record.DriverIn, driverIn))
+			w.keep(w.unpack(leg, record.DriverIn, rows[i], func(slot *stampSlot) uint64 { return slot.Other }))
 		}
 		stamps.Placement.Add(w.placement(leg, rows[i]))
-		stamps.Columns = append(stamps.Columns, w.column(leg, at, first))
+		w.keep(first)
 		if leg.ingress && w.site.Role != record.Observer && w.seesDelivery() || !leg.ingress && w.transmit {
-			stamps.Columns = append(stamps.Columns, w.column(leg, after, second))
+			w.keep(second)
 		}
 	}
 	return *stamps, nil
@@ -239,17 +233,6 @@ func bypassed(atDevice, atSocket []record.Stamp) bool {
 		}
 	}
 	return unseen > min(seen, 2+seen/200)
-}
-
-func (w *watch) column(l leg, point record.Point, stamps []record.Stamp) record.Column {
-	return record.Column{Place: record.Place{Host: w.site.Role, Direction: l.direction, Point: point}, Stamps: stamps}
-}
-
-func (w *watch) hostTime(ktime uint64) record.Stamp {
-	if ktime == 0 {
-		return record.Missing
-	}
-	return record.Stamp(ktime) + w.clockOffset
 }
 
 // alignHandshakes gives every leg one row for each connection that the first leg saw.

@@ -121,6 +121,9 @@ type Packets struct {
 // unless Keys is set.
 type Stamps struct {
 	Columns record.Columns `json:"columns"`
+	// Hooks says what each column's stamps cost, so that the analysis can take that out. A column
+	// that has none is taken to cost as much as one call of a BPF program and its return.
+	Hooks []record.Hook `json:"hooks,omitempty"`
 	// Keys names each row of a MatchHandshake flow, alike on every host.
 	Keys []uint64 `json:"keys,omitempty"`
 	// Cookies is, on the prober, the socket of each such row. For such a flow it is never nil.

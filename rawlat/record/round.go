@@ -48,6 +48,8 @@ type Batch struct {
 	Activity map[Role]*Activity `json:"activity,omitempty"`
 	PairRows []int              `json:"pair_rows,omitempty"`
 
+	// Hooks is what the stamps cost. It is empty in a bare round, and in a file of a release that did not measure that.
+	Hooks   []Hook  `json:"hooks,omitempty"`
 	Columns Columns `json:"columns"`
 }
 

@@ -1,0 +1,20 @@
+package record
+
+import "time"
+
+// Hook is what stamping one place cost a typical exchange of a batch. The analysis takes
+// Before out of the segment that ends at the place, and After out of the one that begins there.
+type Hook struct {
+	Place
+	Before Cost `json:"before,omitzero"`
+	After  Cost `json:"after,omitzero"`
+}
+
+// Cost is the part of a hook that lies on one side of its stamp.
+type Cost struct {
+	// Timed is what the host measured directly, such as the time within a BPF program.
+	Timed time.Duration `json:"timed_ns,omitempty"`
+	// Untimed counts the steps that nothing can time from within, such as the kernel's call of a BPF
+	// program and its return. They share what the bare rounds show to be left of the hooks' cost.
+	Untimed int `json:"untimed,omitempty"`
+}
