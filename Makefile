@@ -37,8 +37,9 @@ race:
 	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip 'Thousand|NoAllocation|StaticBuild|LabRuns' $(TESTFLAGS) \
 		./rawlat ./internal/session/... ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
 
+# A BenchmarkTarget fails on a missed target. A BenchmarkFigure gives a figure that has none.
 bench:
-	go test -p 1 -run '^$$' -bench Target -benchtime 1x -timeout 2h ./...
+	go test -p 1 -run '^$$' -bench 'Target|Figure' -v -benchtime 1x -timeout 2h ./...
 
 lint:
 	go vet ./...

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -53,8 +54,8 @@ func BenchmarkTargetSummarize(b *testing.B) {
 		}
 		seconds, mebibytes = append(seconds, time.Since(start).Seconds()), append(mebibytes, float64(heap.peak)/(1<<20))
 	}
-	b.ReportMetric(seconds[1], "s/10M")
-	b.ReportMetric(seconds[1]/seconds[0], "time-10M/1M")
-	b.ReportMetric(mebibytes[0], "heap-MiB/1M")
-	b.ReportMetric(mebibytes[1], "heap-MiB/10M")
+	target.Show(b, "s/10M", seconds[1])
+	target.AtMost(b, "time-10M/1M", seconds[1]/seconds[0], 12)
+	target.AtMost(b, "heap-MiB/1M", mebibytes[0], 200)
+	target.AtMost(b, "heap-MiB/10M", mebibytes[1], 200)
 }

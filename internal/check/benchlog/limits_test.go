@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rawlat/rawlat/internal/test/target"
 )
 
 type endless struct{ read int }
@@ -84,9 +86,9 @@ func BenchmarkTargetLinearRead(b *testing.B) {
 				}
 			}
 			for i, size := range []int{1, 10} {
-				b.ReportMetric(best[i].Seconds(), fmt.Sprintf("s/%dMB", size))
+				target.Show(b, fmt.Sprintf("s/%dMB", size), best[i].Seconds())
 			}
-			b.ReportMetric(float64(best[1])/float64(best[0]), "ratio")
+			target.AtMost(b, "ratio", float64(best[1])/float64(best[0]), 12)
 		})
 	}
 }

@@ -17,7 +17,7 @@ import (
 func TestTheVerifierAcceptsEveryProgram(t *testing.T) {
 	testenv.Root(t)
 	if runtime.GOARCH != "amd64" {
-		t.Skip("some of the tracepoints are x86's")
+		testenv.Skip(t, "some of the tracepoints are x86's")
 	}
 	spec, err := loadExplain()
 	if err != nil {

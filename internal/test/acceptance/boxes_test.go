@@ -144,9 +144,7 @@ func TestNodesAreSeenThroughVXLAN(t *testing.T) {
 }
 
 func TestKernelNodesAreSeenThroughGeneve(t *testing.T) {
-	if !testenv.InGuest() {
-		t.Skip("this runs on Debian's kernels, which are sure to have Geneve")
-	}
+	testenv.OnlyInGuest(t) // Debian's kernels are sure to have Geneve
 	n, nodes, via := overlay(t, false)
 	for node, remote := range map[*netlab.Host]string{n.Middle: "198.18.1.2", n.FarNode: "198.18.1.1"} {
 		n.Shell(node, "ip link del vxlan0", "ip link add gnv0 mtu 1500 type geneve id 7 remote "+remote, "ip link set gnv0 master br0 up")

@@ -106,7 +106,7 @@ func quotaGroup(t *testing.T) string {
 			return "echo $$ > " + child + "/cgroup.procs"
 		}
 	}
-	t.Skip("no cgroup with a CPU quota can be made here")
+	testenv.Skip(t, "needs to make a cgroup with a CPU quota")
 	return ""
 }
 

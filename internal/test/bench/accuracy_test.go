@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,7 +14,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
-	"github.com/rawlat/rawlat/rawlat/record"
+	"github.com/rawlat/rawlat/internal/test/target"
 )
 
 func injector(b *testing.B, n *rig.Net, place inject.Place) *inject.Injector {
@@ -36,15 +35,16 @@ func (s shifts) add(from, to *analysis.Series) {
 	}
 }
 
-func (s shifts) report(b *testing.B, prefix string, own analysis.Component, delay time.Duration) {
-	others := 0.0
+// judge holds the components to 0.3 us or 1% of the delay, whichever is larger.
+func (s shifts) judge(b *testing.B, prefix string, own analysis.Component, delay time.Duration) {
+	tolerance, others := max(300, float64(delay)/100), 0.0
 	for c, moved := range s {
 		if c != own {
 			others = max(others, math.Abs(median(moved)))
 		}
 	}
-	b.ReportMetric(median(s[own])-float64(delay), prefix+"error-ns")
-	b.ReportMetric(others, prefix+"others-moved-ns")
+	target.Near(b, prefix+"error-ns", median(s[own])-float64(delay), 0, tolerance)
+	target.AtMost(b, prefix+"others-moved-ns", others, tolerance)
 }
 
 // BenchmarkTargetInjected alternates runs with the injector idle and busy. A
@@ -66,9 +66,8 @@ func BenchmarkTargetInjected(b *testing.B) {
 					overIdle.add(idle, busy)
 					overPaced.add(paced, busy)
 				}
-				b.ReportMetric(0, "ns/op")
-				overIdle.report(b, "", own, delay)
-				overPaced.report(b, "paced-", own, delay)
+				overIdle.judge(b, "", own, delay)
+				overPaced.judge(b, "paced-", own, delay)
 			})
 		}
 	}
@@ -91,30 +90,14 @@ func BenchmarkTargetSwitchIsolated(b *testing.B) {
 	idle, busy := alternate("")
 	isolated, err := analysis.IsolateSwitch(idle, busy, analysis.SwitchOptions{})
 	rig.Must(b, err)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(isolated.Series[0].FIFO.Value)-float64(delay), "compare-error-ns")
+	target.Near(b, "compare-error-ns", float64(isolated.Series[0].FIFO.Value)-float64(delay), 0, 300)
 
 	idle, busy = alternate("--via " + n.MiddleAddress.String())
 	var found []float64
 	for run := range runs {
 		found = append(found, (p50(busy[run].Series[0].Switch)-p50(idle[run].Series[0].Switch))/2)
 	}
-	b.ReportMetric(median(found)-float64(delay), "via-error-ns")
-}
-
-// BenchmarkTargetViaCost is what the hooks in the middle add to a round trip.
-func BenchmarkTargetViaCost(b *testing.B) {
-	n, _ := rig.Serving(b)
-	n.Serve(n.Middle)
-	var hosts, middle []float64
-	for range pairs {
-		plain := n.Measure("--layers udp --count 20000").Series[0].ProbeEffect.Value
-		via := n.Measure("--layers udp --count 20000 --via", n.MiddleAddress.String()).Series[0].ProbeEffect.Value
-		hosts, middle = append(hosts, float64(plain)), append(middle, float64(via-plain))
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(hosts), "host-hooks-ns")
-	b.ReportMetric(median(middle), "middle-hooks-ns")
+	target.Near(b, "via-error-ns", median(found)-float64(delay), 0, 300)
 }
 
 func BenchmarkTargetFalseDifferences(b *testing.B) {
@@ -137,39 +120,40 @@ func BenchmarkTargetFalseDifferences(b *testing.B) {
 			different++
 		}
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(different), "called-different-of-10")
+	target.AtMost(b, "called-different-of-10", float64(different), 1)
 }
 
 func BenchmarkTargetOpenLoop(b *testing.B) {
 	n, _ := rig.Serving(b)
 	for _, series := range n.Measure("--layers eth,udp,tcp --rate 50k --count 200000").Series {
-		b.ReportMetric(series.Rate, string(series.Layer)+"-per-s")
-		b.ReportMetric(p50(series.RTT), string(series.Layer)+"-p50-ns")
-		b.ReportMetric(float64(series.Lost), string(series.Layer)+"-lost")
+		target.Near(b, string(series.Layer)+"-per-s", series.Rate, 50_000, 500)
+		target.Show(b, string(series.Layer)+"-p50-ns", p50(series.RTT))
+		target.Show(b, string(series.Layer)+"-lost", float64(series.Lost))
 	}
-	b.ReportMetric(0, "ns/op")
 }
 
 func BenchmarkTargetStampedShare(b *testing.B) {
 	n := rig.New(b, netlab.Switched, false)
 	n.Serve(n.Reflector)
 	for _, series := range n.Measure("--layers eth,udp,tcp,handshake --count 400000").Series {
-		b.ReportMetric(100*series.StampedShare, string(series.Layer)+"-%")
+		target.AtLeast(b, string(series.Layer)+"-%", 100*series.StampedShare, 99.99)
 	}
-	b.ReportMetric(0, "ns/op")
 }
 
 func BenchmarkTargetMemory(b *testing.B) {
-	for _, millions := range []int{1, 10} {
-		b.Run(fmt.Sprint(millions, "M"), func(b *testing.B) {
-			n, server := rig.Serving(b)
-			run := n.Run("--layers", string(record.UDP), "--count", strconv.Itoa(millions)+"M").Expect(0)
-			status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(server.Process.Pid), "status"))
-			rig.Must(b, err)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(run.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "run-MiB")
-			b.ReportMetric(scan(b, string(status), `VmHWM:\s+(\d+)`)/1024, "serve-MiB")
-		})
+	const mostMiB = 100
+	var runs, servers []float64
+	for _, count := range []string{"1M", "10M"} {
+		n, server := rig.Serving(b)
+		rig.ForgetPeakMemory(b)
+		run := n.Run("--layers udp --count", count).Expect(0).PeakMiB()
+		status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(server.Process.Pid), "status"))
+		rig.Must(b, err)
+		serve := scan(b, string(status), `VmHWM:\s+(\d+)`) / 1024
+		target.AtMost(b, "run-MiB/"+count, run, mostMiB)
+		target.AtMost(b, "serve-MiB/"+count, serve, mostMiB)
+		runs, servers = append(runs, run), append(servers, serve)
 	}
+	target.Flat(b, "run-10M/1M", runs[0], runs[1])
+	target.Flat(b, "serve-10M/1M", servers[0], servers[1])
 }

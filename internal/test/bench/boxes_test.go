@@ -9,6 +9,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 )
 
 // BenchmarkTargetPlantedInOneBox plants 20 us in each crossing of the second of three bridges. The
@@ -46,11 +47,10 @@ func BenchmarkTargetPlantedInOneBox(b *testing.B) {
 		}
 		return most
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(requests[slow])-float64(delay), "request-error-ns")
-	b.ReportMetric(median(replies[slow])-float64(delay), "reply-error-ns")
-	b.ReportMetric(largest(requests[0], requests[2], replies[0], replies[2]), "other-boxes-moved-ns")
-	b.ReportMetric(largest(links[:]...), "links-moved-ns")
+	target.Near(b, "request-error-ns", median(requests[slow])-float64(delay), 0, 500)
+	target.Near(b, "reply-error-ns", median(replies[slow])-float64(delay), 0, 500)
+	target.AtMost(b, "other-boxes-moved-ns", largest(requests[0], requests[2], replies[0], replies[2]), 500)
+	target.AtMost(b, "links-moved-ns", largest(links[:]...), 500)
 }
 
 // costOfBoxes is what observing adds to the probe effect, for each box.
@@ -64,8 +64,7 @@ func costOfBoxes(b *testing.B, n *rig.Net, via string, boxes int) {
 		}
 		costs = append(costs, float64(observed.ProbeEffect.Value-plain.ProbeEffect.Value)/float64(boxes))
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(costs), "ns/box")
+	target.AtMost(b, "ns/box", median(costs), 1200)
 }
 
 // BenchmarkTargetCostOfABox is what the hooks of one box add to a round trip.

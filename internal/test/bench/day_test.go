@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -34,15 +34,18 @@ func watched(length time.Duration) synth.Steady {
 
 // BenchmarkTargetDay writes the page of a simulated hour, and of a day, which should take no more memory.
 func BenchmarkTargetDay(b *testing.B) {
-	b.ReportMetric(0, "ns/op")
+	peaks := map[string]float64{}
 	for name, length := range map[string]time.Duration{"hour": time.Hour, "day": 24 * time.Hour} {
 		file := watched(length).File(b)
+		rig.ForgetPeakMemory(b)
 		began := time.Now()
 		report := rig.Start(b, nil, rig.Rawlat(b, "report --html run.html", file)).Expect(0)
-		b.ReportMetric(time.Since(began).Seconds(), "s/"+name)
-		b.ReportMetric(float64(report.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "peak-MiB/"+name)
+		target.Show(b, "s/"+name, time.Since(began).Seconds())
+		peaks[name] = report.PeakMiB()
+		target.Show(b, "peak-MiB/"+name, peaks[name])
 		page, err := os.Stat(filepath.Join(report.Dir, "run.html"))
 		rig.Must(b, err)
-		b.ReportMetric(float64(page.Size())/1e6, "page-MB/"+name)
+		target.AtMost(b, "page-MB/"+name, float64(page.Size())/1e6, 3)
 	}
+	target.Flat(b, "peak-day/hour", peaks["hour"], peaks["day"])
 }

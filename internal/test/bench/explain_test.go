@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -21,8 +22,8 @@ func explained(run *rig.Process, plant time.Duration) []rig.Explained {
 	return slices.DeleteFunc(rig.Explain(&header, rounds, plant/2), func(e rig.Explained) bool { return e.RTT < plant/2 || e.RTT > 2*plant })
 }
 
-// reportShare reports the percentage of some exchanges that meet a test, and logs the others' culprits.
-func reportShare(b *testing.B, unit string, all []rig.Explained, meets func(rig.Explained) bool) {
+// percentOf returns the percentage of some exchanges that meet a test, and logs the others' culprits.
+func percentOf(b *testing.B, all []rig.Explained, meets func(rig.Explained) bool) float64 {
 	others, count := map[analysis.Culprit]int{}, 0
 	for _, e := range all {
 		if meets(e) {
@@ -34,9 +35,8 @@ func reportShare(b *testing.B, unit string, all []rig.Explained, meets func(rig.
 	if len(all) == 0 {
 		b.Fatal("no exchange met the plant")
 	}
-	b.Logf("%s: %d of %d; the others: %.500s", unit, count, len(all), fmt.Sprint(others))
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(100*float64(count)/float64(len(all)), unit)
+	b.Logf("%d of %d; the others: %.500s", count, len(all), fmt.Sprint(others))
+	return 100 * float64(count) / float64(len(all))
 }
 
 // isTraced reports whether a verdict rests on an event.
@@ -83,7 +83,8 @@ func BenchmarkTargetPlanted(b *testing.B) {
 					})
 				}
 				p.want.Host = record.Reflector
-				reportShare(b, "right-%", met, func(e rig.Explained) bool { return e.Culprit == p.want })
+				right := func(e rig.Explained) bool { return e.Culprit == p.want }
+				target.AtLeast(b, "right-%", percentOf(b, met, right), 90)
 			})
 		}
 	}
@@ -96,8 +97,10 @@ func BenchmarkTargetPlantedInSwitch(b *testing.B) {
 			rig.Must(b, injector(b, n, inject.Switch).Set(inject.Delay{Fixed: delay, OneIn: 400}))
 			// Nothing but the time in the network tells which exchanges met the plant.
 			met := slices.DeleteFunc(explained(n.Run("--explain --layers udp --duration 4s"), delay), func(e rig.Explained) bool { return e.Network < delay })
-			reportShare(b, "off-host-%", met, func(e rig.Explained) bool { return e.Cause == analysis.CauseOffHost })
-			reportShare(b, "blamed-%", met, func(e rig.Explained) bool { return isTraced(e) && e.Cause != analysis.CauseSteal })
+			offHost := func(e rig.Explained) bool { return e.Cause == analysis.CauseOffHost }
+			blamed := func(e rig.Explained) bool { return isTraced(e) && e.Cause != analysis.CauseSteal }
+			target.AtLeast(b, "off-host-%", percentOf(b, met, offHost), 90)
+			target.AtMost(b, "blamed-%", percentOf(b, met, blamed), 5)
 		})
 	}
 }
@@ -138,9 +141,8 @@ func BenchmarkTargetPlantedDrops(b *testing.B) {
 				}
 			}
 			b.Logf("%d of %d, and %v", right, lost, run.Summary().Series[0].Drops)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*float64(right)/float64(lost), "right-%")
-			b.ReportMetric(float64(wrong), "other-drops")
+			target.AtLeast(b, "right-%", 100*float64(right)/float64(lost), 99)
+			target.Show(b, "other-drops", float64(wrong))
 		})
 	}
 }
@@ -180,14 +182,14 @@ func BenchmarkTargetUndisturbedTail(b *testing.B) {
 		}
 		shifted = append(shifted, slices.DeleteFunc(rig.Explain(&header, rounds, 0), func(e rig.Explained) bool { return e.Cause == "" })...)
 	}
-	b.ReportMetric(median(shares), "explained-%")
-	b.ReportMetric(median(sizes), "B/exchange")
-	reportShare(b, "shifted-traced-%", shifted, isTraced)
+	target.AtLeast(b, "explained-%", median(shares), 70)
+	target.AtMost(b, "B/exchange", median(sizes), 24)
+	target.AtMost(b, "shifted-traced-%", percentOf(b, shifted, isTraced), 20)
 }
 
 // BenchmarkTargetExplainCost compares probe effects, each of which is against its own run's bare rounds.
 func BenchmarkTargetExplainCost(b *testing.B) {
-	for _, wait := range []record.Wait{record.Spin, record.Block} {
+	for wait, most := range map[record.Wait]float64{record.Spin: 700, record.Block: 3500} {
 		b.Run(string(wait), func(b *testing.B) {
 			n, _ := rig.Serving(b)
 			var added []float64
@@ -198,17 +200,18 @@ func BenchmarkTargetExplainCost(b *testing.B) {
 				added = append(added, effect("--explain")-effect(""))
 			}
 			b.Logf("%.0f", added)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(added), "added-ns")
+			target.AtMost(b, "added-ns", median(added), most)
 		})
 	}
 }
 
 func BenchmarkTargetExplainMemory(b *testing.B) {
 	n, _ := rig.Serving(b)
-	for _, count := range []string{"300k", "1200k"} {
-		run := n.Run("--explain --layers udp --count", count).Expect(0)
-		b.ReportMetric(float64(run.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, count+"-MiB")
+	peak := func(count string) float64 {
+		rig.ForgetPeakMemory(b)
+		peak := n.Run("--explain --layers udp --count", count).Expect(0).PeakMiB()
+		target.Show(b, count+"-MiB", peak)
+		return peak
 	}
-	b.ReportMetric(0, "ns/op")
+	target.Flat(b, "1200k/300k", peak("300k"), peak("1200k"))
 }

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -24,10 +24,7 @@ const (
 	exchanges = 50_000
 )
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
+var median = target.Median
 
 // figures is a run's full round trips in nanoseconds.
 type figures struct{ p50, p99 float64 }
@@ -92,33 +89,34 @@ func BenchmarkTargetAgainstPeers(b *testing.B) {
 	of := func(rival func(record.Layer) figures, layer record.Layer) func() figures {
 		return func() figures { return rival(layer) }
 	}
+	// With hooks, half of the exchanges are bare, and it is their figure that is quoted.
+	quoted := func() figures { return p.rawlat(record.UDP, record.SourceEBPF, 2*exchanges) }
 	for _, match := range []struct {
 		name         string
 		ours, theirs func() figures
+		most         figures // the ratios allowed; 0 for no target
 	}{
-		{"udp-to-C", bare(record.UDP), of(p.c, record.UDP)},
-		{"tcp-to-C", bare(record.TCP), of(p.c, record.TCP)},
-		{"eth-to-C-udp", bare(record.Eth), of(p.c, record.UDP)},
-		{"udp-to-sockperf", bare(record.UDP), of(p.sockperf, record.UDP)},
-		{"tcp-to-sockperf", bare(record.TCP), of(p.sockperf, record.TCP)},
-		// Half of these exchanges are bare; the figure is that of the instrumented half.
-		{"udp-ebpf-to-sockperf", func() figures { return p.rawlat(record.UDP, record.SourceEBPF, 2*exchanges) }, of(p.sockperf, record.UDP)},
+		{"udp-to-C", bare(record.UDP), of(p.c, record.UDP), figures{1.05, 1.15}},
+		{"tcp-to-C", bare(record.TCP), of(p.c, record.TCP), figures{1.05, 1.15}},
+		{"eth-to-C-udp", bare(record.Eth), of(p.c, record.UDP), figures{p50: 0.80}},
+		{"udp-to-sockperf", bare(record.UDP), of(p.sockperf, record.UDP), figures{p50: 0.95}},
+		{"tcp-to-sockperf", bare(record.TCP), of(p.sockperf, record.TCP), figures{p50: 1}},
+		{"udp-ebpf-to-sockperf", quoted, of(p.sockperf, record.UDP), figures{p50: 0.95}},
 	} {
 		b.Run(match.name, func(b *testing.B) {
 			var p50, p99, own []float64
-			for pair := range pairs {
-				var ours, theirs figures
-				if pair%2 == 0 {
-					ours, theirs = match.ours(), match.theirs()
-				} else {
-					theirs, ours = match.theirs(), match.ours()
-				}
-				p50, p99, own = append(p50, ours.p50/theirs.p50), append(p99, ours.p99/theirs.p99), append(own, ours.p50)
+			ours, theirs := target.Pairs(pairs, match.ours, match.theirs)
+			for i := range pairs {
+				p50, p99 = append(p50, ours[i].p50/theirs[i].p50), append(p99, ours[i].p99/theirs[i].p99)
+				own = append(own, ours[i].p50)
 			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(p50), "p50-ratio")
-			b.ReportMetric(median(p99), "p99-ratio")
-			b.ReportMetric(median(own), "rawlat-p50-ns")
+			target.AtMost(b, "p50-ratio", median(p50), match.most.p50)
+			if match.most.p99 > 0 {
+				target.AtMost(b, "p99-ratio", median(p99), match.most.p99)
+			} else {
+				target.Show(b, "p99-ratio", median(p99))
+			}
+			target.Show(b, "rawlat-p50-ns", median(own))
 		})
 	}
 }

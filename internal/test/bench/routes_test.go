@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -55,7 +56,7 @@ func BenchmarkTargetDirections(b *testing.B) {
 			n.DropComingIn(receiver, "meta l4proto udp numgen random mod 20 == 0")
 			s := withFastClock(b, n.Run("--layers udp --wait block --rate 2k --count 8000").Expect(0))
 			own, _ := planted(s)
-			b.ReportMetric(100*float64(*own.Lost)/float64(s.Lost), "loss-placed-%")
+			target.AtLeast(b, "loss-placed-%", 100*float64(*own.Lost)/float64(s.Lost), 99)
 
 			n.Shell(receiver, "nft delete table inet loss")
 			run := n.Run("--layers udp --wait block --rate 500 --duration 8s").AwaitRounds(1)
@@ -64,10 +65,9 @@ func BenchmarkTargetDirections(b *testing.B) {
 			own, other := planted(s)
 			// The two directions together need no clock, and so give the truth.
 			truth := float64(s.Components.Network.Mean.Value - s.Components.Network.Min)
-			b.ReportMetric(truth/1e3, "excess-us")
-			b.ReportMetric(100*float64(own.Excess.Mean.Value)/truth, "excess-there-%")
-			b.ReportMetric(100*float64(other.Excess.Mean.Value)/truth, "excess-in-other-%")
-			b.ReportMetric(0, "ns/op")
+			target.Show(b, "excess-us", truth/1e3)
+			target.AtLeast(b, "excess-there-%", 100*float64(own.Excess.Mean.Value)/truth, 90)
+			target.Show(b, "excess-in-other-%", 100*float64(other.Excess.Mean.Value)/truth)
 		})
 	}
 }
@@ -96,14 +96,13 @@ func BenchmarkTargetSlowRoute(b *testing.B) {
 		}
 		return right
 	}
-	b.ReportMetric(found(100*time.Microsecond), "100us-found-of-20")
-	b.ReportMetric(found(10*time.Microsecond), "10us-found-of-20")
-	b.ReportMetric(runs-found(0), "equal-claimed-of-20")
-	b.ReportMetric(0, "ns/op")
+	target.AtLeast(b, "100us-found-of-20", found(100*time.Microsecond), 19)
+	target.AtLeast(b, "10us-found-of-20", found(10*time.Microsecond), 19)
+	target.AtMost(b, "equal-claimed-of-20", runs-found(0), 1)
 }
 
-// BenchmarkTargetFlowsCost is what taking turns over 16 sockets adds to the median of one.
-func BenchmarkTargetFlowsCost(b *testing.B) {
+// BenchmarkFigureFlowsCost is what taking turns over 16 sockets adds to the median of one.
+func BenchmarkFigureFlowsCost(b *testing.B) {
 	n, _ := rig.Serving(b)
 	var one, added []float64
 	for range pairs {
@@ -111,7 +110,6 @@ func BenchmarkTargetFlowsCost(b *testing.B) {
 		single, spread := p50(n.Measure(flags).Series[0].RTT), p50(n.Measure(flags, "--flows 16").Series[0].RTT)
 		one, added = append(one, single), append(added, spread-single)
 	}
-	b.ReportMetric(median(one), "one-flow-ns")
-	b.ReportMetric(median(added), "added-ns")
-	b.ReportMetric(0, "ns/op")
+	target.Show(b, "one-flow-ns", median(one))
+	target.Show(b, "added-ns", median(added))
 }

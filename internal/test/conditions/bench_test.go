@@ -6,17 +6,25 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
 
 func percent(part, whole int) float64 { return 100 * float64(part) / float64(whole) }
+
+// likeWitness holds a run's median to within a tenth of another tool's.
+func likeWitness(b *testing.B, run *rig.Process, witness time.Duration) {
+	b.Helper()
+	own, theirs := milliseconds(median(roundTrips(exchanges(run, record.UDP)))), milliseconds(witness)
+	target.Show(b, "witness-p50-ms", theirs)
+	target.Near(b, "p50-ms", own, theirs, theirs/10)
+}
 
 // irtt and rawlat take turns on the link, with 1,024 bytes up to a thousand times a second. irtt skips
 // the sends that it is late for, so rawlat is given the rate that irtt achieved.
@@ -35,11 +43,10 @@ func BenchmarkTargetOverloadedLink(b *testing.B) {
 	rig.Must(b, json.Unmarshal([]byte(out), &irtt))
 	run := n.Run("--layers udp --sizes 1K --duration 8s --wait block --rate", fmt.Sprint(irtt.Stats.Sent/8)).Expect(0)
 	s := run.Summary().Series[0]
-	b.ReportMetric(percent(s.Lost, s.Sent), "lost-%")
-	b.ReportMetric(irtt.Stats.Loss, "irtt-lost-%")
-	b.ReportMetric(float64(irtt.Stats.Sent)/8, "irtt-sent/s")
-	b.ReportMetric(milliseconds(median(roundTrips(exchanges(run, record.UDP)))), "p50-ms")
-	b.ReportMetric(milliseconds(irtt.Stats.RTT.Median), "irtt-p50-ms")
+	target.Near(b, "lost-%", percent(s.Lost, s.Sent), irtt.Stats.Loss, 3)
+	target.Show(b, "irtt-lost-%", irtt.Stats.Loss)
+	target.Show(b, "irtt-sent/s", float64(irtt.Stats.Sent)/8)
+	likeWitness(b, run, irtt.Stats.RTT.Median)
 }
 
 // rawlat with its own load takes turns with ping beside iperf3, whose stream has the same head start.
@@ -59,16 +66,15 @@ func BenchmarkTargetLoadedPath(b *testing.B) {
 		pings = append(pings, time.Duration(ms*1e6))
 	}
 	slices.Sort(pings)
-	b.ReportMetric(milliseconds(median(roundTrips(exchanges(run, record.UDP)))), "p50-ms")
-	b.ReportMetric(milliseconds(median(pings)), "ping-p50-ms")
-	b.ReportMetric(float64(run.Summary().Series[0].Load)/1e6, "load-Mbit/s")
+	likeWitness(b, run, median(pings))
+	target.Show(b, "load-Mbit/s", float64(run.Summary().Series[0].Load)/1e6)
 }
 
 func BenchmarkTargetOutage(b *testing.B) {
 	n, _ := rig.Serving(b)
 	run := begun(b, n.Run("--layers udp --rate 100 --duration 10s"))
 	outage(n, "meta protocol ip", 6*time.Second)
-	b.ReportMetric(float64(run.Expect(0).Summary().Series[0].Lost), "lost-of-600")
+	target.Near(b, "lost-of-600", float64(run.Expect(0).Summary().Series[0].Lost), 600, 30)
 }
 
 func BenchmarkTargetSteadyRate(b *testing.B) {
@@ -82,11 +88,13 @@ func BenchmarkTargetSteadyRate(b *testing.B) {
 			_, all := measure(rate, "--duration 4s --wait "+wait)
 			tenth := record.Stamp(1e8 / rate)
 			late := slices.DeleteFunc(slices.Clone(all), func(e exchange) bool { return e.sent-e.due <= tenth })
-			b.ReportMetric(100-percent(len(late), len(all)), fmt.Sprintf("on-time-%%/%s/%d", wait, rate))
+			target.AtLeast(b, fmt.Sprintf("on-time-%%/%s/%d", wait, rate), 100-percent(len(late), len(all)), 95)
 		}
 	}
+	rig.ForgetPeakMemory(b)
 	run, all := measure(50_000, "--duration 60s")
-	b.ReportMetric(float64(len(all)-1)/time.Duration(all[len(all)-1].sent-all[0].sent).Seconds(), "sent/s-of-50000")
-	b.ReportMetric(float64(len(all)-len(roundTrips(all))), "lost")
-	b.ReportMetric(float64(run.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, "run-MiB")
+	elapsed := time.Duration(all[len(all)-1].sent - all[0].sent)
+	target.Near(b, "sent/s-of-50000", float64(len(all)-1)/elapsed.Seconds(), 50_000, 500)
+	target.Show(b, "lost", float64(len(all)-len(roundTrips(all))))
+	target.Show(b, "run-MiB", run.PeakMiB())
 }

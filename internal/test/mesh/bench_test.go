@@ -9,17 +9,16 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -53,28 +52,28 @@ func BenchmarkTargetMeshHosts(b *testing.B) {
 	full, exchanging := timed("")
 	after, _ := timed("--count 1")
 	empty := (before + after) / 2
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(full.Seconds(), "wall-s")
-	b.ReportMetric(100*(full-exchanging).Seconds()/exchanging.Seconds(), "idle-%-of-measuring")
-	b.ReportMetric(100*empty.Seconds()/(full-empty).Seconds(), "empty-mesh-%-of-measuring")
+	target.Show(b, "wall-s", full.Seconds())
+	target.AtMost(b, "idle-%-of-measuring", 100*(full-exchanging).Seconds()/exchanging.Seconds(), 25)
+	target.AtMost(b, "empty-mesh-%-of-measuring", 100*empty.Seconds()/(full-empty).Seconds(), 25)
 }
 
 // BenchmarkTargetMeshSimulated has the real program coordinate simulated nodes, and write its JSON and its page.
 func BenchmarkTargetMeshSimulated(b *testing.B) {
-	for _, nodes := range []int{256, 1024} {
-		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			// A child's peak starts at its parent's, which an earlier size has raised.
-			debug.FreeOSMemory()
-			rig.Must(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
-			p := simulate(b, nodes).Expect(0)
-			parse(b, p).complete(b, nodes, 1)
-			usage, pairs := p.ProcessState.SysUsage().(*syscall.Rusage), float64(nodes*(nodes-1)/2)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(usage.Maxrss)/1024, "peak-MiB")
-			b.ReportMetric(float64(usage.Maxrss)*1024/pairs, "B/pair")
-			b.ReportMetric(float64((p.ProcessState.UserTime()+p.ProcessState.SystemTime()).Microseconds())/pairs, "CPU-us/pair")
-		})
+	costOfAPair := func(nodes int) (bytes, cpuMicroseconds float64) {
+		rig.ForgetPeakMemory(b)
+		p := simulate(b, nodes).Expect(0)
+		parse(b, p).complete(b, nodes, 1)
+		pairs, cpu := float64(nodes*(nodes-1)/2), p.ProcessState.UserTime()+p.ProcessState.SystemTime()
+		bytes, cpuMicroseconds = p.PeakMiB()*(1<<20)/pairs, float64(cpu.Microseconds())/pairs
+		target.AtMost(b, fmt.Sprint("peak-MiB/", nodes), p.PeakMiB(), 1024)
+		target.Show(b, fmt.Sprint("CPU-us/pair/", nodes), cpuMicroseconds)
+		return bytes, cpuMicroseconds
 	}
+	smallBytes, smallCPU := costOfAPair(256)
+	largeBytes, largeCPU := costOfAPair(1024)
+	// Neither may grow faster than the pairs.
+	target.AtMost(b, "memory/pair-growth", largeBytes/smallBytes, 1)
+	target.AtMost(b, "CPU/pair-growth", largeCPU/smallCPU, 1)
 }
 
 const nodesOfALeaf, slowNode = 16, 37

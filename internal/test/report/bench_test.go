@@ -7,12 +7,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -28,10 +28,11 @@ func costOf(b *testing.B, n *rig.Net, count string) (c cost) {
 	c.measuring = measuringTime(b, run.File())
 	var times []time.Duration
 	for range 3 {
+		rig.ForgetPeakMemory(b)
 		start := time.Now()
 		report := rawlat(b, "report --html run.html", run.File())
 		times = append(times, time.Since(start))
-		c.memory = max(c.memory, 1024*float64(report.ProcessState.SysUsage().(*syscall.Rusage).Maxrss))
+		c.memory = max(c.memory, report.PeakMiB()*(1<<20))
 		c.page = sizeOf(b, filepath.Join(report.Dir, "run.html"))
 	}
 	slices.Sort(times)
@@ -64,15 +65,14 @@ func sizeOf(b *testing.B, path string) float64 {
 func BenchmarkTargetReport(b *testing.B) {
 	n, _ := rig.Serving(b)
 	small, large := costOf(b, n, "1000000"), costOf(b, n, "10000000")
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(large.measuring.Seconds(), "measuring-s")
-	b.ReportMetric(large.reporting.Seconds(), "reporting-s")
-	b.ReportMetric(large.reporting.Seconds()/large.measuring.Seconds(), "reporting/measuring")
-	b.ReportMetric(large.memory/(1<<20), "peak-MiB")
-	b.ReportMetric(large.reporting.Seconds()/small.reporting.Seconds(), "time-10M/1M")
-	b.ReportMetric(large.file/10e6, "file-B/exchange")
-	b.ReportMetric(small.page/1e6, "page-MB/1M")
-	b.ReportMetric(large.page/1e6, "page-MB/10M")
+	target.Show(b, "measuring-s", large.measuring.Seconds())
+	target.Show(b, "reporting-s", large.reporting.Seconds())
+	target.AtMost(b, "reporting/measuring", large.reporting.Seconds()/large.measuring.Seconds(), 0.2)
+	target.AtMost(b, "peak-MiB", large.memory/(1<<20), 200)
+	target.AtMost(b, "time-10M/1M", large.reporting.Seconds()/small.reporting.Seconds(), 12)
+	target.AtMost(b, "file-B/exchange", large.file/10e6, 24)
+	target.AtMost(b, "page-MB/1M", small.page/1e6, 3)
+	target.AtMost(b, "page-MB/10M", large.page/1e6, 3)
 }
 
 // BenchmarkTargetFileSize is of the lab's default run, which has every layer and stamps the switch too.
@@ -81,8 +81,7 @@ func BenchmarkTargetFileSize(b *testing.B) {
 	for _, series := range run.Summary().Series {
 		sent += series.Sent
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(sizeOf(b, run.File())/float64(sent), "file-B/exchange")
+	target.AtMost(b, "file-B/exchange", sizeOf(b, run.File())/float64(sent), 24)
 }
 
 // BenchmarkTargetPageSize is of simulated files, since a page grows with its series and its files.
@@ -92,10 +91,10 @@ func BenchmarkTargetPageSize(b *testing.B) {
 		widest.Series = append(widest.Series, synth.Layer(record.UDP, 16+size))
 	}
 	usual := forty().File(b, b.TempDir(), "forty.rawlat") + " "
-	b.ReportMetric(0, "ns/op")
 	for unit, files := range map[string]string{
 		"MB/40-series": usual, "MB/4096-series": widest.File(b, b.TempDir(), "widest.rawlat"), "MB/50-files": strings.Repeat(usual, 50),
 	} {
-		b.ReportMetric(sizeOf(b, filepath.Join(rawlat(b, "report --html run.html", files).Dir, "run.html"))/1e6, unit)
+		page := filepath.Join(rawlat(b, "report --html run.html", files).Dir, "run.html")
+		target.AtMost(b, unit, sizeOf(b, page)/1e6, 3)
 	}
 }

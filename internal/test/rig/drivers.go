@@ -37,8 +37,9 @@ var wired = map[Driver]*netlab.Network{}
 // skipped outside the guest.
 func OnDriver(t testing.TB, driver Driver) *Net {
 	t.Helper()
+	testenv.OnlyInGuest(t)
 	if testenv.Stampnic() == "" {
-		t.Skip("runs under TestGuestWithNICs")
+		t.Fatalf("this guest has no adapters: name the test %s...", testenv.DriverTests)
 	}
 	if len(wired) == 0 {
 		keepTimestampsOn(t)

@@ -96,3 +96,10 @@ func Ratio(count int, ours, theirs func() float64) float64 {
 	}
 	return Median(ratios)
 }
+
+// Flat holds a figure, such as memory, to staying as it was when the work grows several times over. It allows a
+// fifth more, which is what the timing of garbage collection can add to a peak.
+func Flat(b Benchmark, unit string, small, large float64) {
+	b.Helper()
+	AtMost(b, unit, large/small, 1.2)
+}

@@ -30,6 +30,25 @@ func Exhaustive() bool { return os.Getenv(kernelsVariable) == "all" }
 // InGuest reports whether this test binary was started by RunInGuests.
 func InGuest() bool { return os.Getenv(guestVariable) != "" }
 
+// The names of the tests that package acceptance runs in a guest start with one of these.
+const (
+	KernelTests = "TestKernel"
+	DriverTests = "TestOnRealDrivers"
+)
+
+// OnlyInGuest skips a test on the host, because a guest runs it. It fails one whose name no guest would pick.
+func OnlyInGuest(t testing.TB) {
+	t.Helper()
+	if InGuest() {
+		return
+	}
+	picked := strings.HasPrefix(t.Name(), KernelTests) || strings.HasPrefix(t.Name(), DriverTests)
+	if !picked || filepath.Base(packageDir) != "acceptance" {
+		t.Fatalf("no guest runs this test: put it in package acceptance as %s... or %s...", KernelTests, DriverTests)
+	}
+	t.Skip("a guest runs this test")
+}
+
 // RunInGuests runs the tests of this binary that match pattern as root on each
 // of Kernels under QEMU, one boot a kernel. That is Slow, so guests are always
 // in strict mode. A test that only makes sense there can be its own launcher:

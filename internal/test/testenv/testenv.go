@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,6 +32,17 @@ func Skip(t testing.TB, reason string) {
 		t.Fatalf("RAWLAT_TEST_STRICT=1 forbids a skip: %s", reason)
 	}
 	t.Skip(reason)
+}
+
+// PublicLogs returns the folder of other people's logs, which is kept beside the checkout or where RAWLAT_TEST_LOGS
+// says. It is no part of the project, so even in strict mode a test is skipped without it.
+func PublicLogs(t testing.TB) string {
+	t.Helper()
+	folder := cmp.Or(os.Getenv("RAWLAT_TEST_LOGS"), filepath.Join(Module(), "..", "shared", "logs"))
+	if _, err := os.Stat(folder); err != nil {
+		t.Skip("no public logs beside the checkout; RAWLAT_TEST_LOGS names another folder")
+	}
+	return folder
 }
 
 // Root requires root, with the capabilities that a container may withhold.

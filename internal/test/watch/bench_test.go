@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
@@ -25,7 +26,7 @@ import (
 func BenchmarkTargetWatchBytes(b *testing.B) {
 	r := newRig(b)
 	r.serve(b, "nodeb", root, "sink", ":7000")
-	for _, as := range []user{root, nobody} {
+	for as, allowed := range map[user]float64{root: 1, nobody: 2} {
 		worst := 0.0
 		for range 5 {
 			for _, shape := range []struct {
@@ -36,7 +37,7 @@ func BenchmarkTargetWatchBytes(b *testing.B) {
 				worst = max(worst, math.Abs(float64(own(job.Hosts[0], "fast0").Sent)/float64(shape.connections*shape.bytes)-1))
 			}
 		}
-		b.ReportMetric(100*worst, as.String()+"-error-%")
+		target.AtMost(b, as.String()+"-error-%", 100*worst, allowed)
 	}
 }
 
@@ -65,10 +66,9 @@ func BenchmarkTargetWatchOverhead(b *testing.B) {
 			ratios[name+"/bare"] = append(ratios[name+"/bare"], p50[name]/p50["bare"])
 		}
 	}
-	for unit, values := range ratios {
-		slices.Sort(values)
-		b.ReportMetric(values[len(values)/2], unit)
-	}
+	target.Show(b, "bare-p50-ns", target.Median(ratios["bare-p50-ns"]))
+	target.AtMost(b, "sockets/bare", target.Median(ratios["sockets/bare"]), 1.02)
+	target.AtMost(b, "ebpf/bare", target.Median(ratios["ebpf/bare"]), 1.10)
 }
 
 // BenchmarkTargetWatchMemory reports the peak resident size of watch for a job of 10,000 connections.
@@ -88,7 +88,7 @@ func BenchmarkTargetWatchMemory(b *testing.B) {
 			alive = err == nil
 		}
 		check(b, cmd.Wait())
-		b.ReportMetric(kibibytes/1024, as.String()+"-MiB")
+		target.AtMost(b, as.String()+"-MiB", kibibytes/1024, 30)
 	}
 }
 
