@@ -36,19 +36,25 @@ func TestAPlantedDelayIsFoundWithinATenth(t *testing.T) {
 		}
 		return crossings
 	}
-	for place, own := range map[string]map[analysis.Component]time.Duration{
+	places := map[string]map[analysis.Component]time.Duration{
 		"switch":    {analysis.Network: planted, inSwitch: planted},
 		"stack":     {analysis.Stack: planted},
 		"userspace": {analysis.Userspace: planted},
-	} {
-		plain, delayed := target.Pairs(pairs,
-			func() map[part]float64 { return measure(fmt.Sprint("--pause ", 2*planted)) },
-			func() map[part]float64 { return measure(fmt.Sprintf("--inject %s=%v", place, planted)) })
+	}
+	var plain []map[part]float64
+	delayed := map[string][]map[part]float64{}
+	for range pairs {
+		plain = append(plain, measure(fmt.Sprint("--pause ", 2*planted)))
+		for place := range places {
+			delayed[place] = append(delayed[place], measure(fmt.Sprintf("--inject %s=%v", place, planted)))
+		}
+	}
+	for place, own := range places {
 		worst := 0.0
 		for p := range plain[0] {
 			var growths []float64
 			for i := range pairs {
-				growths = append(growths, delayed[i][p]-plain[i][p])
+				growths = append(growths, delayed[place][i][p]-plain[i][p])
 			}
 			miss := math.Abs(target.Median(growths) - float64(own[p.component]))
 			worst = max(worst, miss)
