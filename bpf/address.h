@@ -2,19 +2,8 @@
 /* A tracepoint cannot read a packet as a tc program does, so the two know it by its skb's address. */
 #pragma once
 
+#include "kernel.h"
 #include "packet.h"
-
-/* The loader finds these fields in the running kernel's BTF. */
-struct sock;
-struct net_device {
-	unsigned char lower_level; /* 1 if no device lies under this one */
-} __attribute__((preserve_access_index));
-struct sk_buff {
-	struct sock *sk;
-	unsigned int len;
-	__u16 mac_header;
-	unsigned char *head;
-} __attribute__((preserve_access_index));
 
 /* The verifier allows no arithmetic on a pointer. It lets a loader with
  * CAP_PERFMON copy the low half, which is then a plain number. */

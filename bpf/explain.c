@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Records what keeps the measuring threads and their packets from moving, for --explain. */
+#include "kernel.h"
 #include "packet.h"
 
 #include <bpf/bpf_core_read.h>
@@ -21,7 +22,6 @@ enum flag {
 #define MAX_PAIRS 64
 #define NO_PAIR 0xff
 #define NAME_LEN 32
-#define COMM_LEN 16
 
 struct event {
 	__u64 start, end;
@@ -80,65 +80,6 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 8 << 20);
 } ring SEC(".maps");
-
-/* The loader finds these fields in the running kernel's BTF. */
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct rq {
-	__u64 prev_steal_time;
-};
-struct cfs_rq {
-	struct rq *rq;
-	int throttle_count;
-};
-struct sched_entity {
-	struct cfs_rq *cfs_rq;
-};
-struct task_struct {
-	unsigned int __state;
-	int pid;
-	bool throttled;
-	struct sched_entity se;
-	char comm[COMM_LEN];
-};
-struct irqaction {
-	const char *name;
-};
-struct ns_common {
-	unsigned int inum;
-};
-struct net {
-	struct ns_common ns;
-};
-typedef struct {
-	struct net *net;
-} possible_net_t;
-struct net_device {
-	char name[16];
-	possible_net_t nd_net;
-};
-struct dst_entry {
-	struct net_device *dev;
-};
-struct sock_common {
-	__be32 skc_daddr;
-	__be16 skc_dport;
-	__u16 skc_num;
-	unsigned char skc_state;
-	possible_net_t skc_net;
-};
-struct sock {
-	struct sock_common __sk_common;
-};
-struct sk_buff {
-	struct net_device *dev;
-	struct sock *sk;
-	unsigned long _skb_refdst;
-	__be16 protocol;
-	__u16 network_header;
-	unsigned int tail;
-	unsigned char *head;
-};
-#pragma clang attribute pop
 
 static __always_inline void *only(void *map)
 {

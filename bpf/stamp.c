@@ -422,11 +422,6 @@ SEC("socket") int rawlat_segment(struct __sk_buff *skb)
 	return stamp_socket(skb, tcp.doff * 4, began);
 }
 
-/* The loader finds this field in the running kernel's BTF. */
-struct tcp_sock {
-	__u64 bytes_received;
-} __attribute__((preserve_access_index));
-
 #define MOST_JOINED 64
 
 SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)

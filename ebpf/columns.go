@@ -34,7 +34,7 @@ func (w *watch) unpack(l leg, point record.Point, slots []stampSlot, stampOf fun
 			continue
 		}
 		// The word has only the low bits of the kernel's time, which wrap in three days.
-		age := int64(uint64(now-w.clockOffset)<<(64-timeBits)-word&^(1<<(64-timeBits)-1)) >> (64 - timeBits)
+		age := int64(w.clock.Kernel(now)<<(64-timeBits)-word&^(1<<(64-timeBits)-1)) >> (64 - timeBits)
 		c.Stamps[row] = now - record.Stamp(age)
 		costs = append(costs, uint16(word&(1<<(costBits+runsBits)-1)))
 	}

@@ -3,13 +3,12 @@ package ebpf
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 
-	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/sys/tc"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -19,10 +18,10 @@ import (
 // hooks is what is attached during one round.
 type hooks struct {
 	*kernel
-	site     probe.Site
-	attached []io.Closer
-	names    map[int]string // of the hooked interfaces, by index
-	queued   bool           // some interface has a queue
+	site   probe.Site
+	links  bpf.Links
+	names  map[int]string // of the hooked interfaces, by index
+	queued bool           // some interface has a queue
 	// Whether each tracepoint, or set of them, is attached.
 	transmit, receive, dataReady, connect bool
 	// completions attaches to Soft-RoCE when the first flow needs it, and says whether it could.
@@ -47,7 +46,7 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 	// These tracepoints fire for every packet of the machine, so they go on only where they have something to see.
 	h.queued = host.Queue(site.Interfaces...) != record.NoQueue
 	h.transmit = h.queued && h.trace("rawlat_xmit")
-	h.receive = host.HasRing(site.Interfaces...) && h.traceAll(receivePrograms)
+	h.receive = host.HasRing(site.Interfaces...) && h.trace(receivePrograms...)
 	h.dataReady = site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) && h.trace("rawlat_ready")
 	h.connect = site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) && h.trace("rawlat_connect")
 	h.completions = sync.OnceValue(func() bool { return h.trace("rawlat_complete") })
@@ -61,33 +60,13 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 
 // trace attaches a tracepoint's program if the kernel and our privileges allow.
 // A watch that goes without says so.
-func (h *hooks) trace(name string) bool {
-	program, err := h.program(name)
-	if err != nil {
-		return false
-	}
-	attached, err := link.AttachTracing(link.TracingOptions{Program: program})
-	if err == nil {
-		h.attached = append(h.attached, attached)
-	}
-	return err == nil
-}
+func (h *hooks) trace(names ...string) bool { return h.links.Trace(h.object, names...) == nil }
 
 // receivePrograms has each program that clears a CPU's state before the one that sets it,
 // and they come off in reverse, so that no time is left over for a later round.
 var receivePrograms = []string{
 	"rawlat_rx_end", "rawlat_rx", "rawlat_irq_end", "rawlat_irq",
 	"rawlat_poll", "rawlat_raise", "rawlat_gro", "rawlat_frags",
-}
-
-// traceAll attaches some programs, unless one of them does not load.
-func (h *hooks) traceAll(names []string) bool {
-	for _, name := range names {
-		if _, err := h.program(name); err != nil {
-			return false
-		}
-	}
-	return !slices.ContainsFunc(names, func(name string) bool { return !h.trace(name) })
 }
 
 func (h *hooks) hookInterface(name string) error {
@@ -106,25 +85,10 @@ func (h *hooks) hookInterface(name string) error {
 	if kind := device.Attrs().EncapType; kind != "ether" && kind != "loopback" {
 		in, out = in+"_ip", out+"_ip"
 	}
-	for _, name := range []string{in, out} {
-		program, err := h.program(name)
-		if err != nil {
-			return err
-		}
-		attached, err := tc.Attach(tc.Hook{Interface: device.Attrs().Index, Egress: name == out}, program)
-		if err != nil {
-			return err
-		}
-		h.attached = append(h.attached, attached)
+	if err := h.links.TC(h.object, in, tc.Hook{Interface: device.Attrs().Index}); err != nil {
+		return err
 	}
-	return nil
+	return h.links.TC(h.object, out, tc.Hook{Interface: device.Attrs().Index, Egress: true})
 }
 
-func (h *hooks) Close() error {
-	var errs []error
-	for _, attached := range slices.Backward(h.attached) {
-		errs = append(errs, attached.Close())
-	}
-	h.attached = nil
-	return errors.Join(errs...)
-}
+func (h *hooks) Close() error { return h.links.Close() }

@@ -1,6 +1,7 @@
 package ebpf
 
 import (
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -10,6 +11,6 @@ import (
 // loan detaches nothing.
 func (h *hooks) As(role record.Role) probe.Hooks {
 	loan := *h
-	loan.site.Role, loan.attached = role, nil
+	loan.site.Role, loan.links = role, bpf.Links{}
 	return &loan
 }

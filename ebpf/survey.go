@@ -17,7 +17,7 @@ const mostDevices = 8
 // survey stamps on every interface at once, through a packet socket whose filter keeps nothing.
 // Attaching to each by tc would take seconds on a node with a hundred containers.
 func (h *hooks) survey() error {
-	filter, err := h.program("rawlat_survey")
+	filter, err := h.object.Program("rawlat_survey")
 	if err != nil {
 		return err
 	}
@@ -42,6 +42,6 @@ func (h *hooks) survey() error {
 	for _, link := range links {
 		h.names[link.Attrs().Index] = link.Attrs().Name
 	}
-	h.attached = append(h.attached, socket)
+	h.links.Add(socket.Close)
 	return nil
 }

@@ -38,7 +38,7 @@ func udpOverIPv6(payload []byte) []byte {
 // The kernel that runs the tests may lack a tunnel or its options, so these packets are given to the program itself.
 func TestProbesAreFoundInTunnels(t *testing.T) {
 	attached, _ := hookedLoopback(t)
-	program, err := attached.(*hooks).program("rawlat_out")
+	program, err := attached.(*hooks).object.Program("rawlat_out")
 	rig.Must(t, err)
 	ip4, ip6, tagged := ethernet(0x08, 0), ethernet(0x86, 0xdd), ethernet(0x81, 0, 0, 5, 0x08, 0)
 	vxlan, withPolicy := header(0x08, 0, 0, 0, 0, 0, 1, 0), header(0x88, 0, 0x65, 0x58, 0, 0, 1, 0)

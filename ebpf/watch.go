@@ -105,7 +105,7 @@ func (w *watch) addLeg(l leg) (err error) {
 }
 
 func (w *watch) list(key stampLegKey, value stampLeg) error {
-	err := w.maps.Legs.Update(key, value, cilium.UpdateNoExist)
+	err := w.object.Maps["legs"].Update(key, value, cilium.UpdateNoExist)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (w *watch) watchSocket(fd int, received uint64, value stampLeg) error {
 		w.stamps.Warn(notice.MissingHook, "tcp's socket_in needs Linux 6.3, BTF and CAP_PERFMON; "+
 			"taken earlier instead, it counts TCP's receive work as userspace")
 	}
-	filter, err := w.program(socketFilters[w.flow.Match])
+	filter, err := w.object.Program(socketFilters[w.flow.Match])
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (w *watch) stop() error {
 	}
 	var errs []error
 	for _, key := range w.keys {
-		errs = append(errs, w.maps.Legs.Delete(key))
+		errs = append(errs, w.object.Maps["legs"].Delete(key))
 	}
 	for _, fd := range w.filtered {
 		errs = append(errs, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_BPF, 0))

@@ -1,47 +1,29 @@
 package host
 
 import (
-	"slices"
-	"strconv"
+	"regexp"
 	"strings"
+
+	"k8s.io/utils/cpuset"
 )
 
-const maxCPUs = 8192 // the largest CONFIG_NR_CPUS
+// No kernel has 10,000 CPUs, and a range is expanded in memory.
+var tooManyCPUs = regexp.MustCompile(`\d{5}`)
 
-// ParseCPUs reads a list as the kernel writes it, such as "0-3,8". Anything else gives nil.
-func ParseCPUs(list string) []int {
-	var cpus []int
+// ParseCPUs reads a list as the kernel writes it, such as "0-3,8", and keeps its order. Anything else gives nil.
+func ParseCPUs(list string) (cpus []int) {
+	if tooManyCPUs.MatchString(list) {
+		return nil
+	}
 	for span := range strings.SplitSeq(list, ",") {
-		from, to, isRange := strings.Cut(span, "-")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.Atoi(from)
-		last, lastErr := strconv.Atoi(to)
-		if firstErr != nil || lastErr != nil || last >= maxCPUs {
+		set, err := cpuset.Parse(span)
+		if err != nil || set.IsEmpty() {
 			return nil
 		}
-		for cpu := first; cpu <= last; cpu++ {
-			cpus = append(cpus, cpu)
-		}
+		cpus = append(cpus, set.List()...)
 	}
 	return cpus
 }
 
 // FormatCPUs writes a set of numbers as ParseCPUs reads it.
-func FormatCPUs(cpus []int) string {
-	cpus = slices.Compact(slices.Sorted(slices.Values(cpus)))
-	var spans []string
-	for first := 0; first < len(cpus); {
-		last := first
-		for last+1 < len(cpus) && cpus[last+1] == cpus[last]+1 {
-			last++
-		}
-		span := strconv.Itoa(cpus[first])
-		if last > first {
-			span += "-" + strconv.Itoa(cpus[last])
-		}
-		spans, first = append(spans, span), last+1
-	}
-	return strings.Join(spans, ",")
-}
+func FormatCPUs(cpus []int) string { return cpuset.New(cpus...).String() }

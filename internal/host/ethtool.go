@@ -4,78 +4,53 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/safchain/ethtool"
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// The structures are those of linux/ethtool.h. None of these requests needs privilege.
-
-type ethtoolSettings struct {
-	cmd       uint32
-	_         [2]uint32
-	speedLow  uint16
-	duplex    uint8
-	_         [13]byte
-	speedHigh uint16
-	_         [14]byte
-}
-
-type ethtoolCoalesce struct {
-	cmd        uint32
-	rxMicros   uint32
-	rxFrames   uint32
-	_          [7]uint32
-	adaptiveRX uint32
-	_          [12]uint32
-}
-
-type ethtoolValue struct{ cmd, value uint32 }
-
-type ethtoolFEC struct {
-	cmd    uint32
-	active uint32
-	_      [2]uint32
-}
-
-// ethtool asks the driver of an interface in the calling thread's network namespace.
-func ethtool[T any](iface string, request *T) error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+// ask puts a question to the driver of an interface in the calling thread's network namespace.
+// None of those here needs privilege.
+func ask[Answer any](iface string, question func(*ethtool.Ethtool, string) (Answer, error)) (answer Answer, err error) {
+	tool, err := ethtool.NewEthtool()
 	if err != nil {
-		return err
+		return answer, err
 	}
-	defer unix.Close(fd)
-	ifreq := struct {
-		name [unix.IFNAMSIZ]byte
-		data *T
-		_    [16]byte
-	}{data: request}
-	copy(ifreq.name[:unix.IFNAMSIZ-1], iface)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&ifreq)))
-	if errno != 0 {
-		return errno
-	}
-	return nil
+	defer tool.Close()
+	return question(tool, iface)
 }
 
 // driverOf returns the driver's name and the adapter's bus address, either of which may be empty.
 func driverOf(iface string) (name, bus string) {
-	info := unix.EthtoolDrvinfo{Cmd: unix.ETHTOOL_GDRVINFO}
-	if ethtool(iface, &info) != nil {
-		return "", ""
-	}
-	return unix.ByteSliceToString(info.Driver[:]), unix.ByteSliceToString(info.Bus_info[:])
+	info, _ := ask(iface, (*ethtool.Ethtool).DriverInfo)
+	return info.Driver, info.BusInfo
 }
 
 // speedOf returns 0 when the driver does not say.
 func speedOf(iface string) (speed record.BitRate, halfDuplex bool) {
-	settings := ethtoolSettings{cmd: unix.ETHTOOL_GSET}
-	if ethtool(iface, &settings) != nil {
+	var settings ethtool.EthtoolCmd
+	megabits, err := settings.CmdGet(iface)
+	if err != nil || megabits == 0 || megabits == math.MaxUint32 {
 		return 0, false
 	}
-	megabits := uint32(settings.speedHigh)<<16 | uint32(settings.speedLow)
-	if megabits == 0 || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
-		return 0, false
+	return record.BitRate(megabits) * 1e6, settings.Duplex == 0
+}
+
+// setting returns the first word of the answer to ETHTOOL_GFECPARAM, which the library lacks, or to ETHTOOL_GGRO,
+// for which it would fetch the names of all features into a megabyte. It is 0 if the driver does not answer.
+func setting(iface string, command uint32) uint32 {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0
 	}
-	return record.BitRate(megabits) * 1e6, settings.duplex == 0
+	defer unix.Close(fd)
+	request := struct {
+		name  [unix.IFNAMSIZ]byte
+		words *[4]uint32
+		_     [16]byte
+	}{words: &[4]uint32{command}}
+	copy(request.name[:unix.IFNAMSIZ-1], iface)
+	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	return request.words[1]
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
-	"unsafe"
 
+	"github.com/safchain/ethtool"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
@@ -107,18 +107,15 @@ func TestAbsentFilesAreUnknown(t *testing.T) {
 }
 
 func TestDriverAnswers(t *testing.T) {
-	if sizes := [3]uintptr{unsafe.Sizeof(ethtoolSettings{}), unsafe.Sizeof(ethtoolCoalesce{}), unsafe.Sizeof(ethtoolFEC{})}; sizes != [3]uintptr{44, 92, 16} {
-		t.Errorf("the kernel would write past structures of %v bytes", sizes)
-	}
 	for fact, concerning := range map[record.Fact]bool{
-		ethtoolCoalesce{adaptiveRX: 1, rxMicros: 8}.fact("x", ""): true,
-		ethtoolCoalesce{rxMicros: 50}.fact("x", ""):               true,
-		ethtoolCoalesce{rxMicros: 50, rxFrames: 1}.fact("x", ""):  false,
-		ethtoolFEC{active: 1 << 3}.fact("x"):                      true,
-		ethtoolFEC{active: 1 << 2}.fact("x"):                      false,
-		memlock(64<<10, true):                                     true,
-		memlock(64<<10, false):                                    false,
-		memlock(unix.RLIM_INFINITY, true):                         false,
+		coalescing(ethtool.Coalesce{UseAdaptiveRxCoalesce: 1, RxCoalesceUsecs: 8}, "x", ""): true,
+		coalescing(ethtool.Coalesce{RxCoalesceUsecs: 50}, "x", ""):                          true,
+		coalescing(ethtool.Coalesce{RxCoalesceUsecs: 50, RxMaxCoalescedFrames: 1}, "x", ""): false,
+		errorCorrection(1<<3, "x"):        true,
+		errorCorrection(1<<2, "x"):        false,
+		memlock(64<<10, true):             true,
+		memlock(64<<10, false):            false,
+		memlock(unix.RLIM_INFINITY, true): false,
 	} {
 		if (fact.Concern != "") != concerning {
 			t.Errorf("%+v", fact)

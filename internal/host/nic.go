@@ -35,12 +35,9 @@ func InterfaceFacts(iface string) []record.Fact {
 	_, halfDuplex := speedOf(adapter)
 	facts := []record.Fact{
 		physicalLink(link, halfDuplex),
-		{Name: "FEC", Value: notReported},
+		errorCorrection(setting(adapter, unix.ETHTOOL_GFECPARAM), adapter),
 		machine.interrupts(bus, adapter),
 		machine.numa(bus),
-	}
-	if fec := (ethtoolFEC{cmd: unix.ETHTOOL_GFECPARAM}); ethtool(adapter, &fec) == nil {
-		facts[1] = fec.fact(adapter)
 	}
 	return append(facts, ringFacts(iface)...)
 }
@@ -66,12 +63,12 @@ func physicalLink(link record.Path, halfDuplex bool) record.Fact {
 	return fact
 }
 
-func (e ethtoolFEC) fact(adapter string) record.Fact {
+func errorCorrection(active uint32, adapter string) record.Fact {
 	// The bits of enum ethtool_fec_config_bits.
 	const off, reedSolomon, baseR, lowLatencyRS = 1 << 2, 1 << 3, 1 << 4, 1 << 5
-	mode := map[uint32]string{off: "off", reedSolomon: "RS", baseR: "BaseR", lowLatencyRS: "LLRS"}[e.active]
+	mode := map[uint32]string{off: "off", reedSolomon: "RS", baseR: "BaseR", lowLatencyRS: "LLRS"}[active]
 	fact := record.Fact{Name: "FEC", Value: cmp.Or(mode, notReported)}
-	if mode != "" && e.active != off {
+	if mode != "" && active != off {
 		fact.Concern = "every crossing of the link waits for a whole code word: " +
 			"compare only runs with the same mode (ethtool --show-fec " + adapter + ")"
 	}

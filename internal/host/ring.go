@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -21,8 +22,8 @@ func hasRing(link netlink.Link) bool {
 	if isAdapter(link) || attrs.Xdp != nil && attrs.Xdp.Attached {
 		return true
 	}
-	if gro := (ethtoolValue{cmd: unix.ETHTOOL_GGRO}); link.Type() == "veth" {
-		return ethtool(attrs.Name, &gro) == nil && gro.value != 0
+	if link.Type() == "veth" {
+		return setting(attrs.Name, unix.ETHTOOL_GGRO) != 0
 	}
 	return len(napisOf(link)) > 0
 }
@@ -34,9 +35,9 @@ func ringFacts(ifaces ...string) (facts []record.Fact) {
 		name := link.Attrs().Name
 		if isAdapter(link) {
 			fact := record.Fact{Name: points.Coalescing, Value: notReported}
-			if coalesce := (ethtoolCoalesce{cmd: unix.ETHTOOL_GCOALESCE}); ethtool(name, &coalesce) == nil {
+			if coalesce, err := ask(name, (*ethtool.Ethtool).GetCoalesce); err == nil {
 				driver, _ := driverOf(name)
-				fact = coalesce.fact(name, driver)
+				fact = coalescing(coalesce, name, driver)
 			}
 			facts = keepWorse(facts, fact)
 		}
@@ -68,18 +69,18 @@ var adaptiveAt = map[string][]uint32{
 	"e1000": {1, 3, 4}, "e1000e": {1, 3, 4}, "igb": {1, 3}, "igbvf": {1, 3}, "igc": {1, 3}, "ixgbe": {1}, "ixgbevf": {1},
 }
 
-func (e ethtoolCoalesce) fact(adapter, driver string) record.Fact {
+func coalescing(e ethtool.Coalesce, adapter, driver string) record.Fact {
 	const adapts = "the adapter holds interrupts back for a time that changes with the load: ethtool -C "
 	fact := record.Fact{Name: points.Coalescing, Value: "adaptive"}
 	switch {
-	case e.adaptiveRX != 0:
+	case e.UseAdaptiveRxCoalesce != 0:
 		// An adaptive driver rewrites rx-usecs as it goes, so that figure would differ from run to run.
 		fact.Concern = adapts + adapter + " adaptive-rx off rx-usecs 0"
-	case slices.Contains(adaptiveAt[driver], e.rxMicros):
+	case slices.Contains(adaptiveAt[driver], e.RxCoalesceUsecs):
 		fact.Concern = adapts + adapter + " rx-usecs 0"
 	default:
-		fact.Value = fmt.Sprintf("rx-usecs %d, rx-frames %d", e.rxMicros, e.rxFrames)
-		if e.rxMicros > 0 && e.rxFrames != 1 {
+		fact.Value = fmt.Sprintf("rx-usecs %d, rx-frames %d", e.RxCoalesceUsecs, e.RxMaxCoalescedFrames)
+		if e.RxCoalesceUsecs > 0 && e.RxMaxCoalescedFrames != 1 {
 			fact.Concern = "the adapter holds interrupts back, which counts as network time: " +
 				"ethtool -C " + adapter + " rx-usecs 0"
 		}

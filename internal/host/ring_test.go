@@ -6,7 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
 	"testing/fstest"
+
+	"github.com/safchain/ethtool"
 
 	"github.com/vishvananda/netlink"
 )
@@ -20,7 +23,7 @@ func TestIntelsModesAreNotTakenForTimes(t *testing.T) {
 		{"e1000e", 3, "adaptive"}, {"igb", 3, "adaptive"}, {"ixgbe", 1, "adaptive"},
 		{"ixgbe", 3, "rx-usecs 3, rx-frames 0"}, {"mlx5_core", 1, "rx-usecs 1, rx-frames 0"},
 	} {
-		if fact := (ethtoolCoalesce{rxMicros: c.micros}).fact("x", c.driver); fact.Value != c.want || fact.Concern == "" {
+		if fact := coalescing(ethtool.Coalesce{RxCoalesceUsecs: c.micros}, "x", c.driver); fact.Value != c.want || fact.Concern == "" {
 			t.Errorf("%s at %d: %+v", c.driver, c.micros, fact)
 		}
 	}

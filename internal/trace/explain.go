@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/host/events"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -31,7 +31,7 @@ type thread struct {
 }
 
 func newExplainer() (*explainer, error) {
-	offset, err := host.TimeNamespaceOffset()
+	clock, err := bpf.NewClock()
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func newExplainer() (*explainer, error) {
 		recorder.Close()
 		return nil, err
 	}
-	return &explainer{recorder: recorder, offset: offset, places: map[uint32]int{}, waiting: map[uint32]bool{}}, nil
+	return &explainer{recorder: recorder, offset: clock.Offset, places: map[uint32]int{}, waiting: map[uint32]bool{}}, nil
 }
 
 func (x *explainer) called(id uint32) {

@@ -97,9 +97,10 @@ func hardwareStamps(interfaces []Interface) Ability {
 
 // holds reports whether a run would have a capability.
 func holds(capability int) bool {
-	var held [2]unix.CapUserData
-	err := privilege.Use(func() error {
-		return unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
+	held := false
+	_ = privilege.Use(func() error {
+		held = privilege.Holds(capability)
+		return nil
 	})
-	return err == nil && held[capability/32].Effective&(1<<(capability%32)) != 0
+	return held
 }

@@ -1,17 +1,14 @@
 package events
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/cilium/ebpf/btf"
-	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -39,18 +36,9 @@ var softirqs = []string{"HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", 
 
 // Drain adds what has happened since it was last called.
 func (r *Recorder) Drain(into *Recorded) error {
-	r.ring.SetDeadline(time.Now())
 	names := map[[32]byte]string{}
-	var sample ringbuf.Record
-	// The programs may go on writing.
-	for left := r.ring.AvailableBytes(); left > 0; left -= len(sample.RawSample) + unix.BPF_RINGBUF_HDR_SZ {
-		if err := r.ring.ReadInto(&sample); errors.Is(err, os.ErrDeadlineExceeded) {
-			break
-		} else if err != nil {
-			return fmt.Errorf("reading the kernel's events: %w", err)
-		}
-		var raw explainEvent
-		copy(unsafe.Slice((*byte)(unsafe.Pointer(&raw)), unsafe.Sizeof(raw)), sample.RawSample)
+	err := r.ring.Drain(r.ring.Pending(), func(sample []byte) error {
+		raw, _ := bpf.Decode[explainEvent](sample)
 		name, known := names[raw.Name]
 		if !known {
 			name = unix.ByteSliceToString(raw.Name[:])
@@ -58,15 +46,22 @@ func (r *Recorder) Drain(into *Recorded) error {
 		}
 		switch isDrop := explainKind(raw.Kind) == explainKindKIND_DROP; {
 		case isDrop && len(into.Drops) < maxDrops:
-			into.Drops = append(into.Drops, Drop{int(raw.Pair), raw.Sequence, raw.has(explainFlagFLAG_NUMBERED), r.reason(raw.Value), name})
+			into.Drops = append(into.Drops, Drop{
+				Pair: int(raw.Pair), Sequence: raw.Sequence, Numbered: raw.has(explainFlagFLAG_NUMBERED),
+				Reason: r.reason(raw.Value), Interface: name,
+			})
 		case !isDrop && len(into.Events) < maxEvents:
 			into.Events = append(into.Events, r.event(&raw, name))
 		default:
 			into.Overflow++
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	before := r.overflow
-	err := r.shared.Maps["overflow"].Lookup(uint32(0), &r.overflow)
+	err = r.object.Maps["overflow"].Lookup(uint32(0), &r.overflow)
 	into.Overflow += int(r.overflow - before)
 	return err
 }
@@ -77,7 +72,7 @@ func (r *Recorder) event(raw *explainEvent, name string) record.Event {
 	const noPair = 0xff
 	e := record.Event{
 		Kind:  record.EventKind(raw.Kind), // explain.c numbers them alike
-		Start: record.Stamp(raw.Start) + r.offset, End: record.Stamp(max(raw.Start, raw.End)) + r.offset,
+		Start: r.clock.Stamp(raw.Start), End: r.clock.Stamp(max(raw.Start, raw.End)),
 		Pair: int(raw.Pair), CPU: int(raw.Cpu), Name: name,
 		Woken: raw.has(explainFlagFLAG_WOKEN), Receiving: raw.has(explainFlagFLAG_RECEIVING),
 		EndedLate: raw.has(explainFlagFLAG_ENDED_LATE),
@@ -97,9 +92,9 @@ func (r *Recorder) event(raw *explainEvent, name string) record.Event {
 }
 
 // dropReasons reads the names from the running kernel, because each release numbers them anew.
-func dropReasons(cache *btf.Cache) map[uint64]string {
+func dropReasons() map[uint64]string {
 	names := map[uint64]string{}
-	kernel, err := cache.Kernel()
+	kernel, err := bpf.Types()
 	if err != nil {
 		return names
 	}

@@ -5,23 +5,13 @@ package events
 import (
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"math"
 	"runtime"
-	"slices"
-	"strings"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/btf"
-	"github.com/cilium/ebpf/link"
-	"github.com/cilium/ebpf/ringbuf"
-	"github.com/cilium/ebpf/rlimit"
-	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/rawlat/probe"
-	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 //go:generate ../../../scripts/bpf2go explain -type kind -type flag -type event
@@ -37,29 +27,37 @@ type hook struct {
 
 // hooks go on in this order, and off in the reverse. An open loop goes on meanwhile, and no drop should be missed.
 var hooks = []hook{
-	{shows: "drops", programs: []string{"drop"}},
-	{shows: "other tasks, throttling and stops", programs: []string{"switch", "waking"}, threads: true},
-	{shows: "device interrupts", programs: []string{"irq", "irq_end"}},
-	{shows: "softirqs", programs: []string{"softirq", "softirq_end"}},
-	{shows: "the timer and steal", programs: []string{"timer", "timer_end"}, vector: true},
-	{shows: "IPIs", programs: []string{"resched", "resched_end", "call", "call_end", "call1", "call1_end"}, threads: true, vector: true},
-	{shows: "IRQ work", programs: []string{"work", "work_end"}, threads: true, vector: true},
-	{shows: "NMIs", programs: []string{"nmi"}, threads: true, vector: true},
-	{shows: "page faults", programs: []string{"fault"}, threads: true},
-	{shows: "retransmissions", programs: []string{"resend"}, threads: true},
+	{shows: "drops", programs: []string{"rawlat_drop"}},
+	{shows: "other tasks, throttling and stops", programs: []string{"rawlat_switch", "rawlat_waking"}, threads: true},
+	{shows: "device interrupts", programs: withEnds("rawlat_irq")},
+	{shows: "softirqs", programs: withEnds("rawlat_softirq")},
+	{shows: "the timer and steal", programs: withEnds("rawlat_timer"), vector: true},
+	{shows: "IPIs", programs: withEnds("rawlat_resched", "rawlat_call", "rawlat_call1"), threads: true, vector: true},
+	{shows: "IRQ work", programs: withEnds("rawlat_work"), threads: true, vector: true},
+	{shows: "NMIs", programs: []string{"rawlat_nmi"}, threads: true, vector: true},
+	{shows: "page faults", programs: []string{"rawlat_fault"}, threads: true},
+	{shows: "retransmissions", programs: []string{"rawlat_resend"}, threads: true},
+}
+
+// withEnds lists programs that see something begin, each followed by the one that sees it end.
+func withEnds(beginnings ...string) (programs []string) {
+	for _, name := range beginnings {
+		programs = append(programs, name, name+"_end")
+	}
+	return programs
 }
 
 // Recorder is one host's programs for one session.
 type Recorder struct {
-	// Missing names what this kernel has no hook for, with the tracepoint.
+	// Missing names what cannot be recorded on this kernel, and why.
 	Missing []string
 
-	shared   *ebpf.Collection // the maps, and the program that enrols a thread
-	programs []*ebpf.Program
-	attached []io.Closer
-	ring     *ringbuf.Reader
+	object   *bpf.Object
+	programs []string // those of the hooks that the kernel accepts
+	links    bpf.Links
+	ring     *bpf.Ring
+	clock    bpf.Clock
 	netns    uint32
-	offset   record.Stamp // of the time namespace
 	reasons  map[uint64]string
 
 	overflow uint64 // the kernel's count, as last read
@@ -67,115 +65,81 @@ type Recorder struct {
 
 // Load prepares a Recorder, attached to nothing, for a host that has measuring threads or only forwards.
 func Load(threads bool) (*Recorder, error) {
-	r := &Recorder{}
-	err := r.load(threads)
-	if err == nil {
-		return r, nil
-	}
-	r.Close()
-	if errors.Is(err, unix.EPERM) {
-		return nil, errors.New("tracing needs root, or CAP_BPF and CAP_PERFMON")
-	}
-	return nil, fmt.Errorf("tracing needs Linux 5.14 or later, with BPF and BTF: %w", err)
-}
-
-func (r *Recorder) load(threads bool) error {
-	_ = rlimit.RemoveMemlock() // matters before Linux 5.11; a failure shows below
 	spec, err := loadExplain()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	options := ebpf.CollectionOptions{Cache: btf.NewCache()}
-	load := func(programs ...string) (*ebpf.Collection, error) {
-		part := spec.Copy()
-		maps.DeleteFunc(part.Programs, func(name string, _ *ebpf.ProgramSpec) bool {
-			return !slices.Contains(programs, strings.TrimPrefix(name, "rawlat_"))
-		})
-		return ebpf.NewCollectionWithOptions(part, options)
+	r := &Recorder{}
+	if r.object, err = bpf.Load(spec); err != nil {
+		return nil, err
 	}
-	if r.shared, err = load("enrol"); err != nil {
-		return err
+	if err := r.load(threads); err != nil {
+		r.Close()
+		return nil, err
 	}
-	options.MapReplacements = r.shared.Maps
-	var failure error
+	return r, nil
+}
+
+func (r *Recorder) load(threads bool) (err error) {
 	for _, h := range hooks {
 		if h.threads && !threads || h.vector && runtime.GOARCH != "amd64" {
 			continue
 		}
-		loaded, err := load(h.programs...)
-		if err != nil {
-			failure, r.Missing = err, append(r.Missing, h.shows+" ("+spec.Programs["rawlat_"+h.programs[0]].AttachTo+")")
-			continue
+		if err = r.object.Prepare(h.programs...); err != nil {
+			r.Missing = append(r.Missing, fmt.Sprintf("%s (%v)", h.shows, err))
+		} else {
+			r.programs = append(r.programs, h.programs...)
 		}
-		for _, name := range h.programs {
-			r.programs = append(r.programs, loaded.DetachProgram("rawlat_"+name))
-		}
-		loaded.Close()
 	}
 	if len(r.programs) == 0 {
-		return failure
-	}
-	var namespace unix.Stat_t
-	if err := unix.Stat("/proc/thread-self/ns/net", &namespace); err != nil {
 		return err
 	}
-	r.netns, r.reasons = uint32(namespace.Ino), dropReasons(options.Cache)
-	if r.offset, err = host.TimeNamespaceOffset(); err != nil {
+	r.reasons = dropReasons()
+	if r.netns, err = bpf.Namespace(); err != nil {
 		return err
 	}
-	r.ring, err = ringbuf.NewReader(r.shared.Maps["ring"])
-	return err
+	if r.clock, err = bpf.NewClock(); err != nil {
+		return err
+	}
+	if r.ring, err = r.object.Ring("ring"); err != nil {
+		return err
+	}
+	return r.object.Prepare("rawlat_enrol")
 }
 
 // Attach puts the hooks on, unless they are.
 func (r *Recorder) Attach() error {
-	if r.attached != nil {
+	if !r.links.Empty() {
 		return nil
 	}
 	// Until all are on, an event's beginning could be taken for that of a later one.
 	if err := r.recordFrom(math.MaxUint64); err != nil {
 		return err
 	}
-	for _, program := range r.programs {
-		attached, err := link.AttachTracing(link.TracingOptions{Program: program})
-		if err != nil {
-			return errors.Join(fmt.Errorf("attaching to a tracepoint: %w; leave out --explain", err), r.Detach())
-		}
-		r.attached = append(r.attached, attached)
+	if err := r.links.Trace(r.object, r.programs...); err != nil {
+		return fmt.Errorf("%w; or leave out --explain", err)
 	}
-	return r.recordFrom(uint64(probe.Now() - r.offset))
+	return r.recordFrom(r.clock.Kernel(probe.Now()))
 }
 
 func (r *Recorder) recordFrom(since uint64) error {
-	return r.shared.Maps["config"].Put(uint32(0), explainSettings{Since: since, Netns: r.netns})
+	return r.object.Maps["config"].Put(uint32(0), explainSettings{Since: since, Netns: r.netns})
 }
 
 // Detach takes the hooks off. What they recorded can still be drained.
-func (r *Recorder) Detach() (err error) {
-	for _, attached := range slices.Backward(r.attached) {
-		err = errors.Join(err, attached.Close())
-	}
-	r.attached = nil
-	return err
-}
+func (r *Recorder) Detach() error { return r.links.Close() }
 
 // Close frees everything.
 func (r *Recorder) Close() {
 	_ = r.Detach()
-	if r.ring != nil {
-		_ = r.ring.Close()
-	}
-	for _, program := range r.programs {
-		_ = program.Close()
-	}
-	if r.shared != nil {
-		r.shared.Close()
-	}
+	r.ring.Close()
+	r.object.Close()
 }
 
 // Enrol makes the calling thread, which must be locked, the measuring thread of a pair.
 func (r *Recorder) Enrol(pair int) error {
-	failed, err := r.shared.Programs["rawlat_enrol"].Run(&ebpf.RunOptions{Context: []uint64{uint64(pair)}})
+	enrol, _ := r.object.Program("rawlat_enrol") // Load has made sure of it
+	failed, err := enrol.Run(&ebpf.RunOptions{Context: []uint64{uint64(pair)}})
 	if err == nil && failed != 0 {
 		err = errors.New("there are too many")
 	}
@@ -187,7 +151,7 @@ func (r *Recorder) Enrol(pair int) error {
 
 // Follow adds flows, by pair, whose drops and retransmissions are recorded.
 func (r *Recorder) Follow(flows []probe.Flow) (err error) {
-	known := r.shared.Maps["flows"]
+	known := r.object.Maps["flows"]
 	for pair, flow := range flows {
 		for _, key := range keysOf(flow) {
 			err = errors.Join(err, known.Put(key, uint32(pair)))
@@ -217,7 +181,7 @@ func keysOf(flow probe.Flow) (keys []uint64) {
 
 // Forget ends what Enrol and Follow began.
 func (r *Recorder) Forget() error {
-	return errors.Join(empty[uint32](r.shared.Maps["threads"]), empty[uint64](r.shared.Maps["flows"]))
+	return errors.Join(empty[uint32](r.object.Maps["threads"]), empty[uint64](r.object.Maps["flows"]))
 }
 
 func empty[Key uint32 | uint64](m *ebpf.Map) error {

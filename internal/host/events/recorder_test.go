@@ -4,7 +4,6 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -24,7 +23,7 @@ func TestTheVerifierAcceptsEveryProgram(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name := range spec.Programs {
-		listed := func(h hook) bool { return slices.Contains(h.programs, strings.TrimPrefix(name, "rawlat_")) }
+		listed := func(h hook) bool { return slices.Contains(h.programs, name) }
 		if name != "rawlat_enrol" && !slices.ContainsFunc(hooks, listed) {
 			t.Errorf("%s is in no hook", name)
 		}

@@ -5,13 +5,13 @@ package inject
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/sys/tc"
 )
@@ -94,44 +94,51 @@ func Parse(setting string) (Place, Delay, error) {
 // Injector delays the packets that come in on some interfaces. It runs behind
 // any stamping program, so the delay falls after dev_in.
 type Injector struct {
-	objects  injectObjects
-	attached []io.Closer
+	object *bpf.Object
+	links  bpf.Links
 }
 
 // New loads an injector that delays nothing yet.
 func New() (*Injector, error) {
-	i := &Injector{}
-	if err := loadInjectObjects(&i.objects, nil); err != nil {
-		return nil, fmt.Errorf("loading the injector, which needs Linux 5.17: %w", err)
+	spec, err := loadInject()
+	if err != nil {
+		return nil, err
 	}
-	return i, nil
+	object, err := bpf.Load(spec)
+	if err != nil {
+		return nil, err
+	}
+	return &Injector{object: object}, nil
 }
 
 // Set changes the delay.
 func (i *Injector) Set(delay Delay) error {
-	// Nanoseconds a kilobyte are picoseconds a byte.
-	return errors.Join(i.objects.FixedNs.Set(uint64(delay.Fixed)), i.objects.PerBytePs.Set(uint64(delay.PerKilobyte)),
-		i.objects.OneIn.Set(delay.OneIn))
+	variables := i.object.Variables
+	return errors.Join(
+		variables["fixed_ns"].Set(uint64(delay.Fixed)),
+		variables["per_byte_ps"].Set(uint64(delay.PerKilobyte)), // nanoseconds a kilobyte are picoseconds a byte
+		variables["one_in"].Set(delay.OneIn))
 }
 
-// Attach puts the injector on one of a host's interfaces.
+// Attach puts the injector on one of a host's interfaces, for the packets that come in.
 func (i *Injector) Attach(host *netlab.Host, iface string) error {
-	return host.Do(func() error {
-		link, err := netlink.LinkByName(iface)
-		if err != nil {
-			return err
-		}
-		attached, err := tc.Attach(tc.Hook{Interface: link.Attrs().Index, Last: true}, i.objects.RawlatDelay)
-		if err == nil {
-			i.attached = append(i.attached, closer(func() error { return host.Do(attached.Close) }))
-		}
-		return err
+	return i.attach(host, iface, func(links *bpf.Links, device netlink.Link) error {
+		return links.TC(i.object, "rawlat_delay", tc.Hook{Interface: device.Attrs().Index, Last: true})
 	})
 }
 
-type closer func() error
-
-func (c closer) Close() error { return c() }
+// attach makes links inside a host, where they must also be closed.
+func (i *Injector) attach(host *netlab.Host, iface string, hook func(*bpf.Links, netlink.Link) error) error {
+	var links bpf.Links
+	i.links.Add(func() error { return host.Do(links.Close) })
+	return host.Do(func() error {
+		device, err := netlink.LinkByName(iface)
+		if err != nil {
+			return err
+		}
+		return hook(&links, device)
+	})
+}
 
 // Into injects a delay at Switch or Stack, or a Drop.
 func Into(n *netlab.Network, place Place, delay Delay) (*Injector, error) {
@@ -142,7 +149,8 @@ func Into(n *netlab.Network, place Place, delay Delay) (*Injector, error) {
 	switch place {
 	case Drop:
 		// The odds come first, or every packet would be dropped.
-		err = errors.Join(i.Set(delay), i.objects.Drops.Set(true), i.Attach(n.Reflector, netlab.HostInterface))
+		err = errors.Join(i.Set(delay), i.object.Variables["drops"].Set(true),
+			i.Attach(n.Reflector, netlab.HostInterface))
 	case Switch:
 		err = errors.Join(i.Attach(n.Middle, netlab.ProberPort), i.Attach(n.Middle, netlab.ReflectorPort))
 	default:
@@ -156,9 +164,6 @@ func Into(n *netlab.Network, place Place, delay Delay) (*Injector, error) {
 
 // Close takes the injector off its interfaces.
 func (i *Injector) Close() error {
-	errs := []error{i.objects.Close()}
-	for _, attached := range i.attached {
-		errs = append(errs, attached.Close())
-	}
-	return errors.Join(errs...)
+	defer i.object.Close()
+	return i.links.Close()
 }

@@ -53,3 +53,10 @@ func Use(work func() error) error {
 	go func() { result <- work() }()
 	return <-result
 }
+
+// Holds reports whether the calling thread has a capability.
+func Holds(capability int) bool {
+	var held [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0])
+	return err == nil && held[capability/32].Effective&(1<<(capability%32)) != 0
+}

@@ -61,7 +61,7 @@ func TestLabOnArm64(t *testing.T) {
 		t.Fatal(said)
 	}
 	t.Log(parts[0])
-	for _, want := range []string{`"name": "planted"`, `"reason": "TC_INGRESS"`, "no hook for page faults (page_fault_user)."} {
+	for _, want := range []string{`"name": "planted"`, `"reason": "TC_INGRESS"`, "no hook for page faults (this kernel has no tracepoint page_fault_user)."} {
 		if !strings.Contains(parts[2], want) {
 			t.Errorf("--explain does not say %s:\n%s", want, parts[2])
 		}

@@ -4,17 +4,14 @@ package packets
 //go:generate ../../../scripts/bpf2go watch
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
 	"path/filepath"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/watch/sockets"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -25,10 +22,12 @@ var ErrNeedsRoot = notice.Errorf(notice.Privilege, "needs root; without it, watc
 
 // Counter is a cgroup whose sockets' traffic is counted.
 type Counter struct {
-	objects watchObjects
-	group   *os.File
-	links   []io.Closer
+	object *bpf.Object
+	group  *os.File
+	links  bpf.Links
 }
+
+var programs = []string{"mark_elsewhere", "count_out", "count_in"}
 
 // Available reports why Open would fail, as far as that can be told without making a cgroup.
 func Available() error {
@@ -51,9 +50,9 @@ func load() (*Counter, error) {
 	if _, err := ownGroup(); err != nil {
 		return nil, err
 	}
-	namespace, err := namespaceCookie()
+	namespace, err := bpf.NamespaceCookie()
 	if err != nil {
-		return nil, fmt.Errorf("counting packets needs Linux 5.14 (SO_NETNS_COOKIE: %w)", err)
+		return nil, err
 	}
 	spec, err := loadWatch()
 	if err == nil {
@@ -63,22 +62,14 @@ func load() (*Counter, error) {
 		return nil, err
 	}
 	c := &Counter{}
-	if err := spec.LoadAndAssign(&c.objects, nil); errors.Is(err, unix.EPERM) {
-		return nil, notice.Errorf(notice.Privilege,
-			"the kernel refuses eBPF: this root lacks CAP_BPF or CAP_NET_ADMIN, as in a container")
-	} else if err != nil {
-		return nil, fmt.Errorf("loading the eBPF program: %w", err)
+	if c.object, err = bpf.Load(spec); err != nil {
+		return nil, err
+	}
+	if err := c.object.Prepare(programs...); err != nil {
+		c.Close()
+		return nil, err
 	}
 	return c, nil
-}
-
-func namespaceCookie() (uint64, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	return unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 }
 
 // Open makes the cgroup and attaches the program to it.
@@ -91,18 +82,9 @@ func Open() (*Counter, error) {
 		c.Close()
 		return nil, fmt.Errorf("making a cgroup: %w", err)
 	}
-	for attach, program := range map[ebpf.AttachType]*ebpf.Program{
-		ebpf.AttachCGroupInetSockCreate: c.objects.MarkElsewhere,
-		ebpf.AttachCGroupInetEgress:     c.objects.CountOut,
-		ebpf.AttachCGroupInetIngress:    c.objects.CountIn,
-	} {
-		// Unlike the older way to attach, a link ends with this process.
-		attached, err := link.AttachRawLink(link.RawLinkOptions{Target: c.Cgroup(), Program: program, Attach: attach})
-		if err != nil {
-			c.Close()
-			return nil, fmt.Errorf("attaching to a cgroup: %w", err)
-		}
-		c.links = append(c.links, attached)
+	if err := c.links.Cgroup(c.object, c.group, programs...); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("attaching to a cgroup: %w", err)
 	}
 	return c, nil
 }
@@ -118,8 +100,8 @@ func (c *Counter) Read() (counted map[sockets.Flow]record.Volume, uncounted reco
 	counted = map[sockets.Flow]record.Volume{}
 	var key watchFlow
 	var value watchVolume
-	for _, table := range []*ebpf.Map{c.objects.Flows, c.objects.Peers} {
-		entries := table.Iterate()
+	for _, table := range []string{"flows", "peers"} {
+		entries := c.object.Maps[table].Iterate()
 		for entries.Next(&key, &value) {
 			flow := sockets.Flow{
 				Protocol: protocolOf(key.Protocol),
@@ -133,7 +115,7 @@ func (c *Counter) Read() (counted map[sockets.Flow]record.Volume, uncounted reco
 			return nil, uncounted, err
 		}
 	}
-	err = c.objects.Uncounted.Lookup(uint32(0), &value)
+	err = c.object.Maps["uncounted"].Lookup(uint32(0), &value)
 	return counted, record.Volume{Sent: value.Sent, Received: value.Received}, err
 }
 
@@ -149,11 +131,9 @@ func protocolOf(number uint32) record.Protocol {
 
 // Close detaches the program and removes the cgroup.
 func (c *Counter) Close() {
-	for _, attached := range c.links {
-		attached.Close()
-	}
+	_ = c.links.Close()
 	if c.group != nil {
 		removeGroup(c.group)
 	}
-	c.objects.Close()
+	c.object.Close()
 }
