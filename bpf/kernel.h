@@ -37,7 +37,7 @@ struct sk_buff {
 	char cb[48];
 	unsigned int len, data_len, tail;
 	__be16 protocol;
-	__u16 mac_header, network_header;
+	__u16 mac_header, network_header, transport_header, inner_transport_header;
 	unsigned char *head, *data;
 };
 
@@ -54,6 +54,7 @@ struct sock_common {
 	__u16 skc_num;
 	unsigned short skc_family;
 	volatile unsigned char skc_state;
+	unsigned long skc_flags;
 	possible_net_t skc_net;
 	struct in6_addr___words skc_v6_daddr, skc_v6_rcv_saddr;
 };
@@ -61,10 +62,21 @@ struct sock {
 	struct sock_common __sk_common;
 	__u16 sk_type;
 	__u32 sk_max_ack_backlog;
+	int sk_sndbuf, sk_wmem_queued;
+};
+struct minmax_sample {
+	__u32 v;
+};
+struct minmax {
+	struct minmax_sample s[3];
 };
 struct tcp_sock {
 	__u32 rcv_nxt, copied_seq, snd_nxt, snd_una, write_seq;
 	__u64 bytes_received, bytes_acked;
+	__u32 snd_wnd, rcv_wnd, rcv_wup, mss_cache, srtt_us;
+	__u16 advmss;
+	__u8 nonagle : 4;
+	struct minmax rtt_min;
 };
 
 /* Tasks and interrupts */
@@ -86,6 +98,7 @@ struct task_struct {
 	struct sched_entity se;
 	struct task_struct *real_parent, *group_leader;
 	__u64 start_time;
+	unsigned long nvcsw;
 	char comm[COMM_LEN];
 };
 struct irqaction {

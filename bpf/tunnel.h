@@ -32,20 +32,37 @@ struct tunnel {
 	__be16 protocol; /* only in Geneve */
 };
 
+static __always_inline bool is_geneve(struct tunnel tunnel)
+{
+	return !(tunnel.first & GENEVE_VERSION) && (tunnel.protocol == bpf_htons(ETH_P_TEB) || is_ip(tunnel.protocol));
+}
+
+/* Returns the length of a tunnel's header, or 0 for what is none. */
+static __always_inline __u32 tunnel_length(struct tunnel tunnel)
+{
+	if (is_geneve(tunnel))
+		return TUNNEL_HLEN + (tunnel.first & GENEVE_OPTION_WORDS) * 4;
+	return (tunnel.first & ~VXLAN_HAS_POLICY) == VXLAN_HAS_ID ? TUNNEL_HLEN : 0;
+}
+
+/* Says whether an IP header follows a tunnel's own, with no Ethernet header before it. */
+static __always_inline bool carries_ip(struct tunnel tunnel)
+{
+	return is_geneve(tunnel) && is_ip(tunnel.protocol);
+}
+
 /* Passes the tunnel's header that starts a UDP payload, and the Ethernet header behind it. */
 static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct tunnel tunnel, struct payload *inner)
 {
 	__be16 types[3] = {}; /* the EtherType, and if that is 802.1Q's, a tag and the next EtherType */
+	__u32 length = tunnel_length(tunnel);
 
-	offset += TUNNEL_HLEN;
-	if (!(tunnel.first & GENEVE_VERSION) && (tunnel.protocol == bpf_htons(ETH_P_TEB) || is_ip(tunnel.protocol))) {
-		offset += (tunnel.first & GENEVE_OPTION_WORDS) * 4;
-		if (is_ip(tunnel.protocol)) {
-			*inner = (struct payload){ offset, tunnel.protocol };
-			return true;
-		}
-	} else if ((tunnel.first & ~VXLAN_HAS_POLICY) != VXLAN_HAS_ID) {
+	if (!length)
 		return false;
+	offset += length;
+	if (carries_ip(tunnel)) {
+		*inner = (struct payload){ offset, tunnel.protocol };
+		return true;
 	}
 	if (bpf_skb_load_bytes(skb, offset + 2 * ETH_ALEN, types, sizeof types))
 		return false;
