@@ -1,12 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,6 +16,8 @@ import (
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/check/claim"
 	"github.com/rawlat/rawlat/internal/check/physics"
+	"github.com/rawlat/rawlat/internal/report"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -68,7 +70,7 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 	set.StringVar(&flags.convention, "convention", "", "`WHAT` the times are, where the log does not say: half-rtt or rtt")
 	set.StringVar(&flags.unit, "unit", "", "the `UNIT` of a table's times, where it has none: ns, us, ms or s")
 	set.StringVar(&flags.against, "against", "", "set the log beside this result `FILE`, or folder of them, from the same path")
-	set.BoolVar(&flags.output.json, "json", false, "print one JSON document instead of text")
+	set.BoolVar(&flags.output.JSON, "json", false, "print one JSON document instead of text")
 	return cmd
 }
 
@@ -102,15 +104,16 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 		return usageError{errors.New("--cable and --hops add to a link: give --link too")}
 	}
 	judged := physics.Judge(log, c.path)
+	var measured []*analysis.Summary
 	if c.against != "" {
-		measured, err := readRuns(c.against)
-		if err != nil {
+		var err error
+		if measured, err = report.Runs(c.against); err != nil {
 			return err
 		}
 		judged.SetBeside(measured)
 	}
-	return c.finish(cmd, report{result: judged, document: judged.Document()},
-		judged.Verdict == physics.Impossible, judged.Verdict == physics.Doubtful)
+	statuses := map[physics.Verdict]status{physics.Impossible: statusAgainst, physics.Doubtful: statusDoubtful}
+	return cmp.Or[error](c.output.show(cmd, report.Of(judged, measured)), statuses[judged.Verdict])
 }
 
 func (c *checker) parse() (err error) {
@@ -126,7 +129,8 @@ func (c *checker) parse() (err error) {
 			return err
 		}
 	}
-	if c.path.Hops = c.hops; c.hops < 0 || c.hops > 255 {
+	c.path.Hops = c.hops
+	if c.hops < 0 || c.hops > 255 {
 		return errors.New("--hops counts switches: give 0 to 255")
 	}
 	if c.size != "" {
@@ -164,23 +168,10 @@ func (c *checker) parseClaims(measured ...record.Layer) error {
 	return nil
 }
 
-// zstdMagic begins every result file.
-var zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
-
-// isResult reports whether a path is a result file or a folder. It never reads from a pipe.
+// isResult reports whether a path is a result file, whole or not, or a folder. It never reads from a pipe.
 func isResult(path string) bool {
 	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return err == nil && info.IsDir()
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start := make([]byte, len(zstdMagic))
-	_, err = io.ReadFull(file, start)
-	return err == nil && bytes.Equal(start, zstdMagic)
+	return err == nil && (info.IsDir() || filepath.Ext(path) == store.Extension || store.KindOf(path) != "")
 }
 
 func (c *checker) readLog(in io.Reader, path string) (benchlog.Log, error) {
@@ -216,7 +207,7 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 			return usageError{fmt.Errorf("%s is not a result file, which --claim needs; another tool's log is checked with --link or --against", path)}
 		}
 		var err error
-		if sides[i], err = readRuns(path); err != nil {
+		if sides[i], err = report.Runs(path); err != nil {
 			return err
 		}
 	}
@@ -241,19 +232,6 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	return c.finish(cmd, report{result: judged, document: judged.Document()},
-		judged.Verdict == claim.Refuted, judged.Verdict == claim.Inconclusive)
-}
-
-// finish prints the report, and returns the exit status of its verdict.
-func (c *checker) finish(cmd *cobra.Command, r report, against, doubtful bool) error {
-	switch err := c.output.show(cmd, r); {
-	case err != nil:
-		return err
-	case against:
-		return statusAgainst
-	case doubtful:
-		return statusDoubtful
-	}
-	return nil
+	statuses := map[claim.Verdict]status{claim.Refuted: statusAgainst, claim.Inconclusive: statusDoubtful}
+	return cmp.Or[error](c.output.show(cmd, report.Of(judged, sides...)), statuses[judged.Verdict])
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/physics"
-	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/units"
 )
@@ -56,26 +56,27 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	if err := f.check(cmd); err != nil {
 		return err
 	}
-	a, err := readRuns(pathA)
+	a, err := report.Runs(pathA)
 	if err != nil {
 		return err
 	}
-	b, err := readRuns(pathB)
+	b, err := report.Runs(pathB)
 	if err != nil {
 		return err
 	}
+	sideA, sideB := report.Side{Name: pathA, Runs: a}, report.Side{Name: pathB, Runs: b}
 	if f.isolate {
 		latency, err := analysis.IsolateSwitch(a, b, options)
 		if err != nil {
 			return err
 		}
-		return f.show(cmd, report{result: latency, document: compose.Switch(latency, pathA, pathB)})
+		return f.show(cmd, report.OfSwitch(latency, sideA, sideB))
 	}
 	comparison, err := analysis.Compare(a, b)
 	if err != nil {
 		return err
 	}
-	if err := f.show(cmd, report{result: comparison, document: compose.Comparison(comparison, pathA, pathB)}); err != nil || !f.failOnSlower {
+	if err := f.show(cmd, report.OfComparison(comparison, sideA, sideB)); err != nil || !f.failOnSlower {
 		return err
 	}
 	has := func(verdict analysis.Verdict) bool {

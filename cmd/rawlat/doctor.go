@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/host/doctor"
+	"github.com/rawlat/rawlat/internal/report"
 )
 
 func init() { commands = append(commands, newDoctor) }
@@ -22,10 +23,10 @@ interfaces that bear on latency. Nothing is sent and nothing is changed.`,
 			if err != nil {
 				return err
 			}
-			return flags.show(cmd, report{result: found, document: found.Document()})
+			return flags.show(cmd, report.Of(found))
 		},
 	}
-	cmd.Flags().BoolVar(&flags.json, "json", false, "print one JSON document instead of text")
+	cmd.Flags().BoolVar(&flags.JSON, "json", false, "print one JSON document instead of text")
 	addVerify(cmd, &flags)
 	return cmd
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -60,7 +61,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := interruptible(cmd.Context())
+	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
 	if !lab.Inside() {
 		if ended := lab.Enter(ctx); ended != lab.NoNamespaces {

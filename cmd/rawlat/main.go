@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/lab"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/sys/version"
 )
@@ -54,6 +55,9 @@ func execute(ctx context.Context, root *cobra.Command, args []string) status {
 	for _, command := range root.Commands() {
 		if run := command.RunE; run != nil {
 			command.RunE = func(cmd *cobra.Command, args []string) error {
+				if err := checkOutputsDiffer(cmd); err != nil {
+					return cmd.FlagErrorFunc()(cmd, err)
+				}
 				began = true
 				return run(cmd, args)
 			}
@@ -67,7 +71,7 @@ func execute(ctx context.Context, root *cobra.Command, args []string) status {
 	if verdict, ok := errors.AsType[status](err); ok {
 		return verdict
 	}
-	fmt.Fprintf(root.ErrOrStderr(), "rawlat: %v\n", err)
+	text.Printf(root.ErrOrStderr(), "rawlat: %v\n", err)
 	if _, misused := errors.AsType[usageError](err); misused || !began {
 		fmt.Fprintf(root.ErrOrStderr(), "See '%s --help'.\n", command.CommandPath())
 		return statusUsage

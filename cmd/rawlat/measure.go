@@ -1,16 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/internal/report/live"
 	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -43,86 +46,105 @@ type measurement struct {
 	plan   rawlat.Plan
 	// annotate, if set, adds to the header what only the command knows.
 	annotate func(*record.Header)
+	// farEnds is the servers that this command has started, whose death may be why a run fails.
+	farEnds []*process.Far
 }
 
 // measure reports on whatever was measured, even if the run then failed.
 func (f *measureFlags) measure(ctx context.Context, cmd *cobra.Command, m measurement) error {
+	if cmd.Flags().Changed("repeat") {
+		return f.measureRepeats(ctx, cmd, m)
+	}
 	if err := f.checkOutputs(cmd); err != nil {
 		return err
 	}
-	destination, paths, err := f.resultPaths(cmd)
+	file, err := create(f.output.target(), cmd.Name(), store.Extension)
 	if err != nil {
 		return err
 	}
-	var written []string
-	for i := 0; i < len(paths) && err == nil; i++ {
-		title := "measuring"
-		if len(paths) > 1 {
-			title = fmt.Sprintf("run %d of %d", i+1, len(paths))
-		}
-		var rounds int
-		if rounds, err = f.measureOnce(ctx, cmd, m, paths[i], title); rounds > 0 {
-			written = append(written, paths[i])
-		}
-	}
-	if len(written) == 0 {
-		return err
-	}
-	if err != nil {
-		err = fmt.Errorf("%w\nThe rounds that were finished are kept in %s", err, destination)
-	} else if f.pcap != "" {
+	saved, err := file.Record(ctx, f.shown(cmd, m, "measuring"))
+	if err == nil && f.pcap != "" {
 		err = f.capture(ctx, cmd, m)
 	}
-	return errors.Join(f.report.printSaved(cmd, destination, written...), err)
+	return errors.Join(f.report.showSaved(cmd, saved), err)
 }
 
-// measureOnce makes one run into a file, and returns its number of rounds.
-func (f *measureFlags) measureOnce(ctx context.Context, cmd *cobra.Command, m measurement, path, title string) (int, error) {
-	m.plan.Forewarn = func(warning string, wait time.Duration) {
-		_ = text.Warn(cmd.ErrOrStderr(), []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, wait)})
+func (f *measureFlags) measureRepeats(ctx context.Context, cmd *cobra.Command, m measurement) error {
+	folder, err := f.prepareRepeats(cmd)
+	if err != nil {
+		return err
 	}
-	bar, run := f.follow(cmd, title, m.run)
-	return f.output.save(ctx, path, bar, run)
-}
-
-// resultPaths returns one file, or a folder and the files in it.
-func (f *measureFlags) resultPaths(cmd *cobra.Command) (destination string, paths []string, err error) {
-	if !cmd.Flags().Changed("repeat") {
-		path := f.output.name(cmd.Name(), ".rawlat")
-		return path, []string{path}, nil
+	for n := 1; n <= f.repeat && err == nil; n++ {
+		err = folder.Record(ctx, f.shown(cmd, m, fmt.Sprintf("run %d of %d", n, f.repeat)))
 	}
-	folder := f.output.name(cmd.Name(), "")
-	paths, err = f.repeatPaths(folder)
-	return folder, paths, err
+	if err == nil && f.pcap != "" {
+		err = f.capture(ctx, cmd, m)
+	}
+	return errors.Join(f.showRepeats(cmd, folder, folder.Path), err)
 }
 
-// repeatPaths makes a folder, and names a new file in it for each repeat.
-func (f *measureFlags) repeatPaths(folder string) (paths []string, err error) {
+// prepareRepeats checks the outputs, and returns the folder -o.
+func (f *measureFlags) prepareRepeats(cmd *cobra.Command) (folder *store.Repeats, err error) {
 	const maxRepeat = 1000
 	if f.repeat > maxRepeat {
 		return nil, usageError{fmt.Errorf("--repeat may be at most %d", maxRepeat)}
 	}
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return nil, fmt.Errorf("cannot make the folder for the runs (%w): choose another with -o", err)
+	folder = &store.Repeats{Path: f.output.path, Flag: "-o"}
+	if folder.Path != "" { // first, since the page may go into it
+		return folder, cmp.Or(store.MakeFolder(folder.Path, folder.Flag), f.checkOutputs(cmd))
 	}
-	// Runs are added to those already there, so that two set-ups can take turns.
-	for n := 1; len(paths) < f.repeat; n++ {
-		path := filepath.Join(folder, fmt.Sprintf("run-%03d.rawlat", n))
-		if _, err := os.Lstat(path); err != nil {
-			paths = append(paths, path)
-		}
+	if err = f.checkOutputs(cmd); err == nil {
+		folder.Path, err = store.MakeNumberedFolder(folder.Flag, store.Dated(cmd.Name(), ""))
 	}
-	return paths, nil
+	return folder, err
 }
 
-// run measures, and annotates the header on its way to handle.
+func (f *measureFlags) showRepeats(cmd *cobra.Command, folder *store.Repeats, name string) error {
+	files, removed := folder.Files()
+	if len(files) == 0 {
+		return removed
+	}
+	defer f.report.sayWhere(cmd, name)
+	return errors.Join(f.report.showFiles(cmd, files...), removed)
+}
+
+// shown returns a run that shows itself as it goes: by a bar with a title, or by the lines of --every.
+func (f *measureFlags) shown(cmd *cobra.Command, m measurement, title string) store.Producer {
+	stderr := cmd.ErrOrStderr()
+	m.plan.Forewarn = func(warning string, wait time.Duration) {
+		_ = text.Warn(stderr, []string{fmt.Sprintf("%s. Ctrl-C within %v changes nothing", warning, wait)})
+	}
+	run := f.output.labelled(m.run)
+	switch {
+	case f.Every == 0:
+		return live.Bar(stderr, title, run)
+	case f.report.ForPeople():
+		return live.Lines(cmd.OutOrStdout(), f.Every, run)
+	}
+	return live.Lines(stderr, f.Every, run)
+}
+
+// run measures, and annotates the header on its way to handle. If a far end has died, the trailer and the error say how.
 func (m measurement) run(ctx context.Context, handle func(record.Entry) error) error {
-	return privilege.Use(func() error {
+	died := sync.OnceValue(func() error {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return process.Died(m.farEnds...)
+	})
+	err := privilege.Use(func() error {
 		return rawlat.Run(ctx, m.target, m.plan, func(entry record.Entry) error {
 			if entry.Header != nil && m.annotate != nil {
 				m.annotate(entry.Header)
 			}
+			if t := entry.Trailer; t != nil && t.Stopped != "" && died() != nil {
+				t.Stopped = died().Error()
+			}
 			return handle(entry)
 		})
 	})
+	if err != nil {
+		return errors.Join(died(), err)
+	}
+	return nil
 }

@@ -15,6 +15,9 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
 	"github.com/rawlat/rawlat/internal/mesh/rendezvous"
+	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/internal/report/live"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -95,7 +98,7 @@ func (f *meshFlags) run(cmd *cobra.Command) (err error) {
 	if f.config.Settings, err = f.plugins.sharedSettings(); err != nil {
 		return err
 	}
-	ctx, stop := interruptible(cmd.Context())
+	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
 	self, unplaced := launcher.Given(f.place.rank, f.place.size)
 	switch {
@@ -184,17 +187,14 @@ func (f *meshFlags) asRank(ctx context.Context, cmd *cobra.Command, self launche
 }
 
 // measure reports on whatever was measured, even if the mesh then failed.
-func (f *meshFlags) measure(ctx context.Context, cmd *cobra.Command, produce producer) error {
+func (f *meshFlags) measure(ctx context.Context, cmd *cobra.Command, produce store.Producer) error {
 	if err := f.report.check(cmd); err != nil {
 		return err
 	}
-	path := f.output.name(cmd.Name(), ".rawlat")
-	steps, err := f.output.save(ctx, path, newProgress(cmd.ErrOrStderr(), "measuring"), produce)
-	if steps == 0 {
+	file, err := create(f.output.target(), cmd.Name(), store.Extension)
+	if err != nil {
 		return err
 	}
-	if err != nil {
-		err = fmt.Errorf("%w\nThe steps that were finished are kept in %s", err, path)
-	}
-	return errors.Join(f.report.printSaved(cmd, path, path), err)
+	saved, err := file.Record(ctx, live.Bar(cmd.ErrOrStderr(), "measuring", f.output.labelled(produce)))
+	return errors.Join(f.report.showSaved(cmd, saved), err)
 }

@@ -2,16 +2,18 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rawlat/rawlat/internal/report"
+	"github.com/rawlat/rawlat/internal/store"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
+
+const forceUsage = "replace an earlier result of that name, once the new one is finished"
 
 // outputFlags says where a result file goes.
 type outputFlags struct {
@@ -22,97 +24,80 @@ type outputFlags struct {
 
 func (f *outputFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.path, "output", "o", "", "write the result to this `FILE` (default: named after the time)")
-	cmd.Flags().BoolVar(&f.force, "force", false, "overwrite the result file if it exists")
+	cmd.Flags().BoolVar(&f.force, "force", false, forceUsage)
 	cmd.Flags().StringVar(&f.label, "label", "", "`TEXT` that names this run in reports")
 }
 
-// name returns the path asked for, or a new one that starts with prefix.
-func (f *outputFlags) name(prefix, extension string) string {
-	if f.path != "" {
-		return f.path
+func (f *outputFlags) target() store.Target {
+	return store.Target{Path: f.path, Flag: "-o", Kind: store.Result, Force: f.force}
+}
+
+// create starts the target's file or, if -o names none, a new one that is named after the time.
+func create(target store.Target, prefix, extension string) (*store.File, error) {
+	if target.Path == "" {
+		return store.CreateNumbered(target, store.Dated(prefix, extension))
 	}
-	stem := prefix + time.Now().Format("-20060102-150405")
-	for name, n := stem+extension, 2; ; n++ {
-		if _, err := os.Lstat(name); err != nil {
-			return name
-		}
-		name = fmt.Sprintf("%s-%d%s", stem, n, extension)
+	return store.Create(target)
+}
+
+// labelled adds the label and the command line to a measurement's header.
+func (f *outputFlags) labelled(produce store.Producer) store.Producer {
+	return func(ctx context.Context, handle func(record.Entry) error) error {
+		return produce(ctx, func(entry record.Entry) error {
+			if h := entry.Header; h != nil {
+				h.Label, h.Command = f.label, store.PublicCommand(h.Kind, append([]string{"rawlat"}, os.Args[1:]...))
+			}
+			return handle(entry)
+		})
 	}
 }
 
-// resultFile is a file that is claimed before measuring, so that a bad path
-// costs no time, but whose old content goes only when there is new.
-type resultFile struct {
-	*os.File
-	flag             string
-	created, written bool
+// checkOutputsDiffer refuses a command line on which two flags name one file.
+func checkOutputsDiffer(cmd *cobra.Command) error {
+	var flags, paths []string
+	for _, name := range []string{"output", "html", "json-file", "pcap"} {
+		flag := cmd.Flags().Lookup(name)
+		if flag == nil || flag.Value.String() == "" {
+			continue
+		}
+		for i, path := range paths {
+			if store.SamePlace(path, flag.Value.String()) {
+				return fmt.Errorf("%s is named for two outputs: give --%s and --%s a file each", path, flags[i], name)
+			}
+		}
+		flags, paths = append(flags, name), append(paths, flag.Value.String())
+	}
+	return nil
 }
 
-func (f *outputFlags) create(path string) (*resultFile, error) { return f.claim(path, "-o") }
-
-// claim opens a file for measured data, which the given flag has named.
-func (f *outputFlags) claim(path, flag string) (*resultFile, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	created := err == nil
-	if errors.Is(err, fs.ErrExist) {
-		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return nil, fmt.Errorf("%s is not a plain file, which a result must be: choose another with %s", path, flag)
-		}
-		if !f.force {
-			return nil, fmt.Errorf("%s exists: choose another name with %s, or overwrite it with --force", path, flag)
-		}
-		file, err = os.OpenFile(path, os.O_WRONLY, 0)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot write the result (%w): choose another place with %s", err, flag)
-	}
-	return &resultFile{File: file, flag: flag, created: created}, nil
+// jsonFile is the value of --json-file.
+type jsonFile struct {
+	path     string
+	document *store.Document
 }
 
-func (r *resultFile) Write(data []byte) (int, error) {
-	if !r.written {
-		if err := r.Truncate(0); err != nil {
-			return 0, err
-		}
-	}
-	n, err := r.File.Write(data)
-	if err != nil {
-		return n, fmt.Errorf("%w: free some space, or write elsewhere with %s", err, r.flag)
-	}
-	r.written = true
-	return n, nil
+func (f *jsonFile) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.path, "json-file", "",
+		"write the report as JSON to `OUT`; rank 3 turns out.json into out.rank3.json")
 }
 
-// Close removes a new file that got no result.
-func (r *resultFile) Close() error {
-	if r.created && !r.written {
-		_ = os.Remove(r.Name())
+// prepare checks the file, if one is wanted. The rank is nil outside a job.
+func (f *jsonFile) prepare(kind store.Kind, rank *record.Rank) (err error) {
+	if f.path == "" {
+		return nil
 	}
-	return r.File.Close()
+	path := f.path
+	if rank != nil && rank.Size > 1 && !store.IsStream(path) {
+		path = store.OfRank(path, rank.Rank)
+	}
+	f.document, err = store.Prepare(store.Target{Path: path, Flag: "--json-file", Kind: kind})
+	return err
 }
 
-var errInterrupted = errors.New("interrupted")
-
-// interruptible returns a context that ends on Ctrl-C, a hang-up or a
-// scheduler's SIGTERM, so that a command can clean up and keep what it has.
-func interruptible(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(signals, syscall.SIGHUP)
+func (f *jsonFile) write(r report.Report) error {
+	if f.document == nil {
+		return nil
 	}
-	go func() {
-		select {
-		case <-signals:
-			cancel(errInterrupted)
-			// A later Ctrl-C ends a long report. The lab passes one on at once, which is not a second.
-			time.AfterFunc(time.Second, func() { signal.Reset(os.Interrupt) })
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, func() {
-		signal.Stop(signals)
-		cancel(nil)
-	}
+	f.document.Private = r.Private
+	return f.document.Write(func(out io.Writer) error { return report.WriteJSON(out, r.Result) })
 }

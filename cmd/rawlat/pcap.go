@@ -2,38 +2,34 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/socket/capture"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 )
 
+// captureKind is pcapng that names rawlat as its application.
+var captureKind = store.Marked("a capture of rawlat's", "\n\r\r\n", "rawlat ")
+
+func (f *measureFlags) createCapture() (*store.File, error) {
+	return store.Create(store.Target{Path: f.pcap, Flag: "--pcap", Kind: captureKind, Force: f.output.force})
+}
+
 // checkOutputs finds before measuring whatever would fail after it.
 func (f *measureFlags) checkOutputs(cmd *cobra.Command) error {
-	named := map[string]bool{}
-	for _, path := range []string{f.output.path, f.report.files.Page, f.pcap} {
-		absolute, _ := filepath.Abs(path)
-		if path != "" && named[absolute] {
-			return usageError{fmt.Errorf("%s is named for two outputs: give -o, --html and --pcap a file each", path)}
-		}
-		named[absolute] = true
-	}
 	if err := f.report.check(cmd); err != nil || f.pcap == "" {
 		return err
 	}
 	if err := privilege.Use(capture.Check); err != nil {
 		return fmt.Errorf("%w: run as root, see 'rawlat doctor' for setcap, or leave out --pcap", err)
 	}
-	file, err := f.output.claim(f.pcap, "--pcap")
-	if err != nil {
-		return err
-	}
-	return file.Close()
+	file, err := f.createCapture()
+	file.Discard()
+	return err
 }
 
 // capture writes the file of --pcap, from a short run of its own.
@@ -45,13 +41,17 @@ func (f *measureFlags) capture(ctx context.Context, cmd *cobra.Command, m measur
 	}); err != nil {
 		return fmt.Errorf("nothing was captured for --pcap: %w", err)
 	}
-	file, err := f.output.claim(f.pcap, "--pcap")
+	file, err := f.createCapture()
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(captured.Write(file), file.Close()); err != nil {
+	defer file.Discard()
+	if err := captured.Write(file); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %d packets to %s\n", captured.Len(), f.pcap)
+	if _, err := file.Keep(); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %d packets to %s\n", captured.Len(), text.Clean(f.pcap))
 	return text.Warn(cmd.ErrOrStderr(), captured.Warnings)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/control/keyfile"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -87,7 +88,7 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := interruptible(cmd.Context())
+	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
 	switch {
 	case f.ssh:

@@ -15,6 +15,8 @@ import (
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/mesh"
+	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -54,7 +56,7 @@ RAWLAT_KEY, or else ~/.config/rawlat/key, which is made on first use.`,
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) error {
-	ctx, stop := interruptible(cmd.Context())
+	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
 	server := f.server
 	// An isolated CPU is outside the inherited affinity, so only trying tells.
@@ -84,7 +86,8 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		}
 	} else {
 		server.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-		fmt.Fprintf(cmd.ErrOrStderr(), "Listening on %s, with the key in %s.\nOn a host with the same key: rawlat run THIS_HOST\n",
+		text.Printf(cmd.ErrOrStderr(),
+			"Listening on %s, with the key in %s.\nOn a host with the same key: rawlat run THIS_HOST\n",
 			listener.Addr(), keySource)
 	}
 	return privilege.Use(func() error { return mesh.Serve(ctx, server, listener, f.plugins.adjusted) })

@@ -15,7 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/report/compose"
+	"github.com/rawlat/rawlat/internal/report"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -67,67 +68,63 @@ func (s setUp) apply(ctx context.Context, cmd *cobra.Command) error {
 }
 
 // experiment lets the set-ups take turns, and then compares each with the first.
-func (f *runFlags) experiment(ctx context.Context, cmd *cobra.Command, m measurement, setUps []setUp) (err error) {
+func (f *runFlags) experiment(ctx context.Context, cmd *cobra.Command, m measurement, setUps []setUp) error {
 	if privilege.Raised() {
 		return errRaised
 	}
-	if err := f.checkOutputs(cmd); err != nil {
+	whole, err := f.prepareRepeats(cmd)
+	folders := make([]*store.Repeats, len(setUps))
+	for i := 0; i < len(setUps) && err == nil; i++ {
+		folders[i] = &store.Repeats{Path: filepath.Join(whole.Path, setUps[i].name), Flag: whole.Flag}
+		err = store.MakeFolder(folders[i].Path, whole.Flag)
+	}
+	if err != nil {
 		return err
 	}
-	paths, written := make([][]string, len(setUps)), make([][]string, len(setUps))
+	for n := 0; n < f.repeat*len(setUps) && err == nil; n++ {
+		s, folder := setUps[n%len(setUps)], folders[n%len(setUps)]
+		m.annotate = func(h *record.Header) {
+			h.Hosts[0].Facts = append(h.Hosts[0].Facts, record.Fact{Name: "set-up", Value: s.name})
+		}
+		if err = s.apply(ctx, cmd); err == nil {
+			err = folder.Record(ctx, f.shown(cmd, m, fmt.Sprintf("%s, run %d of %d", s.name, n/len(setUps)+1, f.repeat)))
+		}
+	}
+	switch made, _ := folders[0].Files(); {
+	case err != nil && len(made) > 0:
+		return fmt.Errorf("%w\nThe runs that were made are kept in %s", err, whole.Path)
+	case err != nil:
+		return err
+	case len(setUps) == 1:
+		return f.showRepeats(cmd, folders[0], whole.Path)
+	}
+	defer f.report.sayWhere(cmd, whole.Path)
+	return f.compareSetUps(cmd, setUps, folders)
+}
+
+func (f *runFlags) compareSetUps(cmd *cobra.Command, setUps []setUp, folders []*store.Repeats) (removed error) {
+	sides := make([]report.Side, len(setUps))
 	for i, s := range setUps {
-		if paths[i], err = f.repeatPaths(filepath.Join(f.output.path, s.name)); err != nil {
+		files, err := folders[i].Files()
+		sides[i].Name, removed = s.name, errors.Join(removed, err)
+		if len(files) == 0 {
+			return removed
+		}
+		if sides[i].Runs, err = report.Runs(files...); err != nil {
 			return err
 		}
 	}
-	for turn := 0; turn < f.repeat*len(setUps) && err == nil; turn++ {
-		i, repeat := turn%len(setUps), turn/len(setUps)
-		if err = setUps[i].apply(ctx, cmd); err != nil {
-			break
-		}
-		m.annotate = func(h *record.Header) {
-			h.Hosts[0].Facts = append(h.Hosts[0].Facts, record.Fact{Name: "set-up", Value: setUps[i].name})
-		}
-		var rounds int
-		title := fmt.Sprintf("%s, run %d of %d", setUps[i].name, repeat+1, f.repeat)
-		if rounds, err = f.measureOnce(ctx, cmd, m, paths[i][repeat], title); rounds > 0 {
-			written[i] = append(written[i], paths[i][repeat])
-		}
-	}
-	if err != nil && written[0] != nil {
-		return fmt.Errorf("%w\nThe runs that were made are kept in %s", err, f.output.path)
-	} else if err != nil {
-		return err
-	}
-	if len(setUps) == 1 {
-		return f.report.printSaved(cmd, f.output.path, written[0]...)
-	}
-	err = f.compareSetUps(cmd, setUps, written)
-	f.report.sayWhere(cmd, f.output.path)
-	return err
-}
-
-func (f *runFlags) compareSetUps(cmd *cobra.Command, setUps []setUp, files [][]string) error {
-	runs := make([][]*analysis.Summary, len(setUps))
-	for i := range setUps {
-		for _, file := range files[i] {
-			run, err := readResult(file, analysis.Summarize)
-			if err != nil {
-				return err
-			}
-			runs[i] = append(runs[i], run)
-		}
-	}
-	var reports []report
-	for i, s := range setUps[1:] {
-		comparison, err := analysis.Compare(runs[0], runs[i+1])
+	var reports []report.Report
+	for _, side := range sides[1:] {
+		comparison, err := analysis.Compare(sides[0].Runs, side.Runs)
 		if err != nil {
-			return fmt.Errorf("%s and %s: %w", setUps[0].name, s.name, err)
+			return fmt.Errorf("%s and %s: %w", sides[0].Name, side.Name, err)
 		}
-		reports = append(reports, report{result: comparison, document: compose.Comparison(comparison, setUps[0].name, s.name)})
-		if len(setUps) > 2 {
-			reports[i].name = s.name
+		r := report.OfComparison(comparison, sides[0], side)
+		if len(sides) > 2 {
+			r.Name = side.Name
 		}
+		reports = append(reports, r)
 	}
-	return f.report.show(cmd, reports...)
+	return errors.Join(f.report.show(cmd, reports...), removed)
 }

@@ -29,6 +29,7 @@ func (f *runFlags) startServers(ctx context.Context, m *measurement) (stop func(
 			return stop, err
 		}
 		servers, reached = append(servers, server), append(reached, address)
+		m.farEnds = append(m.farEnds, server.Far)
 	}
 	m.target.Address, m.target.Via = reached[0], reached[1:]
 	// The result names each box as the user did, and not by the port that its server was given.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
@@ -17,11 +16,13 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
+	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch"
-	"github.com/rawlat/rawlat/internal/watch/child"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -29,9 +30,10 @@ import (
 func init() { commands = append(commands, newWatch) }
 
 type watchFlags struct {
-	expect           []string
-	folder, jsonFile string
-	force, noEBPF    bool
+	expect   []string
+	output   outputFlags
+	jsonFile jsonFile
+	noEBPF   bool
 }
 
 func newWatch() *cobra.Command {
@@ -61,9 +63,10 @@ payload went elsewhere, and 4 when the evidence cannot tell.`,
 	set := cmd.Flags()
 	set.SetInterspersed(false)
 	set.StringSliceVar(&flags.expect, "expect", nil, "the `IFACE` or RDMA device that should carry the payload; a list allows any of them")
-	set.StringVar(&flags.jsonFile, "json-file", "", "write the findings as JSON to `OUT`; rank 3 turns out.json into out.rank3.json")
-	set.StringVarP(&flags.folder, "output", "o", "", "write a result file into `DIR` (under a launcher, by default rawlat-watch-JOB)")
-	set.BoolVar(&flags.force, "force", false, "replace a result file that exists")
+	flags.jsonFile.register(cmd)
+	set.StringVarP(&flags.output.path, "output", "o", "",
+		"write a result file into `DIR` (under a launcher, by default rawlat-watch-JOB)")
+	set.BoolVar(&flags.output.force, "force", false, forceUsage)
 	set.BoolVar(&flags.noEBPF, "no-ebpf", false, "as root, watch as an ordinary user would, and leave the command in its cgroup")
 	_ = cmd.RegisterFlagCompletionFunc("expect", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		return watch.Names(), cobra.ShellCompDirectiveNoFileComp
@@ -103,27 +106,21 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	}
 	runtime.GOMAXPROCS(1)  // the other CPUs are the job's
 	debug.SetGCPercent(40) // and so is the memory, with one watch a rank
-	part := &findings.Part{Host: host.Identify(), Command: command, Watch: record.Watch{Expect: f.expect}}
-	// A launcher is no rank, though the shell of "srun --pty" that starts it may be.
-	if rank, ok := launcher.Self(); ok && !launcher.IsProgram(filepath.Base(command[0])) {
-		part.Rank = &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
+	part := &findings.Part{
+		Host: host.Identify(), Command: store.PublicCommand(record.KindWatch, command),
+		Watch: record.Watch{Expect: f.expect, Rank: rankOf(command)},
+	}
+	if err := f.jsonFile.prepare(watch.JSONKind, part.Rank); err != nil {
+		return err
 	}
 	file, err := f.create(stderr, part)
 	if err != nil {
 		return err
 	}
-	var jsonFile *os.File
-	if f.jsonFile != "" { // second, so that a refusal above leaves an earlier run's document whole
-		if jsonFile, err = watch.CreateJSON(f.jsonFile, part.Rank); err != nil {
-			file.Discard()
-			return err
-		}
-	}
-
 	exit, err := watch.Run(command, !f.noEBPF, &part.Watch)
-	if failure, ok := errors.AsType[child.StartError](err); ok {
+	if failure, ok := errors.AsType[process.StartError](err); ok {
 		file.Discard()
-		fmt.Fprintln(stderr, "rawlat:", failure)
+		text.Printf(stderr, "rawlat: %v\n", failure)
 		return status(failure.Status)
 	}
 	part.Finished = true
@@ -131,17 +128,15 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	if file != nil {
 		err = file.Finish(&part.Watch)
 	}
-	if jsonFile != nil {
-		err = cmp.Or(err, printJSON(jsonFile, job), jsonFile.Close())
-	}
+	err = errors.Join(err, f.jsonFile.write(report.Report{Result: job}))
 	var out strings.Builder // one write, so that the lines of two ranks do not mix
 	_ = document.Terminal(&out, job.Document(), false)
 	_ = text.Warn(&out, job.Warnings)
 	if file != nil && part.Rank != nil && part.Rank.Rank == 0 {
-		fmt.Fprintf(&out, "rawlat watch: for all ranks together, run: rawlat report %s\n", text.Clean(f.folder))
+		fmt.Fprintf(&out, "rawlat watch: for all ranks together, run: rawlat report %s\n", text.Clean(f.output.path))
 	}
 	if err != nil {
-		fmt.Fprintln(&out, "rawlat: saving the findings:", err)
+		text.Printf(&out, "rawlat: %v\n", err)
 	}
 	fmt.Fprint(stderr, out.String())
 
@@ -153,16 +148,26 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	return cmp.Or(status(exit.Status()), verdicts[job.Verdict])
 }
 
+// rankOf returns this process's place in a job, or nil. A launcher is no
+// rank, though the shell of "srun --pty" that starts it may be.
+func rankOf(command []string) *record.Rank {
+	rank, ok := launcher.Self()
+	if !ok || launcher.IsProgram(filepath.Base(command[0])) {
+		return nil
+	}
+	return &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
+}
+
 // create returns nil if no file is wanted. A folder that the user did not ask for must not stop the job.
 func (f *watchFlags) create(stderr io.Writer, part *findings.Part) (*watch.File, error) {
-	if f.folder != "" {
-		return watch.Create(f.folder, part, f.force)
+	if f.output.path != "" {
+		return watch.Create(f.output.target(), part)
 	}
 	if part.Rank == nil || part.Rank.Size == 1 {
 		return nil, nil
 	}
-	f.folder = watch.Folder(part.Rank)
-	file, err := watch.Create(f.folder, part, f.force)
+	f.output.path = watch.Folder(part.Rank)
+	file, err := watch.Create(f.output.target(), part)
 	if err != nil {
 		_ = text.Warn(stderr, []string{fmt.Sprintf("rank %d writes no result file: %v", part.Rank.Rank, err)})
 	}

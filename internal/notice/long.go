@@ -10,6 +10,7 @@ const (
 	CPUQuota     record.Code = "cpu-quota"
 	OtherAddress record.Code = "other-address"
 	Growing      record.Code = "still-growing"
+	Superseded   record.Code = "superseded"
 	DamagedTail  record.Code = "damaged-tail"
 	MoreWarnings record.Code = "more-warnings"
 	StillRunning record.Code = "still-running"

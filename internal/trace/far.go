@@ -1,9 +1,8 @@
 package trace
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,13 +10,11 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -76,15 +73,11 @@ func ServeFar(filter Filter, in io.Reader, out io.Writer) error {
 // Far is a trace that runs on another host.
 type Far struct {
 	Host record.Host
-
-	cmd    *exec.Cmd
-	input  io.Closer
-	output *bufio.Reader
-	stderr bytes.Buffer
+	end  *process.Far
 }
 
-// StartFar traces the filter's port on [USER@]HOST, or without one the new connections between that host and this.
-func StartFar(destination, program string, filter Filter, interrupted <-chan struct{}) (*Far, error) {
+// StartFar traces the filter's port on another host, or without one the new connections between that host and this.
+func StartFar(ctx context.Context, remote process.Remote, filter Filter) (*Far, error) {
 	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", filter.Port), fmt.Sprint("--explain=", filter.Explain)}
 	if filter.Port == 0 {
 		peers, err := ownAddresses()
@@ -93,46 +86,19 @@ func StartFar(destination, program string, filter Filter, interrupted <-chan str
 		}
 		args[2] = "--" + PeerFlag + "=" + strings.Join(peers, ",")
 	}
-	// Ctrl-C goes to the whole process group, and ssh must outlive it to bring the events home.
-	const deaf = `trap '' INT TERM HUP QUIT; exec ssh "$@"`
-	f := &Far{cmd: exec.Command("sh", "-c", deaf, "ssh", "-T", "--", destination, spawn.RemoteCommand(program, args...))}
-	f.cmd.Stderr, f.cmd.WaitDelay = &f.stderr, time.Second
-	f.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	input, err := f.cmd.StdinPipe()
+	end, err := remote.Rawlat(args...)
 	if err != nil {
 		return nil, err
 	}
-	output, err := f.cmd.StdoutPipe()
-	if err == nil {
-		err = f.cmd.Start()
-	}
+	identity, err := end.Await(ctx, announcement)
 	if err != nil {
 		return nil, err
 	}
-	f.input, f.output = input, bufio.NewReaderSize(output, 1<<16)
-	begun := make(chan struct{})
-	defer close(begun)
-	go func() {
-		select {
-		case <-interrupted: // a stalled login has no events to bring home
-			_, _ = f.cmd.Process.Kill(), output.Close()
-		case <-begun:
-		}
-	}()
-	for { // a remote shell's start-up files may print first
-		line, err := f.output.ReadSlice('\n')
-		if identity, found := bytes.CutPrefix(line, []byte(announcement)); found && json.Unmarshal(identity, &f.Host) == nil {
-			return f, nil
-		}
-		if errors.Is(err, os.ErrClosed) {
-			_ = f.cmd.Wait()
-			return nil, fmt.Errorf("interrupted before the trace on %s began", destination)
-		}
-		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return nil, fmt.Errorf("starting a trace on %s through ssh: %w; it takes root there, "+
-				"and a rawlat with trace in the PATH or where --remote-path says", destination, f.explain(err))
-		}
+	f := &Far{end: end}
+	if err := json.Unmarshal([]byte(identity), &f.Host); err != nil {
+		return nil, errors.Join(fmt.Errorf("the far end's announcement cannot be read: %w", err), end.Stop())
 	}
+	return f, nil
 }
 
 func ownAddresses() (all []string, err error) {
@@ -149,14 +115,14 @@ func ownAddresses() (all []string, err error) {
 }
 
 // Stop tells the far end to stop tracing.
-func (f *Far) Stop() { _ = f.input.Close() }
+func (f *Far) Stop() { _ = f.end.Input.Close() }
 
 // Collect stops the far end and passes on its events, as those of a file's second host.
 func (f *Far) Collect(write func(record.Entry) error) error {
 	f.Stop()
-	patience := time.AfterFunc(silence, func() { _ = f.cmd.Process.Kill() })
+	patience := time.AfterFunc(silence, f.end.Kill)
 	defer patience.Stop()
-	file, err := record.NewReader(f.output)
+	file, err := record.NewReader(f.end.Output)
 	for err == nil {
 		var entry record.Entry
 		if entry, err = file.Next(); err == nil && entry.Events != nil {
@@ -169,21 +135,8 @@ func (f *Far) Collect(write func(record.Entry) error) error {
 		f.Close()
 		return nil
 	}
-	return fmt.Errorf("the trace on %s did not arrive whole: %w", f.Host.Name, f.explain(err))
+	return fmt.Errorf("the trace on %s did not arrive whole: %w", f.Host.Name, cmp.Or(f.end.Stop(), err))
 }
 
 // Close ends ssh, and with it the far end.
-func (f *Far) Close() {
-	f.Stop()
-	defer time.AfterFunc(2*time.Second, func() { _ = f.cmd.Process.Kill() }).Stop()
-	_ = f.cmd.Wait()
-}
-
-// explain ends ssh, and prefers what it said to an error.
-func (f *Far) explain(err error) error {
-	f.Close()
-	if said := strings.TrimSpace(f.stderr.String()); said != "" {
-		return fmt.Errorf("%.500q", said)
-	}
-	return err
-}
+func (f *Far) Close() { _ = f.end.Stop() }

@@ -2,33 +2,36 @@ package trace
 
 import (
 	"cmp"
+	"context"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/notice"
-	"github.com/rawlat/rawlat/internal/watch/child"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // Options says what to run beside a trace, where else to trace, and for how long.
 type Options struct {
-	Command         []string
-	Duration        time.Duration // 0 for no limit
-	SSH, RemotePath string
-	// A trace without a command calls Began when it has, and ends early when Interrupted is closed.
-	Began       func()
-	Interrupted <-chan struct{}
+	Command  []string
+	Duration time.Duration  // 0 for no limit
+	Far      process.Remote // with no Login if only this host is traced
+	// A trace without a command calls Began when it has, and ends early with the context.
+	Began func()
 }
 
 // Outcome is how a trace ended that had begun.
 type Outcome struct {
-	Exit    child.Exit // of the command
-	Failure error      // why the file is not whole
+	Exit    process.Exit // of the command
+	Failure error        // why the file is not whole
+	// SawConnection is false if this host's trace is empty.
+	SawConnection bool
 }
 
 // Record traces what the header's Trace names, and writes the file. With a
 // command it takes over this process's signals and children, so a process can call it once.
-func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, err error) {
+func Record(ctx context.Context, out io.Writer, header record.Header, o Options) (outcome Outcome, err error) {
 	rank := header.Trace.Rank
 	filter := Filter{
 		Port: header.Trace.Port, Descendants: len(o.Command) > 0,
@@ -40,17 +43,23 @@ func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, er
 	}
 	defer recorder.Stop() //nolint:errcheck // for the returns that have an error already
 	var far *Far
-	if o.SSH != "" {
-		if far, err = StartFar(o.SSH, o.RemotePath, filter, o.Interrupted); err != nil {
+	if o.Far.Login != "" {
+		if far, err = StartFar(ctx, o.Far, filter); err != nil {
 			return outcome, err
 		}
 		defer far.Close()
 		header.Hosts = append(header.Hosts, far.Host)
 	}
 	header.Started = time.Now()
+	var sawConnection atomic.Bool
 	file, err := record.NewWriter(out, header)
 	if err == nil {
-		err = recorder.Start(file.Write)
+		err = recorder.Start(func(entry record.Entry) error {
+			if entry.Events != nil && len(entry.Events.Opened) > 0 {
+				sawConnection.Store(true)
+			}
+			return file.Write(entry)
+		})
 	}
 	if err != nil {
 		return outcome, err
@@ -74,12 +83,14 @@ func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, er
 		o.Began()
 		select {
 		case <-timeUp:
-		case <-o.Interrupted:
+		case <-ctx.Done():
 		case <-recorder.Done:
 		}
 	}
 	stop()
-	if outcome.Failure = recorder.Stop(); outcome.Failure != nil {
+	outcome.Failure = recorder.Stop()
+	outcome.SawConnection = sawConnection.Load()
+	if outcome.Failure != nil {
 		return outcome, nil // a write may have been cut short, so nothing can follow it
 	}
 	trailer := &record.Trailer{}
@@ -94,11 +105,11 @@ func Record(out io.Writer, header record.Header, o Options) (outcome Outcome, er
 }
 
 // follow runs a command to its end, which may come after that of the trace.
-func follow(command []string, timeUp <-chan time.Time, stop func()) (child.Exit, error) {
-	job := child.Prepare()
+func follow(command []string, timeUp <-chan time.Time, stop func()) (process.Exit, error) {
+	job := process.NewChild()
 	defer job.Close()
-	if err := job.Start(command, child.NoCgroup); err != nil {
-		return child.Exit{}, err
+	if err := job.Start(command, process.NoCgroup); err != nil {
+		return process.Exit{}, err
 	}
 	for {
 		select {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/watch/child"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/watch/packets"
 	"github.com/rawlat/rawlat/internal/watch/procs"
 	"github.com/rawlat/rawlat/internal/watch/rdma"
@@ -31,8 +31,8 @@ type watcher struct {
 
 // Run runs a command to its end and fills in what it saw. It takes over this
 // process's signals and children, so a process can call it once.
-func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error) {
-	job := child.Prepare()
+func Run(command []string, useEBPF bool, seen *record.Watch) (process.Exit, error) {
+	job := process.NewChild()
 	defer job.Close()
 	w := &watcher{kinds: map[procs.SocketKind]bool{}, bypass: map[string]bool{}}
 	if useEBPF {
@@ -46,7 +46,7 @@ func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error)
 
 	began := time.Now()
 	if err := w.start(job, command, seen); err != nil {
-		return child.Exit{}, err
+		return process.Exit{}, err
 	}
 	exit := w.follow(job)
 	seen.Duration, seen.Status = time.Since(began), exit.Status()
@@ -55,7 +55,7 @@ func Run(command []string, useEBPF bool, seen *record.Watch) (child.Exit, error)
 	return exit, nil
 }
 
-func (w *watcher) start(job *child.Child, command []string, seen *record.Watch) error {
+func (w *watcher) start(job *process.Child, command []string, seen *record.Watch) error {
 	if w.counter != nil {
 		if job.Start(command, w.counter.Cgroup()) == nil {
 			w.tree.Cgroup = w.counter.Name()
@@ -66,10 +66,10 @@ func (w *watcher) start(job *child.Child, command []string, seen *record.Watch) 
 		w.counter, w.ledger = nil, sockets.Open(true)
 		seen.NoEBPF = "the command could not be started in a cgroup of its own"
 	}
-	return job.Start(command, child.NoCgroup)
+	return job.Start(command, process.NoCgroup)
 }
 
-func (w *watcher) follow(job *child.Child) child.Exit {
+func (w *watcher) follow(job *process.Child) process.Exit {
 	pace := newPace(time.Now(), cpuTime())
 	timer := time.NewTimer(0)
 	defer timer.Stop()

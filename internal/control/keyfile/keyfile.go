@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/rawlat"
 )
 
@@ -59,29 +60,8 @@ func LoadOrCreate() (key rawlat.Key, from string, err error) {
 	if _, absent := errors.AsType[missing](err); !absent {
 		return key, path, err
 	}
-	if err := create(path); err != nil {
+	if err := store.CreateSecret(path, rawlat.NewKey().Hex()+"\n"); err != nil {
 		return key, path, fmt.Errorf("cannot make a key file (%w): set %s", err, Variable)
 	}
 	return Load()
-}
-
-// create links a finished file into place, so that servers that start together
-// in one shared home all end up with the first one's key.
-func create(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), "key-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = fmt.Fprintln(draft, rawlat.NewKey().Hex())
-	if err = errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
 }

@@ -5,72 +5,53 @@ package spawn
 
 import (
 	"bufio"
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os/exec"
-	"strings"
-	"time"
+	"strconv"
 
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/rawlat"
 )
 
 // Flag is the flag of "serve" that makes it such a child.
 const Flag = "child"
 
-const announcement = "rawlat serves on port %d"
+const announcement = "rawlat serves on port "
 
 // Server is a running child.
 type Server struct {
-	Port  uint16
-	cmd   *exec.Cmd
-	input io.Closer
+	Port uint16
+	Far  *process.Far
 }
 
-// Start runs cmd through start, which is (*exec.Cmd).Start or does that in
-// another namespace, and returns once the child listens.
+// Start runs cmd through start, as process.Start does, and returns once the child listens.
 func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key rawlat.Key) (*Server, error) {
-	input, err := cmd.StdinPipe()
+	far, err := process.Start("rawlat serve", cmd, start)
 	if err != nil {
 		return nil, err
 	}
-	output, err := cmd.StdoutPipe()
+	return greet(ctx, far, key)
+}
+
+// greet gives a child its key, and learns its port.
+func greet(ctx context.Context, far *process.Far, key rawlat.Key) (*Server, error) {
+	_, _ = fmt.Fprintln(far.Input, key.Hex()) // a child that is gone shows below
+	said, err := far.Await(ctx, announcement)
 	if err != nil {
 		return nil, err
 	}
-	var stderr bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
-	if err := start(cmd); err != nil {
-		return nil, err
+	port, err := strconv.ParseUint(said, 10, 16)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the server announced the port %.20q", said), far.Stop())
 	}
-	s := &Server{cmd: cmd, input: input}
-	defer context.AfterFunc(ctx, func() { _, _ = cmd.Process.Kill(), output.Close() })()
-	_, _ = fmt.Fprintln(input, key.Hex()) // a child that is gone shows below
-	// A remote shell's start-up files may print before the child does.
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if _, err := fmt.Sscanf(lines.Text(), announcement, &s.Port); err == nil {
-			return s, nil
-		}
-	}
-	ended := s.wait()
-	err = cmp.Or(context.Cause(ctx), ended, errors.New("it ended at once"))
-	if said := strings.TrimSpace(stderr.String()); said != "" {
-		err = fmt.Errorf("%s (%w)", said, err)
-	}
-	return nil, err
+	return &Server{Port: uint16(port), Far: far}, nil
 }
 
 // Stop ends the child. Its work is over, so how it ends does not matter.
-func (s *Server) Stop() { _ = s.wait() }
-
-func (s *Server) wait() error {
-	_ = s.input.Close()
-	defer time.AfterFunc(3*time.Second, func() { _ = s.cmd.Process.Kill() }).Stop()
-	return s.cmd.Wait()
-}
+func (s *Server) Stop() { _ = s.Far.Stop() }
 
 // Inherit is the child's first step. It returns the key, and a context that ends with the parent.
 func Inherit(ctx context.Context, input io.Reader) (context.Context, rawlat.Key, error) {
@@ -87,6 +68,6 @@ func Inherit(ctx context.Context, input io.Reader) (context.Context, rawlat.Key,
 
 // Announce tells the parent that the child listens.
 func Announce(output io.Writer, port uint16) error {
-	_, err := fmt.Fprintf(output, "\n"+announcement+"\n", port)
+	_, err := fmt.Fprintf(output, "\n%s%d\n", announcement, port)
 	return err
 }

@@ -1,122 +1,96 @@
 package document
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/rawlat/rawlat/internal/report/figure"
+	"github.com/rawlat/rawlat/internal/store"
 )
 
-// Files says where a report's page and figures go. Either may be empty. Both
-// can be made again from the results, so they replace older ones.
+var pageKind = store.Marked("a page of rawlat's", "<!DOCTYPE html>", "<p>Written by rawlat ")
+
+// Files says where a report's page and figures go. Either may be empty.
 type Files struct {
 	Page    string
 	Folder  string
 	Formats []figure.Format
+	Private bool // as in store.Target
+
+	page *store.Document
 }
 
-// Check finds out early whether Write can succeed. It leaves at most the folder behind.
-func (f Files) Check() error {
+// Prepare finds out, before any work, whether the files can be written. It leaves at most the folder behind.
+func (f *Files) Prepare() (err error) {
 	if f.Folder != "" {
-		if err := checkFolder(f.Folder); err != nil {
-			return fmt.Errorf("cannot write the figures (%w): name another folder with --figures", err)
-		}
+		err = store.MakeFolder(f.Folder, "--figures")
 	}
-	if f.Page != "" {
-		if err := checkPage(f.Page); err != nil {
-			return fmt.Errorf("cannot write the page (%w): name another file with --html", err)
-		}
-	}
-	return nil
-}
-
-func checkFolder(folder string) error {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(folder, ".rawlat")
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Close(), os.Remove(file.Name()))
-}
-
-// checkPage keeps a slip such as "--html a.rawlat b.rawlat" from destroying a measurement.
-func checkPage(path string) error {
-	extension := strings.ToLower(filepath.Ext(path))
-	if extension == ".rawlat" {
-		return fmt.Errorf("%s is named like a result file", path)
-	}
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-		if errors.Is(err, fs.ErrExist) {
-			return nil // a link to a file that is yet to be made
-		} else if err != nil {
-			return err
-		}
-		return errors.Join(file.Close(), os.Remove(path))
-	}
-	if err != nil || !info.Mode().IsRegular() && !info.IsDir() {
-		return err // a pipe or a terminal holds nothing to lose
-	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	start, err := io.ReadAll(io.LimitReader(file, 1))
-	if extension != ".html" && len(start) > 0 && !bytes.HasPrefix(start, []byte("<")) {
-		return fmt.Errorf("%s exists and is not a page", path)
+	if f.Page != "" && err == nil {
+		f.page, err = store.Prepare(store.Target{Path: f.Page, Flag: "--html", Kind: pageKind})
 	}
 	return err
 }
 
-// Write writes the page and the figures, and returns the number of figures.
-func (f Files) Write(documents []Document) (figures int, err error) {
-	if err := f.Check(); err != nil {
+// Write writes what has been prepared, and says in a few words for each what it has written.
+func (f *Files) Write(documents []Document) (written []string, err error) {
+	if f.page != nil {
+		var page []byte
+		if page, err = HTML(documents...); err == nil {
+			f.page.Private = f.Private
+			err = f.page.WriteBytes(page)
+		}
+		if err == nil {
+			written = append(written, f.Page)
+		}
+	}
+	if f.Folder != "" {
+		count, unwritten := f.writeFigures(documents)
+		if unwritten != nil {
+			return written, errors.Join(err, unwritten)
+		}
+		written = append(written, fmt.Sprintf("the figures (%d) to %s", count, f.Folder))
+	}
+	return written, err
+}
+
+// writeFigures writes none if the name of any is taken, so that the folder does not mix two reports.
+func (f *Files) writeFigures(documents []Document) (count int, err error) {
+	if err := store.MakeFolder(f.Folder, "--figures"); err != nil { // it may have been removed since
 		return 0, err
 	}
-	if f.Page != "" {
-		page, err := HTML(documents...)
+	type image struct {
+		figure.Figure
+		format figure.Format
+		file   *store.Document
+	}
+	var images []image
+	for i, d := range documents {
+		for _, e := range d.entries {
+			drawing, ok := e.Block.(Figure)
+			if !ok {
+				continue
+			}
+			count++
+			for _, format := range f.Formats {
+				path := filepath.Join(f.Folder, prefix(documents, i)+drawing.Name+"."+string(format))
+				kind := store.Marked("a figure of rawlat's", format.Start(), format.Marks()...)
+				file, err := store.Prepare(store.Target{Path: path, Flag: "--figures", Kind: kind, Private: f.Private})
+				if err != nil {
+					return 0, err
+				}
+				images = append(images, image{figure.Figure(drawing), format, file})
+			}
+		}
+	}
+	for _, image := range images {
+		encoded, err := image.Encode(image.format)
 		if err == nil {
-			err = os.WriteFile(f.Page, page, 0o666)
+			err = image.file.WriteBytes(encoded)
 		}
 		if err != nil {
 			return 0, err
 		}
 	}
-	if f.Folder == "" {
-		return 0, nil
-	}
-	for i, d := range documents {
-		for _, e := range d.entries {
-			if drawing, ok := e.Block.(Figure); ok {
-				if err := f.writeFigure(figure.Figure(drawing), prefix(documents, i)); err != nil {
-					return figures, err
-				}
-				figures++
-			}
-		}
-	}
-	return figures, nil
-}
-
-func (f Files) writeFigure(drawing figure.Figure, prefix string) error {
-	for _, format := range f.Formats {
-		image, err := drawing.Encode(format)
-		if err == nil {
-			err = os.WriteFile(filepath.Join(f.Folder, prefix+drawing.Name+"."+string(format)), image, 0o666)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return count, nil
 }

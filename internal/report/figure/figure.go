@@ -6,6 +6,7 @@ package figure
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -49,6 +50,30 @@ const (
 	PNG Format = "png"
 )
 
+const (
+	pngDPI   = 216
+	svgStart = `<svg font-family="Liberation Sans,Arial,Helvetica,sans-serif"`
+)
+
+// Start is what every figure in a format begins with. With Marks, it tells rawlat's figures from a user's own.
+func (f Format) Start() string {
+	switch f {
+	case PDF:
+		return "%PDF-"
+	case PNG: // up to the width in pixels
+		return string(binary.BigEndian.AppendUint32([]byte("\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"), uint32(Width.Dots(pngDPI))))
+	}
+	return svgStart
+}
+
+// Marks is what every figure in a format holds after its Start.
+func (f Format) Marks() []string {
+	if f == PDF {
+		return []string{fmt.Sprintf("/MediaBox [0 0 %.2f ", Width), "/Producer (\xfe\xff\x00F\x00P\x00D\x00F"}
+	}
+	return nil
+}
+
 // Encode returns the figure as an image file.
 func (f Figure) Encode(format Format) (image []byte, err error) {
 	// vgpdf panics when it cannot prepare a font in the temporary folder.
@@ -67,7 +92,7 @@ func (f Figure) Encode(format Format) (image []byte, err error) {
 	case PDF:
 		target = pdfCanvas{vgpdf.New(Width, height)}
 	case PNG:
-		target = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(Width, height), vgimg.UseDPI(216))}
+		target = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(Width, height), vgimg.UseDPI(pngDPI))}
 	default:
 		target = &svgCanvas{Canvas: vgsvg.New(Width, height)}
 	}
@@ -120,7 +145,7 @@ func (c *svgCanvas) FillString(face font.Face, at vg.Point, text string) {
 // vgsvg escapes quotes and angle brackets, so no text can match what is replaced.
 func (c *svgCanvas) portable(svg string) []byte {
 	_, svg, _ = strings.Cut(svg, "<svg")
-	svg = `<svg font-family="Liberation Sans,Arial,Helvetica,sans-serif"` + svg
+	svg = svgStart + svg
 	svg = strings.NewReplacer(
 		`style="font-family:Liberation Sans;font-variant:none;font-weight:normal;font-style:normal;`, `style="`,
 		`style="font-family:Liberation Sans;font-variant:none;`, `style="`,

@@ -2,6 +2,7 @@
 package text
 
 import (
+	"fmt"
 	"io"
 	"strings"
 	"unicode"
@@ -21,6 +22,16 @@ func Clean(text string) string {
 		}
 		return unicode.ReplacementChar
 	}, text)
+}
+
+// Printf is fmt.Fprintf for a message that may quote a name or a file. It is cleaned, but keeps its lines and tabs.
+func Printf(out io.Writer, format string, args ...any) {
+	_, _ = io.WriteString(out, strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, fmt.Sprintf(format, args...)))
 }
 
 // Warn writes warnings, wrapped and cleaned.

@@ -1,4 +1,5 @@
-package main
+// Package live shows a measurement while it runs.
+package live
 
 import (
 	"context"
@@ -7,9 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -27,20 +27,8 @@ type intervalLines struct {
 	quiet   *time.Timer // nil once the run is over
 }
 
-// follow shows a run as it goes: by a bar, or by the lines of --every. Those keep off a stdout that holds a document.
-func (f *measureFlags) follow(cmd *cobra.Command, title string, run producer) (*progress, producer) {
-	if f.Every == 0 {
-		return newProgress(cmd.ErrOrStderr(), title), run
-	}
-	out := cmd.OutOrStdout()
-	if !f.report.forPeople() {
-		out = cmd.ErrOrStderr()
-	}
-	return newProgress(io.Discard, title), printEvery(out, f.Every, run)
-}
-
-// printEvery returns a producer that also prints a line for each interval and series.
-func printEvery(out io.Writer, every time.Duration, produce producer) producer {
+// Lines returns a producer that also prints a line for each interval and series.
+func Lines(out io.Writer, every time.Duration, produce store.Producer) store.Producer {
 	return func(ctx context.Context, handle func(record.Entry) error) error {
 		lines := &intervalLines{out: out, every: every}
 		defer lines.finish()
@@ -119,5 +107,6 @@ func (l *intervalLines) clock() string {
 }
 
 func (l *intervalLines) row(when, series, sent, lost, p50, p99, slowest string) {
-	fmt.Fprintf(l.out, "%-*s  %-*s %8s %7s %9s %9s %9s\n", len(l.clock()), when, l.width, series, sent, lost, p50, p99, slowest)
+	fmt.Fprintf(l.out, "%-*s  %-*s %8s %7s %9s %9s %9s\n",
+		len(l.clock()), when, l.width, series, sent, lost, p50, p99, slowest)
 }

@@ -1,6 +1,7 @@
-// Package child runs a command so that neither it nor its caller notices the
-// process in between: descriptors, environment, signals and exit status pass through.
-package child
+// Package process starts and follows other processes. A Child is a user's command, run so that neither it nor
+// its caller notices rawlat in between: descriptors, environment, signals and exit status pass through.
+// A Far is the far end of a measurement, which Remote starts through ssh.
+package process
 
 import (
 	"errors"
@@ -22,6 +23,16 @@ type StartError struct {
 	Status int // as a shell gives it: 127 for not found, otherwise 126
 }
 
+// The exit statuses with which a shell says what went wrong.
+const (
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusSignaled  = 128 // and the signal's number
+)
+
+// NeverRan reports whether an exit status is that of a shell, or of env, that could not start its program.
+func NeverRan(status int) bool { return status == statusCannotRun || status == statusNotFound }
+
 // Child is a running command.
 type Child struct {
 	PID int
@@ -37,9 +48,9 @@ type Child struct {
 // NoCgroup leaves the command in this process's cgroup.
 const NoCgroup = -1
 
-// Prepare readies this process to be a command's parent. The goroutine that
+// NewChild readies this process to be a command's parent. The goroutine that
 // calls it must call Start and live as long as the command.
-func Prepare() *Child {
+func NewChild() *Child {
 	runtime.LockOSThread() // Pdeathsig fires when the forking thread ends
 	// Orphans then stay in this process's tree, where their sockets can be found.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -84,13 +95,14 @@ func startError(name string, err error) error {
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
-			return StartError{fmt.Errorf("%q: command not found in PATH; for the file here, write ./%s", name, name), 127}
+			err := fmt.Errorf("%q: command not found in PATH; for the file here, write ./%s", name, name)
+			return StartError{err, statusNotFound}
 		}
-		return StartError{fmt.Errorf("%q: command not found in PATH", name), 127}
+		return StartError{fmt.Errorf("%q: command not found in PATH", name), statusNotFound}
 	case errors.Is(err, fs.ErrNotExist):
-		return StartError{fmt.Errorf("%q: no such file, or its interpreter is missing", name), 127}
+		return StartError{fmt.Errorf("%q: no such file, or its interpreter is missing", name), statusNotFound}
 	}
-	return StartError{fmt.Errorf("%q cannot be run: %w", name, err), 126}
+	return StartError{fmt.Errorf("%q cannot be run: %w", name, err), statusCannotRun}
 }
 
 // releasePipes drops this process's copies of the inherited pipes but stderr, so
@@ -126,9 +138,11 @@ func openDescriptors() []int {
 type Exit struct{ status unix.WaitStatus }
 
 // Ended reports whether the command has ended, and leaves it for Reap.
-func (c *Child) Ended() bool {
+func (c *Child) Ended() bool { return isZombie(c.PID) }
+
+func isZombie(pid int) bool {
 	var info unix.Siginfo
-	return unix.Waitid(unix.P_PID, c.PID, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo != 0
+	return unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo != 0
 }
 
 // Reap collects the children that have ended, and reports whether the command is among them.
@@ -146,6 +160,10 @@ func (c *Child) Reap() (exit Exit, ended bool) {
 			exit, ended = Exit{status}, true
 		case pid == c.PID:
 			c.stopped = status.Stopped()
+		case status.Exited() || status.Signaled():
+			if far, ok := farEnds.Load(pid); ok {
+				far.(*Far).status.Store(&status)
+			}
 		}
 	}
 }
@@ -157,7 +175,7 @@ func (c *Child) Close() { c.sentinel.close() }
 // Status returns the exit status as a shell gives it.
 func (e Exit) Status() int {
 	if e.status.Signaled() {
-		return 128 + int(e.status.Signal())
+		return statusSignaled + int(e.status.Signal())
 	}
 	return e.status.ExitStatus()
 }

@@ -1,4 +1,4 @@
-package child
+package process
 
 import (
 	"os"
@@ -99,27 +99,27 @@ func forkSentinel(s *sentinelState) int {
 }
 
 // alsoGot reports whether the signal is pending in the sentinel, and clears it there.
-func (w *sentinel) alsoGot(sig unix.Signal) bool {
-	if w == nil {
+func (s *sentinel) alsoGot(sig unix.Signal) bool {
+	if s == nil {
 		return false
 	}
 	asked := uint64(1) << (sig - 1)
 	set := asked
 	message := unsafe.Slice((*byte)(unsafe.Pointer(&set)), sigsetSize)
-	if unix.Sendto(w.socket, message, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT, nil) != nil {
+	if unix.Sendto(s.socket, message, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT, nil) != nil {
 		return false
 	}
 	for {
-		if n, err := unix.Read(w.socket, message); err != unix.EINTR {
+		if n, err := unix.Read(s.socket, message); err != unix.EINTR {
 			return n == sigsetSize && set == asked
 		}
 	}
 }
 
-func (w *sentinel) close() {
-	if w != nil {
-		unix.Close(w.socket)
-		_ = unix.Kill(w.pid, unix.SIGKILL)
-		_, _ = unix.Wait4(w.pid, nil, unix.WALL, nil)
+func (s *sentinel) close() {
+	if s != nil {
+		unix.Close(s.socket)
+		_ = unix.Kill(s.pid, unix.SIGKILL)
+		_, _ = unix.Wait4(s.pid, nil, unix.WALL, nil)
 	}
 }

@@ -1,0 +1,110 @@
+package report
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"syscall"
+
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
+)
+
+// Format is the medium of the standard output.
+type Format string
+
+// The formats.
+const (
+	Text     Format = "text"
+	Markdown Format = "markdown"
+	LaTeX    Format = "latex"
+)
+
+// Printer says in which media reports are wanted. The zero value prints to a terminal.
+type Printer struct {
+	JSON, Detail bool
+	Format       Format
+	Files        document.Files
+}
+
+// ForPeople reports whether the standard output is free for remarks.
+func (p *Printer) ForPeople() bool { return !p.JSON && cmp.Or(p.Format, Text) == Text }
+
+// Print prints reports and their warnings, and writes their page and figures. Repeats of
+// one set-up are pooled into one report, which stands for them all unless Detail is set.
+func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
+	shown, pooled := reports, pool(reports)
+	if pooled != nil {
+		shown = []Report{*pooled}
+		if p.Detail {
+			shown = append(shown, reports...)
+		}
+	}
+	var documents []document.Document
+	for _, r := range shown {
+		r.Document.Title = text.When(r.Name != "", r.Name+": ") + r.Document.Title
+		documents = append(documents, r.Document)
+	}
+	// The files come first, as a reader such as head may end this process.
+	p.Files.Private = slices.ContainsFunc(reports, func(r Report) bool { return r.Private })
+	written, unwritten := p.Files.Write(documents)
+
+	var err error
+	for i, r := range shown {
+		if p.ForPeople() && err == nil {
+			if r.Name != "" {
+				text.Printf(stdout, "%s== %s\n", text.When(i > 0, "\n"), text.Clean(r.Name))
+			}
+			err = document.Terminal(stdout, r.Document, p.Detail)
+		}
+		err = cmp.Or(err, text.Warn(stderr, r.Document.Warnings))
+	}
+	switch {
+	case p.JSON:
+		err = cmp.Or(WriteJSON(stdout, jsonOf(reports, pooled)), err)
+	case p.Format == Markdown:
+		_, err = io.WriteString(stdout, document.Markdown(documents, p.Detail))
+	case p.Format == LaTeX:
+		_, err = io.WriteString(stdout, document.LaTeX(documents, p.Detail))
+	}
+	for _, what := range written {
+		fmt.Fprintln(stderr, "Wrote", text.Clean(what))
+	}
+	if errors.Is(err, syscall.EPIPE) { // the reader has all that it wants
+		err = nil
+	}
+	return errors.Join(err, unwritten)
+}
+
+// jsonOf returns the one document that --json prints.
+func jsonOf(reports []Report, pooled *Report) any {
+	if len(reports) == 1 {
+		return reports[0].Result
+	}
+	var several struct {
+		Files  []string `json:"files"`
+		Pooled any      `json:"pooled,omitempty"`
+		Runs   []any    `json:"runs"`
+	}
+	for _, r := range reports {
+		several.Files, several.Runs = append(several.Files, r.Name), append(several.Runs, r.Result)
+	}
+	if pooled != nil {
+		several.Pooled = pooled.Result
+	}
+	return several
+}
+
+// WriteJSON writes a result as indented JSON that is harmless on a terminal.
+func WriteJSON(out io.Writer, result any) error {
+	escaped := text.EscapeJSON(out)
+	if large, ok := result.(interface{ WriteJSON(io.Writer) error }); ok {
+		return cmp.Or(large.WriteJSON(escaped), escaped.Close())
+	}
+	encoder := json.NewEncoder(escaped)
+	encoder.SetIndent("", "  ")
+	return cmp.Or(encoder.Encode(result), escaped.Close())
+}
