@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -155,7 +156,7 @@ func TestSegmentsAddUpWhicheverPointsAreMissing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		run := anyRun(t)
 		run.Edit = func(round *record.Round) {
-			segments, exchanges := analysis.Split(&run.Series[0].Series, &round.Batches[0])
+			segments, exchanges := breakdown.Split(&run.Series[0].Series, &round.Batches[0])
 			names := map[string]bool{}
 			for _, segment := range segments {
 				if names[segment.Name] {
@@ -168,7 +169,7 @@ func TestSegmentsAddUpWhicheverPointsAreMissing(t *testing.T) {
 				for _, segment := range exchange.Segments {
 					sum += segment
 				}
-				if len(segments) > 0 && (sum != exchange.RTT || exchange.Outcome != analysis.Stamped) {
+				if len(segments) > 0 && (sum != exchange.RTT || exchange.Outcome != breakdown.Stamped) {
 					t.Fatalf("%+v adds up to %v", exchange, sum)
 				}
 			}

@@ -12,6 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/cause"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -116,17 +118,17 @@ func TestAStallGoesToWhatCouldHaveCausedIt(t *testing.T) {
 		}
 	}
 	userOnly := synth.Without(synth.Software(), record.QueueOut, record.DevOut, record.DevIn, record.SocketIn)
-	blame := func(cause analysis.Cause, host record.Role, name string) analysis.Culprit {
-		return analysis.Culprit{Cause: cause, Host: host, Name: name}
+	blame := func(c cause.Cause, host record.Role, name string) cause.Culprit {
+		return cause.Culprit{Cause: c, Host: host, Name: name}
 	}
-	nothing, offHost := blame(analysis.CauseUnexplained, reflector, ""), blame(analysis.CauseOffHost, "", "")
+	nothing, offHost := blame(cause.Unexplained, reflector, ""), blame(cause.OffHost, "", "")
 	for name, c := range map[string]struct {
 		scene
-		want analysis.Culprit
+		want cause.Culprit
 	}{
-		"a task":     {scene{before: wakeUp, host: reflector, events: hog}, blame(analysis.CauseTask, reflector, "hog")},
-		"a throttle": {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventThrottled})}, blame(analysis.CauseThrottled, reflector, "")},
-		"a stop":     {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventStopped})}, blame(analysis.CauseStopped, reflector, "")},
+		"a task":     {scene{before: wakeUp, host: reflector, events: hog}, blame(cause.Task, reflector, "hog")},
+		"a throttle": {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventThrottled})}, blame(cause.Throttled, reflector, "")},
+		"a stop":     {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventStopped})}, blame(cause.Stopped, reflector, "")},
 
 		"a task on the host that only waits": {scene{before: wakeUp, host: prober, events: hog}, nothing},
 		"a task while the network is slow":   {scene{before: network, host: prober, events: hog}, offHost},
@@ -137,41 +139,41 @@ func TestAStallGoesToWhatCouldHaveCausedIt(t *testing.T) {
 		}}, nothing},
 		"a task whose end was seen late": {scene{before: wakeUp, host: reflector, events: func(from, to record.Stamp) []record.Event {
 			return []record.Event{{Kind: record.EventTask, Name: "hog", Start: from, End: to + 5000, EndedLate: true}}
-		}}, blame(analysis.CauseTask, reflector, "hog")},
+		}}, blame(cause.Task, reflector, "hog")},
 		"a task that the thread's stamps contradict": {scene{before: wakeUp, host: reflector, events: func(from, to record.Stamp) []record.Event {
 			return []record.Event{{Kind: record.EventTask, Name: "hog", Start: from, End: to + 5000}}
 		}}, nothing},
 
-		"a timer, with its way in and out": {scene{before: wakeUp, length: 24 * time.Microsecond, host: reflector, events: brief(record.EventTimer, "", false)}, blame(analysis.CauseTimer, reflector, "")},
+		"a timer, with its way in and out": {scene{before: wakeUp, length: 24 * time.Microsecond, host: reflector, events: brief(record.EventTimer, "", false)}, blame(cause.Timer, reflector, "")},
 		"a timer in a long stall":          {scene{before: wakeUp, host: reflector, events: brief(record.EventTimer, "", false)}, nothing},
 		"an interrupt of the receiving CPU": {
 			scene{before: stack, length: 24 * time.Microsecond, host: reflector, events: brief(record.EventInterrupt, "nvme0q1", true)},
-			blame(analysis.CauseInterrupt, reflector, "nvme0q1"),
+			blame(cause.Interrupt, reflector, "nvme0q1"),
 		},
-		"a foreign softirq": {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventSoftirq, Name: "NET_RX"})}, blame(analysis.CauseSoftirq, reflector, "NET_RX")},
+		"a foreign softirq": {scene{before: wakeUp, host: reflector, events: throughout(record.Event{Kind: record.EventSoftirq, Name: "NET_RX"})}, blame(cause.Softirq, reflector, "NET_RX")},
 		"the softirq that brought the probe": {scene{before: wakeUp, host: reflector, events: func(from, to record.Stamp) []record.Event {
 			return []record.Event{{Kind: record.EventSoftirq, Name: "NET_RX", Start: from - 2000, End: to}}
 		}}, nothing},
-		"a page fault":                    {scene{before: wakeUp, host: reflector, events: brief(record.EventPageFault, "", false)}, blame(analysis.CausePageFault, reflector, "")},
-		"steal":                           {scene{before: wakeUp, host: reflector, events: steal(stallLength)}, blame(analysis.CauseSteal, reflector, "")},
+		"a page fault":                    {scene{before: wakeUp, host: reflector, events: brief(record.EventPageFault, "", false)}, blame(cause.PageFault, reflector, "")},
+		"steal":                           {scene{before: wakeUp, host: reflector, events: steal(stallLength)}, blame(cause.Steal, reflector, "")},
 		"too little steal":                {scene{before: wakeUp, host: reflector, events: steal(stallLength / 5)}, nothing},
 		"steal while the network is slow": {scene{before: network, host: prober, events: steal(stallLength)}, offHost},
 		"a retransmission": {scene{before: network, host: prober, events: func(_, to record.Stamp) []record.Event {
 			return []record.Event{{Kind: record.EventRetransmission, Start: to, End: to}}
-		}}, blame(analysis.CauseRetransmission, prober, "")},
+		}}, blame(cause.Retransmission, prober, "")},
 
-		"a task, without a breakdown":           {scene{before: wakeUp, host: reflector, events: hog, path: userOnly}, blame(analysis.CauseTask, reflector, "hog")},
-		"no breakdown, and no event":            {scene{before: network, host: reflector, path: userOnly}, blame(analysis.CauseUnexplained, "", "")},
-		"counters that match":                   {scene{before: wakeUp, host: reflector, edit: counters(1, 0)}, blame(analysis.CauseTask, reflector, "")},
-		"counters that show a throttle":         {scene{before: wakeUp, host: reflector, edit: counters(1, 1)}, blame(analysis.CauseThrottled, reflector, "")},
+		"a task, without a breakdown":           {scene{before: wakeUp, host: reflector, events: hog, path: userOnly}, blame(cause.Task, reflector, "hog")},
+		"no breakdown, and no event":            {scene{before: network, host: reflector, path: userOnly}, blame(cause.Unexplained, "", "")},
+		"counters that match":                   {scene{before: wakeUp, host: reflector, edit: counters(1, 0)}, blame(cause.Task, reflector, "")},
+		"counters that show a throttle":         {scene{before: wakeUp, host: reflector, edit: counters(1, 1)}, blame(cause.Throttled, reflector, "")},
 		"counters that fall short of the delay": {scene{before: wakeUp, host: reflector, edit: counters(0.3, 0)}, nothing},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			series := causesOf(t, c.run())
 			total, exchanges := 0.0, 0
-			for _, cause := range series.Causes {
-				total, exchanges = total+cause.Share, exchanges+cause.Exchanges
+			for _, c := range series.Causes {
+				total, exchanges = total+c.Share, exchanges+c.Exchanges
 			}
 			if len(series.Causes) == 0 || series.Causes[0].Culprit() != c.want || series.Causes[0].Share < 0.9 {
 				text, _ := json.Marshal(series.Causes)
@@ -208,7 +210,7 @@ func TestRepeatsPoolTheirCauses(t *testing.T) {
 		}
 		runs = append(runs, summary)
 	}
-	causes, total := analysis.Pool(runs).Series[0].Causes, 0.0
+	causes, total := compare.Pool(runs).Series[0].Causes, 0.0
 	for _, c := range causes {
 		total += c.Share
 	}
@@ -240,8 +242,8 @@ func TestAnyEventsLeaveTheSharesWhole(t *testing.T) {
 		}.run()
 		run.Rounds, run.PerRound = 1, 1500
 		total := 0.0
-		for _, cause := range causesOf(t, run).Causes {
-			total += cause.Share
+		for _, c := range causesOf(t, run).Causes {
+			total += c.Share
 		}
 		if math.Abs(total-1) > 1e-9 {
 			t.Fatalf("the shares add up to %v", total)
@@ -306,7 +308,7 @@ func TestPeriodsAreFound(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			found := causesOf(t, c.run).Periods
-			if !slices.EqualFunc(found, c.want, func(p analysis.Period, want time.Duration) bool {
+			if !slices.EqualFunc(found, c.want, func(p cause.Period, want time.Duration) bool {
 				return math.Abs(float64(p.Period)/float64(want)-1) < 0.01
 			}) {
 				t.Errorf("the periods are %v, want %v", found, c.want)
@@ -338,11 +340,11 @@ func TestAPeriodExplainsOnlyWhatKeepsToIt(t *testing.T) {
 		return time.Duration(random.ExpFloat64() * 8e6), 100 * time.Microsecond
 	})
 	run.Header.Plan.Explain = true
-	counts := map[analysis.Cause]int{}
+	counts := map[cause.Cause]int{}
 	for _, c := range causesOf(t, run).Causes {
 		counts[c.Cause] += c.Exchanges
 	}
-	if periodic, noise := counts[analysis.CausePeriodic], counts[analysis.CauseUnexplained]; periodic < noise || noise < 10 {
+	if periodic, noise := counts[cause.Periodic], counts[cause.Unexplained]; periodic < noise || noise < 10 {
 		t.Errorf("the causes are %v", counts)
 	}
 }

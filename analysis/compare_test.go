@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -55,9 +57,9 @@ func (u setUp) runs(t *testing.T, random *rand.Rand, n int) (runs []*analysis.Su
 
 func seeded() *rand.Rand { return rand.New(rand.NewPCG(5, 6)) }
 
-func compare(t *testing.T, a, b []*analysis.Summary) *analysis.Comparison {
+func compared(t *testing.T, a, b []*analysis.Summary) *compare.Comparison {
 	t.Helper()
-	comparison, err := analysis.Compare(a, b)
+	comparison, err := compare.Runs(a, b)
 	if err == nil {
 		_, err = json.Marshal(comparison)
 	}
@@ -67,9 +69,9 @@ func compare(t *testing.T, a, b []*analysis.Summary) *analysis.Comparison {
 	return comparison
 }
 
-func isolate(t *testing.T, a, b []*analysis.Summary, options analysis.SwitchOptions) *analysis.SwitchLatency {
+func isolate(t *testing.T, a, b []*analysis.Summary, options compare.SwitchOptions) *compare.SwitchLatency {
 	t.Helper()
-	latency, err := analysis.IsolateSwitch(a, b, options)
+	latency, err := compare.IsolateSwitch(a, b, options)
 	if err == nil {
 		_, err = json.Marshal(latency)
 	}
@@ -82,12 +84,12 @@ func isolate(t *testing.T, a, b []*analysis.Summary, options analysis.SwitchOpti
 func TestADifferenceLandsInItsComponent(t *testing.T) {
 	random := seeded()
 	a, b := setUp{}.runs(t, random, 5), setUp{crossing: 2 * time.Microsecond}.runs(t, random, 5)
-	d := compare(t, a, b).Series[0]
-	got := []analysis.Verdict{d.P50.Verdict, d.Components[analysis.Network].Verdict, d.Components[analysis.Stack].Verdict}
-	if !slices.Equal(got, []analysis.Verdict{analysis.Slower, analysis.Slower, analysis.NoDifference}) || !near(d.P50.Change.Value, 4000, 400) {
+	d := compared(t, a, b).Series[0]
+	got := []compare.Verdict{d.P50.Verdict, d.Components[analysis.Network].Verdict, d.Components[analysis.Stack].Verdict}
+	if !slices.Equal(got, []compare.Verdict{compare.Slower, compare.Slower, compare.NoDifference}) || !near(d.P50.Change.Value, 4000, 400) {
 		t.Errorf("%+v", d)
 	}
-	if back := compare(t, b, a).Series[0].P50; back.Verdict != analysis.Faster || back.Change.Low != -d.P50.Change.High {
+	if back := compared(t, b, a).Series[0].P50; back.Verdict != compare.Faster || back.Change.Low != -d.P50.Change.High {
 		t.Errorf("the other way round: %+v", back)
 	}
 }
@@ -100,14 +102,14 @@ func TestIdenticalSetUpsAreRarelyCalledDifferent(t *testing.T) {
 		alarms := 0
 		for range tries {
 			random.Shuffle(len(runs), func(i, j int) { runs[i], runs[j] = runs[j], runs[i] })
-			c, err := analysis.Compare(runs[:n], runs[n:2*n])
+			c, err := compare.Runs(runs[:n], runs[n:2*n])
 			if err != nil {
 				t.Fatal(err)
 			}
-			if slices.ContainsFunc(c.Series, func(d analysis.SeriesDifference) bool {
-				different := d.P50.Verdict != analysis.NoDifference
+			if slices.ContainsFunc(c.Series, func(d compare.SeriesDifference) bool {
+				different := d.P50.Verdict != compare.NoDifference
 				for _, component := range d.Components {
-					different = different || component.Verdict != analysis.NoDifference
+					different = different || component.Verdict != compare.NoDifference
 				}
 				return different
 			}) {
@@ -124,8 +126,8 @@ func TestIdenticalSetUpsAreRarelyCalledDifferent(t *testing.T) {
 func TestOneRunOrItsCopiesGiveNoVerdict(t *testing.T) {
 	random := seeded()
 	a, b := setUp{}.runs(t, random, 1), setUp{crossing: 20 * time.Microsecond}.runs(t, random, 3)
-	c := compare(t, slices.Repeat(a, 3), b)
-	if d := c.Series[0].P50; d.Verdict != analysis.TooFewRuns || d.Change.Bounded() || !near(d.Change.Value, 40e3, 1e3) {
+	c := compared(t, slices.Repeat(a, 3), b)
+	if d := c.Series[0].P50; d.Verdict != compare.TooFewRuns || d.Change.Bounded() || !near(d.Change.Value, 40e3, 1e3) {
 		t.Errorf("%+v", d)
 	}
 	if !mentions(c.Notes, "several runs a side") || !mentions(c.Warnings, "copies") {
@@ -139,7 +141,7 @@ func TestTheRunsWarningsArePassedOnOnce(t *testing.T) {
 		cpu := record.Scheduled{Wall: 100, RunQueue: time.Duration(30 + random.IntN(60))}
 		run.Edit = func(round *record.Round) { round.Batches[0].CPU = map[record.Role]record.Scheduled{record.Prober: cpu} }
 	}}
-	c := compare(t, setUp{}.runs(t, random, 2), append(busy.runs(t, random, 3), setUp{}.runs(t, random, 1)...))
+	c := compared(t, setUp{}.runs(t, random, 2), append(busy.runs(t, random, 3), setUp{}.runs(t, random, 1)...))
 	if len(c.Warnings) != 1 || !mentions(c.Warnings, "B, in 3 of 4 runs", "waiting for a CPU") {
 		t.Errorf("warnings: %q", c.Warnings)
 	}
@@ -162,7 +164,7 @@ func TestMismatchesAreNamed(t *testing.T) {
 		"B holds no answered exchange":        {edit: func(run *synth.Run) { run.Series[0].Loss = 1 }},
 		"differ (A: 10 Gbit/s; B: 1 Gbit/s)":  {edit: hosts(func(h *record.Host) { h.Path.Speed = 1e9 })},
 	} {
-		if _, err := analysis.IsolateSwitch(a, b.runs(t, random, 2), analysis.SwitchOptions{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := compare.IsolateSwitch(a, b.runs(t, random, 2), compare.SwitchOptions{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -170,15 +172,15 @@ func TestMismatchesAreNamed(t *testing.T) {
 		sizes: []record.Size{64, 1024}, path: synth.Without(synth.Software(), record.SocketIn),
 		edit: hosts(func(h *record.Host) { h.Facts = []record.Fact{{Name: "governor", Value: "powersave"}} }),
 	}.runs(t, random, 2)
-	c := compare(t, a, b)
-	if !slices.Equal(c.Settings, []analysis.Setting{{Name: "reflector governor", A: "none", B: "powersave"}}) || len(c.Series[0].Components) > 0 ||
+	c := compared(t, a, b)
+	if !slices.Equal(c.Settings, []compare.Setting{{Name: "reflector governor", A: "none", B: "powersave"}}) || len(c.Series[0].Components) > 0 ||
 		!mentions(c.Warnings, "only in B", "udp 1K") || !mentions(c.Warnings, "not stamped alike") {
 		t.Errorf("%+v", c)
 	}
-	if s := isolate(t, a, b, analysis.SwitchOptions{}); s.Series[0].Basis != analysis.FromRoundTrip || !mentions(s.Warnings, "more than the switch", "governor") {
+	if s := isolate(t, a, b, compare.SwitchOptions{}); s.Series[0].Basis != compare.FromRoundTrip || !mentions(s.Warnings, "more than the switch", "governor") {
 		t.Errorf("%+v", s)
 	}
-	if c := compare(t, a, slices.Concat(a, b)); !mentions(c.Warnings, "B: its runs are not of one set-up") {
+	if c := compared(t, a, slices.Concat(a, b)); !mentions(c.Warnings, "B: its runs are not of one set-up") {
 		t.Errorf("warnings: %q", c.Warnings)
 	}
 }
@@ -186,18 +188,18 @@ func TestMismatchesAreNamed(t *testing.T) {
 func TestACrossingUnderEachConvention(t *testing.T) {
 	random := seeded()
 	direct, switched := setUp{}.runs(t, random, 5), setUp{crossing: 5 * time.Microsecond}.runs(t, random, 5)
-	c := isolate(t, direct, switched, analysis.SwitchOptions{CableMetres: 30}).Series[0]
-	if c.Basis != analysis.FromNetwork || c.FIFO.Low > 4850 || c.FIFO.High < 4850 || c.FIFO.High-c.FIFO.Low > 300 {
+	c := isolate(t, direct, switched, compare.SwitchOptions{CableMetres: 30}).Series[0]
+	if c.Basis != compare.FromNetwork || c.FIFO.Low > 4850 || c.FIFO.High < 4850 || c.FIFO.High-c.FIFO.Low > 300 {
 		t.Errorf("%+v", c)
 	}
 	// 64 bytes of UDP are a frame of 110, which takes 88 ns at 10G.
 	if !near(c.FILO.Value-c.FIFO.Value, 88, 1e-6) || !near(c.FIFO.Low-c.LIFO.Low, 88, 1e-6) {
 		t.Errorf("%+v", c)
 	}
-	if c := isolate(t, direct[:1], switched, analysis.SwitchOptions{Link: 1e9}).Series[0]; c.FIFO.Bounded() || !near(c.FILO.Value-c.FIFO.Value, 880, 1e-6) {
+	if c := isolate(t, direct[:1], switched, compare.SwitchOptions{Link: 1e9}).Series[0]; c.FIFO.Bounded() || !near(c.FILO.Value-c.FIFO.Value, 880, 1e-6) {
 		t.Errorf("one run at 1G: %+v", c)
 	}
-	if warnings := isolate(t, switched, direct, analysis.SwitchOptions{}).Warnings; !mentions(warnings, "negative") {
+	if warnings := isolate(t, switched, direct, compare.SwitchOptions{}).Warnings; !mentions(warnings, "negative") {
 		t.Errorf("swapped: %q", warnings)
 	}
 }
@@ -207,9 +209,9 @@ func TestForwardingIsToldFromASweep(t *testing.T) {
 	sizes := []record.Size{64, 256, 512, 1024, 64 << 10}
 	for _, n := range []int{1, 3} {
 		direct := setUp{sizes: sizes}.runs(t, random, n)
-		for want, perByte := range map[analysis.Mode]float64{analysis.CutThrough: 0, analysis.StoreAndForward: 0.8} {
+		for want, perByte := range map[compare.Mode]float64{compare.CutThrough: 0, compare.StoreAndForward: 0.8} {
 			switched := setUp{sizes: sizes, crossing: time.Microsecond, perByte: perByte}.runs(t, random, n)
-			f := isolate(t, direct, switched, analysis.SwitchOptions{}).Forwarding[0]
+			f := isolate(t, direct, switched, compare.SwitchOptions{}).Forwarding[0]
 			if f.Mode != want || !near(f.PerByte.Value, perByte, 0.05) || f.ByteTime != 0.8 {
 				t.Errorf("%d runs of %s: %+v", n, want, f)
 			}
@@ -217,7 +219,7 @@ func TestForwardingIsToldFromASweep(t *testing.T) {
 	}
 	// Two bytes apart, the sizes say nothing about the slope.
 	narrow := setUp{sizes: []record.Size{64, 66}}
-	if f := isolate(t, narrow.runs(t, random, 3), narrow.runs(t, random, 3), analysis.SwitchOptions{}).Forwarding[0]; f.Mode != analysis.Undecided {
+	if f := isolate(t, narrow.runs(t, random, 3), narrow.runs(t, random, 3), compare.SwitchOptions{}).Forwarding[0]; f.Mode != compare.Undecided {
 		t.Errorf("%+v", f)
 	}
 }
@@ -227,10 +229,10 @@ func TestAcrossRuns(t *testing.T) {
 		return analysis.Estimate{Value: value, Low: value - 1, High: value + 1}
 	}
 	// The standard error is 57.7, and Student's t for two degrees of freedom 4.303.
-	if e := analysis.Across([]analysis.Estimate{run(900), run(1000), run(1100)}); e.Value != 1000 || !near(e.High, 1248.4, 0.1) {
+	if e := stats.Across([]analysis.Estimate{run(900), run(1000), run(1100)}); e.Value != 1000 || !near(e.High, 1248.4, 0.1) {
 		t.Errorf("%+v", e)
 	}
-	if e := analysis.Across([]analysis.Estimate{run(analysis.Nanos(math.NaN())), run(900)}); e != run(900) {
+	if e := stats.Across([]analysis.Estimate{run(analysis.Nanos(math.NaN())), run(900)}); e != run(900) {
 		t.Errorf("%+v", e)
 	}
 }
@@ -240,10 +242,10 @@ func TestAComparisonThatCouldSeeNothingSaysSo(t *testing.T) {
 	erratic := func() []*analysis.Summary {
 		return append(setUp{}.runs(t, random, 1), setUp{crossing: 2 * time.Microsecond}.runs(t, random, 1)...)
 	}
-	if c := compare(t, erratic(), erratic()); c.Series[0].P50.Verdict != analysis.NoDifference || !mentions(c.Warnings, "udp 64", "could not detect") {
+	if c := compared(t, erratic(), erratic()); c.Series[0].P50.Verdict != compare.NoDifference || !mentions(c.Warnings, "udp 64", "could not detect") {
 		t.Errorf("of erratic runs: %+v", c)
 	}
-	if c := compare(t, setUp{}.runs(t, random, 5), setUp{}.runs(t, random, 5)); mentions(c.Warnings, "could not detect") {
+	if c := compared(t, setUp{}.runs(t, random, 5), setUp{}.runs(t, random, 5)); mentions(c.Warnings, "could not detect") {
 		t.Errorf("of steady runs: %q", c.Warnings)
 	}
 }

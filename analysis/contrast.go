@@ -2,10 +2,9 @@ package analysis
 
 import (
 	"math"
-	"slices"
 
-	"gonum.org/v1/gonum/stat"
-
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -27,12 +26,10 @@ const (
 	socketBias = 0.01
 )
 
-// contrast gathers one pair's differences round by round, in a bounded number of sections.
+// contrast gathers the differences between two series, round by round.
 type contrast struct {
-	a, b     *gatherer
-	sections []float64 // each the mean of span rounds
-	span     int
-	open     []float64
+	a, b        *gatherer
+	differences stats.Paired
 }
 
 // contrastsOf pairs each series with those before it.
@@ -44,7 +41,7 @@ func contrastsOf(header *record.Header, gatherers map[record.SeriesID]*gatherer)
 	for _, b := range header.Series {
 		for _, a := range bySize[b.Size] {
 			if len(all) < maxContrasts && differences(a, b) == 1 {
-				all = append(all, &contrast{a: gatherers[a.ID], b: gatherers[b.ID], span: 1})
+				all = append(all, &contrast{a: gatherers[a.ID], b: gatherers[b.ID]})
 			}
 		}
 		bySize[b.Size] = append(bySize[b.Size], b)
@@ -52,7 +49,8 @@ func contrastsOf(header *record.Header, gatherers map[record.SeriesID]*gatherer)
 	return all
 }
 
-// differences counts the respects in which two series differ. An operation is a part of the layer, and a schedule is one condition.
+// differences counts the respects in which two series differ. An operation is a part of
+// the layer, and a schedule is one condition.
 func differences(a, b record.Series) (count int) {
 	x, y := a.Conditions, b.Conditions
 	for _, differs := range []bool{
@@ -76,7 +74,7 @@ func addContrasts(all []*contrast, round *record.Round, gatherers map[record.Ser
 	for i := range round.Batches {
 		batch := &round.Batches[i]
 		g := gatherers[batch.Series]
-		if median, ok := medianRoundTrip(newLayout(g.paths, batch.Columns).whole, batch.Sent); ok {
+		if median, ok := medianRoundTrip(breakdown.NewLayout(&g.Series.Series, batch).Whole, batch.Sent); ok {
 			medians[g] = append(medians[g], median)
 		}
 	}
@@ -89,47 +87,26 @@ func addContrasts(all []*contrast, round *record.Round, gatherers map[record.Ser
 			for i := range gaps {
 				gaps[i] = b[i] - a[i]
 			}
-			c.add(midmean(gaps))
+			c.differences.Add(stats.Midmean(gaps)) // without those between which the host changed pace
 		default:
-			c.add(midmean(b) - midmean(a))
+			c.differences.Add(stats.Midmean(b) - stats.Midmean(a))
 		}
 	}
 }
 
 // medianRoundTrip needs a few exchanges, because the mean of tiny batches' medians is no median.
-func medianRoundTrip(whole interval, rows int) (float64, bool) {
+func medianRoundTrip(whole breakdown.Interval, rows int) (float64, bool) {
 	const fewest = 9
 	times := make([]int64, 0, rows)
 	for row := range rows {
-		if whole.stamped(row) {
-			times = append(times, whole.at(row))
+		if whole.Stamped(row) {
+			times = append(times, whole.At(row))
 		}
 	}
 	if len(times) < fewest {
 		return 0, false
 	}
-	slices.Sort(times)
-	return float64(times[len(times)/2]), true
-}
-
-// midmean leaves out the highest and the lowest quarter, where the host changed pace between two batches.
-func midmean(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return stat.Mean(sorted[len(sorted)/4:len(sorted)-len(sorted)/4], nil)
-}
-
-func (c *contrast) add(difference float64) {
-	c.open = append(c.open, difference)
-	if len(c.open) < c.span {
-		return
-	}
-	c.sections, c.open = append(c.sections, stat.Mean(c.open, nil)), c.open[:0]
-	if len(c.sections) == 2*maxSections {
-		for i := range maxSections {
-			c.sections[i] = (c.sections[2*i] + c.sections[2*i+1]) / 2
-		}
-		c.sections, c.span = c.sections[:maxSections], 2*c.span
-	}
+	return float64(stats.Median(times)), true
 }
 
 // finish needs the series' own figures, which are what is left where they shared too few rounds.
@@ -137,28 +114,15 @@ func (c *contrast) finish() Contrast {
 	a, b := c.a.Undisturbed().At(P50), c.b.Undisturbed().At(P50)
 	gap := b.Value - a.Value
 	both := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
-	apart := Estimate{gap, gap - both(b.Value-b.Low, a.High-a.Value), gap + both(b.High-b.Value, a.Value-a.Low)}
-	if len(c.sections) >= minSections && gap.Known() {
-		mean, reach := trimmedMean(c.sections)
-		paired := around(mean, math.Hypot(reach, socketBias*float64(min(a.Value, b.Value))))
+	apart := Estimate{
+		Value: gap, Low: gap - both(b.Value-b.Low, a.High-a.Value), High: gap + both(b.High-b.Value, a.Value-a.Low),
+	}
+	if mean := c.differences.Mean(); mean.Known() && gap.Known() {
+		paired := stats.Around(float64(mean.Value), math.Hypot(mean.Reach(), socketBias*float64(min(a.Value, b.Value))))
 		// On a starved host some batches are slow throughout. They leave the medians alone, and would swamp the pairs.
-		if !apart.Bounded() || reach <= 2*apart.reach() {
+		if !apart.Bounded() || mean.Reach() <= 2*apart.Reach() {
 			return Contrast{A: c.a.ID, B: c.b.ID, Difference: paired, Paired: true}
 		}
 	}
 	return Contrast{A: c.a.ID, B: c.b.ID, Difference: apart}
-}
-
-// trimmedMean leaves out a tenth at each end, so that one disturbed round does not
-// set the interval, whose reach is Tukey and McLaughlin's from the winsorized values.
-func trimmedMean(values []float64) (mean, reach float64) {
-	sorted := slices.Sorted(slices.Values(values))
-	kept := sorted[len(sorted)/10 : len(sorted)-len(sorted)/10]
-	winsorized := make([]float64, len(values))
-	for i, value := range values {
-		winsorized[i] = min(max(value, kept[0]), kept[len(kept)-1])
-	}
-	n, h := float64(len(values)), float64(len(kept))
-	squaredError := stat.Variance(winsorized, nil) * (n - 1) / (h * (h - 1))
-	return stat.Mean(kept, nil), studentT(confidence, h-1) * math.Sqrt(squaredError*persistence(winsorized))
 }

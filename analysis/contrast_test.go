@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -95,7 +96,7 @@ func TestRepeatsArePooledByTheirSpread(t *testing.T) {
 		runs = append(runs, summarize(t, run))
 	}
 	// 10 to 14 us have a standard error of 0.707 us, and t is 2.776.
-	pooled := analysis.Pool(append(runs, runs[0]))
+	pooled := compare.Pool(append(runs, runs[0]))
 	s := pooled.Series[0]
 	if p50 := s.BareRTT.P50; pooled.Runs != 5 || s.Sent != 600 || !near(p50.Value, 12_000, 15) || !near(p50.High-p50.Value, 1963, 15) {
 		t.Errorf("%d runs of %d exchanges have the median %+v", pooled.Runs, s.Sent, p50)
@@ -106,7 +107,7 @@ func TestRepeatsArePooledByTheirSpread(t *testing.T) {
 	other := exact(udp, synth.Software())
 	other.Seed, other.Header.Hosts = 9, synth.Hosts()
 	other.Header.Hosts[0].Path.MTU = 9000
-	if analysis.Pool(append(runs, summarize(t, other))) != nil || analysis.Pool(runs[:1]) != nil {
+	if compare.Pool(append(runs, summarize(t, other))) != nil || compare.Pool(runs[:1]) != nil {
 		t.Error("one run, or runs of two set-ups, were pooled")
 	}
 }

@@ -3,69 +3,17 @@ package analysis
 import (
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// maxDoubts bounds a series' doubts, whose texts come from the file.
-const maxDoubts = 12
-
-// addDoubts appends those that are new. Past the limit it keeps only a doubt
-// about a further figure, so that no verdict depends on their order.
-func addDoubts(all []record.Doubt, more ...record.Doubt) []record.Doubt {
-	for _, doubt := range more {
-		doubt.Over, doubt.Under = knownFigure(doubt.Over), knownFigure(doubt.Under)
-		covered := slices.ContainsFunc(all, func(d record.Doubt) bool {
-			return d == doubt || len(all) >= maxDoubts && d.Over == doubt.Over && d.Under == doubt.Under
-		})
-		if !covered {
-			all = append(all, doubt)
-		}
-	}
-	return all
-}
-
-// knownFigure takes a figure that a later release has added for a doubt about everything.
-func knownFigure(figure record.Component) record.Component {
-	if figure == "" || figure == record.Switch || slices.Contains(components[:], Component(figure)) {
-		return figure
-	}
-	return record.RoundTrip
-}
-
-// doubts returns those of the stops that were stood in for or left out, on the hosts whose stamps are used.
-func (l *layout) doubts() (doubts []record.Doubt) {
-	for _, mark := range l.marks {
-		if doubt := l.path.Stops[mark.index].StandInDoubt; doubt != nil && l.standsIn(mark.index) {
-			doubts = addDoubts(doubts, *doubt)
-		}
-	}
-	for _, stop := range l.leftOut {
-		// Where a host's kernel stamped nothing, all its time is unattributed anyway. A box that stamped
-		// the point in one direction has the hooks for it, and its other port has nothing to stamp.
-		var split, otherWay bool
-		for _, mark := range l.marks {
-			if used := l.path.Stops[mark.index]; used.Host == stop.Host && used.Clock == stop.Clock {
-				split, otherWay = split || !used.Basic, otherWay || used.Point == stop.Point
-			}
-		}
-		if stop.StandInDoubt != nil && split && !otherWay {
-			doubts = addDoubts(doubts, *stop.StandInDoubt)
-		}
-	}
-	return doubts
-}
-
-// doubtsOf returns the doubts that any of some series has.
-func doubtsOf(all ...*Series) (doubts []record.Doubt) {
-	for _, series := range all {
-		doubts = addDoubts(doubts, series.Doubts...)
-	}
-	return doubts
-}
-
 // warnOfDoubts gives each doubt one warning, for all the series that have it.
 func (s *Summary) warnOfDoubts() {
-	for _, doubt := range doubtsOf(s.Series...) {
+	var all []record.Doubt
+	for _, series := range s.Series {
+		all = breakdown.AddDoubts(all, series.Doubts...)
+	}
+	for _, doubt := range all {
 		s.warnOf(doubt.Code, doubt.Text, func(series *Series) (string, bool) {
 			return "", slices.Contains(series.Doubts, doubt)
 		})

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/test/synth"
@@ -87,11 +88,11 @@ func TestDriverInMovesTimeFromTheLinksToItsHost(t *testing.T) {
 func TestAStampedQueueIsComparedWithNone(t *testing.T) {
 	a := summarize(t, onLinks(record.Path{Queue: record.NoQueue}, synth.Without(synth.Software(), record.DevOut)))
 	b := summarize(t, onLinks(record.Path{Queue: "fq"}, synth.Software()))
-	comparison, err := analysis.Compare([]*analysis.Summary{a}, []*analysis.Summary{b})
+	comparison, err := compare.Runs([]*analysis.Summary{a}, []*analysis.Summary{b})
 	if err != nil {
 		t.Fatal(err)
 	}
-	named := slices.Contains(comparison.Settings, analysis.Setting{Name: "prober queue", A: "none", B: "fq"})
+	named := slices.Contains(comparison.Settings, compare.Setting{Name: "prober queue", A: "none", B: "fq"})
 	if len(comparison.Series[0].Components) != 3 || !named {
 		t.Errorf("%+v", comparison)
 	}

@@ -2,10 +2,11 @@ package analysis
 
 import (
 	"math"
-	"slices"
 
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -23,28 +24,15 @@ type Fit struct {
 	Misfit float64 `json:"misfit_share"`
 }
 
-// sweeps groups items that differ only in size, in order of first appearance.
-func sweeps[T any](items []T, seriesOf func(T) *Series) [][]T {
-	var groups [][]T
-	index := map[seriesKey]int{}
-	for _, item := range items {
-		key := keyOf(seriesOf(item))
-		key.size = 0
-		if _, seen := index[key]; !seen {
-			index[key], groups = len(groups), append(groups, nil)
-		}
-		groups[index[key]] = append(groups[index[key]], item)
-	}
-	return groups
-}
-
-func (s *Summary) fit() {
-	measured := slices.DeleteFunc(slices.Clone(s.Series), func(series *Series) bool { return series.Bandwidth == 0 })
-	for _, sweep := range sweeps(measured, func(series *Series) *Series { return series }) {
+// Fits returns a Fit for each sweep of three sizes or more among some series.
+func Fits(all []*Series) (fits []Fit) {
+	measured := list.Where(all, func(series *Series) bool { return series.Bandwidth > 0 })
+	for _, sweep := range list.Groups(measured, func(series *Series) string { return series.Sweep }) {
 		if len(sweep) >= 3 {
-			s.Fits = append(s.Fits, fitOf(sweep))
+			fits = append(fits, fitOf(sweep))
 		}
 	}
+	return fits
 }
 
 // fitOf minimises relative errors. Plain least squares would let the largest
@@ -53,7 +41,8 @@ func fitOf(sweep []*Series) Fit {
 	var sizes, times, weights []float64
 	for _, series := range sweep {
 		median := float64(series.Undisturbed().P50.Value)
-		sizes, times, weights = append(sizes, float64(series.Size)), append(times, median), append(weights, 1/(median*median))
+		sizes, times = append(sizes, float64(series.Size)), append(times, median)
+		weights = append(weights, 1/(median*median))
 	}
 	meanSize, meanTime := stat.Mean(sizes, weights), stat.Mean(times, weights)
 	var total, spread, covariance, squares, misfit float64
@@ -69,14 +58,14 @@ func fitOf(sweep []*Series) Fit {
 		squares, misfit = squares+residual*residual, max(misfit, math.Abs(residual))
 	}
 	freedom := float64(len(sizes) - 2)
-	reach := studentT(confidence, freedom) * math.Sqrt(squares/freedom)
+	reach := stats.StudentT(stats.Confidence, freedom) * math.Sqrt(squares/freedom)
 	// Medians that happen to lie on a line are no surer for it. Their errors may
 	// be their own, or shared, since all sizes are measured in the same rounds.
 	inherited := func(coefficient func(i int) float64) float64 {
 		var own, shared float64
 		for i, series := range sweep {
 			if median := series.Undisturbed().P50; median.Bounded() {
-				own, shared = math.Hypot(own, coefficient(i)*median.reach()), shared+coefficient(i)*median.reach()
+				own, shared = math.Hypot(own, coefficient(i)*median.Reach()), shared+coefficient(i)*median.Reach()
 			}
 		}
 		return max(own, math.Abs(shared))
@@ -85,9 +74,9 @@ func fitOf(sweep []*Series) Fit {
 	inStartup := func(i int) float64 { return weights[i]/total - meanSize*inSlope(i) }
 	first := sweep[0]
 	fit := Fit{
-		Name: first.sweepName, Layer: first.Layer, Conditions: first.Conditions,
-		Startup: around(startup, max(inherited(inStartup), reach*math.Sqrt(1/total+meanSize*meanSize/spread))),
-		PerByte: around(perByte, max(inherited(inSlope), reach/math.Sqrt(spread))),
+		Name: first.Sweep, Layer: first.Layer, Conditions: first.Conditions,
+		Startup: stats.Around(startup, max(inherited(inStartup), reach*math.Sqrt(1/total+meanSize*meanSize/spread))),
+		PerByte: stats.Around(perByte, max(inherited(inSlope), reach/math.Sqrt(spread))),
 	}
 	if fit.PerByte.Known() {
 		fit.Misfit = misfit

@@ -10,7 +10,10 @@ import (
 
 	"gonum.org/v1/gonum/stat/combin"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -52,11 +55,11 @@ type flowSet struct {
 
 type flowSample struct {
 	Flow
-	sample
+	stats.Sample
 	speed int // 0 for the fastest flows, 1 for the next, and -1 for one with too few replies
 }
 
-func (g *flowGatherer) add(whole interval, batch *record.Batch) {
+func (g *flowGatherer) add(whole breakdown.Interval, batch *record.Batch) {
 	if batch.Flows == nil {
 		return
 	}
@@ -72,14 +75,15 @@ func (g *flowGatherer) add(whole interval, batch *record.Batch) {
 	set.sent += batch.Sent
 	for row, turn := range batch.Flows.Turns {
 		f := set.flows[turn]
-		if f.Sent++; !whole.stamped(row) {
+		f.Sent++
+		if !whole.Stamped(row) {
 			f.Lost++
-		} else if rtt := whole.at(row); rtt >= 0 {
-			f.add(rtt)
+		} else if rtt := whole.At(row); rtt >= 0 {
+			f.Add(rtt)
 		}
 	}
 	for _, f := range set.flows {
-		f.endRound(batch.Offset)
+		f.EndRound(batch.Offset)
 	}
 }
 
@@ -100,7 +104,7 @@ func newFlowSet(flows *record.Flows) *flowSet {
 func (g *flowGatherer) finish() (flows []Flow, groups []FlowGroup) {
 	for _, set := range g.sets {
 		for _, f := range set.flows {
-			f.RTT = f.stats()
+			f.RTT = f.Stats()
 		}
 		set.findSlow()
 		set.findLossy()
@@ -133,7 +137,8 @@ func evidenceOfCut(counts []frequency, k int) (evidence, first, rest float64) {
 		for _, t := range counts {
 			hits, tries = hits+float64(t.hits), tries+float64(t.tries)
 		}
-		if share = hits / tries; hits == 0 || hits == tries {
+		share = hits / tries
+		if hits == 0 || hits == tries {
 			return 0, share
 		}
 		return hits*math.Log(share) + (tries-hits)*math.Log1p(-share), share
@@ -161,18 +166,20 @@ func bySpeed(flows []*flowSample) [][]*flowSample {
 	for _, q := range []float64{0.1, 0.5} {
 		at := map[*flowSample]float64{}
 		for _, f := range flows {
-			at[f] = f.pooled.quantile(q)
+			at[f] = f.Histogram().Quantile(q)
 		}
-		order := slices.SortedFunc(slices.Values(flows), func(a, b *flowSample) int { return cmp.Compare(at[a], at[b]) })
+		order := slices.SortedFunc(slices.Values(flows), func(a, b *flowSample) int {
+			return cmp.Compare(at[a], at[b])
+		})
 		for k := 1; k < len(order); k++ {
 			// Flows on one route differ a little too, by the queues and CPUs that they are hashed to.
 			below, above := at[order[k-1]], at[order[k]]
-			if above-below <= max(2e3, min(0.15*below, 25e3), 4*resolution*below) {
+			if above-below <= max(2e3, min(0.15*below, 25e3), 4*stats.Resolution*below) {
 				continue
 			}
 			var quick []frequency
 			for _, f := range order {
-				quick = append(quick, frequency{f.pooled.countBelow((below + above) / 2), f.pooled.count})
+				quick = append(quick, frequency{f.Histogram().CountBelow((below + above) / 2), f.Count()})
 			}
 			// A quantile on a cliff between two humps jumps with a small change of their shares.
 			if evidence, first, rest := evidenceOfCut(quick, k); evidence > best && first > 1.5*rest {
@@ -184,16 +191,6 @@ func bySpeed(flows []*flowSample) [][]*flowSample {
 		return [][]*flowSample{flows}
 	}
 	return append(bySpeed(fast), bySpeed(slow)...)
-}
-
-func (h *histogram) countBelow(limit float64) (below int) {
-	for bucket, count := range h.buckets() {
-		if middleOf(bucket) >= limit {
-			break
-		}
-		below += count
-	}
-	return below
 }
 
 // findLossy marks the flows that lose at least twice the share of the rest.
@@ -230,15 +227,17 @@ func (s *flowSet) groups() (groups []FlowGroup) {
 	flows := slices.SortedFunc(slices.Values(s.flows), func(a, b *flowSample) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Port, b.Port))
 	})
-	var pooled histogram
+	var pooled stats.Histogram
 	for i, f := range flows {
 		if i == 0 || rank(f) != rank(flows[i-1]) {
-			groups, pooled = append(groups, FlowGroup{Slow: f.Slow, Lossy: f.Lossy, P50: unknown}), histogram{}
+			groups = append(groups, FlowGroup{Slow: f.Slow, Lossy: f.Lossy, P50: stats.Unknown})
+			pooled = stats.Histogram{}
 		}
 		g := &groups[len(groups)-1]
 		g.Ports, g.Sent, g.Lost = append(g.Ports, f.Port), g.Sent+f.Sent, g.Lost+f.Lost
-		if pooled.merge(&f.pooled); pooled.count >= P50.Needs() {
-			g.P50 = Nanos(pooled.quantile(0.5))
+		pooled.Merge(f.Histogram())
+		if pooled.Count >= P50.Needs() {
+			g.P50 = Nanos(pooled.Quantile(0.5))
 		}
 	}
 	return groups
@@ -257,7 +256,8 @@ func (s *Summary) warnOfFlows() {
 			return strings.Join(details, "; "), details != nil
 		}
 	}
-	s.warnOf(notice.SlowFlows, "some flows are slower than the rest, as on a slower route, and the series' figures mix them",
+	s.warnOf(notice.SlowFlows, "some flows are slower than the rest, as on a slower route, and the series' "+
+		"figures mix them",
 		of(func(g FlowGroup) bool { return g.Slow }, func(best, g FlowGroup) string {
 			return units.Time(g.P50.Duration()) + " against " + units.Time(best.P50.Duration())
 		}))
@@ -265,9 +265,12 @@ func (s *Summary) warnOfFlows() {
 		of(func(g FlowGroup) bool { return g.Lossy }, func(_, g FlowGroup) string {
 			return units.Percent(float64(g.Lost)/float64(g.Sent)) + " lost"
 		}))
-	s.warnOf(notice.Flows, fmt.Sprintf("some flows have under %d replies, too few to tell whether they are slow: raise --count", P50.Needs()),
+	s.warnOf(notice.Flows, fmt.Sprintf("some flows have under %d replies, too few to tell whether they are slow: "+
+		"raise --count", P50.Needs()),
 		func(series *Series) (string, bool) {
-			return "", len(series.Flows) > 1 && slices.ContainsFunc(series.Flows, func(f Flow) bool { return !f.RTT.At(P50).Known() && !f.Lossy })
+			return "", len(series.Flows) > 1 && slices.ContainsFunc(series.Flows, func(f Flow) bool {
+				return !f.RTT.At(P50).Known() && !f.Lossy
+			})
 		})
 }
 
@@ -275,5 +278,5 @@ func listPorts(ports []uint16) string {
 	if len(ports) == 1 {
 		return fmt.Sprint("port ", ports[0])
 	}
-	return "ports " + strings.Join(collect(ports, func(port uint16) string { return strconv.Itoa(int(port)) }), ", ")
+	return "ports " + strings.Join(list.Keys(ports, func(port uint16) string { return strconv.Itoa(int(port)) }), ", ")
 }

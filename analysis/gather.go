@@ -2,62 +2,65 @@ package analysis
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/cause"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
+	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-const (
-	maxLayouts = 4
-	maxMoments = 200
-)
+const maxMoments = 200 // of a series' timeline
 
 // gatherer accumulates the batches of one series.
 type gatherer struct {
 	*Series
 	paths              []*record.StampPath
 	instrumented, bare roundTrips
-	all                sample
-	course             course
-	listener           listener
+	all                stats.Sample
+	course             timeline.Course
+	listener           timeline.Listener
 	onTime             int // probes of an open loop
-	breakdowns         []*breakdown
+	parts              breakdown.Gatherer
 	spans              []*spanSample
-	tail               *tail
-	directions         directionGatherer
+	causes             *cause.Gatherer
+	directions         breakdown.DirectionGatherer
 	flows              flowGatherer
 
-	splittable bool // some batch had columns that should give a breakdown
-	backwards  int  // round trips that end before they start
-	elapsed    time.Duration
-	loadBits   float64
-	scheduled  map[record.Role]record.Scheduled
+	backwards int // round trips that end before they start
+	elapsed   time.Duration
+	loadBits  float64
+	scheduled map[record.Role]record.Scheduled
 }
 
 // roundTrips keeps two samples, because a timeline wants more sections than an interval does.
-type roundTrips struct{ coarse, fine sample }
+type roundTrips struct{ coarse, fine stats.Sample }
 
 type spanSample struct {
 	name string
-	sample
+	stats.Sample
 }
 
 func newGatherer(series record.Series) *gatherer {
-	g := &gatherer{Series: &Series{Series: series}, paths: pathsOf(&series), scheduled: map[record.Role]record.Scheduled{}}
+	g := &gatherer{
+		Series: &Series{Series: series}, paths: breakdown.PathsOf(&series),
+		scheduled: map[record.Role]record.Scheduled{},
+	}
 	g.Counters = []record.CounterChange{}
-	g.Doubts = addDoubts(nil, series.Doubts...)
-	g.instrumented.fine.limit, g.bare.fine.limit = maxMoments, maxMoments
+	g.Doubts = breakdown.AddDoubts(nil, series.Doubts...)
+	g.instrumented.fine, g.bare.fine = stats.NewSample(maxMoments), stats.NewSample(maxMoments)
 	return g
 }
 
-func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
+func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrumented bool) {
 	g.Sent += batch.Sent
-	g.Doubts = addDoubts(g.Doubts, batch.Doubts...)
+	g.Doubts = breakdown.AddDoubts(g.Doubts, batch.Doubts...)
 	g.Counters = counter.Add(g.Counters, batch.Counters...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
@@ -68,62 +71,46 @@ func (g *gatherer) add(batch *record.Batch, layout *layout, instrumented bool) {
 		sum := g.scheduled[role]
 		g.scheduled[role] = record.Scheduled{Wall: sum.Wall + cpu.Wall, RunQueue: sum.RunQueue + cpu.RunQueue}
 	}
-	for _, role := range rolesIn(batch.Placement) {
+	for _, role := range record.Roles(batch.Placement) {
 		if slices.ContainsFunc(g.paths[0].Stops, func(stop record.Stop) bool { return stop.Host == role }) {
 			g.Placement.Add(role, batch.Placement[role])
 		}
 	}
 	g.addSpans(layout, batch)
-	g.tail.add(layout, batch, instrumented)
-	g.flows.add(layout.whole, batch)
-	g.directions.add(layout, batch, instrumented)
+	g.causes.Add(layout, batch, instrumented)
+	g.flows.add(layout.Whole, batch)
+	g.directions.Add(layout, batch, instrumented)
 	if !instrumented {
-		g.addRoundTrips(&g.bare, layout.whole, batch)
+		g.addRoundTrips(&g.bare, layout.Whole, batch)
 		return
 	}
-	g.addRoundTrips(&g.instrumented, layout.whole, batch)
+	g.addRoundTrips(&g.instrumented, layout.Whole, batch)
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
-	g.splittable = g.splittable || layout.splittable
-	if len(layout.segments) == 0 {
-		return
-	}
-	i := slices.IndexFunc(g.breakdowns, func(b *breakdown) bool { return b.key == layout.key })
-	if i < 0 {
-		if len(g.breakdowns) == maxLayouts {
-			slices.SortStableFunc(g.breakdowns, commonestFirst)
-			g.breakdowns = g.breakdowns[:maxLayouts-1]
-		}
-		i, g.breakdowns = len(g.breakdowns), append(g.breakdowns, newBreakdown(layout, source))
-	}
-	g.breakdowns[i].add(layout, batch)
+	g.parts.Add(layout, batch, source)
 }
 
-func commonestFirst(a, b *breakdown) int {
-	return cmp.Or(cmp.Compare(b.stamped(), a.stamped()), cmp.Compare(len(b.segments), len(a.segments)))
-}
-
-func (g *gatherer) addRoundTrips(into *roundTrips, whole interval, batch *record.Batch) {
+func (g *gatherer) addRoundTrips(into *roundTrips, whole breakdown.Interval, batch *record.Batch) {
 	for row := range batch.Sent {
-		if !whole.stamped(row) {
+		if !whole.Stamped(row) {
 			g.Lost++
-		} else if rtt := whole.at(row); rtt < 0 {
+		} else if rtt := whole.At(row); rtt < 0 {
 			g.backwards++
 		} else {
-			into.coarse.add(rtt)
-			into.fine.add(rtt)
-			g.all.add(rtt)
+			into.coarse.Add(rtt)
+			into.fine.Add(rtt)
+			g.all.Add(rtt)
 		}
 	}
-	into.coarse.endRound(batch.Offset)
-	into.fine.endRound(batch.Offset)
-	g.all.endRound(batch.Offset)
+	into.coarse.EndRound(batch.Offset)
+	into.fine.EndRound(batch.Offset)
+	g.all.EndRound(batch.Offset)
 }
 
-func (g *gatherer) addSpans(l *layout, batch *record.Batch) {
-	for _, named := range l.path.Spans {
-		span := l.span(named)
-		if span.from == nil || span.to == nil {
+func (g *gatherer) addSpans(l *breakdown.Layout, batch *record.Batch) {
+	for _, named := range l.Path.Spans {
+		span := l.Span(named)
+		if span.From == nil || span.To == nil {
 			continue
 		}
 		i := slices.IndexFunc(g.spans, func(s *spanSample) bool { return s.name == named.Name })
@@ -131,48 +118,34 @@ func (g *gatherer) addSpans(l *layout, batch *record.Batch) {
 			i, g.spans = len(g.spans), append(g.spans, &spanSample{name: named.Name})
 		}
 		for row := range batch.Sent {
-			if span.stamped(row) && span.at(row) >= 0 {
-				g.spans[i].add(span.at(row))
+			if span.Stamped(row) && span.At(row) >= 0 {
+				g.spans[i].Add(span.At(row))
 			}
 		}
-		g.spans[i].endRound(batch.Offset)
+		g.spans[i].EndRound(batch.Offset)
 	}
 }
 
-// rolesIn returns the keys of a map, the two ends before the boxes in the middle.
-func rolesIn[T any](byRole map[record.Role]T) []record.Role {
-	roles := slices.Sorted(maps.Keys(byRole))
-	ends := slices.DeleteFunc(slices.Clone(roles), record.Role.Observes)
-	return append(ends, slices.DeleteFunc(roles, func(role record.Role) bool { return !role.Observes() })...)
-}
-
 func sourceOf(batch *record.Batch) string {
-	return strings.Join(collect(rolesIn(batch.Sources), func(role record.Role) string { return string(batch.Sources[role]) }), "+")
+	return strings.Join(list.Keys(record.Roles(batch.Sources),
+		func(role record.Role) string { return string(batch.Sources[role]) }), "+")
 }
 
 // finish works out the series' figures. In a run without stamps every round has been added as bare.
 func (g *gatherer) finish(withoutStamps bool) *Series {
-	g.RTT, g.BareRTT = g.instrumented.coarse.stats(), g.bare.coarse.stats()
-	g.AllRTT, g.Course = g.all.stats(), g.course.finish()
+	g.RTT, g.BareRTT = g.instrumented.coarse.Stats(), g.bare.coarse.Stats()
+	g.AllRTT, g.Course = g.all.Stats(), g.course.Finish()
 	g.ProbeEffect = probeEffect(g.RTT.At(P50), g.BareRTT.At(P50))
 	if withoutStamps {
 		g.RTT = g.BareRTT
 	}
-	if g.splittable && g.RTT != nil {
-		stamped := 0
-		if len(g.breakdowns) > 0 {
-			commonest := slices.MinFunc(g.breakdowns, commonestFirst)
-			commonest.report(g.Series)
-			stamped, g.OutOfOrder = commonest.stamped(), commonest.outOfOrder
-		}
-		hooked := max(g.RTT.Count-g.Switching, stamped, 1)
-		g.Unstamped = max(0, hooked-stamped-g.OutOfOrder)
-		g.StampedShare = float64(stamped) / float64(hooked)
+	if g.parts.Splittable && g.RTT != nil {
+		g.finishBreakdown()
 	}
 	g.OutOfOrder = max(g.OutOfOrder, g.backwards)
 	g.StampSource = cmp.Or(g.StampSource, string(record.SourceNone))
 	for _, span := range g.spans {
-		if stats := span.stats(); stats != nil {
+		if stats := span.Stats(); stats != nil {
 			g.Spans = append(g.Spans, Segment{Name: span.name, Stats: stats})
 		}
 	}
@@ -180,14 +153,24 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	if g.BareRTT == nil {
 		undisturbed = &g.instrumented
 	}
-	undisturbed.fine.endSection()
-	g.Distribution, g.Timeline = distribution(&undisturbed.fine.pooled), timeline(undisturbed.fine.sections)
-	g.Drift, g.Humps = drift(undisturbed.coarse.sections), humps(&undisturbed.coarse.pooled)
+	g.Distribution, g.Timeline = undisturbed.fine.Histogram().Distribution(), undisturbed.fine.Timeline()
+	g.Drift, g.Humps = undisturbed.coarse.Drift(), undisturbed.coarse.Histogram().Humps()
 	g.finishRates()
 	g.finishSchedule()
-	g.tail.finish(g.Series)
+	g.Explanation = g.causes.Finish()
 	g.Flows, g.FlowGroups = g.flows.finish()
 	return g.Series
+}
+
+func (g *gatherer) finishBreakdown() {
+	r := g.parts.Result()
+	g.StampSource, g.Bounds = cmp.Or(r.Source, g.StampSource), r.Bounds
+	g.StampedRTT, g.Components, g.Segments = r.RTT, r.Components, r.Segments
+	g.Switch, g.Hops, g.Typical, g.Tail = r.Switch, r.Hops, r.Typical, r.Tail
+	g.Doubts = breakdown.AddDoubts(g.Doubts, r.Doubts...)
+	hooked := max(g.RTT.Count-g.Switching, r.Stamped, 1)
+	g.OutOfOrder, g.Unstamped = r.OutOfOrder, max(0, hooked-r.Stamped-r.OutOfOrder)
+	g.StampedShare = float64(r.Stamped) / float64(hooked)
 }
 
 func (g *gatherer) finishRates() {
@@ -208,5 +191,21 @@ func (g *gatherer) finishRates() {
 // probeEffect treats the two medians as independent. Their rounds alternate,
 // so slow drift is in both intervals and makes this one too wide, not too narrow.
 func probeEffect(with, without Estimate) Estimate {
-	return around(float64(with.Value-without.Value), math.Hypot(with.reach(), without.reach()))
+	return stats.Around(float64(with.Value-without.Value), math.Hypot(with.Reach(), without.Reach()))
+}
+
+// finishDirections needs all series of a run, since those of one layer and size share their floors.
+func finishDirections(all []*gatherer) {
+	type kind struct {
+		layer     record.Layer
+		operation record.Operation
+		size      record.Size
+	}
+	kindOf := func(g *gatherer) kind { return kind{g.Layer, g.Conditions.Operation, g.Size} }
+	for _, alike := range list.Groups(all, kindOf) {
+		breakdown.ShareFloors(list.Map(alike, func(g *gatherer) *breakdown.DirectionGatherer { return &g.directions }))
+		for _, g := range alike {
+			g.Directions = g.directions.Finish(g.Lost)
+		}
+	}
 }

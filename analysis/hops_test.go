@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -64,14 +65,14 @@ func TestCompareNamesTheBoxThatChanged(t *testing.T) {
 		return runs
 	}
 	before := side(1000, 2000, 1000)
-	var verdicts []analysis.Verdict
-	for _, hop := range compare(t, before, side(1000, 4000, 1000)).Series[0].Hops {
+	var verdicts []compare.Verdict
+	for _, hop := range compared(t, before, side(1000, 4000, 1000)).Series[0].Hops {
 		verdicts = append(verdicts, hop.Verdict)
 	}
-	if !slices.Equal(verdicts, []analysis.Verdict{analysis.NoDifference, analysis.Slower, analysis.NoDifference}) {
+	if !slices.Equal(verdicts, []compare.Verdict{compare.NoDifference, compare.Slower, compare.NoDifference}) {
 		t.Errorf("the verdicts are %q", verdicts)
 	}
-	unlike := compare(t, side(1000), before)
+	unlike := compared(t, side(1000), before)
 	warned := slices.ContainsFunc(unlike.Warnings, func(w string) bool { return unlike.Codes[w] == notice.UnlikeBoxes })
 	if unlike.Series[0].Switch != nil || !warned {
 		t.Errorf("one box against three gives the switch %v, and the warnings %q", unlike.Series[0].Switch, unlike.Warnings)

@@ -4,8 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,7 +18,8 @@ func (s *Summary) note() {
 		note := map[string]string{
 			"switched": "The lab's switch is a Linux bridge, and its links are veth pairs.",
 			"routed":   "The lab's switch is a Linux router, and its links are veth pairs.",
-			"overlay":  "The lab's hosts are pods. Its switches are their two nodes, each a Linux bridge and one end of a VXLAN tunnel.",
+			"overlay": "The lab's hosts are pods. " +
+				"Its switches are their two nodes, each a Linux bridge and one end of a VXLAN tunnel.",
 			"direct":   "The lab has no switch: one veth pair joins its hosts.",
 			"loopback": "The lab has no switch and no link: it ran over loopback.",
 		}[lab.Topology]
@@ -37,7 +40,10 @@ func (s *Summary) note() {
 	}) {
 		s.Note(notice.SoftwareStamps, "With software stamps, network is driver + NIC + wire + switch.")
 	}
-	if slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Bypass && series.Components.Network != nil }) {
+	if slices.ContainsFunc(s.Series, func(series *Series) bool {
+		return series.Bypass &&
+			series.Components.Network != nil
+	}) {
 		s.Note(notice.Bypass, "A polled kernel-bypass adapter has no stack component; its network includes both NICs.")
 	}
 	s.noteRDMA()
@@ -56,8 +62,9 @@ func (s *Summary) noteUnattributed() {
 		}
 	}
 	if names != nil {
-		s.Note(notice.Unattributed, "Unattributed is what these stamps cannot divide ("+listNames(distinct(names))+
-			"); the other components lack their part of it.")
+		s.Note(notice.Unattributed,
+			"Unattributed is what these stamps cannot divide ("+list.Names(list.Distinct(names))+
+				"); the other components lack their part of it.")
 	}
 }
 
@@ -69,12 +76,13 @@ func (s *Summary) noteUnsplit() {
 			continue
 		}
 		names = append(names, series.Name)
-		turnarounds = append(turnarounds, known([]Estimate{series.Spans.Named(points.Turnaround).At(P50)})...)
+		turnarounds = append(turnarounds, stats.Values([]Estimate{series.Spans.Named(points.Turnaround).At(P50)})...)
 	}
 	if names == nil {
 		return
 	}
-	note := "Not split: " + listNames(names) + ". That takes one-packet messages with kernel or adapter stamps, and for a handshake eBPF."
+	note := "Not split: " + list.Names(names) +
+		". That takes one-packet messages with kernel or adapter stamps, and for a handshake eBPF."
 	if turnarounds != nil {
 		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
 	}

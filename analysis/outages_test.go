@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/synth"
+	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -149,8 +150,8 @@ func TestStretchesAndReadingsAddUp(outer *testing.T) {
 		}
 		series, every := steadySummary(outer, run).Series[0], time.Duration(rapid.IntRange(1, 9).Draw(t, "every"))*time.Second/2
 		file := run.Reader(outer)
-		meter := analysis.NewMeter(&file.Header, every)
-		var readings []analysis.Reading
+		meter := timeline.NewMeter(&file.Header, every)
+		var readings []timeline.Reading
 		for entry, err := file.Next(); err == nil; entry, err = file.Next() {
 			readings = append(readings, meter.Add(entry.Round)...)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -14,7 +16,7 @@ import (
 func (s *Summary) doubtHosts() {
 	var ofSettings []record.Doubt
 	for i := range s.Header.Hosts {
-		ofSettings = addDoubts(ofSettings, points.HostDoubts(&s.Header.Hosts[i])...)
+		ofSettings = breakdown.AddDoubts(ofSettings, points.HostDoubts(&s.Header.Hosts[i])...)
 	}
 	inside := s.stayedInside()
 	for _, series := range s.Series {
@@ -24,11 +26,11 @@ func (s *Summary) doubtHosts() {
 		for _, doubt := range ofSettings {
 			if doubt.Concerns(record.Network) && series.Components.Network != nil ||
 				doubt.Concerns(record.Switch) && series.Switch != nil {
-				series.Doubts = addDoubts(series.Doubts, doubt)
+				series.Doubts = breakdown.AddDoubts(series.Doubts, doubt)
 			}
 		}
 		if inside && series.Transport != record.OverRDMA {
-			series.Doubts = addDoubts(series.Doubts, record.Doubt{
+			series.Doubts = breakdown.AddDoubts(series.Doubts, record.Doubt{
 				Code: notice.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
 				Text: "the probes never left this host: both ends share one kernel, and no adapter received them",
 			})
@@ -59,15 +61,19 @@ func (s *Summary) warnOfPlacement() {
 				concern := fmt.Sprintf("the layers differ in the %s's %s, which may pass for a difference between them",
 					host.Role, what)
 				s.Notices.Warn(c, concern+": "+strings.Join(layers, "; "))
-				s.concerns.Warn(c, concern)
+				s.Concerns.Warn(c, concern)
 			}
 		}
-		differ(notice.UnlikeInterfaces, "outgoing interface", func(p record.Placement) string { return listNames(p.Out) })
-		differ(notice.UnlikeInterfaces, "incoming interface", func(p record.Placement) string { return listNames(p.In) })
+		differ(notice.UnlikeInterfaces, "outgoing interface", func(p record.Placement) string {
+			return list.Names(p.Out)
+		})
+		differ(notice.UnlikeInterfaces, "incoming interface", func(p record.Placement) string {
+			return list.Names(p.In)
+		})
 		// Without a ring a packet is received on the CPU that sent it, whatever its flow.
 		if host.Path.Ring {
 			differ(notice.UnlikeCPUs, "receiving CPU", func(p record.Placement) string {
-				return listNames(collect(p.CPUs, func(cpu int) string { return fmt.Sprint(cpu) }))
+				return list.Names(list.Keys(p.CPUs, func(cpu int) string { return fmt.Sprint(cpu) }))
 			})
 		}
 	}
@@ -83,10 +89,10 @@ func (s *Summary) layersBy(host record.Role, aspect func(record.Placement) strin
 	}
 	var values []string
 	layers := map[string][]string{}
-	for _, layer := range collect(s.Series, func(series *Series) string { return string(series.Layer) }) {
+	for _, layer := range list.Keys(s.Series, func(series *Series) string { return string(series.Layer) }) {
 		if value := aspect(placed[layer]); value != "" {
 			values, layers[value] = append(values, value), append(layers[value], layer)
 		}
 	}
-	return collect(values, func(value string) string { return listNames(layers[value]) + " on " + value })
+	return list.Keys(values, func(value string) string { return list.Names(layers[value]) + " on " + value })
 }

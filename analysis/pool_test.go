@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -21,7 +22,7 @@ func TestPoolingKeepsTheLossesOfSilentRuns(t *testing.T) {
 			header := record.Header{Started: time.Unix(int64(1e9+i), 0)}
 			runs = append(runs, summarize(t, synth.Run{Header: header, Series: series, PerRound: 50, Seed: uint64(i)}))
 		}
-		pooled, each := analysis.Pool(runs), runs[0].Series[0].Sent
+		pooled, each := compare.Pool(runs), runs[0].Series[0].Sent
 		s, spread := pooled.Series[0], repeats-silent > 1
 		if s.Layer != record.UDP || s.Sent != repeats*each || s.Lost != silent*each {
 			t.Errorf("silent in %d runs: %s lost %d of %d, at %d a run", silent, s.Name, s.Lost, s.Sent, each)

@@ -84,7 +84,8 @@ func (s *Summary) noteRDMA() {
 			"so on verbs “"+points.Wire+"” may hold or lack a part of each adapter's own time.")
 	}
 	if has(func(series *Series) bool { return series.Answerer == record.ByProgram }) {
-		s.Note(notice.UnlikePerftest, "perftest prints half of a SEND's or WRITE's round trip. It answers from a cached "+
+		s.Note(notice.UnlikePerftest, "perftest prints half of a SEND's or WRITE's round trip. It answers "+
+			"from a cached "+
 			"buffer, where rawlat's reflector sends back the bytes that just came, which may cost a cache miss.")
 	}
 }

@@ -1,14 +1,14 @@
 package analysis
 
 import (
-	"slices"
-
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
-// Schedule is how well an open loop kept to its rate. Its round trips count from when each probe was due, so they include Lag.
+// Schedule is how well an open loop kept to its rate. Its round trips count from
+// when each probe was due, so they include Lag.
 type Schedule struct {
 	// Asked and Sent are probes a second, of all pairs together.
 	Asked float64 `json:"asked_per_second"`
@@ -25,13 +25,13 @@ const (
 	harmlessLag = 0.1
 )
 
-func (g *gatherer) countOnTime(exchanges []timed) {
+func (g *gatherer) countOnTime(exchanges []timeline.Exchange) {
 	if g.Conditions.Rate == 0 {
 		return
 	}
-	tolerance := gapOf(g.Conditions) / 10
+	tolerance := timeline.Gap(g.Conditions) / 10
 	for _, e := range exchanges {
-		if e.sent-e.due <= tolerance {
+		if e.Sent-e.Due <= tolerance {
 			g.onTime++
 		}
 	}
@@ -45,18 +45,6 @@ func (g *gatherer) finishSchedule() {
 			Lag: lag, OnTime: float64(g.onTime) / float64(g.Sent),
 		}
 	}
-}
-
-func poolSchedules(runs []*Series) *Schedule {
-	if slices.ContainsFunc(runs, func(s *Series) bool { return s.Schedule == nil }) {
-		return nil
-	}
-	pooled := &Schedule{Asked: runs[0].Schedule.Asked, Lag: poolStats(runs, func(s *Series) *Stats { return s.Schedule.Lag })}
-	for _, s := range runs {
-		pooled.Sent += s.Schedule.Sent / float64(len(runs))
-		pooled.OnTime += s.Schedule.OnTime / float64(len(runs))
-	}
-	return pooled
 }
 
 func (s *Summary) warnOfLateSends() {
@@ -77,6 +65,7 @@ func (s *Summary) warnOfLateSends() {
 		if !high.Known() {
 			high = schedule.Lag.Max
 		}
-		return units.Percent(1-schedule.OnTime) + " by over a tenth of the interval", schedule.OnTime < enoughOnTime && high > harmless
+		return units.Percent(1-schedule.OnTime) + " by over a tenth of the interval", schedule.OnTime < enoughOnTime &&
+			high > harmless
 	})
 }

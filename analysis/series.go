@@ -1,21 +1,17 @@
 package analysis
 
-import (
-	"bytes"
-	"encoding/json"
-	"time"
-
-	"github.com/rawlat/rawlat/rawlat/record"
-)
+import "github.com/rawlat/rawlat/rawlat/record"
 
 // Series is what a run found for one series. Every time is a full round trip
 // or a part of one. Stats that were not measured are nil.
 type Series struct {
 	record.Series
 	// Name is a short label that tells the series from the others of its run.
-	Name      string `json:"name"`
-	sweepName string // Name without the size
-	bounds    string // equal for series whose components begin and end at the same points
+	Name string `json:"name"`
+	// Sweep is Name without the size.
+	Sweep string `json:"-"`
+	// Bounds is equal for series whose components begin and end at the same points.
+	Bounds string `json:"-"`
 
 	Sent       int `json:"sent"` // bare rounds included
 	Lost       int `json:"lost"`
@@ -25,7 +21,8 @@ type Series struct {
 	// rounds that are in RTT but not in the breakdown.
 	Unstamped  int `json:"unstamped"`
 	OutOfOrder int `json:"out_of_order"`
-	// Switching counts those of a steady open loop that were sent while hooks went on or off. They are not meant to be split.
+	// Switching counts those of a steady open loop that were sent while hooks went on
+	// or off. They are not meant to be split.
 	Switching int `json:"switching,omitempty"`
 
 	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
@@ -80,15 +77,7 @@ type Series struct {
 	// Humps holds the median of each hump of a two-humped distribution.
 	Humps []Nanos `json:"humps_ns,omitempty"`
 
-	// Causes says why the exchanges of RTT above its p99 were slow. It is empty, like Drops, without --explain.
-	Causes []CauseShare `json:"causes"`
-	// Periods is those at which slow exchanges recur, in rounds of either kind.
-	Periods []Period `json:"periods"`
-	Drops   []Drop   `json:"drops"`
-	// EventsLost counts the events for which a host had no room.
-	EventsLost int `json:"events_lost,omitempty"`
-	// Slowest is at most 200 of the exchanges behind Causes, the slowest first.
-	Slowest []SlowExchange `json:"-"`
+	Explanation
 
 	// Distribution and Timeline describe Undisturbed, in at most 200 points each.
 	Distribution []Quantile `json:"-"`
@@ -107,101 +96,4 @@ func (s *Series) Undisturbed() *Stats {
 		return s.BareRTT
 	}
 	return s.RTT
-}
-
-// Components holds each component's time in a round trip; nil for one with no segment.
-type Components struct {
-	Network      *Stats `json:"network"`
-	Stack        *Stats `json:"stack"`
-	Userspace    *Stats `json:"userspace"`
-	Unattributed *Stats `json:"unattributed"`
-	Transfer     *Stats `json:"transfer,omitempty"`
-}
-
-// Of returns one component.
-func (c Components) Of(component Component) *Stats {
-	return map[Component]*Stats{
-		Network: c.Network, Stack: c.Stack, Userspace: c.Userspace, Unattributed: c.Unattributed, Transfer: c.Transfer,
-	}[component]
-}
-
-// Segment is a stretch of an exchange's path. One that lies between two clocks
-// covers both directions.
-type Segment struct {
-	Name      string      `json:"name"`
-	Component Component   `json:"component"`      // empty for a span
-	Host      record.Role `json:"host,omitempty"` // empty unless it lies within one host
-	Stats     *Stats      `json:"-"`
-}
-
-// InSwitch reports whether the segment lies within an observed switch.
-func (s Segment) InSwitch() bool { return s.Host.Observes() }
-
-// Segments is in the order of the path.
-type Segments []Segment
-
-// Named returns the Stats of one segment, or nil.
-func (s Segments) Named(name string) *Stats {
-	for _, segment := range s {
-		if segment.Name == name {
-			return segment.Stats
-		}
-	}
-	return nil
-}
-
-// MarshalJSON writes an object from name to Stats that keeps the order.
-func (s Segments) MarshalJSON() ([]byte, error) {
-	members := make([][]byte, len(s))
-	for i, segment := range s {
-		object, err := json.Marshal(map[string]*Stats{segment.Name: segment.Stats})
-		if err != nil {
-			return nil, err
-		}
-		members[i] = object[1 : len(object)-1]
-	}
-	return append(append([]byte("{"), bytes.Join(members, []byte(","))...), '}'), nil
-}
-
-// Journey is the mean of the exchanges near one percentile. Unlike the
-// percentiles of segments, its steps add up.
-type Journey struct {
-	RTT   Nanos  `json:"rtt_ns"`
-	Steps []Step `json:"steps"` // one for each of the series' Segments
-}
-
-// Step is one segment of a journey.
-type Step struct {
-	Segment
-	Mean Nanos `json:"mean_ns"`
-}
-
-// In returns the journey's time in one component.
-func (j *Journey) In(component Component) Nanos {
-	return j.sum(func(s Segment) bool { return s.Component == component })
-}
-
-// InSwitch returns the part of Network spent in an observed switch.
-func (j *Journey) InSwitch() Nanos { return j.sum(Segment.InSwitch) }
-
-func (j *Journey) sum(counts func(Segment) bool) (total Nanos) {
-	for _, step := range j.Steps {
-		if counts(step.Segment) {
-			total += step.Mean
-		}
-	}
-	return total
-}
-
-// Quantile is one point of a distribution.
-type Quantile struct {
-	Beyond float64 // the share of exchanges that took longer
-	RTT    Nanos
-}
-
-// Moment is the round trip in one round, or in several neighbouring ones of a long run.
-type Moment struct {
-	Offset        time.Duration // from the start of the run
-	Count         int
-	P50, P99, Max Nanos // P99 is unknown where Count is too small
 }

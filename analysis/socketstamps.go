@@ -1,35 +1,12 @@
 package analysis
 
 import (
-	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// dropSparse leaves out a point that stamped under half of the answered exchanges that its
-// stand-in did. bnxt_en, for one, stamps a short frame only while its ring holds others.
-func (l *layout) dropSparse() {
-	for _, stop := range l.path.Stops {
-		own, standIn := l.column(stop.Place), l.columns.At(stop.Host, stop.Direction, stop.StandIn)
-		if stop.StandIn == "" || own == nil {
-			continue
-		}
-		stamped, possible := 0, 0
-		for row := range standIn {
-			if standIn[row] != record.Missing && l.whole.stamped(row) {
-				possible++
-				if own[row] != record.Missing {
-					stamped++
-				}
-			}
-		}
-		if 2*stamped < possible {
-			l.columns = slices.DeleteFunc(l.columns, func(c record.Column) bool { return c.Place == stop.Place })
-		}
-	}
-}
 
 // lateReceiveStamp is the doubt about a TCP segment that never left its kernel. It carries its time of
 // departure in the field for the receive stamp, which is not filled in until skb_clear_delivery_time,
@@ -51,7 +28,7 @@ func (s *Summary) doubtSocketStamps() {
 	for _, series := range s.Series {
 		bySocket := strings.Contains(series.StampSource, string(record.SourceSocket))
 		if bySocket && series.Transport == record.OverTCP && series.Components.Network != nil {
-			series.Doubts = addDoubts(series.Doubts, lateReceiveStamp)
+			series.Doubts = breakdown.AddDoubts(series.Doubts, lateReceiveStamp)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/test/synth"
@@ -53,14 +54,14 @@ func TestAStallLeavesTheWireAloneWhateverTheClocksRates(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		segments, exchanges := analysis.Split(&reader.Header.Series[0], &entry.Round.Batches[0])
+		segments, exchanges := breakdown.Split(&reader.Header.Series[0], &entry.Round.Batches[0])
 		wire := slices.IndexFunc(segments, func(s analysis.Segment) bool { return s.Name == points.Wire })
 		for exchange := range exchanges {
 			var sum time.Duration
 			for _, segment := range exchange.Segments {
 				sum += segment
 			}
-			if exchange.Outcome != analysis.Stamped || (exchange.Segments[wire]-2600).Abs() > 5 || sum != exchange.RTT {
+			if exchange.Outcome != breakdown.Stamped || (exchange.Segments[wire]-2600).Abs() > 5 || sum != exchange.RTT {
 				t.Fatalf("the wire is segment %d of %+v", wire, exchange)
 			}
 		}

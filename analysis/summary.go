@@ -1,5 +1,5 @@
 // Package analysis turns the raw stamps of result files into figures: the
-// breakdown, percentiles with their intervals, fits and comparisons. It prints
+// breakdown, percentiles with their intervals, and fits. It prints
 // nothing, and its warnings travel with its results. docs/method.md explains
 // the arithmetic.
 package analysis
@@ -13,8 +13,13 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/cause"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/timeline"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -39,9 +44,11 @@ type Summary struct {
 	record.Notices
 	Header record.Header `json:"header"`
 
-	concerns  record.Notices // the warnings without their series and figures, so alike from run to run
-	outages   outageFinder
-	exchanges []timed // of the latest batch
+	// Concerns is the warnings without their series and figures, and so is alike from run to run.
+	Concerns record.Notices `json:"-"`
+
+	outages   timeline.OutageFinder
+	exchanges []timeline.Exchange // of the latest batch
 }
 
 // Summarize reads the rest of a run's result file. Its memory grows with the
@@ -61,7 +68,8 @@ func Summarize(file *record.Reader) (*Summary, error) {
 		return handle(record.Entry{Trailer: file.Trailer}) // nil if the file was cut short
 	})
 	if err == nil && file.Damaged {
-		summary.Warn(notice.DamagedTail, "the end of the file is damaged, as after a power cut; the rounds before it are whole")
+		summary.Warn(notice.DamagedTail, "the end of the file is damaged, as after a power cut; the rounds before "+
+			"it are whole")
 	}
 	return summary, err
 }
@@ -98,9 +106,9 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	if err != nil || summary == nil {
 		return nil, cmp.Or(err, errNoHeader)
 	}
-	findDirections(slices.Collect(maps.Values(gatherers)))
+	finishDirections(slices.Collect(maps.Values(gatherers)))
 	for _, series := range summary.Header.Series {
-		summary.outages.finishSeries(&gatherers[series.ID].listener)
+		summary.outages.FinishSeries(&gatherers[series.ID].listener)
 		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
 		delete(gatherers, series.ID)
 	}
@@ -111,11 +119,12 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.Header.Paths = nil // the series have theirs, and a reader of the JSON has the segments
 	summary.Partial = trailer == nil || trailer.Stopped != ""
 	summary.exchanges = nil
-	summary.finishOutages(trailer)
+	summary.Outages, summary.OutageCount = summary.outages.Finish(&summary.Header, trailer)
+	summary.outages = timeline.OutageFinder{}
 	summary.nameSeries()
 	summary.nameHops()
 	summary.doubtSocketStamps()
-	summary.fit()
+	summary.Fits = Fits(summary.Series)
 	summary.doubtHosts()
 	summary.warn(trailer)
 	summary.note()
@@ -137,14 +146,17 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		if gatherers[series.ID] != nil {
 			return nil, fmt.Errorf("the file is corrupt: its header lists the series %q twice", series.ID)
 		}
-		if c := series.Conditions; min(int(series.Size), c.Load, c.Pairs) < 0 || c.Rate != 0 && (c.Rate < 1/maxRate || c.Rate > maxRate) {
-			return nil, fmt.Errorf("the file is corrupt: the series %q has a size or conditions that no run has", series.ID)
+		c := series.Conditions
+		if min(int(series.Size), c.Load, c.Pairs) < 0 || c.Rate != 0 && (c.Rate < 1/maxRate || c.Rate > maxRate) {
+			return nil, fmt.Errorf("the file is corrupt: the series %q has a size or conditions that no run has",
+				series.ID)
 		}
 		points.DescribeOld(&series, header)
 		g := newGatherer(series)
-		g.course, g.listener = newCourse(series.Conditions, len(header.Series)), listener{Series: &g.Series.Series}
-		g.tail = newTail(header, &series)
-		g.directions.limit = min(max(keptCrossings/len(header.Series), fewestKept), mostKept)
+		g.course = timeline.NewCourse(series.Conditions, len(header.Series))
+		g.listener = timeline.Listener{Series: &g.Series.Series}
+		g.causes = cause.NewGatherer(header, &series)
+		g.directions = breakdown.NewDirectionGatherer(len(header.Series))
 		gatherers[series.ID] = g
 	}
 	return gatherers, nil
@@ -158,24 +170,27 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		batch := &round.Batches[i]
 		g := gatherers[batch.Series]
 		if g == nil {
-			return fmt.Errorf("the file is corrupt: round %d holds the series %q, which its header lacks", round.Index, batch.Series)
+			return fmt.Errorf("the file is corrupt: round %d holds the series %q, which its header lacks", round.Index,
+				batch.Series)
 		}
 		if g.Sent+batch.Sent > maxExchanges {
-			return fmt.Errorf("the series %q has more than %d exchanges, which is the limit", batch.Series, maxExchanges)
+			return fmt.Errorf("the series %q has more than %d exchanges, which is the limit", batch.Series,
+				maxExchanges)
 		}
-		layout := newLayout(g.paths, batch.Columns)
+		layout := breakdown.NewLayout(&g.Series.Series, batch)
 		g.add(batch, layout, round.Instrumented && !s.withoutStamps())
-		s.exchanges = appendTimed(s.exchanges[:0], batch, layout.whole)
-		s.outages.add(&g.listener, s.exchanges)
-		g.course.add(s.exchanges)
+		s.exchanges = timeline.Append(s.exchanges[:0], batch, layout.Whole)
+		s.outages.Add(&g.listener, s.exchanges)
+		g.course.Add(s.exchanges)
 		g.countOnTime(s.exchanges)
 		for _, warning := range batch.Warnings {
 			s.warnOnce(batch.Codes[warning], warning)
 		}
 		for _, column := range batch.Columns {
-			if !slices.ContainsFunc(g.paths, func(path *record.StampPath) bool { return knows(path, column.Place) }) {
-				s.warnOnce(notice.UnknownPoint, fmt.Sprintf("the %.40s's point %.40q is not on the file's path, so its stamps are not used: "+
-					"a plugin must describe its points", column.Host, column.Point))
+			if !breakdown.Knows(g.paths, column.Place) {
+				s.warnOnce(notice.UnknownPoint,
+					fmt.Sprintf("the %.40s's point %.40q is not on the file's path, so its stamps are not used: "+
+						"a plugin must describe its points", column.Host, column.Point))
 			}
 		}
 	}
@@ -199,4 +214,18 @@ func (s *Summary) warnOnce(c record.Code, warning string) {
 		c, warning = notice.MoreWarnings, "the rounds have more warnings than are shown; the result file holds them all"
 	}
 	s.Notices.Warn(c, warning)
+}
+
+// nameSeries gives each series its layer, its size and whichever conditions are not the usual ones.
+func (s *Summary) nameSeries() {
+	waits := list.Keys(s.Series, func(series *Series) record.Wait { return series.Conditions.Wait })
+	waitsDiffer := len(list.Where(waits, func(wait record.Wait) bool { return wait != "" })) > 1
+	for _, series := range s.Series {
+		conditions := series.Conditions
+		if !waitsDiffer {
+			conditions.Wait = ""
+		}
+		series.Name = units.SeriesName(series.Layer, series.Size, conditions)
+		series.Sweep = units.SeriesName(series.Layer, 0, conditions)
+	}
 }

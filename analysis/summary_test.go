@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -280,7 +281,7 @@ func TestHeavyLossIsFlaggedInAComparisonToo(t *testing.T) {
 		series.Loss = loss
 		return []*analysis.Summary{summarize(t, synth.Run{Series: []synth.Series{series}, Rounds: 4})}
 	}
-	comparison, err := analysis.Compare(side(0.002), side(0.05))
+	comparison, err := compare.Runs(side(0.002), side(0.05))
 	if err != nil || !mentions(comparison.Warnings, "B: ", "got no reply") || mentions(comparison.Warnings, "A: ") {
 		t.Errorf("%+v: %v", comparison, err)
 	}

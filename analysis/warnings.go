@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -24,7 +26,7 @@ const (
 
 // warn adds whatever may make a figure misleading.
 func (s *Summary) warn(trailer *record.Trailer) {
-	s.concerns.Merge(record.Notices{Warnings: s.Warnings, Codes: s.Codes})
+	s.Concerns.Merge(record.Notices{Warnings: s.Warnings, Codes: s.Codes})
 	if trailer == nil {
 		s.Warnf(notice.Partial, "partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
 	} else if trailer.Stopped != "" {
@@ -34,33 +36,40 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	s.warnOfDoubts()
 	s.warnOfRDMA()
 	s.warnOfPlacement()
-	s.warnOf(notice.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series", func(series *Series) (string, bool) {
-		return "", series.Sent == 0 && !s.Partial && s.Header.Plan.Duration > 0
-	})
+	s.warnOf(notice.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series",
+		func(series *Series) (string, bool) {
+			return "", series.Sent == 0 && !s.Partial && s.Header.Plan.Duration > 0
+		})
 	s.warnOf(notice.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})
-	s.warnOf(notice.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path", func(series *Series) (string, bool) {
-		share := float64(series.Lost) / float64(max(1, series.Sent))
-		return units.Percent(share) + " lost", share >= heavyLoss && share < 1
-	})
-	s.warnOfFlows()
-	s.warnOf(notice.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
+	s.warnOf(notice.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path",
 		func(series *Series) (string, bool) {
-			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 && series.StampedShare < enoughStamped
+			share := float64(series.Lost) / float64(max(1, series.Sent))
+			return units.Percent(share) + " lost", share >= heavyLoss && share < 1
 		})
-	s.warnOf(notice.WaitForCPU, "the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
+	s.warnOfFlows()
+	s.warnOf(notice.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or "+
+		"have stamps out of order",
+		func(series *Series) (string, bool) {
+			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 &&
+				series.StampedShare < enoughStamped
+		})
+	s.warnOf(notice.WaitForCPU,
+		"the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
-			return units.Percent(share) + " of the time", share > contendedBlocking || share > contendedSpinning && series.Conditions.Wait != record.Block
+			return units.Percent(share) + " of the time", share > contendedBlocking ||
+				share > contendedSpinning && series.Conditions.Wait != record.Block
 		})
-	s.warnOf(notice.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog", func(series *Series) (string, bool) {
-		asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
-		answered := float64(series.Sent-series.Lost) / float64(series.Sent)
-		// A short Poisson schedule may be slow by chance, but then no send is late.
-		late := float64(series.Spans.Named(points.SendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
-		return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
-	})
+	s.warnOf(notice.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog",
+		func(series *Series) (string, bool) {
+			asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
+			answered := float64(series.Sent-series.Lost) / float64(series.Sent)
+			// A short Poisson schedule may be slow by chance, but then no send is late.
+			late := float64(series.Spans.Named(points.SendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
+			return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
+		})
 	s.warnOfLateSends()
 	s.warnOf(notice.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
 		if series.Drift < 0 {
@@ -72,14 +81,16 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	if s.Header.Trace != nil {
 		bare = ""
 	}
-	s.warnOf(notice.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes", func(series *Series) (string, bool) {
-		if series.Humps == nil {
-			return "", false
-		}
-		return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
-	})
-	if link := s.linkSpeed(); link > 0 {
-		s.warnOf(notice.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took another path", func(series *Series) (string, bool) {
+	s.warnOf(notice.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes",
+		func(series *Series) (string, bool) {
+			if series.Humps == nil {
+				return "", false
+			}
+			return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
+		})
+	if link := s.Header.LinkSpeed(); link > 0 {
+		s.warnOf(notice.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took "+
+			"another path", func(series *Series) (string, bool) {
 			// An RDMA adapter need not be the interface that the path describes.
 			return units.BitRate(series.Bandwidth), series.Transport != record.OverRDMA && series.Bandwidth > link
 		})
@@ -94,7 +105,8 @@ func (s *Summary) adviceOnWaiting() string {
 		switch quota := units.Cores(host.CPUQuota); {
 		case host.CPUQuota <= 0 || host.Role.Observes():
 		case spins && host.CPUQuota < 1:
-			return fmt.Sprintf("spinning spends the %s's CPU quota of %s: raise it, or use --wait block", host.Role, quota)
+			return fmt.Sprintf("spinning spends the %s's CPU quota of %s: raise it, or use --wait block", host.Role,
+				quota)
 		default:
 			advice += fmt.Sprintf(", and see whether the %s spends its CPU quota of %s", host.Role, quota)
 		}
@@ -105,7 +117,7 @@ func (s *Summary) adviceOnWaiting() string {
 // Warn adds a warning, which a comparison passes on.
 func (s *Summary) Warn(c record.Code, warning string) {
 	s.Notices.Warn(c, warning)
-	s.concerns.Warn(c, warning)
+	s.Concerns.Warn(c, warning)
 }
 
 // Warnf is Warn in the manner of fmt.Sprintf.
@@ -124,18 +136,29 @@ func (s *Summary) warnOf(c record.Code, warning string, applies func(*Series) (d
 		}
 	}
 	if names != nil {
-		s.Notices.Warn(c, listNames(names)+": "+warning)
-		s.concerns.Warn(c, warning)
+		s.Notices.Warn(c, list.Names(names)+": "+warning)
+		s.Concerns.Warn(c, warning)
 	}
 }
 
-// linkSpeed is that of the slower end's physical link, or 0 where neither has one.
-func (s *Summary) linkSpeed() (speed record.BitRate) {
-	for _, host := range s.Header.Hosts {
-		path := host.Path
-		if !host.Role.Observes() && path.Speed > 0 && !path.Virtual && !path.Loopback && (speed == 0 || path.Speed < speed) {
-			speed = path.Speed
-		}
+// warnOfOutages leaves a gap in mid-run to the list: it distorts no figure.
+func (s *Summary) warnOfOutages() {
+	silent := slices.DeleteFunc(slices.Clone(s.Outages), func(o Outage) bool {
+		return o.Kind == OutageGap && !o.UntilEnd
+	})
+	if len(silent) == 0 {
+		return
 	}
-	return speed
+	longest := slices.MinFunc(silent, timeline.LongestFirst)
+	warning := fmt.Sprintf("an outage: no reply came for %s from %s", units.Length(longest.Length),
+		units.Clock(longest.Start, s.Header.Started))
+	if s.OutageCount > 1 {
+		warning += ", and the run has " + units.Count(s.OutageCount-1) + " more"
+	}
+	if slices.ContainsFunc(silent, func(o Outage) bool { return o.UntilEnd }) {
+		warning += "; it ended in silence"
+	}
+	const concern = "the run had an outage"
+	s.Notices.Warn(notice.Outage, warning)
+	s.Concerns.Warn(notice.Outage, concern)
 }

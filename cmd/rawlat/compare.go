@@ -9,6 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/physics"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/units"
@@ -66,42 +67,42 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	}
 	sideA, sideB := report.Side{Name: pathA, Runs: a}, report.Side{Name: pathB, Runs: b}
 	if f.isolate {
-		latency, err := analysis.IsolateSwitch(a, b, options)
+		latency, err := compare.IsolateSwitch(a, b, options)
 		if err != nil {
 			return err
 		}
 		return f.show(cmd, report.OfSwitch(latency, sideA, sideB))
 	}
-	comparison, err := analysis.Compare(a, b)
+	comparison, err := compare.Runs(a, b)
 	if err != nil {
 		return err
 	}
 	if err := f.show(cmd, report.OfComparison(comparison, sideA, sideB)); err != nil || !f.failOnSlower {
 		return err
 	}
-	has := func(verdict analysis.Verdict) bool {
-		return slices.ContainsFunc(comparison.Series, func(s analysis.SeriesDifference) bool {
-			return s.P50.Verdict == verdict || verdict == analysis.Slower && s.P99 != nil && s.P99.Verdict == verdict
+	has := func(verdict compare.Verdict) bool {
+		return slices.ContainsFunc(comparison.Series, func(s compare.SeriesDifference) bool {
+			return s.P50.Verdict == verdict || verdict == compare.Slower && s.P99 != nil && s.P99.Verdict == verdict
 		})
 	}
-	if has(analysis.Slower) {
+	if has(compare.Slower) {
 		return statusAgainst
 	}
 	if name := silenced(a, comparison); name != "" {
 		return fmt.Errorf("%s has a median in %s and none in %s, so --fail-on-slower cannot pass it: "+
 			"see what 'rawlat report' says of B, and measure both with the same flags", name, pathA, pathB)
 	}
-	if has(analysis.TooFewRuns) {
+	if has(compare.TooFewRuns) {
 		return text.Warn(cmd.ErrOrStderr(), []string{"--fail-on-slower cannot fail without a verdict, which takes several runs a side: use --repeat 5"})
 	}
 	return nil
 }
 
 // silenced names a series that A measured and B did not. A layer that has stopped working gets no verdict.
-func silenced(a []*analysis.Summary, comparison *analysis.Comparison) string {
+func silenced(a []*analysis.Summary, comparison *compare.Comparison) string {
 	for _, run := range a {
 		for _, s := range run.Series {
-			compared := func(d analysis.SeriesDifference) bool { return d.ID == s.ID && d.P50.B.Known() }
+			compared := func(d compare.SeriesDifference) bool { return d.ID == s.ID && d.P50.B.Known() }
 			if s.Undisturbed().At(analysis.P50).Known() && !slices.ContainsFunc(comparison.Series, compared) {
 				return s.Name
 			}
@@ -110,7 +111,7 @@ func silenced(a []*analysis.Summary, comparison *analysis.Comparison) string {
 	return ""
 }
 
-func (f *compareFlags) switchOptions() (options analysis.SwitchOptions, err error) {
+func (f *compareFlags) switchOptions() (options compare.SwitchOptions, err error) {
 	if !f.isolate && (f.cable != "" || f.link != "") {
 		return options, errors.New("--cable and --link describe the path through a switch: add --switch")
 	}

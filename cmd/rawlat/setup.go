@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
@@ -116,7 +116,7 @@ func (f *runFlags) compareSetUps(cmd *cobra.Command, setUps []setUp, folders []*
 	}
 	var reports []report.Report
 	for _, side := range sides[1:] {
-		comparison, err := analysis.Compare(sides[0].Runs, side.Runs)
+		comparison, err := compare.Runs(sides[0].Runs, side.Runs)
 		if err != nil {
 			return fmt.Errorf("%s and %s: %w", sides[0].Name, side.Name, err)
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/trace/turns"
@@ -31,14 +32,14 @@ func Of(result Result, from ...[]*analysis.Summary) Report {
 }
 
 // OfComparison returns the report on how the runs b differ from the runs a.
-func OfComparison(comparison *analysis.Comparison, a, b Side) Report {
+func OfComparison(comparison *compare.Comparison, a, b Side) Report {
 	return Report{
 		Result: comparison, Document: compose.Comparison(comparison, a.Name, b.Name), Private: anyTrace(a.Runs, b.Runs),
 	}
 }
 
 // OfSwitch returns the report on the switch that the runs b crossed and the runs a did not.
-func OfSwitch(latency *analysis.SwitchLatency, a, b Side) Report {
+func OfSwitch(latency *compare.SwitchLatency, a, b Side) Report {
 	return Report{Result: latency, Document: compose.Switch(latency, a.Name, b.Name), Private: anyTrace(a.Runs, b.Runs)}
 }
 
@@ -76,7 +77,7 @@ func pool(reports []Report) *Report {
 	if len(runs) < 2 {
 		return nil
 	}
-	pooled := analysis.Pool(runs)
+	pooled := compare.Pool(runs)
 	if pooled == nil {
 		return nil
 	}

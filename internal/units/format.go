@@ -115,3 +115,29 @@ func Cores(cores float64) string {
 	}
 	return strconv.FormatFloat(math.Round(cores*1000)/1000, 'f', -1, 64) + " cores"
 }
+
+// SeriesName names a series by its layer, its size unless that is 0, and its conditions.
+func SeriesName(layer record.Layer, size record.Size, c record.Conditions) string {
+	words := []string{string(layer)}
+	add := func(when bool, word string) {
+		if when {
+			words = append(words, word)
+		}
+	}
+	add(c.Operation != "", string(c.Operation))
+	add(size > 0, Size(size))
+	add(c.Wait != "", string(c.Wait))
+	if c.Rate >= 1000 {
+		add(true, strconv.FormatFloat(c.Rate/1000, 'f', -1, 32)+"k/s")
+	} else {
+		add(c.Rate > 0, strconv.FormatFloat(c.Rate, 'f', -1, 32)+"/s")
+	}
+	add(c.Poisson, "poisson")
+	add(c.Pause > 0, "pause="+strings.Replace(c.Pause.String(), "µ", "u", 1))
+	add(c.Load > 0, fmt.Sprintf("load=%d", c.Load))
+	add(c.Pairs > 1, fmt.Sprintf("pairs=%d", c.Pairs))
+	add(c.Flows > 1, fmt.Sprintf("flows=%d", c.Flows))
+	add(c.DSCP > 0, fmt.Sprintf("dscp=%d", c.DSCP))
+	add(c.Rail != "", "rail="+c.Rail)
+	return strings.Join(words, " ")
+}

@@ -78,3 +78,15 @@ type Trailer struct {
 	Stopped string    `json:"stopped,omitempty"` // why the run ended before its plan did
 	Code    Code      `json:"code,omitempty"`    // of Stopped
 }
+
+// LinkSpeed is that of the slower end's physical link, or 0 where neither has one.
+func (h *Header) LinkSpeed() (speed BitRate) {
+	for _, host := range h.Hosts {
+		path := host.Path
+		physical := !host.Role.Observes() && !path.Virtual && !path.Loopback
+		if physical && path.Speed > 0 && (speed == 0 || path.Speed < speed) {
+			speed = path.Speed
+		}
+	}
+	return speed
+}

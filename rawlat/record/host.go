@@ -1,7 +1,9 @@
 package record
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -68,3 +70,10 @@ type BitRate float64
 
 // Size is a number of bytes.
 type Size int
+
+// Roles returns the keys of a map: the two ends, and then the boxes in the order of the path.
+func Roles[T any](byRole map[Role]T) []Role {
+	roles := slices.Sorted(maps.Keys(byRole))
+	ends := slices.DeleteFunc(slices.Clone(roles), Role.Observes)
+	return append(ends, slices.DeleteFunc(roles, func(role Role) bool { return !role.Observes() })...)
+}

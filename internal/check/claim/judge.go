@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -35,7 +36,7 @@ type Evidence struct {
 	Runs []*analysis.Summary
 	// Direct holds runs without the switch that Runs went through, if there are any.
 	Direct []*analysis.Summary
-	Switch analysis.SwitchOptions
+	Switch compare.SwitchOptions
 }
 
 // maxWarnings bounds what a report passes on from a folder of many runs.
@@ -76,10 +77,10 @@ type Finding struct {
 // Judge judges claims by their intervals.
 func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 	report := &Report{Verdict: Confirmed, Notices: record.NoNotices()}
-	var crossings *analysis.SwitchLatency
+	var crossings *compare.SwitchLatency
 	if evidence.Direct != nil {
 		var err error
-		if crossings, err = analysis.IsolateSwitch(evidence.Direct, evidence.Runs, evidence.Switch); err != nil {
+		if crossings, err = compare.IsolateSwitch(evidence.Direct, evidence.Runs, evidence.Switch); err != nil {
 			return nil, err
 		}
 		report.Merge(record.Notices{Warnings: crossings.Warnings, Codes: crossings.Codes})
@@ -155,7 +156,7 @@ func (c Claim) pick(measured []Repeats) []Repeats {
 	return slices.DeleteFunc(named, func(r Repeats) bool { return r[0].Size != smallest[kind{r[0].Layer, r[0].Conditions.Operation}] })
 }
 
-func (c Claim) find(repeats Repeats, crossings *analysis.SwitchLatency) Finding {
+func (c Claim) find(repeats Repeats, crossings *compare.SwitchLatency) Finding {
 	s := repeats[0]
 	f := Finding{Name: s.Name, Layer: s.Layer, Size: s.Size, Caveat: s.Caveat, Verdict: Inconclusive}
 	if c.Part == Switch && crossings != nil {

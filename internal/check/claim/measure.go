@@ -8,6 +8,8 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
@@ -61,11 +63,11 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 	}
 }
 
-func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *analysis.SwitchLatency) {
+func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *compare.SwitchLatency) {
 	framing := cmp.Or(c.Framing, FIFO)
 	f.Figure, f.Runs = "one crossing at p50, "+strings.ToUpper(string(framing)), min(crossings.RunsA, crossings.RunsB)
-	f.Measured = analysis.Across(nil)
-	index := slices.IndexFunc(crossings.Series, func(x analysis.Crossing) bool {
+	f.Measured = stats.Across(nil)
+	index := slices.IndexFunc(crossings.Series, func(x compare.Crossing) bool {
 		return x.Layer == s.Layer && x.Size == s.Size && x.Conditions == s.Conditions
 	})
 	if index < 0 {

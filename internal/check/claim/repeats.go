@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -48,7 +50,7 @@ func (r Repeats) Across(figure func(*analysis.Series) analysis.Estimate) analysi
 	for i, series := range r {
 		estimates[i] = figure(series)
 	}
-	across := analysis.Across(estimates)
+	across := stats.Across(estimates)
 	if across.Value >= 0 {
 		across.Low = max(across.Low, 0) // a wide spread does not make a time negative
 	}
@@ -62,7 +64,7 @@ func Mixture(runs []*analysis.Summary) string {
 		return ""
 	}
 	// If any two runs differ, the first differs from the rest. Runs with no series in common are never averaged.
-	comparison, err := analysis.Compare(runs[:1], runs[1:])
+	comparison, err := compare.Runs(runs[:1], runs[1:])
 	if err != nil || len(comparison.Settings) == 0 {
 		return ""
 	}

@@ -7,37 +7,38 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
 // causeLooks has each cause's colour, none of which is a component's, and what to try against it.
-var causeLooks = map[analysis.Cause]struct {
+var causeLooks = map[cause.Cause]struct {
 	colour uint32
 	advice string
 }{
-	analysis.CauseTask:           {0xcc3311, "keep it off the measuring core (taskset, isolcpus), or choose another core with --cpu"},
-	analysis.CauseThrottled:      {0x882255, "raise the cgroup's CPU quota, or spend less of it with --wait block"},
-	analysis.CauseStopped:        {0xaa4499, "find what sends SIGSTOP or freezes the cgroup: a debugger, job control, a CPU limiter"},
-	analysis.CauseWakeUp:         {0x336677, "spin, or limit idle states (cpupower idle-set, /dev/cpu_dma_latency)"},
-	analysis.CauseInterrupt:      {0x5e4fc2, "steer it to another core (/proc/irq/*/smp_affinity); IPIs come from other cores' work"},
-	analysis.CauseTimer:          {0x332288, "stop the tick on the measuring core with nohz_full"},
-	analysis.CauseSoftirq:        {0x117733, "steer other traffic and timers to other cores (RSS, RPS, rcu_nocbs)"},
-	analysis.CausePageFault:      {0x8c8c26, "look for memory pressure, swap or NUMA balancing"},
-	analysis.CauseSteal:          {0x994f00, "give the guest dedicated cores"},
-	analysis.CauseRetransmission: {0xcc6677, "find the loss: see the drops, and the switches' counters"},
-	analysis.CausePeriodic:       {0x1c2128, "no hook shows it: look for a hypervisor's tick or an SMI with that period"},
-	analysis.CauseOffHost:        {0x004488, "look at the switches' queues, the links, the adapters, and a far end that was not stamped"},
-	analysis.CauseUnexplained:    {0x7d8590, "no event covers it: cold caches, a lock, a slow hook, or a host that was not traced"},
+	cause.Task:           {0xcc3311, "keep it off the measuring core (taskset, isolcpus), or choose another core with --cpu"},
+	cause.Throttled:      {0x882255, "raise the cgroup's CPU quota, or spend less of it with --wait block"},
+	cause.Stopped:        {0xaa4499, "find what sends SIGSTOP or freezes the cgroup: a debugger, job control, a CPU limiter"},
+	cause.WakeUp:         {0x336677, "spin, or limit idle states (cpupower idle-set, /dev/cpu_dma_latency)"},
+	cause.Interrupt:      {0x5e4fc2, "steer it to another core (/proc/irq/*/smp_affinity); IPIs come from other cores' work"},
+	cause.Timer:          {0x332288, "stop the tick on the measuring core with nohz_full"},
+	cause.Softirq:        {0x117733, "steer other traffic and timers to other cores (RSS, RPS, rcu_nocbs)"},
+	cause.PageFault:      {0x8c8c26, "look for memory pressure, swap or NUMA balancing"},
+	cause.Steal:          {0x994f00, "give the guest dedicated cores"},
+	cause.Retransmission: {0xcc6677, "find the loss: see the drops, and the switches' counters"},
+	cause.Periodic:       {0x1c2128, "no hook shows it: look for a hypervisor's tick or an SMI with that period"},
+	cause.OffHost:        {0x004488, "look at the switches' queues, the links, the adapters, and a far end that was not stamped"},
+	cause.Unexplained:    {0x7d8590, "no event covers it: cold caches, a lock, a slow hook, or a host that was not traced"},
 }
 
 // culpritName is a cause with the name of its task or interrupt, which is quoted since it is anybody's text.
-func culpritName(c analysis.Culprit) string {
+func culpritName(c cause.Culprit) string {
 	return string(c.Cause) + when(c.Name != "", fmt.Sprintf(" “%s”", c.Name))
 }
 
-func culpritPhrase(c analysis.Culprit) string {
+func culpritPhrase(c cause.Culprit) string {
 	return culpritName(c) + when(c.Host != "", " on the "+string(c.Host))
 }
 
@@ -50,11 +51,11 @@ func causeFinding(s *analysis.Series) string {
 	}
 	unexplained := 0.0
 	for _, c := range s.Causes {
-		if c.Cause == analysis.CauseUnexplained {
+		if c.Cause == cause.Unexplained {
 			unexplained += c.Share
 		}
 	}
-	i := slices.IndexFunc(s.Causes, func(c analysis.CauseShare) bool { return c.Cause != analysis.CauseUnexplained })
+	i := slices.IndexFunc(s.Causes, func(c cause.Share) bool { return c.Cause != cause.Unexplained })
 	if i < 0 {
 		return "Nothing that was recorded explains the exchanges above p99."
 	}
@@ -112,13 +113,13 @@ func causeTable(all seriesList, most int) (document.Table, document.List) {
 	t := document.Table{Name: "causes", Caption: "Why the exchanges above p99 were slow, by their share of the time above the median"}
 	advice := document.List{Caption: "What to try", Indent: len("retransmission ")}
 	for _, s := range all {
-		add := func(cause, host string, c analysis.CauseShare) {
-			t.Add(words("series", s.Name), words("cause", cause), words("host", host), number("exchanges", units.Count(c.Exchanges)),
+		add := func(name, host string, c cause.Share) {
+			t.Add(words("series", s.Name), words("cause", name), words("host", host), number("exchanges", units.Count(c.Exchanges)),
 				number("each, µs", micros(c.Excess)), number("share", units.Percent(c.Share)))
 		}
-		var others analysis.CauseShare
+		var others cause.Share
 		for i, c := range s.Causes {
-			if i >= most && c.Cause != analysis.CauseUnexplained {
+			if i >= most && c.Cause != cause.Unexplained {
 				others.Exchanges, others.Share = others.Exchanges+c.Exchanges, others.Share+c.Share
 				others.Excess += (c.Excess - others.Excess) * analysis.Nanos(c.Exchanges) / analysis.Nanos(others.Exchanges)
 				continue
@@ -135,8 +136,8 @@ func causeTable(all seriesList, most int) (document.Table, document.List) {
 	return t, advice
 }
 
-func causeKey(cause analysis.Cause) figure.Key {
-	return figure.Key{Label: string(cause), Colour: figure.RGB(causeLooks[cause].colour)}
+func causeKey(c cause.Cause) figure.Key {
+	return figure.Key{Label: string(c), Colour: figure.RGB(causeLooks[c].colour)}
 }
 
 // keyIndex adds a key unless it is there.
@@ -152,12 +153,12 @@ func inMicros(d time.Duration) float64 { return float64(d) / 1e3 }
 // addWorst draws the slowest exchanges of the whole run.
 func addWorst(d *document.Document, run *analysis.Summary, explained seriesList) {
 	type worst struct {
-		analysis.SlowExchange
+		cause.SlowExchange
 		series *analysis.Series
 	}
 	var all []worst
 	for _, s := range explained {
-		for _, e := range where(s.Slowest, func(e analysis.SlowExchange) bool { return e.Lanes != nil }) {
+		for _, e := range where(s.Slowest, func(e cause.SlowExchange) bool { return e.Lanes != nil }) {
 			all = append(all, worst{e, s})
 		}
 	}
@@ -170,7 +171,7 @@ func addWorst(d *document.Document, run *analysis.Summary, explained seriesList)
 		}
 		for _, lane := range e.Lanes {
 			steps, events := figure.Lane{Label: string(lane.Host)}, figure.Lane{Label: string(lane.Host) + "'s events"}
-			add := func(row *figure.Lane, key figure.Key, label string, s analysis.Piece) {
+			add := func(row *figure.Lane, key figure.Key, label string, s cause.Piece) {
 				keyIndex(&chart.Keys, key)
 				key.Label = label
 				row.Stretches = append(row.Stretches, figure.Stretch{Key: key, From: inMicros(s.From), To: inMicros(s.To)})

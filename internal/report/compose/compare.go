@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -16,13 +16,13 @@ const maxFindings = 4 // about single series
 
 // change is one figure of one series on both sides.
 type change struct {
-	analysis.Difference
+	compare.Difference
 	what string
 	part *part // nil for a round trip
 }
 
 // changesOf returns the median round trip, p99 and then the components.
-func changesOf(s analysis.SeriesDifference) []change {
+func changesOf(s compare.SeriesDifference) []change {
 	changes := []change{{Difference: s.P50, what: "p50"}}
 	if s.P99 != nil {
 		changes = append(changes, change{Difference: *s.P99, what: "p99"})
@@ -40,16 +40,16 @@ func changesOf(s analysis.SeriesDifference) []change {
 	return changes
 }
 
-func starred(sides *analysis.Sides, c analysis.Compared) string {
+func starred(sides *compare.Sides, c compare.Compared) string {
 	return withDagger(withStar(c.Name, c.Caveat), sides.Doubts[c.ID])
 }
 
-func moved(verdict analysis.Verdict) bool {
-	return verdict == analysis.Slower || verdict == analysis.Faster
+func moved(verdict compare.Verdict) bool {
+	return verdict == compare.Slower || verdict == compare.Faster
 }
 
 // twoSided starts the report on a comparison. A terminal leaves out its title and findings.
-func twoSided(title string, findings []string, s *analysis.Sides, a, b string) document.Document {
+func twoSided(title string, findings []string, s *compare.Sides, a, b string) document.Document {
 	d := document.Document{
 		Title: title, TitleLevel: document.Page, Findings: findings, FindingsLevel: document.Page, Warnings: s.Warnings,
 	}
@@ -60,9 +60,9 @@ func twoSided(title string, findings []string, s *analysis.Sides, a, b string) d
 }
 
 // Comparison returns the report on how B differs from A, which it calls by the given names.
-func Comparison(c *analysis.Comparison, a, b string) document.Document {
+func Comparison(c *compare.Comparison, a, b string) document.Document {
 	t := document.Table{Name: "comparison", Caption: "Full round trips and their components, µs: p50 unless marked"}
-	t.Footnotes = comparedNotes(&c.Sides, c.Series, func(s analysis.SeriesDifference) analysis.Compared { return s.Compared })
+	t.Footnotes = comparedNotes(&c.Sides, c.Series, func(s compare.SeriesDifference) compare.Compared { return s.Compared })
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
 			// A page has a column for what is compared. A terminal indents it under the series.
@@ -99,13 +99,13 @@ func Comparison(c *analysis.Comparison, a, b string) document.Document {
 	return d
 }
 
-func differences(c *analysis.Comparison) []string {
-	with := func(verdict analysis.Verdict) []analysis.SeriesDifference {
-		return where(c.Series, func(s analysis.SeriesDifference) bool { return s.P50.Verdict == verdict })
+func differences(c *compare.Comparison) []string {
+	with := func(verdict compare.Verdict) []compare.SeriesDifference {
+		return where(c.Series, func(s compare.SeriesDifference) bool { return s.P50.Verdict == verdict })
 	}
-	slower, faster, alike := with(analysis.Slower), with(analysis.Faster), with(analysis.NoDifference)
+	slower, faster, alike := with(compare.Slower), with(compare.Faster), with(compare.NoDifference)
 	var tally []string
-	for i, some := range [][]analysis.SeriesDifference{slower, faster, alike, with(analysis.TooFewRuns)} {
+	for i, some := range [][]compare.SeriesDifference{slower, faster, alike, with(compare.TooFewRuns)} {
 		if len(some) > 0 {
 			tally = append(tally, fmt.Sprintf("%s %d", [...]string{"is slower in", "is faster in", "shows no detectable difference in", "has too few runs for a verdict in"}[i], len(some)))
 		}
@@ -113,9 +113,9 @@ func differences(c *analysis.Comparison) []string {
 	sentences := []string{fmt.Sprintf("At the median, B %s of %d series.", listed(tally), len(c.Series))}
 	notable := slices.Concat(slower, faster)
 	if len(notable)+len(alike) == 0 {
-		notable = where(c.Series, func(s analysis.SeriesDifference) bool { return s.P50.Change.Known() })
+		notable = where(c.Series, func(s compare.SeriesDifference) bool { return s.P50.Change.Known() })
 	}
-	slices.SortStableFunc(notable, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(b.P50), relative(a.P50)) })
+	slices.SortStableFunc(notable, func(a, b compare.SeriesDifference) int { return cmp.Compare(relative(b.P50), relative(a.P50)) })
 	for _, s := range notable[:min(len(notable), maxFindings)] {
 		sentence := fmt.Sprintf("%s goes from %s to %s", s.Name, spelled(s.P50.A), spelled(s.P50.B))
 		if s.P50.Change.Bounded() {
@@ -135,20 +135,20 @@ func differences(c *analysis.Comparison) []string {
 }
 
 // tailDifference keeps a changed tail from hiding behind a median that stayed.
-func tailDifference(c *analysis.Comparison) []string {
-	tails := where(c.Series, func(s analysis.SeriesDifference) bool { return s.P99 != nil && moved(s.P99.Verdict) })
+func tailDifference(c *compare.Comparison) []string {
+	tails := where(c.Series, func(s compare.SeriesDifference) bool { return s.P99 != nil && moved(s.P99.Verdict) })
 	if len(tails) == 0 {
 		return nil
 	}
-	most := slices.MaxFunc(tails, func(a, b analysis.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
+	most := slices.MaxFunc(tails, func(a, b compare.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
 	return []string{withCaveat(fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s",
 		len(tails), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)), most.Caveat)}
 }
 
-func relative(d analysis.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
+func relative(d compare.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
 
 // addSettings ends a comparison with what differs between the set-ups, its notes and a remark.
-func addSettings(d *document.Document, s *analysis.Sides, remark string) {
+func addSettings(d *document.Document, s *compare.Sides, remark string) {
 	settings := document.Table{Name: "settings", Caption: "Settings that differ"}
 	for _, setting := range s.Settings {
 		settings.Add(words("setting", setting.Name), words("A", setting.A), words("B", setting.B))
@@ -162,8 +162,8 @@ func addSettings(d *document.Document, s *analysis.Sides, remark string) {
 }
 
 // Switch returns the report on a switch's latency, and calls the two sides by the given names.
-func Switch(s *analysis.SwitchLatency, direct, switched string) document.Document {
-	caveats := comparedNotes(&s.Sides, s.Series, func(c analysis.Crossing) analysis.Compared { return c.Compared })
+func Switch(s *compare.SwitchLatency, direct, switched string) document.Document {
+	caveats := comparedNotes(&s.Sides, s.Series, func(c compare.Crossing) compare.Compared { return c.Compared })
 	const terms = "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."
 	caption := "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable")
 	crossings := document.Table{Name: "crossings", Caption: caption, Footnotes: append(slices.Clip(caveats), terms)}
@@ -179,8 +179,8 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		dots.Dots = append(dots.Dots, dot)
 	}
 	var sentences []string
-	known := where(s.Series, func(c analysis.Crossing) bool { return c.FIFO.Known() })
-	for _, sweep := range groups(known, func(c analysis.Crossing) record.Layer { return c.Layer }) {
+	known := where(s.Series, func(c compare.Crossing) bool { return c.FIFO.Known() })
+	for _, sweep := range groups(known, func(c compare.Crossing) record.Layer { return c.Layer }) {
 		c := sweep[0]
 		sentence := fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out",
 			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))
@@ -192,7 +192,7 @@ func Switch(s *analysis.SwitchLatency, direct, switched string) document.Documen
 		slope := estimate("per byte", f.PerByte, perByte)
 		forwarding.Add(words("series", f.Name), slope, number("if stored", perByte(f.ByteTime)),
 			words("forwarding", string(f.Mode)))
-		if f.Mode != analysis.Undecided && i < maxFindings {
+		if f.Mode != compare.Undecided && i < maxFindings {
 			sentences = append(sentences, fmt.Sprintf(
 				"For %s the switch behaves as %s: each byte adds %s ns (95%% CI %s), where storing it takes %s ns.",
 				f.Name, f.Mode, slope.Text, slope.Interval, perByte(f.ByteTime)))

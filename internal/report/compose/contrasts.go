@@ -5,6 +5,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -17,7 +18,7 @@ func contrastOf(run *analysis.Summary, upper, lower *analysis.Series) analysis.E
 			return analysis.Estimate{Value: -d.Value, Low: -d.High, High: -d.Low}
 		}
 	}
-	return analysis.Across(nil)
+	return stats.Across(nil)
 }
 
 // addContrasts lists every contrast, and for a terminal those of each series with the one before it.

@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/export"
 	"github.com/rawlat/rawlat/internal/test/synth"
@@ -59,7 +60,7 @@ func reportOn(t *testing.T, lines []byte) bool {
 	runs, documents, encoder := []*analysis.Summary{summary}, []document.Document{Run(summary)}, json.NewEncoder(io.Discard)
 	must(encoder.Encode(summary))
 	must(document.Terminal(&out, documents[0], true))
-	if latency, err := analysis.IsolateSwitch(runs, runs, analysis.SwitchOptions{}); err == nil {
+	if latency, err := compare.IsolateSwitch(runs, runs, compare.SwitchOptions{}); err == nil {
 		must(encoder.Encode(latency))
 		must(document.Terminal(&out, Switch(latency, "a", "b"), true))
 		documents = append(documents, Switch(latency, "a", "b"))

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -65,7 +66,7 @@ func addSplitFigure(d *document.Document, name string, chart figure.Chart, shown
 }
 
 // comparedNotes returns the footnotes of a comparison's series.
-func comparedNotes[T any](sides *analysis.Sides, all []T, compared func(T) analysis.Compared) []string {
+func comparedNotes[T any](sides *compare.Sides, all []T, compared func(T) compare.Compared) []string {
 	var notes []string
 	for _, item := range all {
 		c := compared(item)

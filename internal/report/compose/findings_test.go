@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -104,7 +105,7 @@ func TestAComparisonSpeaksOfATailThatGrewAlone(t *testing.T) {
 	side := func(series synth.Series) []*analysis.Summary {
 		return []*analysis.Summary{summarize(t, 1, series), summarize(t, 2, series)}
 	}
-	comparison, err := analysis.Compare(side(steady(record.UDP, 0)), side(stalling(record.UDP)))
+	comparison, err := compare.Runs(side(steady(record.UDP, 0)), side(stalling(record.UDP)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
@@ -61,10 +62,10 @@ func TestOutputFitsAndHoldsNoControlCharacter(t *testing.T) {
 		_ = document.Terminal(&out, Run(a[0]), true)
 		_ = document.Terminal(&out, Run(a[0]), false)
 		_ = text.Warn(&out, a[0].Warnings)
-		if c, err := analysis.Compare(b, b); err == nil {
+		if c, err := compare.Runs(b, b); err == nil {
 			_ = document.Terminal(&out, Comparison(c, run.Header.Label, "b"), false)
 		}
-		if s, err := analysis.IsolateSwitch(a, b, analysis.SwitchOptions{}); err == nil {
+		if s, err := compare.IsolateSwitch(a, b, compare.SwitchOptions{}); err == nil {
 			_ = document.Terminal(&out, Switch(s, run.Header.Label, "b"), false)
 		}
 		command := text.Clean(shell.Join(run.Header.Command))

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -103,16 +105,16 @@ type table struct {
 	*bufio.Writer
 	components []analysis.Component
 	segments   []string
-	causes     *analysis.Explainer
+	causes     *cause.Explainer
 }
 
 // learn is the first pass, which finds the columns and what the causes rest on.
 func (t *table) learn(header *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
 	if t.causes == nil {
-		t.causes = analysis.NewExplainer(header)
+		t.causes = cause.NewExplainer(header)
 	}
 	t.causes.Learn(series, round, batch)
-	found, _ := analysis.Split(series, batch)
+	found, _ := breakdown.Split(series, batch)
 	for _, segment := range found {
 		if !slices.Contains(t.segments, segment.Name) {
 			t.segments = append(t.segments, segment.Name)
@@ -138,7 +140,7 @@ func (t *table) writeHead() {
 }
 
 func (t *table) writeBatch(_ *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
-	segments, exchanges := analysis.Split(series, batch)
+	segments, exchanges := breakdown.Split(series, batch)
 	// Each column of times is the sum of some segments.
 	sums := make([][]int, len(t.components)+1+len(t.segments))
 	for i, segment := range segments {
@@ -158,7 +160,7 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 	for exchange := range exchanges {
 		row = strconv.AppendInt(row[:common], int64(exchange.Start), 10)
 		row = append(append(append(row, ','), exchange.Outcome...), ',')
-		if exchange.Outcome != analysis.Lost {
+		if exchange.Outcome != breakdown.Lost {
 			row = strconv.AppendInt(row, int64(exchange.RTT), 10)
 		}
 		for _, terms := range sums {

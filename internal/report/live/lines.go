@@ -10,6 +10,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/store"
+	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -20,7 +21,7 @@ type intervalLines struct {
 	every time.Duration
 
 	lock    sync.Mutex // a timer prints too
-	meter   *analysis.Meter
+	meter   *timeline.Meter
 	started time.Time
 	width   int // of the longest series id
 	heard   time.Time
@@ -47,7 +48,7 @@ func (l *intervalLines) add(entry record.Entry) {
 	patience := l.every + max(l.every/2, 2*time.Second)
 	switch {
 	case entry.Header != nil:
-		l.meter, l.started, l.width = analysis.NewMeter(entry.Header, l.every), entry.Header.Started, len("series")
+		l.meter, l.started, l.width = timeline.NewMeter(entry.Header, l.every), entry.Header.Started, len("series")
 		for _, series := range entry.Header.Series {
 			l.width = max(l.width, len(series.ID))
 		}
@@ -81,7 +82,7 @@ func (l *intervalLines) finish() {
 	}
 }
 
-func (l *intervalLines) print(readings []analysis.Reading) {
+func (l *intervalLines) print(readings []timeline.Reading) {
 	micros := func(n analysis.Nanos) string {
 		if !n.Known() {
 			return "-"

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
@@ -29,10 +30,10 @@ func wantExactSums(t *testing.T, run *rig.Process) {
 			series := &header.Series[slices.IndexFunc(header.Series, func(s record.Series) bool { return s.ID == batch.Series })]
 			sent := batch.Columns.At(record.Prober, record.Request, record.UserSend)
 			received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)
-			_, exchanges := analysis.Split(series, &batch)
+			_, exchanges := breakdown.Split(series, &batch)
 			row := 0
 			for exchange := range exchanges {
-				if exchange.Outcome == analysis.Stamped {
+				if exchange.Outcome == breakdown.Stamped {
 					var sum time.Duration
 					for _, segment := range exchange.Segments {
 						sum += segment

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
@@ -23,11 +24,11 @@ import (
 // explain has just enough exchanges for a p99.
 const explain = "--explain --wait block --rounds 2 --count 2400"
 
-func blamed(s *analysis.Series, want analysis.Culprit) bool {
-	return slices.ContainsFunc(s.Causes, func(c analysis.CauseShare) bool { return c.Culprit() == want })
+func blamed(s *analysis.Series, want cause.Culprit) bool {
+	return slices.ContainsFunc(s.Causes, func(c cause.Share) bool { return c.Culprit() == want })
 }
 
-func wantBlamed(t *testing.T, s *analysis.Series, want analysis.Culprit) {
+func wantBlamed(t *testing.T, s *analysis.Series, want cause.Culprit) {
 	t.Helper()
 	if !blamed(s, want) {
 		for _, c := range s.Causes {
@@ -54,14 +55,14 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 		t.Errorf("the notes are %q", summary.Notes)
 	}
 	header, rounds := run.Rounds()
-	found := map[analysis.Culprit]int{}
+	found := map[cause.Culprit]int{}
 	for _, e := range rig.Explain(&header, rounds, 5*time.Millisecond) {
 		found[e.Culprit]++
 	}
 	t.Log(found)
-	for _, want := range []analysis.Culprit{
-		{Cause: analysis.CauseTask, Host: record.Reflector, Name: inject.TaskName}, {Cause: analysis.CauseStopped, Host: record.Reflector},
-		{Cause: analysis.CauseThrottled, Host: record.Reflector}, {Cause: analysis.CauseRetransmission, Host: record.Prober},
+	for _, want := range []cause.Culprit{
+		{Cause: cause.Task, Host: record.Reflector, Name: inject.TaskName}, {Cause: cause.Stopped, Host: record.Reflector},
+		{Cause: cause.Throttled, Host: record.Reflector}, {Cause: cause.Retransmission, Host: record.Prober},
 	} {
 		if found[want] == 0 {
 			t.Errorf("no exchange is put down to %v", want)
@@ -72,11 +73,11 @@ func TestKernelFindsThePlantedCauses(t *testing.T) {
 func TestEachPlantIsTheTailOfABlockingRun(t *testing.T) {
 	testenv.Root(t)
 	testenv.Slow(t)
-	for plant, want := range map[string]analysis.Culprit{
-		"task=20ms/45ms":    {Cause: analysis.CauseTask, Host: record.Reflector, Name: inject.TaskName},
-		"stop=20ms/45ms":    {Cause: analysis.CauseStopped, Host: record.Reflector},
-		"throttle=1ms/30ms": {Cause: analysis.CauseThrottled, Host: record.Reflector},
-		"switch=10ms/100":   {Cause: analysis.CauseOffHost},
+	for plant, want := range map[string]cause.Culprit{
+		"task=20ms/45ms":    {Cause: cause.Task, Host: record.Reflector, Name: inject.TaskName},
+		"stop=20ms/45ms":    {Cause: cause.Stopped, Host: record.Reflector},
+		"throttle=1ms/30ms": {Cause: cause.Throttled, Host: record.Reflector},
+		"switch=10ms/100":   {Cause: cause.OffHost},
 	} {
 		t.Run(plant, func(t *testing.T) {
 			summary := rig.Lab(t, explain, "--layers udp --no-switch-stamps --pause 100us --inject", plant).Expect(0, "What to try").Summary()
@@ -114,12 +115,12 @@ func lostIn(rounds []*record.Round, id record.SeriesID) (all, watched int) {
 }
 
 // wantDrops checks that a host is said to have dropped what the instrumented rounds lost, and nothing else.
-func wantDrops(t *testing.T, run *rig.Process, want analysis.Drop) {
+func wantDrops(t *testing.T, run *rig.Process, want cause.Drop) {
 	t.Helper()
 	_, rounds := run.Expect(0, want.Reason).Rounds()
 	for _, s := range run.Summary().Series {
 		most, least := lostIn(rounds, s.ID)
-		i := slices.IndexFunc(s.Drops, func(d analysis.Drop) bool {
+		i := slices.IndexFunc(s.Drops, func(d cause.Drop) bool {
 			return d.Host == want.Host && d.Reason == want.Reason && d.Interface == want.Interface
 		})
 		reliable := s.Layer == record.TCP
@@ -129,7 +130,7 @@ func wantDrops(t *testing.T, run *rig.Process, want analysis.Drop) {
 	}
 }
 
-var plantedDrop = analysis.Drop{Host: record.Reflector, Drop: record.Drop{Reason: "TC_INGRESS", Interface: netlab.HostInterface}}
+var plantedDrop = cause.Drop{Host: record.Reflector, Drop: record.Drop{Reason: "TC_INGRESS", Interface: netlab.HostInterface}}
 
 func TestDroppedFramesAreNamed(t *testing.T) {
 	t.Parallel()
@@ -145,7 +146,7 @@ func TestABoxNamesItsDropsInASteadyLoop(t *testing.T) {
 	n.Shell(n.Middle, "nft add table netdev t", "nft add chain netdev t c { type filter hook ingress device port0 priority 0 ; }",
 		"nft add rule netdev t c udp dport 18701-18799 numgen inc mod 50 == 49 drop")
 	run := n.Run("--explain --wait block --layers udp --rate 500 --pairs 2 --count 2000 --via", n.MiddleAddress.String())
-	wantDrops(t, run, analysis.Drop{Host: record.Observer, Drop: record.Drop{Reason: "NETFILTER_DROP", Interface: netlab.ProberPort}})
+	wantDrops(t, run, cause.Drop{Host: record.Observer, Drop: record.Drop{Reason: "NETFILTER_DROP", Interface: netlab.ProberPort}})
 }
 
 func TestTaskNamesStayTextOrStayHome(t *testing.T) {
@@ -169,7 +170,7 @@ func TestTaskNamesStayTextOrStayHome(t *testing.T) {
 						t.Errorf("the file has the names %q", a.Names)
 					}
 				}
-				if wantBlamed(t, summary.Series[0], analysis.Culprit{Cause: analysis.CauseTask, Host: record.Reflector}); !noted(summary, notice.NamesWithheld) {
+				if wantBlamed(t, summary.Series[0], cause.Culprit{Cause: cause.Task, Host: record.Reflector}); !noted(summary, notice.NamesWithheld) {
 					t.Errorf("the notes are %q", summary.Notes)
 				}
 				return

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/test/rig"
@@ -88,7 +89,7 @@ func BenchmarkTargetSwitchIsolated(b *testing.B) {
 		return idle, busy
 	}
 	idle, busy := alternate("")
-	isolated, err := analysis.IsolateSwitch(idle, busy, analysis.SwitchOptions{})
+	isolated, err := compare.IsolateSwitch(idle, busy, compare.SwitchOptions{})
 	rig.Must(b, err)
 	target.Near(b, "compare-error-ns", float64(isolated.Series[0].FIFO.Value)-float64(delay), 0, 300)
 
@@ -109,14 +110,14 @@ func BenchmarkTargetFalseDifferences(b *testing.B) {
 		for range runs {
 			first, second = append(first, n.Measure("--layers udp --count 10000")), append(second, n.Measure("--layers udp --count 10000"))
 		}
-		comparison, err := analysis.Compare(first, second)
+		comparison, err := compare.Runs(first, second)
 		rig.Must(b, err)
 		series := comparison.Series[0]
-		verdicts := []analysis.Verdict{series.P50.Verdict, series.P99.Verdict}
+		verdicts := []compare.Verdict{series.P50.Verdict, series.P99.Verdict}
 		for _, component := range series.Components {
 			verdicts = append(verdicts, component.Verdict)
 		}
-		if slices.ContainsFunc(verdicts, func(v analysis.Verdict) bool { return v != analysis.NoDifference }) {
+		if slices.ContainsFunc(verdicts, func(v compare.Verdict) bool { return v != compare.NoDifference }) {
 			different++
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/test/rig"
@@ -24,7 +24,7 @@ func explained(run *rig.Process, plant time.Duration) []rig.Explained {
 
 // percentOf returns the percentage of some exchanges that meet a test, and logs the others' culprits.
 func percentOf(b *testing.B, all []rig.Explained, meets func(rig.Explained) bool) float64 {
-	others, count := map[analysis.Culprit]int{}, 0
+	others, count := map[cause.Culprit]int{}, 0
 	for _, e := range all {
 		if meets(e) {
 			count++
@@ -41,7 +41,7 @@ func percentOf(b *testing.B, all []rig.Explained, meets func(rig.Explained) bool
 
 // isTraced reports whether a verdict rests on an event.
 func isTraced(e rig.Explained) bool {
-	return !slices.Contains([]analysis.Cause{"", analysis.CauseUnexplained, analysis.CausePeriodic, analysis.CauseOffHost}, e.Cause)
+	return !slices.Contains([]cause.Cause{"", cause.Unexplained, cause.Periodic, cause.OffHost}, e.Cause)
 }
 
 // BenchmarkTargetPlanted judges the exchanges that a plant met. Those of a task or a stop
@@ -50,11 +50,11 @@ func BenchmarkTargetPlanted(b *testing.B) {
 	for _, p := range []struct {
 		plant inject.Plant
 		cycle inject.Cycle
-		want  analysis.Culprit
+		want  cause.Culprit
 	}{
-		{inject.Task, inject.Cycle{Length: 200 * time.Microsecond, Period: 10100 * time.Microsecond}, analysis.Culprit{Cause: analysis.CauseTask, Name: inject.TaskName}},
-		{inject.Stop, inject.Cycle{Length: 2 * time.Millisecond, Period: 21 * time.Millisecond}, analysis.Culprit{Cause: analysis.CauseStopped}},
-		{inject.Throttle, inject.Cycle{Length: 4 * time.Millisecond, Period: 50 * time.Millisecond}, analysis.Culprit{Cause: analysis.CauseThrottled}},
+		{inject.Task, inject.Cycle{Length: 200 * time.Microsecond, Period: 10100 * time.Microsecond}, cause.Culprit{Cause: cause.Task, Name: inject.TaskName}},
+		{inject.Stop, inject.Cycle{Length: 2 * time.Millisecond, Period: 21 * time.Millisecond}, cause.Culprit{Cause: cause.Stopped}},
+		{inject.Throttle, inject.Cycle{Length: 4 * time.Millisecond, Period: 50 * time.Millisecond}, cause.Culprit{Cause: cause.Throttled}},
 	} {
 		for _, wait := range []record.Wait{record.Spin, record.Block} {
 			b.Run(fmt.Sprint(p.plant, "-", wait), func(b *testing.B) {
@@ -97,8 +97,8 @@ func BenchmarkTargetPlantedInSwitch(b *testing.B) {
 			rig.Must(b, injector(b, n, inject.Switch).Set(inject.Delay{Fixed: delay, OneIn: 400}))
 			// Nothing but the time in the network tells which exchanges met the plant.
 			met := slices.DeleteFunc(explained(n.Run("--explain --layers udp --duration 4s"), delay), func(e rig.Explained) bool { return e.Network < delay })
-			offHost := func(e rig.Explained) bool { return e.Cause == analysis.CauseOffHost }
-			blamed := func(e rig.Explained) bool { return isTraced(e) && e.Cause != analysis.CauseSteal }
+			offHost := func(e rig.Explained) bool { return e.Cause == cause.OffHost }
+			blamed := func(e rig.Explained) bool { return isTraced(e) && e.Cause != cause.Steal }
 			target.AtLeast(b, "off-host-%", percentOf(b, met, offHost), 90)
 			target.AtMost(b, "blamed-%", percentOf(b, met, blamed), 5)
 		})
@@ -159,7 +159,7 @@ func BenchmarkTargetUndisturbedTail(b *testing.B) {
 		series, share := run.Summary().Series[0], 0.0
 		for _, c := range series.Causes {
 			// The lab has no network that could delay anything, so off-host explains nothing here.
-			if c.Cause != analysis.CauseUnexplained && c.Cause != analysis.CauseOffHost {
+			if c.Cause != cause.Unexplained && c.Cause != cause.OffHost {
 				share += 100 * c.Share
 			}
 			if c.Share > 0.03 {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -18,8 +18,8 @@ func TestRepeatsOfOneLabDifferInNoSetting(t *testing.T) {
 	for range 2 {
 		sides = append(sides, filepath.Join(rawlat(t, "lab --wait block --stamps none --count 40 --rounds 2 --repeat 2 -o runs").Dir, "runs"))
 	}
-	compare := rawlat(t, "compare --json", sides[0], sides[1])
-	var got analysis.Sides
+	compared := rawlat(t, "compare --json", sides[0], sides[1])
+	var got compare.Sides
 	rig.Must(t, json.Unmarshal([]byte(compare.Out()), &got))
 	if got.RunsA != 2 || len(got.Settings) > 0 || strings.Contains(strings.Join(got.Warnings, ""), "one set-up") {
 		t.Errorf("%+v", got)

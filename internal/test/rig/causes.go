@@ -4,12 +4,14 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // Explained is an exchange of an instrumented round. Only a slow one has a Culprit.
 type Explained struct {
-	analysis.Culprit
+	cause.Culprit
 	Start   record.Stamp
 	RTT     time.Duration
 	Network time.Duration
@@ -28,12 +30,12 @@ func Explain(header *record.Header, rounds []*record.Round, above time.Duration)
 			}
 		}
 	}
-	explainer := analysis.NewExplainer(header)
+	explainer := cause.NewExplainer(header)
 	explainer.Above = above
 	each(explainer.Learn)
 	each(func(series *record.Series, round *record.Round, batch *record.Batch) {
 		culprits, row := explainer.Explain(series, round, batch), 0
-		segments, exchanges := analysis.Split(series, batch)
+		segments, exchanges := breakdown.Split(series, batch)
 		received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)
 		for exchange := range exchanges {
 			e := Explained{Culprit: culprits[row], Start: received[row] - record.Stamp(exchange.RTT), RTT: exchange.RTT}
@@ -42,7 +44,7 @@ func Explain(header *record.Header, rounds []*record.Round, above time.Duration)
 					e.Network += took
 				}
 			}
-			if row++; round.Instrumented && exchange.Outcome != analysis.Lost {
+			if row++; round.Instrumented && exchange.Outcome != breakdown.Lost {
 				all = append(all, e)
 			}
 		}

@@ -1,0 +1,64 @@
+// Package breakdown cuts round trips into segments by their stamps, and sums the segments by component,
+// by box and by direction. A Layout does that for one batch, and a Gatherer for a series.
+package breakdown
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// maxGroups bounds the memory of a series whose stamps change from batch to batch.
+const maxGroups = 4
+
+// Gatherer gathers the breakdown of one series from its instrumented batches. The zero value is empty.
+type Gatherer struct {
+	groups []*group
+	// Splittable means that some batch had the columns for a breakdown, even if they held no stamps.
+	Splittable bool
+}
+
+// Result is the breakdown of those exchanges of a series that were stamped in the commonest way.
+// analysis.Series describes its figures.
+type Result struct {
+	Source              string
+	Bounds              string // equal for results whose components begin and end at the same points
+	Stamped, OutOfOrder int
+	RTT, Switch         *stats.Stats
+	Components          Components
+	Hops                []Hop
+	Segments            Segments
+	Typical, Tail       *Journey
+	Doubts              []record.Doubt
+}
+
+// Add takes a batch, whose stamps came from the named source.
+func (g *Gatherer) Add(l *Layout, batch *record.Batch, source string) {
+	g.Splittable = g.Splittable || l.splittable
+	if len(l.Segments) == 0 {
+		return
+	}
+	i := slices.IndexFunc(g.groups, func(known *group) bool { return known.key == l.Key })
+	if i < 0 {
+		if len(g.groups) == maxGroups {
+			slices.SortStableFunc(g.groups, commonestFirst)
+			g.groups = g.groups[:maxGroups-1]
+		}
+		i, g.groups = len(g.groups), append(g.groups, newGroup(l, source))
+	}
+	g.groups[i].add(l, batch)
+}
+
+// Result ends the gathering.
+func (g *Gatherer) Result() Result {
+	if len(g.groups) == 0 {
+		return Result{}
+	}
+	return slices.MinFunc(g.groups, commonestFirst).result()
+}
+
+func commonestFirst(a, b *group) int {
+	return cmp.Or(cmp.Compare(b.rtt.Count(), a.rtt.Count()), cmp.Compare(len(b.segments), len(a.segments)))
+}

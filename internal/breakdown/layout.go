@@ -1,0 +1,171 @@
+package breakdown
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Layout is how the columns of one batch cut its round trips into segments.
+type Layout struct {
+	// Path is the one that the stamps lie on, without its optional stops that have none.
+	Path *record.StampPath
+	// Whole is the round trip.
+	Whole Interval
+	// Segments is empty where the stamps are too few to split anything. terms has the arithmetic of each.
+	Segments []Segment
+	Terms    []Term
+
+	leftOut    []record.Stop // the optional stops that are not in the path
+	columns    record.Columns
+	Key        string             // equal for batches that are cut alike
+	bounds     string             // equal for batches whose components begin and end at the same points
+	directions []record.Direction // in which each segment begins
+	splittable bool               // there would be segments if every column held stamps
+	marks      []Mark             // every stop that the segments use
+}
+
+// Term is a segment's arithmetic: an interval of one clock, less the interval
+// of another clock that lies inside it, if any.
+type Term struct {
+	Outer, Inner Interval
+	Ends         []Mark // in the order of the path
+}
+
+// Interval is the time between two columns of one clock.
+type Interval struct{ From, To []record.Stamp }
+
+// At returns the interval in one exchange, or 0 for an interval without columns.
+func (i Interval) At(row int) int64 {
+	if i.From == nil {
+		return 0
+	}
+	return int64(i.To[row] - i.From[row])
+}
+
+// Stamped reports whether an exchange has both stamps.
+func (i Interval) Stamped(row int) bool {
+	return i.From != nil && i.To != nil && i.From[row] != record.Missing && i.To[row] != record.Missing
+}
+
+// NewLayout returns the layout of a batch of a series.
+func NewLayout(series *record.Series, batch *record.Batch) *Layout {
+	columns := batch.Columns
+	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns}
+	l.leaveOutOptional()
+	stops := l.Path.Stops
+	// The round trip starts at the scheduled send where there is one, so that a stall is not hidden.
+	first := 0
+	if l.column(stops[0].Place) == nil {
+		first = 1
+	}
+	l.Whole.From = l.column(stops[first].Place)
+	l.Whole.To = l.column(stops[len(stops)-1].Place)
+	l.splittable = l.seesInside(l.domains())
+	// A point that stamped nothing is a missing point, not a reason to split nothing.
+	l.columns = slices.DeleteFunc(slices.Clone(columns), func(c record.Column) bool { return isBlank(c.Stamps) })
+	l.dropSparse()
+	domains := l.domains()
+	if isBlank(l.Whole.From) || isBlank(l.Whole.To) || !l.seesInside(domains) {
+		return l
+	}
+	// Only a damaged path has an outermost clock that does not time the whole round trip.
+	start, end := domains[0].request[0], domains[0].reply[len(domains[0].reply)-1]
+	if start.Index == first && end.Index == len(stops)-1 && !stops[first].Overlaps && !stops[end.Index].Overlaps {
+		l.alignRates(domains)
+		l.cut(domains)
+	}
+	return l
+}
+
+// leaveOutOptional takes from the path the optional stops without stamps. Those at its ends must stay.
+func (l *Layout) leaveOutOptional() {
+	kept := record.StampPath{Spans: l.Path.Spans}
+	for i, stop := range l.Path.Stops {
+		if stop.Optional && i > 0 && i < len(l.Path.Stops)-1 && isBlank(l.column(stop.Place)) {
+			l.leftOut = append(l.leftOut, stop)
+		} else {
+			kept.Stops = append(kept.Stops, stop)
+		}
+	}
+	l.Path = &kept
+}
+
+// cut makes a segment between each two neighbouring marks of one clock, and one
+// for both directions together between each clock and the next one inside it.
+func (l *Layout) cut(domains []domain) {
+	add := func(t Term, ends ...Mark) {
+		l.directions = append(l.directions, l.Path.Stops[ends[0].Index].Direction)
+		var covered []int
+		for pair := range slices.Chunk(ends, 2) {
+			for i := pair[0].Index; i < pair[1].Index; i++ {
+				covered = append(covered, i)
+			}
+		}
+		t.Ends = ends
+		segment := describe(l.Path.Stops, covered)
+		l.Segments, l.Terms = append(l.Segments, segment), append(l.Terms, t)
+		// How network is divided makes no difference to the components, and nor do the boxes in it.
+		for _, i := range covered {
+			if stop := l.Path.Stops[i]; segment.Component != Network {
+				l.bounds += string(stop.Host) + string(stop.Point) + string(segment.Component)
+			}
+		}
+	}
+	along := func(marks ...Mark) {
+		for i, to := range marks[1:] {
+			add(Term{Outer: Interval{marks[i].Stamps, to.Stamps}}, marks[i], to)
+		}
+	}
+	for i, d := range domains {
+		along(d.request...)
+		out, back := d.request[len(d.request)-1], d.reply[0]
+		if i == len(domains)-1 {
+			along(out, back)
+			break
+		}
+		inner := domains[i+1]
+		enter, leave := inner.request[0], inner.reply[len(inner.reply)-1]
+		add(Term{Outer: Interval{out.Stamps, back.Stamps}, Inner: Interval{enter.Stamps, leave.Stamps}}, out, enter,
+			leave, back)
+	}
+	for _, d := range slices.Backward(domains) {
+		along(d.reply...)
+		l.marks = slices.Concat(l.marks, d.request, d.reply)
+	}
+	for _, mark := range l.marks {
+		l.Key += string(l.Path.Stops[mark.Index].Point) + strconv.Itoa(mark.Index)
+	}
+}
+
+// Span returns the interval between two places, which need not be on the path.
+func (l *Layout) Span(s record.Span) Interval {
+	at := func(place record.Place) []record.Stamp {
+		if i := stopAt(l.Path, place); i >= 0 && l.standsIn(i) {
+			return l.stampsAt(i)
+		}
+		return l.column(place)
+	}
+	return Interval{at(s.From), at(s.To)}
+}
+
+// Split fills in the segments of one answered exchange and says how that went.
+func (l *Layout) Split(row int, segments []int64) Outcome {
+	if len(l.Terms) == 0 {
+		return Unstamped
+	}
+	for _, mark := range l.marks {
+		if mark.Stamps[row] == record.Missing {
+			return Unstamped
+		}
+	}
+	outcome := Stamped
+	for i := range l.Terms {
+		segments[i] = l.Terms[i].Outer.At(row) - l.Terms[i].Inner.At(row)
+		if segments[i] < 0 {
+			outcome = OutOfOrder
+		}
+	}
+	return outcome
+}
