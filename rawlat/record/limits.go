@@ -56,6 +56,9 @@ func (e Entry) check() error {
 		if !risesWithin(batch.LostRequests, batch.Sent) || !risesWithin(batch.LostReplies, batch.Sent) {
 			return errors.New("a batch lists lost exchanges that it does not have")
 		}
+		if !risesWithin(batch.Retransmitted, batch.Sent) || !failuresWithin(batch.Failures, batch.Sent) {
+			return errors.New("a batch lists retransmitted or failed exchanges that it does not have")
+		}
 		if err := batch.Flows.check(batch.Sent); err != nil {
 			return err
 		}
@@ -75,4 +78,15 @@ func risesWithin(rows []int, count int) bool {
 		last = row
 	}
 	return last < count
+}
+
+func failuresWithin(failures []Failure, count int) bool {
+	next := 0
+	for _, failure := range failures {
+		if failure.From < next || failure.To <= failure.From {
+			return false
+		}
+		next = failure.To
+	}
+	return next <= count
 }

@@ -33,6 +33,12 @@ type Batch struct {
 	LostRequests []int  `json:"lost_requests,omitempty"`
 	LostReplies  []int  `json:"lost_replies,omitempty"`
 	Flows        *Flows `json:"flows,omitempty"`
+	// Retransmitted lists, rising, the rows in which a message was sent again.
+	Retransmitted []int `json:"retransmitted,omitempty"`
+	// Failures says why exchanges got no reply, where that is known. Its rows rise.
+	Failures []Failure `json:"failures,omitempty"`
+	// Holds is the hosts' software that lies beyond their outermost stamps, on the side of the network.
+	Holds []Unstamped `json:"holds,omitempty"`
 
 	Sources   map[Role]Source    `json:"sources,omitempty"`
 	CPU       map[Role]Scheduled `json:"cpu,omitempty"`
@@ -52,6 +58,23 @@ type Batch struct {
 	Hooks   []Hook  `json:"hooks,omitempty"`
 	Columns Columns `json:"columns"`
 }
+
+// Failure is exchanges in a row that got no reply, for one known reason.
+type Failure struct {
+	From  int          `json:"from"` // the first row
+	To    int          `json:"to"`   // the row after the last
+	Cause FailureCause `json:"cause"`
+	Error string       `json:"error,omitempty"` // the system's own words
+}
+
+// FailureCause is why an exchange failed.
+type FailureCause string
+
+// The causes of a Failure.
+const (
+	Refused FailureCause = "refused" // the far end said no, as by a reset or "port unreachable"
+	Unsent  FailureCause = "unsent"  // the prober's own host could not send it, so the path lost nothing
+)
 
 // Scheduled is how a host's measuring threads fared during a batch, summed over the threads.
 type Scheduled struct {

@@ -29,6 +29,8 @@ type Stop struct {
 	// Within names the longer stretches that this one is part of.
 	// A segment that covers all of such a stretch takes its name.
 	Within []string `json:"within,omitempty"`
+	// Holds is the software that lies in the stretch, and that no stamps surround.
+	Holds []Unstamped `json:"holds,omitempty"`
 	// StandIn is an earlier point whose stamps serve for this one where it has none.
 	StandIn Point `json:"stand_in,omitempty"`
 	// Optional means that where this point has no stamps, its stretch is part of the one before.
@@ -44,6 +46,13 @@ type Stop struct {
 	InReply bool `json:"in_reply,omitempty"`
 	// Overlaps marks a point that may be passed before the previous stop. It then holds nothing up.
 	Overlaps bool `json:"overlaps,omitempty"`
+}
+
+// Unstamped is a host's software that lies in a stretch of network, so that the stamps cannot part the two.
+// Of an end host it makes the stretch unattributed. Of a box it leaves the box's own time a lower bound.
+type Unstamped struct {
+	Host Role   `json:"host"`
+	Name string `json:"name"` // such as "XDP program"
 }
 
 // Span is an interval of one clock that is worth knowing, and may overlap the segments.

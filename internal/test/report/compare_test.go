@@ -20,7 +20,7 @@ func TestRepeatsOfOneLabDifferInNoSetting(t *testing.T) {
 	}
 	compared := rawlat(t, "compare --json", sides[0], sides[1])
 	var got compare.Sides
-	rig.Must(t, json.Unmarshal([]byte(compare.Out()), &got))
+	rig.Must(t, json.Unmarshal([]byte(compared.Out()), &got))
 	if got.RunsA != 2 || len(got.Settings) > 0 || strings.Contains(strings.Join(got.Warnings, ""), "one set-up") {
 		t.Errorf("%+v", got)
 	}
