@@ -20,6 +20,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/internal/test/twolink"
 )
 
 // BenchmarkTargetWatchBytes reports the worst error in the TCP bytes sent, over jobs of three shapes.
@@ -55,7 +56,7 @@ func BenchmarkTargetWatchOverhead(b *testing.B) {
 		p50 := map[string]float64{}
 		for i, name := range order {
 			address := fmt.Sprintf("%s:%d", fastB, 7000+3*turn+i)
-			server := r.command(b.Context(), "nodeb", root, r.dir, "sh", "-c", wrappers[name]+" helper be bounce server "+address)
+			server := r.Command(b.Context(), "nodeb", root, r.Dir, "sh", "-c", wrappers[name]+" helper be bounce server "+address)
 			check(b, server.Start())
 			client := r.run(quiet{b}, root, "%s helper be bounce client %s", wrappers[name], address).exited(0)
 			check(b, server.Wait())
@@ -75,9 +76,9 @@ func BenchmarkTargetWatchOverhead(b *testing.B) {
 func BenchmarkTargetWatchMemory(b *testing.B) {
 	r := newRig(b)
 	r.serve(b, "nodeb", root, "sink", ":7000")
-	r.shell(b, "nodea", "echo 100 >/proc/sys/net/ipv4/tcp_max_tw_buckets") // or the ports run out
+	r.Shell(b, "nodea", "echo 100 >/proc/sys/net/ipv4/tcp_max_tw_buckets") // or the ports run out
 	for _, as := range []user{root, nobody} {
-		cmd := r.command(b.Context(), "nodea", as, openDir(b), "rawlat", "watch", "-o", "out", "--",
+		cmd := r.Command(b.Context(), "nodea", as, twolink.OpenDir(b), "rawlat", "watch", "-o", "out", "--",
 			"helper", helperWord, "send", fastB+":7000", "10000", "1000", "0s")
 		check(b, cmd.Start())
 		// The peak that wait4 gives is the larger of watch's and its command's.

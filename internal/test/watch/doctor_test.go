@@ -11,11 +11,12 @@ import (
 
 	"github.com/rawlat/rawlat/internal/host/doctor"
 	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/internal/test/twolink"
 )
 
 func TestDoctor(t *testing.T) {
 	r := newRig(t)
-	r.awaitCarrier(t)
+	r.AwaitCarrier(t)
 	examine := func(as user, program string) (report doctor.Report, abilities map[string]doctor.Ability) {
 		check(t, json.Unmarshal([]byte(r.run(t, as, "%s doctor --json", program).exited(0).stdout), &report))
 		abilities = map[string]doctor.Ability{}
@@ -38,9 +39,9 @@ func TestDoctor(t *testing.T) {
 	if len(report.Interfaces) != 2 || report.Host.Name != "nodea" || !report.Watch[1].Available {
 		t.Errorf("%+v", report)
 	}
-	r.shell(t, "nodea", "! grep -v ': *0  *0  *0  *0  *0  *0  *0  *0  *0  *0 ' /proc/net/dev | grep lo:") // nothing was sent
+	r.Shell(t, "nodea", "! grep -v ': *0  *0  *0  *0  *0  *0  *0  *0  *0  *0 ' /proc/net/dev | grep lo:") // nothing was sent
 
-	copied := filepath.Join(openDir(t), "raw lat")
+	copied := filepath.Join(twolink.OpenDir(t), "raw lat")
 	check(t, os.WriteFile(copied, must(os.ReadFile(testenv.Binary(t))), 0o755))
 	_, abilities = examine(nobody, "'"+copied+"'")
 	can("a user", abilities, map[string]bool{"eth": false, "udp": true, "ebpf": false, "socket": true})

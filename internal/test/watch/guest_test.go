@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/internal/test/twolink"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -21,13 +22,13 @@ func TestGuest(t *testing.T) {
 		return
 	}
 	capture(t, "", exec.Command(filepath.Join(testenv.Module(), "scripts", "rxe-pair"))).exited(0)
-	programs := openDir(t)
+	programs := twolink.OpenDir(t)
 	for name, path := range map[string]string{"rawlat": testenv.Binary(t), "helper": must(os.Executable())} {
 		check(t, os.WriteFile(filepath.Join(programs, name), must(os.ReadFile(path)), 0o755))
 	}
 	run := func(t *testing.T, as user, script string) outcome {
 		cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
-		cmd.Dir, cmd.Env = openDir(t), []string{"PATH=" + programs + ":/usr/bin:/bin"}
+		cmd.Dir, cmd.Env = twolink.OpenDir(t), []string{"PATH=" + programs + ":/usr/bin:/bin"}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(as), Gid: uint32(as)}}
 		return capture(t, cmd.Dir, cmd)
 	}

@@ -17,7 +17,7 @@ import (
 func (r *rig) compile(t *testing.T, flavour string) {
 	testenv.Program(t, "mpirun."+flavour)
 	mpicc := testenv.Compiler(t, "mpicc."+flavour, "mpi.h")
-	capture(t, "", exec.Command(mpicc, "-o", filepath.Join(r.dir, "pingpong"), "testdata/pingpong.c")).exited(0)
+	capture(t, "", exec.Command(mpicc, "-o", filepath.Join(r.Dir, "pingpong"), "testdata/pingpong.c")).exited(0)
 }
 
 func warned(t *testing.T, job findings.Job, phrase string) {
@@ -29,13 +29,6 @@ func warned(t *testing.T, job findings.Job, phrase string) {
 
 func allowedCores() []int {
 	return host.ParseCPUs(host.Field(string(must(os.ReadFile("/proc/self/status"))), "Cpus_allowed_list"))
-}
-
-// awaitCarrier waits for the kernel to report the links up, which takes it up to a second. UCX goes by that.
-func (r *rig) awaitCarrier(t *testing.T) {
-	for name := range r.hosts {
-		r.shell(t, name, "until [ $(ip -o link show | grep -c 'state UP') = 2 ]; do sleep 0.05; done")
-	}
 }
 
 func TestOpenMPI(t *testing.T) {
@@ -110,7 +103,7 @@ func TestOpenMPI(t *testing.T) {
 		warned(t, job, "missing ranks 2-3")
 	})
 	t.Run("pml ucx ignores the choice, and the advice fixes it", func(t *testing.T) {
-		r.awaitCarrier(t)
+		r.AwaitCarrier(t)
 		// As on a cluster where UCX wins by itself: the environment does not say which PML won.
 		const ucx = "--mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_NET_DEVICES=mgmt0 "
 		const rest = "rawlat watch --expect fast0 -- pingpong 100000 100"
@@ -122,8 +115,8 @@ func TestOpenMPI(t *testing.T) {
 func TestMPICH(t *testing.T) {
 	r := newRig(t)
 	r.compile(t, "mpich")
-	r.awaitCarrier(t)
-	launch := "mpirun.mpich -launcher rsh -launcher-exec " + r.dir + "/agent -np 2"
+	r.AwaitCarrier(t)
+	launch := "mpirun.mpich -launcher rsh -launcher-exec " + r.Dir + "/agent -np 2"
 	asEachUser(t, "names on one link and payload on the other", func(t *testing.T, as user) {
 		job := r.run(t, as, "%s -hosts nodea,nodeb -genv UCX_TLS tcp,self -genv UCX_NET_DEVICES fast0 "+
 			"rawlat watch --expect fast0 -- pingpong 100000 50", launch).exited(0).merged()

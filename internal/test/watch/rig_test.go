@@ -1,27 +1,19 @@
-// Package watchtest drives "rawlat watch" on two hosts, made of namespaces and joined by two links:
-//
-//	nodea                                    nodeb
-//	mgmt0 198.19.1.1 ------ veth ------ 198.19.1.2 mgmt0    where the host names resolve
-//	fast0 198.19.2.1 ------ veth ------ 198.19.2.2 fast0
-//
-// Each has its own host name, /etc/hosts, /sys and /dev/shm, and no route to anywhere else.
+// Package watchtest drives "rawlat watch" on the two hosts of package twolink.
 package watchtest
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/test/testenv"
+	"github.com/rawlat/rawlat/internal/test/twolink"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 )
 
@@ -30,14 +22,9 @@ const (
 	fastB = "198.19.2.2"
 )
 
-type user int
+type user = twolink.User
 
-const (
-	root   user = 0
-	nobody user = 65534
-)
-
-func (u user) String() string { return map[user]string{root: "root", nobody: "user"}[u] }
+const root, nobody = twolink.Root, twolink.Nobody
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -53,124 +40,18 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// openDir returns a temporary folder that any user may write.
-func openDir(t testing.TB) string {
-	dir := must(os.MkdirTemp("", "rawlat-watch-"))
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	check(t, os.Chmod(dir, 0o777))
-	return dir
-}
+type rig struct{ *twolink.Rig }
 
-type rig struct {
-	dir   string
-	hosts map[string]string // the PID that holds each one's namespaces
-}
-
-const hostScript = `
-hostname "$0"
-mount --bind hosts /etc/hosts
-mount -t tmpfs tmpfs /dev/shm
-mkdir "sys.$0"
-mount -t sysfs sysfs "sys.$0"
-mount --rbind /sys/fs/cgroup "sys.$0/fs/cgroup"
-mount --move "sys.$0" /sys
-ip link set lo up
-echo ready
-exec cat`
-
+// newRig adds this test binary, as the program "helper".
 func newRig(t testing.TB) *rig {
-	testenv.Root(t)
-	for _, program := range []string{"unshare", "nsenter", "ip", "hostname", "mount"} {
-		testenv.Program(t, program)
-	}
-	r := &rig{dir: openDir(t), hosts: map[string]string{}}
-	for name, content := range map[string][]byte{
-		"hosts":  []byte("127.0.0.1 localhost\n198.19.1.1 nodea\n198.19.1.2 nodeb\n"),
-		"helper": must(os.ReadFile(must(os.Executable()))),
-		// Called as ssh would be. It needs no privilege, and nodeb's processes are no descendants of the caller.
-		"agent": []byte("#!/bin/sh\nshift\necho \"$*\" >" + r.dir + "/calls.$(id -u)\n"),
-	} {
-		check(t, os.WriteFile(filepath.Join(r.dir, name), content, 0o755))
-	}
-	check(t, os.Symlink(testenv.Binary(t), filepath.Join(r.dir, "rawlat")))
-	for _, name := range []string{"nodea", "nodeb"} {
-		holder := exec.Command("unshare", "--net", "--uts", "--mount", "sh", "-ec", hostScript, name)
-		holder.Dir, holder.Env = r.dir, r.environ(r.dir)
-		startUntilCleanup(t, holder)
-		r.hosts[name] = strconv.Itoa(holder.Process.Pid)
-	}
-	for subnet, link := range map[int]string{1: "mgmt0", 2: "fast0"} {
-		r.shell(t, "nodea", "ip link add %s type veth peer name %[1]s netns %s", link, r.hosts["nodeb"])
-		for i, name := range []string{"nodea", "nodeb"} {
-			r.shell(t, name, "ip addr add 198.19.%d.%d/24 dev %s; ip link set %[3]s addrgenmode none; "+
-				"ip addr add fd00:%[1]d::%[2]d/64 dev %[3]s nodad; ip link set %[3]s up", subnet, i+1, link)
-		}
-	}
-	r.answerAgent(t, root)
-	r.answerAgent(t, nobody)
+	r := &rig{twolink.New(t)}
+	check(t, os.WriteFile(filepath.Join(r.Dir, "helper"), must(os.ReadFile(must(os.Executable()))), 0o755))
 	return r
-}
-
-// startUntilCleanup starts a command that prints a line when it is ready and ends with its input.
-func startUntilCleanup(t testing.TB, cmd *exec.Cmd) (line string) {
-	t.Helper()
-	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
-	cmd.Stderr = os.Stderr
-	check(t, cmd.Start())
-	t.Cleanup(func() {
-		in.Close()
-		_ = cmd.Wait()
-	})
-	line, err := bufio.NewReader(out).ReadString('\n')
-	if err != nil {
-		t.Fatalf("%v never became ready: %v", cmd.Args, err)
-	}
-	return strings.TrimSpace(line)
-}
-
-func (r *rig) answerAgent(t testing.TB, as user) {
-	path := filepath.Join(r.dir, "calls."+strconv.Itoa(int(as)))
-	check(t, syscall.Mkfifo(path, 0o600))
-	check(t, os.Chown(path, int(as), int(as)))
-	calls := must(os.OpenFile(path, os.O_RDWR, 0))
-	t.Cleanup(func() { calls.Close() })
-	home := openDir(t)
-	go func() {
-		for lines := bufio.NewScanner(calls); lines.Scan(); {
-			cmd := r.command(t.Context(), "nodeb", as, home, "sh", "-c", lines.Text())
-			go cmd.Run() //nolint:errcheck // the launcher reports a daemon that fails
-		}
-	}()
-}
-
-func (r *rig) environ(home string) []string {
-	return []string{
-		"PATH=" + r.dir + ":/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + home, "TMPDIR=" + home,
-		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_plm_rsh_agent=" + r.dir + "/agent",
-		"OMPI_MCA_hwloc_base_binding_policy=none", // both hosts would bind their first rank to the same core
-		"OMPI_MCA_mtl=^psm,psm2,ofi",              // each takes a fraction of a second to find no adapter
-	}
-}
-
-func (r *rig) command(ctx context.Context, host string, as user, dir string, args ...string) *exec.Cmd {
-	id := strconv.Itoa(int(as))
-	cmd := exec.CommandContext(ctx, "nsenter",
-		append([]string{"-t", r.hosts[host], "-n", "-u", "-m", "--wdns=" + dir, "-S", id, "-G", id}, args...)...)
-	cmd.Env, cmd.WaitDelay = r.environ(dir), 5*time.Second
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	return cmd
-}
-
-func (r *rig) shell(t testing.TB, host, format string, args ...any) {
-	t.Helper()
-	if out, err := r.command(t.Context(), host, root, r.dir, "sh", "-ec", fmt.Sprintf(format, args...)).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", format, err, out)
-	}
 }
 
 // serve starts a helper that runs until the test ends.
 func (r *rig) serve(t testing.TB, host string, as user, args ...string) {
-	startUntilCleanup(t, r.command(context.Background(), host, as, r.dir, append([]string{"helper", helperWord}, args...)...))
+	twolink.StartUntilCleanup(t, r.Command(context.Background(), host, as, r.Dir, append([]string{"helper", helperWord}, args...)...))
 }
 
 type outcome struct {
@@ -185,8 +66,8 @@ func (r *rig) run(t testing.TB, as user, format string, args ...any) outcome {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	dir := openDir(t)
-	return capture(t, dir, r.command(ctx, "nodea", as, dir, "sh", "-c", fmt.Sprintf(format, args...)))
+	dir := twolink.OpenDir(t)
+	return capture(t, dir, r.Command(ctx, "nodea", as, dir, "sh", "-c", fmt.Sprintf(format, args...)))
 }
 
 func capture(t testing.TB, dir string, cmd *exec.Cmd) outcome {

@@ -64,7 +64,7 @@ func TestSockets(t *testing.T) {
 		near(t, "sent", own(job.Hosts[0], "fast0").Sent, 1e7, 0)
 	})
 	t.Run("others' brief connections are not the job's", func(t *testing.T) {
-		other := r.command(t.Context(), "nodea", nobody, r.dir, "helper", helperWord, "send", mgmtB+":7001", "2000", "5000", "100us")
+		other := r.Command(t.Context(), "nodea", nobody, r.Dir, "helper", helperWord, "send", mgmtB+":7001", "2000", "5000", "100us")
 		check(t, other.Start())
 		job := r.run(t, nobody, watchJSON+"-- helper be send %s:7000 100 50000 2ms", fastB).exited(0).job()
 		check(t, other.Wait())
@@ -94,11 +94,11 @@ func TestSockets(t *testing.T) {
 	})
 	asEachUser(t, "retransmissions", func(t *testing.T, as user) {
 		testenv.Program(t, "tc")
-		r.shell(t, "nodea", "tc qdisc add dev mgmt0 root tbf rate 200mbit burst 8kb limit 16kb")
-		defer r.shell(t, "nodea", "tc qdisc del dev mgmt0 root")
+		r.Shell(t, "nodea", "tc qdisc add dev mgmt0 root tbf rate 200mbit burst 8kb limit 16kb")
+		defer r.Shell(t, "nodea", "tc qdisc del dev mgmt0 root")
 		job := r.run(t, as, watchJSON+"-- helper be send %s:7000 1 1000000 100ms", mgmtB).exited(0).job()
 		near(t, "sent", own(job.Hosts[0], "mgmt0").Sent, 1e6, 0.01)
-		r.shell(t, "nodea", "tc -s qdisc show dev mgmt0 | grep -q 'dropped [1-9]'")
+		r.Shell(t, "nodea", "tc -s qdisc show dev mgmt0 | grep -q 'dropped [1-9]'")
 	})
 
 	const mixed = "--expect fast0 -- sh -c 'helper be send " + fastB + ":7000 1 100000 100ms; helper be datagrams " + mgmtB + ":7000 500'"
@@ -119,17 +119,17 @@ func TestSockets(t *testing.T) {
 			exited(4).said("payload: unknown", "/proc is not mounted", "eBPF was not used")
 	})
 	asEachUser(t, "replies by another link", func(t *testing.T, as user) {
-		r.shell(t, "nodeb", "ip route add 198.19.2.1/32 dev mgmt0 src "+fastB)
-		defer r.shell(t, "nodeb", "ip route del 198.19.2.1/32")
-		r.shell(t, "nodea", "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
-		r.shell(t, "nodeb", "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
-		sender := r.command(t.Context(), "nodeb", root, r.dir, "helper", helperWord, "send", "198.19.2.1:7003", "1", "1000000", "100ms")
+		r.Shell(t, "nodeb", "ip route add 198.19.2.1/32 dev mgmt0 src "+fastB)
+		defer r.Shell(t, "nodeb", "ip route del 198.19.2.1/32")
+		r.Shell(t, "nodea", "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
+		r.Shell(t, "nodeb", "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
+		sender := r.Command(t.Context(), "nodeb", root, r.Dir, "helper", helperWord, "send", "198.19.2.1:7003", "1", "1000000", "100ms")
 		check(t, sender.Start())
 		r.run(t, as, "rawlat watch --expect fast0 -- helper be accept :7003").exited(map[user]int{root: 3, nobody: 4}[as])
 		check(t, sender.Wait())
 	})
 	t.Run("another namespace", func(t *testing.T) {
-		job := r.run(t, root, watchJSON+"--expect lo -- nsenter -t %s -n helper be send 127.0.0.1:7000 1 100000 100ms", r.hosts["nodeb"]).
+		job := r.run(t, root, watchJSON+"--expect lo -- nsenter -t %s -n helper be send 127.0.0.1:7000 1 100000 100ms", r.Hosts["nodeb"]).
 			exited(4).said("another network namespace").job()
 		payloadOn(t, job)
 	})
@@ -139,10 +139,10 @@ func TestSockets(t *testing.T) {
 			fastB, leave, mgmtB).exited(4).said("--no-ebpf")
 	})
 	asEachUser(t, "an interface on top of the expected one", func(t *testing.T, as user) {
-		r.shell(t, "nodea", "ip link add top0 link fast0 type macvlan; ip addr add 198.19.2.9/32 dev top0; ip link set top0 up; "+
+		r.Shell(t, "nodea", "ip link add top0 link fast0 type macvlan; ip addr add 198.19.2.9/32 dev top0; ip link set top0 up; "+
 			"ip route add "+fastB+" dev top0 src 198.19.2.9")
-		defer r.shell(t, "nodea", "ip link del top0")
-		defer r.shell(t, "nodeb", "ip neigh flush dev fast0")
+		defer r.Shell(t, "nodea", "ip link del top0")
+		defer r.Shell(t, "nodeb", "ip neigh flush dev fast0")
 		payloadOn(t, r.run(t, as, watchJSON+"--expect fast0 -- helper be send %s:7000 1 100000 100ms", fastB).exited(0).job(), "top0")
 	})
 	t.Run("the cgroup goes and a daemon stays", func(t *testing.T) {
