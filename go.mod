@@ -8,6 +8,7 @@ require (
 	github.com/chromedp/chromedp v0.24.8
 	github.com/cilium/ebpf v0.22.0
 	github.com/ebitengine/purego v0.11.3
+	github.com/emersion/go-message v0.18.2
 	github.com/google/gopacket v1.1.19
 	github.com/klauspost/compress v1.20.5
 	github.com/mdlayher/ethernet v0.0.0-20220221185849-529eae5b6118

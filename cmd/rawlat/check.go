@@ -140,10 +140,10 @@ func (c *checker) parse() (err error) {
 		}
 		c.options.Size = &size
 	}
-	if c.path.Transport, err = benchlog.ParseTransport(c.transport); err != nil {
+	if c.path.Transport, err = physics.ParseTransport(c.transport); err != nil {
 		return err
 	}
-	if c.options.Convention, err = benchlog.ParseConvention(c.convention); err != nil {
+	if c.options.Convention, err = physics.ParseConvention(c.convention); err != nil {
 		return err
 	}
 	if c.unit != "" {

@@ -12,6 +12,7 @@ const (
 	RunsAgree      record.Code = "runs-agree"
 	FirstReply     record.Code = "first-reply"
 	LogLoss        record.Code = "log-loss"
+	LogDuplicates  record.Code = "log-duplicates"
 	LogStall       record.Code = "log-stall"
 	FarRow         record.Code = "far-row"
 	FarAboveRecord record.Code = "far-above-record"

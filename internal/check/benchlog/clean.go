@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"html"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,6 +25,8 @@ type line struct {
 }
 
 const (
+	unknownPrefix = "XX" // stands for a unit's prefix that was lost
+
 	clockTime = `\d\d:\d\d:\d\d(?:[.,]\d+)?`
 	// Only date(1)'s form has a year after the time. After any other, four digits are a row's size.
 	timestamp = `(?:(?:[A-Z][a-z]{2} ){2} ?\d+ ` + clockTime + `(?: [A-Z]{3,4})? 20[0-3]\d\b|` +
@@ -33,8 +36,8 @@ const (
 var (
 	// Colour codes, also with the escape spelled out or lost.
 	colour = verbatim(`(?:\x1b|\^\[|\\033|\\e|\\x1b|#033|\x{241b}|\x{fffd})\[[0-9;?]*[A-Za-z]|\[\d(?:;\d{1,3})*m|\[\d\d(?:;\d{1,3})*m`)
-	// A micro sign in some other encoding than UTF-8.
-	lostMicro = verbatim(`\x{fffd}+s(ecs?|econds)?\b`)
+	// What is left of "µs" in another encoding than UTF-8. It must pass neither for seconds nor for microseconds.
+	lostPrefix = verbatim(`(?:\?|[^[:ascii:]\pZ\pP\pC])+(?i:s(ecs?|econds)?)\b`)
 
 	quoting   = verbatim(`^(?:\s*>|\s{0,4}[A-Za-z]{1,12}> )+`)
 	timeLabel = verbatim(`^\s*(?:\[ *(?:` + timestamp + `|\d+\.\d+)\]|` + timestamp + `(?: \S+ \S+\[\d+\]:|<std(?:out|err)>:| std(?:out|err) [FP]\b)?):?`)
@@ -50,9 +53,8 @@ var (
 	// iperf numbers its streams as MPICH labels its ranks.
 	iperfIndex = verbatim(`^\s*\[ *(?:\d+|SUM|ID)\](?:\[[\w-]{4}\])?\s*(?:[\d.]+ *- *[\d.]+\s+sec|local \S+ port|Interval|Sent \d|Server Report)`)
 
-	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u",
+	spellings = strings.NewReplacer("\r\n", "\n", "\r", "\n", "µ", "u", "μ", "u", "Μ", "U",
 		"、", ",", "ПІНГ", "PING", "мсек", "ms", "мс", "ms", "მწმ", "ms", "毫秒", "ms", "ミリ秒", "ms", "밀리초", "ms", // ping's translations
-		"&gt;", ">", "&lt;", "<", "&nbsp;", " ", "&#160;", " ", "&quot;", `"`, "&amp;", "&",
 		`\#`, "#", `\_`, "_", `\[`, "[", `\]`, "]", `\>`, ">", // Markdown's escapes
 		`\r\n`, " ", `\n`, " ", `\t`, " ") // JSON's
 	// The tags of a list archive's page. Those of sockperf and Open MPI, such as <MAX> and <stdout>, are none of them.
@@ -61,18 +63,20 @@ var (
 
 // clean turns bytes into lines as the tool printed them.
 func clean(raw []byte) ([]line, error) {
-	decoded, _, err := transform.Bytes(transform.Chain(encoding.BOMOverride(encoding.UTF8.NewDecoder()), width.Fold), mailBody(raw))
+	decoder := transform.Chain(encoding.BOMOverride(encoding.UTF8.NewDecoder()), width.Fold)
+	decoded, _, err := transform.Bytes(decoder, decodeMail(raw))
 	if err != nil {
 		return nil, err
 	}
 	text := string(decoded)
-	if isBinary(text) {
+	// Packed data has zeros, and much that is no UTF-8. Text has at most a few stray bytes of each kind.
+	if zeros := strings.Count(text, "\x00"); zeros > 0 && zeros+strings.Count(text, "\ufffd") > max(8, len(raw)/10) {
 		return nil, errors.New("it is not text: unpack it, or save it as UTF-8 text or CSV")
 	}
 	if strings.Contains(text, "<") {
 		text = markup().ReplaceAllString(text, " ")
 	}
-	text = spellings.Replace(text)
+	text = spellings.Replace(html.UnescapeString(text))
 	if strings.Count(text, "\n") > maxLines {
 		return nil, fmt.Errorf("it has more than the limit of %s lines: cut it down to the benchmark's output", units.Count(maxLines))
 	}
@@ -82,11 +86,12 @@ func clean(raw []byte) ([]line, error) {
 		if strings.Contains(text, "[") {
 			text = colour().ReplaceAllString(text, "")
 		}
-		if strings.Contains(text, "\ufffds") {
-			text = lostMicro().ReplaceAllString(text, "us$1")
+		if containsAny(text, "?s", "?S") || utf8.RuneCountInString(text) < len(text) {
+			text = lostPrefix().ReplaceAllString(text, unknownPrefix+"s$1")
 		}
 		l := line{text: strings.Map(plainRune, text), number: len(lines) + 1}
-		if l.strip(); strings.HasSuffix(l.source, "<stdout>:") { // Open MPI tags every write, even within a line
+		l.strip()
+		if strings.HasSuffix(l.source, "<stdout>:") { // Open MPI tags every write, even within a line
 			l.text = strings.ReplaceAll(l.text, l.source, "")
 		}
 		if host := hostLabel().FindStringSubmatch(l.text); host != nil && host[1] != "sockperf:" { // which labels only some of its lines
@@ -103,17 +108,6 @@ func clean(raw []byte) ([]line, error) {
 	}
 	separateSources(lines)
 	return lines, nil
-}
-
-// isBinary tells packed data, a tenth of which is control codes, from text with a few stray bytes.
-func isBinary(text string) bool {
-	controls := 0
-	for _, r := range text {
-		if r < ' ' && !strings.ContainsRune("\b\t\n\f\r\x1b", r) {
-			controls++
-		}
-	}
-	return controls > 8 && controls > utf8.RuneCountInString(text)/20
 }
 
 // plainRune makes a stray byte a gap, never nothing: joining two numbers would invent a third.

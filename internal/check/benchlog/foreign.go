@@ -9,6 +9,7 @@ const (
 	isCollective = " times a collective, which has no round trip: run osu_latency or osu_bw"
 	isRequest    = " times a server's work with the network's: run sockperf ping-pong or netperf -t TCP_RR"
 	isLocal      = " measures within one host, not a network"
+	fpingMissing = "fping is read from the summary of -c, or the lists of -C under their command line: keep those"
 	isUnread     = " is not read: give its figure as a claim, such as --claim '30us rtt'"
 )
 
@@ -23,17 +24,24 @@ var lookalikes = []foreign{
 	{"TTL TIME", `HOST SIZE TTL TIME`, "RouterOS's ping" + isUnread},
 }
 
-// pingLikes end with ping's summary line, and time something other than an ICMP echo.
+// pingLikes end with ping's summary line, and time something other than an ICMP echo. Their signs are plain text.
 var pingLikes = []foreign{
-	{"ARPING", `ARPING \S+|% unanswered`, "arping" + isUnread},
-	{"HPING", `HPING \S+|hping statistic`, "hping" + isUnread},
-	{"ibping", `ibping statistics`, "ibping" + isUnread},
-	{"connects, ", `\d+ connects, \d+ ok`, "httping" + isRequest},
+	{"ARPING", `% unanswered`, "arping" + isUnread},
+	{"HPING", `hping statistic`, "hping" + isUnread},
+	{"ibping stat", `ibping statistics`, "ibping" + isUnread},
+	{"connects, ", `connects, `, "httping" + isRequest},
 }
 
 // strangers are only sought to say why a text has no results.
 var strangers = []foreign{
-	{" avg, ", `bytes, NUM ms \(NUM avg,`, "fping's summary is missing: run it with -c, and keep its standard error"},
+	{" avg, ", `bytes, NUM ms \(NUM avg,`, fpingMissing},
+	{" : ", `(?m)^\S+ :(?: (?:\d+\.\d+|\d{3}|-)){3,}\s*$`, fpingMissing},
+	{"percentile", `percentile 50\.0+ =`, "sockperf's Summary line is missing, which tells half from full"},
+	{"received", `\d+ packets transmitted, \d+`, "ping's line of min/avg/max is missing: it got no reply, or is cut"},
+	{"latency", `\blatency = NUM (?:ns|us|ms)\b`, "qperf's name of the test, such as tcp_lat:, is missing"},
+	{"onnect", iperfBanner, "iperf's rows of Interval, Transfer and Bitrate are missing"},
+	{"address:", `local address: ?LID`, "the RDMA test's results are missing: give the client's output to its end"},
+	{"Test", `OSU (?:\S+ ){1,9}?Test\b`, "OSU's heading and rows are missing"},
 	{"round trip time)", `\(avg round trip time\)`, "fping -s mixes all its targets: run it with -c"},
 	{" rd=", `seq=\d+ rtt=\S+ rd=`, "irtt's summary is missing: keep it, with its heading"},
 	{"test_start", `"test_start":`, "iperf3's JSON has no rate received: give its text output"},
@@ -42,7 +50,7 @@ var strangers = []foreign{
 	{"Minimum =", `Minimum = \d+\.\d\dms, Maximum`, "PsPing" + isUnread},
 	{"Avg rtt", `Max rtt: \S+ Min rtt`, "Nping" + isUnread},
 	{"wping statistics", `[ot]wping statistics`, "owping or twping" + isUnread},
-	{"Latency(usec)", `Latency\(usec\) CPU\(%\)`, "Latte" + isUnread},
+	{"Latency(usec)", `Latency\(usec\) (?:NUM )?CPU\(%\)`, "Latte" + isUnread},
 	{"latency using", `(?:TCP|UDP) latency using`, "lmbench" + isUnread},
 	{"PingPongLatency", `PingPongLatency_usec`, "HPC Challenge" + isUnread},
 	{"99.99%", `Avg Min 50% 90% 95% 99% 99\.9% 99\.99% Max`, "Ethr" + isUnread},
@@ -70,9 +78,8 @@ func (f foreign) format() format {
 
 func (d *document) nameStrangers() {
 	for _, f := range slices.Concat(strangers, pingLikes) {
-		for start := range f.format().find(d.text) {
-			d.omit(start, "%s", f.cause)
-			break
+		if spans := f.format().find(d.text); spans != nil {
+			d.omit(spans[0][0], "%s", f.cause)
 		}
 	}
 }

@@ -11,6 +11,8 @@ const (
 	iperfBanner = `Connecting to host|Accepted connection from|Client connecting to \S+ (?:TCP|UDP)|Server listening on (?:TCP|UDP)`
 	iperfEnds   = `\blocal ([^\s%]+)\S* port \d+ connected (?:to|with) (\S+)`
 	iperfRow    = `(?:\[ ?\*?(\d+|SUM)\](?:\[([TR]X)-[CS]\])? ?)?\b(NUM) ?- ?(NUM) sec NUM [KMGT]?Bytes (NUM) ([KMGT]?)(bits|Bytes)/sec`
+
+	senderCaveat = "a sender also counts what it dropped or still holds: give the receiver's line"
 )
 
 var (
@@ -58,7 +60,7 @@ func readIperf(d *document, marks []mark) {
 			if ends := iperfAddresses().FindStringSubmatch(m.text); ends == nil {
 				banner, setup = squeeze(m.text), Run{}
 			} else {
-				setup.SameEnds = iperfSameEnds(ends[1], ends[2])
+				setup.SameEnds = sameEnds(ends[1], ends[2])
 			}
 			continue
 		}
@@ -123,9 +125,9 @@ func (d *document) addIperf(setup Run, banner string, flows []*iperfFlow) {
 		run.Test, run.Convention, run.Basis = strings.TrimSpace(string(run.Tool)+" "+f.direction), Stream, "what was received"
 		run.Transport, run.Lost, run.Points = cmp.Or(run.Transport, TCP), f.lost, []Point{{Rate: f.rate}}
 		if f.label != "receiver" && !strings.HasPrefix(banner, "Server") {
-			run.Basis = "what one end counted, perhaps the sender"
+			run.Basis, run.MayBeSent = "what one end counted, perhaps the sender", true
 			if run.Transport == UDP || f.rate.Value*f.seconds < drownsBuffer {
-				run.Caveat = "a sender also counts what it dropped or still holds: give the receiver's line"
+				run.Caveat = senderCaveat
 			}
 		}
 		// Over TCP, iperf3 labels every line of its summary.
@@ -139,42 +141,5 @@ func (d *document) addIperf(setup Run, banner string, flows []*iperfFlow) {
 			run.Summed, run.Basis = 2, "the sum of both directions"
 		}
 		d.add(f.at, run)
-	}
-}
-
-func iperfSameEnds(local, remote string) string {
-	if local == remote {
-		return local
-	}
-	return loopback(remote)
-}
-
-// iperfJSON is iperf3's --json. Each direction has a sum of what was received.
-var iperfJSON = format{[]string{"sum_received"}, pattern(`"sum_received\w*": ?\{`), readIperfJSON}
-
-var (
-	// Releases up to 3.1 write large numbers with an exponent, whose plus sign some logs have lost.
-	iperfJSONRate = pattern(`"bits_per_second": ?(\d{1,15}(?:\.\d{1,20})?(?:[eE][+\s]?\d\d?)?) ?[,}]`)
-	iperfJSONLoss = pattern(`"lost_percent": ?(\d{1,3}(?:\.\d{1,20})?(?:[eE]-\d\d?)?) ?[,}]`)
-	iperfJSONEnds = pattern(`"local_host": ?"([^"]+)",[^{}]{0,100}"remote_host": ?"([^"]+)"`)
-)
-
-func readIperfJSON(d *document, marks []mark) {
-	for _, m := range marks {
-		sum := d.after(m)
-		if end := strings.Index(sum, "}"); end >= 0 {
-			sum = sum[:end+1]
-		}
-		rate := figure(strings.Join(strings.Fields(last(iperfJSONRate, sum)), ""))
-		if rate.Value == 0 || rate.Value > maxFigure {
-			d.omit(m.start, "iperf3's JSON has no rate received here: it is cut, or from the end that sent")
-			continue
-		}
-		run := Run{Tool: Iperf3, Test: "iperf3 --json", Convention: Stream, Basis: "what was received", Points: []Point{{Rate: rate}},
-			Lost: min(figure(last(iperfJSONLoss, sum)).Value/100, 1)}
-		if ends := iperfJSONEnds().FindStringSubmatch(d.before(m)); ends != nil {
-			run.SameEnds = iperfSameEnds(ends[1], ends[2])
-		}
-		d.add(m, run)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func FuzzRead(f *testing.F) {
 	for _, text := range samples(f) {
 		f.Add(text)
 	}
-	for _, c := range append(tables, forms...) {
+	for _, c := range slices.Concat(tables, forms, incomplete) {
 		f.Add(c.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

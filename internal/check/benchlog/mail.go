@@ -2,73 +2,53 @@ package benchlog
 
 import (
 	"bytes"
-	"encoding/base64"
+	"errors"
 	"io"
-	"mime"
-	"mime/multipart"
-	"mime/quotedprintable"
-	"net/mail"
-	"net/textproto"
 	"strings"
+
+	"github.com/emersion/go-message"
+	_ "github.com/emersion/go-message/charset" // decodes the charset that a part declares
+	"github.com/emersion/go-message/textproto"
 )
 
 const maxMailDepth = 8
 
-// mailBody returns the decoded text of a saved e-mail, attachments included,
-// and any other input as it is.
-func mailBody(raw []byte) []byte {
-	rest := raw
-	if bytes.HasPrefix(rest, []byte("From ")) {
-		if bytes.Contains(rest, []byte("\nFrom ")) {
-			return raw // a whole mailbox, of which only the first message would be decoded
-		}
-		_, rest, _ = bytes.Cut(rest, []byte("\n"))
+// decodeMail returns the text of a saved e-mail or mailbox, attachments included, and any other input as it is.
+func decodeMail(raw []byte) (text []byte) {
+	if !bytes.HasPrefix(raw, []byte("From ")) {
+		return decodeMessage(raw)
 	}
-	message, err := mail.ReadMessage(bytes.NewReader(rest))
-	if err != nil {
-		return raw
+	// In a mailbox, a line that starts with "From " comes before each message.
+	for entry := range bytes.SplitAfterSeq(raw, []byte("\nFrom ")) {
+		first := bytes.IndexByte(entry, '\n') + 1
+		text = append(append(text, entry[:first]...), decodeMessage(entry[first:])...)
 	}
-	header := textproto.MIMEHeader(message.Header)
-	if !containsAny(strings.ToLower(header.Get("Content-Type")+header.Get("Content-Transfer-Encoding")),
-		"multipart/", "quoted-printable", "base64") {
+	return text
+}
+
+func decodeMessage(raw []byte) []byte {
+	mail, _ := message.Read(bytes.NewReader(raw)) // a mail in an unknown charset comes undecoded, with an error
+	if mail == nil || !mail.Header.Has("Content-Type") && !mail.Header.Has("Content-Transfer-Encoding") {
 		return raw
 	}
 	var text bytes.Buffer
-	if err := decodePart(&text, header, message.Body, 0); err != nil {
+	_ = textproto.WriteHeader(&text, mail.Header.Header) // so that lines keep their numbers
+	err := mail.Walk(func(path []int, part *message.Entity, _ error) error {
+		kind, _, _ := part.Header.ContentType()
+		repeatsPlainPart := kind == "text/html" && len(path) > 0 && path[len(path)-1] > 0
+		if len(path) > maxMailDepth {
+			return errors.New("nested too deeply")
+		} else if repeatsPlainPart || strings.HasPrefix(kind, "multipart/") {
+			return nil
+		}
+		content, err := io.ReadAll(part.Body)
+		if bytes.IndexByte(content, 0) < 0 { // an attached log often goes as application/octet-stream
+			text.Write(append(content, '\n'))
+		}
+		return err
+	})
+	if err != nil {
 		return raw
 	}
 	return text.Bytes()
-}
-
-func decodePart(text *bytes.Buffer, header textproto.MIMEHeader, body io.Reader, depth int) error {
-	kind, parameters, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	switch {
-	case strings.HasPrefix(kind, "multipart/") && depth < maxMailDepth:
-		parts := multipart.NewReader(body, parameters["boundary"])
-		for {
-			part, err := parts.NextRawPart()
-			if err == io.EOF {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			if err := decodePart(text, part.Header, part, depth+1); err != nil {
-				return err
-			}
-		}
-	case kind == "text/html", strings.HasPrefix(kind, "image/"): // the first repeats the plain part
-		return nil
-	}
-	switch strings.ToLower(header.Get("Content-Transfer-Encoding")) {
-	case "quoted-printable":
-		body = quotedprintable.NewReader(body)
-	case "base64":
-		body = base64.NewDecoder(base64.StdEncoding, body)
-	}
-	content, err := io.ReadAll(body)
-	if bytes.IndexByte(content, 0) < 0 { // an attached log often goes as application/octet-stream
-		text.Write(content)
-		text.WriteByte('\n')
-	}
-	return err
 }

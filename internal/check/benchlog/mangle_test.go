@@ -24,7 +24,7 @@ func init() { _ = flag.Set("rapid.seed", "1") }
 func samples(t testing.TB) map[string]string {
 	paths, _ := filepath.Glob("testdata/*.txt")
 	texts := map[string]string{}
-	for _, path := range append(paths, publicLogs("*.txt")...) {
+	for _, path := range paths {
 		text := contents(t, path)
 		if _, err := Read(strings.NewReader(text), Options{}); err == nil {
 			texts[filepath.Base(path)] = strings.ReplaceAll(text, "\r", "")
@@ -114,6 +114,23 @@ var fileManglings = map[string]func(string) string{
 		return "Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\n<p>see the log</p>\n--b\n" +
 			"Content-Type: application/octet-stream\nContent-Transfer-Encoding: base64\n\n" + base64.StdEncoding.EncodeToString([]byte(text)) + "\n--b--\n"
 	},
+}
+
+// Other people's logs come damaged already. More damage may leave rows unread, with a cause, but changes no figure.
+func TestMangledPublicLogsAreReadOrRefused(t *testing.T) {
+	for _, path := range append(publicLogs(t, "*.txt"), publicLogs(t, "new/*.txt")...) {
+		text := strings.ReplaceAll(contents(t, path), "\r", "")
+		whole, _ := Read(strings.NewReader(text), Options{})
+		for _, manglings := range []map[string]func(string) string{lineManglings, fileManglings} {
+			for how, mangle := range manglings {
+				log, err := Read(strings.NewReader(mangle(text)), Options{})
+				isNamed := (err != nil || len(log.Omitted) > 0) && strings.HasPrefix(figures(whole), figures(log))
+				if figures(log) != figures(whole) && !isNamed {
+					t.Errorf("%s, %s: got\n%s\nwant\n%s", filepath.Base(path), how, describe(log), figures(whole))
+				}
+			}
+		}
+	}
 }
 
 func TestManglingChangesNothing(t *testing.T) {

@@ -2,7 +2,6 @@ package benchlog
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"strings"
 )
@@ -16,7 +15,7 @@ type format struct {
 }
 
 var formats = slices.Concat(
-	[]format{osu, imb, perftest, perftestJSON, ibvPingpong, sockperf, netperf, qperf, netpipe, ucx, iperf, iperfJSON, ping},
+	[]format{osu, imb, perftest, perftestJSON, sockperf, netperf, qperf, netpipe, ucx, iperf, ping, fpingLists},
 	formatsOf(sweeps), formatsOf(summaries), formatsOf(lookalikes))
 
 func formatsOf[T interface{ format() format }](described []T) (formats []format) {
@@ -42,47 +41,38 @@ const (
 	reachOn   = 1000
 )
 
-// find yields the start and end of each of a format's marks.
-func (f format) find(text string) iter.Seq2[int, int] {
+// find returns the start and end of each of a format's marks.
+func (f format) find(text string) (spans [][]int) {
 	var hints []int
 	for _, hint := range f.hints {
-		for at := 0; ; at += len(hint) {
-			next := strings.Index(text[at:], hint)
-			if next < 0 {
-				break
+		at := 0
+		for piece := range strings.SplitAfterSeq(text, hint) {
+			at += len(piece)
+			if strings.HasSuffix(piece, hint) {
+				hints = append(hints, at)
 			}
-			at += next
-			hints = append(hints, at)
 		}
 	}
 	slices.Sort(hints)
-	return func(yield func(int, int) bool) {
-		end, searched := 0, 0 // of the last mark, and of the text known to start none
-		for _, hint := range hints {
-			for hint >= max(end, searched) {
-				from := max(end, hint-reachBack)
-				for from > end && from > hint-2*reachBack && !isGap(rune(text[from-1])) {
-					from--
-				}
-				span := f.marks().FindStringIndex(text[from:min(len(text), hint+2*reachOn)])
-				if span == nil || from+span[0] > hint+reachOn {
-					searched = hint + reachOn
-					break
-				}
-				if end = from + span[1]; !yield(from+span[0], end) {
-					return
-				}
-			}
+	for to := 0; len(hints) > 0; {
+		from := max(to, hints[0]-reachBack)
+		from = to + strings.LastIndexFunc(text[to:from], isGap) + 1 // not within a word
+		for to = hints[0] + reachOn; len(hints) > 0 && hints[0]-reachBack < to; hints = hints[1:] {
+			to = min(len(text), hints[0]+reachOn)
+		}
+		for _, span := range f.marks().FindAllStringIndex(text[from:to], -1) {
+			spans = append(spans, []int{from + span[0], from + span[1]})
 		}
 	}
+	return spans
 }
 
 // findMarks returns each format's marks, and last the headings of plain tables.
 func (d *document) findMarks() [][]mark {
 	var all []mark
 	for i, f := range formats {
-		for start, end := range f.find(d.text) {
-			all = append(all, mark{start: start, end: end, format: i})
+		for _, span := range f.find(d.text) {
+			all = append(all, mark{start: span[0], end: span[1], format: i})
 		}
 	}
 	byStart := func(a, b mark) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(b.end, a.end)) }

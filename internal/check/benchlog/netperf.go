@@ -2,17 +2,17 @@ package benchlog
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 var netperf = format{
-	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "usec/tran", "Throughput Units"},
+	hints: []string{"TEST", "Resp.", "_LATENCY=", "Microseconds", "usec/tran", "Tran/s", "Throughput Units", "Okay"},
 	marks: pattern(`\b(?:TCP|UDP|SCTP|OMNI) (?:[\w/|-]+ ){1,3}?TEST (?:from|to)\b|\b(?:TCP|UDP) (?:STREAM|REQUEST/RESPONSE) TEST\b|` +
-		`Socket Size Request Resp\.|(?:\b[A-Z\d_]+=[^\s=]+\s+)*\b(?:MEAN|RT|P50)_LATENCY=|` +
-		`(?m:^[\w\x20,/()%]*(?:Latency\x20Microseconds|Latency\x20usec/tran|Throughput\x20Units)[\w\x20,/()%]*$)`),
+		`Socket Size Request Resp\.|\bOkay Errors\b|(?:\b[A-Z\d_]+=[^\s=]+\s+)*\b(?:MEAN|RT|P50)_LATENCY=|` +
+		`(?m:^[\w\x20,/()%]*(?:Latency\x20Microseconds|Latency\x20usec/tran|Throughput\x20Units)[\w\x20,/()%]*$)|` +
+		`(?m:^)[\x20\t]*(?:(?:[A-Z][a-z][a-z/]*|\d\dth|usec/tran)\s+){2,}(?:Microseconds|usec/tran|Tran/s)\b`),
 	read: readNetperf,
 }
 
@@ -24,10 +24,13 @@ var (
 	netperfRow     = pattern(`\b\d+ \d+ \d+ \d+[.,]\d\d \d+[.,]\d\d\b`)
 	netperfVerbose = pattern(`(?s)usec/Tran per sec Outbound Inbound.{0,400}?\s\d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
 	netperfStream  = pattern(`(?s)Throughput.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,100}?\s\d+ \d+ (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
+	// UDP_STREAM has a row for the sender and one for the receiver, each with its count of messages.
+	netperfDatagrams = pattern(`(?s)Okay Errors.{1,200}?(10\^\dbits|[KMG]Bytes)/s.{0,200}?` +
+		`\s\d+ (\d{1,15}) \d+[.,]\d\d ([1-9]\d*) \d+ NUM.{0,200}?\s\d+ \d+[.,]\d\d (\d+) (\d{1,15}[.,]\d+)`)
 	netperfUnit    = pattern(`10\^(\d)bits|([KMG])Bytes`)
 	netperfKey     = pattern(`\b([A-Z\d_]+)=([^\s=]+)`)
 	netperfLastKey = pattern(`\b\w+_LATENCY=$`)
-	netperfNumber  = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
+	netperfNumber  = verbatim(`^\d{1,15}(?:[.,]\d{1,15})?$`)
 
 	// Under -o and -O the first word of a heading tells these apart.
 	netperfHeadings = map[string]string{"Mean": "MEAN_LATENCY", "Round": "RT_LATENCY", "50th": "P50_LATENCY",
@@ -39,10 +42,8 @@ var (
 type netperfValues map[string]string
 
 func (v netperfValues) figure(key string) Figure {
-	if !netperfNumber.MatchString(v[key]) { // -1 stands for not measured
-		return Figure{}
-	}
-	if decimals(v[key]) < 2 && containsAny(key, "MEAN", "RT_", "RATE", "THROUGHPUT") { // cut short
+	isCut := decimals(v[key]) < 2 && containsAny(key, "MEAN", "RT_", "RATE", "THROUGHPUT")
+	if isCut || !netperfNumber().MatchString(v[key]) || figure(v[key]).Value == 0 { // -1 stands for not measured
 		return Figure{}
 	}
 	return figure(v[key])
@@ -81,10 +82,7 @@ func (d *document) readNetperfTest(m mark) {
 		banner, _, _ = strings.Cut(squeeze(m.text), " TEST")
 		run.Test += " " + banner
 		if ends := netperfEnds().FindStringSubmatch(d.after(m)); ends != nil {
-			run.SameEnds = loopback(cmp.Or(ends[2], ends[1]))
-			if ends[1] == ends[2] && ends[1] != "(null)" {
-				run.SameEnds = ends[1]
-			}
+			run.SameEnds = cmp.Or(sameEnds(ends[1], ends[2]), loopback(cmp.Or(ends[2], ends[1])))
 		}
 		if protocol := strings.ToLower(banner[:3]); protocol == "tcp" || protocol == "udp" {
 			run.Transport = Transport(protocol)
@@ -94,8 +92,9 @@ func (d *document) readNetperfTest(m mark) {
 	if more || len(netperfRow().FindAllStringIndex(text, 2)) > 1 {
 		d.omit(m.start, "more results follow this one with no banner of their own, so their test and burst are unknown: run netperf without -P 0")
 	}
+	hasBitRate := strings.HasPrefix(text, "Okay") || netperfRate(values["THROUGHPUT_UNITS"]) > 0
 	if banner != "" && !containsAny(strings.ToLower(banner), "response", "send recv", "close") ||
-		banner == "" && netperfRate(values["THROUGHPUT_UNITS"]) > 0 && values.figure("REQUEST_SIZE").Value == 0 {
+		banner == "" && hasBitRate && values.figure("REQUEST_SIZE").Value == 0 {
 		d.readNetperfStream(m, run, values)
 		return
 	}
@@ -119,7 +118,7 @@ func (d *document) readNetperfTest(m mark) {
 	if request > 0 {
 		point.Size = sized(request)
 	}
-	if mean := cmp.Or(positive(values.figure("MEAN_LATENCY")), positive(values.figure("RT_LATENCY"))); mean.Value > 0 {
+	if mean := cmp.Or(values.figure("MEAN_LATENCY"), values.figure("RT_LATENCY")); mean.Value > 0 {
 		point.Time = mean.times(microsecond)
 		point.Time.Slack += microsecond // each transaction is truncated to whole microseconds
 	} else if perSecond.Value > 0 {
@@ -141,27 +140,28 @@ func (d *document) readNetperfTest(m mark) {
 	d.add(m, run)
 }
 
-func positive(f Figure) Figure {
-	if f.Value == 0 {
-		return Figure{}
-	}
-	return f
-}
-
 // readNetperfStream ignores the latency columns, which in a stream time the send call.
 func (d *document) readNetperfStream(m mark, run Run, values netperfValues) {
-	var point Point
-	if row := netperfStream().FindStringSubmatch(d.after(m)); row != nil {
+	run.Convention, run.Basis = Stream, "netperf's throughput"
+	point := Point{Rate: values.figure("THROUGHPUT").times(netperfRate(values["THROUGHPUT_UNITS"]))}
+	if row := netperfDatagrams().FindStringSubmatch(d.text[m.start:m.to]); row != nil {
+		point = Point{Size: size(row[2]), Rate: figure(row[5]).times(netperfRate(row[1]))}
+		run.Basis, run.Transport = "what was received", UDP
+		run.Lost = max(1-figure(row[4]).Value/figure(row[3]).Value, 0)
+	} else if row := netperfStream().FindStringSubmatch(d.after(m)); row != nil && run.Transport != UDP {
 		point = Point{Size: size(row[2]), Rate: figure(row[3]).times(netperfRate(row[1]))}
-	} else {
-		point.Rate = values.figure("THROUGHPUT").times(netperfRate(values["THROUGHPUT_UNITS"]))
+	} else if run.Transport != TCP {
+		run.Basis, run.MayBeSent, run.Caveat = "netperf's throughput, perhaps the sender's", true, senderCaveat
 	}
-	if run.Transport != TCP || point.Rate.Value == 0 {
-		d.omit(m.start, "%s gives neither a round trip nor a rate received: run netperf -t TCP_RR or UDP_RR", run.Test)
-		return
+	switch {
+	case point.Rate.Value > 0:
+		run.Points = []Point{point}
+		d.add(m, run)
+	case values.figure("THROUGHPUT").Value > 0 && !netperfUnit().MatchString(d.after(m)):
+		d.omit(m.start, "%s gives THROUGHPUT without its unit: add THROUGHPUT_UNITS to its keys", run.Test)
+	default:
+		d.omit(m.start, "%s has no row with a rate received above 0; its latencies only time the send call", run.Test)
 	}
-	run.Convention, run.Basis, run.Points = Stream, "netperf's throughput", []Point{point}
-	d.add(m, run)
 }
 
 // netperfRate returns the bits per second in one of netperf's units, or 0.

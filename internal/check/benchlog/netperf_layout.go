@@ -31,7 +31,8 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 		return values, false
 	}
 	for _, pair := range netperfKey().FindAllStringSubmatch(text, -1) {
-		if more = values[pair[1]] != "" && containsAny(pair[1], "LATENCY", "THROUGHPUT", "RATE"); more {
+		more = values[pair[1]] != "" && containsAny(pair[1], "LATENCY", "THROUGHPUT", "RATE")
+		if more {
 			break
 		}
 		values[pair[1]] = cmp.Or(values[pair[1]], pair[2])
@@ -53,13 +54,13 @@ func netperfLayout(text string) (values netperfValues, more bool) {
 			if slices.ContainsFunc(cells, func(cell string) bool { return netperfHeadings[firstWord(cell)] != "" }) && !containsAny(line, "TEST", "AF_INET") {
 				headings = cells
 			}
-		case len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber.MatchString):
+		case len(cells) == len(headings) && slices.ContainsFunc(cells, netperfNumber().MatchString):
 			if read {
 				return values, true
 			}
 			for i, cell := range cells {
 				key := netperfHeadings[firstWord(headings[i])]
-				if key == "THROUGHPUT" && !netperfNumber.MatchString(cell) {
+				if key == "THROUGHPUT" && !netperfNumber().MatchString(cell) {
 					key = "THROUGHPUT_UNITS"
 				} else if key == "THROUGHPUT" && mayBeConfidence(text, headings, cells, i) {
 					continue
@@ -80,7 +81,7 @@ func mayBeConfidence(text string, headings, cells []string, i int) bool {
 	if strings.Contains(strings.Join(headings, ""), " ") {
 		return strings.Contains(headings[i], "Confidence")
 	}
-	unitsNext := i+1 < len(cells) && headings[i+1] == "Throughput" && !netperfNumber.MatchString(cells[i+1])
+	unitsNext := i+1 < len(cells) && headings[i+1] == "Throughput" && !netperfNumber().MatchString(cells[i+1])
 	return strings.Contains(text, "Width") && !unitsNext
 }
 

@@ -13,7 +13,9 @@ var netpipe = format{
 }
 
 var (
-	netpipeSize   = pattern(`: (NUM) ([KMG]?)(bytes|B)`)
+	netpipeSize = pattern(`: (NUM) ([KMG]?)(bytes|B)`)
+	// Under MPI each rank prints "0: HOST". Cleaning has taken the rank for a label.
+	netpipeHost   = verbatim(`(?m)^[ \t]*([A-Za-z][\w.-]*)[ \t]*$`)
 	netpipeResult = pattern(`(?:^|\s)(NUM) ([KMGT]?bps) in (NUM) ([num]?sec)`)
 )
 
@@ -70,6 +72,9 @@ func readNetPIPE(d *document, marks []mark) {
 
 func netpipeRun(preamble string) Run {
 	run := Run{Tool: NetPIPE, Test: "NetPIPE", Convention: HalfRTT, Basis: netpipeBasis}
+	if hosts := netpipeHost().FindAllStringSubmatch(preamble, -1); len(hosts) >= 2 {
+		run.SameEnds = sameEnds(hosts[len(hosts)-2][1], hosts[len(hosts)-1][1])
+	}
 	switch preamble = squeeze(preamble); {
 	case containsAny(preamble, "both directions simultaneously", "Bidirectional mode"):
 		run.Convention, run.Summed, run.Basis = Stream, 2, "the sum of both directions"

@@ -1,9 +1,9 @@
 package benchlog
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -42,28 +42,22 @@ func size(text string) *record.Size { return sized(figure(ungroup(text)).Value) 
 
 func sized(bytes float64) *record.Size { return new(record.Size(math.Round(min(bytes, maxFigure)))) }
 
-// timeUnit returns the nanoseconds in a unit of time, or 0.
-func timeUnit(name string) float64 {
-	switch strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), "s"), "ond"), "ec") {
-	case "n", "ns", "nanos", "nano":
-		return 1
-	case "u", "us", "micros", "micro":
-		return microsecond
-	case "m", "ms", "millis", "milli":
-		return millisecond
-	case "", "s":
-		if name != "" {
-			return second
-		}
-	}
-	return 0
+var timeUnits = map[string]float64{
+	"n": 1, "ns": 1, "nano": 1, "nanos": 1, "u": microsecond, "us": microsecond, "micro": microsecond,
+	"micros": microsecond, "m": millisecond, "ms": millisecond, "milli": millisecond, "millis": millisecond, "s": second,
 }
 
-var rateName = regexp.MustCompile(`(?i)^([kmgt]?)(i?)(b|bits?|bytes?)(?:ps|/s|/sec)$`)
+// timeUnit returns the nanoseconds in a unit of time, such as "us", "usecs" or "microsecond", or 0.
+func timeUnit(name string) float64 {
+	stem := strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), "s"), "ond"), "ec")
+	return timeUnits[cmp.Or(stem, strings.ToLower(name))]
+}
+
+var rateName = verbatim(`(?i)^([kmgt]?)(i?)(b|bits?|bytes?)(?:ps|/s|/sec)$`)
 
 // rateUnit returns the bits per second in a unit such as "MB/s" or "Gbps", or 0.
 func rateUnit(name string) float64 {
-	match := rateName.FindStringSubmatch(name)
+	match := rateName().FindStringSubmatch(name)
 	if match == nil {
 		return 0
 	}
@@ -76,10 +70,7 @@ func rateUnit(name string) float64 {
 
 // prefixed returns the factor of "", "k", "M", "G" or "T".
 func prefixed(prefix string, binary bool) float64 {
-	power := 0.0
-	if prefix != "" {
-		power = float64(strings.Index("kmgt", strings.ToLower(prefix)) + 1)
-	}
+	power := float64(strings.Index(" kmgt", strings.ToLower(prefix)))
 	if binary {
 		return math.Pow(1024, power)
 	}
@@ -98,8 +89,8 @@ func per(amount float64, by Figure) Figure {
 
 // ParseTime reads a positive time such as "1.2us" or "0,5 msec", keeping its precision.
 func ParseTime(text string) (Figure, error) {
-	cell := quantity.FindStringSubmatch(text)
-	if cell == nil || strings.Count(cell[1], ".")+strings.Count(cell[1], ",") > 1 || eitherWay.MatchString(cell[1]) && strings.Contains(cell[1], ",") {
+	cell := quantity().FindStringSubmatch(text)
+	if cell == nil || strings.Count(cell[1], ".")+strings.Count(cell[1], ",") > 1 || eitherWay().MatchString(cell[1]) && strings.Contains(cell[1], ",") {
 		return Figure{}, fmt.Errorf("has the unclear number %q: write it with a decimal point and no separators", text)
 	}
 	f := figure(cell[1]).times(timeUnit(cell[2]))

@@ -35,7 +35,8 @@ func readPerftest(d *document, marks []mark) {
 		}
 		// The heading comes again after the samples of -H and -U, and when both ends print to one terminal.
 		between := strings.Trim(d.after(m), "- \t\n")
-		if again = i+1 < len(marks) && (strings.HasPrefix(between, "#,") || between == "" && marks[i+1].start == m.to); again {
+		again = i+1 < len(marks) && (strings.HasPrefix(between, "#,") || between == "" && marks[i+1].start == m.to)
+		if again {
 			continue
 		}
 		run := Run{Tool: Perftest, Test: "perftest", Transport: RDMA, SameEnds: sameVerbsAddress(preamble)}

@@ -2,8 +2,8 @@ package benchlog
 
 import (
 	"cmp"
+	"slices"
 	"strings"
-	"sync"
 )
 
 // Translations change ping's words, but not the order of its numbers: minimum, maximum
@@ -29,15 +29,12 @@ var (
 	pingPayload  = pattern(`(\d+)(?: ?\(\d+\)$| bytes of data| data bytes| \pL$)|\+(\d+) bytes\)|with (\d+) bytes|bytes=(\d+)|` + windowsReply)
 	pingPacket   = pattern(`^(\d+) bytes from`)
 	pingPeer     = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
-	pingSource   = pattern(`^(?:\d+ bytes|Reply) from \S+(?: bytes=\d+)?`)
+	pingSource   = pattern(`^(?:\d+ bytes|Reply) from (\S+?):?(?: bytes=\d+|\s|$)`)
 	pingLoss     = pattern(`(?:\d\D{0,40}?[,(][^\d,%()\n]{0,24}|\(s\) received )(NUM ?%|%NUM)`)
 	pingSuccess  = pattern(`Success rate is (100|\d\d?) percent`) // Cisco's
-	pingLikeSign = sync.OnceValue(func() (signs []expression) {
-		for _, other := range pingLikes {
-			signs = append(signs, pattern(other.sign))
-		}
-		return signs
-	})
+	pingSequence = pattern(`(?:seq|req)[=\s](\d{1,9})\b`)
+	pingFailure  = pattern(`(?i)request time(?:d )?out|(?:host|net|port) unreachable`)
+	pingHeading  = pattern(`--- (\S+) ping6? statistics`)
 	windowsWords = pattern(`, ?Ma|[^[:ascii:]]`)
 	pingOpening  = pattern(`(?:^|seq|req)=[01]\s`)
 )
@@ -47,6 +44,7 @@ const icmpHeader = 8
 // pinged is one ping so far. Its times are in milliseconds.
 type pinged struct {
 	first   *mark
+	end     int // of the text after its last mark
 	peer    string
 	source  string // of the replies, with their size
 	point   Point
@@ -61,7 +59,10 @@ func readPing(d *document, marks []mark) {
 	var p pinged
 	cutOff := func() {
 		if p.replies > 0 {
-			d.add(*p.first, p.run(p.sum.times(1/float64(p.replies)), max(p.opening.Value, p.later), "the mean of ping's replies"))
+			text, mean := d.text[p.first.start:p.end], p.sum.times(1/float64(p.replies))
+			run := p.run(text, mean, max(p.opening.Value, p.later), "the mean of ping's replies")
+			run.Lost, run.LossBasis = p.lostIn(text), "by its lines, if none was left out"
+			d.add(*p.first, run)
 		} else if p.first != nil {
 			d.omit(p.first.start, "ping shows no time: it got no reply, or its payload was under 16 bytes")
 		}
@@ -76,8 +77,10 @@ func readPing(d *document, marks []mark) {
 			if !isPing || mean.Value > slowest.Value || mean.Value < figure(summary[1]+summary[4]).Value {
 				continue // some other program's three figures
 			}
-			if other := pingLike(d.before(m)); other != "" {
-				d.omit(m.start, "%s", other)
+			const twoLines = 200
+			above := squeeze(d.text[max(m.from, m.start-twoLines):m.start])
+			if i := slices.IndexFunc(pingLikes, func(f foreign) bool { return containsAny(above, f.hint, f.sign) }); i >= 0 {
+				d.omit(m.start, "%s", pingLikes[i].cause)
 				p = pinged{}
 				continue
 			}
@@ -109,8 +112,9 @@ func readPing(d *document, marks []mark) {
 				p.point.Size = size(cmp.Or(payload[1:]...))
 			}
 		}
+		p.end = m.to
 		if summary != nil {
-			run := p.run(mean, slowest.Value, "ping does not halve")
+			run := p.run(d.text[min(p.first.start, m.from):m.end], mean, slowest.Value, "ping does not halve")
 			if lost < 1 {
 				run.Lost = lost
 			}
@@ -121,18 +125,6 @@ func readPing(d *document, marks []mark) {
 		}
 	}
 	cutOff()
-}
-
-// pingLike says why a summary is not read, if the lines just before it are another program's.
-func pingLike(before string) string {
-	const twoLines = 200
-	before = before[max(0, len(before)-twoLines):]
-	for i, sign := range pingLikeSign() {
-		if sign().MatchString(before) {
-			return pingLikes[i].cause
-		}
-	}
-	return ""
 }
 
 func (p *pinged) count(text string) {
@@ -153,17 +145,29 @@ func (p *pinged) count(text string) {
 	} else {
 		p.later = max(p.later, took.Most())
 	}
-	p.sum, p.replies = Figure{p.sum.Value + took.Value, p.sum.Slack + took.Slack}, p.replies+1
+	p.sum, p.replies = p.sum.plus(took), p.replies+1
+}
+
+// lostIn returns the share of requests that a ping with no summary shows no reply to. Some systems print a line
+// for each of those, and the others leave a gap in the sequence numbers, unless dots show that lines were cut.
+func (p *pinged) lostIn(text string) float64 {
+	answered := float64(max(p.replies-strings.Count(text, "DUP!"), 1))
+	sent := answered + float64(len(pingFailure().FindAllStringIndex(text, -1)))
+	if numbers := pingSequence().FindAllStringSubmatch(text, -1); numbers != nil && !containsAny(text, "...", "…") {
+		sent = max(answered, figure(numbers[len(numbers)-1][1]).Value-figure(numbers[0][1]).Value+1)
+	}
+	return 1 - answered/sent
 }
 
 // run sets the first reply apart if it dwarfs the others and makes most of the mean: it waited for
 // address resolution. That needs all the replies, which are there if they have the printed mean.
-func (p *pinged) run(mean Figure, slowest float64, basis string) Run {
-	run := Run{Tool: Ping, Test: "ping", Convention: FullRTT, Basis: basis, Transport: ICMP, SameEnds: loopback(p.peer),
-		Slowest: slowest * millisecond}
+func (p *pinged) run(text string, mean Figure, slowest float64, basis string) Run {
+	run := Run{Tool: Ping, Test: "ping", Convention: FullRTT, Basis: basis, Transport: ICMP,
+		Slowest: slowest * millisecond, Duplicates: containsAny(text, "DUP!", " duplicates,"),
+		SameEnds: loopback(cmp.Or(p.peer, last(pingSource, p.source), last(pingHeading, text)))}
 	if n := float64(p.replies); n > 2 && p.opening.Value > 10*p.later && p.opening.Value > p.sum.Value/2 && agree(p.sum.times(1/n), mean, 0.01) {
 		run.SetApart, run.Slowest = &SetApart{First: p.opening.Value * millisecond, Mean: mean.Value * millisecond}, 0
-		mean = Figure{p.sum.Value - p.opening.Value, p.sum.Slack - p.opening.Slack}.times(1 / (n - 1))
+		mean = p.sum.plus(p.opening.times(-1)).times(1 / (n - 1))
 		run.Basis = "the mean of ping's replies after the first"
 	}
 	if mean.Value == 0 {
@@ -183,4 +187,30 @@ func pingFigure(text string) Figure {
 		f.Slack = 2
 	}
 	return f
+}
+
+// fpingLists is "fping -C". It prints each target's round trips with no heading, so its mark is the command line.
+var fpingLists = format{[]string{"fping"}, verbatim(`\bfping6? (?:[^\n]*? )?(?:-[a-z]*C ?|--vcount[= ])\d+`), readFping}
+
+var fpingList = pattern(`([\w.:-]+) : ((?:(?:NUM|-)(?: |$))+)`)
+
+func readFping(d *document, marks []mark) {
+	for _, m := range marks {
+		sent := int(figure(m.text[len(strings.TrimRight(m.text, "0123456789")):]).Value)
+		for _, at := range fpingList().FindAllStringSubmatchIndex(d.after(m), -1) {
+			run, times, sum, answered := fpingRun, strings.Fields(d.after(m)[at[4]:at[5]]), Figure{}, 0.0
+			for _, time := range times[:min(len(times), max(sent, 0))] {
+				if took := figure(time).times(millisecond); time != "-" {
+					sum, answered, run.Slowest = sum.plus(took), answered+1, max(run.Slowest, took.Value)
+				}
+			}
+			if answered == 0 || len(times) < sent {
+				d.omit(m.end+at[0], fpingBroken)
+				continue
+			}
+			run.Lost, run.SameEnds = 1-answered/float64(sent), loopback(d.after(m)[at[2]:at[3]])
+			run.Points = []Point{{Time: sum.times(1 / answered)}}
+			d.add(mark{from: m.end + at[0], start: m.end + at[0]}, run)
+		}
+	}
 }

@@ -1,6 +1,9 @@
 package benchlog
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 var qperf = format{
 	hints: []string{"_lat:", "_bw:"},
@@ -14,8 +17,11 @@ const qperfNumber = `(\d[\d,]{0,18}(?:\.\d{1,9})?)`
 var (
 	qperfLatency = pattern(`\blatency ?= ?` + qperfNumber + ` (ns|us|ms|sec)\b`)
 	// With send_bw beside it, recv_bw is what arrived.
-	qperfRate = pattern(`\b(?:recv_)?bw ?= ?` + qperfNumber + ` ((?:[KMGT][Bb]|bytes|bits)/sec)`)
-	qperfSize = pattern(`\bmsg_size ?= ?` + qperfNumber + ` (?:bytes|([KMG])(i?)B)(?: \(([\d,]{1,19})\))?`)
+	qperfRate   = pattern(`\b(?:recv_)?bw ?= ?` + qperfNumber + ` ((?:[KMGT][Bb]|bytes|bits)/sec)`)
+	qperfSent   = pattern(`\bsend_bw ?= ?` + qperfNumber + ` (\w+/sec)`)
+	qperfLength = pattern(`\stime ?= ?(NUM) sec`)
+	qperfNodes  = pattern(`(?s)loc_node ?= ?(\S+).{0,400}?rem_node ?= ?(\S+)`)
+	qperfSize   = pattern(`\bmsg_size ?= ?` + qperfNumber + ` (?:bytes|([KMG])(i?)B)(?: \(([\d,]{1,19})\))?`)
 )
 
 func readQperf(d *document, marks []mark) {
@@ -28,6 +34,9 @@ func readQperf(d *document, marks []mark) {
 		case "rc", "uc", "ud", "xrc":
 			run.Transport = RDMA
 		}
+		if nodes := qperfNodes().FindStringSubmatch(nearby(d.before(m)) + stanza); nodes != nil {
+			run.SameEnds = sameEnds(nodes[1], nodes[2])
+		}
 		var point Point
 		if size := qperfSize().FindStringSubmatch(stanza); size != nil {
 			point.Size = sized(figure(ungroup(size[1])).Value * prefixed(size[2], size[3] != ""))
@@ -37,6 +46,11 @@ func readQperf(d *document, marks []mark) {
 		}
 		if latency := qperfLatency().FindStringSubmatch(stanza); latency != nil && strings.HasSuffix(test, "_lat") {
 			point.Time = qperfFigure(latency[1]).times(timeUnit(latency[2]))
+			// The figure is the test's length, by default 2 s, over its messages, and none that is lost is sent again.
+			length := figure(cmp.Or(last(qperfLength, stanza), "2")).Value * second
+			if isUnreliable := test[0] == 'u'; isUnreliable && point.Time.Most() >= length/2 {
+				point.Time, run.Void = Figure{}, "it stopped at its start, probably on a lost message"
+			}
 			run.Convention, run.Basis = HalfRTT, "qperf halves the round trip"
 			if test == "rc_rdma_read_lat" {
 				run.Convention, run.Fetch, run.Basis = FullRTT, true, "qperf does not halve a READ"
@@ -45,6 +59,9 @@ func readQperf(d *document, marks []mark) {
 		} else if rate := qperfRate().FindStringSubmatch(stanza); rate != nil && strings.HasSuffix(test, "_bw") {
 			point.Rate = qperfFigure(rate[1]).times(rateUnit(rate[2]))
 			run.Convention, run.Basis = Stream, "what was received, in decimal units"
+			if sent := qperfSent().FindStringSubmatch(stanza); sent != nil && strings.HasPrefix(rate[0], "recv") {
+				run.Lost = max(1-point.Rate.Most()/max(qperfFigure(sent[1]).times(rateUnit(sent[2])).Least(), 1), 0)
+			}
 			if strings.Contains(test, "_bi_") {
 				run.Summed, run.Basis = 2, "the sum of both directions"
 			}

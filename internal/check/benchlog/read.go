@@ -18,6 +18,8 @@ const maxLines = 2_000_000
 // ErrTooLarge refuses a text of more than MaxBytes.
 var ErrTooLarge = fmt.Errorf("it is larger than the limit of %d MiB: cut it down to the benchmark's output", MaxBytes>>20)
 
+var lostUnit = verbatim(`[\d (\[_/]` + unknownPrefix + `s`)
+
 // document is a cleaned text and what has been read from it so far.
 type document struct {
 	Options
@@ -50,6 +52,11 @@ func Read(r io.Reader, options Options) (Log, error) {
 	if len(d.Runs) == 0 && len(d.Omitted) == 0 {
 		if d.nameStrangers(); len(d.Omitted) == 0 {
 			d.readHeadless()
+		}
+	}
+	if strings.Contains(d.text, unknownPrefix+"s") {
+		for _, at := range lostUnit().FindAllStringIndex(d.text, 1) {
+			d.omit(at[0], "a unit here has lost its first letter, perhaps µ: save the text as UTF-8, or write us")
 		}
 	}
 	slices.SortStableFunc(d.Runs, func(a, b Run) int { return cmp.Compare(a.Line, b.Line) })
@@ -95,12 +102,10 @@ func (d *document) add(m mark, run Run) {
 		d.omit(m.start, "%s has a heading but no whole row of results: did it fail before it measured anything?", run.Test)
 		return
 	}
-	run.Line = d.line(m.start)
+	run.Line, run.Statistic = d.line(m.start), cmp.Or(run.Statistic, Mean)
+	run.SameEnds = cmp.Or(run.SameEnds, loopbackInCommand(nearby(d.before(m)), run.Tool))
 	if run.Convention == Unsaid {
 		d.assume(&run, Unsaid)
-	}
-	if run.Statistic == "" {
-		run.Statistic = Mean
 	}
 	for i := range run.Points {
 		p := &run.Points[i]

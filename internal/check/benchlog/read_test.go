@@ -2,6 +2,8 @@ package benchlog
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,7 +65,7 @@ func TestFixtures(t *testing.T) {
 		"netperf_stream_keys":         "netperf stream ?=11610.33",
 		"netperf_tcp_rr":              "netperf rtt 1=25.53444",
 		"netperf_udp_rr_cpu":          "netperf rtt 64=23.25494",
-		"netperf_udp_stream":          "!neither a round trip nor a rate received",
+		"netperf_udp_stream":          "netperf stream 1400=1168.79",
 		"netpipe":                     "netpipe half-rtt 1=27.46 2=25.6 3=26.94 ...",
 		"netpipe_out":                 "netpipe half-rtt 1=27.46 2=25.6 3=26.94 ...",
 		"netpipe_bidir":               "netpipe stream/2 1=0.9437184 ...",
@@ -138,7 +140,7 @@ var forms = []example{
 	{"OSU, stray byte in a number", osuHead + "1 1.50\n2 1\xff5.20\n4 1.60\n", "osu_latency half-rtt 1=3 4=3.2\nomitted not a whole row"},
 	{"OSU, semicolons", "# OSU MPI Latency Test v5.8\n# Size;Latency (us)\n1;1,50\n2;1,52\n", "osu_latency half-rtt 1=3 2=3.04"},
 	{"OSU, saved as CSV", "# OSU MPI Latency Test v5.8\n# Size,Latency (us)\n1,1.5\n2,2\n", "osu_latency half-rtt 1=3 2=4"},
-	{"OSU, Latin-1", "# OSU MPI Latency Test\n# Size Latency (\xb5s)\n1 1.50\n", "osu_latency half-rtt 1=3"},
+	{"OSU, Latin-1", "# OSU MPI Latency Test\n# Size Latency (\xb5s)\n1 1.50\n", "!save the text as UTF-8"},
 	{"OSU, no title", "# Size Latency (us)\n1 1.50\n", "table unsaid 1=1.5"},
 	{"OSU, no title but a command", "$ mpirun osu_latency\n# Size Latency (us)\n1 1.50\n", "osu_latency half-rtt 1=3"},
 	{"OSU, no title on the second", osuHead + "1 1.50\n# Size Bandwidth (MB/s)\n1 2.00\n", "osu_latency half-rtt 1=3\ntable stream/2 1=16"},
@@ -215,7 +217,7 @@ var forms = []example{
 	{"netperf, keys twice", "MEAN_LATENCY=11.08\nMEAN_LATENCY=12.00\nREQUEST_SIZE=64\n", "netperf rtt ?=11.08\nomitted no banner"},
 	{"netperf, a wrapped CSV heading", "Minimum Latency Microseconds,Maximum Latency\nMicroseconds,Mean Latency\nMicroseconds\n20,90,31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, CSV twice", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n21,40.00\n", "netperf rtt ?=31.5\nomitted no banner"},
-	{"netperf, a stream's keys with no banner", "MEAN_LATENCY=11.08\nTHROUGHPUT=940.00\nTHROUGHPUT_UNITS=10^6bits/s\n", "!neither a round trip"},
+	{"netperf, a stream's keys with no banner", "MEAN_LATENCY=11.08\nTHROUGHPUT=940.00\nTHROUGHPUT_UNITS=10^6bits/s\n", "netperf stream ?=940"},
 	{"netperf, CSV with no banner", "Minimum Latency Microseconds,Mean Latency Microseconds\n20,31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, one column", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMean Latency Microseconds\n31.50\n", "netperf rtt ?=31.5"},
 	{"netperf, unmeasured mean", "MIGRATED TCP REQUEST/RESPONSE TEST to h\nMEAN_LATENCY=-1.00\nRT_LATENCY=30.125\n", "netperf rtt ?=30.125"},
@@ -298,6 +300,80 @@ var forms = []example{
 	{"ping, Windows under 1 ms", "Pinging h with 32 bytes of data:\nReply from 10.0.0.2: bytes=32 time<1ms TTL=128\n", "ping rtt 32=0"},
 }
 
+const (
+	udpStream = "Size Size Time Okay Errors Throughput\nbytes bytes secs # # 10^6bits/sec\n\n212992 1000 10.00 1000000 0 800.00\n"
+	mailHead  = "Subject: slow\nContent-Type: text/plain; charset="
+)
+
+// incomplete has texts that lack something. Each is read if that can be done, or else refused for the true cause.
+var incomplete = []example{
+	{"fping -C", "$ fping -q -C 3 a 192.0.2.9 c\na : 1.00 - 3.00\n192.0.2.9 : 165 165 165\nc : - - -\n4 runs later\n",
+		"fping rtt ?=2000\nfping rtt ?=165000\nomitted no reply"},
+	{"fping -C, cut", "fping -C3 a\na : 1.00 2", "!is cut"},
+	{"fping -C, no command", "a : 1.00 - 3.00\n", "!their command line"},
+	{"netperf, UDP stream, no banner", udpStream + "212992 10.00 750000 600.00\n", "netperf stream 1000=600"},
+	{"netperf, UDP stream, no receiver", "UDP STREAM TEST to h\n" + udpStream, "!no row with a rate received"},
+	{"netperf, no unit", "TCP STREAM TEST to h\nP50_LATENCY=2\nTHROUGHPUT=900.25\n", "!THROUGHPUT_UNITS"},
+	{"netperf, columns with no banner", "Minimum      Mean\nLatency      Latency\nMicroseconds Microseconds\n20 31.50\n21 32.50\n",
+		"netperf rtt ?=31.5\nomitted no banner"},
+	{"qperf, stopped", "udp_lat:\n latency = 5 sec\n time = 5 sec\n", "qperf half-rtt ?=0"},
+	{"qperf, stopped in the default time", "ud_lat:\n latency = 1 sec\n", "qperf half-rtt ?=0"},
+	{"qperf, a slow path", "udp_lat:\n latency = 1 sec\n time = 60 sec\n", "qperf half-rtt ?=2000000"},
+	{"qperf, no test", "    latency  =  18.2 us\n", "!name of the test"},
+	{"sockperf, percentiles", "sockperf: ---> percentile 50.000 =    1.500\n", "!Summary line"},
+	{"ping, counts", "4 packets transmitted, 4 received, 0% packet loss\n", "!min/avg/max is missing"},
+	{"iperf, banner", "Connecting to host h, port 5201\n", "!iperf's rows"},
+	{"OSU, title", "# OSU MPI Latency Test v7.4\n", "!heading and rows"},
+	{"perftest, addresses", " local address: LID 0x04 QPN 0x1\n", "!results are missing"},
+	{"Latte", "Latency(usec) 41.20\nCPU(%) 3.0\n\nInterval(usec) Frequency\n40 9\n41 30\n", "!Latte"},
+	{"a histogram", "Latency (us)   Number of samples\n------\n40 9\n41 30\n", "!does not head a size and a time"},
+	{"another pair of columns", "size,MB/s\n1024,9\n2048,30\n", "!does not head a size and a time"},
+
+	{"a lost micro sign in a heading", "size,rtt (\xb5s)\n8,1.5\n", "!save the text as UTF-8"},
+	{"one in a wrong charset", "size,rtt (ľs)\n8,1.5\n", "!save the text as UTF-8"},
+	{"one in capitals", strings.ToUpper("size,rtt (µs)\n8,1.5\n"), "table rtt 8=1.5"},
+	{"a question mark for one", "size,rtt_?s\n8,1.5\n", "!save the text as UTF-8"},
+	{"a lost micro sign in a cell", "size,rtt (ms)\n8,900 \xb5s\n16,1.5\n",
+		"table rtt 16=1500\nomitted not a size and a time\nomitted UTF-8"},
+	{"a lost apostrophe", "It\x92s slow:\nsize,rtt (us) of Bob\x92s\n8,1.5\n", "table rtt 8=1.5"},
+	{"a declared charset", mailHead + "ISO-8859-1\n\nsize,rtt (\xb5s)\n8,1.5\n16,x\n", "table rtt 8=1.5\nomitted line 6"},
+	{"another declared charset", mailHead + "ISO-8859-7\n\nsize,rtt (\xecs)\n8,1.5\n", "table rtt 8=1.5"},
+	{"an unknown charset", mailHead + "x-none\n\nsize,rtt (us)\n8,1.5\n", "table rtt 8=1.5"},
+	{"a mailbox", strings.Repeat("From a Sun Mar  1 10:20:30 2026\nContent-Transfer-Encoding: quoted-printable\n\n"+
+		"rc_lat:\n latency =3D 2 us\n\n", 2), "qperf half-rtt ?=4\nqperf half-rtt ?=4"},
+	{"a mail in HTML alone", "Content-Type: text/html\n\n<p>size,rtt (&micro;s)\n8,1&#46;5</p>\n", "table rtt 8=1.5"},
+}
+
+func TestLoss(t *testing.T) {
+	reply := func(numbers ...int) (text string) {
+		for _, n := range numbers {
+			text += fmt.Sprintf("64 bytes from h: icmp_seq=%d ttl=64 time=1.00 ms\n", n)
+		}
+		return text
+	}
+	const windows = "Reply from 10.0.0.2: bytes=32 time=2ms TTL=128\n"
+	for text, want := range map[string]float64{
+		reply(7, 8, 9):                 0,
+		reply(1, 2, 4):                 0.25,
+		reply(1) + "...\n" + reply(90): 0,
+		reply(1) + "From g icmp_seq=4 Destination Host Unreachable\n":         0.75,
+		reply(0) + "Request timeout for icmp_seq 1\n":                         0.5,
+		reply(1) + strings.Replace(reply(1), "ms", "ms (DUP!)", 1) + reply(4): 0.5,
+		windows + "Request timed out.\n":                                      0.5,
+
+		"fping -C 4 a\na : 1.00 - 3.00 2.00\n":                                                            0.25,
+		udpStream + "212992 10.00 750000 600.00\n":                                                        0.25,
+		"udp_bw:\n send_bw = 800 MB/sec\n recv_bw = 600 MB/sec\n":                                         0.25,
+		"udp_bw:\n send_bw = 1 GB/sec\n recv_bw = 999 MB/sec\n":                                           0,
+		`"sum_received": {"bits_per_second": 9000, "lost_percent": 25}`:                                   0.25,
+		"Min Mean Median Max Stddev\nRTT 1ms 2ms 2ms 3ms 1ms\npackets sent/received: 4/3 (25.00% loss)\n": 0.25,
+	} {
+		if got := mustRead(t, text, Options{}).Runs[0].Lost; math.Abs(got-want) > 0.005 {
+			t.Errorf("%v is lost, want %v in\n%s", got, want, text)
+		}
+	}
+}
+
 var tables = []example{
 	{"CSV", "size,latency (us)\n1,1.5\n1024,3\n", "table unsaid 1=1.5 1024=3"},
 	{"named convention", "bytes,rtt_ns\n64,9000\n", "table rtt 64=9"},
@@ -351,7 +427,7 @@ var tables = []example{
 }
 
 func TestForms(t *testing.T) {
-	for _, c := range append(forms, tables...) {
+	for _, c := range slices.Concat(forms, tables, incomplete) {
 		c.check(t, Options{})
 	}
 }
@@ -381,6 +457,16 @@ func TestSameEnds(t *testing.T) {
 
 		"sockperf: using recvfrom()\n[ 0] IP = 127.0.0.2 PORT = 1 # TCP\nsockperf: Summary: Latency is 5.300 usec\n": "127.0.0.2",
 		"PING node1 (127.0.1.1) 56(84) bytes of data.\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n":                "127.0.1.1",
+
+		"0: n1\n1: n1\nNow starting the main loop\n0: 1 bytes 9 times --> 0.76 Mbps in 10.00 usec\n":       "n1",
+		"0: n1\n1: n2\nNow starting the main loop\n0: 1 bytes 9 times --> 0.76 Mbps in 10.00 usec\n":       "",
+		"$ qperf localhost tcp_lat\ntcp_lat:\n latency = 9 us\n":                                           "localhost",
+		"$ qperf localhost conf\n$ qperf n2 tcp_lat\ntcp_lat:\n latency = 9 us\n":                          "",
+		"tcp_lat:\n latency = 9 us\nconf:\n loc_node = n1\n loc_cpu = x\n rem_node = n1\n":                 "n1",
+		"64 bytes from ::1: icmp_seq=1 ttl=64 time=0.020 ms\n":                                             "::1",
+		"--- localhost ping statistics ---\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n":                 "localhost",
+		"[Connecting] connecting to 127.0.0.1:2112\nMin Mean Median Max Stddev\nRTT 1ms 2ms 2ms 3ms 1ms\n": "127.0.0.1:2112",
+		"$ fi_pingpong -p tcp 127.0.0.1\n" + fiHead + "64 10 =10 1.2k 0.00s 6.40 10.00 0.10\n":             "127.0.0.1",
 
 		"TCP REQUEST/RESPONSE TEST from (null) (0.0.0.0) port 0 AF_INET to (null) () port 0 AF_INET\nMEAN_LATENCY=30.00\n": "",
 	} {

@@ -48,10 +48,10 @@ type word struct {
 }
 
 // testName is a word with which prose or a command line brings in another test's rows.
-var testName = regexp.MustCompile(`(?i)bandwidth|latenc|throughput|osu_|bw\b|MB/s`)
+var testName = verbatim(`(?i)bandwidth|latenc|throughput|osu_|bw\b|MB/s`)
 
 // totalLabel starts a row that a spreadsheet has added.
-var totalLabel = regexp.MustCompile(`(?i)^(?:total|sum|average):?$`)
+var totalLabel = verbatim(`(?i)^(?:total|sum|average):?$`)
 
 // rows reads the table under a heading. It goes by words, not lines, so a table
 // may be collapsed onto one line or wrapped. Numbers in prose and warnings are
@@ -64,9 +64,9 @@ func (d *document) rows(heading mark, columns shape) []row {
 	for i := 0; i < len(words); i++ {
 		w := words[i]
 		if !columns.fits(words[i:]) {
-			named = named || len(columns) == 2 && len(rows) > 0 && w.line > words[next-1].line && testName.MatchString(w.text)
+			named = named || len(columns) == 2 && len(rows) > 0 && w.line > words[next-1].line && testName().MatchString(w.text)
 			// A row that other text has damaged still has the next size, and a number after it.
-			damaged := len(rows) > 0 && i+1 < len(words) && rowStart.MatchString(words[i+1].text)
+			damaged := len(rows) > 0 && i+1 < len(words) && rowStart().MatchString(words[i+1].text)
 			fused := len(rows) > 0 && i == next && w.startsLine && w.onlyCells && decimalCell.MatchString(w.text)
 			if fused || (w.startsLine || i == next) && columns[0].MatchString(w.text) &&
 				(w.startsLine && w.onlyCells || damaged && follows(rows[len(rows)-1].size, rowSize(w.text))) {
@@ -105,7 +105,7 @@ func (d *document) rows(heading mark, columns shape) []row {
 		}
 		goesOn := len(columns) == 2 && end < len(words) && words[end].line == w.line && decimalCell.MatchString(words[end].text)
 		switch {
-		case i > 0 && words[i-1].line == w.line && totalLabel.MatchString(words[i-1].text):
+		case i > 0 && words[i-1].line == w.line && totalLabel().MatchString(words[i-1].text):
 			d.omit(w.offset, "this row sums up the others")
 			i, next = end-1, end
 			continue

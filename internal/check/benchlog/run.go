@@ -5,8 +5,6 @@ package benchlog
 
 import (
 	"fmt"
-	"math"
-	"strings"
 	"time"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -99,26 +97,23 @@ type Run struct {
 	Transport  Transport
 	Points     []Point
 
-	// Fetch means that a full round trip carries the payload once, as an RDMA READ does.
-	Fetch bool
-	// Summed is how many directions and ports a stream's rate adds up; 0 is one.
-	Summed int
-	// Caveat says why the figures may honestly exceed the link's rate.
-	Caveat string
-	// SameEnds is the address that both ends had, if they had the same.
-	SameEnds string
-	// Unlike says how its exchanges differ from one message and an answer of the same size.
-	Unlike string
-	// Paced means that it rests between exchanges.
-	Paced bool
-	// BestTrial means that each figure is the lowest of several means.
-	BestTrial bool
-	// OnGPU means that the messages lay in a GPU's memory.
-	OnGPU bool
+	Void     string // why its figure measures nothing, and is left out of its point
+	Caveat   string // why the figures may honestly exceed the link's rate
+	SameEnds string // the address or name that both ends had, if they had the same
+	Unlike   string // how its exchanges differ from one message and an answer of the same size
 
-	Lost     float64 // the share of messages
-	Slowest  float64 // the longest round trip in nanoseconds, or 0
-	SetApart *SetApart
+	Summed     int  // how many directions and ports a stream's rate adds up; 0 is one
+	MayBeSent  bool // a stream's rate may be the sender's, of which only a part arrived
+	Fetch      bool // a full round trip carries the payload once, as an RDMA READ does
+	Paced      bool // it rests between exchanges
+	BestTrial  bool // each figure is the lowest of several means
+	OnGPU      bool // the messages lay in a GPU's memory
+	Duplicates bool // some requests were answered twice
+
+	Lost      float64 // the share of messages
+	LossBasis string  // how Lost was worked out, if the log does not state it
+	Slowest   float64 // the longest round trip in nanoseconds, or 0
+	SetApart  *SetApart
 }
 
 // SetApart is a first reply that was left out of a run's mean, and the mean with it, in nanoseconds.
@@ -141,14 +136,13 @@ type Figure struct{ Value, Slack float64 }
 
 func (f Figure) times(factor float64) Figure { return Figure{f.Value * factor, f.Slack * factor} }
 
+func (f Figure) plus(g Figure) Figure { return Figure{f.Value + g.Value, f.Slack + g.Slack} }
+
 // Most is the largest value that would have been printed so.
 func (f Figure) Most() float64 { return f.Value + f.Slack }
 
 // Least is the smallest value that would have been printed so.
 func (f Figure) Least() float64 { return max(f.Value-f.Slack, 0) }
-
-// Duration is a time's printed value.
-func (f Figure) Duration() time.Duration { return time.Duration(math.Round(f.Value)) }
 
 // RTT is the point's full round trip, in nanoseconds, when its time is read by a convention.
 func (p Point) RTT(convention Convention) Figure {
@@ -171,28 +165,4 @@ type Options struct {
 	Convention Convention    // HalfRTT or FullRTT
 	Unit       time.Duration // of a plain table's times
 	Size       *record.Size
-}
-
-// ParseConvention reads "half-rtt" or "rtt". The empty text stays empty.
-func ParseConvention(text string) (Convention, error) {
-	switch strings.ToLower(text) {
-	case "":
-		return "", nil
-	case "half-rtt", "half":
-		return HalfRTT, nil
-	case "rtt", "full-rtt", "full":
-		return FullRTT, nil
-	}
-	return "", fmt.Errorf("%q is not a convention: write half-rtt or rtt", text)
-}
-
-// ParseTransport reads a transport's name. The empty text stays empty.
-func ParseTransport(text string) (Transport, error) {
-	switch name := strings.ToLower(text); name {
-	case "", "tcp", "udp", "rdma", "bypass":
-		return Transport(name), nil
-	case "verbs", "roce", "ib", "infiniband":
-		return RDMA, nil
-	}
-	return "", fmt.Errorf("%q is not a transport: write tcp, udp, rdma or bypass", text)
 }

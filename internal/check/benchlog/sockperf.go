@@ -11,6 +11,7 @@ var sockperf = format{
 
 var (
 	sockperfFigure   = pattern(`(?:=|\bis) ?(NUM)`)
+	sockperfAverage  = pattern(`^avg-\w+= ?(NUM)`)
 	sockperfPeer     = pattern(`IP = (\S+)`)
 	sockperfProtocol = pattern(`PORT = \d+ # (UDP|TCP)`)
 	sockperfTotals   = pattern(`\[Total Run\] RunTime=(NUM) sec\b[^\n]{0,40}?SentMessages=(\d{1,15}) ReceivedMessages=([1-9]\d{0,14})\b`)
@@ -22,7 +23,6 @@ var (
 // readSockperf takes a run's mean from either of the two lines that state it.
 func readSockperf(d *document, marks []mark) {
 	var setup Run // several servers' statistics follow one preamble
-	stated := ""
 	for _, m := range marks {
 		preamble := d.before(m)
 		if strings.Contains(m.text, "Message Rate") {
@@ -30,13 +30,8 @@ func readSockperf(d *document, marks []mark) {
 			continue
 		}
 		number := last(sockperfFigure, m.text)
-		if strings.HasPrefix(m.text, "Summary") && number == stated {
-			stated = ""
+		if strings.HasPrefix(m.text, "Summary") && number == last(sockperfAverage, m.previous) {
 			continue
-		}
-		stated = ""
-		if strings.HasPrefix(m.text, "avg") {
-			stated = number
 		}
 		if protocol := last(sockperfProtocol, preamble); protocol != "" || !strings.Contains(preamble, "Server No") {
 			setup = Run{Transport: Transport(strings.ToLower(protocol)), SameEnds: loopback(last(sockperfPeer, preamble))}

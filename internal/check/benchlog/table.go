@@ -9,21 +9,22 @@ import (
 
 var (
 	// A heading and the numbers that follow it on one line.
-	collapsedTable = regexp.MustCompile(`(?i)\b((?:size|bytes)\S*(?: +[^\s\d]\S*){1,8})(?: +\d[\d.,;]*){2}`)
+	collapsedTable = verbatim(`(?i)\b((?:size|bytes)\S*(?: +[^\s\d]\S*){1,8})(?: +\d[\d.,;]*){2}`)
 	// A home-made heading that only begins like OSU's.
-	osuLookalike = regexp.MustCompile(`^\s*# ?Size\s+Latency ?\(us\)\s+B\S*(?: ?\(\S+\))?\s*$`)
+	osuLookalike = verbatim(`^\s*# ?Size\s+Latency ?\(us\)\s+B\S*(?: ?\(\S+\))?\s*$`)
 	plainCell    = regexp.MustCompile(`^\d{1,15}(?:[.,]\d{1,15})?$`)
-	ruleLine     = regexp.MustCompile(`^[\s#|+=:,;"_*-]*$`)
-	rowStart     = regexp.MustCompile(`^[\s|"'*,;]*\.?\d`)
-	dataCell     = regexp.MustCompile(`(?:^|[\s,;|"])\.?\d`)
-	wideGap      = regexp.MustCompile(`\s{2,}`)
+	ruleLine     = verbatim(`^[\s#|+=:,;"_*-]*$`)
+	rowStart     = verbatim(`^[\s|"'*,;]*\.?\d`)
+	dataCell     = verbatim(`(?:^|[\s,;|"])\.?\d`)
+	// A word over the columns of a histogram.
+	countsSamples = verbatim(`(?i)histogram|frequency|bucket|percentile|samples|\b(?:count|bins?)\b`)
+	wideGap       = verbatim(`\s{2,}`)
 )
 
-// headingReach is how many lines after a heading its first row may come.
-const headingReach = 3
-
-// unitReach is how many rows are searched for a column's unit.
-const unitReach = 32
+const (
+	headingReach = 3  // how many lines after a heading its first row may come
+	unitReach    = 32 // how many rows are searched for a column's unit
+)
 
 // findTables marks each line that no tool claims, names a size and a time, and has numbers under it.
 func (d *document) findTables(claimed []mark, format int) []mark {
@@ -36,8 +37,8 @@ func (d *document) findTables(claimed []mark, format int) []mark {
 		if n := len(marks); !namesSizeAndTime(text) || n > 0 && marks[n-1].end+1 == start && unitsRow(text, delimiterOf(d.lineText(i-1))) != nil {
 			continue
 		}
-		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text) && !osuLookalike.MatchString(text)
-		if spans := collapsedTable.FindAllStringSubmatchIndex(text, -1); spans != nil && !isClaimed {
+		isClaimed := len(claimed) > 0 && claimed[0].start < start+len(text) && !osuLookalike().MatchString(text)
+		if spans := collapsedTable().FindAllStringSubmatchIndex(text, -1); spans != nil && !isClaimed {
 			for _, span := range spans {
 				if heading := text[span[2]:span[3]]; hasTimeUnit(heading) {
 					marks = append(marks, mark{start: start + span[2], end: start + span[3], format: format})
@@ -75,7 +76,7 @@ func (d *document) columns(index int, delimiter rune, cells []string) []column {
 		return columns
 	}
 	for i, c := range columns {
-		if cell := quantity.FindStringSubmatch(cells[i]); cell != nil && timeUnit(cell[2]) > 0 {
+		if cell := quantity().FindStringSubmatch(cells[i]); cell != nil && timeUnit(cell[2]) > 0 {
 			columns[i].timeRank = parseColumn(c.name + " " + cell[2]).timeRank
 		}
 	}
@@ -92,11 +93,11 @@ func (d *document) headsRows(index int, claimed []mark) bool {
 		}) {
 			return false
 		}
-		if ruleLine.MatchString(text) || next == index+1 && unitsRow(text, delimiter) != nil {
+		if ruleLine().MatchString(text) || next == index+1 && unitsRow(text, delimiter) != nil {
 			continue
 		}
 		tries++
-		if !dataCell.MatchString(text) {
+		if !dataCell().MatchString(text) {
 			if namesSizeAndTime(text) {
 				return false
 			}
@@ -105,13 +106,8 @@ func (d *document) headsRows(index int, claimed []mark) bool {
 		cells := splitCells(text, delimiter)
 		columns := d.columns(index, delimiter, cells)
 		if sizes, times := pickColumns(columns); sizes >= 0 && len(times) > 0 && len(columns) <= len(cells)+2 {
-			numbers := 0
-			for _, cell := range cells {
-				if quantity.MatchString(cell) {
-					numbers++
-				}
-			}
-			if numbers >= 2 && (numbers == len(cells) || len(columns) == len(cells) && sizes < len(cells) && quantity.MatchString(cells[sizes])) {
+			numbers := len(slices.DeleteFunc(slices.Clone(cells), isWord))
+			if numbers >= 2 && (numbers == len(cells) || len(columns) == len(cells) && sizes < len(cells) && quantity().MatchString(cells[sizes])) {
 				return true
 			}
 		}
@@ -140,25 +136,26 @@ func (d *document) readTables(marks []mark) {
 		afterProse, tries, heading := false, 0, d.lineIndex(m.start)
 		for i := heading + 1; i < len(d.starts) && d.starts[i]+len(d.lineText(i)) <= m.to; i++ {
 			text := d.lineText(i)
-			if ruleLine.MatchString(text) || i == heading+1 && unitsRow(text, delimiter) != nil {
+			if ruleLine().MatchString(text) || i == heading+1 && unitsRow(text, delimiter) != nil {
 				continue
 			}
 			cells := splitCells(text, delimiter)
-			if tries++; len(rows) == 0 && tries <= headingReach {
+			tries++
+			if len(rows) == 0 && tries <= headingReach {
 				columns = d.columns(heading, delimiter, cells)
 			}
 			for len(cells) > len(columns) && cells[len(cells)-1] == "" {
 				cells = cells[:len(cells)-1]
 			}
 			sizes, _ := pickColumns(columns)
-			if len(cells) == len(columns) && sizes >= 0 && quantity.MatchString(cells[sizes]) {
+			if len(cells) == len(columns) && sizes >= 0 && quantity().MatchString(cells[sizes]) {
 				rows, afterProse = append(rows, tableRow{d.starts[i], cells, afterProse}), false
 				continue
 			}
 			switch {
-			case !afterProse && rowStart.MatchString(text) && len(cells) != len(columns):
+			case !afterProse && rowStart().MatchString(text) && len(cells) != len(columns):
 				d.omit(d.starts[i], "this row has %d cells under %d headings: separate both alike, and quote a decimal comma", len(cells), len(columns))
-			case !afterProse && len(cells) == len(columns) && dataCell.MatchString(text):
+			case !afterProse && len(cells) == len(columns) && dataCell().MatchString(text):
 				d.omit(d.starts[i], "this row has no size")
 			default:
 				afterProse = true
@@ -193,14 +190,18 @@ func (d *document) readCollapsed(m mark) {
 	d.addTable(m, columns, rows)
 }
 
-func isWord(cell string) bool { return !quantity.MatchString(cell) }
+func isWord(cell string) bool { return !quantity().MatchString(cell) }
 
 // readHeadless reads a text whose only numbers are bare columns.
 func (d *document) readHeadless() {
 	var rows []tableRow
+	above := "" // the last line of words before the first row
 	for i, start := range d.starts {
 		text := strings.TrimSpace(d.lineText(i))
-		if !rowStart.MatchString(text) {
+		if !rowStart().MatchString(text) {
+			if len(rows) == 0 && !ruleLine().MatchString(text) {
+				above = text[:min(len(text), 200)]
+			}
 			continue
 		}
 		delimiter := ' '
@@ -220,10 +221,12 @@ func (d *document) readHeadless() {
 		}
 		return
 	}
-	m := mark{start: rows[0].offset}
+	m, width := mark{start: rows[0].offset}, len(rows[0].cells)
 	switch {
 	case d.readNetpipeFile(rows):
-	case len(rows[0].cells) == 2:
+	case countsSamples().MatchString(above), len(parseHeading(above, delimiterOf(above), width)) == width:
+		d.omit(m.start, `%.60q does not head a size and a time, as "size,latency (us)" does`, squeeze(above))
+	case width == 2:
 		var whole []tableRow
 		for _, r := range rows {
 			if len(r.cells) == 2 {

@@ -4,19 +4,18 @@ import (
 	"cmp"
 	"encoding/csv"
 	"fmt"
-	"regexp"
 	"strings"
 )
 
 var (
-	bracketed = regexp.MustCompile(`\([^()]*\)|\[[^\[\]]*\]`)
-	loneUnit  = regexp.MustCompile(`(?i)(\d) ([num]?s|[num]?secs?|[kmg]i?b?|b|bytes?|[kmg]i?b(?:it)?(?:/s|ps))(\s|$)`)
+	bracketed = verbatim(`\([^()]*\)|\[[^\[\]]*\]`)
+	loneUnit  = verbatim(`(?i)(\d) ([num]?s|[num]?secs?|[kmg]i?b?|b|bytes?|[kmg]i?b(?:it)?(?:/s|ps))(\s|$)`)
 )
 
 // delimiterOf returns what separates a heading's cells, or a space.
 func delimiterOf(heading string) rune {
 	for _, delimiter := range "|;," {
-		if strings.ContainsRune(strings.Trim(bracketed.ReplaceAllString(heading, ""), " |"), delimiter) {
+		if strings.ContainsRune(strings.Trim(bracketed().ReplaceAllString(heading, ""), " |"), delimiter) {
 			return delimiter
 		}
 	}
@@ -33,7 +32,7 @@ func splitCells(text string, delimiter rune) []string {
 	}
 	switch delimiter {
 	case ' ':
-		return strings.Fields(loneUnit.ReplaceAllString(text, "$1$2$3"))
+		return strings.Fields(loneUnit().ReplaceAllString(text, "$1$2$3"))
 	case '\t': // tabs that align are doubled at will
 		cells = strings.FieldsFunc(strings.TrimSpace(text), func(r rune) bool { return r == '\t' })
 	case '|':
@@ -60,7 +59,7 @@ type numberColumn struct {
 }
 
 func (n numberColumn) read(r tableRow) (f Figure, unit string, ok bool) {
-	cell := quantity.FindStringSubmatch(r.cells[n.index])
+	cell := quantity().FindStringSubmatch(r.cells[n.index])
 	if cell == nil {
 		return Figure{}, "", false
 	}
@@ -69,7 +68,7 @@ func (n numberColumn) read(r tableRow) (f Figure, unit string, ok bool) {
 		digits = swapMarks.Replace(digits)
 	}
 	f = figure(ungroup(digits))
-	return f, cell[2], pointed.MatchString(digits) && f.Value < maxFigure
+	return f, cell[2], pointed().MatchString(digits) && f.Value < maxFigure
 }
 
 // numbersAt finds a column's decimal mark from its own cells, or else from the table's others.
@@ -81,19 +80,19 @@ func numbersAt(index int, rows []tableRow, semicolons bool) (numberColumn, error
 				if ownCells != (i == index) || !strings.ContainsAny(text, ".,") {
 					continue
 				}
-				cell := quantity.FindStringSubmatch(text)
+				cell := quantity().FindStringSubmatch(text)
 				if cell == nil {
 					continue
 				}
 				digits := withoutSpaces.Replace(cell[1])
 				switch mark := strings.LastIndexAny(digits, ".,"); {
 				case mark < 0:
-				case eitherWay.MatchString(digits):
+				case eitherWay().MatchString(digits):
 					if ownCells && (digits[mark] == ',' || semicolons) {
 						doubt = cmp.Or(doubt, digits)
 					}
 				default:
-					return numberColumn{index, (digits[mark] == ',') != grouped.MatchString(digits)}, nil
+					return numberColumn{index, (digits[mark] == ',') != grouped().MatchString(digits)}, nil
 				}
 			}
 		}

@@ -2,7 +2,6 @@ package benchlog
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -20,18 +19,18 @@ type column struct {
 }
 
 var (
-	headingWord = regexp.MustCompile(`(?i)[a-z0-9]+(?:/s(?:ec)?\b|/2\b)?`)
-	camelHump   = regexp.MustCompile(`([a-z]{2})([A-Z])`)
-	sizeUnit    = regexp.MustCompile(`^(?:([kmg])i?)?(?:b|bytes?)$`)
-	percentile  = regexp.MustCompile(`^(?:p\d+|\d+(?:th)?)$`)
+	headingWord = verbatim(`(?i)[a-z0-9]+(?:/s(?:ec)?\b|/2\b)?`)
+	camelHump   = verbatim(`([a-z]{2})([A-Z])`)
+	sizeUnit    = verbatim(`^(?:([kmg])i?)?(?:b|bytes?)$`)
+	percentile  = verbatim(`^(?:p\d+|\d+(?:th)?)$`)
 	// A unit of time in two words, as in "micro sec" and LaTeX's "$\mu$s".
-	splitUnit = regexp.MustCompile(`(?i)(?:\bmicro|\bmu|\bu|\b(m)(?:illi)?|\b(n)(?:ano)?)[ $}-]{0,3}s(?:ecs?|econds?)?\b`)
+	splitUnit = verbatim(`(?i)(?:\bmicro|\bmu|\bu|\b(m)(?:illi)?|\b(n)(?:ano)?)[ $}-]{0,3}s(?:ecs?|econds?)?\b`)
 	// A factor in a heading, as in "10^-6 s" and "x1000".
-	scaleFactor = regexp.MustCompile(`(?i)10\^|10\*\*|\b1e-?\d|\b10-\d ?s|(?:[\s(\[]x|[×*/]) ?10(?:0*|24)\b|[(\[]10+ ?[num]?s[)\]]`)
-	possessive  = regexp.MustCompile(`['’]s\b`)
+	scaleFactor = verbatim(`(?i)10\^|10\*\*|\b1e-?\d|\b10-\d ?s|(?:[\s(\[]x|[×*/]) ?10(?:0*|24)\b|[(\[]10+ ?[num]?s[)\]]`)
+	possessive  = verbatim(`['’]s\b`)
 	// Words that belong to the one after, and to the one before.
-	leadingWord  = regexp.MustCompile(`(?i)^(?:#|in|avg\.?|average|mean|median|min\.?|max\.?|message|msg\.?|packet|payload|buffer|data|transfer|half|full|round|one|one-way|round-trip)$`)
-	trailingWord = regexp.MustCompile(`(?i)^(?:[(\[].*|.*[)\]]|in)$`)
+	leadingWord  = verbatim(`(?i)^(?:#|in|avg\.?|average|mean|median|min\.?|max\.?|message|msg\.?|packet|payload|buffer|data|transfer|half|full|round|one|one-way|round-trip)$`)
+	trailingWord = verbatim(`(?i)^(?:[(\[].*|.*[)\]]|in)$`)
 )
 
 // parseHeading finds the columns of a heading over rows of so many cells.
@@ -40,8 +39,9 @@ func parseHeading(text string, delimiter rune, cells int) []column {
 	var names []string
 	if delimiter != ' ' {
 		names = splitCells(text, delimiter)
-	} else if names = wideGap.Split(strings.TrimSpace(text), -1); len(names) != cells {
-		if names = groupWords(text); len(names) != cells && len(strings.Fields(text)) == cells && !strings.ContainsAny(text, "([") {
+	} else if names = wideGap().Split(strings.TrimSpace(text), -1); len(names) != cells {
+		names = groupWords(text)
+		if len(names) != cells && len(strings.Fields(text)) == cells && !strings.ContainsAny(text, "([") {
 			names = strings.Fields(text)
 		}
 	}
@@ -61,27 +61,27 @@ func groupWords(text string) []string {
 	joins := false
 	for _, word := range strings.Fields(text) {
 		opens := strings.ContainsAny(word[1:], "([")
-		if n := len(names); n > 0 && (joins || trailingWord.MatchString(word) && !opens || timeUnit(word) > 0 && !hasTimeUnit(names[n-1]) && !parseColumn(names[n-1]).isSize) {
+		if n := len(names); n > 0 && (joins || trailingWord().MatchString(word) && !opens || timeUnit(word) > 0 && !hasTimeUnit(names[n-1]) && !parseColumn(names[n-1]).isSize) {
 			names[n-1] += " " + word
 		} else {
 			names = append(names, word)
 		}
 		name := names[len(names)-1]
-		joins = len(name) < 100 && (leadingWord.MatchString(word) || strings.Count(name, "(") > strings.Count(name, ")"))
+		joins = len(name) < 100 && (leadingWord().MatchString(word) || strings.Count(name, "(") > strings.Count(name, ")"))
 	}
 	return names
 }
 
 func hasTimeUnit(heading string) bool {
-	return slices.ContainsFunc(headingWord.FindAllString(heading, -1), func(word string) bool { return timeUnit(word) > 0 })
+	return slices.ContainsFunc(headingWord().FindAllString(heading, -1), func(word string) bool { return timeUnit(word) > 0 })
 }
 
 func parseColumn(name string) column {
 	c := column{name: squeeze(name)}
-	for _, word := range headingWord.FindAllString(camelHump.ReplaceAllString(strings.ReplaceAll(name, "_s", "/s_"), "$1 $2"), -1) {
+	for _, word := range headingWord().FindAllString(camelHump().ReplaceAllString(strings.ReplaceAll(name, "_s", "/s_"), "$1 $2"), -1) {
 		c.rateUnit = max(c.rateUnit, rateUnit(word))
 	}
-	for _, word := range headingWord.FindAllString(camelHump.ReplaceAllString(joinUnits(name), "$1 $2"), -1) {
+	for _, word := range headingWord().FindAllString(camelHump().ReplaceAllString(joinUnits(name), "$1 $2"), -1) {
 		// A unit comes last: what looks like one before it is a name.
 		c.timeUnit, c.rateUnit = cmp.Or(timeUnit(word), c.timeUnit), max(c.rateUnit, rateUnit(word))
 		c.words = append(c.words, strings.ToLower(word))
@@ -90,7 +90,7 @@ func parseColumn(name string) column {
 		c.rateUnit = 0
 		c.isSize = !c.has("total", "window", "world", "comm", "batch", "socket", "per")
 		for _, word := range c.words {
-			if unit := sizeUnit.FindStringSubmatch(word); unit != nil {
+			if unit := sizeUnit().FindStringSubmatch(word); unit != nil {
 				c.sizePrefix = unit[1]
 			}
 		}
@@ -109,7 +109,7 @@ func parseColumn(name string) column {
 		c.timeRank = 5
 	case isCentre:
 		c.timeRank = 4
-	case c.has("min", "minimum", "max", "maximum", "best", "worst") || slices.ContainsFunc(c.words, percentile.MatchString):
+	case c.has("min", "minimum", "max", "maximum", "best", "worst") || slices.ContainsFunc(c.words, percentile().MatchString):
 		c.timeRank = 1
 	case isLatency:
 		c.timeRank = 3
@@ -120,15 +120,15 @@ func parseColumn(name string) column {
 }
 
 func joinUnits(name string) string {
-	return splitUnit.ReplaceAllStringFunc(possessive.ReplaceAllString(name, ""), func(unit string) string {
-		return cmp.Or(splitUnit.ReplaceAllString(unit, "$1$2"), "u") + "s"
+	return splitUnit().ReplaceAllStringFunc(possessive().ReplaceAllString(name, ""), func(unit string) string {
+		return cmp.Or(splitUnit().ReplaceAllString(unit, "$1$2"), "u") + "s"
 	})
 }
 
 // unreadable says why a column's numbers are not what its unit makes them, or "".
 func (c column) unreadable() string {
 	switch {
-	case scaleFactor.MatchString(c.name):
+	case scaleFactor().MatchString(c.name):
 		return "is scaled by a factor: multiply it out, and name a plain unit"
 	case c.isSize && c.has("bits", "words", "doubles", "ints", "floats", "elements", "log", "log2", "log10", "exponent"):
 		return "is not in bytes: convert it"
@@ -155,7 +155,7 @@ func unitsRow(text string, delimiter rune) []string {
 	cells, named := splitCells(strings.TrimLeft(text, " #"), delimiter), false
 	for _, cell := range cells {
 		unit := strings.Trim(cell, "()[] ")
-		if timeUnit(unit) > 0 || rateUnit(unit) > 0 || sizeUnit.MatchString(strings.ToLower(unit)) {
+		if timeUnit(unit) > 0 || rateUnit(unit) > 0 || sizeUnit().MatchString(strings.ToLower(unit)) {
 			named = true
 		} else if strings.Trim(unit, "-%") != "" {
 			return nil
@@ -173,7 +173,7 @@ func withUnits(columns []column, units []string) []column {
 	for _, cell := range units {
 		if unit := strings.Trim(cell, "()[] "); timeUnit(unit) > 0 {
 			times = append(times, cell)
-		} else if sizeUnit.MatchString(strings.ToLower(unit)) {
+		} else if sizeUnit().MatchString(strings.ToLower(unit)) {
 			sizes = append(sizes, cell)
 		}
 	}

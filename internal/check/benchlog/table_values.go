@@ -3,7 +3,6 @@ package benchlog
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,12 +11,12 @@ import (
 
 var (
 	// A number, grouped in any way, and perhaps its unit.
-	quantity = regexp.MustCompile(`^\+?((?:\d(?:[\d.,']| \d{3}){0,24}|\.\d{1,15})(?:[eE][-+]?\d{1,2})?) ?([A-Za-z/]{0,12})$`)
+	quantity = verbatim(`^\+?((?:\d(?:[\d.,']| \d{3}){0,24}|\.\d{1,15})(?:[eE][-+]?\d{1,2})?) ?([A-Za-z/]{0,12})$`)
 	// Digits that read as well with a thousands separator as with a decimal mark.
-	eitherWay = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
-	grouped   = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+)$`)
-	pointed   = regexp.MustCompile(`^(?:\d*|\d{1,3}(?:,\d{3})+)(?:\.\d*)?(?:[eE].*)?$`)
-	sizeCell  = regexp.MustCompile(`(?i)^(?:([kmg])i?)?(?:b|bytes?)?$`)
+	eitherWay = verbatim(`^[1-9]\d{0,2}[.,]\d{3}$`)
+	grouped   = verbatim(`^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+)$`)
+	pointed   = verbatim(`^(?:\d*|\d{1,3}(?:,\d{3})+)(?:\.\d*)?(?:[eE].*)?$`)
+	sizeCell  = verbatim(`(?i)^(?:([kmg])i?)?(?:b|bytes?)?$`)
 
 	withoutSpaces = strings.NewReplacer(" ", "", "'", "")
 	swapMarks     = strings.NewReplacer(",", ".", ".", ",")
@@ -122,15 +121,15 @@ func isCount(c column) bool {
 
 // tableSize takes K and M as powers of two, but counts on no more than powers of ten having crossed the link.
 func tableSize(text, prefix string) (Point, bool) {
-	cell := quantity.FindStringSubmatch(text)
-	if cell == nil || !sizeCell.MatchString(cell[2]) {
+	cell := quantity().FindStringSubmatch(text)
+	if cell == nil || !sizeCell().MatchString(cell[2]) {
 		return Point{}, false
 	}
 	if cell[2] != "" {
-		prefix = sizeCell.FindStringSubmatch(cell[2])[1]
+		prefix = sizeCell().FindStringSubmatch(cell[2])[1]
 	}
 	digits := withoutSpaces.Replace(cell[1])
-	if grouped.MatchString(digits) && prefix == "" {
+	if grouped().MatchString(digits) && prefix == "" {
 		digits = strings.NewReplacer(",", "", ".", "").Replace(digits)
 	}
 	count := figure(digits).Value

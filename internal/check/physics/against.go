@@ -75,6 +75,9 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		if run.Convention == benchlog.Stream {
 			continue
 		}
+		if run.Source.Void != "" {
+			continue
+		}
 		if run.Source.Unlike != "" {
 			if len(r.Notes) < 2*maxNotes {
 				r.Notef(notice.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1, run.Source.Unlike)

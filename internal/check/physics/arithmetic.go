@@ -32,7 +32,8 @@ func (t *trial) row(p benchlog.Point) string {
 	}
 	switch {
 	case t.convention == benchlog.Stream:
-		return units.BitRate(record.BitRate(p.Rate.Value)) + when(size != "", " with messages of "+size)
+		return units.BitRate(record.BitRate(p.Rate.Value)) + when(size != "", " with messages of "+size) +
+			when(t.run.MayBeSent && t.run.Lost > 0, ", or "+units.BitRate(arrived(t.run, p))+" less the loss")
 	case p.Time.Value == 0:
 		return when(size != "", size+" in ") + "under " + nanos(p.Time.Most()) + " " + label(t.convention)
 	}
@@ -78,7 +79,10 @@ func nanos(n float64) string {
 	if n > 0 && n < 10 {
 		return fmt.Sprintf("%.2g ns", n)
 	}
-	return units.Time(time.Duration(math.Round(min(n, 1e18))))
+	if n >= float64(time.Second) { // which may be more than a Duration holds
+		return units.Digits(n/float64(time.Second)) + " s"
+	}
+	return units.Time(time.Duration(math.Round(n)))
 }
 
 func plural(n int, noun string) string { return units.Counted(n, noun, noun+"s") }

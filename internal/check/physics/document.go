@@ -17,7 +17,8 @@ func (r *Report) Document() document.Document {
 	line := func(format string, args ...any) { lines.Add("", fmt.Sprintf(format, args...)) }
 	shown, hidden := map[bool]int{}, 0
 	for i, run := range r.Runs {
-		if shown[run.Verdict.Adverse()]++; shown[run.Verdict.Adverse()] > maxShown {
+		shown[run.Verdict.Adverse()]++
+		if shown[run.Verdict.Adverse()] > maxShown {
 			hidden++
 			continue
 		}

@@ -33,6 +33,10 @@ type trial struct {
 
 func (p Path) judge(run benchlog.Run, convention benchlog.Convention, codes *record.Codes) Reading {
 	t := trial{p, run, convention, Reading{Convention: convention, Verdict: Unjudged, Reasons: []string{}}, codes}
+	if run.Void != "" {
+		t.because(notice.LogStall, "its figure is no latency: %s", run.Void)
+		return t.Reading
+	}
 	if p.Link != nil {
 		t.Verdict = Plausible
 	}
@@ -64,6 +68,9 @@ func (t *trial) light() float64 { return 2 * t.CableMetres * lightPerMetre }
 // needs is the slowest link on which a row can be true, with rounding in the row's favour.
 func (t *trial) needs(p benchlog.Point) record.BitRate {
 	rate := p.Rate.Least() / float64(max(t.run.Summed, 1))
+	if t.run.MayBeSent {
+		rate *= 1 - t.run.Lost
+	}
 	if t.convention != benchlog.Stream {
 		left := p.RTT(t.convention).Most() - t.light()
 		if left <= 0 {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -123,4 +124,28 @@ func slowestFit(rate record.BitRate) (name, description string) {
 	default:
 		return eth.Name, fmt.Sprintf("the slowest standard link that fits is %s (in InfiniBand, %s)", eth.Name, ib.Name)
 	}
+}
+
+// ParseConvention reads "half-rtt" or "rtt". The empty text stays empty.
+func ParseConvention(text string) (benchlog.Convention, error) {
+	switch strings.ToLower(text) {
+	case "":
+		return "", nil
+	case "half-rtt", "half":
+		return benchlog.HalfRTT, nil
+	case "rtt", "full-rtt", "full":
+		return benchlog.FullRTT, nil
+	}
+	return "", fmt.Errorf("%q is not a convention: write half-rtt or rtt", text)
+}
+
+// ParseTransport reads a transport's name. The empty text stays empty.
+func ParseTransport(text string) (benchlog.Transport, error) {
+	switch name := strings.ToLower(text); name {
+	case "", "tcp", "udp", "rdma", "bypass":
+		return benchlog.Transport(name), nil
+	case "verbs", "roce", "ib", "infiniband":
+		return benchlog.RDMA, nil
+	}
+	return "", fmt.Errorf("%q is not a transport: write tcp, udp, rdma or bypass", text)
 }

@@ -16,6 +16,8 @@ const (
 	stallRatio = 20
 	// No fast link within a site takes so many nanoseconds one way.
 	slowHalfRTT = 1e6
+	// In nanoseconds, ten times the two minutes that TCP allows a packet to live.
+	longestRoundTrip = 1200e9
 )
 
 // remark notes what a reader of one run should not miss, whatever its verdict.
@@ -25,7 +27,20 @@ func (r *Report) remark(number int, run benchlog.Run) {
 			"and is set apart; with it the mean is %s", number, nanos(first.First), nanos(first.Mean))
 	}
 	if run.Lost > 0 {
-		r.Notef(notice.LogLoss, "run %d lost %.3g%% of its packets; its figure covers only those that arrived", number, 100*run.Lost)
+		covers := "its figure covers only those that arrived"
+		if run.MayBeSent {
+			covers = "if its rate is the sender's, about " + units.BitRate(arrived(run, run.Points[0])) + " arrived"
+		}
+		r.Notef(notice.LogLoss, "run %d lost %.3g%% of its packets%s; %s",
+			number, 100*run.Lost, when(run.LossBasis != "", " ("+run.LossBasis+")"), covers)
+	}
+	if run.Duplicates {
+		r.Notef(notice.LogDuplicates, "run %d got several replies to one request: "+
+			"packets are copied on the way, or several hosts answer", number)
+	}
+	if p := run.Points[0]; p.Time.Value > longestRoundTrip && sizeOf(p) <= oneFrame {
+		r.Notef(notice.FarAboveRecord, "run %d: no network holds a packet for %s: "+
+			"a clock was set, the time in the reply was altered, or the unit is wrong", number, nanos(p.Time.Value))
 	}
 	if mean := run.Points[0].Time; run.Slowest > stallRatio*mean.Most() {
 		r.Notef(notice.LogStall, "run %d: its slowest round trip took %s, against a mean of %s, so the mean may be far from typical",
@@ -46,6 +61,14 @@ func (r *Report) remark(number int, run benchlog.Run) {
 				number, p.Line, t.row(p), units.Digits(max(ratio, 1/ratio)), map[bool]string{true: "slower", false: "faster"}[ratio > 1])
 		}
 	}
+}
+
+// arrived is the part of a stream's rate that is sure to have crossed the link.
+func arrived(run benchlog.Run, p benchlog.Point) record.BitRate {
+	if run.MayBeSent {
+		return record.BitRate(p.Rate.Value * (1 - run.Lost))
+	}
+	return record.BitRate(p.Rate.Value)
 }
 
 // offNeighbours returns how many times a row's time is of the nearest that the rows on

@@ -27,6 +27,13 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 		}
 		r.remark(i+1, run)
 		for j := i - 1; j >= max(0, i-twinReach); j-- {
+			if stalled(run, runs[j]) {
+				r.Notef(notice.LogStall, stalledNote, i+1, j+1)
+				break
+			} else if stalled(runs[j], run) {
+				r.Notef(notice.LogStall, stalledNote, j+1, i+1)
+				break
+			}
 			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
 				r.Notef(notice.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
 				break
@@ -37,6 +44,18 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 			}
 		}
 	}
+}
+
+const stalledNote = "run %d takes far longer over UDP than run %d over TCP: " +
+	"qperf's ping-pong stops at a lost datagram, and still divides the whole test's time by its messages"
+
+// stalled reports whether a qperf ping-pong over UDP is far slower than one over TCP with messages no smaller.
+func stalled(udp, tcp benchlog.Run) bool {
+	isLatency := func(run benchlog.Run, over benchlog.Transport) bool {
+		return run.Tool == benchlog.Qperf && run.Transport == over && run.Convention == benchlog.HalfRTT
+	}
+	return isLatency(udp, benchlog.UDP) && isLatency(tcp, benchlog.TCP) &&
+		sizeOf(udp.Points[0]) <= sizeOf(tcp.Points[0]) && udp.Points[0].Time.Value > stallRatio*tcp.Points[0].Time.Value
 }
 
 // choosesItsOwnPath is true of MPI programs, whose library picks the network.
@@ -144,7 +163,7 @@ func (r *Report) advise() {
 			suggest("if Onload or VMA ran under the sockets, add --transport bypass; an address of the same host is served by loopback")
 		}
 	}
-	if r.Verdict == Unjudged {
+	if r.Verdict == Unjudged && r.Link == nil {
 		suggest("name the link for a verdict, such as --link 10G")
 	}
 }

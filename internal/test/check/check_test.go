@@ -88,6 +88,23 @@ func TestLogsAndBareClaims(t *testing.T) {
 	}
 }
 
+func TestNotesOnWhatALogShows(t *testing.T) {
+	const (
+		senders = "[  4] 0.00-10.00 sec 2.33 GBytes 2.00 Gbits/sec 0.001 ms 750/1000 (75%)\n"
+		reply   = "64 bytes from h: icmp_seq=1 ttl=64 time="
+	)
+	for _, c := range []invocation{
+		{senders, "-|--link|1G", 0, "if its rate is the sender's, about 500 Mbit/s arrived"},
+		{senders, "-", 0, "2 Gbit/s, or 500 Mbit/s less the loss; the slowest standard link that fits is 1GbE"},
+		{reply + "1.00 ms\n" + reply + "1.00 ms (DUP!)\n", "-", 0, "several replies to one request"},
+		{reply + "9900000000000 ms\n", "-", 0, "no network holds a packet for 9900000000 s"},
+		{"udp_lat:\n latency = 2 sec\n", "-|--link|1G", 0, "no latency: it stopped at its start"},
+		{"tcp_lat:\n latency = 20 us\nudp_lat:\n latency = 5 ms\n", "-", 0, "stops at a lost datagram"},
+	} {
+		c.run(t)
+	}
+}
+
 func TestJSONContract(t *testing.T) {
 	input := overTenGigabit + "8388608 18\ntcp_bw:\n bw = 1 GB/sec\nMinimum = 0ms, Maximum = 1ms, Average = 0ms\n"
 	stdout, stderr, _ := rawlat(t, input, "check", "-", "--link", "10G", "--json")
