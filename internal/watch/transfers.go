@@ -190,7 +190,7 @@ func (w *watcher) udpOn(iface string, usages []sockets.Usage) (why string) {
 			continue
 		}
 		if usage.Owner == sockets.Job {
-			return "the job had a UDP socket, whose bytes only eBPF counts: run as root"
+			return "the job had a UDP socket, whose bytes only eBPF counts: run watch as root"
 		}
 		why = "a UDP socket too brief to be seen open, which may be anyone's"
 	}

@@ -103,13 +103,18 @@ func (w *watcher) follow(job *process.Child) process.Exit {
 func (w *watcher) poll(now time.Time) procs.Open {
 	open := w.tree.Poll(now)
 	w.ledger.Poll(open, now)
+	w.note(open, w.tree.Has, now)
+	return open
+}
+
+// note takes in the kinds of socket and the devices that the job has open.
+func (w *watcher) note(open procs.Open, inJob func(id int) bool, now time.Time) {
 	for _, socket := range open.Sockets {
 		w.kinds[socket.Kind] = w.kinds[socket.Kind] || !socket.Launcher
 	}
-	for _, file := range w.devices.Poll(open.Devices, w.tree.Has, now) {
+	for _, file := range w.devices.Poll(open.Devices, inJob, now) {
 		w.bypass[file] = true
 	}
-	return open
 }
 
 // awaitStragglers gives the processes that end with the command a moment to do so, and marks those that stay.
@@ -134,10 +139,14 @@ func (w *watcher) finish(seen *record.Watch) {
 	}
 	seen.Transfers = append(seen.Transfers, w.blindSpots(seen, usages)...)
 	seen.Transfers = append(seen.Transfers, overRDMA...)
-	seen.SharedMemory, seen.Settings, seen.PML = w.tree.SharedMemory(), w.tree.Settings, w.tree.PML()
 	seen.CPUQuota, seen.Throttled = w.tree.Quota()
 	seen.Processes, seen.WorldSize = w.tree.Finish(), w.tree.WorldSize
+	w.describe(seen)
+}
 
+// describe adds what tells shared memory from a link, and what advice rests on.
+func (w *watcher) describe(seen *record.Watch) {
+	seen.SharedMemory, seen.Settings, seen.PML = w.tree.SharedMemory(), w.tree.Settings, w.tree.PML()
 	var namespace unix.Stat_t
 	if unix.Stat("/proc/self/ns/net", &namespace) == nil {
 		seen.Namespace = namespace.Ino

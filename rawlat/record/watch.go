@@ -90,6 +90,8 @@ type Transfer struct {
 	Launcher bool       `json:"launcher,omitempty"` // the launcher's own traffic, which is not payload
 	Bytes    Volume     `json:"bytes,omitzero"`
 	Packets  Volume     `json:"packets,omitzero"`
+	// Datagrams means that most RDMA packets were sent by unreliable datagram queue pairs.
+	Datagrams bool `json:"datagrams,omitempty"`
 	// AtMost bounds the bytes, both ways together, where Bytes does not give them.
 	AtMost   uint64   `json:"at_most_bytes,omitempty"`
 	Evidence Evidence `json:"evidence"`
@@ -158,10 +160,12 @@ func (v Volume) Plus(other Volume) Volume {
 	return Volume{v.Sent + other.Sent, v.Received + other.Received}
 }
 
-// Since returns how far the counters have moved from an earlier reading. One that was reset gives 0.
+// Since returns how far a count has moved from an earlier reading. One that was reset gives 0.
+func (v Volume) Since(before Volume) Volume {
+	return Volume{v.Sent - min(v.Sent, before.Sent), v.Received - min(v.Received, before.Received)}
+}
+
+// Since is Volume.Since for both counters.
 func (c Counters) Since(before Counters) Counters {
-	since := func(now, then Volume) Volume {
-		return Volume{now.Sent - min(now.Sent, then.Sent), now.Received - min(now.Received, then.Received)}
-	}
-	return Counters{since(c.Bytes, before.Bytes), since(c.Packets, before.Packets)}
+	return Counters{c.Bytes.Since(before.Bytes), c.Packets.Since(before.Packets)}
 }

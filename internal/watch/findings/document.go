@@ -37,10 +37,23 @@ func (j *Job) Document() document.Document {
 		}
 	}
 	if j.Advice != nil {
-		d.Add(document.Always, document.List{Items: []document.Item{{Text: j.Advice.Reason + ":"}}},
-			document.Verbatim{Text: j.Advice.Option})
+		d.Add(document.Always, j.Advice.Blocks()...)
 	}
 	return d
+}
+
+// Blocks returns the reason, and under it the option to paste.
+func (a *Advice) Blocks() []document.Block {
+	return []document.Block{
+		document.List{Items: []document.Item{{Text: a.Reason + ":"}}}, document.Verbatim{Text: a.Option},
+	}
+}
+
+// Sentence words a verdict on the expected links.
+func (v Verdict) Sentence(expect []string) string {
+	return "expected " + strings.Join(expect, ", ") + ": " + map[Verdict]string{
+		Expected: "yes", Unexpected: "NO, payload went elsewhere", Inconclusive: "the evidence cannot tell",
+	}[v]
 }
 
 func (j *Job) title() string {
@@ -88,9 +101,7 @@ func (j *Job) summary() []string {
 	}
 	lines := []string{"payload: " + payload}
 	if j.Verdict != "" {
-		lines = append(lines, "expected "+strings.Join(j.Expect, ", ")+": "+map[Verdict]string{
-			Expected: "yes", Unexpected: "NO, payload went elsewhere", Inconclusive: "the evidence cannot tell",
-		}[j.Verdict])
+		lines = append(lines, j.Verdict.Sentence(j.Expect))
 	}
 	return lines
 }

@@ -1,5 +1,5 @@
 // Package findings draws conclusions from what watch recorded, for one command
-// or for all the ranks of a job. It reads nothing but its arguments.
+// or for all the ranks of a job. It reads nothing but its arguments, and builds on any system.
 package findings
 
 import (
@@ -10,7 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/host"
+	"k8s.io/utils/cpuset"
+
 	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -199,5 +200,5 @@ func ranks(list []int) string {
 	if len(list) == 1 {
 		return fmt.Sprintf("rank %d", list[0])
 	}
-	return "ranks " + host.FormatCPUs(list)
+	return "ranks " + cpuset.New(list...).String()
 }

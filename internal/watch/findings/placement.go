@@ -1,13 +1,13 @@
 package findings
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -61,7 +61,7 @@ func (j *Job) warnOfPlacement(parts []Part) {
 		}
 		who, share := some(slices.Compact(owners)), units.Percent(waitShare(run, wait))
 		where := "core " + key.cpus
-		count := len(host.ParseCPUs(key.cpus))
+		count := countCPUs(key.cpus)
 		if count > 1 {
 			where = "cores " + key.cpus
 		}
@@ -100,4 +100,20 @@ func some(names []string) string {
 		return strings.Join(names[:few], ", ") + " and " + strconv.Itoa(len(names)-few) + " more"
 	}
 	return strings.Join(names, ", ")
+}
+
+// countCPUs counts a list such as "0-3,8" without expanding it, since it comes from a file. Anything else gives 0.
+func countCPUs(list string) (count int) {
+	for span := range strings.SplitSeq(list, ",") {
+		var first, last uint16
+		switch read, _ := fmt.Sscanf(span, "%d-%d", &first, &last); {
+		case read == 1:
+			count++
+		case read == 2 && first <= last:
+			count += int(last-first) + 1
+		default:
+			return 0
+		}
+	}
+	return count
 }

@@ -227,3 +227,9 @@ func (t *Tree) Has(id int) bool {
 	}
 	return false
 }
+
+// IsOwnThread reports whether an id is that of a thread of this process, which no Tree holds.
+func IsOwnThread(id int) bool {
+	_, err := os.Stat("/proc/self/task/" + strconv.Itoa(id))
+	return err == nil
+}

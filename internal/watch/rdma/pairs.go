@@ -24,6 +24,7 @@ const (
 	typeGeneralServices = 1 // it and type 0 are the kernel's management queue pairs
 	typeReliable        = 2 // connected, as is the next
 	typeUnreliable      = 3
+	typeDatagram        = 4
 	stateReadyToSend    = 3
 	psnMask             = 1<<24 - 1
 )

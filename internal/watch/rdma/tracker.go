@@ -17,8 +17,8 @@ import (
 
 const (
 	maxPacket = 4096 + 128 // the largest RDMA MTU, with headers
-	// The kernel serves hw_counters from a cache for this long.
-	counterLifespan = 12 * time.Millisecond
+	// CounterLifespan is how long the kernel serves hw_counters from a cache.
+	CounterLifespan = 12 * time.Millisecond
 )
 
 type device struct {
@@ -31,6 +31,7 @@ type device struct {
 	shared   bool // so had someone else, or that could not be told
 	pairs    map[uint32]queuePair
 	advanced record.Volume
+	datagram uint64 // of advanced.Sent, the packets of datagram queue pairs
 	ip       uint64 // bytes of IPoIB: at first before the job, and at last during it
 }
 
@@ -51,7 +52,7 @@ func Open() *Tracker {
 		}
 		d.ports = append(d.ports, port)
 		if port.State == "ACTIVE" {
-			d.Speed = max(d.Speed, port.Speed)
+			d.Speed += port.Speed // a library may use them all at once, and the counters add them up too
 		}
 		if port.Interface != "" {
 			d.Over = append(d.Over, port.Interface)
@@ -123,7 +124,11 @@ func (d *device) observe(pairs []queuePair, inJob func(pid int) bool) {
 		d.held, own[pair.number] = true, pair
 		// Connecting sets the PSNs, so only a change between two ready states is traffic.
 		if last := d.pairs[pair.number]; last.ready && pair.ready && last.pid == pair.pid {
-			d.advanced.Sent += uint64((pair.sendPSN - last.sendPSN) & psnMask)
+			sent := uint64((pair.sendPSN - last.sendPSN) & psnMask)
+			if pair.kind == typeDatagram {
+				d.datagram += sent
+			}
+			d.advanced.Sent += sent
 			d.advanced.Received += uint64((pair.receivePSN - last.receivePSN) & psnMask)
 		}
 	}
@@ -133,7 +138,7 @@ func (d *device) observe(pairs []queuePair, inJob func(pid int) bool) {
 // Finish returns the devices and what the job did with them.
 func (t *Tracker) Finish() (links []record.Link, transfers []record.Transfer) {
 	if slices.ContainsFunc(t.devices, func(d *device) bool { return d.opened }) {
-		time.Sleep(counterLifespan)
+		time.Sleep(CounterLifespan)
 	}
 	for _, d := range t.devices {
 		if d.After = readCounters(d.ports); d.Before == nil || d.After == nil {
@@ -163,6 +168,7 @@ func (d *device) transfers() []record.Transfer {
 	if d.advanced.Total() > 0 {
 		own := base
 		own.Packets, own.Evidence = d.advanced, record.Measured
+		own.Datagrams = d.datagram > d.advanced.Sent/2
 		own.Basis = "at least so many: the PSNs of the job's queue pairs advanced between polls"
 		transfers = append(transfers, own)
 	}
