@@ -156,7 +156,7 @@ func TestSegmentsAddUpWhicheverPointsAreMissing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		run := anyRun(t)
 		run.Edit = func(round *record.Round) {
-			segments, exchanges := breakdown.Split(&run.Series[0].Series, &round.Batches[0])
+			segments, exchanges := breakdown.Split(&run.Series[0].Series, &round.Batches[0], nil)
 			names := map[string]bool{}
 			for _, segment := range segments {
 				if names[segment.Name] {
@@ -184,7 +184,7 @@ func TestSegmentsAddUpWhicheverPointsAreMissing(t *testing.T) {
 				means += s.Components.Of(c).Mean.Value
 			}
 		}
-		if math.Abs(float64(means-s.RTT.Mean.Value)) > 1e-3 || math.Abs(float64(steps/s.RTT.P50.Value-1)) > 0.04 {
+		if math.Abs(float64(means-s.InstrumentedRTT.Mean.Value)) > 1e-3 || math.Abs(float64(steps/s.RTT.P50.Value-1)) > 0.04 {
 			t.Fatalf("components add up to %v and the journey to %v, of %+v", means, steps, s.RTT)
 		}
 	})

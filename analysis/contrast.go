@@ -12,7 +12,7 @@ import (
 type Contrast struct {
 	A record.SeriesID `json:"a"`
 	B record.SeriesID `json:"b"`
-	// Difference is B's bare median less A's.
+	// Difference is B's median less A's.
 	Difference Estimate `json:"difference_ns"`
 	// Paired means that it is taken between neighbouring batches, so drift that moves both cancels out.
 	Paired bool `json:"paired"`
@@ -24,6 +24,8 @@ const (
 	// Two sockets of one layer differ by up to this share of a round trip for as long as they
 	// last, by where their memory lies. No interval from within one run can see that.
 	socketBias = 0.01
+	// The mean of tiny batches' medians is no median.
+	fewestForMedian = 9
 )
 
 // contrast gathers the differences between two series, round by round.
@@ -74,7 +76,7 @@ func addContrasts(all []*contrast, round *record.Round, gatherers map[record.Ser
 	for i := range round.Batches {
 		batch := &round.Batches[i]
 		g := gatherers[batch.Series]
-		if median, ok := medianRoundTrip(breakdown.NewLayout(&g.Series.Series, batch).Whole, batch.Sent); ok {
+		if median, ok := breakdown.NewLayout(&g.Series.Series, batch).Whole.Median(batch.Sent, fewestForMedian); ok {
 			medians[g] = append(medians[g], median)
 		}
 	}
@@ -94,24 +96,9 @@ func addContrasts(all []*contrast, round *record.Round, gatherers map[record.Ser
 	}
 }
 
-// medianRoundTrip needs a few exchanges, because the mean of tiny batches' medians is no median.
-func medianRoundTrip(whole breakdown.Interval, rows int) (float64, bool) {
-	const fewest = 9
-	times := make([]int64, 0, rows)
-	for row := range rows {
-		if whole.Stamped(row) {
-			times = append(times, whole.At(row))
-		}
-	}
-	if len(times) < fewest {
-		return 0, false
-	}
-	return float64(stats.Median(times)), true
-}
-
 // finish needs the series' own figures, which are what is left where they shared too few rounds.
 func (c *contrast) finish() Contrast {
-	a, b := c.a.Undisturbed().At(P50), c.b.Undisturbed().At(P50)
+	a, b := c.a.RTT.At(P50), c.b.RTT.At(P50)
 	gap := b.Value - a.Value
 	both := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
 	apart := Estimate{

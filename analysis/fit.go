@@ -40,7 +40,7 @@ func Fits(all []*Series) (fits []Fit) {
 func fitOf(sweep []*Series) Fit {
 	var sizes, times, weights []float64
 	for _, series := range sweep {
-		median := float64(series.Undisturbed().P50.Value)
+		median := float64(series.RTT.P50.Value)
 		sizes, times = append(sizes, float64(series.Size)), append(times, median)
 		weights = append(weights, 1/(median*median))
 	}
@@ -64,7 +64,7 @@ func fitOf(sweep []*Series) Fit {
 	inherited := func(coefficient func(i int) float64) float64 {
 		var own, shared float64
 		for i, series := range sweep {
-			if median := series.Undisturbed().P50; median.Bounded() {
+			if median := series.RTT.P50; median.Bounded() {
 				own, shared = math.Hypot(own, coefficient(i)*median.Reach()), shared+coefficient(i)*median.Reach()
 			}
 		}

@@ -2,7 +2,6 @@ package analysis
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -16,14 +15,13 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-const maxMoments = 200 // of a series' timeline
-
 // gatherer accumulates the batches of one series.
 type gatherer struct {
 	*Series
 	paths              []*record.StampPath
 	instrumented, bare roundTrips
 	all                stats.Sample
+	instrument         breakdown.Instrument
 	course             timeline.Course
 	listener           timeline.Listener
 	onTime             int // probes of an open loop
@@ -39,11 +37,9 @@ type gatherer struct {
 	scheduled map[record.Role]record.Scheduled
 }
 
-// roundTrips keeps two samples, because a timeline wants more sections than an interval does.
-type roundTrips struct{ coarse, fine stats.Sample }
-
 type spanSample struct {
-	name string
+	name  string
+	steps int // untimed, of the hooks within it
 	stats.Sample
 }
 
@@ -54,11 +50,12 @@ func newGatherer(series record.Series) *gatherer {
 	}
 	g.Counters = []record.CounterChange{}
 	g.Doubts = breakdown.AddDoubts(nil, series.Doubts...)
-	g.instrumented.fine, g.bare.fine = stats.NewSample(maxMoments), stats.NewSample(maxMoments)
+	g.instrumented, g.bare = newRoundTrips(), newRoundTrips()
 	return g
 }
 
-func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrumented bool) {
+// add takes a batch, and returns its round trips without the hooks.
+func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrumented bool) breakdown.Interval {
 	g.Sent += batch.Sent
 	g.Doubts = breakdown.AddDoubts(g.Doubts, batch.Doubts...)
 	g.Counters = counter.Add(g.Counters, batch.Counters...)
@@ -78,33 +75,19 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	}
 	g.addSpans(layout, batch)
 	g.causes.Add(layout, batch, instrumented)
-	g.flows.add(layout.Whole, batch)
+	g.instrument.Add(layout, batch, instrumented)
+	whole := g.instrument.Without(layout)
+	g.flows.add(whole, batch)
 	g.directions.Add(layout, batch, instrumented)
 	if !instrumented {
-		g.addRoundTrips(&g.bare, layout.Whole, batch)
-		return
+		g.addRoundTrips(g.bare, layout.Whole, batch)
+		return whole
 	}
-	g.addRoundTrips(&g.instrumented, layout.Whole, batch)
+	g.addRoundTrips(g.instrumented, layout.Whole, batch)
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
 	g.parts.Add(layout, batch, source)
-}
-
-func (g *gatherer) addRoundTrips(into *roundTrips, whole breakdown.Interval, batch *record.Batch) {
-	for row := range batch.Sent {
-		if !whole.Stamped(row) {
-			g.Lost++
-		} else if rtt := whole.At(row); rtt < 0 {
-			g.backwards++
-		} else {
-			into.coarse.Add(rtt)
-			into.fine.Add(rtt)
-			g.all.Add(rtt)
-		}
-	}
-	into.coarse.EndRound(batch.Offset)
-	into.fine.EndRound(batch.Offset)
-	g.all.EndRound(batch.Offset)
+	return whole
 }
 
 func (g *gatherer) addSpans(l *breakdown.Layout, batch *record.Batch) {
@@ -117,6 +100,8 @@ func (g *gatherer) addSpans(l *breakdown.Layout, batch *record.Batch) {
 		if i < 0 {
 			i, g.spans = len(g.spans), append(g.spans, &spanSample{name: named.Name})
 		}
+		cost := l.CostOf(named)
+		span, g.spans[i].steps = span.Less(Nanos(cost.Timed)), cost.Untimed
 		for row := range batch.Sent {
 			if span.Stamped(row) && span.At(row) >= 0 {
 				g.spans[i].Add(span.At(row))
@@ -131,30 +116,21 @@ func sourceOf(batch *record.Batch) string {
 		func(role record.Role) string { return string(batch.Sources[role]) }), "+")
 }
 
-// finish works out the series' figures. In a run without stamps every round has been added as bare.
-func (g *gatherer) finish(withoutStamps bool) *Series {
-	g.RTT, g.BareRTT = g.instrumented.coarse.Stats(), g.bare.coarse.Stats()
-	g.AllRTT, g.Course = g.all.Stats(), g.course.Finish()
-	g.ProbeEffect = probeEffect(g.RTT.At(P50), g.BareRTT.At(P50))
-	if withoutStamps {
-		g.RTT = g.BareRTT
-	}
-	if g.parts.Splittable && g.RTT != nil {
-		g.finishBreakdown()
+// finish works out the series' figures.
+func (g *gatherer) finish() *Series {
+	cost := g.instrument.Cost()
+	g.finishRoundTrips(cost)
+	g.Course = g.course.Finish()
+	if g.parts.Splittable && g.InstrumentedRTT != nil {
+		g.finishBreakdown(cost)
 	}
 	g.OutOfOrder = max(g.OutOfOrder, g.backwards)
 	g.StampSource = cmp.Or(g.StampSource, string(record.SourceNone))
 	for _, span := range g.spans {
-		if stats := span.Stats(); stats != nil {
+		if stats := span.Stats().Less(cost.Step.Scaled(Nanos(span.steps), 0)); stats != nil {
 			g.Spans = append(g.Spans, Segment{Name: span.name, Stats: stats})
 		}
 	}
-	undisturbed := &g.bare
-	if g.BareRTT == nil {
-		undisturbed = &g.instrumented
-	}
-	g.Distribution, g.Timeline = undisturbed.fine.Histogram().Distribution(), undisturbed.fine.Timeline()
-	g.Drift, g.Humps = undisturbed.coarse.Drift(), undisturbed.coarse.Histogram().Humps()
 	g.finishRates()
 	g.finishSchedule()
 	g.Explanation = g.causes.Finish()
@@ -162,19 +138,22 @@ func (g *gatherer) finish(withoutStamps bool) *Series {
 	return g.Series
 }
 
-func (g *gatherer) finishBreakdown() {
-	r := g.parts.Result()
+func (g *gatherer) finishBreakdown(cost breakdown.Cost) {
+	r := g.parts.Result(cost, g.RTT)
 	g.StampSource, g.Bounds = cmp.Or(r.Source, g.StampSource), r.Bounds
 	g.StampedRTT, g.Components, g.Segments = r.RTT, r.Components, r.Segments
 	g.Switch, g.Hops, g.Typical, g.Tail = r.Switch, r.Hops, r.Typical, r.Tail
 	g.Doubts = breakdown.AddDoubts(g.Doubts, r.Doubts...)
-	hooked := max(g.RTT.Count-g.Switching, r.Stamped, 1)
+	if cost.Placed && r.RTT != nil {
+		g.Instrument = r.Untimed.Scaled(1, cost.Timed)
+	}
+	hooked := max(g.InstrumentedRTT.Count-g.Switching, r.Stamped, 1)
 	g.OutOfOrder, g.Unstamped = r.OutOfOrder, max(0, hooked-r.Stamped-r.OutOfOrder)
 	g.StampedShare = float64(r.Stamped) / float64(hooked)
 }
 
 func (g *gatherer) finishRates() {
-	if median := g.Undisturbed().At(P50).Value; median > 0 {
+	if median := g.RTT.At(P50).Value; median > 0 {
 		g.Bandwidth = record.BitRate(8e9 * directions(&g.Series.Series) * float64(g.Size) / float64(median))
 	}
 	if seconds := g.elapsed.Seconds(); seconds > 0 {
@@ -186,12 +165,6 @@ func (g *gatherer) finishRates() {
 			g.RunQueue[role] = float64(cpu.RunQueue) / float64(cpu.Wall)
 		}
 	}
-}
-
-// probeEffect treats the two medians as independent. Their rounds alternate,
-// so slow drift is in both intervals and makes this one too wide, not too narrow.
-func probeEffect(with, without Estimate) Estimate {
-	return stats.Around(float64(with.Value-without.Value), math.Hypot(with.Reach(), without.Reach()))
 }
 
 // finishDirections needs all series of a run, since those of one layer and size share their floors.

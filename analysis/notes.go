@@ -72,7 +72,7 @@ func (s *Summary) noteUnsplit() {
 	var names []string
 	var turnarounds []float64
 	for _, series := range s.Series {
-		if s.withoutStamps() || series.RTT == nil || series.Segments != nil || series.Unstamped+series.OutOfOrder > 0 {
+		if s.withoutStamps() || series.InstrumentedRTT == nil || series.Segments != nil || series.Unstamped+series.OutOfOrder > 0 {
 			continue
 		}
 		names = append(names, series.Name)

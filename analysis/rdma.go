@@ -38,18 +38,18 @@ func (s *Summary) warnOfRDMA() {
 		return k
 	}
 	onRails := slices.DeleteFunc(slices.Clone(s.Series), func(series *Series) bool {
-		return series.Conditions.Rail == "" || !series.Undisturbed().At(P50).Known()
+		return series.Conditions.Rail == "" || !series.RTT.At(P50).Known()
 	})
 	medians := map[kind][]Nanos{}
 	for _, series := range onRails {
-		medians[kindOf(series)] = append(medians[kindOf(series)], series.Undisturbed().At(P50).Value)
+		medians[kindOf(series)] = append(medians[kindOf(series)], series.RTT.At(P50).Value)
 	}
 	for _, all := range medians {
 		slices.Sort(all)
 	}
 	told := map[string]bool{}
 	for _, series := range onRails {
-		own, all := series.Undisturbed().At(P50), medians[kindOf(series)]
+		own, all := series.RTT.At(P50), medians[kindOf(series)]
 		usual, least := all[(len(all)-1)/2], own.Value
 		if own.Bounded() {
 			least = own.Low

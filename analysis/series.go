@@ -18,7 +18,7 @@ type Series struct {
 	Late       int `json:"late"`
 	Duplicates int `json:"duplicates"`
 	// Unstamped and OutOfOrder count the answered exchanges of instrumented
-	// rounds that are in RTT but not in the breakdown.
+	// rounds that are not in the breakdown.
 	Unstamped  int `json:"unstamped"`
 	OutOfOrder int `json:"out_of_order"`
 	// Switching counts those of a steady open loop that were sent while hooks went on
@@ -27,15 +27,21 @@ type Series struct {
 
 	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
 	StampSource string `json:"stamp_source"`
-	// StampedShare is the share of RTT's exchanges, Switching apart, that are in the breakdown.
+	// StampedShare is the share of InstrumentedRTT's exchanges, Switching apart, that are in the breakdown.
 	StampedShare float64 `json:"stamped_share"`
 	// JoinedShare is, in a trace, the share of the turns that both hosts saw whole.
 	JoinedShare *float64 `json:"joined_share,omitempty"`
 
-	RTT     *Stats `json:"rtt_ns"`      // of the instrumented rounds; of all, in a run without stamps
-	BareRTT *Stats `json:"bare_rtt_ns"` // of the rounds with no hook attached
-	AllRTT  *Stats `json:"all_rtt_ns"`  // of both kinds together, so no stall is missing from it
-	// ProbeEffect is what stamping adds to the median round trip.
+	// RTT is the round trips to quote: those of the path with nothing attached. A closed loop's are
+	// BareRTT. An open loop's are of all rounds less Instrument, as are those of a short series.
+	RTT             *Stats `json:"rtt_ns"`
+	InstrumentedRTT *Stats `json:"instrumented_rtt_ns"` // of the rounds with hooks, as they ran
+	BareRTT         *Stats `json:"bare_rtt_ns"`         // of the rounds with no hook attached
+	AllRTT          *Stats `json:"all_rtt_ns"`          // of both kinds together, as they ran
+	// Instrument is what the hooks add to a typical exchange, and has been taken out of every part below.
+	// It is unknown for a file that does not say where they lie, whose parts then include them.
+	Instrument Estimate `json:"instrument_ns"`
+	// ProbeEffect is that cost as the bare rounds alone show it.
 	ProbeEffect Estimate `json:"probe_effect_ns"`
 
 	// StampedRTT covers the exchanges in the breakdown. The means of the
@@ -56,7 +62,7 @@ type Series struct {
 	Typical *Journey `json:"typical"` // the exchanges near p50
 	Tail    *Journey `json:"tail"`    // the exchanges near p99
 
-	// Bandwidth is what the size and the median of Undisturbed imply; 0 without one.
+	// Bandwidth is what the size and the median of RTT imply; 0 without one.
 	Bandwidth record.BitRate `json:"bits_per_second,omitempty"`
 	// Rate is the exchanges answered in a second, by all pairs together.
 	Rate float64        `json:"achieved_per_second,omitempty"`
@@ -79,21 +85,12 @@ type Series struct {
 
 	Explanation
 
-	// Distribution and Timeline describe Undisturbed, in at most 200 points each.
+	// Distribution and Timeline describe RTT, in at most 200 points each.
 	Distribution []Quantile `json:"-"`
 	Timeline     []Moment   `json:"-"`
 	// Course is all its exchanges by the clock, in at most 200 stretches.
 	Course []Stretch `json:"-"`
 }
 
-// Undisturbed returns the round trips of the bare rounds, or else those that there are.
-// Where the bare rounds are too short for a median, it returns those of all rounds.
-func (s *Series) Undisturbed() *Stats {
-	if s.BareRTT != nil && !s.BareRTT.P50.Known() && s.AllRTT.At(P50).Known() {
-		return s.AllRTT
-	}
-	if s.BareRTT != nil {
-		return s.BareRTT
-	}
-	return s.RTT
-}
+// Undisturbed returns RTT.
+func (s *Series) Undisturbed() *Stats { return s.RTT }

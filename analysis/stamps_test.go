@@ -54,7 +54,7 @@ func TestAStallLeavesTheWireAloneWhateverTheClocksRates(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		segments, exchanges := breakdown.Split(&reader.Header.Series[0], &entry.Round.Batches[0])
+		segments, exchanges := breakdown.Split(&reader.Header.Series[0], &entry.Round.Batches[0], nil)
 		wire := slices.IndexFunc(segments, func(s analysis.Segment) bool { return s.Name == points.Wire })
 		for exchange := range exchanges {
 			var sum time.Duration

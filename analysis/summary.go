@@ -109,7 +109,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	finishDirections(slices.Collect(maps.Values(gatherers)))
 	for _, series := range summary.Header.Series {
 		summary.outages.FinishSeries(&gatherers[series.ID].listener)
-		summary.Series = append(summary.Series, gatherers[series.ID].finish(summary.withoutStamps()))
+		summary.Series = append(summary.Series, gatherers[series.ID].finish())
 		delete(gatherers, series.ID)
 	}
 	summary.Contrasts = []Contrast{}
@@ -178,8 +178,8 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 				maxExchanges)
 		}
 		layout := breakdown.NewLayout(&g.Series.Series, batch)
-		g.add(batch, layout, round.Instrumented && !s.withoutStamps())
-		s.exchanges = timeline.Append(s.exchanges[:0], batch, layout.Whole)
+		whole := g.add(batch, layout, round.Instrumented && !s.withoutStamps())
+		s.exchanges = timeline.Append(s.exchanges[:0], batch, whole)
 		s.outages.Add(&g.listener, s.exchanges)
 		g.course.Add(s.exchanges)
 		g.countOnTime(s.exchanges)

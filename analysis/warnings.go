@@ -77,11 +77,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		}
 		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
 	})
-	bare := "bare "
-	if s.Header.Trace != nil {
-		bare = ""
-	}
-	s.warnOf(notice.TwoHumps, "the "+bare+"round trips have two humps, which no one figure describes",
+	s.warnOf(notice.TwoHumps, "the round trips have two humps, which no one figure describes",
 		func(series *Series) (string, bool) {
 			if series.Humps == nil {
 				return "", false

@@ -103,7 +103,7 @@ func silenced(a []*analysis.Summary, comparison *compare.Comparison) string {
 	for _, run := range a {
 		for _, s := range run.Series {
 			compared := func(d compare.SeriesDifference) bool { return d.ID == s.ID && d.P50.B.Known() }
-			if s.Undisturbed().At(analysis.P50).Known() && !slices.ContainsFunc(comparison.Series, compared) {
+			if s.RTT.At(analysis.P50).Known() && !slices.ContainsFunc(comparison.Series, compared) {
 				return s.Name
 			}
 		}

@@ -1,9 +1,12 @@
 package breakdown
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -24,34 +27,55 @@ type Exchange struct {
 	// Start is the time since the batch's first send.
 	Start time.Duration
 	RTT   time.Duration // zero when lost
+	// Hooks is what has been taken out of RTT.
+	Hooks time.Duration
 	// Segments is empty when the exchange is lost or unstamped. The next exchange overwrites it.
 	Segments []time.Duration
 }
 
-// Split returns the segments that a batch's stamps allow, without Stats and in
-// the order of the path, and the batch's exchanges cut into them.
-func Split(series *record.Series, batch *record.Batch) ([]Segment, iter.Seq[Exchange]) {
+// Correction is what the analysis of a whole series takes out of its instrumented exchanges.
+type Correction struct {
+	Total    stats.Nanos // of one that is not split; may be unknown
+	Segments Segments
+}
+
+// Split returns the segments that a batch's stamps allow, without Stats and in the order of the
+// path, and the batch's exchanges cut into them. Without a Correction they are as they ran.
+func Split(series *record.Series, batch *record.Batch, correction *Correction) ([]Segment, iter.Seq[Exchange]) {
 	layout := NewLayout(series, batch)
-	whole := layout.Whole
+	whole, corrected := layout.Whole, layout.Whole
+	if correction == nil || len(layout.hooks) == 0 || !correction.Total.Known() {
+		layout.timed = nil
+	} else {
+		corrected = whole.Less(correction.Total)
+		for i, segment := range layout.Segments {
+			if k := slices.IndexFunc(correction.Segments, func(s Segment) bool { return s.Name == segment.Name }); k >= 0 {
+				layout.timed[i] += int64(correction.Segments[k].Untimed.Duration())
+			}
+		}
+	}
 	return layout.Segments, func(yield func(Exchange) bool) {
 		values, segments := make([]int64, len(layout.Terms)), make([]time.Duration, len(layout.Terms))
 		first := record.Missing
 		for row := range batch.Sent {
 			exchange := Exchange{Outcome: Lost}
 			if whole.From != nil && whole.From[row] != record.Missing {
-				if first == record.Missing {
-					first = whole.From[row]
-				}
+				first = cmp.Or(first, whole.From[row])
 				exchange.Start = time.Duration(whole.From[row] - first)
 			}
 			if whole.Stamped(row) {
-				exchange.RTT, exchange.Outcome = time.Duration(whole.At(row)), layout.Split(row, values)
+				exchange.RTT, exchange.Outcome = time.Duration(corrected.At(row)), layout.Split(row, values)
 			}
 			if exchange.Outcome == Stamped || exchange.Outcome == OutOfOrder {
+				layout.takeOutTimed(values)
+				exchange.RTT, exchange.Segments = 0, segments
 				for i, value := range values {
 					segments[i] = time.Duration(value)
+					exchange.RTT += segments[i]
 				}
-				exchange.Segments = segments
+			}
+			if exchange.Outcome != Lost {
+				exchange.Hooks = time.Duration(whole.At(row)) - exchange.RTT
 			}
 			if !yield(exchange) {
 				return

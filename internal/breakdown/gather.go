@@ -26,6 +26,7 @@ type Result struct {
 	Source              string
 	Bounds              string // equal for results whose components begin and end at the same points
 	Stamped, OutOfOrder int
+	Untimed             stats.Estimate // what has been taken out besides Cost.Timed
 	RTT, Switch         *stats.Stats
 	Components          Components
 	Hops                []Hop
@@ -51,12 +52,12 @@ func (g *Gatherer) Add(l *Layout, batch *record.Batch, source string) {
 	g.groups[i].add(l, batch)
 }
 
-// Result ends the gathering.
-func (g *Gatherer) Result() Result {
+// Result ends the gathering. It needs the cost of the hooks, and the round trips that the series is quoted by.
+func (g *Gatherer) Result(cost Cost, quoted *stats.Stats) Result {
 	if len(g.groups) == 0 {
 		return Result{}
 	}
-	return slices.MinFunc(g.groups, commonestFirst).result()
+	return slices.MinFunc(g.groups, commonestFirst).result(cost.Step, quoted)
 }
 
 func commonestFirst(a, b *group) int {

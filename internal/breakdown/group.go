@@ -1,7 +1,6 @@
 package breakdown
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +16,7 @@ type group struct {
 	source     string
 	doubts     []record.Doubt
 	outOfOrder int
+	hooks      []placedHook // of the latest batch
 
 	rtt         stats.Sample
 	bySegment   []stats.Sample
@@ -37,6 +37,7 @@ func newGroup(l *Layout, source string) *group {
 
 func (g *group) add(l *Layout, batch *record.Batch) {
 	g.doubts = AddDoubts(g.doubts, l.doubts()...)
+	g.hooks = l.hooks
 	componentOf := make([]int, len(g.segments))
 	var present [len(AllComponents)]bool
 	observed := false
@@ -50,6 +51,7 @@ func (g *group) add(l *Layout, batch *record.Batch) {
 		if outcome == OutOfOrder {
 			g.outOfOrder++
 		}
+		l.takeOutTimed(values)
 		var rtt, inSwitch int64
 		var sums [len(AllComponents)]int64
 		for i, value := range values {
@@ -107,49 +109,36 @@ func (g *group) endRound(offset time.Duration) {
 	}
 }
 
-func (g *group) result() Result {
-	r := Result{Source: g.source, OutOfOrder: g.outOfOrder, Stamped: g.rtt.Count(), RTT: g.rtt.Stats()}
-	if r.RTT == nil {
+// result takes out the hooks' untimed steps, whose cost is known only now.
+func (g *group) result(step stats.Estimate, quoted *stats.Stats) Result {
+	r := Result{Source: g.source, OutOfOrder: g.outOfOrder, Stamped: g.rtt.Count()}
+	if r.Stamped == 0 {
 		return r
 	}
 	r.Bounds, r.Doubts = g.bounds, g.doubts
+	if g.hooks == nil {
+		r.Bounds, quoted = r.Bounds+" with the hooks", nil
+	}
+	lengths := make([]stats.Nanos, len(g.segments))
+	for i := range lengths {
+		all := g.bySegment[i].Histogram()
+		lengths[i] = stats.Nanos(min(all.Statistic(stats.P50), all.Statistic(stats.Mean)))
+	}
+	untimed := shareOut(g.hooks, step, lengths)
+	r.Untimed = untimed.in(func(int) bool { return true })
+	r.RTT = g.rtt.Stats().Less(r.Untimed)
 	r.Segments = slices.Clone(g.segments)
 	for i := range r.Segments {
-		r.Segments[i].Stats = g.bySegment[i].Stats()
+		r.Segments[i].Untimed = untimed.bySegment[i]
+		r.Segments[i].Stats = g.bySegment[i].Stats().Less(untimed.in(func(segment int) bool { return segment == i }))
 	}
 	r.Components = ComponentsOf(func(c Component) *stats.Stats {
-		return g.byComponent[slices.Index(AllComponents[:], c)].Stats()
+		cost := untimed.in(func(segment int) bool { return g.segments[segment].Component == c })
+		return g.byComponent[slices.Index(AllComponents[:], c)].Stats().Less(cost)
 	})
-	r.Switch, r.Hops = g.inSwitch.Stats(), g.hops.report()
-	r.Typical, r.Tail = g.journey(stats.P50), g.journey(stats.P99)
+	r.Switch = g.inSwitch.Stats().Less(untimed.in(func(segment int) bool { return g.segments[segment].InSwitch() }))
+	r.Hops = g.hops.report(untimed)
+	r.Typical = g.journey(stats.P50, quoted.At(stats.P50).Value, untimed.bySegment)
+	r.Tail = g.journey(stats.P99, quoted.At(stats.P99).Value, untimed.bySegment)
 	return r
-}
-
-// journey averages the exchanges whose rank is near a percentile's: within a
-// tenth of the share beyond it, such as from p45 to p55.
-func (g *group) journey(near stats.Statistic) *Journey {
-	total := float64(g.rtt.Count())
-	if total < float64(near.Needs()) {
-		return nil
-	}
-	reach := max(stats.SamplesBeyond/2, total*(1-near.Quantile())/10)
-	from, to := total*near.Quantile()-reach, total*near.Quantile()+reach
-	journey := &Journey{Steps: make([]Step, len(g.segments))}
-	for i, segment := range g.segments {
-		journey.Steps[i].Segment = segment
-	}
-	rank := 0.0
-	for _, bucket := range slices.Sorted(maps.Keys(g.byRTT)) {
-		sums := g.byRTT[bucket]
-		count := sums[len(g.segments)]
-		if taken := min(to, rank+count) - max(from, rank); taken > 0 {
-			for i := range journey.Steps {
-				share := stats.Nanos(sums[i] / count * taken / (to - from))
-				journey.Steps[i].Mean += share
-				journey.RTT += share
-			}
-		}
-		rank += count
-	}
-	return journey
 }

@@ -93,11 +93,14 @@ func (all hops) endRound(offset time.Duration) {
 	}
 }
 
-func (all hops) report() (list []Hop) {
+func (all hops) report(u untimed) (list []Hop) {
+	of := func(sum *segmentSum) *stats.Stats {
+		return sum.Stats().Less(u.in(func(segment int) bool { return slices.Contains(sum.segments, segment) }))
+	}
 	for _, h := range all {
 		list = append(list, Hop{
-			Role: h.role, Request: h.request.Stats(), Reply: h.reply.Stats(), Both: h.both.Stats(),
-			Before: h.before.Stats(), After: h.after.Stats(),
+			Role: h.role, Request: of(&h.request), Reply: of(&h.reply), Both: of(&h.both),
+			Before: of(&h.before), After: of(&h.after),
 		})
 	}
 	return list

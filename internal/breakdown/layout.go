@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -24,6 +25,8 @@ type Layout struct {
 	directions []record.Direction // in which each segment begins
 	splittable bool               // there would be segments if every column held stamps
 	marks      []Mark             // every stop that the segments use
+	hooks      []placedHook
+	timed      []int64 // what the hooks timed of themselves in each segment
 }
 
 // Term is a segment's arithmetic: an interval of one clock, less the interval
@@ -34,14 +37,38 @@ type Term struct {
 }
 
 // Interval is the time between two columns of one clock.
-type Interval struct{ From, To []record.Stamp }
+type Interval struct {
+	From, To []record.Stamp
+	less     int64
+}
+
+// Less returns the interval with a cost taken out of each exchange.
+func (i Interval) Less(cost stats.Nanos) Interval {
+	i.less += int64(cost)
+	return i
+}
 
 // At returns the interval in one exchange, or 0 for an interval without columns.
 func (i Interval) At(row int) int64 {
 	if i.From == nil {
 		return 0
 	}
-	return int64(i.To[row] - i.From[row])
+	time := int64(i.To[row] - i.From[row])
+	return time - min(i.less, max(time, 0))
+}
+
+// Median returns the median over a batch's rows, if at least the fewest have both stamps.
+func (i Interval) Median(rows, fewest int) (float64, bool) {
+	times := make([]int64, 0, rows)
+	for row := range rows {
+		if i.Stamped(row) {
+			times = append(times, i.At(row))
+		}
+	}
+	if len(times) < fewest {
+		return 0, false
+	}
+	return float64(stats.Median(times)), true
 }
 
 // Stamped reports whether an exchange has both stamps.
@@ -53,6 +80,7 @@ func (i Interval) Stamped(row int) bool {
 func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	columns := batch.Columns
 	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns}
+	defer l.placeHooks(batch.Hooks)
 	l.leaveOutOptional()
 	stops := l.Path.Stops
 	// The round trip starts at the scheduled send where there is one, so that a stall is not hidden.
@@ -115,7 +143,7 @@ func (l *Layout) cut(domains []domain) {
 	}
 	along := func(marks ...Mark) {
 		for i, to := range marks[1:] {
-			add(Term{Outer: Interval{marks[i].Stamps, to.Stamps}}, marks[i], to)
+			add(Term{Outer: Interval{From: marks[i].Stamps, To: to.Stamps}}, marks[i], to)
 		}
 	}
 	for i, d := range domains {
@@ -127,7 +155,7 @@ func (l *Layout) cut(domains []domain) {
 		}
 		inner := domains[i+1]
 		enter, leave := inner.request[0], inner.reply[len(inner.reply)-1]
-		add(Term{Outer: Interval{out.Stamps, back.Stamps}, Inner: Interval{enter.Stamps, leave.Stamps}}, out, enter,
+		add(Term{Outer: Interval{From: out.Stamps, To: back.Stamps}, Inner: Interval{From: enter.Stamps, To: leave.Stamps}}, out, enter,
 			leave, back)
 	}
 	for _, d := range slices.Backward(domains) {
@@ -147,10 +175,10 @@ func (l *Layout) Span(s record.Span) Interval {
 		}
 		return l.column(place)
 	}
-	return Interval{at(s.From), at(s.To)}
+	return Interval{From: at(s.From), To: at(s.To)}
 }
 
-// Split fills in the segments of one answered exchange and says how that went.
+// Split fills in the segments of one answered exchange as it ran, hooks and all, and says how that went.
 func (l *Layout) Split(row int, segments []int64) Outcome {
 	if len(l.Terms) == 0 {
 		return Unstamped

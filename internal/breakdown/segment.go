@@ -52,6 +52,8 @@ type Segment struct {
 	Component Component    `json:"component"`      // empty for a span
 	Host      record.Role  `json:"host,omitempty"` // empty unless it lies within one host
 	Stats     *stats.Stats `json:"-"`
+	// Untimed is what is taken out of it besides the time that the hooks measured of themselves.
+	Untimed stats.Nanos `json:"-"`
 }
 
 // InSwitch reports whether the segment lies within an observed switch.

@@ -66,7 +66,7 @@ type figure func(*analysis.Series) stats.Estimate
 func (f figure) of(runs []*analysis.Series) []stats.Estimate { return list.Map(runs, f) }
 
 func roundTripAt(statistic stats.Statistic) figure {
-	return func(s *analysis.Series) stats.Estimate { return s.Undisturbed().At(statistic) }
+	return func(s *analysis.Series) stats.Estimate { return s.RTT.At(statistic) }
 }
 
 func medianOf(component breakdown.Component) figure {
@@ -170,7 +170,7 @@ func indexSeries(runs []*analysis.Summary) ([]seriesKey, map[seriesKey][]*analys
 	index := map[seriesKey][]*analysis.Series{}
 	for _, run := range runs {
 		for _, series := range run.Series {
-			if key := keyOf(series); series.Undisturbed() != nil {
+			if key := keyOf(series); series.RTT != nil {
 				if index[key] == nil {
 					keys = append(keys, key)
 				}

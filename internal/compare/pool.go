@@ -55,7 +55,7 @@ func poolWithSilent(runs []*analysis.Summary, id record.SeriesID) *analysis.Seri
 	var answered, silent []*analysis.Series
 	for _, run := range runs {
 		s := run.Series[slices.IndexFunc(run.Series, func(s *analysis.Series) bool { return s.ID == id })]
-		if s.Undisturbed() != nil {
+		if s.RTT != nil {
 			answered = append(answered, s)
 		} else {
 			silent = append(silent, s)
@@ -97,14 +97,13 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 	p.BareRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.BareRTT })
 	p.AllRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.AllRTT })
 	p.Schedule = poolSchedules(runs)
-	if first.RTT == first.BareRTT {
-		p.RTT = p.BareRTT
-	}
+	p.InstrumentedRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.InstrumentedRTT })
+	p.Instrument = stats.BySpread(figure(func(s *analysis.Series) stats.Estimate { return s.Instrument }).of(runs))
 	p.ProbeEffect = stats.BySpread(figure(func(s *analysis.Series) stats.Estimate { return s.ProbeEffect }).of(runs))
 	p.Spans = poolSegments(runs, func(s *analysis.Series) breakdown.Segments { return s.Spans })
 	// Parts that were cut at different points are not the same parts.
 	sameCut := func(s *analysis.Series) bool {
-		return slices.EqualFunc(s.Segments, first.Segments, func(a, b breakdown.Segment) bool {
+		return s.Instrument.Known() == first.Instrument.Known() && slices.EqualFunc(s.Segments, first.Segments, func(a, b breakdown.Segment) bool {
 			return a.Name == b.Name
 		})
 	}

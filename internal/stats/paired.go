@@ -34,14 +34,31 @@ func (p *Paired) Mean() Estimate {
 	if len(p.sections) < minSections {
 		return unbounded(Unknown)
 	}
-	return Around(trimmedMean(p.sections))
+	return Around(trimmedMean(p.sections, 10))
 }
 
-// trimmedMean leaves out a tenth at each end, so that one disturbed round does not
+// Middle is Mean without a quarter at each end, for differences between rounds that lie further
+// apart, of which more are disturbed. Too few for an interval give their mean without one.
+func (p *Paired) Middle() Estimate {
+	switch {
+	case len(p.sections) == 0:
+		return unbounded(Unknown)
+	case len(p.sections) < minSections:
+		return unbounded(Nanos(stat.Mean(p.sections, nil)))
+	}
+	return Around(trimmedMean(p.sections, 4))
+}
+
+// Clone returns a copy that can be added to by itself.
+func (p *Paired) Clone() Paired {
+	return Paired{sections: slices.Clone(p.sections), doublings: p.doublings, open: slices.Clone(p.open)}
+}
+
+// trimmedMean leaves out one in so many values at each end, so that one disturbed round does not
 // set the interval, whose reach is Tukey and McLaughlin's from the winsorized values.
-func trimmedMean(values []float64) (mean, reach float64) {
+func trimmedMean(values []float64, oneIn int) (mean, reach float64) {
 	sorted := slices.Sorted(slices.Values(values))
-	kept := sorted[len(sorted)/10 : len(sorted)-len(sorted)/10]
+	kept := sorted[len(sorted)/oneIn : len(sorted)-len(sorted)/oneIn]
 	winsorized := make([]float64, len(values))
 	for i, value := range values {
 		winsorized[i] = min(max(value, kept[0]), kept[len(kept)-1])

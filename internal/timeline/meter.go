@@ -20,6 +20,7 @@ type Meter struct {
 	next    int                      // the first interval that has not been returned
 	pending map[int]map[int]*reading // by interval, and by index into series
 	scratch []Exchange
+	hooks   []breakdown.Instrument // of each series
 }
 
 // Reading is one series in one interval. Its percentiles are those of its
@@ -36,7 +37,10 @@ type reading struct {
 
 // NewMeter returns a Meter for a run with this header. every must be positive.
 func NewMeter(header *record.Header, every time.Duration) *Meter {
-	return &Meter{every: every, series: header.Series, pending: map[int]map[int]*reading{}}
+	return &Meter{
+		every: every, series: header.Series, pending: map[int]map[int]*reading{},
+		hooks: make([]breakdown.Instrument, len(header.Series)),
+	}
 }
 
 // Add takes the next round, and returns the intervals that it shows to be over.
@@ -48,7 +52,9 @@ func (m *Meter) Add(round *record.Round) []Reading {
 		if index < 0 {
 			continue
 		}
-		m.scratch = Append(m.scratch[:0], batch, breakdown.NewLayout(&m.series[index], batch).Whole)
+		layout := breakdown.NewLayout(&m.series[index], batch)
+		m.hooks[index].Add(layout, batch, round.Instrumented)
+		m.scratch = Append(m.scratch[:0], batch, m.hooks[index].Without(layout))
 		var into *reading
 		current := -1
 		for _, e := range m.scratch {

@@ -1,6 +1,10 @@
 package record
 
-import "time"
+import (
+	"errors"
+	"slices"
+	"time"
+)
 
 // Hook is what stamping one place cost a typical exchange of a batch. The analysis takes
 // Before out of the segment that ends at the place, and After out of the one that begins there.
@@ -17,4 +21,22 @@ type Cost struct {
 	// Untimed counts the steps that nothing can time from within, such as the kernel's call of a BPF
 	// program and its return. They share what the bare rounds show to be left of the hooks' cost.
 	Untimed int `json:"untimed,omitempty"`
+}
+
+// Plus returns the sum of two costs.
+func (c Cost) Plus(other Cost) Cost { return Cost{c.Timed + other.Timed, c.Untimed + other.Untimed} }
+
+// Limits far above any real hook, which keep the sums of a damaged file in range.
+const (
+	maxHooks   = 512
+	maxTimed   = time.Second
+	maxUntimed = 1 << 16
+)
+
+func checkHooks(hooks []Hook) error {
+	outOfRange := func(c Cost) bool { return c.Timed < 0 || c.Timed > maxTimed || c.Untimed < 0 || c.Untimed > maxUntimed }
+	if len(hooks) > maxHooks || slices.ContainsFunc(hooks, func(h Hook) bool { return outOfRange(h.Before) || outOfRange(h.After) }) {
+		return errors.New("its hooks have costs that no run has")
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -59,7 +60,7 @@ func (e Entry) check() error {
 		if !risesWithin(batch.Retransmitted, batch.Sent) || !failuresWithin(batch.Failures, batch.Sent) {
 			return errors.New("a batch lists retransmitted or failed exchanges that it does not have")
 		}
-		if err := batch.Flows.check(batch.Sent); err != nil {
+		if err := cmp.Or(batch.Flows.check(batch.Sent), checkHooks(batch.Hooks)); err != nil {
 			return err
 		}
 		if total += batch.Sent; total > MaxRoundExchanges {

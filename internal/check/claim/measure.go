@@ -18,7 +18,7 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 	stats := func(s *analysis.Series) *analysis.Stats {
 		switch c.Part {
 		case "":
-			return s.Undisturbed()
+			return s.RTT
 		case Switch:
 			return s.Switch
 		}

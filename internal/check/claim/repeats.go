@@ -31,7 +31,7 @@ func Gather(runs []*analysis.Summary) []Repeats {
 			continue
 		}
 		for _, series := range run.Series {
-			if series.Undisturbed() == nil {
+			if series.RTT == nil {
 				continue
 			}
 			k := key{series.Layer, series.Size, series.Conditions}

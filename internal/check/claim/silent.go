@@ -27,7 +27,7 @@ func (c Claim) unanswered(runs []*analysis.Summary) (names []string) {
 			all[i] = Repeats{series}
 		}
 		for _, covered := range c.pick(all) {
-			if s := covered[0]; s.Sent > 0 && s.Undisturbed() == nil {
+			if s := covered[0]; s.Sent > 0 && s.RTT == nil {
 				names = append(names, s.Name)
 			}
 		}

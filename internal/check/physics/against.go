@@ -142,13 +142,13 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 	}
 	for _, repeats := range measured {
 		across := func(statistic analysis.Statistic) analysis.Estimate {
-			return repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.Undisturbed().At(statistic) })
+			return repeats.Across(func(s *analysis.Series) analysis.Estimate { return s.RTT.At(statistic) })
 		}
 		s := repeats[0]
 		l := Layer{Name: s.Name, Layer: s.Layer, Size: s.Size, RTT: across(analysis.P50), Mean: across(analysis.Mean),
-			Floor: s.Undisturbed().Min, Runs: len(repeats), transport: s.Transport}
+			Floor: s.RTT.Min, Runs: len(repeats), transport: s.Transport}
 		for _, s := range repeats {
-			l.Floor = min(l.Floor, s.Undisturbed().Min)
+			l.Floor = min(l.Floor, s.RTT.Min)
 		}
 		if l.like = l.Mean; run.Statistic == benchlog.Median {
 			l.like = l.RTT

@@ -37,7 +37,7 @@ func TestLikeIsSetBesideLike(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	mean := float64(summary.Series[0].Undisturbed().Mean.Value) / 1000
+	mean := float64(summary.Series[0].RTT.Mean.Value) / 1000
 	for text, want := range map[string]string{
 		fmt.Sprintf("0: 64 bytes 9 times --> 65.00 Mbps in %.2f usec\n", mean/2): "cannot be told from tcp 64 (95%: -",
 		fmt.Sprintf("size,mean rtt (us)\n64,%.4f\n", mean+20):                    "adds 20.0 us a round trip on top of tcp 64 (95%: ",

@@ -103,7 +103,10 @@ func journeyOf(s *analysis.Series, near analysis.Statistic) *analysis.Journey {
 func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 	bars := figure.Bars{Keys: keysOf(all...)}
 	for _, s := range all {
-		j, rtt := journeyOf(s, near), s.StampedRTT.At(near)
+		j, rtt := journeyOf(s, near), s.RTT.At(near)
+		if asStamped(s) {
+			rtt = s.StampedRTT.At(near)
+		}
 		bar := figure.Bar{Label: splitName(s), Low: us(rtt.Low), High: us(rtt.High)}
 		for _, p := range parts {
 			time := p.in(j)
@@ -123,7 +126,7 @@ func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 	more func(*analysis.Series) row,
 ) document.Table {
-	caption += ", µs: the mean of the exchanges near " + labelOf(near)
+	caption += ofStamped(all...) + ", µs: the mean of the exchanges near " + labelOf(near)
 	t := splitTable(name, caption, all, func(s *analysis.Series) row {
 		j := journeyOf(s, near)
 		cells := row{number("total", micros(j.RTT)).At(document.Page)}
@@ -154,8 +157,11 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
 		return row{number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare))}
 	})
+	if len(split) > 0 {
+		means.Footnotes = append(means.Footnotes, takenOut(split))
+	}
 	d.Add(document.Always, means)
-	const caption = "Medians of the components, µs, which do not add up"
+	caption := "Medians of the components" + ofStamped(split...) + ", µs, which do not add up"
 	d.Add(document.Page, splitTable("components", caption, split, func(s *analysis.Series) (cells row) {
 		for _, p := range tableParts {
 			median := estimate(string(p.component), p.stats(s).At(analysis.P50), micros)
@@ -202,7 +208,7 @@ func addTail(d *document.Document, run *analysis.Summary) {
 	}
 	d.Section("The tail", "")
 	addSplitFigure(d, "tail", bars, shown, len(tailed),
-		"The mean of the stamped exchanges near p99, with the 95% confidence interval of p99. "+
+		"The mean of the exchanges near p99"+ofStamped(shown...)+", with the 95% confidence interval of p99. "+
 			"On the right is the component that adds most to a typical exchange, and its share of all that is added.")
 	addDistribution(d, run.Series)
 	t := journeyTable("tail", "Where the tail's time goes", tailed, analysis.P99, func(s *analysis.Series) row {
@@ -232,7 +238,7 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 	shown := slices.Concat(plainest, others)
 	for _, s := range shown[:min(len(shown), maxJourneys)] {
 		addSplitFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
-			s.Name+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
+			s.Name+ofStamped(s)+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
 				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the component that does")+".")
 	}
 }

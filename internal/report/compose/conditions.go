@@ -59,15 +59,15 @@ func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) 
 	var chart figure.Panels
 	for _, statistic := range []analysis.Statistic{analysis.P50, analysis.P99} {
 		panel := sweepPanel(x, string(statistic)+" "+rttAxis, drawn, func(s *analysis.Series) figure.Point {
-			return pointOf(c.value(s.Conditions), s.Undisturbed().At(statistic))
+			return pointOf(c.value(s.Conditions), s.RTT.At(statistic))
 		})
 		panel.Dodge = true
-		if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return s.Undisturbed().At(statistic).Known() }) {
+		if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return s.RTT.At(statistic).Known() }) {
 			chart = append(chart, panel)
 		}
 	}
 	addFigure(d, c.name, chart, shown, len(slices.Concat(sweeps...)),
-		"Round trips against "+c.name+withoutStamps(shown)+", with 95% confidence intervals.")
+		"Round trips against "+c.name+", with 95% confidence intervals.")
 }
 
 // addConditions shows throughput and CPU wait, which are detail unless the run had a rate, a load or several pairs.

@@ -29,7 +29,7 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 		byID[s.ID] = s
 	}
 	table := func(contrasts []analysis.Contrast) document.Table {
-		t := document.Table{Name: "contrasts", Caption: "Differences between medians without stamps, µs"}
+		t := document.Table{Name: "contrasts", Caption: "Differences between medians, µs"}
 		var shown []*analysis.Series
 		for _, c := range contrasts {
 			t.Add(words("series", nameOf(byID[c.B])), words("less", nameOf(byID[c.A])), estimate("difference", c.Difference, signed),

@@ -99,12 +99,8 @@ func addDistribution(d *document.Document, all []*analysis.Series) {
 			return points
 		}))
 	}
-	addFigure(d, "distribution", chart, shown, len(drawable), "The round trip at each percentile"+withoutStamps(shown)+
+	addFigure(d, "distribution", chart, shown, len(drawable), "The round trip at each percentile"+
 		", on logarithmic scales. A curve ends where fewer than ten exchanges lie beyond it.")
-}
-
-func withoutStamps(all []*analysis.Series) string {
-	return when(slices.ContainsFunc(all, hasBoth), ", in the rounds without stamps")
 }
 
 func addSizes(d *document.Document, run *analysis.Summary) {
@@ -130,7 +126,7 @@ func addSizes(d *document.Document, run *analysis.Summary) {
 	d.Section("Against size",
 		"Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.")
 	addFigure(d, "size", chart, slices.Concat(drawn...), len(swept),
-		"Median round trip and bandwidth against size"+withoutStamps(swept)+", with 95% confidence intervals.")
+		"Median round trip and bandwidth against size, with 95% confidence intervals.")
 	const caption = "Median round trip as start-up + per byte x size"
 	t := document.Table{Name: "fits", Caption: caption, Footnotes: caveats(swept...)}
 	for _, fit := range run.Fits {

@@ -33,9 +33,7 @@ func statsTable(s *analysis.Series, name string) document.Table {
 		t.Add(cells...)
 	}
 	add("round trip", s.RTT)
-	if s.BareRTT != s.RTT {
-		add("bare", s.BareRTT)
-	}
+	add("with hooks", s.InstrumentedRTT)
 	for _, p := range tableParts {
 		add(p.indent()+string(p.component), p.stats(s))
 	}
@@ -43,7 +41,7 @@ func statsTable(s *analysis.Series, name string) document.Table {
 }
 
 func segmentTable(s *analysis.Series, name string) document.Table {
-	t := document.Table{Name: name, Caption: "Every segment of " + splitName(s) + ", µs", Footnotes: splitCaveats(s)}
+	t := document.Table{Name: name, Caption: "Every segment of " + splitName(s) + ofStamped(s) + ", µs", Footnotes: splitCaveats(s)}
 	add := func(name, component, typical, tail string, stats *analysis.Stats) {
 		t.Add(words("segment", name), words("component", component), number("near p50", typical),
 			number("near p99", tail), percentile(stats, analysis.P50), noMargin(percentile(stats, analysis.P99)))

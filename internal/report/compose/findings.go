@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/units"
@@ -64,7 +65,7 @@ func setting(s *analysis.Series) string {
 }
 
 func headline(s *analysis.Series) string {
-	p50, p99 := headlined(s).P50, headlined(s).P99
+	p50, p99 := s.RTT.P50, s.RTT.P99
 	sentence := "The median " + layerOf(s) + " round trip" + when(s.Size > 0, " of "+bytesOf(s.Size)) + setting(s) +
 		when(s.Conditions.Pause > 0, ", after a pause of "+spelled(analysis.Nanos(s.Conditions.Pause))+",") +
 		" takes " + spelled(p50.Value) + aside(p50)
@@ -85,7 +86,10 @@ func shares(s *analysis.Series) string {
 	for _, p := range present {
 		phrases = append(phrases, units.Percent(float64(p.in(j)/j.RTT))+" "+p.phrase)
 	}
-	sentence := "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
+	sentence := "Of that, " + strings.Replace(listed(phrases), "% ", "% is ", 1) + "."
+	if asStamped(s) {
+		sentence = "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
+	}
 	if s.Switch != nil {
 		sentence += switchSentence(s)
 	}
@@ -97,7 +101,8 @@ func tail(s *analysis.Series) string {
 	if !ok {
 		return ""
 	}
-	sentence := "A stamped exchange near p99 takes " + spelled(s.Tail.RTT-s.Typical.RTT) + " longer than a typical one, "
+	sentence := cmp.Or(when(asStamped(s), "A stamped"), "An") + " exchange near p99 takes " +
+		spelled(s.Tail.RTT-s.Typical.RTT) + " longer than a typical one, "
 	sentence += shareOf(most.share) + " " + most.phrase
 	if most.segmentShare < 1.0/3 {
 		return sentence + ", spread over its segments."
@@ -165,7 +170,7 @@ func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 	}
 	share := shareOf(float64(growth(most)/stamped)) + " " + most.phrase
 	if stamped < 0.8*gap || stamped > 1.25*gap {
-		return "; with stamps on, the gap is " + spelled(stamped) + ", " + share
+		return "; between their " + cmp.Or(when(asStamped(slower), "stamped"), "typical") + " exchanges the gap is " + spelled(stamped) + ", " + share
 	}
 	return ", " + share
 }
@@ -192,7 +197,7 @@ func (c condition) finding(measured []*analysis.Series) string {
 	if a, b := median(first), median(last); a.Low <= b.High && b.Low <= a.High {
 		sentence += " (their intervals overlap)"
 	}
-	if from, to := first.Undisturbed().P99, last.Undisturbed().P99; from.Known() && to.Known() {
+	if from, to := first.RTT.P99, last.RTT.P99; from.Known() && to.Known() {
 		sentence += fmt.Sprintf(", and p99 from %s to %s", spelled(from.Value), spelled(to.Value))
 	}
 	return sentence + "."

@@ -86,7 +86,7 @@ func TestFindingsFollowTheData(t *testing.T) {
 		said, unsaid []string
 	}{
 		"a dearer layer": {[]synth.Series{udp, steady(record.TCP, 2100)}, []string{
-			"UDP round trip of 64 B takes 10.0 µs", "45% in the kernel stack, 40% in the network and 15% in userspace",
+			"UDP round trip of 64 B takes 10.0 µs", "45% is in the kernel stack, 40% in the network and 15% in userspace",
 			"TCP costs 2.10 µs more than UDP", "all of it in the kernel stack", "No exchange was lost",
 		}, []string{"near p99"}},
 		"a cheaper layer":   {[]synth.Series{udp, steady(record.TCP, -500)}, []string{"TCP takes 500 ns less than UDP"}, []string{"costs"}},

@@ -20,7 +20,7 @@ func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) 
 		cells := row{words("file", names[i])}
 		for _, s := range shown {
 			own := run.Series[slices.IndexFunc(run.Series, func(other *analysis.Series) bool { return other.ID == s.ID })]
-			cells = append(cells, number(s.Name, micros(tabled(own).At(analysis.P50).Value)))
+			cells = append(cells, number(s.Name, micros(own.RTT.At(analysis.P50).Value)))
 		}
 		t.Add(cells...)
 	}

@@ -18,7 +18,7 @@ import (
 var sections = []func(*document.Document, *analysis.Summary){
 	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
 	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addFlows, addTimeline,
-	addCausesOverTime, addCounters, addProbeEffect, addSetUp, addSeriesDetail,
+	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.

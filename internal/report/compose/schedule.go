@@ -13,32 +13,18 @@ import (
 
 func isOpen(s *analysis.Series) bool { return s.Conditions.Rate > 0 }
 
-// restsOnAll reports whether a series' round trips are given for all its rounds together: an open
-// loop's, since a stall may fall in either kind, and those that are too few for a median otherwise.
-func restsOnAll(s *analysis.Series) bool { return isOpen(s) || !s.RTT.At(analysis.P50).Known() }
-
-// tabled returns the round trips of a series' row in the first table.
-func tabled(s *analysis.Series) *analysis.Stats {
-	if restsOnAll(s) {
-		return s.AllRTT
-	}
-	return s.RTT
-}
-
-// headlined returns the round trips that a finding quotes.
-func headlined(s *analysis.Series) *analysis.Stats {
-	if isOpen(s) {
-		return s.AllRTT
-	}
-	return s.Undisturbed()
-}
-
 // slowest is the maximum of all rounds, whichever the other columns are of.
 func slowest(s *analysis.Series) document.Cell {
 	if s.AllRTT == nil {
 		return number("max", withheld)
 	}
-	return number("max", micros(s.AllRTT.Max))
+	hooked := analysis.Nanos(0)
+	if s.InstrumentedRTT != nil && s.Instrument.Known() {
+		hooked = s.InstrumentedRTT.Max - s.Instrument.Value
+	} else if s.InstrumentedRTT != nil {
+		hooked = s.InstrumentedRTT.Max
+	}
+	return number("max", micros(max(hooked, s.RTT.Max)))
 }
 
 func perSecond(rate float64) string {

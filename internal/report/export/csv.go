@@ -30,16 +30,24 @@ var (
 )
 
 // CSV writes one row for each exchange, and returns what its reader should be
-// warned of. It reads the file twice, since any batch may bring a new segment
-// and the columns come first. So a corrupt file gives no row at all.
+// warned of. It reads the file twice, since the columns come first and the
+// hooks' cost is known last. So a corrupt file gives no row at all.
 func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 	if _, err := in.Seek(0, io.SeekStart); err != nil {
 		return nil, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
 	}
 	t := table{Writer: bufio.NewWriterSize(out, 1<<16), components: components}
-	file, err := eachBatch(in, t.learn)
+	var file *record.Reader
+	summary, err := analysis.SummarizeRun(func(handle func(record.Entry) error) (err error) {
+		file, err = eachBatch(in, handle, t.learn)
+		return err
+	})
 	if err != nil {
 		return nil, err
+	}
+	t.corrections = map[record.SeriesID]*breakdown.Correction{}
+	for _, s := range summary.Series {
+		t.corrections[s.ID] = &breakdown.Correction{Total: s.Instrument.Value, Segments: s.Segments}
 	}
 	// A run that is still going may have added rounds since.
 	length, err := in.Seek(0, io.SeekCurrent)
@@ -50,19 +58,26 @@ func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
 		return nil, err
 	}
 	t.writeHead()
-	if _, err := eachBatch(io.LimitReader(in, length), t.writeBatch); err != nil {
+	ignore := func(record.Entry) error { return nil }
+	if _, err := eachBatch(io.LimitReader(in, length), ignore, t.writeBatch); err != nil {
 		return nil, err
 	}
 	return warningsOf(file), t.Flush()
 }
 
-func eachBatch(in io.Reader, visit func(*record.Header, *record.Series, *record.Round, *record.Batch) error) (*record.Reader, error) {
+type visitor func(*record.Header, *record.Series, *record.Round, *record.Batch) error
+
+// eachBatch gives every entry of a run's file to handle, and then its batches to visit.
+func eachBatch(in io.Reader, handle func(record.Entry) error, visit visitor) (*record.Reader, error) {
 	file, err := record.NewReader(in)
 	if err != nil {
 		return nil, err
 	}
 	if file.Header.Kind != record.KindRun {
 		return nil, fmt.Errorf("a file of kind %.20q holds no single exchanges: 'rawlat report --json' gives its figures", file.Header.Kind)
+	}
+	if err := handle(record.Entry{Header: &file.Header}); err != nil {
+		return nil, err
 	}
 	byID := map[record.SeriesID]*record.Series{}
 	for i := range file.Header.Series {
@@ -75,11 +90,11 @@ func eachBatch(in io.Reader, visit func(*record.Header, *record.Series, *record.
 		} else if err != nil {
 			return nil, err
 		}
+		if err := handle(entry); err != nil {
+			return nil, err
+		}
 		for i := 0; entry.Round != nil && i < len(entry.Round.Batches); i++ {
 			batch := &entry.Round.Batches[i]
-			if byID[batch.Series] == nil {
-				return nil, fmt.Errorf("the file is corrupt: round %d holds the series %.100q, which its header lacks", entry.Round.Index, batch.Series)
-			}
 			if err := visit(&file.Header, byID[batch.Series], entry.Round, batch); err != nil {
 				return nil, err
 			}
@@ -103,9 +118,10 @@ func warningsOf(file *record.Reader) []string {
 // table has, after the leading columns, the components, the switch, the segments and the cause.
 type table struct {
 	*bufio.Writer
-	components []analysis.Component
-	segments   []string
-	causes     *cause.Explainer
+	components  []analysis.Component
+	segments    []string
+	corrections map[record.SeriesID]*breakdown.Correction
+	causes      *cause.Explainer
 }
 
 // learn is the first pass, which finds the columns and what the causes rest on.
@@ -114,7 +130,7 @@ func (t *table) learn(header *record.Header, series *record.Series, round *recor
 		t.causes = cause.NewExplainer(header)
 	}
 	t.causes.Learn(series, round, batch)
-	found, _ := breakdown.Split(series, batch)
+	found, _ := breakdown.Split(series, batch, nil)
 	for _, segment := range found {
 		if !slices.Contains(t.segments, segment.Name) {
 			t.segments = append(t.segments, segment.Name)
@@ -135,12 +151,12 @@ func (t *table) writeHead() {
 	for _, name := range t.segments {
 		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
 	}
-	head = append(head, "cause_host", "cause_name", "cause")
+	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause")
 	fmt.Fprintln(t, strings.Join(head, ","))
 }
 
 func (t *table) writeBatch(_ *record.Header, series *record.Series, round *record.Round, batch *record.Batch) error {
-	segments, exchanges := breakdown.Split(series, batch)
+	segments, exchanges := breakdown.Split(series, batch, t.corrections[series.ID])
 	// Each column of times is the sum of some segments.
 	sums := make([][]int, len(t.components)+1+len(t.segments))
 	for i, segment := range segments {
@@ -172,6 +188,10 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 				sum += exchange.Segments[i]
 			}
 			row = strconv.AppendInt(row, int64(sum), 10)
+		}
+		row = append(row, ',')
+		if exchange.Outcome != breakdown.Lost && (!round.Instrumented || len(batch.Hooks) > 0) {
+			row = strconv.AppendInt(row, int64(exchange.Hooks), 10)
 		}
 		if c, slow := culprits[index]; slow {
 			row = append(row, csvLine("", inert(c.Host), inert(c.Name), string(c.Cause))...)

@@ -30,7 +30,7 @@ func wantExactSums(t *testing.T, run *rig.Process) {
 			series := &header.Series[slices.IndexFunc(header.Series, func(s record.Series) bool { return s.ID == batch.Series })]
 			sent := batch.Columns.At(record.Prober, record.Request, record.UserSend)
 			received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)
-			_, exchanges := breakdown.Split(series, &batch)
+			_, exchanges := breakdown.Split(series, &batch, nil)
 			row := 0
 			for exchange := range exchanges {
 				if exchange.Outcome == breakdown.Stamped {

@@ -87,7 +87,7 @@ func hasCode(summary *analysis.Summary, c record.Code) bool {
 // wantShare checks how much of a series is split, and by which source.
 func wantShare(t *testing.T, s *analysis.Series, source record.Source, share float64) {
 	t.Helper()
-	t.Logf("%s: %.2f%% of %d split, %d out of order", s.ID, 100*s.StampedShare, s.RTT.Count, s.OutOfOrder)
+	t.Logf("%s: %.2f%% of %d split, %d out of order", s.ID, 100*s.StampedShare, s.InstrumentedRTT.Count, s.OutOfOrder)
 	if s.StampSource != string(source) || s.StampedShare < share || s.Components.Network == nil || s.Components.Stack == nil {
 		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
 			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, s.Components)

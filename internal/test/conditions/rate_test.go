@@ -28,8 +28,8 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 				}
 			}
 			s := run.Summary().Series[0]
-			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.RTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
-				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost, s.RTT, s.StampedShare, s.BareRTT)
+			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.InstrumentedRTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
+				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost, s.InstrumentedRTT, s.StampedShare, s.BareRTT)
 			}
 			if observed := name == "udp"; observed != (s.Switch != nil) || s.Components.Network == nil {
 				t.Errorf("the components are %+v, and the switch %+v", s.Components, s.Switch)
@@ -58,8 +58,8 @@ func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {
 			n.Shell(n.Middle, "tc qdisc add dev port1 root tbf rate 5mbit burst 3k latency 100ms")
 			summary := n.Measure("--layers udp --load=0,1 --rate 100 --count 250 --wait block")
 			idle, loaded := summary.Series[0], summary.Series[1]
-			if loaded.Undisturbed().P50.Value.Duration() < 55*time.Millisecond || idle.Undisturbed().Min.Duration() > 40*time.Millisecond {
-				t.Errorf("idle %+v, loaded %+v", idle.Undisturbed(), loaded.Undisturbed())
+			if loaded.RTT.P50.Value.Duration() < 55*time.Millisecond || idle.RTT.Min.Duration() > 40*time.Millisecond {
+				t.Errorf("idle %+v, loaded %+v", idle.RTT, loaded.RTT)
 			}
 			if loaded.Load < 3e6 || loaded.Load > 5.5e6 || idle.Load != 0 || warns(summary, notice.LoadRamping) {
 				t.Errorf("the loads were %v and %v, with the warnings %q", idle.Load, loaded.Load, summary.Warnings)

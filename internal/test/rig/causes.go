@@ -35,7 +35,7 @@ func Explain(header *record.Header, rounds []*record.Round, above time.Duration)
 	each(explainer.Learn)
 	each(func(series *record.Series, round *record.Round, batch *record.Batch) {
 		culprits, row := explainer.Explain(series, round, batch), 0
-		segments, exchanges := breakdown.Split(series, batch)
+		segments, exchanges := breakdown.Split(series, batch, nil)
 		received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)
 		for exchange := range exchanges {
 			e := Explained{Culprit: culprits[row], Start: received[row] - record.Stamp(exchange.RTT), RTT: exchange.RTT}

@@ -132,6 +132,9 @@ func (r Run) batch(series Series, round *record.Round, random *rand.Rand, start 
 		stamps[i] = make([]record.Stamp, batch.Sent)
 		if !leg.Hidden && (round.Instrumented || i == 0 || i == len(path)-1) {
 			batch.Columns = append(batch.Columns, record.Column{Place: leg.To, Stamps: stamps[i]})
+			if round.Instrumented {
+				batch.Hooks = append(batch.Hooks, record.Hook{Place: leg.To}) // the model's hooks cost nothing
+			}
 		}
 	}
 	now := start
