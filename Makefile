@@ -25,16 +25,21 @@ lab-vm: build
 
 # RAWLAT_TEST_STRICT=1 adds the slow tests, and makes a skip a failure. Most tests wait more than they
 # compute, so packages run three at a time, the longest first. Those that then boot timed guests run alone.
+# They share one build of the program, in a folder that any user may read. "make lint" is what runs go vet.
 LONGEST := $(addprefix github.com/rawlat/rawlat/,internal/test/acceptance verbs)
+OTHERS = $(filter-out $(LONGEST),$(shell go list ./...))
+STRICT := $(filter 1,$(RAWLAT_TEST_STRICT))
+GOTEST := go test -vet=off -count 1
 test:
-	go build ./...
-	go test -p 3 -count 1 -timeout 20m $(if $(filter 1,$(RAWLAT_TEST_STRICT)),,$(LONGEST)) $(filter-out $(LONGEST),$(shell go list ./...))
-	$(if $(filter 1,$(RAWLAT_TEST_STRICT)),go test -p 1 -count 1 -timeout 30m $(LONGEST))
+	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && chmod 755 "$$dir" && \
+	export RAWLAT_TEST_BINARY="$$dir/rawlat" && go build -ldflags=-w -o "$$RAWLAT_TEST_BINARY" ./cmd/rawlat && \
+	$(GOTEST) -p 3 -timeout 20m $(if $(STRICT),,$(LONGEST)) $(OTHERS) \
+	$(if $(STRICT),&& $(GOTEST) -p 1 -timeout 30m $(LONGEST))
 
 # The packages whose tests run goroutines side by side in one process. The detector needs a C compiler.
 # It is too slow for a thousand ranks, makes sync.Pool allocate, and does not see into a program that a test starts.
 race:
-	CGO_ENABLED=1 go test -race -p 1 -count 1 -skip 'Thousand|NoAllocation|StaticBuild|LabRuns' $(TESTFLAGS) \
+	CGO_ENABLED=1 go test -race -vet=off -p 1 -count 1 -skip 'Thousand|NoAllocation|StaticBuild|LabRuns' $(TESTFLAGS) \
 		./rawlat ./internal/session/... ./verbs ./internal/socket/... ./internal/mesh ./internal/mesh/rendezvous ./internal/watch
 
 # A BenchmarkTarget fails on a missed target. A BenchmarkFigure gives a figure that has none.

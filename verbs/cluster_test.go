@@ -22,6 +22,7 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh/meshreport"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -208,7 +209,7 @@ func testOtherAdapters(t *testing.T, c *cluster) {
 func testNUMA(t *testing.T, c *cluster) {
 	allowed := cpu.Allowed()
 	if len(allowed) < 2 {
-		t.Skip("it takes two CPUs")
+		testenv.Skip(t, "needs two CPUs")
 	}
 	on := func(name string, lid, cpu int) Config {
 		return c.node(name, []adapter{{name: "mlx5_0", gigabits: 400, lid: lid, cpus: fmt.Sprint(cpu)}})

@@ -13,18 +13,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// BenchmarkTargetAgainstPerftest reports rawlat's median RC SEND on rxe over
+// BenchmarkFigureAgainstPerftest reports rawlat's median RC SEND on rxe over
 // that of ib_send_lat. The guest's CPU is emulated, so it is only a rough check.
-func BenchmarkTargetAgainstPerftest(b *testing.B) {
+func BenchmarkFigureAgainstPerftest(b *testing.B) {
 	const unit = "emulated-ratio"
 	testenv.Program(b, "ib_send_lat")
-	b.ReportMetric(0, "ns/op")
 	if testenv.InGuest() {
-		b.ReportMetric(ratioToPerftest(b), unit)
+		target.Show(b, unit, ratioToPerftest(b))
 		return
 	}
 	testenv.Program(b, "qemu-system-x86_64")
@@ -34,7 +34,7 @@ func BenchmarkTargetAgainstPerftest(b *testing.B) {
 		guest := exec.Command(filepath.Join(testenv.Module(), "scripts", "in-vm"), "--kernel", kernel, "--share", b.TempDir(),
 			"env", "RAWLAT_TEST_GUEST="+kernel, self, "-test.run", "^$", "-test.bench", b.Name(), "-test.benchtime", "1x")
 		guest.Env = append(os.Environ(), "IN_VM_TIMEOUT=600")
-		b.ReportMetric(figure(b, guest, `([\d.]+) `+unit), "linux-"+kernel+"-"+unit)
+		target.Show(b, "linux-"+kernel+"-"+unit, figure(b, guest, `([\d.]+) `+unit))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/rdma/ibv"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -312,12 +313,12 @@ func BenchmarkTargetVerbsOverhead(b *testing.B) {
 			elapsed := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)[count-1] - batch.Columns.At(record.Prober, record.Request, record.UserSend)[0]
 			inC, above = append(inC, c), append(above, float64(elapsed)/count-c)
 		}
-		b.ReportMetric(median(inC), mode.name+"-C-ns")
-		b.ReportMetric(median(above), mode.name+"-above-C-ns")
+		target.Show(b, mode.name+"-C-ns", median(inC))
+		target.AtMost(b, mode.name+"-above-C-ns", median(above), 200)
 	}
-	b.ReportMetric(allocations(count, func(count int) {
+	each := allocations(count, func(count int) {
 		batch, _ := f.batches(64, count)
 		must(b, f.prober.Run(batch))
-	}), "allocs/exchange")
-	b.ReportMetric(0, "ns/op")
+	})
+	target.AtMost(b, "allocs/exchange", each, 0.001) // the runtime's own threads may make a few
 }

@@ -117,7 +117,7 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	built = dir
 	path := filepath.Join(dir, "rawlat")
-	cmd := exec.Command("go", "build", "-o", path, "./cmd/rawlat")
+	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "./cmd/rawlat")
 	cmd.Dir, cmd.Env = Module(), append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building rawlat: %w\n%s", err, out)
