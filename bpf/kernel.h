@@ -48,7 +48,11 @@ struct in6_addr___words {
 		__be32 u6_addr32[4];
 	} in6_u;
 };
+typedef struct {
+	__s64 counter;
+} atomic64_t;
 struct sock_common {
+	atomic64_t skc_cookie;
 	__be32 skc_daddr, skc_rcv_saddr;
 	__be16 skc_dport;
 	__u16 skc_num;

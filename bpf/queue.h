@@ -6,7 +6,7 @@
 
 #define QUEUE_BITS 12
 #define WAYS 8
-/* Set in an entry once the packet has passed a VLAN, bond or bridge device. */
+/* Set in an entry once the packet has passed a device that lies on another. */
 #define PASSED_UPPER (1u << 31)
 #define VLAN_HLEN 4
 /* The most that the devices above an adapter are taken to add to a packet. */

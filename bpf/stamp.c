@@ -56,6 +56,7 @@ struct slot {
 	__u64 after; /* dev_out or socket_in */
 	__u64 other; /* on the way in, driver_in; on the way out, the packet's identity() */
 	__u32 ifindex, cpu;
+	__u64 earlier; /* on the way in, as in struct arrival */
 	/* Only for handshakes: */
 	__u64 key; /* client port and initial sequence number */
 	__u64 cookie;
@@ -185,6 +186,13 @@ static __always_inline __u32 slot_by_psn(struct __sk_buff *skb, __u32 udp, __be3
 	return index < leg->count ? leg->base + index : NO_SLOT;
 }
 
+static __always_inline void await_connection(struct slot *slot, __u32 index, __u64 cookie)
+{
+	slot->cookie = cookie;
+	if (cookie)
+		bpf_map_update_elem(&waiting, &cookie, &index, BPF_ANY);
+}
+
 /* A flow has one handshake under way at a time, so "used" needs no atomic. */
 static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *net, struct tcphdr *tcp, bool ingress)
 {
@@ -217,13 +225,8 @@ static __always_inline __u32 slot_by_syn(struct __sk_buff *skb, struct network *
 		return NO_SLOT;
 	leg->used = used + 1;
 	slot->key = connection;
-	if (!ingress && key.kind == KIND_REQUEST) {
-		__u64 cookie = bpf_get_socket_cookie(skb);
-
-		slot->cookie = cookie;
-		if (cookie)
-			bpf_map_update_elem(&waiting, &cookie, &index, BPF_ANY);
-	}
+	if (!ingress && key.kind == KIND_REQUEST)
+		await_connection(slot, index, bpf_get_socket_cookie(skb));
 	return index;
 }
 
@@ -239,25 +242,28 @@ struct datagram {
 /* Finds the slot of an IP packet, or of what it carries through tunnels. */
 static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct network *net, bool ingress)
 {
-	for (int depth = 0; net->protocol == IPPROTO_UDP; depth++) {
+	for (int depth = 0; net->protocol == IPPROTO_UDP || is_ip_tunnel(net->protocol); depth++) {
 		struct datagram udp = {};
 		struct payload inner = {};
 
 		if (depth > MOST_TUNNELS || bpf_skb_load_bytes(skb, net->transport, &udp, sizeof udp))
 			return NO_SLOT;
+		if (net->protocol == IPPROTO_UDP) {
+			__u32 index = slot_of(udp.header, ingress);
 
-		__u32 index = slot_of(udp.header, ingress);
-
-		if (index != NO_SLOT)
-			return index;
-		if (udp.destination == bpf_htons(ROCE_PORT))
-			return slot_by_psn(skb, net->transport, net->destination, ingress);
-		/* Before the tunnels, since some of STAMP's sequence numbers look like their headers. */
-		index = slot_by_ports(skb, net->transport, udp.source, udp.destination, ingress);
-		if (index != NO_SLOT)
-			return index;
-		if (!enter_tunnel(skb, net->transport + UDP_HLEN, udp.tunnel, &inner))
+			if (index != NO_SLOT)
+				return index;
+			if (udp.destination == bpf_htons(ROCE_PORT))
+				return slot_by_psn(skb, net->transport, net->destination, ingress);
+			/* Before the tunnels, since some of STAMP's sequence numbers look like their headers. */
+			index = slot_by_ports(skb, net->transport, udp.source, udp.destination, ingress);
+			if (index != NO_SLOT)
+				return index;
+			if (!enter_tunnel(skb, net->transport + UDP_HLEN, udp.tunnel, &inner))
+				return NO_SLOT;
+		} else if (!enter_ip_tunnel(skb, net, &inner)) {
 			return NO_SLOT;
+		}
 		if (inner.protocol == bpf_htons(ETH_P_PROBE))
 			return slot_by_header(skb, inner.start, ingress);
 		if (!parse_payload(skb, inner, net))
@@ -286,9 +292,22 @@ static __always_inline __u32 find_slot(struct __sk_buff *skb, bool ethernet, boo
 
 /* Everywhere a packet's first stamp stands. */
 
-static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet, bool polled)
+/* How a packet at tc ingress finds its driver_in; see receive.h. */
+enum entry { NO_ENTRY, BY_ADDRESS, BY_CPU, BY_HEADERS };
+
+static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet, enum entry entry)
 {
 	__u64 began = bpf_ktime_get_ns();
+	struct arrival arrival = {};
+
+	/* Every packet takes its entry, or one that came by no tracepoint might find it at its own address. */
+	if (entry == BY_ADDRESS)
+		arrival = take_arrival(low_half(skb));
+	else if (entry == BY_CPU)
+		arrival = take_current();
+	else if (entry == BY_HEADERS)
+		arrival = take_fed(skb);
+
 	__u32 index = find_slot(skb, ethernet, true);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
@@ -296,32 +315,34 @@ static __always_inline int stamp_in(struct __sk_buff *skb, bool ethernet, bool p
 		return NEXT_PROGRAM;
 	slot->ifindex = skb->ifindex;
 	slot->cpu = bpf_get_smp_processor_id();
-	if (polled)
-		slot->other = take_arrival(skb, began);
+	slot->other = arrival.stamp;
+	slot->earlier = arrival.earlier;
 	slot->at = stamp(began);
 	return NEXT_PROGRAM;
 }
 
-static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool queues)
+static __always_inline int stamp_out(struct __sk_buff *skb, bool ethernet, bool followed)
 {
 	__u64 began = bpf_ktime_get_ns();
 	__u32 index = find_slot(skb, ethernet, false);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
-	if (!slot || slot->at) {
+	if (!slot || slot->after) {
 		/* A probe that the qdisc dropped may have left its address behind. */
-		__u64 *stale = queues && !slot ? find_queued(low_half(skb)) : NULL;
+		__u64 *stale = followed && !slot ? find_queued(low_half(skb)) : NULL;
 
 		if (stale)
 			*stale = 0;
 		return NEXT_PROGRAM;
 	}
-	if (queues) {
+	/* A probe comes by again, in another skb, if a later program has sent it through an ifb. */
+	if (followed) {
 		slot->other = identity(skb->sk, skb->len);
 		enter_queue(low_half(skb), index);
 	}
 	slot->ifindex = skb->ifindex;
-	slot->at = stamp(began);
+	if (!slot->at)
+		slot->at = stamp(began);
 	return NEXT_PROGRAM;
 }
 
@@ -333,28 +354,33 @@ static __always_inline void stamp_after(__u32 index, __u64 began)
 		slot->after = stamp(began);
 }
 
-SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true, false); }
-SEC("tc") int rawlat_in_ip(struct __sk_buff *skb) { return stamp_in(skb, false, false); }
-SEC("tc") int rawlat_ring(struct __sk_buff *skb) { return stamp_in(skb, true, true); }
-SEC("tc") int rawlat_ring_ip(struct __sk_buff *skb) { return stamp_in(skb, false, true); }
+SEC("tc") int rawlat_in(struct __sk_buff *skb) { return stamp_in(skb, true, NO_ENTRY); }
+SEC("tc") int rawlat_in_ip(struct __sk_buff *skb) { return stamp_in(skb, false, NO_ENTRY); }
+SEC("tc") int rawlat_ring(struct __sk_buff *skb) { return stamp_in(skb, true, BY_ADDRESS); }
+SEC("tc") int rawlat_ring_ip(struct __sk_buff *skb) { return stamp_in(skb, false, BY_ADDRESS); }
+SEC("tc") int rawlat_copied(struct __sk_buff *skb) { return stamp_in(skb, true, BY_CPU); }
+SEC("tc") int rawlat_veth(struct __sk_buff *skb) { return stamp_in(skb, true, BY_HEADERS); }
 SEC("tc") int rawlat_out(struct __sk_buff *skb) { return stamp_out(skb, true, false); }
 SEC("tc") int rawlat_out_ip(struct __sk_buff *skb) { return stamp_out(skb, false, false); }
 SEC("tc") int rawlat_queue(struct __sk_buff *skb) { return stamp_out(skb, true, true); }
 SEC("tc") int rawlat_queue_ip(struct __sk_buff *skb) { return stamp_out(skb, false, true); }
 
-/* The filter of a packet socket that sees every interface, from the network header on. A probe passes several
- * devices in a node. Those that face its neighbours are the first on the way in, and the last on the way out. */
-static __always_inline int survey(struct __sk_buff *skb, bool ingress)
+/* The filter of a packet socket sees a packet from its network header on. */
+static __always_inline __u32 find_tapped(struct __sk_buff *skb, bool ingress)
 {
 	struct payload packet = { 0, skb->protocol };
 	struct network net = {};
-	__u32 index = NO_SLOT;
 
 	if (packet.protocol == bpf_htons(ETH_P_PROBE))
-		index = slot_by_header(skb, 0, ingress);
-	else if (parse_payload(skb, packet, &net))
-		index = slot_by_transport(skb, &net, ingress);
+		return slot_by_header(skb, 0, ingress);
+	return parse_payload(skb, packet, &net) ? slot_by_transport(skb, &net, ingress) : NO_SLOT;
+}
 
+/* A survey sees every interface. A probe passes several devices in a node.
+ * Those that face its neighbours are the first on the way in, and the last on the way out. */
+static __always_inline int survey(struct __sk_buff *skb, bool ingress)
+{
+	__u32 index = find_tapped(skb, ingress);
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	if (slot && !(ingress && slot->at)) {
@@ -367,6 +393,53 @@ static __always_inline int survey(struct __sk_buff *skb, bool ingress)
 SEC("socket") int rawlat_survey(struct __sk_buff *skb)
 {
 	return skb->pkt_type == PACKET_OUTGOING ? survey(skb, false) : survey(skb, true);
+}
+
+/* Where tc egress cannot be had, a tap finds the probe. It sees only a copy, just before the driver is called. */
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} tapped SEC(".maps"); /* 1 + the probe's slot */
+
+SEC("socket") int rawlat_tap(struct __sk_buff *skb)
+{
+	if (skb->pkt_type != PACKET_OUTGOING)
+		return 0;
+
+	__u64 began = bpf_ktime_get_ns();
+	__u32 only = 0, index = find_tapped(skb, false), *leaving = bpf_map_lookup_elem(&tapped, &only);
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+
+	if (leaving && slot && !slot->at) {
+		*leaving = 1 + index;
+		slot->ifindex = skb->ifindex;
+		slot->at = stamp(began);
+	}
+	return 0;
+}
+
+SEC("tp_btf/net_dev_start_xmit") int rawlat_tapped(__u64 *args)
+{
+	__u32 only = 0, *leaving = bpf_map_lookup_elem(&tapped, &only);
+
+	if (!leaving || !*leaving)
+		return 0;
+
+	__u64 began = bpf_ktime_get_ns();
+	__u32 index = *leaving - 1;
+	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+	struct sock *sk = ((struct sk_buff *)args[0])->sk;
+
+	*leaving = 0;
+	if (!slot)
+		return 0;
+	if (slot->key && sk) /* the copy of a SYN had no socket */
+		await_connection(slot, index, sk->__sk_common.skc_cookie.counter);
+	slot->after = stamp(began);
+	return 0;
 }
 
 /* Socket filters run just before the packet is queued. They return how much
@@ -488,11 +561,10 @@ SEC("tp_btf/inet_sock_set_state") int rawlat_connect(__u64 *args)
 	return 0;
 }
 
-/* A packet passes here once for each device of a stack such as VLAN, bond and adapter,
- * and any of them may have a queue. So each stamps over the last, down to the lowest. */
+/* tc is on the lowest device of this namespace. Below that may lie another's, as under a container's macvlan,
+ * or a switch chip's conduit. Any of them may have a queue, so each stamps over the last. */
 SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 {
-	__u64 began = bpf_ktime_get_ns();
 	struct sk_buff *skb = (void *)args[0];
 	struct net_device *device = (void *)args[1];
 	__u64 *way = find_queued(low_half(skb));
@@ -501,12 +573,16 @@ SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 	if (!entry || entry >> 32 != low_half(skb))
 		return 0;
 
+	__u64 began = bpf_ktime_get_ns();
 	__u32 index = (__u32)entry & ~PASSED_UPPER;
 	bool passed_upper = entry & PASSED_UPPER;
 	struct slot *slot = bpf_map_lookup_elem(&slots, &index);
 
 	*way = 0;
-	if (!slot || !slot->at || (slot->after && !passed_upper))
+	if (!slot || !slot->at)
+		return 0;
+	/* A later tc program may have sent it to another device, which need not be an edge. */
+	if (!passed_upper && (slot->after || slot->ifindex != device->ifindex))
 		return 0;
 	if (!is_same_packet(slot->other, identity(skb->sk, skb->len), passed_upper))
 		return 0;

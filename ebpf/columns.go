@@ -60,6 +60,21 @@ func typicalCost(costs []uint16) (before, after record.Cost) {
 	return before, after
 }
 
+// addEarlier counts the programs that served each packet before its driver_in, which lie in the network.
+func (c *column) addEarlier(slots []stampSlot) {
+	var costs []uint16
+	for _, slot := range slots {
+		if slot.Other != 0 {
+			costs = append(costs, uint16(slot.Earlier))
+		}
+	}
+	if len(costs) > 0 {
+		calls, rest := typicalCost(costs)
+		c.hook.Before.Timed += rest.Timed
+		c.hook.Before.Untimed += calls.Untimed + rest.Untimed
+	}
+}
+
 // keep adds a column to what the watch returns.
 func (w *watch) keep(c column) {
 	w.stamps.Columns = append(w.stamps.Columns, c.Column)

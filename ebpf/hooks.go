@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/sys/tc"
@@ -15,18 +13,28 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
+// mostEdges limits the devices that are hooked under one site, since each takes tens of milliseconds.
+// There are more only where a bridge or a tunnel does not tell its way, and the adapters then come first.
+const mostEdges = 16
+
 // hooks is what is attached during one round.
 type hooks struct {
 	*kernel
-	site   probe.Site
-	links  bpf.Links
-	names  map[int]string // of the hooked interfaces, by index
-	queued bool           // some interface has a queue
-	// Whether each tracepoint, or set of them, is attached.
-	transmit, receive, dataReady, connect bool
+	site       probe.Site
+	links      bpf.Links
+	inspection *host.Inspection
+	names      map[int]string          // of the hooked interfaces, by index
+	arrivals   map[string]host.Arrival // where each of them stamps driver_in; AtTC if it does not
+
+	// Why each tracepoint is not attached, or nil if it is.
+	transmit, dataReady, connect error
+	// tapped means that some interface has no tc egress, so that the packets are first seen behind its queue.
+	tapped bool
 	// completions attaches to Soft-RoCE when the first flow needs it, and says whether it could.
 	completions func() bool
 }
+
+var errNotWanted = errors.New("no flow needs it")
 
 // Attach implements probe.Stamper.
 func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
@@ -34,7 +42,10 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hooks{kernel: k, site: site, names: map[int]string{}}
+	h := &hooks{
+		kernel: k, site: site, names: map[int]string{}, arrivals: map[string]host.Arrival{},
+		transmit: errNotWanted, dataReady: errNotWanted, connect: errNotWanted,
+	}
 	if site.Survey {
 		// Where that fails the routes may still have named the right interfaces.
 		if err := h.survey(); err == nil || len(site.Interfaces) == 0 {
@@ -43,52 +54,52 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 		}
 		h.site.Survey = false
 	}
-	// These tracepoints fire for every packet of the machine, so they go on only where they have something to see.
-	h.queued = host.Queue(site.Interfaces...) != record.NoQueue
-	h.transmit = h.queued && h.trace("rawlat_xmit")
-	h.receive = host.HasRing(site.Interfaces...) && h.trace(receivePrograms...)
-	h.dataReady = site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) && h.trace("rawlat_ready")
-	h.connect = site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) && h.trace("rawlat_connect")
-	h.completions = sync.OnceValue(func() bool { return h.trace("rawlat_complete") })
-	for _, name := range site.Interfaces {
-		if err := h.hookInterface(name); err != nil {
-			return nil, errors.Join(fmt.Errorf("attaching eBPF to %s: %w", name, err), h.Close())
+	h.transmit = h.trace("rawlat_xmit")
+	if site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) {
+		h.dataReady = h.trace("rawlat_ready")
+	}
+	if site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) {
+		h.connect = h.trace("rawlat_connect")
+	}
+	h.completions = sync.OnceValue(func() bool { return h.trace("rawlat_complete") == nil })
+
+	h.inspection = host.Inspect(site.Peer, site.Interfaces...)
+	edges := h.inspection.Edges
+	if len(edges) == 0 && len(site.Interfaces) > 0 {
+		return nil, errors.Join(fmt.Errorf("attaching eBPF: there is no interface %s", site.Interfaces[0]), h.Close())
+	}
+	for _, edge := range edges[:min(len(edges), max(mostEdges, len(site.Interfaces)))] {
+		if err := h.hookEdge(edge); err != nil {
+			return nil, errors.Join(fmt.Errorf("attaching eBPF to %s: %w", edge.Name, err), h.Close())
 		}
 	}
 	return h, nil
 }
 
-// trace attaches a tracepoint's program if the kernel and our privileges allow.
-// A watch that goes without says so.
-func (h *hooks) trace(names ...string) bool { return h.links.Trace(h.object, names...) == nil }
+func (h *hooks) trace(programs ...string) error { return h.links.Trace(h.object, programs...) }
 
-// receivePrograms has each program that clears a CPU's state before the one that sets it,
-// and they come off in reverse, so that no time is left over for a later round.
-var receivePrograms = []string{
-	"rawlat_rx_end", "rawlat_rx", "rawlat_irq_end", "rawlat_irq",
-	"rawlat_poll", "rawlat_raise", "rawlat_gro", "rawlat_frags",
-}
-
-func (h *hooks) hookInterface(name string) error {
-	device, err := netlink.LinkByName(name)
-	if err != nil {
-		return err
-	}
-	h.names[device.Attrs().Index] = name
-	in, out := "rawlat_in", "rawlat_out"
-	if h.receive {
-		in = "rawlat_ring"
-	}
-	if h.transmit {
+func (h *hooks) hookEdge(edge host.Edge) error {
+	in, arrival := h.followArrivals(edge)
+	out := "rawlat_out"
+	if h.transmit == nil {
 		out = "rawlat_queue"
 	}
-	if kind := device.Attrs().EncapType; kind != "ether" && kind != "loopback" {
+	if !edge.Ethernet {
 		in, out = in+"_ip", out+"_ip"
 	}
-	if err := h.links.TC(h.object, in, tc.Hook{Interface: device.Attrs().Index}); err != nil {
+	h.names[edge.Index], h.arrivals[edge.Name] = edge.Name, arrival
+	if err := h.links.TC(h.object, in, tc.Hook{Interface: edge.Index}); err != nil {
 		return err
 	}
-	return h.links.TC(h.object, out, tc.Hook{Interface: device.Attrs().Index, Egress: true})
+	err := h.links.TC(h.object, out, tc.Hook{Interface: edge.Index, Egress: true})
+	if !errors.Is(err, tc.ErrNoEgress) {
+		return err
+	}
+	h.tapped = true
+	if h.transmit == nil {
+		h.transmit = h.trace("rawlat_tapped")
+	}
+	return h.tap("rawlat_tap", edge.Index)
 }
 
 func (h *hooks) Close() error { return h.links.Close() }

@@ -52,7 +52,7 @@ func TestFlowsThatWantOneShortcutKeepTheirOwnStamps(t *testing.T) {
 		stamps, err := w.Collect()
 		rig.Must(t, err)
 		var stamped []bool
-		for _, stamp := range stamps.Columns[0].Stamps {
+		for _, stamp := range stamps.Columns.At(record.Prober, record.Request, record.QueueOut) {
 			stamped = append(stamped, stamp != record.Missing)
 		}
 		if !slices.Equal(stamped, want) {

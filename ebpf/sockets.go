@@ -21,7 +21,7 @@ func (w *watch) watchSockets(value stampLeg) error {
 		return w.watchSocket(w.flow.Socket, w.flow.Received, value)
 	}
 	rows := make([][]int, len(sockets.List))
-	byStream := w.flow.Match == probe.MatchStream && w.dataReady
+	byStream := w.flow.Match == probe.MatchStream && w.dataReady == nil
 	for row := 0; byStream && row < w.flow.Count; row++ {
 		rows[sockets.Turn(row)] = append(rows[sockets.Turn(row)], row)
 	}

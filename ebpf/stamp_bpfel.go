@@ -13,10 +13,33 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type stampArrival struct {
+	_       structs.HostLayout
+	Stamp   uint64
+	Name    uint32
+	Earlier uint32
+}
+
 type stampBucket struct {
 	_    structs.HostLayout
 	Ways [8]uint64
 }
+
+type stampDeviceFlag uint32
+
+const (
+	stampDeviceFlagDEVICE_WATCHED stampDeviceFlag = 1
+	stampDeviceFlagDEVICE_POLLED  stampDeviceFlag = 2
+	stampDeviceFlagDEVICE_XDP     stampDeviceFlag = 4
+	stampDeviceFlagDEVICE_FEEDS   stampDeviceFlag = 8
+)
+
+type stampDeviceTable uint32
+
+const (
+	stampDeviceTableDEVICE_PLACES stampDeviceTable = 4096
+	stampDeviceTableDEVICE_STRIDE stampDeviceTable = 613
+)
 
 type stampKind uint32
 
@@ -55,18 +78,19 @@ const (
 )
 
 type stampReceiver struct {
-	_         structs.HostLayout
-	Interrupt uint64
-	Start     uint64
-	Latest    uint64
-	Cost      struct {
+	_           structs.HostLayout
+	Raised      uint64
+	Asked       uint64
+	Interrupted uint64
+	Previous    uint64
+	Cost        struct {
 		_    structs.HostLayout
 		Ns   uint32
 		Runs uint32
 	}
-	Pending bool
-	Running bool
-	_       [6]byte
+	Current stampArrival
+	Polling uint32
+	Fed     uint32
 }
 
 type stampShortcut struct {
@@ -87,6 +111,7 @@ type stampSlot struct {
 	Other       uint64
 	Ifindex     uint32
 	Cpu         uint32
+	Earlier     uint64
 	Key         uint64
 	Cookie      uint64
 	Established uint64
@@ -101,6 +126,13 @@ const (
 	stampStampLayoutSTAMP_COST_UNIT stampStampLayout = 4
 )
 
+type stampWoken struct {
+	_  structs.HostLayout
+	At uint64
+	Id uint32
+	_  [4]byte
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -111,18 +143,26 @@ const (
 	stampMapReceivers         = "receivers"
 	stampMapShortcuts         = "shortcuts"
 	stampMapSlots             = "slots"
+	stampMapTapped            = "tapped"
 	stampMapWaiting           = "waiting"
+	stampMapWoken             = "woken"
+	stampProgRawlatBacklog    = "rawlat_backlog"
 	stampProgRawlatComplete   = "rawlat_complete"
 	stampProgRawlatConnect    = "rawlat_connect"
+	stampProgRawlatCopied     = "rawlat_copied"
+	stampProgRawlatCore       = "rawlat_core"
 	stampProgRawlatDatagram   = "rawlat_datagram"
+	stampProgRawlatDirect     = "rawlat_direct"
 	stampProgRawlatEcho       = "rawlat_echo"
+	stampProgRawlatFed        = "rawlat_fed"
+	stampProgRawlatFeed       = "rawlat_feed"
 	stampProgRawlatFrags      = "rawlat_frags"
 	stampProgRawlatFrame      = "rawlat_frame"
 	stampProgRawlatGro        = "rawlat_gro"
 	stampProgRawlatIn         = "rawlat_in"
 	stampProgRawlatInIp       = "rawlat_in_ip"
 	stampProgRawlatIrq        = "rawlat_irq"
-	stampProgRawlatIrqEnd     = "rawlat_irq_end"
+	stampProgRawlatList       = "rawlat_list"
 	stampProgRawlatOut        = "rawlat_out"
 	stampProgRawlatOutIp      = "rawlat_out_ip"
 	stampProgRawlatPoll       = "rawlat_poll"
@@ -138,7 +178,14 @@ const (
 	stampProgRawlatSegment    = "rawlat_segment"
 	stampProgRawlatStamp      = "rawlat_stamp"
 	stampProgRawlatSurvey     = "rawlat_survey"
+	stampProgRawlatTap        = "rawlat_tap"
+	stampProgRawlatTapped     = "rawlat_tapped"
+	stampProgRawlatVeth       = "rawlat_veth"
+	stampProgRawlatWaking     = "rawlat_waking"
 	stampProgRawlatXmit       = "rawlat_xmit"
+	stampVarDevices           = "devices"
+	stampVarUnusedDeviceFlag  = "unused_device_flag"
+	stampVarUnusedDeviceTable = "unused_device_table"
 	stampVarUnusedKind        = "unused_kind"
 	stampVarUnusedMatch       = "unused_match"
 	stampVarUnusedStampLayout = "unused_stamp_layout"
@@ -186,17 +233,23 @@ type stampSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampProgramSpecs struct {
+	RawlatBacklog  *ebpf.ProgramSpec `ebpf:"rawlat_backlog"`
 	RawlatComplete *ebpf.ProgramSpec `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.ProgramSpec `ebpf:"rawlat_connect"`
+	RawlatCopied   *ebpf.ProgramSpec `ebpf:"rawlat_copied"`
+	RawlatCore     *ebpf.ProgramSpec `ebpf:"rawlat_core"`
 	RawlatDatagram *ebpf.ProgramSpec `ebpf:"rawlat_datagram"`
+	RawlatDirect   *ebpf.ProgramSpec `ebpf:"rawlat_direct"`
 	RawlatEcho     *ebpf.ProgramSpec `ebpf:"rawlat_echo"`
+	RawlatFed      *ebpf.ProgramSpec `ebpf:"rawlat_fed"`
+	RawlatFeed     *ebpf.ProgramSpec `ebpf:"rawlat_feed"`
 	RawlatFrags    *ebpf.ProgramSpec `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.ProgramSpec `ebpf:"rawlat_frame"`
 	RawlatGro      *ebpf.ProgramSpec `ebpf:"rawlat_gro"`
 	RawlatIn       *ebpf.ProgramSpec `ebpf:"rawlat_in"`
 	RawlatInIp     *ebpf.ProgramSpec `ebpf:"rawlat_in_ip"`
 	RawlatIrq      *ebpf.ProgramSpec `ebpf:"rawlat_irq"`
-	RawlatIrqEnd   *ebpf.ProgramSpec `ebpf:"rawlat_irq_end"`
+	RawlatList     *ebpf.ProgramSpec `ebpf:"rawlat_list"`
 	RawlatOut      *ebpf.ProgramSpec `ebpf:"rawlat_out"`
 	RawlatOutIp    *ebpf.ProgramSpec `ebpf:"rawlat_out_ip"`
 	RawlatPoll     *ebpf.ProgramSpec `ebpf:"rawlat_poll"`
@@ -212,6 +265,10 @@ type stampProgramSpecs struct {
 	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
 	RawlatStamp    *ebpf.ProgramSpec `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
+	RawlatTap      *ebpf.ProgramSpec `ebpf:"rawlat_tap"`
+	RawlatTapped   *ebpf.ProgramSpec `ebpf:"rawlat_tapped"`
+	RawlatVeth     *ebpf.ProgramSpec `ebpf:"rawlat_veth"`
+	RawlatWaking   *ebpf.ProgramSpec `ebpf:"rawlat_waking"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
 }
 
@@ -225,13 +282,18 @@ type stampMapSpecs struct {
 	Receivers *ebpf.MapSpec `ebpf:"receivers"`
 	Shortcuts *ebpf.MapSpec `ebpf:"shortcuts"`
 	Slots     *ebpf.MapSpec `ebpf:"slots"`
+	Tapped    *ebpf.MapSpec `ebpf:"tapped"`
 	Waiting   *ebpf.MapSpec `ebpf:"waiting"`
+	Woken     *ebpf.MapSpec `ebpf:"woken"`
 }
 
 // stampVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type stampVariableSpecs struct {
+	Devices           *ebpf.VariableSpec `ebpf:"devices"`
+	UnusedDeviceFlag  *ebpf.VariableSpec `ebpf:"unused_device_flag"`
+	UnusedDeviceTable *ebpf.VariableSpec `ebpf:"unused_device_table"`
 	UnusedKind        *ebpf.VariableSpec `ebpf:"unused_kind"`
 	UnusedMatch       *ebpf.VariableSpec `ebpf:"unused_match"`
 	UnusedStampLayout *ebpf.VariableSpec `ebpf:"unused_stamp_layout"`
@@ -263,7 +325,9 @@ type stampMaps struct {
 	Receivers *ebpf.Map `ebpf:"receivers"`
 	Shortcuts *ebpf.Map `ebpf:"shortcuts"`
 	Slots     *ebpf.Map `ebpf:"slots"`
+	Tapped    *ebpf.Map `ebpf:"tapped"`
 	Waiting   *ebpf.Map `ebpf:"waiting"`
+	Woken     *ebpf.Map `ebpf:"woken"`
 }
 
 func (m *stampMaps) Close() error {
@@ -274,7 +338,9 @@ func (m *stampMaps) Close() error {
 		m.Receivers,
 		m.Shortcuts,
 		m.Slots,
+		m.Tapped,
 		m.Waiting,
+		m.Woken,
 	)
 }
 
@@ -282,6 +348,9 @@ func (m *stampMaps) Close() error {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampVariables struct {
+	Devices           *ebpf.Variable `ebpf:"devices"`
+	UnusedDeviceFlag  *ebpf.Variable `ebpf:"unused_device_flag"`
+	UnusedDeviceTable *ebpf.Variable `ebpf:"unused_device_table"`
 	UnusedKind        *ebpf.Variable `ebpf:"unused_kind"`
 	UnusedMatch       *ebpf.Variable `ebpf:"unused_match"`
 	UnusedStampLayout *ebpf.Variable `ebpf:"unused_stamp_layout"`
@@ -291,17 +360,23 @@ type stampVariables struct {
 //
 // It can be passed to loadStampObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stampPrograms struct {
+	RawlatBacklog  *ebpf.Program `ebpf:"rawlat_backlog"`
 	RawlatComplete *ebpf.Program `ebpf:"rawlat_complete"`
 	RawlatConnect  *ebpf.Program `ebpf:"rawlat_connect"`
+	RawlatCopied   *ebpf.Program `ebpf:"rawlat_copied"`
+	RawlatCore     *ebpf.Program `ebpf:"rawlat_core"`
 	RawlatDatagram *ebpf.Program `ebpf:"rawlat_datagram"`
+	RawlatDirect   *ebpf.Program `ebpf:"rawlat_direct"`
 	RawlatEcho     *ebpf.Program `ebpf:"rawlat_echo"`
+	RawlatFed      *ebpf.Program `ebpf:"rawlat_fed"`
+	RawlatFeed     *ebpf.Program `ebpf:"rawlat_feed"`
 	RawlatFrags    *ebpf.Program `ebpf:"rawlat_frags"`
 	RawlatFrame    *ebpf.Program `ebpf:"rawlat_frame"`
 	RawlatGro      *ebpf.Program `ebpf:"rawlat_gro"`
 	RawlatIn       *ebpf.Program `ebpf:"rawlat_in"`
 	RawlatInIp     *ebpf.Program `ebpf:"rawlat_in_ip"`
 	RawlatIrq      *ebpf.Program `ebpf:"rawlat_irq"`
-	RawlatIrqEnd   *ebpf.Program `ebpf:"rawlat_irq_end"`
+	RawlatList     *ebpf.Program `ebpf:"rawlat_list"`
 	RawlatOut      *ebpf.Program `ebpf:"rawlat_out"`
 	RawlatOutIp    *ebpf.Program `ebpf:"rawlat_out_ip"`
 	RawlatPoll     *ebpf.Program `ebpf:"rawlat_poll"`
@@ -317,22 +392,32 @@ type stampPrograms struct {
 	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
 	RawlatStamp    *ebpf.Program `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
+	RawlatTap      *ebpf.Program `ebpf:"rawlat_tap"`
+	RawlatTapped   *ebpf.Program `ebpf:"rawlat_tapped"`
+	RawlatVeth     *ebpf.Program `ebpf:"rawlat_veth"`
+	RawlatWaking   *ebpf.Program `ebpf:"rawlat_waking"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
 }
 
 func (p *stampPrograms) Close() error {
 	return _StampClose(
+		p.RawlatBacklog,
 		p.RawlatComplete,
 		p.RawlatConnect,
+		p.RawlatCopied,
+		p.RawlatCore,
 		p.RawlatDatagram,
+		p.RawlatDirect,
 		p.RawlatEcho,
+		p.RawlatFed,
+		p.RawlatFeed,
 		p.RawlatFrags,
 		p.RawlatFrame,
 		p.RawlatGro,
 		p.RawlatIn,
 		p.RawlatInIp,
 		p.RawlatIrq,
-		p.RawlatIrqEnd,
+		p.RawlatList,
 		p.RawlatOut,
 		p.RawlatOutIp,
 		p.RawlatPoll,
@@ -348,6 +433,10 @@ func (p *stampPrograms) Close() error {
 		p.RawlatSegment,
 		p.RawlatStamp,
 		p.RawlatSurvey,
+		p.RawlatTap,
+		p.RawlatTapped,
+		p.RawlatVeth,
+		p.RawlatWaking,
 		p.RawlatXmit,
 	)
 }

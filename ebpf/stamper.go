@@ -10,7 +10,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-//go:generate ../scripts/bpf2go stamp -type match -type kind -type stamp_layout
+//go:generate ../scripts/bpf2go stamp -type match -type kind -type stamp_layout -type device_flag -type device_table
 
 // Stamper is the eBPF probe.Stamper. All values share one set of programs,
 // which stays loaded, but attached to nothing, until the process ends.
@@ -31,6 +31,7 @@ type kernel struct {
 	slots     *arena
 	shortcuts shortcuts
 	clock     bpf.Clock
+	devices   deviceTable
 }
 
 var load = sync.OnceValues(func() (*kernel, error) {

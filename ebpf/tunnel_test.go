@@ -2,6 +2,7 @@ package ebpf
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 	"testing"
 
@@ -21,12 +22,16 @@ func header(bytes ...byte) wrapper {
 
 func ethernet(types ...byte) wrapper { return header(append(make([]byte, 12), types...)...) }
 
-func udpOverIPv4(payload []byte) []byte {
-	headers := make([]byte, 20+8)
-	headers[0], headers[9] = 0x45, 17
-	binary.BigEndian.PutUint16(headers[2:], uint16(len(headers)+len(payload)))
-	return append(headers, payload...)
+func ipv4(protocol byte) wrapper {
+	return func(payload []byte) []byte {
+		header := make([]byte, 20)
+		header[0], header[9] = 0x45, protocol
+		binary.BigEndian.PutUint16(header[2:], uint16(len(header)+len(payload)))
+		return append(header, payload...)
+	}
 }
+
+func udpOverIPv4(payload []byte) []byte { return ipv4(17)(append(make([]byte, 8), payload...)) }
 
 func udpOverIPv6(payload []byte) []byte {
 	headers := make([]byte, 40+8)
@@ -35,11 +40,42 @@ func udpOverIPv6(payload []byte) []byte {
 	return append(headers, payload...)
 }
 
+// A program that fails to load is done without, so a verifier's objection would pass for a missing hook.
+func TestTheVerifierAcceptsEveryProgram(t *testing.T) {
+	attached, _ := hookedLoopback(t)
+	spec, err := loadStamp()
+	rig.Must(t, err)
+	for name, program := range spec.Programs {
+		_, err := attached.(*hooks).object.Program(name)
+		if refusal, ok := errors.AsType[*cilium.VerifierError](err); ok && program.AttachType != cilium.AttachTraceFEntry {
+			t.Errorf("%s: %v\n%-25v", name, err, refusal)
+		}
+	}
+}
+
 // The kernel that runs the tests may lack a tunnel or its options, so these packets are given to the program itself.
 func TestProbesAreFoundInTunnels(t *testing.T) {
 	attached, _ := hookedLoopback(t)
 	program, err := attached.(*hooks).object.Program("rawlat_out")
 	rig.Must(t, err)
+	wantFound := func(name string, found bool, headers ...wrapper) {
+		const token = 0x5151_5151_5151
+		w, err := attached.Watch(probe.Flow{Match: probe.MatchDatagram, Token: token, First: 10, Count: 3})
+		rig.Must(t, err)
+		packet := make([]byte, probe.HeaderSize)
+		probe.PutHeader(packet, token, 11, probe.KindRequest)
+		for _, wrap := range slices.Backward(headers) {
+			packet = wrap(packet)
+		}
+		_, err = program.Run(&cilium.RunOptions{Data: packet})
+		rig.Must(t, err)
+		seen, err := w.Collect()
+		rig.Must(t, err)
+		stamps := seen.Columns.At(record.Prober, record.Request, record.QueueOut)
+		if (stamps[1] != record.Missing) != found || stamps[0] != record.Missing || stamps[2] != record.Missing {
+			t.Errorf("%s: the stamps are %v", name, stamps)
+		}
+	}
 	ip4, ip6, tagged := ethernet(0x08, 0), ethernet(0x86, 0xdd), ethernet(0x81, 0, 0, 5, 0x08, 0)
 	vxlan, withPolicy := header(0x08, 0, 0, 0, 0, 0, 1, 0), header(0x88, 0, 0x65, 0x58, 0, 0, 1, 0)
 	geneve := func(words int, protocol ...byte) wrapper {
@@ -62,21 +98,14 @@ func TestProbesAreFoundInTunnels(t *testing.T) {
 		"another protocol":         {[]wrapper{header(0x04, 0, 0, 0, 0, 0, 1, 0), ip4, udpOverIPv4}, false},
 		"ARP in VXLAN":             {[]wrapper{vxlan, ethernet(0x08, 0x06), udpOverIPv4}, false},
 	} {
-		const token = 0x5151_5151_5151
-		w, err := attached.Watch(probe.Flow{Match: probe.MatchDatagram, Token: token, First: 10, Count: 3})
-		rig.Must(t, err)
-		packet := make([]byte, probe.HeaderSize)
-		probe.PutHeader(packet, token, 11, probe.KindRequest)
-		for _, wrap := range slices.Backward(append([]wrapper{ip4, udpOverIPv4}, test.inside...)) {
-			packet = wrap(packet)
-		}
-		_, err = program.Run(&cilium.RunOptions{Data: packet})
-		rig.Must(t, err)
-		seen, err := w.Collect()
-		rig.Must(t, err)
-		stamps := seen.Columns.At(record.Prober, record.Request, record.QueueOut)
-		if (stamps[1] != record.Missing) != test.found || stamps[0] != record.Missing || stamps[2] != record.Missing {
-			t.Errorf("%s: the stamps are %v", name, stamps)
-		}
+		wantFound(name, test.found, append([]wrapper{ip4, udpOverIPv4}, test.inside...)...)
 	}
+	const ipip, sit, gre = 4, 41, 47
+	wantFound("IP in IP", true, ip4, ipv4(ipip), udpOverIPv4)
+	wantFound("IPv6 in IP", true, ip4, ipv4(sit), udpOverIPv6)
+	wantFound("GRE", true, ip4, ipv4(gre), header(0, 0, 0x08, 0), udpOverIPv4)
+	wantFound("Ethernet in GRE with every option", true,
+		ip4, ipv4(gre), header(append([]byte{0xb0, 0, 0x65, 0x58}, make([]byte, 12)...)...), ip6, udpOverIPv6)
+	wantFound("VXLAN in IP", true, ip4, ipv4(ipip), udpOverIPv4, vxlan, ip4, udpOverIPv4)
+	wantFound("PPP in GRE", false, ip4, ipv4(gre), header(0, 0, 0x88, 0x0b), udpOverIPv4)
 }

@@ -144,7 +144,9 @@ func TestLinksOfTheThreadsNamespace(t *testing.T) {
 	if out, err := batch.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	want := record.Path{Interface: "va", Driver: "veth", Speed: 10e9, MTU: 9000, Virtual: true, Queue: record.NoQueue}
+	want := record.Path{
+		Interface: "va", Driver: "veth", Speed: 10e9, MTU: 9000, Virtual: true, Queue: record.NoQueue, Inspected: true,
+	}
 	if got, err := Link("va"); got != want {
 		t.Errorf("%+v, %v", got, err)
 	}

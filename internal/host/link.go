@@ -23,8 +23,9 @@ func Link(iface string) (record.Path, error) {
 		MTU:       attrs.MTU,
 		Loopback:  attrs.Flags&net.FlagLoopback != 0,
 		Virtual:   len(adaptersUnder(link)) == 0,
-		Queue:     Queue(iface),
-		Ring:      HasRing(iface),
+		Queue:     queue(iface),
+		Ring:      hasRing(iface),
+		Inspected: true,
 	}
 	path.Driver, _ = driverOf(attrs.Name)
 	path.Speed, _ = speedOf(attrs.Name)
@@ -49,11 +50,13 @@ func Adapters(iface string) []string {
 	return adaptersUnder(link)
 }
 
+func isPhysical(link netlink.Link) bool {
+	return slices.Contains([]string{"device", "ipoib", "dsa"}, link.Type()) && link.Attrs().Flags&net.FlagLoopback == 0
+}
+
 func isAdapter(link netlink.Link) bool {
-	attrs := link.Attrs()
-	physical := slices.Contains([]string{"device", "ipoib", "dsa"}, link.Type()) && attrs.Flags&net.FlagLoopback == 0
 	// As in a container: the parent is out of sight, and its speed shows through.
-	return physical || hasParent(link) && attrs.NetNsID >= 0
+	return isPhysical(link) || hasParent(link) && link.Attrs().NetNsID >= 0
 }
 
 func adaptersUnder(link netlink.Link) []string {
@@ -72,7 +75,7 @@ func hasParent(link netlink.Link) bool {
 	return slices.Contains([]string{"vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"}, link.Type())
 }
 
-// Under returns the interfaces directly under one: a VLAN's parent, or the ports of a bond or bridge.
+// Under returns the interfaces directly under one: a VLAN's parent, or the ports of a bond, a bridge or Open vSwitch.
 func Under(link netlink.Link) []netlink.Link {
 	attrs := link.Attrs()
 	switch {
@@ -83,6 +86,14 @@ func Under(link netlink.Link) []netlink.Link {
 	case slices.Contains([]string{"bond", "team", "bridge", "vrf"}, link.Type()):
 		links, _ := Links()
 		return slices.DeleteFunc(links, func(port netlink.Link) bool { return port.Attrs().MasterIndex != attrs.Index })
+	case link.Type() == "openvswitch":
+		// The ports of all its bridges have one master, the datapath, and only its daemon knows which are whose.
+		links, _ := Links()
+		return slices.DeleteFunc(slices.Clone(links), func(port netlink.Link) bool {
+			return port.Type() == "openvswitch" || !slices.ContainsFunc(links, func(master netlink.Link) bool {
+				return master.Type() == "openvswitch" && master.Attrs().Index == port.Attrs().MasterIndex
+			})
+		})
 	}
 	return nil
 }

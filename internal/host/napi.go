@@ -2,6 +2,7 @@ package host
 
 import (
 	"encoding/binary"
+	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -13,6 +14,31 @@ type napi struct {
 	known                 bool
 	deferrals, flushNanos uint64
 	threaded              bool
+}
+
+// defers reports whether interrupts stay off until a timer ends. Either setting alone leaves them on.
+func (n napi) defers() bool { return n.deferrals > 0 && n.flushNanos > 0 }
+
+// pollingOf returns the settings of a device's contexts, or one that is not known.
+func pollingOf(link netlink.Link) []napi {
+	if napis := napisOf(link); len(napis) > 0 && napis[0].known {
+		return napis
+	}
+	var n napi
+	inSysfs(link, func(dir files) { n = dir.napi() })
+	return []napi{n}
+}
+
+// napi reads the settings in a device's folder of sysfs.
+func (f files) napi() napi {
+	number := func(name string) uint64 {
+		value, _ := strconv.ParseUint(f.text(name), 10, 64)
+		return value
+	}
+	return napi{
+		known: true, deferrals: number("napi_defer_hard_irqs"), flushNanos: number("gro_flush_timeout"),
+		threaded: number("threaded") != 0,
+	}
 }
 
 // These are from linux/netdev.h.

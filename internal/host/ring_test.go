@@ -7,8 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"testing/fstest"
-
 	"github.com/safchain/ethtool"
 
 	"github.com/vishvananda/netlink"
@@ -30,20 +28,15 @@ func TestIntelsModesAreNotTakenForTimes(t *testing.T) {
 }
 
 func TestSysfsIsReadOnlyForTheSameDevice(t *testing.T) {
-	tree := fstest.MapFS{}
-	for name, text := range map[string]string{
-		"ifindex": "2", "address": "02:00:00:00:00:01", "napi_defer_hard_irqs": "2", "gro_flush_timeout": "50", "threaded": "1",
-	} {
-		tree["sys/class/net/eth0/"+name] = &fstest.MapFile{Data: []byte(text + "\n")}
+	lo, err := netlink.LinkByName("lo")
+	if err != nil {
+		t.Fatal(err)
 	}
-	link := &netlink.LinkAttrs{Name: "eth0", Index: 2, HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}}
-	if n := (files{tree}).napi(link); n.deferral("eth0").Concern == "" || n.threading("eth0").Concern == "" {
-		t.Errorf("%+v", n)
+	if n := pollingOf(lo)[0]; !n.known {
+		t.Errorf("loopback gave %+v", n)
 	}
-	link.HardwareAddr[5] = 9
-	if fact := (files{tree}).napi(link).deferral("eth0"); fact.Value != unknown {
-		t.Errorf("another namespace's eth0 gave %+v", fact)
-	}
+	lo.Attrs().HardwareAddr = net.HardwareAddr{2, 0, 0, 0, 0, 9}
+	inSysfs(lo, func(files) { t.Error("another device of the same name was read") })
 }
 
 func TestVirtioHasTheCPUsOfItsPCIFunction(t *testing.T) {

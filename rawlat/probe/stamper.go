@@ -28,9 +28,10 @@ type Site struct {
 	Interfaces []string
 	// Matches lists the kinds of flow that will be watched, so that no hook is attached in vain.
 	Matches []Match
-	// Queued asks for dev_out besides queue_out, because messages may wait in a qdisc. Since any program
-	// may fill that, a run always asks. A Stamper may leave dev_out out where there is no qdisc.
+	// Queued is always set.
 	Queued bool
+	// Peer is the far end, which tells the way through a bridge or a tunnel. It is the zero address on a box.
+	Peer netip.Addr
 	// Survey asks a box's Stamper to look at every interface if it can, and to give in Stamps.Placement
 	// those by which the packets first come in and last go out. Interfaces is then a guess, and may be empty.
 	Survey bool
@@ -129,6 +130,8 @@ type Stamps struct {
 	// Cookies is, on the prober, the socket of each such row. For such a flow it is never nil.
 	Cookies []uint64 `json:"-"`
 	record.Notices
-	Doubts    []record.Doubt   `json:"doubts,omitempty"`
-	Placement record.Placement `json:"placement,omitzero"`
+	Doubts []record.Doubt `json:"doubts,omitempty"`
+	// Holds is this host's software that lies between the outermost of these stamps and the wire.
+	Holds     []record.Unstamped `json:"holds,omitempty"`
+	Placement record.Placement   `json:"placement,omitzero"`
 }

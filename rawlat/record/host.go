@@ -53,6 +53,8 @@ type Path struct {
 	Queue string `json:"queue,omitempty"`
 	// Ring means that a driver works on a packet before DevIn, as that of any adapter does.
 	Ring bool `json:"ring,omitempty"`
+	// Inspected means that each batch says in Holds what lay beyond this host's stamps. Older releases did not look.
+	Inspected bool `json:"inspected,omitempty"`
 }
 
 // NoQueue is the Queue of a path on which a packet goes straight to the driver.

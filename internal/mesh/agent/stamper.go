@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -40,14 +41,14 @@ func (c *cachedStamper) Attach(site probe.Site) (probe.Hooks, error) {
 	defer c.lock.Unlock()
 	cached := func(m probe.Match) bool { return slices.Contains(c.site.Matches, m) }
 	missing := slices.DeleteFunc(slices.Clone(site.Matches), cached)
-	sameLinks := slices.Equal(site.Interfaces, c.site.Interfaces) && site.Queued == c.site.Queued
+	sameLinks := slices.Equal(site.Interfaces, c.site.Interfaces)
 	if c.hooks == nil || len(missing) > 0 || !sameLinks {
 		if err := c.detach(); err != nil {
 			return nil, err
 		}
 		matches := slices.Concat(c.site.Matches, missing)
 		c.site = site
-		c.site.Role, c.site.Matches = record.Prober, matches
+		c.site.Role, c.site.Matches, c.site.Peer = record.Prober, matches, netip.Addr{} // they serve every peer
 		hooks, err := c.Stamper.Attach(c.site)
 		if err != nil {
 			return nil, err

@@ -39,7 +39,7 @@ func attachClsact(hook Hook, program *ebpf.Program) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	added, err := ensureQdisc(link)
+	added, err := ensureQdisc(link, hook)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func clsactOn(link netlink.Link) netlink.Qdisc {
 	}}
 }
 
-func ensureQdisc(link netlink.Link) (added bool, err error) {
+func ensureQdisc(link netlink.Link, hook Hook) (added bool, err error) {
 	qdiscs, err := netlink.QdiscList(link)
 	if err != nil {
 		return false, err
@@ -130,7 +130,10 @@ func ensureQdisc(link netlink.Link) (added bool, err error) {
 		case "clsact":
 			return false, nil
 		case "ingress":
-			return false, errors.New("its ingress qdisc has no egress hook, and this kernel has no tcx")
+			if hook.Egress {
+				return false, ErrNoEgress
+			}
+			return false, nil
 		}
 	}
 	return true, netlink.QdiscAdd(clsactOn(link))

@@ -19,6 +19,9 @@ type Hook struct {
 	Last bool
 }
 
+// ErrNoEgress is the error for an interface whose ingress qdisc takes the place that clsact would need.
+var ErrNoEgress = errors.New("its ingress qdisc has no egress hook, and this kernel has no tcx")
+
 // Attach uses tcx, which ends with the process, or clsact on kernels before
 // 6.6. The program must return TC_ACT_UNSPEC.
 func Attach(hook Hook, program *ebpf.Program) (io.Closer, error) {

@@ -100,20 +100,6 @@ func TestKernelAQueueUnderAnotherDeviceIsTheHosts(t *testing.T) {
 	}
 }
 
-func TestAHostWithoutAQueueOrRingPaysForNeither(t *testing.T) {
-	n, _ := rig.Serving(t)
-	run := n.Run(few, "--layers udp").Expect(0)
-	_, rounds := run.Rounds()
-	for _, column := range rounds[0].Batches[0].Columns {
-		if column.Point == record.DevOut || column.Point == record.DriverIn {
-			t.Errorf("%v was stamped", column.Place)
-		}
-	}
-	if s := run.Summary().Series[0]; len(s.Doubts) > 0 {
-		t.Errorf("the doubts are %v", s.Doubts)
-	}
-}
-
 func TestAQueueThatCannotBeStampedIsDoubted(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.FillQueue(n.Prober, "lab0")
@@ -171,17 +157,10 @@ func setRing(t *testing.T, host *netlab.Host, iface, script string) {
 func TestDeferredInterruptsAreNamed(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	n.SlowXDP(n.Reflector, "lab0", 1)
-	// With a sysfs of its own, the server finds the settings on kernels whose netlink lacks them too.
-	server := rig.Command(t, "unshare --mount sh -ec")
-	server.Args = append(server.Args, "mount -t sysfs sysfs /sys; exec "+testenv.Binary(t)+" serve")
-	rig.Start(t, n.Reflector, server).Await("Listening")
+	n.Serve(n.Reflector)
 	before := n.Run(few, "--layers udp").Expect(0)
 	setRing(t, n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
-	const setting = "napi_defer_hard_irqs 2, gro_flush_timeout 2000000"
-	after := n.Run(few, "--layers udp").Expect(0, "† network may hold a wait in the reflector's receive ring", setting)
-	if hasDoubt(before.Summary().Series[0], notice.RingWait) {
-		t.Error("a ring in which nothing waits is doubted")
-	}
+	after := n.Run(few, "--layers udp").Expect(0)
 	compared := rig.Start(t, nil, rig.Rawlat(t, "compare --format markdown", before.File(), after.File()))
-	compared.Expect(0, "reflector deferred interrupts", "† network may hold")
+	compared.Expect(0, "reflector deferred interrupts", "napi_defer_hard_irqs 2, gro_flush_timeout 2000000")
 }

@@ -151,7 +151,7 @@ func TestWithoutPerfmonOnlyTheTracepointsAreMissing(t *testing.T) {
 	n, _ := rig.Serving(t)
 	cmd := rig.Nobody(rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf"))
 	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_BPF, unix.CAP_NET_ADMIN}
-	summary := rig.Start(t, n.Prober, cmd).Expect(0, "tcp's socket_in needs", "a handshake's socket_in needs").Summary()
+	summary := rig.Start(t, n.Prober, cmd).Expect(0, "tcp's socket_in", "a handshake's receive stack", "CAP_PERFMON").Summary()
 	wantSplit(t, rig.Series(t, summary, record.UDP))
 	wantSplit(t, rig.Series(t, summary, record.TCP))
 }
