@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/user"
+	"strconv"
 
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/host"
@@ -104,9 +106,21 @@ func ability(name string, err error) Ability {
 	return a
 }
 
+// raisedCopy is where docs/security.md puts the copy of rawlat that has capabilities.
+const raisedCopy = "/usr/local/bin/rawlat-ebpf"
+
+// setcapLine makes a copy for this user's group. On the installed program, the capabilities would be every user's.
 func setcapLine() string {
 	self, _ := os.Executable()
-	return shell.Join([]string{"sudo", "setcap", "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon=ep", cmp.Or(self, "rawlat")})
+	group := strconv.Itoa(os.Getgid())
+	if named, err := user.LookupGroupId(group); err == nil {
+		group = named.Name
+	}
+	setcap := "sudo setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw=ep " + raisedCopy
+	if self == raisedCopy {
+		return setcap
+	}
+	return shell.Join([]string{"sudo", "install", "-m", "750", "-g", group, cmp.Or(self, "rawlat"), raisedCopy}) + " && " + setcap
 }
 
 // open makes and closes one end of a flow on loopback, and never connects it.

@@ -29,7 +29,8 @@ func (r *Report) Document() document.Document {
 		}
 	}
 	if fix != "" {
-		const limit = "That copy then refuses watch and --ssh, so keep a plain one as well."
+		const limit = "Then measure with rawlat-ebpf, which all members of its group may run; -g chooses another. " +
+			"It refuses trace, watch and --ssh."
 		command := document.Verbatim{Caption: "To have " + strings.Join(fixed, ", ") + " without root:", Text: fix}
 		d.Add(document.Always, command, document.List{Items: []document.Item{{Text: limit}}})
 	}

@@ -47,11 +47,18 @@ func TestDoctor(t *testing.T) {
 	can("a user", abilities, map[string]bool{"eth": false, "udp": true, "ebpf": false, "socket": true})
 
 	// The fix that it prints is the fix, and watch then refuses to lend the capabilities.
-	fix := strings.Replace(abilities["ebpf"].Fix, "sudo setcap", testenv.Program(t, "setcap"), 1)
+	raised := filepath.Join(openDir(t), "raised")
+	fix := strings.NewReplacer("sudo setcap", testenv.Program(t, "setcap"), "sudo ", "", "/usr/local/bin/rawlat-ebpf", raised).
+		Replace(abilities["ebpf"].Fix)
 	capture(t, "", exec.Command("sh", "-c", fix)).exited(0)
-	_, abilities = examine(nobody, "'"+copied+"'")
+	_, abilities = examine(nobody, raised)
 	can("a user after setcap", abilities, privileged)
-	r.run(t, nobody, "'%s' watch -- touch ran; status=$?; test ! -e ran && exit $status", copied).exited(1).said("plain copy")
+	r.run(t, nobody, "%s watch -- touch ran; status=$?; test ! -e ran && exit $status", raised).exited(1).said("plain copy")
+	_, abilities = examine(nobody, "'"+copied+"'")
+	can("the installed program after setcap", abilities, map[string]bool{"eth": false, "ebpf": false})
+	if mode := must(os.Stat(raised)).Mode(); mode.Perm() != 0o750 {
+		t.Errorf("the copy has mode %v", mode)
+	}
 
 	r.run(t, root, "rawlat doctor no0").exited(1).said(`"no0"`)
 	blind := r.run(t, root, "unshare --mount sh -c 'mount -t tmpfs none /proc; mount -t tmpfs none /sys; rawlat doctor'").exited(0)
