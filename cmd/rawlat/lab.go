@@ -91,7 +91,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 			header.Warn(notice.Lab, "a plant could not be put on the reflector: "+err.Error())
 		}
 	}
-	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate})
+	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate, farEnds: network.Servers})
 }
 
 func (f *labFlags) parseDelays() error {

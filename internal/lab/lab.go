@@ -13,6 +13,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/rawlat"
 )
 
@@ -34,6 +35,7 @@ type Config struct {
 // Lab is a network with its servers running.
 type Lab struct {
 	Target    rawlat.Target
+	Servers   []*process.Far
 	cleanup   []func()
 	reflector int // its process
 	planters  []*inject.Planter
@@ -105,7 +107,7 @@ func (l *Lab) serve(ctx context.Context, start func(*exec.Cmd) error, address ne
 	if err != nil {
 		return "", fmt.Errorf("starting the lab's server: %w", err)
 	}
-	l.cleanup = append(l.cleanup, server.Stop)
+	l.Servers, l.cleanup = append(l.Servers, server.Far), append(l.cleanup, server.Stop)
 	l.reflector = cmp.Or(l.reflector, cmd.Process.Pid) // it is the first
 	return netip.AddrPortFrom(address, server.Port).String(), nil
 }

@@ -37,13 +37,16 @@ func (s SSH) Start(ctx context.Context, hosts []hostlist.Host, key rawlat.Key) (
 		turns <- struct{}{}
 		work.Go(func() {
 			defer func() { <-turns }()
-			ctx, cancel := context.WithTimeoutCause(ctx, s.Deadline, fmt.Errorf("it did not come up in %v", s.Deadline))
+			ctx, cancel := context.WithTimeoutCause(ctx, s.Deadline, fmt.Errorf("the --deadline of %v passed", s.Deadline))
 			defer cancel()
 			destination := host.String()
 			if host.User != "" {
 				destination = host.User + "@" + destination
 			}
-			servers[i], members[i].Address, members[i].Absent = spawn.SSH(ctx, destination, s.Program, key, s.Args[:len(s.Args):len(s.Args)]...)
+			servers[i], members[i].Address, members[i].Absent = spawn.SSH(ctx, destination, s.Program, key, s.Args...)
+			if servers[i] != nil {
+				members[i].Far = servers[i].Far
+			}
 		})
 	}
 	work.Wait()

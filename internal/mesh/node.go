@@ -13,6 +13,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat"
@@ -25,11 +26,14 @@ type Member struct {
 	Name    string
 	Address string // HOST:PORT of its server
 	Absent  error  // why it has no server
+	// Far is the server's process, if this one has started it.
+	Far *process.Far
 }
 
 // node is an agent as its coordinator sees it.
 type node struct {
 	name    string
+	far     *process.Far // as in Member
 	conn    *control.Conn
 	welcome agent.Welcome
 	address netip.AddrPort // at which its peers call it
@@ -46,7 +50,7 @@ type node struct {
 
 // enlist connects to a member's agent. If that fails, it returns a node that is lost already.
 func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *node {
-	n := &node{name: m.Name, reports: make(chan agent.Report, 2), pongs: make(chan agent.Report, 1)}
+	n := &node{name: m.Name, far: m.Far, reports: make(chan agent.Report, 2), pongs: make(chan agent.Report, 1)}
 	n.alive, n.lose = context.WithCancelCause(context.Background())
 	err := m.Absent
 	if err == nil {
@@ -97,7 +101,7 @@ func (n *node) receive() (agent.Report, error) {
 	report, err := control.Receive[agent.Report](n.conn, maxReport)
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
-		err = errEnded
+		err = n.whyEnded()
 	case err == nil && report.Error != "":
 		err = errors.New(clip(report.Error))
 	}
@@ -105,6 +109,16 @@ func (n *node) receive() (agent.Report, error) {
 }
 
 var errEnded = notice.Errorf(notice.NodeEnded, "its rawlat ended")
+
+// whyEnded returns the cause of a connection that has been closed from the other side.
+func (n *node) whyEnded() error {
+	if n.far != nil && !n.lost() {
+		if died := process.Died(n.far); died != nil {
+			return notice.Errorf(notice.NodeEnded, "%w", died)
+		}
+	}
+	return errEnded
+}
 
 // listen sorts the agent's reports into n's channels. Those have room for all that an agent may send unread.
 func (n *node) listen() {
@@ -133,7 +147,7 @@ func (n *node) order(order agent.Order) {
 		return
 	}
 	if err := control.Send(n.conn, order); err != nil {
-		n.lose(errEnded)
+		n.lose(n.whyEnded())
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/control/shell"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -117,28 +118,34 @@ func (v *verifier) runPerftest(ctx context.Context, program string, run *analysi
 	if far.Path.Address.Is6() {
 		serverLine, clientLine = append(serverLine, "--ipv6-addr"), append(clientLine, "--ipv6-addr")
 	}
-	var server *exec.Cmd
-	switch ssh := v.Path.Perftest.SSH; {
-	case ssh != "":
+	var server *process.Far
+	var err error
+	switch login := v.Path.Perftest.SSH; {
+	case login != "":
 		// Ending ssh does not end what it started.
-		remote := shell.Join(append([]string{"timeout", fmt.Sprint(perftestLimit.Seconds())}, serverLine...))
-		server = exec.CommandContext(ctx, "ssh", "-T", "--", ssh, remote)
+		limited := append([]string{"timeout", fmt.Sprint(perftestLimit.Seconds())}, serverLine...)
+		server, err = process.Remote{Login: login}.Run("ib_send_lat", limited...)
 	case own.BootID == far.BootID && own.Path.Loopback:
-		server = exec.CommandContext(ctx, serverLine[0], serverLine[1:]...)
+		server, err = process.Start("ib_send_lat", exec.Command(serverLine[0], serverLine[1:]...), (*exec.Cmd).Start)
+	}
+	if err != nil {
+		return 0, err
 	}
 	var serverSaid bytes.Buffer
+	var serverFailure error
 	ended := make(chan struct{})
-	if server == nil {
-		close(ended)
-	} else {
-		server.Stdout, server.Stderr, server.WaitDelay = &serverSaid, &serverSaid, time.Second
-		go func() {
-			defer close(ended)
-			if err := server.Run(); err != nil {
-				fmt.Fprintln(&serverSaid, err)
+	go func() {
+		defer close(ended)
+		if server != nil {
+			defer context.AfterFunc(ctx, server.Kill)()
+			_, _ = serverSaid.ReadFrom(server.Output)
+			failure := server.Stop()
+			if ctx.Err() == nil {
+				serverFailure = failure
 			}
-		}()
-	}
+			serverSaid.WriteString(server.Said())
+		}
+	}()
 	// The client fails at once while nobody listens, and a test of the port would use the server up.
 	var said []byte
 	for last := false; !last; {
@@ -160,6 +167,8 @@ func (v *verifier) runPerftest(ctx context.Context, program string, run *analysi
 		return analysis.Nanos(2 * log.Runs[0].Points[0].Time.Value), nil
 	case server == nil:
 		return 0, fmt.Errorf("add --ssh, or first start this on %s: %s", far.Name, shell.Join(serverLine))
+	case serverFailure != nil:
+		return 0, serverFailure
 	}
 	return 0, errors.New("ib_send_lat gave no figure; the file has what it printed")
 }
