@@ -101,7 +101,7 @@ func (f *File) claimOld() error {
 		return err
 	}
 	switch {
-	case !lock(old, replacedByte) || !isAt(old, f.real):
+	case !lock(old, replacedByte) || isLocked(old, growingByte) || !isAt(old, f.real):
 		err = f.busy()
 	case !f.Force:
 		err = fmt.Errorf("%s %w: choose another name with %s, or replace it with --force", f.Path, ErrTaken, f.Flag)
@@ -117,15 +117,15 @@ func (f *File) claimOld() error {
 }
 
 func (f *File) start(suffix string) error {
-	path := f.real + suffix
-	if suffix == "" && os.IsPathSeparator(f.Path[len(f.Path)-1]) {
-		path += "/" // so that the kernel refuses what is meant as a folder
-	}
-	file, err := f.create(path)
+	file, err := f.create(f.real + suffix)
 	if err != nil {
 		return f.cannotWrite(err)
 	}
-	lock(file, growingByte)
+	// Another rawlat may have found the empty file and claimed it. Each locks first and looks second, so one sees the other.
+	if !lock(file, growingByte) || isLocked(file, replacedByte) {
+		file.Close()
+		return f.busy()
+	}
 	f.file, f.suffix = file, suffix
 	return nil
 }
@@ -215,11 +215,9 @@ func (f *File) name() string {
 	return f.real + f.suffix
 }
 
-// replace gives the file the name of the older one, but not that of a file that somebody has put there since.
-func (f *File) replace() error {
-	_, err := os.Lstat(f.real)
-	isFree := errors.Is(err, fs.ErrNotExist)
-	if f.suffix == "" || f.failure != nil || !isFree && !isAt(f.replaced, f.real) {
+// replace gives the file the name of the older one.
+func (f *File) replace() (err error) {
+	if f.suffix == "" || f.failure != nil || !f.mayReplace() {
 		return nil
 	}
 	if err = f.file.Sync(); err == nil {
@@ -230,6 +228,16 @@ func (f *File) replace() error {
 	}
 	f.suffix = ""
 	return nil
+}
+
+// mayReplace reports whether the name is free, or still has what it had when it was claimed.
+// Where a file system has no locks, a file that has grown since is the only sign of another writer.
+func (f *File) mayReplace() bool {
+	now, err := os.Lstat(f.real)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	return isAt(f.replaced, f.real) && now.Size() == f.old.Size()
 }
 
 // saveAgain copies a file that has lost its name, but is still open, back to its place.

@@ -21,8 +21,6 @@ func Read[T any](path string, read func(*record.Reader) (T, error)) (result T, e
 	defer in.Close()
 	file, err := record.NewReader(in)
 	if err == nil {
-		// Releases before 0.2.0 saved the whole command line.
-		file.Header.Command = PublicCommand(file.Header.Kind, file.Header.Command)
 		result, err = read(file)
 	}
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 // Producer measures, and hands each entry of the result to handle, the header first.
 type Producer = func(ctx context.Context, handle func(record.Entry) error) error
 
-// enoughReplies makes an unfinished measurement worth more than the result that it is to replace. A median takes so many.
+// enoughReplies makes an unfinished measurement worth more than the result that it is to replace.
 const enoughReplies = 20
 
 // Record writes a measurement to the file as it goes, and ends the file. If no

@@ -57,6 +57,9 @@ func (t Target) locate() (place, error) {
 	if t.Kind.Extension != Extension && strings.EqualFold(filepath.Ext(t.Path), Extension) {
 		return p, fmt.Errorf("%s is named like a result file: choose another name with %s", t.Path, t.Flag)
 	}
+	if strings.HasSuffix(t.Path, "/") {
+		return p, fmt.Errorf("%s is not a plain file: give %s the name of one", t.Path, t.Flag)
+	}
 	// The kernel follows the links first, so that fs.protected_symlinks has its say.
 	old, err := os.Stat(t.Path)
 	if err == nil {
