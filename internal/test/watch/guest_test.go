@@ -50,6 +50,21 @@ func TestGuest(t *testing.T) {
 			t.Errorf("transfers: %+v", transfers)
 		}
 	})
+	t.Run("in a PID namespace", func(t *testing.T) {
+		// The job only holds a queue pair, as it waits for a client. The datagrams are those of processes that it cannot see.
+		const others = "nice -n 19 timeout 150 ib_send_lat -c UD -x 1 -F -D 150 -p 18516"
+		job := run(t, root, others+" -d rxe1 >/dev/null & server=$!; "+
+			"until ss -Hltn sport 18516 | grep -q .; do kill -0 $server || exit 1; sleep 0.1; done; "+
+			others+" -d rxe0 10.9.0.2 >/dev/null & client=$!; "+
+			`count() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts; }; before=$(count); `+
+			"while test $(count) = $before; do kill -0 $client || exit 1; sleep 0.1; done; "+
+			"unshare --pid --fork --mount-proc "+watchJSON+"--no-ebpf -- timeout 5 ibv_ud_pingpong -d rxe0 -g 1 -s 64 -p 18517; "+
+			"kill $client $server; wait").exited(0).job()
+		i := slices.IndexFunc(job.Hosts[0].Transfers, func(t record.Transfer) bool { return t.Via == "rxe0" })
+		if i < 0 || job.Hosts[0].Transfers[i].Evidence != record.Unknown || job.Hosts[0].Transfers[i].Packets.Total() > 0 {
+			t.Errorf("transfers: %+v", job.Hosts[0].Transfers)
+		}
+	})
 	asEachUser(t, "TCP", func(t *testing.T, as user) {
 		// Without eBPF a poll must see the connection open, and an emulated guest on a busy host polls seconds apart.
 		lifetime := map[user]string{root: "0.1s", nobody: "6s"}[as]

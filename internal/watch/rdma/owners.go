@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"encoding/binary"
 	"path/filepath"
 	"strconv"
 
@@ -12,8 +11,8 @@ import (
 // does. UCX makes its queue pairs by DEVX, which the kernel does not list, but each needs a domain, which it does.
 func domainOwners(device uint32) (pids []int, err error) {
 	err = dump(commandDomains, attrDomains, device, func(attrs map[uint16][]byte) {
-		if pid := attrs[attrPID]; len(pid) == 4 { // the kernel's own have a name instead
-			pids = append(pids, int(binary.LittleEndian.Uint32(pid)))
+		if pid, kernel := ownerOf(attrs); !kernel {
+			pids = append(pids, pid)
 		}
 	})
 	return pids, err

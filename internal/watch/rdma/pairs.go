@@ -19,6 +19,7 @@ const (
 	attrType       = 26
 	attrState      = 27
 	attrPID        = 28
+	attrKernelName = 29
 	attrDomains    = 46
 
 	typeGeneralServices = 1 // it and type 0 are the kernel's management queue pairs
@@ -32,7 +33,7 @@ const (
 type queuePair struct {
 	number, kind        uint32
 	kernel              bool
-	pid                 int // 0 for the kernel's
+	pid                 int // 0 for the kernel's, and for those of a process outside this PID namespace
 	ready               bool
 	sendPSN, receivePSN uint32
 }
@@ -40,19 +41,34 @@ type queuePair struct {
 // queuePairs lists those of a device, as "rdma resource show qp" does, but for the management ones.
 func queuePairs(device uint32) (pairs []queuePair, err error) {
 	err = dump(commandQueuePairs, attrQueuePairs, device, func(attrs map[uint16][]byte) {
-		number := func(attr uint16) uint32 {
-			var value [4]byte // amd64 and arm64 are little-endian, so this widens a u8 too
-			copy(value[:], attrs[attr])
-			return binary.LittleEndian.Uint32(value[:])
-		}
-		if number(attrType) > typeGeneralServices {
-			pairs = append(pairs, queuePair{
-				number: number(attrNumber), kind: number(attrType), pid: int(number(attrPID)), kernel: attrs[attrPID] == nil,
-				ready: number(attrState) == stateReadyToSend, sendPSN: number(attrSendPSN), receivePSN: number(attrReceivePSN),
-			})
+		if pair := pairOf(attrs); pair.kind > typeGeneralServices {
+			pairs = append(pairs, pair)
 		}
 	})
 	return pairs, err
+}
+
+func pairOf(attrs map[uint16][]byte) queuePair {
+	pid, kernel := ownerOf(attrs)
+	return queuePair{
+		number: number(attrs[attrNumber]), kind: number(attrs[attrType]), pid: pid, kernel: kernel,
+		ready:   number(attrs[attrState]) == stateReadyToSend,
+		sendPSN: number(attrs[attrSendPSN]), receivePSN: number(attrs[attrReceivePSN]),
+	}
+}
+
+// ownerOf says whose a resource is. The kernel's own have a name, and a process's its id.
+// One with neither is of a process that this PID namespace cannot see, and so not the job's.
+func ownerOf(attrs map[uint16][]byte) (pid int, kernel bool) {
+	_, kernel = attrs[attrKernelName]
+	return int(number(attrs[attrPID])), kernel
+}
+
+// number reads an attribute of up to 32 bits. An absent one is 0.
+func number(attr []byte) uint32 {
+	var value [4]byte // amd64 and arm64 are little-endian, so this widens a u8 too
+	copy(value[:], attr)
+	return binary.LittleEndian.Uint32(value[:])
 }
 
 // dump calls each with the attributes of every resource of one kind that a device has.

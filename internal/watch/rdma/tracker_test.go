@@ -52,7 +52,9 @@ func TestAnAdaptersCounters(t *testing.T) {
 // An mlx5 keeps queue pairs of the kernel's, and UCX's own show only by their protection domain.
 func TestAJobWithUnlistedQueuePairsOnAnMLX5(t *testing.T) {
 	const datagram, memoryKeys = 4, 0xff
-	idle := []queuePair{{number: 2, kind: datagram, kernel: true}, {number: 3, kind: memoryKeys, kernel: true}}
+	ipoib := pairOf(map[uint16][]byte{attrType: {datagram}, attrKernelName: []byte("ib_ipoib\x00")})
+	hidden := pairOf(map[uint16][]byte{attrType: {datagram}}) // of a process outside this PID namespace
+	idle := []queuePair{ipoib, {number: 3, kind: memoryKeys, kernel: true}}
 	for name, c := range map[string]struct {
 		pairs  []queuePair
 		owners []int
@@ -63,6 +65,8 @@ func TestAJobWithUnlistedQueuePairsOnAnMLX5(t *testing.T) {
 		"beside another UCX job":   {idle, []int{7, 8}, 0, record.Unknown},
 		"beside Lustre":            {append(idle, queuePair{kind: typeReliable, kernel: true}), []int{7}, 0, record.Unknown},
 		"beside others' UD":        {append(idle, queuePair{kind: datagram, pid: 8}), []int{7}, 0, record.Unknown},
+		"beside hidden UD":         {append(idle, hidden), []int{7}, 0, record.Unknown},
+		"beside a hidden UCX job":  {idle, []int{7, hidden.pid}, 0, record.Unknown},
 		"fallen back to IPoIB":     {idle, []int{7}, 990_000, record.Unknown},
 		"having only looked at it": {idle, nil, 0, record.Unknown},
 	} {
