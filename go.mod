@@ -10,6 +10,7 @@ require (
 	github.com/ebitengine/purego v0.11.3
 	github.com/emersion/go-message v0.18.2
 	github.com/google/gopacket v1.1.19
+	github.com/gosimple/unidecode v1.0.1
 	github.com/klauspost/compress v1.20.5
 	github.com/mdlayher/ethernet v0.0.0-20220221185849-529eae5b6118
 	github.com/rivo/uniseg v0.4.7

@@ -80,11 +80,12 @@ func (p *page) put(format markup, texts ...string) {
 }
 
 func escapeHTML(words string) string {
-	short := fmt.Sprintf("%.*s", maxLetters, words)
-	if len(short) < len(words) {
-		short += "…"
-	}
-	return html.EscapeString(text.Clean(short))
+	return html.EscapeString(text.Clean(shorten(words, maxLetters)))
+}
+
+func shorten(words string, letters int) string {
+	short := fmt.Sprintf("%.*s", letters, words)
+	return short + text.When(len(short) < len(words), "…")
 }
 
 // each puts every text that is not empty, while there is room.

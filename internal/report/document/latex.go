@@ -6,12 +6,19 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/gosimple/unidecode"
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/rawlat/rawlat/internal/report/text"
 )
 
 const (
 	rowsPerFloat = 40 // a float cannot break across pages
 	longestCell  = 36 // a column with a longer one is set as paragraphs
+	// LaTeX holds floats back until a page ends, and fails once 18 are waiting (52 in newer releases).
+	mostWaitingFloats = 12
+	// TeX fails on a box of over 16,383 points, and on a line of over 200,000 bytes.
+	maxCell, maxSentence = 200, 1000 // letters
 )
 
 // LaTeX returns the tables as floats for booktabs, and the other text as comments.
@@ -19,10 +26,11 @@ func LaTeX(documents []Document, detail bool) string {
 	var out strings.Builder
 	comment := func(label string, lines ...string) {
 		for _, line := range lines {
-			fmt.Fprintf(&out, "%% %s%s\n", label, escapeLaTeX(line))
+			fmt.Fprintf(&out, "%% %s%s\n", label, latexEscapes.Replace(shorten(text.Clean(line), maxLetters)))
 		}
 	}
 	out.WriteString("% Needs \\usepackage{booktabs}\n")
+	waiting := 0
 	for i, d := range documents {
 		out.WriteString("\n")
 		comment("", slices.Concat([]string{d.Title, d.Subtitle}, d.Findings)...)
@@ -35,26 +43,42 @@ func LaTeX(documents []Document, detail bool) string {
 			case Verbatim:
 				comment("", strings.Split(block.Text, "\n")...)
 			case Table:
-				floats(&out, block, v, prefix(documents, i))
+				for _, float := range floats(block, v, prefix(documents, i)) {
+					if waiting == mostWaitingFloats {
+						out.WriteString("\n\\clearpage\n")
+						waiting = 0
+					}
+					out.WriteString(float)
+					waiting++
+				}
 			}
 		}
 	}
 	return out.String()
 }
 
-func floats(out *strings.Builder, table Table, v view, prefix string) {
+// floats returns a table as one float, or as several if it is long.
+func floats(table Table, v view, prefix string) (all []string) {
 	columns, rows := table.grid(v)
-	caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", escapeLaTeX(table.Caption), prefix+table.Name)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = shorten(latinize(row[i]), maxCell)
+		}
+	}
+	sentence := func(words string) string { return latexEscapes.Replace(shorten(latinize(words), maxSentence)) }
+	caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", sentence(table.Caption), prefix+table.Name)
 	for some := range slices.Chunk(rows[1:], rowsPerFloat) {
-		fmt.Fprintf(out, "\n\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{2.5pt}\n%s\n", caption)
-		fmt.Fprintf(out, "\\begin{tabular}{%s}\n\\toprule\n%s\\midrule\n%s\\bottomrule\n\\end{tabular}\n",
+		var out strings.Builder
+		fmt.Fprintf(&out, "\n\\begin{table}\n\\centering\\footnotesize\\setlength{\\tabcolsep}{2.5pt}\n%s\n", caption)
+		fmt.Fprintf(&out, "\\begin{tabular}{%s}\n\\toprule\n%s\\midrule\n%s\\bottomrule\n\\end{tabular}\n",
 			alignments(columns, some), latexRows(rows[:1]), latexRows(some))
 		for _, footnote := range table.Footnotes {
-			fmt.Fprintf(out, "\\par\\smallskip %s\n", escapeLaTeX(footnote))
+			fmt.Fprintf(&out, "\\par\\smallskip %s\n", sentence(footnote))
 		}
-		out.WriteString("\\end{table}\n")
-		caption = fmt.Sprintf("\\caption{%s (continued)}", escapeLaTeX(table.Caption))
+		all = append(all, out.String()+"\\end{table}\n")
+		caption = fmt.Sprintf("\\caption{%s (continued)}", sentence(table.Caption))
 	}
+	return all
 }
 
 func alignments(columns []column, rows [][]string) (spec string) {
@@ -74,7 +98,7 @@ func alignments(columns []column, rows [][]string) (spec string) {
 func latexRows(rows [][]string) (lines string) {
 	for _, row := range rows {
 		for i := range row {
-			lines += text.When(i > 0, " & ") + escapeLaTeX(row[i])
+			lines += text.When(i > 0, " & ") + latexEscapes.Replace(row[i])
 		}
 		lines += " \\\\\n"
 	}
@@ -87,6 +111,27 @@ var latexEscapes = strings.NewReplacer(
 	`^`, `\textasciicircum{}`, `~`, `\textasciitilde{}`, `<`, `\textless{}`, `>`, `\textgreater{}`, `|`, `\textbar{}`,
 	`[`, `{[}`, `]`, `{]}`, `*`, `{*}`, "`", `\textasciigrave{}`, `"`, `{''}`, `--`, `-{}-{}`,
 	`µ`, `\textmu{}`, `±`, `$\pm$`, `×`, `$\times$`, `–`, `--`, "\uFFFD", `?`,
+	`≤`, `$\leq$`, `≥`, `$\geq$`, `→`, `$\to$`,
 )
 
-func escapeLaTeX(words string) string { return latexEscapes.Replace(text.Clean(words)) }
+// latinize returns clean text that pdflatex can set with no package. It transliterates the rest: "узел" becomes "uzel".
+func latinize(words string) string {
+	const (
+		symbols  = "µ±×–—≤≥→†“”…·°" // of these, pdflatex or latexEscapes knows each
+		notInOT1 = "ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲųſ"
+	)
+	var out strings.Builder
+	for _, r := range norm.NFC.String(strings.ReplaceAll(text.Clean(words), "\u03bc", "µ")) {
+		isLatin := 'À' <= r && r <= 'ſ' && !strings.ContainsRune(notInOT1, r)
+		if r < utf8.RuneSelf || isLatin || strings.ContainsRune(symbols, r) {
+			out.WriteRune(r)
+			continue
+		}
+		spelled := unidecode.Unidecode(string(r))
+		if spelled == "" || strings.ContainsFunc(spelled, func(r rune) bool { return r < ' ' || r > '~' }) {
+			spelled = "?"
+		}
+		out.WriteString(spelled)
+	}
+	return out.String()
+}
