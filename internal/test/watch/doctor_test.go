@@ -47,7 +47,7 @@ func TestDoctor(t *testing.T) {
 	can("a user", abilities, map[string]bool{"eth": false, "udp": true, "ebpf": false, "socket": true})
 
 	// The fix that it prints is the fix, and watch then refuses to lend the capabilities.
-	raised := filepath.Join(openDir(t), "raised")
+	raised := filepath.Join(filepath.Dir(copied), "raised")
 	fix := strings.NewReplacer("sudo setcap", testenv.Program(t, "setcap"), "sudo ", "", "/usr/local/bin/rawlat-ebpf", raised).
 		Replace(abilities["ebpf"].Fix)
 	capture(t, "", exec.Command("sh", "-c", fix)).exited(0)
