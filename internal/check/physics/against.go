@@ -80,7 +80,8 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		}
 		if run.Source.Unlike != "" {
 			if len(r.Notes) < 2*maxNotes {
-				r.Notef(notice.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1, run.Source.Unlike)
+				r.Notef(notice.NoLikeSeries, "run %d is not set beside the measurement, because %s", i+1,
+					run.Source.Unlike)
 			}
 			continue
 		}
@@ -101,7 +102,8 @@ func (r *Report) SetBeside(measured []*analysis.Summary) {
 		switch {
 		case run.Beside == nil:
 			if len(r.Notes) < 2*maxNotes {
-				r.Notef(notice.NoLikeSeries, "run %d has no row like an idle series of the measurement: measure again with its --sizes", i+1)
+				r.Notef(notice.NoLikeSeries, "run %d has no row like an idle series of the measurement: "+
+					"measure again with its --sizes", i+1)
 			}
 		case floorless == 0:
 			run.Verdict = worse(run.Verdict, Doubtful)
@@ -134,7 +136,9 @@ func rowAt(run benchlog.Run, size record.Size, isSmallest bool) (row *benchlog.P
 	return row
 }
 
-func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benchlog.Point, measured []claim.Repeats) (Beside, bool) {
+func (r *Report) beside(
+	run benchlog.Run, convention benchlog.Convention, p benchlog.Point, measured []claim.Repeats,
+) (Beside, bool) {
 	rtt := p.RTT(convention)
 	b := Beside{Size: p.Size, Convention: convention, RTT: rtt.Value, Statistic: run.Statistic, subject: "it"}
 	if run.Tool == benchlog.OSULatency || run.Tool == benchlog.IMB { // NetPIPE also runs without it
@@ -161,12 +165,14 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 		}
 	}
 	// An emulation has no transport, and is no yardstick for anything but itself.
-	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool { return l.transport == "" && l.Layer != record.ICMP })
+	candidates := slices.DeleteFunc(slices.Clone(b.Layers), func(l Layer) bool {
+		return l.transport == "" && l.Layer != record.ICMP
+	})
 	if len(candidates) == 0 {
 		return b, false
 	}
 	said := r.transportOf(run)
-	if r.Transport == benchlog.Bypass || !slices.Contains([]benchlog.Transport{benchlog.TCP, benchlog.UDP, benchlog.RDMA}, said) {
+	if r.Transport == benchlog.Bypass || said != benchlog.TCP && said != benchlog.UDP && said != benchlog.RDMA {
 		said = ""
 	}
 	b.explain(rtt, candidates, said, choosesItsOwnPath(run) && run.Tool != benchlog.Table)
@@ -174,7 +180,8 @@ func (r *Report) beside(run benchlog.Run, convention benchlog.Convention, p benc
 		b.Finding += "; the log gives its best trial, which flatters it"
 	}
 	if run.Paced && b.Difference != nil {
-		b.Finding += "; it rests between exchanges and the measurement does not, which alone may add tens of microseconds"
+		b.Finding += "; it rests between exchanges and the measurement does not, " +
+			"which alone may add tens of microseconds"
 	}
 	return b, true
 }
@@ -200,7 +207,8 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Tran
 		if rtt.Most() < float64(lowest.Floor) {
 			// With no transport named, a faster network that was not measured would explain it.
 			b.BelowFloor = said != "" || lowest.transport == record.OverRDMA
-			findings = append(findings, fmt.Sprintf("below the measured %s floor: the fastest single exchange took %s, so it took another path or transport",
+			findings = append(findings, fmt.Sprintf("below the measured %s floor: "+
+				"the fastest single exchange took %s, so it took another path or transport",
 				strings.ToUpper(string(lowest.Layer)), units.Time(lowest.Floor.Duration())))
 		}
 	} else if said != "" {
@@ -219,7 +227,8 @@ func (b *Beside) explain(rtt benchlog.Figure, layers []Layer, said benchlog.Tran
 		if len(own) > 0 {
 			fit = nearest(own)
 		}
-		findings = append(findings, fmt.Sprintf("fits no layer (%s times %s)", units.Digits(rtt.Value/float64(fit.like.Value)), fit.Name))
+		findings = append(findings, fmt.Sprintf("fits no layer (%s times %s)",
+			units.Digits(rtt.Value/float64(fit.like.Value)), fit.Name))
 	}
 	// The row is built on a layer that may be as fast as it, or faster.
 	under := slices.DeleteFunc(own, func(l Layer) bool {
@@ -239,16 +248,19 @@ func (b *Beside) subtract(rtt benchlog.Figure, base Layer) string {
 	case b.Size == nil:
 		return "for what it adds to " + base.Name + ", give its size with --size"
 	case *b.Size != base.Size:
-		return fmt.Sprintf("for what it adds to %s, run both at one size, such as %s", base.Name, plural(int(base.Size), "byte"))
+		return fmt.Sprintf("for what it adds to %s, run both at one size, such as %s", base.Name,
+			plural(int(base.Size), "byte"))
 	}
 	less := func(row float64, layer analysis.Nanos) analysis.Nanos {
 		return analysis.Nanos(math.Round(row - float64(layer)))
 	}
-	d := analysis.Estimate{Value: less(rtt.Value, base.like.Value), Low: less(rtt.Least(), base.like.High), High: less(rtt.Most(), base.like.Low)}
+	d := analysis.Estimate{Value: less(rtt.Value, base.like.Value), Low: less(rtt.Least(), base.like.High),
+		High: less(rtt.Most(), base.like.Low)}
 	b.Adds, b.Difference = float64(d.Value), &d
 	subject := b.subject
 	if !d.Bounded() {
-		return fmt.Sprintf("%s differs from %s by %s, but the measurement is too short for an interval: raise --count", subject, base.Name, nanos(b.Adds))
+		return fmt.Sprintf("%s differs from %s by %s, but the measurement is too short for an interval: "+
+			"raise --count", subject, base.Name, nanos(b.Adds))
 	}
 	interval := fmt.Sprintf("95%%: %s to %s, %s", nanos(float64(d.Low)), nanos(float64(d.High)),
 		map[bool]string{true: "within one run", false: "between runs"}[base.Runs == 1])

@@ -44,10 +44,12 @@ func (t *trial) row(p benchlog.Point) string {
 func (t *trial) arithmetic(p benchlog.Point) string {
 	rate := units.BitRate(t.Link.Rate)
 	if t.convention == benchlog.Stream {
-		return fmt.Sprintf("%s; the link carries %s%s", t.row(p), when(t.run.Summed > 1, fmt.Sprintf("%d x ", t.run.Summed)), rate)
+		return fmt.Sprintf("%s; the link carries %s%s", t.row(p),
+			when(t.run.Summed > 1, fmt.Sprintf("%d x ", t.run.Summed)), rate)
 	}
 	if record.BitRate(p.Rate.Least()) >= t.needs(p) && p.Rate.Value > 0 {
-		return fmt.Sprintf("its pipelined transactions carry %s one way; the link carries %s", units.BitRate(record.BitRate(p.Rate.Value)), rate)
+		return fmt.Sprintf("its pipelined transactions carry %s one way; the link carries %s",
+			units.BitRate(record.BitRate(p.Rate.Value)), rate)
 	}
 	bytes, share := t.carried(p), 1.0
 	if t.convention == benchlog.HalfRTT {

@@ -74,5 +74,6 @@ func (p Path) describe() string {
 		return ""
 	}
 	return " on " + p.Link.String() + when(p.Transport != "", ", "+string(p.Transport)) +
-		when(p.CableMetres > 0, fmt.Sprintf(", %g m of cable", p.CableMetres)) + when(p.Hops > 0, ", "+plural(p.Hops, "hop"))
+		when(p.CableMetres > 0, fmt.Sprintf(", %g m of cable", p.CableMetres)) +
+		when(p.Hops > 0, ", "+plural(p.Hops, "hop"))
 }

@@ -100,7 +100,8 @@ func (t *trial) checkLimits() {
 	switch {
 	case first != nil:
 		t.Verdict, t.FirstBreak = Impossible, new(pointOf(*first, t.convention))
-		t.because(notice.OverLinkLimit, "%s%s", when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
+		t.because(notice.OverLinkLimit, "%s%s",
+			when(len(t.run.Points) > 1, fmt.Sprintf("first break, line %d: ", first.Line)), t.arithmetic(*first))
 		if t.Needs > 0 {
 			fits = t.implied(hardest) + "; " + fits
 		}
@@ -110,11 +111,13 @@ func (t *trial) checkLimits() {
 			t.because(notice.MayBeHonest, "not called impossible, because %s", caveat)
 		}
 	case t.Link != nil && (needs > 0 || t.CableMetres > 0):
-		t.because(notice.WithinLinkLimit, "%s%s", when(len(t.run.Points) > 1, "nearest the limit: "), t.arithmetic(hardest))
+		t.because(notice.WithinLinkLimit, "%s%s", when(len(t.run.Points) > 1, "nearest the limit: "),
+			t.arithmetic(hardest))
 	case needs > 0:
 		t.because(notice.LinkNeeded, "%s; %s", t.implied(hardest), fits)
 	case t.Link != nil && hardest.Size == nil:
-		t.because(notice.SizeUnstated, "the message size is not stated, so the link's rate limits nothing; --size gives it")
+		t.because(notice.SizeUnstated, "the message size is not stated, so the link's rate limits nothing; "+
+			"--size gives it")
 	}
 }
 
@@ -147,7 +150,9 @@ func (t *trial) record() (halfRTT float64, holder string) {
 }
 
 func (t *trial) fastest() benchlog.Point {
-	return slices.MinFunc(t.run.Points, func(a, b benchlog.Point) int { return cmp.Compare(a.Time.Most(), b.Time.Most()) })
+	return slices.MinFunc(t.run.Points, func(a, b benchlog.Point) int {
+		return cmp.Compare(a.Time.Most(), b.Time.Most())
+	})
 }
 
 func (t *trial) checkRecords() {

@@ -35,13 +35,15 @@ var (
 	portsLast  = regexp.MustCompile(`^(.+[a-z]) ?[x×*] ?(\d{1,2})$`)
 	portWords  = strings.NewReplacer("dual-port ", "2x", "dual ", "2x", "quad-port ", "4x", "quad ", "4x")
 	generation = regexp.MustCompile(`(?:^|[\s(])(?:(4|12)x ?)?([sdqfehnx]dr)[- ]?(10|14|100|200|400|800)?(?:[\s)]|$)`)
-	speed      = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?)[- ]?(?:(m|g|t)(?:e|be|ige?|(?:b|bits?)(?:/s|/sec|ps)?|igabit|egabit)?|(g?)[- ]?base-?\w+)$`)
-	inBytes    = regexp.MustCompile(`[MGT]B(?:/s|ps)`)
+	speed      = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,6})?)[- ]?` +
+		`(?:(m|g|t)(?:e|be|ige?|(?:b|bits?)(?:/s|/sec|ps)?|igabit|egabit)?|(g?)[- ]?base-?\w+)$`)
+	inBytes = regexp.MustCompile(`[MGT]B(?:/s|ps)`)
 	// Nodes with four adapters of these generations are common.
 	lanesOrPorts = regexp.MustCompile(`^4 ?x ?[hnx]dr$`)
 	technology   = regexp.MustCompile(`\b(?:infiniband|ib|ethernet|eth|roce(?:v2)?|iwarp|link)\b`)
 
-	nicknames = map[string]string{"gigabit": "1g", "gige": "1g", "gbe": "1g", "ge": "1g", "fast": "100m", "opa": "100g", "omni-path": "100g", "omnipath": "100g"}
+	nicknames = map[string]string{"gigabit": "1g", "gige": "1g", "gbe": "1g", "ge": "1g", "fast": "100m",
+		"opa": "100g", "omni-path": "100g", "omnipath": "100g"}
 )
 
 // ParseLink reads a link as people name it: "10G", "1GbE", "25 Gb/s", "1000BASE-T", "QDR", "HDR100", "2x10G".
@@ -52,7 +54,8 @@ func ParseLink(text string) (Link, error) {
 	}
 	name := strings.TrimSpace(technology.ReplaceAllString(strings.ToLower(link.Name), ""))
 	if lanesOrPorts.MatchString(name) {
-		return Link{}, fmt.Errorf("the link %q may be four lanes or four ports: write HDR or NDR for one port, and 4xHDR200 or 4xNDR400 for four", text)
+		return Link{}, fmt.Errorf("the link %q may be four lanes or four ports: write HDR or NDR for one port, "+
+			"and 4xHDR200 or 4xNDR400 for four", text)
 	}
 	if link.Rate = rateOf(name); link.Rate == 0 {
 		if !strings.Contains(name, "dr") { // "EDR x4" and "quad QDR" may count lanes
@@ -118,7 +121,8 @@ func slowestFit(rate record.BitRate) (name, description string) {
 	case eth.Rate == 0:
 		return "", "no single standard link is that fast"
 	case ib.Rate < eth.Rate:
-		return ib.Name, fmt.Sprintf("the slowest standard link that fits is %s InfiniBand (in Ethernet, %s)", ib.Name, eth.Name)
+		return ib.Name, fmt.Sprintf("the slowest standard link that fits is %s InfiniBand (in Ethernet, %s)",
+			ib.Name, eth.Name)
 	case eth.Rate <= 1e9:
 		return eth.Name, "the slowest standard link that fits is " + eth.Name
 	default:

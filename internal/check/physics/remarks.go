@@ -23,7 +23,8 @@ const (
 // remark notes what a reader of one run should not miss, whatever its verdict.
 func (r *Report) remark(number int, run benchlog.Run) {
 	if first := run.SetApart; first != nil {
-		r.Notef(notice.FirstReply, "run %d: the first reply took %s, probably for address resolution (ARP or neighbour discovery), "+
+		r.Notef(notice.FirstReply, "run %d: the first reply took %s, "+
+			"probably for address resolution (ARP or neighbour discovery), "+
 			"and is set apart; with it the mean is %s", number, nanos(first.First), nanos(first.Mean))
 	}
 	if run.Lost > 0 {
@@ -43,23 +44,32 @@ func (r *Report) remark(number int, run benchlog.Run) {
 			"a clock was set, the time in the reply was altered, or the unit is wrong", number, nanos(p.Time.Value))
 	}
 	if mean := run.Points[0].Time; run.Slowest > stallRatio*mean.Most() {
-		r.Notef(notice.LogStall, "run %d: its slowest round trip took %s, against a mean of %s, so the mean may be far from typical",
+		r.Notef(notice.LogStall, "run %d: its slowest round trip took %s, against a mean of %s, "+
+			"so the mean may be far from typical",
 			number, nanos(run.Slowest), nanos(mean.Value))
 	}
 	t := trial{Path: r.Path, run: run, convention: run.Readings()[0]}
 	waiting := r.delayedACK(run)
 	if waiting != nil {
-		r.Notef(notice.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK meeting Nagle's algorithm; "+
-			"set TCP_NODELAY, or send each message in one write", number, waiting.Line, nanos(waiting.RTT(run.Convention).Value))
+		r.Notef(notice.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK "+
+			"meeting Nagle's algorithm; set TCP_NODELAY, or send each message in one write",
+			number, waiting.Line, nanos(waiting.RTT(run.Convention).Value))
 	} else if times := r.timesRecord(run); times > 0 {
-		r.Notef(notice.FarAboveRecord, "run %d: even its fastest row takes %s times the record: possible, but not what this link costs within a site",
+		r.Notef(notice.FarAboveRecord, "run %d: even its fastest row takes %s times the record: possible, "+
+			"but not what this link costs within a site",
 			number, units.Count(int64(times)))
 	}
 	for i, p := range run.Points {
-		if ratio := offNeighbours(run.Points, i); ratio != 1 && len(r.Notes) < maxNotes && (waiting == nil || waiting.Line != p.Line) {
-			r.Notef(notice.FarRow, "run %d, line %d: %s is %s times %s than its neighbours allow: a stall, or a row that is cut, merged or in another unit",
-				number, p.Line, t.row(p), units.Digits(max(ratio, 1/ratio)), map[bool]string{true: "slower", false: "faster"}[ratio > 1])
+		ratio, word := offNeighbours(run.Points, i), "slower"
+		if ratio == 1 || len(r.Notes) >= maxNotes || waiting != nil && waiting.Line == p.Line {
+			continue
 		}
+		if ratio < 1 {
+			ratio, word = 1/ratio, "faster"
+		}
+		r.Notef(notice.FarRow, "run %d, line %d: %s is %s times %s than its neighbours allow: "+
+			"a stall, or a row that is cut, merged or in another unit",
+			number, p.Line, t.row(p), units.Digits(ratio), word)
 	}
 }
 

@@ -124,7 +124,8 @@ func Judge(log benchlog.Log, path Path) *Report {
 	report := &Report{Verdict: Unjudged, Path: path, Next: []string{}, Notices: record.NoNotices()}
 	report.noteSignatures(log.Runs)
 	for _, source := range log.Runs {
-		if said, shown := path.Transport, source.Transport; said != "" && said != benchlog.Bypass && shown != "" && shown != said && len(report.Notes) < maxNotes {
+		said, shown := path.Transport, source.Transport
+		if said != "" && said != benchlog.Bypass && shown != "" && shown != said && len(report.Notes) < maxNotes {
 			report.Notef(notice.OtherTransport, "run %d shows that it used %s, and is judged so, not as %s",
 				len(report.Runs)+1, shown, said)
 		}

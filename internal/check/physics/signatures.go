@@ -35,11 +35,13 @@ func (r *Report) noteSignatures(runs []benchlog.Run) {
 				break
 			}
 			if gap, ok := typicalGap(runs[j], run); ok && gap == 0 {
-				r.Notef(notice.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy", i+1, j+1)
+				r.Notef(notice.QuotedCopy, "run %d repeats the figures of run %d: it is probably a quoted copy",
+					i+1, j+1)
 				break
 			} else if ok && gap < 0.03 && choosesItsOwnPath(run) {
 				r.Notef(notice.RunsAgree, "runs %d and %d agree suspiciously well, typically within %.1f%%: "+
-					"if they were meant to use different networks or transports, they used the same one", j+1, i+1, max(100*gap, 0.1))
+					"if they were meant to use different networks or transports, they used the same one",
+					j+1, i+1, max(100*gap, 0.1))
 				break
 			}
 		}
@@ -103,7 +105,8 @@ func (r *Report) delayedACK(run benchlog.Run) *benchlog.Point {
 	for i, p := range run.Points {
 		rtt := p.RTT(run.Convention).Value / 1e6
 		// Linux's timer is 40 ms at least, and runs over by a tick or two. A table may hold halves.
-		waits := rtt >= 39 && rtt <= 50 || rtt >= 78 && rtt <= 100 || run.Convention == benchlog.Unsaid && rtt >= 19.5 && rtt <= 25
+		waits := rtt >= 39 && rtt <= 50 || rtt >= 78 && rtt <= 100 ||
+			run.Convention == benchlog.Unsaid && rtt >= 19.5 && rtt <= 25
 		if !waits {
 			continue
 		}
@@ -112,7 +115,8 @@ func (r *Report) delayedACK(run benchlog.Run) *benchlog.Point {
 			return &p
 		}
 		for _, other := range run.Points[max(i-1, 0):min(i+2, len(run.Points))] {
-			if p.Size != nil && other.Size != nil && other.Time.Value*float64(max(*p.Size/max(*other.Size, 1), 1)) < p.Time.Value/4 {
+			if p.Size != nil && other.Size != nil &&
+				other.Time.Value*float64(max(*p.Size/max(*other.Size, 1), 1)) < p.Time.Value/4 {
 				return &p
 			}
 		}
@@ -122,7 +126,8 @@ func (r *Report) delayedACK(run benchlog.Run) *benchlog.Point {
 
 // advise gives the next steps for adverse verdicts, and for figures far too slow.
 func (r *Report) advise() {
-	const placement = "put the two ranks on different hosts: mpirun --map-by node, or srun --nodes 2 --ntasks-per-node 1"
+	const placement = "put the two ranks on different hosts: mpirun --map-by node, " +
+		"or srun --nodes 2 --ntasks-per-node 1"
 	r.Next = []string{}
 	suggest := func(step string) {
 		if !slices.Contains(r.Next, step) {
@@ -134,33 +139,39 @@ func (r *Report) advise() {
 			suggest("the verdict turns on what the times are: say so with --convention half-rtt or --convention rtt")
 		}
 		if r.timesRecord(run.Source) > 0 && r.delayedACK(run.Source) == nil {
-			suggest("measure the path itself with 'rawlat run HOST'; if that is fast, see that each process has a core of its own and takes the right network")
+			suggest("measure the path itself with 'rawlat run HOST'; if that is fast, " +
+				"see that each process has a core of its own and takes the right network")
 		}
 		if !run.Verdict.Adverse() {
 			continue
 		}
 		if run.Tool == benchlog.Claim {
-			suggest("ask what was measured, between which points and at what size; or measure it with 'rawlat run HOST' and check the claim against the result file")
+			suggest("ask what was measured, between which points and at what size; " +
+				"or measure it with 'rawlat run HOST' and check the claim against the result file")
 			continue
 		}
-		suggest("see which way the traffic really goes: rawlat watch -- COMMAND (under MPI: mpirun ... rawlat watch -- PROGRAM)")
+		suggest("see which way the traffic really goes: rawlat watch -- COMMAND (under MPI: " +
+			"mpirun ... rawlat watch -- PROGRAM)")
 		transport := r.transportOf(run.Source)
 		switch isMPI := choosesItsOwnPath(run.Source); {
 		case run.Source.SameEnds != "":
 			suggest("run the two ends on different hosts")
 		case run.Source.OnGPU:
 			suggest("two GPUs of one host talk over NVLink or PCIe, not the network; " + placement)
-		case isMPI && (run.Readings[0].beatsAdapters || transport == benchlog.RDMA || transport == "" && r.Link != nil && r.Link.isInfiniBand()):
+		case isMPI && (run.Readings[0].beatsAdapters || transport == benchlog.RDMA ||
+			transport == "" && r.Link != nil && r.Link.isInfiniBand()):
 			suggest(placement)
 		case isMPI:
 			if run.Convention == benchlog.Stream { // which cannot show the speed of shared memory
 				suggest(placement)
 			}
-			suggest("MPI picks the fastest network it finds; to force TCP in Open MPI: --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include IFACE")
+			suggest("MPI picks the fastest network it finds; to force TCP in Open MPI: " +
+				"--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include IFACE")
 		case transport == benchlog.RDMA:
 			suggest("check the port's rate and that the two ends are different hosts: rawlat doctor, on each")
 		case run.Verdict == Doubtful && (transport == benchlog.TCP || transport == benchlog.UDP):
-			suggest("if Onload or VMA ran under the sockets, add --transport bypass; an address of the same host is served by loopback")
+			suggest("if Onload or VMA ran under the sockets, add --transport bypass; " +
+				"an address of the same host is served by loopback")
 		}
 	}
 	if r.Verdict == Unjudged && r.Link == nil {

@@ -52,7 +52,8 @@ func (s shifts) judge(b *testing.B, prefix string, own analysis.Component, delay
 // delay also spaces the exchanges out, which by itself slows a kernel down, so
 // the "paced" figures are against an idle injector at the same spacing.
 func BenchmarkTargetInjected(b *testing.B) {
-	for place, own := range map[inject.Place]analysis.Component{inject.Switch: analysis.Network, inject.Stack: analysis.Stack} {
+	for place, own := range map[inject.Place]analysis.Component{inject.Switch: analysis.Network,
+		inject.Stack: analysis.Stack} {
 		for _, delay := range []time.Duration{5 * time.Microsecond, 20 * time.Microsecond, 100 * time.Microsecond} {
 			b.Run(fmt.Sprintf("%s-%dus", place, delay.Microseconds()), func(b *testing.B) {
 				n, _ := rig.Serving(b)
@@ -108,7 +109,8 @@ func BenchmarkTargetFalseDifferences(b *testing.B) {
 	for range tries {
 		var first, second []*analysis.Summary
 		for range runs {
-			first, second = append(first, n.Measure("--layers udp --count 10000")), append(second, n.Measure("--layers udp --count 10000"))
+			first, second = append(first, n.Measure("--layers udp --count 10000")), append(second,
+				n.Measure("--layers udp --count 10000"))
 		}
 		comparison, err := compare.Runs(first, second)
 		rig.Must(b, err)

@@ -20,7 +20,8 @@ func watched(length time.Duration) synth.Steady {
 		Fate: func(due time.Duration) synth.Fate {
 			fromNoon := (due - 12*time.Hour).Abs()
 			return synth.Fate{
-				Lost: due%(7*time.Hour/2) > 7*time.Hour/2-6*time.Second || (due-9*time.Hour).Abs() < 10*time.Minute || due%(13*time.Second) == 0,
+				Lost: due%(7*time.Hour/2) > 7*time.Hour/2-6*time.Second ||
+					(due-9*time.Hour).Abs() < 10*time.Minute || due%(13*time.Second) == 0,
 				Held: (12*time.Hour - fromNoon) / 1e9, Unsent: (due - 20*time.Hour).Abs() < 15*time.Minute,
 			}
 		},

@@ -19,7 +19,9 @@ import (
 // explained returns the exchanges that took about as long as a plant. A far longer one has met something else too.
 func explained(run *rig.Process, plant time.Duration) []rig.Explained {
 	header, rounds := run.Expect(0).Rounds()
-	return slices.DeleteFunc(rig.Explain(&header, rounds, plant/2), func(e rig.Explained) bool { return e.RTT < plant/2 || e.RTT > 2*plant })
+	return slices.DeleteFunc(rig.Explain(&header, rounds, plant/2), func(e rig.Explained) bool {
+		return e.RTT < plant/2 || e.RTT > 2*plant
+	})
 }
 
 // percentOf returns the percentage of some exchanges that meet a test, and logs the others' culprits.
@@ -52,9 +54,12 @@ func BenchmarkTargetPlanted(b *testing.B) {
 		cycle inject.Cycle
 		want  cause.Culprit
 	}{
-		{inject.Task, inject.Cycle{Length: 200 * time.Microsecond, Period: 10100 * time.Microsecond}, cause.Culprit{Cause: cause.Task, Name: inject.TaskName}},
-		{inject.Stop, inject.Cycle{Length: 2 * time.Millisecond, Period: 21 * time.Millisecond}, cause.Culprit{Cause: cause.Stopped}},
-		{inject.Throttle, inject.Cycle{Length: 4 * time.Millisecond, Period: 50 * time.Millisecond}, cause.Culprit{Cause: cause.Throttled}},
+		{inject.Task, inject.Cycle{Length: 200 * time.Microsecond, Period: 10100 * time.Microsecond},
+			cause.Culprit{Cause: cause.Task, Name: inject.TaskName}},
+		{inject.Stop, inject.Cycle{Length: 2 * time.Millisecond, Period: 21 * time.Millisecond},
+			cause.Culprit{Cause: cause.Stopped}},
+		{inject.Throttle, inject.Cycle{Length: 4 * time.Millisecond, Period: 50 * time.Millisecond},
+			cause.Culprit{Cause: cause.Throttled}},
 	} {
 		for _, wait := range []record.Wait{record.Spin, record.Block} {
 			b.Run(fmt.Sprint(p.plant, "-", wait), func(b *testing.B) {
@@ -96,7 +101,8 @@ func BenchmarkTargetPlantedInSwitch(b *testing.B) {
 			n, _ := rig.Serving(b)
 			rig.Must(b, injector(b, n, inject.Switch).Set(inject.Delay{Fixed: delay, OneIn: 400}))
 			// Nothing but the time in the network tells which exchanges met the plant.
-			met := slices.DeleteFunc(explained(n.Run("--explain --layers udp --duration 4s"), delay), func(e rig.Explained) bool { return e.Network < delay })
+			met := slices.DeleteFunc(explained(n.Run("--explain --layers udp --duration 4s"), delay),
+				func(e rig.Explained) bool { return e.Network < delay })
 			offHost := func(e rig.Explained) bool { return e.Cause == cause.OffHost }
 			blamed := func(e rig.Explained) bool { return isTraced(e) && e.Cause != cause.Steal }
 			target.AtLeast(b, "off-host-%", percentOf(b, met, offHost), 90)
@@ -121,7 +127,8 @@ func BenchmarkTargetPlantedDrops(b *testing.B) {
 			if role == record.Observer {
 				host, family, hook = n.Middle, "netdev", "ingress device port0"
 			}
-			n.Shell(host, "nft add table "+family+" t", "nft add chain "+family+" t c { type filter hook "+hook+" priority 0 ; }",
+			n.Shell(host, "nft add table "+family+" t",
+				"nft add chain "+family+" t c { type filter hook "+hook+" priority 0 ; }",
 				"nft add rule "+family+" t c udp dport 18701-18799 numgen random mod 200 == 0 drop")
 			run := n.Run("--explain --layers udp --duration 4s --via", n.MiddleAddress.String(), c.pace).Expect(0)
 			lost, right, wrong := 0, 0, 0
@@ -180,7 +187,8 @@ func BenchmarkTargetUndisturbedTail(b *testing.B) {
 				activity.SetEvents(events)
 			}
 		}
-		shifted = append(shifted, slices.DeleteFunc(rig.Explain(&header, rounds, 0), func(e rig.Explained) bool { return e.Cause == "" })...)
+		shifted = append(shifted, slices.DeleteFunc(rig.Explain(&header, rounds, 0),
+			func(e rig.Explained) bool { return e.Cause == "" })...)
 	}
 	target.AtLeast(b, "explained-%", median(shares), 70)
 	target.AtMost(b, "B/exchange", median(sizes), 24)
@@ -195,7 +203,8 @@ func BenchmarkTargetExplainCost(b *testing.B) {
 			var added []float64
 			for range 5 {
 				effect := func(flag string) float64 {
-					return float64(n.Measure("--layers udp --count 20000 --wait", string(wait), flag).Series[0].ProbeEffect.Value)
+					return float64(n.Measure("--layers udp --count 20000 --wait", string(wait),
+						flag).Series[0].ProbeEffect.Value)
 				}
 				added = append(added, effect("--explain")-effect(""))
 			}

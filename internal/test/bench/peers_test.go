@@ -57,7 +57,9 @@ func (p *peers) rival(server, client string) string {
 	where := strings.NewReplacer("ADDRESS", p.ReflectorAddress.String(), "PORT", strconv.Itoa(p.port))
 	far := rig.Start(p.b, p.Reflector, rig.Command(p.b, "taskset -c 1", where.Replace(server)))
 	defer far.Kill()
-	rig.Eventually(p.b, "the server", func() bool { return p.Shell(p.Reflector, where.Replace("ss -Htuln sport PORT")) != "" })
+	rig.Eventually(p.b, "the server", func() bool {
+		return p.Shell(p.Reflector, where.Replace("ss -Htuln sport PORT")) != ""
+	})
 	return p.Shell(p.Prober, "taskset -c 0 "+where.Replace(client))
 }
 
@@ -73,7 +75,8 @@ func (p *peers) sockperf(layer record.Layer) figures {
 		flags += " --tcp"
 	}
 	text := p.rival("sockperf server"+flags, "sockperf ping-pong -m 64 -t 1 --full-rtt"+flags)
-	return figures{1000 * scan(p.b, text, `percentile 50.000 = +([\d.]+)`), 1000 * scan(p.b, text, `percentile 99.000 = +([\d.]+)`)}
+	return figures{1000 * scan(p.b, text, `percentile 50.000 = +([\d.]+)`),
+		1000 * scan(p.b, text, `percentile 99.000 = +([\d.]+)`)}
 }
 
 func BenchmarkTargetAgainstPeers(b *testing.B) {

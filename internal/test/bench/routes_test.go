@@ -84,7 +84,8 @@ func BenchmarkTargetSlowRoute(b *testing.B) {
 				for _, f := range flows {
 					way := route.Flow{
 						Protocol: unix.IPPROTO_UDP,
-						Local:    netip.AddrPortFrom(n.ProberAddress, f.Port), Peer: netip.AddrPortFrom(n.ReflectorAddress, f.FarPort),
+						Local: netip.AddrPortFrom(n.ProberAddress,
+							f.Port), Peer: netip.AddrPortFrom(n.ReflectorAddress, f.FarPort),
 					}
 					wrong = wrong || f.Lossy || f.Slow != (delay > 0 && way.Interface() == rig.SecondRoute)
 				}

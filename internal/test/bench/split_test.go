@@ -24,7 +24,8 @@ func BenchmarkTargetOwnComponent(b *testing.B) {
 		{"reflector-queue", func(n *rig.Net) { n.FillQueue(n.Reflector, "lab0") }, stack},
 		{"box-queue", func(n *rig.Net) { n.FillQueue(n.Middle, netlab.ReflectorPort) }, (*analysis.Journey).InSwitch},
 		{"reflector-xdp", func(n *rig.Net) { n.SlowXDP(n.Reflector, "lab0", readings) }, stack},
-		{"box-xdp", func(n *rig.Net) { n.SlowXDP(n.Middle, netlab.ProberPort, readings) }, (*analysis.Journey).InSwitch},
+		{"box-xdp", func(n *rig.Net) { n.SlowXDP(n.Middle, netlab.ProberPort, readings) },
+			(*analysis.Journey).InSwitch},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			n, _ := rig.Serving(b)
@@ -36,7 +37,9 @@ func BenchmarkTargetOwnComponent(b *testing.B) {
 			before := typical()
 			c.add(n)
 			after := typical()
-			added := func(part func(*analysis.Journey) analysis.Nanos) analysis.Nanos { return part(after) - part(before) }
+			added := func(part func(*analysis.Journey) analysis.Nanos) analysis.Nanos {
+				return part(after) - part(before)
+			}
 			target.Show(b, "added-ns", float64(after.RTT-before.RTT))
 			target.Show(b, "userspace-ns", float64(added(userspace)))
 			target.Show(b, "links-ns", float64(added(links)))

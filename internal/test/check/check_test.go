@@ -21,7 +21,8 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // Two claims from mailing lists, both of which were really another network's.
 const (
 	overTenGigabit = "# OSU MPI Latency Test v4.3\n# Size Latency (us)\n0 4.56\n4194304 946.00\n"
-	overGigabit    = "> # Benchmarking PingPong\n> Size Latency (usec) Bandwidth (Mbps)\n> 1 1.65 4.62\n> 2048 3.32 4706.33\n"
+	overGigabit    = "> # Benchmarking PingPong\n> Size Latency (usec) Bandwidth (Mbps)\n> 1 1.65 4.62\n> 2048 3.32 " +
+		"4706.33\n"
 )
 
 func rawlat(t *testing.T, input string, args ...string) (stdout, stderr string, status int) {
@@ -57,7 +58,8 @@ func (c invocation) run(t *testing.T) {
 	}
 	var document struct{ Verdict string }
 	text, _, status := rawlat(t, c.input, append(args, "--json")...)
-	if err := json.Unmarshal([]byte(text), &document); err != nil || status != c.status || document.Verdict != strings.Fields(stdout)[0] {
+	if err := json.Unmarshal([]byte(text), &document); err != nil || status != c.status ||
+		document.Verdict != strings.Fields(stdout)[0] {
 		t.Errorf("%s --json: got %v, status %d\n%s", c.args, err, status, text)
 	}
 }
@@ -152,7 +154,8 @@ func TestResultFiles(t *testing.T) {
 func TestAnInjectedSwitchDelayIsFound(t *testing.T) {
 	testenv.Root(t)
 	file := filepath.Join(t.TempDir(), "lab.rawlat")
-	if _, stderr, status := rawlat(t, "", "lab", "--layers", "udp", "--count", "2000", "--inject", "switch=200us", "-o", file); status != 0 {
+	if _, stderr, status := rawlat(t, "", "lab", "--layers", "udp", "--count", "2000", "--inject", "switch=200us",
+		"-o", file); status != 0 {
 		t.Fatal(stderr)
 	}
 	invocation{"", file + "|--claim|udp p50 half-rtt >= 190us", 0, "confirmed"}.run(t)

@@ -26,7 +26,8 @@ type point struct {
 func (want point) is(got point) bool {
 	near := func(got, want float64) bool { return math.Abs(got-want) <= want/1000 }
 	sameSize := got.Size == want.Size || got.Size != nil && want.Size != nil && *got.Size == *want.Size
-	sameTime := near(got.RTT, want.RTT) || got.Printed > 0 && (near(got.Printed, want.RTT) || near(2*got.Printed, want.RTT))
+	sameTime := near(got.RTT, want.RTT) || got.Printed > 0 &&
+		(near(got.Printed, want.RTT) || near(2*got.Printed, want.RTT))
 	return sameSize && sameTime && (want.RTT > 0 || near(got.Rate, want.Rate))
 }
 
@@ -66,7 +67,8 @@ func (want reading) check(t *testing.T, log string) {
 	args := append([]string{"check", log}, want.Args...)
 	stdout, stderr, status := rawlat(t, "", args...)
 	said := strings.Join(strings.Fields(stdout+stderr), " ")
-	if !regexp.MustCompile(want.Says).MatchString(said) || want.NeverSays != "" && strings.Contains(said, want.NeverSays) {
+	if !regexp.MustCompile(want.Says).MatchString(said) ||
+		want.NeverSays != "" && strings.Contains(said, want.NeverSays) {
 		t.Errorf("it should say %q and never %q:\n%s", want.Says, want.NeverSays, said)
 	}
 	if status == 1 && want.MayRefuse && !strings.Contains(said, "no results found") {

@@ -23,7 +23,8 @@ func TestMeasuringCommandsPrintTheKeysOfReport(t *testing.T) {
 	for _, line := range []string{
 		"run 198.18.0.2 --layers udp --json " + plan,
 		"lab --layers udp --json " + plan,
-		"trace --json-file out.json -o out.rawlat -- " + string(now) + " run 198.18.0.2 --layers tcp -o payload " + plan,
+		"trace --json-file out.json -o out.rawlat -- " + string(now) + " run 198.18.0.2 --layers tcp -o payload " +
+			plan,
 		"mesh --hosts 198.18.0.[1-2] --count 80 --wait block --json",
 		"watch --json-file out.json -o . -- " + string(now) + " run 198.18.0.2 --layers tcp -o payload " + plan,
 	} {

@@ -195,7 +195,8 @@ var recipes = map[string]func(recorder){
 	"trace/both.rawlat": func(r recorder) {
 		n, server := r.redis()
 		// This ssh runs its last argument on the server's host.
-		ssh := fmt.Sprintf("#!/bin/sh\nfor last; do :; done\nexec nsenter -n -t %d sh -c \"$last\"\n", server.Process.Pid)
+		ssh := fmt.Sprintf("#!/bin/sh\nfor last; do :; done\nexec nsenter -n -t %d sh -c \"$last\"\n",
+			server.Process.Pid)
 		rig.Must(r, os.WriteFile(filepath.Join(r.bin, "ssh"), []byte(ssh), 0o755))
 		r.start(n.Prober, "trace --ssh 198.18.0.2 --remote-path rawlat -o", r.name, "--", redisClient).Expect(0)
 	},

@@ -49,7 +49,8 @@ func newStage(t *testing.T) *stage {
 		"db1:5432", far+":18700 --pause 1ms", "eth1", "lo", "bin/rawlat", "rawlat")
 	write := func(path, text string) { rig.Must(t, os.WriteFile(path, []byte(text), 0o755)) }
 	write(filepath.Join(s.bin, "rawlat"), fmt.Sprintf(brief, testenv.Binary(t)))
-	write(filepath.Join(s.files, "osu.txt"), "# OSU MPI Latency Test v4.3\n# Size Latency (us)\n0 4.56\n4194304 946.00\n")
+	write(filepath.Join(s.files, "osu.txt"), "# OSU MPI Latency Test v4.3\n# Size Latency (us)\n0 4.56\n4194304 "+
+		"946.00\n")
 	write(filepath.Join(s.files, "hosts.txt"), far+"\n"+middle+"\n")
 	for _, line := range []string{
 		"rawlat run node2 -o run.rawlat",
@@ -57,7 +58,8 @@ func newStage(t *testing.T) *stage {
 		"rawlat run node2 --layers udp --repeat 2 -o after && cp -r after switched",
 		"rawlat mesh --hosts hosts.txt -o mesh.rawlat",
 		"rawlat watch -o paths -- true",
-		"rawlat trace --port 6379 -o client.rawlat && mkdir ranks && tee server.rawlat ranks/rank-{0,1}.rawlat <client.rawlat >/dev/null",
+		"rawlat trace --port 6379 -o client.rawlat && mkdir ranks && tee server.rawlat ranks/rank-{0,1}.rawlat " +
+			"<client.rawlat >/dev/null",
 	} {
 		s.start(t, s.files, line).Expect(0)
 	}

@@ -36,7 +36,8 @@ func TestAnotherModulesLayerAndStamperReachReportAndCheck(t *testing.T) {
 	}
 	// The layer spins for 50 us after its own point, and the tap for 200 us before its own.
 	for _, host := range []string{"prober", "reflector"} {
-		for name, least := range map[string]time.Duration{"opening": 50 * time.Microsecond, "send stack": 200 * time.Microsecond} {
+		for name, least := range map[string]time.Duration{"opening": 50 * time.Microsecond,
+			"send stack": 200 * time.Microsecond} {
 			if stats := series.Segments.Named(host + " " + name); stats == nil || stats.Min.Duration() < least {
 				t.Errorf("%s %s is %+v, of %+v", host, name, stats, series.Segments)
 			}
@@ -46,7 +47,8 @@ func TestAnotherModulesLayerAndStamperReachReportAndCheck(t *testing.T) {
 		t.Errorf("the stack is %+v", stack)
 	}
 
-	rig.Start(t, nil, rig.Rawlat(t, "report --detail", result)).Expect(0, "sealed 64", "reflector opening", "past the tap")
+	rig.Start(t, nil, rig.Rawlat(t, "report --detail", result)).Expect(0, "sealed 64", "reflector opening",
+		"past the tap")
 	for claim, status := range map[string]int{"sealed p50 rtt <= 1s": 0, "sealed stack p50 rtt <= 100us": 3} {
 		check := rig.Rawlat(t, "check", result, "--claim")
 		check.Args = append(check.Args, claim)

@@ -86,13 +86,15 @@ func runGuests(t *testing.T, pattern string, kernels, variables []string) {
 			boot := func() ([]byte, error) {
 				cmd := exec.Command(script("in-vm"), slices.Concat(
 					[]string{"--kernel", kernel, "--share", t.TempDir(), "env"}, variables,
-					[]string{kernelsVariable + "=" + os.Getenv(kernelsVariable), guestVariable + "=" + kernel, "RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
+					[]string{kernelsVariable + "=" + os.Getenv(kernelsVariable), guestVariable + "=" + kernel,
+						"RAWLAT_TEST_STRICT=1", binaryVariable + "=" + binary},
 					[]string{self, "-test.v", "-test.run", pattern, "-test.skip", passed})...)
 				cmd.Env = slices.Concat(os.Environ(), variables, []string{guestTimeout})
 				return cmd.CombinedOutput()
 			}
 			out, err := boot()
-			for boots := 1; boots < mostBoots && err != nil && strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
+			for boots := 1; boots < mostBoots && err != nil &&
+				strings.Contains(string(out), "in-vm: the emulator failed"); boots++ {
 				t.Logf("booting again after a fault of the emulator:\n%s", out)
 				// The next boot goes on with the tests that have not passed.
 				for _, test := range passedTest.FindAllSubmatch(out, -1) {
