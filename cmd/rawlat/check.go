@@ -61,15 +61,21 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 		RunE: flags.run,
 	}
 	set := cmd.Flags()
-	set.StringVar(&flags.link, "link", "", "the `LINK` that was said to be used, such as 1GbE, 25Gb/s, QDR, HDR100 or 2x10G")
-	set.StringVar(&flags.transport, "transport", "", "the `NAME` of what was said to be used: tcp, udp, rdma or bypass (default: what the log shows)")
-	set.StringVar(&flags.cable, "cable", "", "the `LENGTH` from host to host, such as 30m; for a switch claim, what the switched path has more")
+	set.StringVar(&flags.link, "link", "",
+		"the `LINK` that was said to be used, such as 1GbE, 25Gb/s, QDR, HDR100 or 2x10G")
+	set.StringVar(&flags.transport, "transport", "",
+		"the `NAME` of what was said to be used: tcp, udp, rdma or bypass (default: what the log shows)")
+	set.StringVar(&flags.cable, "cable", "",
+		"the `LENGTH` from host to host, such as 30m; for a switch claim, what the switched path has more")
 	set.IntVar(&flags.hops, "hops", 0, "there are `N` switches between the hosts")
-	set.StringArrayVar(&flags.claims, "claim", nil, "a `CLAIM` such as '1.2us half-rtt' or 'tcp 64B p99 rtt <= 40us' (repeatable)")
+	set.StringArrayVar(&flags.claims, "claim", nil,
+		"a `CLAIM` such as '1.2us half-rtt' or 'tcp 64B p99 rtt <= 40us' (repeatable)")
 	set.StringVar(&flags.size, "size", "", "the message `SIZE`, where the log or the claim does not give it")
-	set.StringVar(&flags.convention, "convention", "", "`WHAT` the times are, where the log does not say: half-rtt or rtt")
+	set.StringVar(&flags.convention, "convention", "",
+		"`WHAT` the times are, where the log does not say: half-rtt or rtt")
 	set.StringVar(&flags.unit, "unit", "", "the `UNIT` of a table's times, where it has none: ns, us, ms or s")
-	set.StringVar(&flags.against, "against", "", "set the log beside this result `FILE`, or folder of them, from the same path")
+	set.StringVar(&flags.against, "against", "",
+		"set the log beside this result `FILE`, or folder of them, from the same path")
 	set.BoolVar(&flags.output.JSON, "json", false, "print one JSON document instead of text")
 	return cmd
 }
@@ -77,7 +83,8 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	c := checker{checkFlags: f}
 	// Only the files can say whether an unknown word is a plugin's layer.
-	if err := c.parse(); err != nil && (!errors.Is(err, claim.ErrUnknownWord) || !slices.ContainsFunc(paths, isResult)) {
+	err := c.parse()
+	if err != nil && (!errors.Is(err, claim.ErrUnknownWord) || !slices.ContainsFunc(paths, isResult)) {
 		return usageError{err}
 	}
 	var log benchlog.Log
@@ -95,7 +102,6 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	case len(paths) != 1:
 		return usageError{errors.New("name one log, or - for standard input, or give a --claim")}
 	default:
-		var err error
 		if log, err = c.readLog(cmd.InOrStdin(), paths[0]); err != nil {
 			return err
 		}
@@ -106,7 +112,6 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	judged := physics.Judge(log, c.path)
 	var measured []*analysis.Summary
 	if c.against != "" {
-		var err error
 		if measured, err = report.Runs(c.against); err != nil {
 			return err
 		}
@@ -178,7 +183,8 @@ func (c *checker) readLog(in io.Reader, path string) (benchlog.Log, error) {
 	name := "standard input"
 	if path != "-" {
 		if isResult(path) {
-			return benchlog.Log{}, usageError{fmt.Errorf("%s is not another tool's log; to check rawlat's own results, add a claim such as --claim 'udp p50 rtt <= 20us'", path)}
+			return benchlog.Log{}, usageError{fmt.Errorf("%s is not another tool's log; "+
+				"to check rawlat's own results, add a claim such as --claim 'udp p50 rtt <= 20us'", path)}
 		}
 		file, err := os.Open(path)
 		if err != nil {
@@ -196,17 +202,21 @@ func (c *checker) readLog(in io.Reader, path string) (benchlog.Log, error) {
 
 func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 	if c.against != "" {
-		return usageError{errors.New("--against goes with another tool's log; for a claim about a switch, name the direct runs and then the switched ones")}
+		return usageError{errors.New("--against goes with another tool's log; for a claim about a switch, " +
+			"name the direct runs and then the switched ones")}
 	}
 	if c.transport != "" || c.hops > 0 {
-		return usageError{errors.New("--transport and --hops do not choose among a measurement's series: name the layer in the claim, as in 'verbs p50 half-rtt <= 1.2us'")}
+		return usageError{errors.New("--transport and --hops do not choose among a measurement's series: " +
+			"name the layer in the claim, as in 'verbs p50 half-rtt <= 1.2us'")}
 	}
 	sides := make([][]*analysis.Summary, len(paths))
 	for i, path := range paths {
-		if info, err := os.Stat(path); path == "-" || err == nil && info.Mode().IsRegular() && info.Size() > 0 && !isResult(path) {
-			return usageError{fmt.Errorf("%s is not a result file, which --claim needs; another tool's log is checked with --link or --against", path)}
+		info, err := os.Stat(path)
+		hasContent := err == nil && info.Mode().IsRegular() && info.Size() > 0
+		if path == "-" || hasContent && !isResult(path) {
+			return usageError{fmt.Errorf("%s is not a result file, which --claim needs; "+
+				"another tool's log is checked with --link or --against", path)}
 		}
-		var err error
 		if sides[i], err = report.Runs(path); err != nil {
 			return err
 		}

@@ -42,9 +42,12 @@ the result is the latency of one crossing of that switch.`,
 	}
 	flags.registerMedia(cmd)
 	cmd.Flags().BoolVar(&flags.isolate, "switch", false, "give one crossing of the switch that B has and A lacks")
-	cmd.Flags().StringVar(&flags.cable, "cable", "", "with --switch: the `LENGTH` of cable that B has more than A, such as 30m")
-	cmd.Flags().StringVar(&flags.link, "link", "", "with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
-	cmd.Flags().BoolVar(&flags.failOnSlower, "fail-on-slower", false, "exit with status 3 if the verdict on any round trip is slower")
+	cmd.Flags().StringVar(&flags.cable, "cable", "",
+		"with --switch: the `LENGTH` of cable that B has more than A, such as 30m")
+	cmd.Flags().StringVar(&flags.link, "link", "",
+		"with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
+	cmd.Flags().BoolVar(&flags.failOnSlower, "fail-on-slower", false,
+		"exit with status 3 if the verdict on any round trip is slower")
 	cmd.MarkFlagsMutuallyExclusive("switch", "fail-on-slower")
 	return cmd
 }
@@ -93,7 +96,8 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 			"see what 'rawlat report' says of B, and measure both with the same flags", name, pathA, pathB)
 	}
 	if has(compare.TooFewRuns) {
-		return text.Warn(cmd.ErrOrStderr(), []string{"--fail-on-slower cannot fail without a verdict, which takes several runs a side: use --repeat 5"})
+		return text.Warn(cmd.ErrOrStderr(),
+			[]string{"--fail-on-slower cannot fail without a verdict, which takes several runs a side: use --repeat 5"})
 	}
 	return nil
 }

@@ -85,7 +85,8 @@ func parseCPUs(text string) ([]int, error) {
 }
 
 func parsePorts(text string) (ports probe.Ports, err error) {
-	if _, err := fmt.Sscanf(text+"\n", "%d-%d\n", &ports.First, &ports.Last); err != nil || ports.First == 0 || ports.First > ports.Last {
+	_, err = fmt.Sscanf(text+"\n", "%d-%d\n", &ports.First, &ports.Last)
+	if err != nil || ports.First == 0 || ports.First > ports.Last {
 		return ports, fmt.Errorf("%q is no range of ports: write it as 18701-18799", text)
 	}
 	return ports, nil

@@ -32,12 +32,15 @@ type measureFlags struct {
 func (f *measureFlags) register(cmd *cobra.Command) {
 	f.planFlags.register(cmd)
 	f.registerConditions(cmd)
-	cmd.Flags().BoolVar(&f.Explain, "explain", false, "say why the slow exchanges were slow, and which host dropped probes")
+	cmd.Flags().BoolVar(&f.Explain, "explain", false,
+		"say why the slow exchanges were slow, and which host dropped probes")
 	f.repeat = 1
-	cmd.Flags().Var(flagOf(&f.repeat, "N", parseCount), "repeat", "make N runs into the folder -o, for compare and check")
+	cmd.Flags().Var(flagOf(&f.repeat, "N", parseCount), "repeat",
+		"make N runs into the folder -o, for compare and check")
 	f.output.register(cmd)
 	f.report.register(cmd)
-	cmd.Flags().Var(flagOf(&f.pcap, "FILE", parsePath), "pcap", "afterwards, capture a few exchanges of every layer as pcapng")
+	cmd.Flags().Var(flagOf(&f.pcap, "FILE", parsePath), "pcap",
+		"afterwards, capture a few exchanges of every layer as pcapng")
 }
 
 // measurement is a plan and where to run it.
@@ -124,7 +127,8 @@ func (f *measureFlags) shown(cmd *cobra.Command, m measurement, title string) st
 	return live.Lines(stderr, f.Every, run)
 }
 
-// run measures, and annotates the header on its way to handle. If a far end has died, the trailer and the error say how.
+// run measures, and annotates the header on its way to handle. If a far end has died, the trailer and
+// the error say how.
 func (m measurement) run(ctx context.Context, handle func(record.Entry) error) error {
 	died := sync.OnceValue(func() error {
 		if ctx.Err() != nil {

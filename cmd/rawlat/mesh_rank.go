@@ -14,7 +14,8 @@ import (
 type rankFlags struct{ rank, size *int }
 
 func (f *rankFlags) register(flags *pflag.FlagSet) {
-	flags.Var(flagOf(&f.rank, "N", given(parseRank)), "rank", "this process's rank, from 0, where the launcher does not say")
+	flags.Var(flagOf(&f.rank, "N", given(parseRank)), "rank",
+		"this process's rank, from 0, where the launcher does not say")
 	flags.Var(flagOf(&f.size, "N", given(parseRank)), "size", "the number of ranks, where the launcher does not say")
 }
 

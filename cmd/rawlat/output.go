@@ -23,7 +23,8 @@ type outputFlags struct {
 }
 
 func (f *outputFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&f.path, "output", "o", "", "write the result to this `FILE` (default: named after the time)")
+	cmd.Flags().StringVarP(&f.path, "output", "o", "",
+		"write the result to this `FILE` (default: named after the time)")
 	cmd.Flags().BoolVar(&f.force, "force", false, forceUsage)
 	cmd.Flags().StringVar(&f.label, "label", "", "`TEXT` that names this run in reports")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,13 +25,18 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	for _, layer := range f.plugins.layers() {
 		names = append(names, layer.Name())
 	}
-	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware, record.SourceNone)
+	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware,
+		record.SourceNone)
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers", "layers that must run, of "+joinWords(names)+" (default: all that can; roce-emu only in lab)")
-	flags.Var(flagOf(&f.Sizes, "LIST", units.ParseSizes), "sizes", "payload sizes, such as 64,1K or 16..4M (default 64)")
-	flags.Var(flagOf(&f.Count, "N", parseCount), "count", "exchanges a series, all rounds together; fewer above 64K (default: by time)")
-	flags.DurationVar(&f.Duration, "duration", 0, "measure for this `TIME`, such as 30s; with --count, whichever ends first")
+	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers",
+		"layers that must run, of "+joinWords(names)+" (default: all that can; roce-emu only in lab)")
+	flags.Var(flagOf(&f.Sizes, "LIST", units.ParseSizes), "sizes",
+		"payload sizes, such as 64,1K or 16..4M (default 64)")
+	flags.Var(flagOf(&f.Count, "N", parseCount), "count",
+		"exchanges a series, all rounds together; fewer above 64K (default: by time)")
+	flags.DurationVar(&f.Duration, "duration", 0,
+		"measure for this `TIME`, such as 30s; with --count, whichever ends first")
 	flags.Var(flagOf(&f.Stamps, "SOURCE", sources), "stamps", "auto, ebpf, socket, hardware or none (default auto)")
 	flags.Var(flagOf(&f.Wait, "HOW", oneOf(record.Spin, record.Block)), "wait", "spin or block (default spin)")
 	flags.Var(flagOf(&f.CPUs, "N", parseCPUs), "cpu", "pin the prober to this CPU, or to a list for several pairs")
@@ -42,15 +48,20 @@ func (f *planFlags) register(cmd *cobra.Command) {
 // registerConditions adds the flags that put a path under real conditions.
 func (f *planFlags) registerConditions(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.Var(flagOf(&f.Rounds, "N", parseCount), "rounds", "split the count into at least this many rounds; intervals need 10 (default 20)")
-	flags.Var(flagOf(&f.Rates, "LIST", listOf(units.ParseNumber)), "rate", "send open-loop at these exchanges a second, such as 10k,50k")
+	flags.Var(flagOf(&f.Rounds, "N", parseCount), "rounds",
+		"split the count into at least this many rounds; intervals need 10 (default 20)")
+	flags.Var(flagOf(&f.Rates, "LIST", listOf(units.ParseNumber)), "rate",
+		"send open-loop at these exchanges a second, such as 10k,50k")
 	flags.BoolVar(&f.Poisson, "poisson", false, "space the sends of --rate at random, not evenly")
 	flags.DurationVar(&f.Pause, "pause", 0, "stay idle for this `TIME` between exchanges")
-	flags.Var(flagOf(&f.Loads, "LIST", listOf(parseWhole)), "load", "run bulk TCP streams beside the probe; --load=0,1 compares idle and loaded")
+	flags.Var(flagOf(&f.Loads, "LIST", listOf(parseWhole)), "load",
+		"run bulk TCP streams beside the probe; --load=0,1 compares idle and loaded")
 	flags.Lookup("load").NoOptDefVal = "1"
 	flags.Var(flagOf(&f.Pairs, "LIST", listOf(parseWhole)), "pairs", "run this many ping-pongs at once, such as 1,2,4")
-	flags.DurationVar(&f.Every, "every", 0, "while measuring, print a line for each interval of this `TIME`, such as 1s")
-	flags.Var(flagOf(&f.Flows, "N", parseCount), "flows", "spread each series over N source ports, taking turns, to find a slow or lossy route")
+	flags.DurationVar(&f.Every, "every", 0,
+		"while measuring, print a line for each interval of this `TIME`, such as 1s")
+	flags.Var(flagOf(&f.Flows, "N", parseCount), "flows",
+		"spread each series over N source ports, taking turns, to find a slow or lossy route")
 	flags.BoolVar(&f.Oversubscribe, "oversubscribe", false, "spin more threads than there are cores")
 }
 
@@ -67,7 +78,9 @@ func (f *planFlags) plan() (rawlat.Plan, error) {
 	plan := f.Plan
 	plan.Stamper, plan.Layers, plan.Required = stamper, f.plugins.layers(), f.layers != nil
 	if plan.Required {
-		plan.Layers = slices.DeleteFunc(plan.Layers, func(layer probe.Layer) bool { return !slices.Contains(f.layers, layer.Name()) })
+		plan.Layers = slices.DeleteFunc(plan.Layers, func(layer probe.Layer) bool {
+			return !slices.Contains(f.layers, layer.Name())
+		})
 	} else {
 		plan.Layers = slices.DeleteFunc(plan.Layers, f.plugins.onlyByName)
 	}
@@ -77,12 +90,10 @@ func (f *planFlags) plan() (rawlat.Plan, error) {
 	return plan, nil
 }
 
-func joinWords[T ~string](words []T) (text string) {
+func joinWords[T ~string](words []T) string {
+	texts := make([]string, len(words))
 	for i, word := range words {
-		if i > 0 {
-			text += ","
-		}
-		text += string(word)
+		texts[i] = string(word)
 	}
-	return text
+	return strings.Join(texts, ",")
 }

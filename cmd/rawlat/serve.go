@@ -46,9 +46,12 @@ RAWLAT_KEY, or else ~/.config/rawlat/key, which is made on first use.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.listen, "listen", "", "listen on `ADDR[:PORT]` (default: every address, port 18700)")
-	flags.Var(flagOf(&f.server.Ports, "FIRST-LAST", parsePorts), "ports", "UDP and TCP ports for probes (default 18701-18799)")
-	flags.Var(flagOf(&f.server.CPUs, "N", parseCPUs), "cpu", "pin the reflector to this CPU, or to a list for several pairs")
-	flags.BoolVar(&f.server.NoTaskNames, "no-task-names", false, "keep the names of this host's tasks from clients that use --explain")
+	flags.Var(flagOf(&f.server.Ports, "FIRST-LAST", parsePorts), "ports",
+		"UDP and TCP ports for probes (default 18701-18799)")
+	flags.Var(flagOf(&f.server.CPUs, "N", parseCPUs), "cpu",
+		"pin the reflector to this CPU, or to a list for several pairs")
+	flags.BoolVar(&f.server.NoTaskNames, "no-task-names", false,
+		"keep the names of this host's tasks from clients that use --explain")
 	f.plugins.register(flags, record.Reflector)
 	flags.BoolVar(&f.child, spawn.Flag, false, "serve the rawlat that started this one")
 	flags.Lookup(spawn.Flag).Hidden = true
@@ -100,7 +103,8 @@ func (f *serveFlags) openListener() (net.Listener, error) {
 	case errors.Is(err, syscall.EADDRINUSE) && f.child && f.listen == "":
 		return net.Listen("tcp", ":0") // the parent learns whichever it gets
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("port %s is in use, perhaps by another rawlat serve: choose another with --listen :PORT", port)
+		return nil, fmt.Errorf("port %s is in use, perhaps by another rawlat serve: choose another with --listen :PORT",
+			port)
 	case err != nil:
 		return nil, fmt.Errorf("%w: --listen takes one of this host's addresses, with or without a port", err)
 	}

@@ -4,20 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/store"
-	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -36,7 +33,8 @@ func (f *runFlags) parseSetUps(cmd *cobra.Command) (all []setUp, err error) {
 		name, command, found := strings.Cut(text, "=")
 		switch {
 		case !found || !setUpName.MatchString(name):
-			return nil, fmt.Errorf("--setup %.80q needs a name of letters, digits and ._+- first, as in --setup 'poll=sysctl net.core.busy_read=50'", text)
+			return nil, fmt.Errorf("--setup %.80q needs a name of letters, digits and ._+- first, "+
+				"as in --setup 'poll=sysctl net.core.busy_read=50'", text)
 		case slices.ContainsFunc(all, func(s setUp) bool { return s.name == name }):
 			return nil, fmt.Errorf("--setup names %s twice", name)
 		}
@@ -53,24 +51,10 @@ func (f *runFlags) parseSetUps(cmd *cobra.Command) (all []setUp, err error) {
 	return all, nil
 }
 
-// errRaised keeps capabilities from being lent to a command of the caller's.
-var errRaised = errors.New("a copy of rawlat with capabilities starts no other program: use an ordinary copy for --setup")
-
-// apply runs the command with its output on stderr, which leaves stdout to the results.
-func (s setUp) apply(ctx context.Context, cmd *cobra.Command) error {
-	shell := exec.CommandContext(ctx, "sh", "-c", s.command)
-	shell.Stdin, shell.Stdout, shell.Stderr = cmd.InOrStdin(), cmd.ErrOrStderr(), cmd.ErrOrStderr()
-	shell.Cancel, shell.WaitDelay = func() error { return shell.Process.Signal(syscall.SIGTERM) }, time.Second
-	if err := shell.Run(); err != nil {
-		return fmt.Errorf("the command of the set-up %s failed (%w), so no run was made after it", s.name, err)
-	}
-	return nil
-}
-
 // experiment lets the set-ups take turns, and then compares each with the first.
 func (f *runFlags) experiment(ctx context.Context, cmd *cobra.Command, m measurement, setUps []setUp) error {
-	if privilege.Raised() {
-		return errRaised
+	if err := process.MayStart("--setup"); err != nil {
+		return err
 	}
 	whole, err := f.prepareRepeats(cmd)
 	folders := make([]*store.Repeats, len(setUps))
@@ -86,9 +70,13 @@ func (f *runFlags) experiment(ctx context.Context, cmd *cobra.Command, m measure
 		m.annotate = func(h *record.Header) {
 			h.Hosts[0].Facts = append(h.Hosts[0].Facts, record.Fact{Name: "set-up", Value: s.name})
 		}
-		if err = s.apply(ctx, cmd); err == nil {
-			err = folder.Record(ctx, f.shown(cmd, m, fmt.Sprintf("%s, run %d of %d", s.name, n/len(setUps)+1, f.repeat)))
+		// Its output goes to stderr, which leaves stdout to the results.
+		if err = process.Shell(ctx, s.command, cmd.InOrStdin(), cmd.ErrOrStderr()); err != nil {
+			err = fmt.Errorf("the command of the set-up %s failed (%w), so no run was made after it", s.name, err)
+			break
 		}
+		title := fmt.Sprintf("%s, run %d of %d", s.name, n/len(setUps)+1, f.repeat)
+		err = folder.Record(ctx, f.shown(cmd, m, title))
 	}
 	switch made, _ := folders[0].Files(); {
 	case err != nil && len(made) > 0:

@@ -23,19 +23,25 @@ func (f *rdmaFlags) layers() []probe.Layer {
 func (f *rdmaFlags) register(flags *pflag.FlagSet, role record.Role) {
 	c := &f.config
 	add := func(value pflag.Value, name, usage string) { flags.Var(validated{value, c}, name, usage) }
-	flags.StringVar(&c.Device, "device", "", "this host's `RDMA_DEV`, such as mlx5_0, or a list (default: on the fastest fabric that both hosts share)")
+	flags.StringVar(&c.Device, "device", "",
+		"this host's `RDMA_DEV`, such as mlx5_0, or a list (default: on the fastest fabric that both hosts share)")
 	add(flagOf(&c.Port, "N", parseByte), "device-port", "the port of that device (default: chosen with the device)")
 	add(flagOf(&c.GIDIndex, "N", given(parseByte)), "gid-index", "the GID of that port (default: by address, RoCE v2)")
-	add(flagOf(&c.PKey, "KEY", parsePKey), "pkey", "InfiniBand partition, such as 0x8001 (default: the IPoIB interface's, or one with a full member)")
+	add(flagOf(&c.PKey, "KEY", parsePKey), "pkey",
+		"InfiniBand partition, such as 0x8001 (default: the IPoIB interface's, or one with a full member)")
 	if role != record.Prober {
 		return
 	}
 	flags.BoolVar(&c.Rails, "rails", false, "measure verbs on every rail, and name those that are slow or dead")
-	add(flagOf(&c.Operations, "LIST", parseOperations), "operations", "for verbs: all, or some of "+joinWords(verbs.AllOperations())+" (default: both sends)")
-	add(flagOf(&c.MTU, "SIZE", units.ParseSize), "rdma-mtu", "256, 512, 1K, 2K or 4K (default: the largest that both ends have)")
+	add(flagOf(&c.Operations, "LIST", parseOperations), "operations",
+		"for verbs: all, or some of "+joinWords(verbs.AllOperations())+" (default: both sends)")
+	add(flagOf(&c.MTU, "SIZE", units.ParseSize), "rdma-mtu",
+		"256, 512, 1K, 2K or 4K (default: the largest that both ends have)")
 	add(flagOf(&c.ServiceLevel, "N", parseByte), "service-level", "RDMA service level, 0 to 15")
-	add(flagOf(&c.TrafficClass, "N", given(parseByte)), "traffic-class", "RDMA traffic class, 0 to 255 (default: four times --dscp)")
-	add(flagOf(&c.Inline, "SIZE", given(units.ParseSize)), "inline", "send RDMA messages up to this size inline; 0 for none (default 236; as in perftest, 220 for a WRITE and 188 for a datagram)")
+	add(flagOf(&c.TrafficClass, "N", given(parseByte)), "traffic-class",
+		"RDMA traffic class, 0 to 255 (default: four times --dscp)")
+	add(flagOf(&c.Inline, "SIZE", given(units.ParseSize)), "inline", "send RDMA messages up to this size inline; "+
+		"0 for none (default 236; as in perftest, 220 for a WRITE and 188 for a datagram)")
 }
 
 // validated is a flag that is refused if it leaves the Config invalid.

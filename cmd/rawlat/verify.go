@@ -36,10 +36,13 @@ func addVerify(cmd *cobra.Command, printing *reportFlags) {
 	var f verifyFlags
 	flags := pflag.NewFlagSet("verify", pflag.ContinueOnError)
 	flags.SortFlags = false
-	flags.StringVar(&f.host, "verify", "", "check rawlat itself by measuring against `HOST[:PORT]`, which runs 'rawlat serve'")
+	flags.StringVar(&f.host, "verify", "",
+		"check rawlat itself by measuring against `HOST[:PORT]`, which runs 'rawlat serve'")
 	flags.BoolVar(&f.ssh, "ssh", false, "start the far side, and perftest there, through ssh")
-	flags.StringVar(&f.remotePath, "remote-path", "", "the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
-	flags.StringVarP(&f.output.path, "output", "o", "", "write the checks to this `FILE` (default: named after the time)")
+	flags.StringVar(&f.remotePath, "remote-path", "",
+		"the `PROGRAM` that --ssh starts (default: this one's path, or rawlat)")
+	flags.StringVarP(&f.output.path, "output", "o", "",
+		"write the checks to this `FILE` (default: named after the time)")
 	flags.BoolVar(&f.output.force, "force", false, forceUsage)
 	flags.Var(flagOf(&f.plan.Wait, "HOW", oneOf(record.Spin, record.Block)), "wait", "spin or block (default spin)")
 	flags.Var(flagOf(&f.plan.CPUs, "N", parseCPUs), "cpu", "pin the prober to this CPU")

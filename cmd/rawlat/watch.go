@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,40 +61,33 @@ payload went elsewhere, and 4 when the evidence cannot tell.`,
 	}
 	set := cmd.Flags()
 	set.SetInterspersed(false)
-	set.StringSliceVar(&flags.expect, "expect", nil, "the `IFACE` or RDMA device that should carry the payload; a list allows any of them")
+	set.StringSliceVar(&flags.expect, "expect", nil,
+		"the `IFACE` or RDMA device that should carry the payload; a list allows any of them")
 	flags.jsonFile.register(cmd)
 	set.StringVarP(&flags.output.path, "output", "o", "",
 		"write a result file into `DIR` (under a launcher, by default rawlat-watch-JOB)")
 	set.BoolVar(&flags.output.force, "force", false, forceUsage)
-	set.BoolVar(&flags.noEBPF, "no-ebpf", false, "as root, watch as an ordinary user would, and leave the command in its cgroup")
-	_ = cmd.RegisterFlagCompletionFunc("expect", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-		return watch.Names(), cobra.ShellCompDirectiveNoFileComp
-	})
+	set.BoolVar(&flags.noEBPF, "no-ebpf", false,
+		"as root, watch as an ordinary user would, and leave the command in its cgroup")
+	_ = cmd.RegisterFlagCompletionFunc("expect", completeLinks)
 	return cmd
+}
+
+func completeLinks(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return watch.Names(), cobra.ShellCompDirectiveNoFileComp
 }
 
 func (f *watchFlags) check() error {
 	// Go finds no auxiliary vector when the loader has scrubbed a raised program's environment.
 	if vector, _ := unix.Auxv(); privilege.Raised() || len(vector) == 0 {
-		return errors.New("a copy of rawlat with capabilities from setcap runs no commands: watch with a plain copy, which needs none")
+		return errors.New("a copy of rawlat with capabilities from setcap runs no commands: watch with a plain copy, " +
+			"which needs none")
 	}
-	if f.expect != nil && len(f.expect) == 0 {
-		return usageError{errors.New("--expect is empty: name an interface or RDMA device")}
-	}
-	if f.expect == nil {
-		return nil
-	}
-	names := watch.Names()
-	var absent []string
 	for i := range f.expect {
-		if f.expect[i] = strings.TrimSpace(f.expect[i]); !slices.Contains(names, f.expect[i]) {
-			absent = append(absent, f.expect[i])
-		}
+		f.expect[i] = strings.TrimSpace(f.expect[i])
 	}
-	// The hosts of one job may name the same network differently, so a rank needs only one name of a list.
-	if _, isRank := launcher.Self(); len(absent) == len(f.expect) || len(absent) > 0 && !isRank {
-		return usageError{fmt.Errorf("--expect: this host has no interface or RDMA device %q; it has %s",
-			absent[0], text.Clean(strings.Join(names, ", ")))}
+	if err := watch.CheckExpected(f.expect); err != nil {
+		return usageError{err}
 	}
 	return nil
 }
@@ -155,7 +147,9 @@ func rankOf(command []string) *record.Rank {
 	if !ok || launcher.IsProgram(filepath.Base(command[0])) {
 		return nil
 	}
-	return &record.Rank{Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job}
+	return &record.Rank{
+		Launcher: string(rank.Launcher), Rank: rank.Rank, Size: rank.Size, Local: rank.Local, Job: rank.Job,
+	}
 }
 
 // create returns nil if no file is wanted. A folder that the user did not ask for must not stop the job.

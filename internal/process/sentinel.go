@@ -90,7 +90,8 @@ func forkSentinel(s *sentinelState) int {
 		if n, _, _ := syscall.RawSyscall6(unix.SYS_READ, s.socket, set, sigsetSize, 0, 0, 0); n != sigsetSize {
 			_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 0, 0, 0, 0, 0, 0)
 		}
-		_, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT, set, 0, uintptr(unsafe.Pointer(&s.timeout)), sigsetSize, 0, 0)
+		_, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT, set, 0, uintptr(unsafe.Pointer(&s.timeout)),
+			sigsetSize, 0, 0)
 		if errno != 0 {
 			s.set = 0
 		}

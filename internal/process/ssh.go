@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/control/shell"
-	"github.com/rawlat/rawlat/internal/sys/privilege"
 )
 
 // statusSSH is the exit status of ssh when it has failed itself.
@@ -32,7 +31,7 @@ func (r Remote) host() string { return r.Login[strings.LastIndex(r.Login, "@")+1
 
 // Address returns the name or address that ssh connects to, since the login may be an alias that only ssh knows.
 func (r Remote) Address(ctx context.Context) (string, error) {
-	if err := mayStart(); err != nil {
+	if err := MayStart("--ssh"); err != nil {
 		return "", err
 	}
 	settings, err := exec.CommandContext(ctx, "ssh", "-G", "--", r.Login).Output()
@@ -65,13 +64,14 @@ func (r Remote) Run(name string, words ...string) (*Far, error) { return r.start
 
 // start has the far shell run find, which may change the program $p, and then the program.
 func (r Remote) start(name, find string, words []string) (*Far, error) {
-	if err := mayStart(); err != nil {
+	if err := MayStart("--ssh"); err != nil {
 		return nil, err
 	}
 	if _, err := exec.LookPath("ssh"); err != nil {
 		return nil, fmt.Errorf("--ssh needs the program ssh: %w", err)
 	}
-	// The far shell stays, to turn a fatal signal into a status. Of a signal ssh says no more than of a broken connection.
+	// The far shell does not exec, so that it turns a fatal signal into an exit
+	// status. ssh would report the signal as it does a broken connection.
 	remote := shell.Join(append([]string{"sh", "-c", `p=$0; ` + find + `"$p" "$@"; exit $?`}, words...))
 	// Ctrl-C goes to the whole process group. ssh must outlive it, so that the far end can hand over what it has.
 	// A process group of its own would keep ssh from asking for a password.
@@ -83,13 +83,6 @@ func (r Remote) start(name, find string, words []string) (*Far, error) {
 		far.viaSSH = true
 	}
 	return far, err
-}
-
-func mayStart() error {
-	if privilege.Raised() {
-		return errors.New("a copy of rawlat with capabilities starts no other program: use an ordinary copy for --ssh")
-	}
-	return nil
 }
 
 // lastingThread runs what it is sent on a thread that never ends.

@@ -172,7 +172,8 @@ func summarize(path string, file *record.Reader) (*analysis.Summary, error) {
 	if err == nil && growing && file.Trailer == nil {
 		summary.Withdraw(notice.Partial)
 		summary.Warnf(notice.Growing,
-			"partial result: the run is still going, and the file is still growing past these %d rounds", summary.Rounds)
+			"partial result: the run is still going, and the file is still growing past these %d rounds",
+			summary.Rounds)
 	}
 	return summary, err
 }

@@ -121,7 +121,8 @@ func (f *File) start(suffix string) error {
 	if err != nil {
 		return f.cannotWrite(err)
 	}
-	// Another rawlat may have found the empty file and claimed it. Each locks first and looks second, so one sees the other.
+	// Another rawlat may have found the empty file and claimed it.
+	// Each takes its own lock before it tests the other's, so at least one of them gives way.
 	if !lock(file, growingByte) || isLocked(file, replacedByte) {
 		file.Close()
 		return f.busy()

@@ -71,7 +71,8 @@ func repliesIn(entry record.Entry) (replies int) {
 	return replies
 }
 
-// Repeats is a folder of runs of one set-up. New runs are added to those that are there, so that set-ups can take turns.
+// Repeats is a folder of runs of one set-up. New runs are added to those that are there, so that set-ups
+// can take turns.
 type Repeats struct {
 	Path string
 	Flag string // that gave the path, for messages

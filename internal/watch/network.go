@@ -73,7 +73,8 @@ func (n *network) finish() []record.Link {
 			own = &record.Link{Before: &record.Counters{}}
 			n.links[attrs.Index] = own
 		}
-		if own.Name, own.After = attrs.Name, countersOf(link); own.Before == nil || own.After == nil {
+		own.Name, own.After = attrs.Name, countersOf(link)
+		if own.Before == nil || own.After == nil {
 			own.Before, own.After = nil, nil
 		}
 		if path, err := host.Link(own.Name); err == nil {

@@ -38,12 +38,14 @@ func (s sums) list() []record.Transfer {
 func (w *watcher) countedPackets(overRDMA []record.Transfer, devices []record.Link) []record.Transfer {
 	counted, uncounted, err := w.counter.Read()
 	if err != nil {
-		return []record.Transfer{unseen("", record.ProtocolOther, record.Unbounded, "the eBPF counts could not be read: "+err.Error())}
+		return []record.Transfer{unseen("", record.ProtocolOther, record.Unbounded,
+			"the eBPF counts could not be read: "+err.Error())}
 	}
 	// Soft-RoCE sends from a kernel socket in the job's cgroup, but that is RDMA traffic and counted as such.
 	softRoCE := map[string]bool{}
 	for _, device := range devices {
-		if device.Virtual && slices.ContainsFunc(overRDMA, func(t record.Transfer) bool { return t.Via == device.Name }) {
+		if device.Virtual &&
+			slices.ContainsFunc(overRDMA, func(t record.Transfer) bool { return t.Via == device.Name }) {
 			for _, iface := range device.Over {
 				softRoCE[iface] = true
 			}
@@ -80,9 +82,11 @@ func (w *watcher) countedSockets(usages []sockets.Usage) []record.Transfer {
 		}
 		switch usage.Owner {
 		case sockets.JobByPeer:
-			t.Evidence, t.Basis = record.Inferred, "connections too brief to be seen open, to a port that only the job is known to have called"
+			t.Evidence = record.Inferred
+			t.Basis = "connections too brief to be seen open, to a port that only the job is known to have called"
 		case sockets.Unclaimed:
-			t.Evidence, t.Scope, t.Basis = record.Unknown, record.HostWide, "connections too brief to be seen open, which may be anyone's, or another rank's"
+			t.Evidence, t.Scope = record.Unknown, record.HostWide
+			t.Basis = "connections too brief to be seen open, which may be anyone's, or another rank's"
 		}
 		total.add(t, usage.Bytes)
 	}
@@ -92,7 +96,8 @@ func (w *watcher) countedSockets(usages []sockets.Usage) []record.Transfer {
 			for i, t := range transfers {
 				if t.Via == link.Name {
 					transfers[i].Via, transfers[i].Evidence = "", record.Unknown
-					transfers[i].Basis = "the route is by " + link.Name + ", but its counters show that the bytes took another interface"
+					transfers[i].Basis = "the route is by " + link.Name +
+						", but its counters show that the bytes took another interface"
 				}
 			}
 		}
@@ -129,7 +134,9 @@ func ownBytes(transfers []record.Transfer, via string) (sum record.Volume) {
 }
 
 func unseen(via string, protocol record.Protocol, atMost uint64, why string) record.Transfer {
-	return record.Transfer{Via: via, Protocol: protocol, AtMost: atMost, Evidence: record.Unknown, Scope: record.HostWide, Basis: why}
+	return record.Transfer{
+		Via: via, Protocol: protocol, AtMost: atMost, Evidence: record.Unknown, Scope: record.HostWide, Basis: why,
+	}
 }
 
 // blindSpots lists the traffic that the job may have had and nothing counted,
@@ -137,7 +144,8 @@ func unseen(via string, protocol record.Protocol, atMost uint64, why string) rec
 func (w *watcher) blindSpots(seen *record.Watch, usages []sockets.Usage) []record.Transfer {
 	var spots []record.Transfer
 	for _, file := range slices.Sorted(maps.Keys(w.bypass)) {
-		spots = append(spots, unseen("", record.ProtocolOther, record.Unbounded, "the job opened "+file+", which bypasses the kernel"))
+		spots = append(spots,
+			unseen("", record.ProtocolOther, record.Unbounded, "the job opened "+file+", which bypasses the kernel"))
 	}
 	blind := w.blindness(seen.EBPF)
 	if blind != "" && len(seen.Links) == 0 {
@@ -155,7 +163,8 @@ func (w *watcher) blindSpots(seen *record.Watch, usages []sockets.Usage) []recor
 		}
 		spots = append(spots, unseen(link.Name, record.ProtocolOther, rest, blind))
 		if !seen.EBPF {
-			spots = append(spots, unseen(link.Name, record.ProtocolUDP, min(rest, w.network.datagrams*maxDatagram), w.udpOn(link.Name, usages)))
+			spots = append(spots, unseen(link.Name, record.ProtocolUDP, min(rest, w.network.datagrams*maxDatagram),
+				w.udpOn(link.Name, usages)))
 		}
 	}
 	return slices.DeleteFunc(spots, func(t record.Transfer) bool { return t.Basis == "" || t.AtMost == 0 })

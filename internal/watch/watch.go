@@ -131,7 +131,8 @@ func (w *watcher) finish(seen *record.Watch) {
 	links := w.network.finish()
 	devices, overRDMA := w.devices.Finish()
 	seen.Links = slices.Concat(links, devices)
-	if seen.EBPF = w.counter != nil; seen.EBPF {
+	seen.EBPF = w.counter != nil
+	if seen.EBPF {
 		seen.Transfers = w.countedPackets(overRDMA, devices)
 		w.counter.Close()
 	} else {

@@ -51,7 +51,8 @@ func Load() (key rawlat.Key, from string, err error) {
 type missing string
 
 func (path missing) Error() string {
-	return fmt.Sprintf("no key: 'rawlat serve' makes one on the far host; copy it to %s, set %s, or use --ssh", string(path), Variable)
+	return fmt.Sprintf("no key: 'rawlat serve' makes one on the far host; copy it to %s, set %s, or use --ssh",
+		string(path), Variable)
 }
 
 // LoadOrCreate is Load, but makes the file if there is no key yet.

@@ -197,7 +197,8 @@ func (p *page) table(t Table, prefix string, folded bool) {
 	}
 	p.put("</tbody></table></div>\n")
 	if more > 0 {
-		p.put(`<p class="footnote">%s more rows are left out here. --format markdown has them all.</p>`, fmt.Sprint(more))
+		p.put(`<p class="footnote">%s more rows are left out here. --format markdown has them all.</p>`,
+			fmt.Sprint(more))
 	}
 	p.each(`<p class="footnote">%s</p>`+"\n", t.Footnotes...)
 	p.put(closing)

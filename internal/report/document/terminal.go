@@ -173,7 +173,8 @@ func (t *terminal) rows(rows [][]string, columns []column, widths []int, from, u
 		}
 		for i := from; i < len(widths); i++ {
 			pad := text.Spaces(widths[i] - text.Columns(row[i]))
-			if line += text.Spaces(gutter); columns[i].left {
+			line += text.Spaces(gutter)
+			if columns[i].left {
 				line = t.wrap(line, row[i], names+gutter) + pad
 			} else {
 				line += pad + row[i]

@@ -25,7 +25,8 @@ import (
 const maxSegments = 500
 
 var (
-	leading    = []string{"series", "layer", "operation", "size_bytes", "wait", "rate_per_second", "load_streams", "pairs", "round", "instrumented", "batch_ns", "start_ns", "outcome", "rtt_ns"}
+	leading = []string{"series", "layer", "operation", "size_bytes", "wait", "rate_per_second", "load_streams",
+		"pairs", "round", "instrumented", "batch_ns", "start_ns", "outcome", "rtt_ns"}
 	components = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed}
 )
 
@@ -74,7 +75,8 @@ func eachBatch(in io.Reader, handle func(record.Entry) error, visit visitor) (*r
 		return nil, err
 	}
 	if file.Header.Kind != record.KindRun {
-		return nil, fmt.Errorf("a file of kind %.20q holds no single exchanges: 'rawlat report --json' gives its figures", file.Header.Kind)
+		return nil, fmt.Errorf("a file of kind %.20q holds no single exchanges: "+
+			"'rawlat report --json' gives its figures", file.Header.Kind)
 	}
 	if err := handle(record.Entry{Header: &file.Header}); err != nil {
 		return nil, err
@@ -108,7 +110,8 @@ func warningsOf(file *record.Reader) []string {
 		warnings = append(warnings, "partial result: the run did not finish, and these are its whole rounds")
 	}
 	for _, series := range file.Header.Series {
-		if caveat := string(series.Layer) + ": " + series.Caveat; series.Caveat != "" && !slices.Contains(warnings, caveat) {
+		caveat := string(series.Layer) + ": " + series.Caveat
+		if series.Caveat != "" && !slices.Contains(warnings, caveat) {
 			warnings = append(warnings, caveat)
 		}
 	}
@@ -160,7 +163,8 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 	// Each column of times is the sum of some segments.
 	sums := make([][]int, len(t.components)+1+len(t.segments))
 	for i, segment := range segments {
-		columns := []int{slices.Index(t.components, segment.Component), len(t.components) + 1 + slices.Index(t.segments, segment.Name)}
+		ownColumn := len(t.components) + 1 + slices.Index(t.segments, segment.Name)
+		columns := []int{slices.Index(t.components, segment.Component), ownColumn}
 		if segment.InSwitch() {
 			columns = append(columns, len(t.components))
 		}
@@ -180,7 +184,8 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 			row = strconv.AppendInt(row, int64(exchange.RTT), 10)
 		}
 		for _, terms := range sums {
-			if row = append(row, ','); terms == nil || len(exchange.Segments) == 0 {
+			row = append(row, ',')
+			if terms == nil || len(exchange.Segments) == 0 {
 				continue
 			}
 			var sum time.Duration

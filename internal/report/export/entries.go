@@ -12,7 +12,7 @@ import (
 // Trace is CSV for the run that a trace makes, and has a column for the transfer too. It calls run twice.
 func Trace(out io.Writer, run func(handle func(record.Entry) error) error) (warnings []string, err error) {
 	var file record.Reader // as far as warningsOf looks
-	eachBatch := func(visit func(*record.Header, *record.Series, *record.Round, *record.Batch) error) error {
+	eachBatch := func(visit visitor) error {
 		return run(func(entry record.Entry) error {
 			if entry.Header != nil {
 				file.Header = *entry.Header

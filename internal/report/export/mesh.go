@@ -19,16 +19,19 @@ import (
 func Pairs(out io.Writer, m *fabric.Mesh, series []*fabric.Series) error {
 	w := csv.NewWriter(out) // keeps its first error
 	_ = w.Write(strings.Fields("client server client_name server_name layer operation size_bytes sent lost " +
-		"min_ns p50_ns p99_ns p999_ns max_ns mean_ns network_ns stack_ns userspace_ns unattributed_ns alone_p50_ns bits_per_second error rail"))
+		"min_ns p50_ns p99_ns p999_ns max_ns mean_ns network_ns stack_ns userspace_ns unattributed_ns alone_p50_ns " +
+		"bits_per_second error rail"))
 	for _, s := range series {
 		for i := range s.Pairs {
 			p := &s.Pairs[i]
 			row := []string{
 				fmt.Sprint(p.Client), fmt.Sprint(p.Server), inert(m.Names[p.Client]), inert(m.Names[p.Server]),
-				inert(string(s.Layer)), inert(string(s.Operation)), fmt.Sprint(s.Size), fmt.Sprint(p.Sent), fmt.Sprint(p.Lost),
+				inert(string(s.Layer)), inert(string(s.Operation)), fmt.Sprint(s.Size), fmt.Sprint(p.Sent),
+				fmt.Sprint(p.Lost),
 			}
 			r, t, alone := p.RTT, p.Typical, cmp.Or(s.Alone(p), &fabric.Pair{}).RTT.P50
-			for _, d := range []time.Duration{r.Min, r.P50, r.P99, r.P999, r.Max, r.Mean, t.Network, t.Stack, t.Userspace, t.Unattributed, alone} {
+			for _, d := range []time.Duration{r.Min, r.P50, r.P99, r.P999, r.Max, r.Mean, t.Network, t.Stack,
+				t.Userspace, t.Unattributed, alone} {
 				row = append(row, measured(float64(d), 0, ""))
 			}
 			_ = w.Write(append(row, measured(float64(p.Bandwidth), 0, ""), inert(p.Failure()), inert(s.Rail)))

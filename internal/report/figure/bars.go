@@ -71,7 +71,8 @@ func (b Bars) Draw(c Canvas) {
 	if notes > 0 {
 		totals -= notes + 8
 	}
-	right := totals - widest(Strong, b.Bars, maxLabel, func(bar Bar) string { return units.Digits(total(bar.Parts)) }) - 10
+	totalOf := func(bar Bar) string { return units.Digits(total(bar.Parts)) }
+	right := totals - widest(Strong, b.Bars, maxLabel, totalOf) - 10
 	longest := b.Longest()
 	reaches := []float64{longest}
 	for _, bar := range b.Bars {

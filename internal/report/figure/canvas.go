@@ -90,7 +90,8 @@ func (s Style) Fit(words string, width vg.Length) string {
 		return words
 	}
 	for kept := min(len(letters), most) / 2; ; kept -= 1 + kept/16 {
-		if short := string(letters[:kept]) + "…" + string(letters[len(letters)-kept:]); kept == 0 || s.Width(short) <= width {
+		short := string(letters[:kept]) + "…" + string(letters[len(letters)-kept:])
+		if kept == 0 || s.Width(short) <= width {
 			return short
 		}
 	}

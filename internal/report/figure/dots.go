@@ -69,7 +69,8 @@ func (d Dots) Draw(c Canvas) {
 		c.Text(Small, notes, y, Small.Fit(dot.Note, maxLabel))
 		if d.Axis.shows(dot.Value) {
 			c.whisker(s, dot.Low, dot.High, y, colour)
-			c.target.DrawGlyphNoClip(draw.GlyphStyle{Color: colour, Radius: 2.8, Shape: draw.CircleGlyph{}}, c.at(s.place(dot.Value), y))
+			c.target.DrawGlyphNoClip(draw.GlyphStyle{Color: colour, Radius: 2.8, Shape: draw.CircleGlyph{}},
+				c.at(s.place(dot.Value), y))
 		}
 	}
 }

@@ -61,7 +61,8 @@ func (f Format) Start() string {
 	case PDF:
 		return "%PDF-"
 	case PNG: // up to the width in pixels
-		return string(binary.BigEndian.AppendUint32([]byte("\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"), uint32(Width.Dots(pngDPI))))
+		header := []byte("\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR")
+		return string(binary.BigEndian.AppendUint32(header, uint32(Width.Dots(pngDPI))))
 	}
 	return svgStart
 }

@@ -99,7 +99,8 @@ func keyRows(keys []Key) (rows [][]Key) {
 	for _, key := range keys {
 		key.Label = Plain.Fit(key.Label, maxLabel)
 		width := 23 + Plain.Width(key.Label)
-		if used += width; used > Width {
+		used += width
+		if used > Width {
 			rows, used = append(rows, nil), margin+width
 		}
 		rows[len(rows)-1] = append(rows[len(rows)-1], key)

@@ -96,7 +96,8 @@ func (p Panels) Draw(c Canvas) {
 		for _, line := range panel.Lines {
 			for _, point := range line.Points {
 				// A wide interval runs off the scale rather than flattening every line.
-				ys[panel.Y.Title] = append(ys[panel.Y.Title], point.Y, max(point.Low, point.Y/2), min(point.High, point.Y*2))
+				ys[panel.Y.Title] = append(ys[panel.Y.Title], point.Y, max(point.Low, point.Y/2),
+					min(point.High, point.Y*2))
 			}
 		}
 	}
@@ -110,7 +111,8 @@ func (p Panels) Draw(c Canvas) {
 			}
 		}
 		y := panel.Y.over(ys[panel.Y.Title], top+height-axisHeight-6, top+head).rounded()
-		edge := left + max(titleRoom, 22+widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label }))
+		tickRoom := widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label })
+		edge := left + max(titleRoom, 22+tickRoom)
 		right, inset := left+p.width()-12, vg.Length(6)
 		if panel.Dodge {
 			inset = 14

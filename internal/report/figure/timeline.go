@@ -90,7 +90,8 @@ func (t Timeline) Draw(c Canvas) {
 			at := c.at(place.X+14, top+place.Y)
 			c.stroke(j, []vg.Point{at, at.Add(vg.Point{X: keyWidth - 4})})
 			c.mark(j, at.Add(vg.Point{X: keyWidth/2 - 2}))
-			c.Text(Style{Size: Small.Size, Colour: ink}, place.X+14+keyWidth, top+place.Y, Small.Fit(plot.Lines[j].Label, maxLabel))
+			c.Text(Style{Size: Small.Size, Colour: ink}, place.X+14+keyWidth, top+place.Y,
+				Small.Fit(plot.Lines[j].Label, maxLabel))
 		}
 		top += t.head(i)
 		bottom := top + plot.height()

@@ -53,7 +53,8 @@ func (w Waterfall) Draw(c Canvas) {
 	for _, journey := range w.Journeys {
 		total := floats.Sum(journey.Times)
 		c.Text(Strong, left, stepsTop-9, journey.Title+": "+units.Digits(total)+" "+w.Unit)
-		w.drawJourney(c, journey, Axis{Title: "time spent so far (" + w.Unit + ")"}.over([]float64{total}, left, left+width-valueRoom))
+		w.drawJourney(c, journey,
+			Axis{Title: "time spent so far (" + w.Unit + ")"}.over([]float64{total}, left, left+width-valueRoom))
 		left += width
 	}
 }
@@ -66,7 +67,8 @@ func (w Waterfall) drawLabels(c Canvas, x vg.Length) {
 			end++
 		}
 		top := stepsTop + vg.Length(first)*stepRow
-		if shaded = !shaded; shaded {
+		shaded = !shaded
+		if shaded {
 			c.Box(margin, top, Width-margin, stepsTop+vg.Length(end)*stepRow, band)
 		}
 		c.Text(Small, margin+4, top+stepRow/2, Small.Fit(w.Steps[first].Place, 80))

@@ -35,12 +35,14 @@ func (j *Job) warnOfCoverage(parts []Part) {
 		}
 	}
 	if j.hasUnseenRanks() {
-		j.Warnf(notice.RanksUnwatched, "only the ranks on this host were watched. To see them all, put watch after the launcher: "+
-			"mpirun rawlat watch -- APP")
+		j.Warnf(notice.RanksUnwatched,
+			"only the ranks on this host were watched. To see them all, put watch after the launcher: "+
+				"mpirun rawlat watch -- APP")
 	} else if slices.ContainsFunc(j.Hosts, func(h *Host) bool {
 		return slices.ContainsFunc(h.Processes, func(p record.Process) bool { return p.Remote })
 	}) {
-		j.Warnf(notice.OtherNamespace, "part of the job ran in another network namespace, whose traffic is not counted: start watch in there")
+		j.Warnf(notice.OtherNamespace,
+			"part of the job ran in another network namespace, whose traffic is not counted: start watch in there")
 	}
 }
 
@@ -55,7 +57,8 @@ type Advice struct {
 func (j *Job) advise(parts []Part) {
 	if setting(parts, "OMPI_COMM_WORLD_SIZE") == "" {
 		if parts[0].Rank != nil && j.Verdict == Unexpected && j.expectsInterfaces() && !j.Payload.SharedMemory {
-			j.Advice = &Advice{notice.LibraryChoseLink, "If this MPI runs on UCX, as MPICH can, choose the link in the environment",
+			j.Advice = &Advice{notice.LibraryChoseLink,
+				"If this MPI runs on UCX, as MPICH can, choose the link in the environment",
 				"UCX_TLS=tcp,self,sm UCX_NET_DEVICES=" + strings.Join(j.Expect, ",")}
 		}
 		return
@@ -78,19 +81,23 @@ func (j *Job) advise(parts []Part) {
 	wantsLoopback := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.link(wanted).Loopback })
 	switch {
 	case chose && !wantsPML && !wantsRDMA && (pml == "ucx" || pml == "cm"):
-		j.Advice = &Advice{notice.PMLIgnoresBTL, "Open MPI used pml " + pml + ", which ignores every btl option. To make them count", "--mca pml ob1"}
+		j.Advice = &Advice{notice.PMLIgnoresBTL,
+			"Open MPI used pml " + pml + ", which ignores every btl option. To make them count", "--mca pml ob1"}
 	case wantsLoopback && j.Payload.SharedMemory:
 		j.Advice = &Advice{notice.PrefersMemory, "Ranks on one host prefer shared memory. For TCP on " + wanted,
 			"--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include " + wanted}
 	case wantsLoopback && j.onlyLoopback(): // as chosen
 	case wanted != "" && (j.Payload.SharedMemory || j.onlyLoopback()):
-		j.Advice = &Advice{notice.RanksOnOneHost, "Ranks on one host never cross " + wanted + ", whatever the options. To put them on different hosts",
+		j.Advice = &Advice{notice.RanksOnOneHost,
+			"Ranks on one host never cross " + wanted + ", whatever the options. To put them on different hosts",
 			"--map-by node --host HOST1,HOST2"}
 	case wanted != "" && !wantsRDMA && (overRDMA || j.Verdict == Unexpected && j.expectsInterfaces()):
-		j.Advice = &Advice{notice.LibraryChoseLink, "Open MPI chooses transports and links without regard to host names. For TCP on " + wanted + " alone",
+		j.Advice = &Advice{notice.LibraryChoseLink,
+			"Open MPI chooses transports and links without regard to host names. For TCP on " + wanted + " alone",
 			"--mca pml ob1 --mca btl tcp,self,vader --mca btl_tcp_if_include " + wanted}
 	case j.Verdict == Unexpected && wantsRDMA && !j.Payload.SharedMemory:
-		j.Advice = &Advice{notice.FellBackFromRDMA, "Open MPI falls back to what works. To make it use port 1 of " + j.Expect[0] + " or fail",
+		j.Advice = &Advice{notice.FellBackFromRDMA,
+			"Open MPI falls back to what works. To make it use port 1 of " + j.Expect[0] + " or fail",
 			"--mca pml ucx -x UCX_NET_DEVICES=" + j.Expect[0] + ":1"}
 	case include == "" && j.Verdict != Expected && j.tcpLinks() > 1:
 		j.Advice = &Advice{notice.SpreadOverLinks, "Open MPI spreads TCP over every link that it finds. To keep to one",

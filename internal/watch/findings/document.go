@@ -183,7 +183,10 @@ func foldPeers(transfers []record.Transfer, detail bool) []folded {
 	var rows []folded
 	counts, rest := map[record.Transfer]int{}, map[record.Transfer]int{}
 	for _, t := range transfers {
-		kind := record.Transfer{Via: t.Via, Protocol: t.Protocol, Launcher: t.Launcher, Evidence: t.Evidence, Scope: t.Scope, Basis: t.Basis}
+		kind := record.Transfer{
+			Via: t.Via, Protocol: t.Protocol, Launcher: t.Launcher, Evidence: t.Evidence, Scope: t.Scope,
+			Basis: t.Basis,
+		}
 		if counts[kind]++; detail || counts[kind] <= fewRows {
 			row := folded{Transfer: t}
 			if t.Peer.IsValid() {
@@ -239,7 +242,9 @@ func (j *Job) processTable(detail bool) document.Table {
 
 // notable picks the busiest process of each rank, and the busiest few of no rank.
 func notable(processes []record.Process, detail bool) []record.Process {
-	processes = slices.SortedStableFunc(slices.Values(processes), func(a, b record.Process) int { return cmp.Compare(b.Run, a.Run) })
+	processes = slices.SortedStableFunc(slices.Values(processes), func(a, b record.Process) int {
+		return cmp.Compare(b.Run, a.Run)
+	})
 	shown := map[int]int{}
 	rankOf := func(p record.Process) int { return *cmp.Or(p.Rank, new(-1)) }
 	processes = slices.DeleteFunc(processes, func(p record.Process) bool {

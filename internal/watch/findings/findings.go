@@ -102,8 +102,10 @@ func Read(file *record.Reader) (Part, error) {
 // Of returns the findings on one part, without regard to any other rank.
 func Of(part Part) *Job {
 	job := gather([]Part{part})
-	if job.Partial = !part.Finished; job.Partial {
-		job.Warnf(notice.WatchUnfinished, "the command is still running, or watch was killed before it wrote its findings")
+	job.Partial = !part.Finished
+	if job.Partial {
+		job.Warnf(notice.WatchUnfinished,
+			"the command is still running, or watch was killed before it wrote its findings")
 	}
 	if part.Rank != nil && part.Rank.Size > 1 {
 		job.rank = part.Rank
@@ -121,11 +123,14 @@ func Merge(parts []Part) (*Job, error) {
 			return nil, errors.New("these watch files are not all ranks of one job: give each job a folder of its own")
 		}
 		if _, twice := finished[part.Rank.Rank]; twice {
-			return nil, fmt.Errorf("there are two watch files of rank %d: give each job a folder of its own", part.Rank.Rank)
+			return nil, fmt.Errorf("there are two watch files of rank %d: give each job a folder of its own",
+				part.Rank.Rank)
 		}
 		finished[part.Rank.Rank] = part.Finished
 	}
-	parts = slices.SortedFunc(slices.Values(parts), func(a, b Part) int { return cmp.Compare(a.Rank.Rank, b.Rank.Rank) })
+	parts = slices.SortedFunc(slices.Values(parts), func(a, b Part) int {
+		return cmp.Compare(a.Rank.Rank, b.Rank.Rank)
+	})
 	job := gather(parts)
 	var absent, cut []int
 	for rank := range first.Size {
@@ -136,10 +141,12 @@ func Merge(parts []Part) (*Job, error) {
 		}
 	}
 	if len(absent) > 0 {
-		job.Warnf(notice.RanksMissing, "missing %s: no readable file. Can every host write to the folder?", ranks(absent))
+		job.Warnf(notice.RanksMissing, "missing %s: no readable file. Can every host write to the folder?",
+			ranks(absent))
 	}
 	if len(cut) > 0 {
-		job.Warnf(notice.WatchUnfinished, "missing %s: still running, or killed before the findings were written", ranks(cut))
+		job.Warnf(notice.WatchUnfinished, "missing %s: still running, or killed before the findings were written",
+			ranks(cut))
 	}
 	job.Missing = append(append(job.Missing, absent...), cut...)
 	slices.Sort(job.Missing)
@@ -150,7 +157,10 @@ func Merge(parts []Part) (*Job, error) {
 
 func gather(parts []Part) *Job {
 	first := parts[0]
-	job := &Job{Kind: record.KindWatch, Command: first.Command, Expect: first.Expect, Missing: []int{}, Hosts: []*Host{}, Notices: record.NoNotices()}
+	job := &Job{
+		Kind: record.KindWatch, Command: first.Command, Expect: first.Expect, Missing: []int{}, Hosts: []*Host{},
+		Notices: record.NoNotices(),
+	}
 	if first.Rank != nil {
 		job.Size = first.Rank.Size
 	}
@@ -165,7 +175,10 @@ func gather(parts []Part) *Job {
 		}
 		id := identity{part.Host.Name, part.Host.BootID, part.Namespace}
 		if hosts[id] == nil {
-			hosts[id] = &Host{Name: part.Host.Name, EBPF: true, Transfers: []record.Transfer{}, Links: []Link{}, Processes: []record.Process{}}
+			hosts[id] = &Host{
+				Name: part.Host.Name, EBPF: true, Transfers: []record.Transfer{}, Links: []Link{},
+				Processes: []record.Process{},
+			}
 			job.Hosts = append(job.Hosts, hosts[id])
 		}
 		hosts[id].parts = append(hosts[id].parts, part)

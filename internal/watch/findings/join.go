@@ -54,8 +54,13 @@ func (h *Host) joinLinks() {
 			}
 			if span := &h.Links[i]; link.Before != nil && link.After != nil {
 				before, after := cmp.Or(span.Before, link.Before), cmp.Or(span.After, link.After)
-				span.Before = &record.Counters{Bytes: smaller(before.Bytes, link.Before.Bytes), Packets: smaller(before.Packets, link.Before.Packets)}
-				span.After = &record.Counters{Bytes: larger(after.Bytes, link.After.Bytes), Packets: larger(after.Packets, link.After.Packets)}
+				span.Before = &record.Counters{
+					Bytes:   smaller(before.Bytes, link.Before.Bytes),
+					Packets: smaller(before.Packets, link.Before.Packets),
+				}
+				span.After = &record.Counters{
+					Bytes: larger(after.Bytes, link.After.Bytes), Packets: larger(after.Packets, link.After.Packets),
+				}
 				span.Carried, span.Evidence = new(span.After.Since(*span.Before)), record.Measured
 			}
 		}
@@ -74,8 +79,8 @@ func (h *Host) joinMappings() {
 	for _, part := range h.parts {
 		unseenNeighbours := part.Rank != nil && part.Rank.Local > len(h.parts)
 		for _, mapping := range part.SharedMemory {
-			if processes[mapping.ID] += mapping.Processes; processes[mapping.ID] > 1 || unseenNeighbours ||
-				several && isMPIs(mapping.Name) {
+			processes[mapping.ID] += mapping.Processes
+			if processes[mapping.ID] > 1 || unseenNeighbours || several && isMPIs(mapping.Name) {
 				files[mapping.Name] = true
 			}
 		}

@@ -42,7 +42,8 @@ func (j *Job) stillRunning() (names []string) {
 
 func (j *Job) warnOfRunning() {
 	if names := j.stillRunning(); names != nil {
-		j.Warnf(notice.StillRunning, "the command has ended, but %s still running (%s), and what it sends from now on is not counted. "+
-			"Have the command wait for it", units.Counted(len(names), "process is", "processes are"), some(names))
+		j.Warnf(notice.StillRunning,
+			"the command has ended, but %s still running (%s), and what it sends from now on is not counted. "+
+				"Have the command wait for it", units.Counted(len(names), "process is", "processes are"), some(names))
 	}
 }

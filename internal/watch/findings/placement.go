@@ -44,7 +44,8 @@ func (j *Job) warnOfPlacement(parts []Part) {
 				if groups[key] == nil {
 					order, hosts[key] = append(order, key), map[string]bool{}
 				}
-				groups[key], hosts[key][part.Host.Name] = append(groups[key], waiter{thread, processName(process)}), true
+				groups[key] = append(groups[key], waiter{thread, processName(process)})
+				hosts[key][part.Host.Name] = true
 			}
 		}
 	}
@@ -67,10 +68,12 @@ func (j *Job) warnOfPlacement(parts []Part) {
 		}
 		where += " of " + some(slices.Sorted(maps.Keys(hosts[key])))
 		if together := mostAtOnce(groups[key]); count > 0 && together > count {
-			j.Warnf(notice.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, which looks like network latency. %s",
+			j.Warnf(notice.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, "+
+				"which looks like network latency. %s",
 				together, where, who, share, fix)
 		} else if wait >= noticeableWait {
-			j.Warnf(notice.WaitForCPU, "%s spent %s of the time waiting to run on %s, behind other busy threads, which looks like network latency. %s",
+			j.Warnf(notice.WaitForCPU, "%s spent %s of the time waiting to run on %s, behind other busy threads, "+
+				"which looks like network latency. %s",
 				who, share, where, fix)
 		}
 	}

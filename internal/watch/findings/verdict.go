@@ -186,7 +186,8 @@ func (j *Job) judge() {
 		j.Verdict = Inconclusive
 	case !j.negligible(elsewhereLeast, hereMost):
 		j.Verdict = Unexpected
-	case hereLeast > 0 && j.negligible(elsewhereMost, hereLeast) && !j.Partial && !j.memoryMayOutweigh() && j.stillRunning() == nil:
+	case hereLeast > 0 && j.negligible(elsewhereMost, hereLeast) && !j.Partial && !j.memoryMayOutweigh() &&
+		j.stillRunning() == nil:
 		j.Verdict = Expected
 	default:
 		j.Verdict = Inconclusive

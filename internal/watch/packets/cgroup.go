@@ -21,7 +21,8 @@ func ownGroup() (string, error) {
 		own, unified := strings.CutPrefix(strings.TrimSpace(line), "0::")
 		for _, mount := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/unified"} {
 			var fs unix.Statfs_t
-			if dir := filepath.Join(mount, own); unified && unix.Statfs(dir, &fs) == nil && fs.Type == unix.CGROUP2_SUPER_MAGIC {
+			dir := filepath.Join(mount, own)
+			if unified && unix.Statfs(dir, &fs) == nil && fs.Type == unix.CGROUP2_SUPER_MAGIC {
 				return dir, nil
 			}
 		}
@@ -38,7 +39,8 @@ func makeGroup() (*os.File, error) {
 	siblings, _ := os.ReadDir(parent)
 	for _, sibling := range siblings {
 		var pid int
-		if _, err := fmt.Sscanf(sibling.Name(), groupPrefix+"%d-", &pid); err == nil && errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+		_, err := fmt.Sscanf(sibling.Name(), groupPrefix+"%d-", &pid)
+		if err == nil && errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 			_ = unix.Rmdir(filepath.Join(parent, sibling.Name())) // fails while it holds a process
 		}
 	}

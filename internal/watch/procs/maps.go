@@ -50,7 +50,8 @@ func (t *Tree) noteMaps(p *process, content string) {
 
 // carriesMessages leaves out devices, rings shared with the kernel, semaphores and the launcher's own tables.
 func carriesMessages(file string) bool {
-	if strings.HasPrefix(file, "/dev/") && !strings.HasPrefix(file, "/dev/shm/") && !strings.HasPrefix(file, "/dev/hugepages/") {
+	if strings.HasPrefix(file, "/dev/") && !strings.HasPrefix(file, "/dev/shm/") &&
+		!strings.HasPrefix(file, "/dev/hugepages/") {
 		return file == "/dev/zero" // anonymous memory, shared across a fork
 	}
 	return strings.HasPrefix(file, "/") && !strings.HasPrefix(file, "/sys/") && file != "/[aio]" &&
@@ -69,7 +70,9 @@ func (t *Tree) SharedMemory() []record.Mapping {
 // PML returns the point-to-point layer that Open MPI kept loaded, or "" if none was seen to.
 // One sight is enough only after others were seen: the first to load is alone for a moment too.
 func (t *Tree) PML() string {
-	ranked := slices.SortedFunc(maps.Keys(t.pmlSeen), func(a, b string) int { return cmp.Compare(t.pmlSeen[b], t.pmlSeen[a]) })
+	ranked := slices.SortedFunc(maps.Keys(t.pmlSeen), func(a, b string) int {
+		return cmp.Compare(t.pmlSeen[b], t.pmlSeen[a])
+	})
 	if len(ranked) == 0 || t.pmlSeen[ranked[0]] < 2 || len(ranked) > 1 && t.pmlSeen[ranked[1]] == t.pmlSeen[ranked[0]] {
 		return ""
 	}

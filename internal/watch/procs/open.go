@@ -35,7 +35,8 @@ type Open struct {
 	Changed   bool              // a process or socket is new
 }
 
-var bypassDevices = []string{"/dev/infiniband/uverbs", "/dev/hfi1", "/dev/ipath", "/dev/cxi", "/dev/onload", "/dev/vfio/"}
+var bypassDevices = []string{"/dev/infiniband/uverbs", "/dev/hfi1", "/dev/ipath", "/dev/cxi", "/dev/onload",
+	"/dev/vfio/"}
 
 func (t *Tree) noteOpen(p *process, targets map[string]string, open *Open) {
 	held := map[uint64]SocketKind{}

@@ -65,7 +65,8 @@ func (th *thread) addTo(p *record.Process) {
 	p.Run += th.run
 	p.Wait += th.wait
 	if wanted := th.run + th.wait; wanted >= max(minBusy, th.to.Sub(th.from)/4) && len(p.Busy) < maxBusyThreads {
-		p.Busy = append(p.Busy, record.Thread{CPUs: host.FormatCPUs(cpus), From: th.from, To: th.to, Run: th.run, Wait: th.wait})
+		p.Busy = append(p.Busy,
+			record.Thread{CPUs: host.FormatCPUs(cpus), From: th.from, To: th.to, Run: th.run, Wait: th.wait})
 	}
 }
 

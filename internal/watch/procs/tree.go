@@ -106,7 +106,9 @@ func (t *Tree) Poll(now time.Time) Open {
 		}
 		p := t.live[pid]
 		if p == nil {
-			p = &process{dir: "/proc/" + strconv.Itoa(pid), born: now, threads: map[int]*thread{}, mapped: map[string]bool{}}
+			p = &process{
+				dir: "/proc/" + strconv.Itoa(pid), born: now, threads: map[int]*thread{}, mapped: map[string]bool{},
+			}
 			p.PID, open.Changed = pid, true
 		}
 		seen[pid] = p
@@ -185,7 +187,8 @@ func (t *Tree) readEnviron(p *process) {
 }
 
 var settings = []string{
-	"OMPI_COMM_WORLD_SIZE", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude",
+	"OMPI_COMM_WORLD_SIZE", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_btl_tcp_if_include",
+	"OMPI_MCA_btl_tcp_if_exclude",
 	"UCX_TLS", "UCX_NET_DEVICES", "OMP_PROC_BIND",
 }
 

@@ -141,7 +141,8 @@ func (t *Tracker) Finish() (links []record.Link, transfers []record.Transfer) {
 		time.Sleep(CounterLifespan)
 	}
 	for _, d := range t.devices {
-		if d.After = readCounters(d.ports); d.Before == nil || d.After == nil {
+		d.After = readCounters(d.ports)
+		if d.Before == nil || d.After == nil {
 			d.Before, d.After = nil, nil
 		}
 		d.ip = max(ipBytes(d.ports), d.ip) - d.ip
@@ -179,15 +180,18 @@ func (d *device) transfers() []record.Transfer {
 	case d.Before != nil && d.ip > base.AtMost/100:
 		// A job that has fallen back to TCP over IPoIB may hold the device all the same.
 		base.AtMost -= min(d.ip, base.AtMost)
-		base.Evidence, base.Basis = record.Unknown, "the job opened the device, whose counters include IP over InfiniBand"
+		base.Evidence = record.Unknown
+		base.Basis = "the job opened the device, whose counters include IP over InfiniBand"
 	case d.held && !d.shared && d.Before != nil:
 		moved := d.After.Since(*d.Before)
 		base.Bytes, base.Packets, base.Evidence = moved.Bytes, moved.Packets, record.Inferred
-		base.Basis = "the device's counters, headers and ACKs included; only the job was seen with queue pairs or protection domains on it"
+		base.Basis = "the device's counters, headers and ACKs included; " +
+			"only the job was seen with queue pairs or protection domains on it"
 	case d.Before == nil:
 		base.Evidence, base.Basis = record.Unknown, "the job opened the device, whose counters cannot be read"
 	default:
-		base.Evidence, base.Basis = record.Unknown, "the job opened the device, whose counters may include others' traffic"
+		base.Evidence = record.Unknown
+		base.Basis = "the job opened the device, whose counters may include others' traffic"
 	}
 	return append(transfers, base)
 }

@@ -33,7 +33,9 @@ func (l *Ledger) Finish(look func() procs.Open) []Usage {
 	}
 	// The job had l.unmatched sockets whose peers are unknown. If the ownerless sockets to all
 	// other peers are fewer than that, at least one of the job's went to this peer.
-	mustHaveCalled := func(peer netip.AddrPort) bool { return l.Incomplete == "" && l.unmatched > ownerless-l.ownerless[peer] }
+	mustHaveCalled := func(peer netip.AddrPort) bool {
+		return l.Incomplete == "" && l.unmatched > ownerless-l.ownerless[peer]
+	}
 	var usages []Usage
 	for key, bytes := range l.closed {
 		if callers := l.callers[key.Peer]; key.owner == Unclaimed && key.Protocol == record.ProtocolTCP &&

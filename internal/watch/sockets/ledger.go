@@ -156,7 +156,8 @@ func (l *Ledger) dump(ownerOf func(s Socket, again bool) Owner) {
 			l.open[s.cookie] = e
 		}
 		// A descriptor can also be passed to the job, or hide while a process forks and exits.
-		if owner := ownerOf(s, s.inode != 0 && e.inode == s.inode); e.owner == Unclaimed || e.owner == Other && owner == Job {
+		owner := ownerOf(s, s.inode != 0 && e.inode == s.inode)
+		if e.owner == Unclaimed || e.owner == Other && owner == Job {
 			e.owner = owner
 		}
 		e.update(s)
