@@ -8,6 +8,7 @@ require (
 	github.com/chromedp/chromedp v0.24.8
 	github.com/cilium/ebpf v0.22.0
 	github.com/ebitengine/purego v0.11.3
+	github.com/elastic/go-perf v0.0.0-20260224073651-af0ee0c731b7
 	github.com/emersion/go-message v0.18.2
 	github.com/google/gopacket v1.1.19
 	github.com/gosimple/unidecode v1.0.1

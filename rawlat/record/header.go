@@ -57,6 +57,7 @@ type Plan struct {
 	Stamps   Source        `json:"stamps"`                // as asked for; each Host has what was used
 	Seed     uint64        `json:"seed,string"`           // of the shuffle and of Poisson schedules
 	Explain  bool          `json:"explain,omitempty"`     // hosts recorded their Activity
+	Stages   bool          `json:"stages,omitempty"`      // hosts took Samples
 }
 
 // Lab describes the simulated network of a run made by "rawlat lab".

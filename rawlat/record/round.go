@@ -50,9 +50,14 @@ type Batch struct {
 	Counters []CounterChange `json:"counters,omitempty"`
 
 	// Activity is what else each host did, in an instrumented round of a run with Plan.Explain.
-	// PairRows is then the exchanges of each pair, if there are several.
+	// With that or with Samples, PairRows is the exchanges of each pair, if there are several.
 	Activity map[Role]*Activity `json:"activity,omitempty"`
 	PairRows []int              `json:"pair_rows,omitempty"`
+
+	// Sampled marks a batch of an instrumented round during which hosts sampled their kernels, for Plan.Stages.
+	// That disturbs its exchanges, so their times serve only to place the Samples.
+	Sampled bool              `json:"sampled,omitempty"`
+	Samples map[Role]*Samples `json:"samples,omitempty"`
 
 	// Hooks is what the stamps cost. It is empty in a bare round, and in a file of a release that did not measure that.
 	Hooks   []Hook  `json:"hooks,omitempty"`
