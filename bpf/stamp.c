@@ -242,11 +242,14 @@ struct datagram {
 /* Finds the slot of an IP packet, or of what it carries through tunnels. */
 static __always_inline __u32 slot_by_transport(struct __sk_buff *skb, struct network *net, bool ingress)
 {
-	for (int depth = 0; net->protocol == IPPROTO_UDP || is_ip_tunnel(net->protocol); depth++) {
+#pragma unroll /* older verifiers refuse this as a loop */
+	for (int depth = 0; depth <= MOST_TUNNELS; depth++) {
 		struct datagram udp = {};
 		struct payload inner = {};
 
-		if (depth > MOST_TUNNELS || bpf_skb_load_bytes(skb, net->transport, &udp, sizeof udp))
+		if (net->protocol != IPPROTO_UDP && !is_ip_tunnel(net->protocol))
+			break;
+		if (bpf_skb_load_bytes(skb, net->transport, &udp, sizeof udp))
 			return NO_SLOT;
 		if (net->protocol == IPPROTO_UDP) {
 			__u32 index = slot_of(udp.header, ingress);
