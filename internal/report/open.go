@@ -39,7 +39,7 @@ func Runs(paths ...string) ([]*analysis.Summary, error) {
 	}
 	runs, err := in.runs()
 	for _, run := range runs {
-		run.Merge(in.Notices)
+		passOn(in.Notices, run)
 	}
 	return runs, err
 }

@@ -58,8 +58,17 @@ func anyTrace(sides ...[]*analysis.Summary) bool {
 // warn adds warnings about the files to a finished report.
 func (r *Report) warn(notices record.Notices) {
 	r.Document.Warnings = slices.Concat(r.Document.Warnings, notices.Warnings)
-	if result, ok := r.Result.(interface{ Merge(record.Notices) }); ok {
-		result.Merge(notices)
+	if result, ok := r.Result.(warner); ok {
+		passOn(notices, result)
+	}
+}
+
+type warner interface{ Warn(record.Code, string) }
+
+// passOn is not Notices.Merge, since a run's own Warn also keeps the warning for when runs are pooled.
+func passOn(notices record.Notices, to warner) {
+	for _, warning := range notices.Warnings {
+		to.Warn(notices.Codes[warning], warning)
 	}
 }
 

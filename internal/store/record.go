@@ -24,6 +24,7 @@ func (f *File) Record(ctx context.Context, produce Producer) (Saved, error) {
 	var writer *record.Writer
 	var entries, replies int
 	var whole bool
+	parts := "rounds"
 	err := produce(ctx, func(entry record.Entry) (err error) {
 		if entry.Header != nil {
 			writer, err = record.NewWriter(f, *entry.Header)
@@ -37,6 +38,9 @@ func (f *File) Record(ctx context.Context, produce Producer) (Saved, error) {
 			return nil
 		}
 		entries++
+		if entry.Step != nil {
+			parts = "steps"
+		}
 		if replies < enoughReplies && ctx.Err() == nil { // a round that an interruption has cut short does not count
 			replies += repliesIn(entry)
 		}
@@ -50,6 +54,9 @@ func (f *File) Record(ctx context.Context, produce Producer) (Saved, error) {
 		end = f.Keep
 	}
 	saved, unsaved := end()
+	if err != nil && unsaved == nil {
+		err = fmt.Errorf("%w\nThe %s that were finished are kept in %s", err, parts, saved.Name)
+	}
 	return saved, errors.Join(err, unsaved)
 }
 

@@ -158,7 +158,7 @@ func wantTextInLaTeX(t *testing.T, latex string) {
 	}
 	escapes := regexp.MustCompile(`\\[{}$&#%_]|\\text(backslash|asciicircum|asciitilde|asciigrave|less|greater|bar|mu)\{\}|\$\\(pm|times)\$|\{([][*]|''|)\}`)
 	frame := regexp.MustCompile(`^(% .*|\\(begin|end)\{table\}|\\begin\{tabular\}\{([lr]|p\{[.\d]+\\linewidth\})+\}|\\end\{tabular\}|` +
-		`\\centering\\footnotesize\S*|\\(top|mid|bottom)rule|\\label\{tab:[-\w]+\})$`)
+		`\\centering\\footnotesize\S*|\\(top|mid|bottom)rule|\\clearpage|\\label\{tab:[-\w]+\})$`)
 	words := regexp.MustCompile(`^(\\caption\{[^\\{}$&#%_^~]*\}|\\par\\smallskip [^\\{}$&#%_^~]*|([^\\{}$&#%_^~]* & )*[^\\{}$&#%_^~]* \\\\|)$`)
 	for line := range strings.SplitSeq(latex, "\n") {
 		if !frame.MatchString(line) && !words.MatchString(escapes.ReplaceAllString(line, "?")) {
