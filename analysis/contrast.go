@@ -99,12 +99,8 @@ func addContrasts(all []*contrast, round *record.Round, gatherers map[record.Ser
 // finish needs the series' own figures, which are what is left where they shared too few rounds.
 func (c *contrast) finish() Contrast {
 	a, b := c.a.RTT.At(P50), c.b.RTT.At(P50)
-	gap := b.Value - a.Value
-	both := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
-	apart := Estimate{
-		Value: gap, Low: gap - both(b.Value-b.Low, a.High-a.Value), High: gap + both(b.High-b.Value, a.Value-a.Low),
-	}
-	if mean := c.differences.Mean(); mean.Known() && gap.Known() {
+	apart := difference(b, a)
+	if mean := c.differences.Mean(); mean.Known() && apart.Known() {
 		paired := stats.Around(float64(mean.Value), math.Hypot(mean.Reach(), socketBias*float64(min(a.Value, b.Value))))
 		// On a starved host some batches are slow throughout. They leave the medians alone, and would swamp the pairs.
 		if !apart.Bounded() || mean.Reach() <= 2*apart.Reach() {
@@ -112,4 +108,13 @@ func (c *contrast) finish() Contrast {
 		}
 	}
 	return Contrast{A: c.a.ID, B: c.b.ID, Difference: apart}
+}
+
+// difference returns b less a, for figures that were measured apart.
+func difference(b, a Estimate) Estimate {
+	gap := b.Value - a.Value
+	both := func(x, y Nanos) Nanos { return Nanos(math.Hypot(float64(x), float64(y))) }
+	return Estimate{
+		Value: gap, Low: gap - both(b.Value-b.Low, a.High-a.Value), High: gap + both(b.High-b.Value, a.Value-a.Low),
+	}
 }

@@ -75,6 +75,9 @@ func (s *Summary) noteUnsplit() {
 		if s.withoutStamps() || series.InstrumentedRTT == nil || series.Segments != nil || series.Unstamped+series.OutOfOrder > 0 {
 			continue
 		}
+		if series.Layer == record.MPI { // its carrier's split stands for its own
+			continue
+		}
 		names = append(names, series.Name)
 		turnarounds = append(turnarounds, stats.Values([]Estimate{series.Spans.Named(points.Turnaround).At(P50)})...)
 	}

@@ -72,6 +72,9 @@ type Series struct {
 	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
 	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
 
+	// Carriage is set for the layer mpi.
+	*Carriage
+
 	// Placement is where each host really sent and received the series.
 	Placement record.Placements `json:"placement,omitempty"`
 

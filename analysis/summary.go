@@ -41,6 +41,8 @@ type Summary struct {
 	// Outages has the longest 200 of OutageCount, in order of time.
 	Outages     []Outage `json:"outages"`
 	OutageCount int      `json:"outage_count"`
+	// MPI is set in a run with that layer.
+	MPI *Expectation `json:"mpi,omitempty"`
 	record.Notices
 	Header record.Header `json:"header"`
 
@@ -82,6 +84,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	var gatherers map[record.SeriesID]*gatherer
 	var trailer *record.Trailer
 	var contrasts []*contrast
+	transfers := tallies{}
 	err := run(func(entry record.Entry) (err error) {
 		switch {
 		case summary == nil && entry.Header != nil:
@@ -94,7 +97,9 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 		case summary == nil:
 			err = errNoHeader
 		case entry.Round != nil:
-			err = summary.addRound(entry.Round, gatherers)
+			if err = summary.addRound(entry.Round, gatherers); err == nil {
+				transfers.add(entry.Round)
+			}
 			if err == nil && (!entry.Round.Instrumented || summary.withoutStamps()) {
 				addContrasts(contrasts, entry.Round, gatherers)
 			}
@@ -122,6 +127,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.Outages, summary.OutageCount = summary.outages.Finish(&summary.Header, trailer)
 	summary.outages = timeline.OutageFinder{}
 	summary.nameSeries()
+	summary.findCarriers(transfers)
 	summary.nameHops()
 	summary.doubtSocketStamps()
 	summary.Fits = Fits(summary.Series)

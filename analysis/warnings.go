@@ -87,8 +87,9 @@ func (s *Summary) warn(trailer *record.Trailer) {
 	if link := s.Header.LinkSpeed(); link > 0 {
 		s.warnOf(notice.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took "+
 			"another path", func(series *Series) (string, bool) {
-			// An RDMA adapter need not be the interface that the path describes.
-			return units.BitRate(series.Bandwidth), series.Transport != record.OverRDMA && series.Bandwidth > link
+			// An RDMA adapter, or MPI's link, need not be the interface that the path describes.
+			onPath := series.Transport != record.OverRDMA && series.Layer != record.MPI
+			return units.BitRate(series.Bandwidth), onPath && series.Bandwidth > link
 		})
 	}
 }

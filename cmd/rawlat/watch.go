@@ -23,6 +23,7 @@ import (
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch"
 	"github.com/rawlat/rawlat/internal/watch/findings"
+	"github.com/rawlat/rawlat/internal/watch/watchreport"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -122,7 +123,7 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	}
 	err = errors.Join(err, f.jsonFile.write(report.Report{Result: job}))
 	var out strings.Builder // one write, so that the lines of two ranks do not mix
-	_ = document.Terminal(&out, job.Document(), false)
+	_ = document.Terminal(&out, watchreport.Document(job), false)
 	_ = text.Warn(&out, job.Warnings)
 	if file != nil && part.Rank != nil && part.Rank.Rank == 0 {
 		fmt.Fprintf(&out, "rawlat watch: for all ranks together, run: rawlat report %s\n", text.Clean(f.output.path))

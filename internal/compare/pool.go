@@ -38,6 +38,10 @@ func Pool(runs []*analysis.Summary) *analysis.Summary {
 	for _, run := range runs {
 		pooled.Rounds, pooled.Partial = pooled.Rounds+run.Rounds, pooled.Partial || run.Partial
 		pooled.OutageCount += run.OutageCount
+		if run.MPI != nil {
+			pooled.MPI = cmp.Or(pooled.MPI, &analysis.Expectation{Expect: run.MPI.Expect})
+			pooled.MPI.Add(run.MPI.Verdict, run.MPI.Advice)
+		}
 		pooled.Merge(record.Notices{Notes: run.Notes, Codes: run.Codes})
 	}
 	for _, series := range runs[0].Series {
@@ -70,6 +74,7 @@ func poolWithSilent(runs []*analysis.Summary, id record.SeriesID) *analysis.Seri
 	}
 	p.Explanation = cause.Pool(list.Map(all, func(s *analysis.Series) cause.Explanation { return s.Explanation }))
 	p.Directions, p.Counters = poolDirections(all), poolCounters(all)
+	p.Carriage = poolCarriages(answered)
 	return p
 }
 

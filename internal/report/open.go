@@ -70,7 +70,7 @@ func (in *inputs) reports() ([]Report, error) {
 	if job, err := in.mergeRanks(); err != nil {
 		return nil, err
 	} else if job != nil {
-		return []Report{Of(job)}, nil
+		return []Report{ofJob(job)}, nil
 	}
 	return readEach(in, func(path string, file *record.Reader) (Report, error) {
 		r, err := byKind(path, file)
@@ -153,7 +153,7 @@ func byKind(path string, file *record.Reader) (Report, error) {
 		if err != nil {
 			return Report{}, err
 		}
-		return Of(findings.Of(part)), nil
+		return ofJob(findings.Of(part)), nil
 	}
 	return Report{}, fmt.Errorf("this rawlat cannot report on a file of kind %q: use a newer one", file.Header.Kind)
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/trace/turns"
+	"github.com/rawlat/rawlat/internal/watch/findings"
+	"github.com/rawlat/rawlat/internal/watch/watchreport"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -30,6 +32,8 @@ func Of(result Result, from ...[]*analysis.Summary) Report {
 	_, isTrace := result.(*turns.Result)
 	return Report{Result: result, Document: result.Document(), Private: isTrace || anyTrace(from...)}
 }
+
+func ofJob(job *findings.Job) Report { return Report{Result: job, Document: watchreport.Document(job)} }
 
 // OfComparison returns the report on how the runs b differ from the runs a.
 func OfComparison(comparison *compare.Comparison, a, b Side) Report {

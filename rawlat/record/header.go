@@ -34,6 +34,8 @@ type Header struct {
 	Hosts   []Host   `json:"hosts,omitempty"`
 	Series  []Series `json:"series,omitempty"`
 	Skipped []Skip   `json:"skipped,omitempty"`
+	// MPI describes rank 0 and rank 1, in a run with that layer.
+	MPI []MPIRank `json:"mpi,omitempty"`
 	// Paths holds the paths that the series name.
 	Paths map[PathID]*StampPath `json:"paths,omitempty"`
 

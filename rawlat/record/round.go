@@ -46,6 +46,8 @@ type Batch struct {
 	Load      BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	Notices
 	Doubts []Doubt `json:"doubts,omitempty"`
+	// Transfers is what each end's MPI library sent and received during a batch of that layer, its warm-up included.
+	Transfers map[Role][]Transfer `json:"transfers,omitempty"`
 	// Counters holds the error counters that moved during the batch, its warm-up included.
 	Counters []CounterChange `json:"counters,omitempty"`
 

@@ -42,6 +42,9 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 	all := where(run.Contrasts, func(c analysis.Contrast) bool { return c.Difference.Known() && byID[c.A] != nil && byID[c.B] != nil })
 	var nearest []analysis.Contrast
 	for i, c := range all {
+		if isMPI(byID[c.B]) && !isMPI(byID[c.A]) { // its own table has the one layer that is like it
+			continue
+		}
 		if !slices.ContainsFunc(all[i+1:], func(later analysis.Contrast) bool { return later.B == c.B }) {
 			nearest = append(nearest, c)
 		}

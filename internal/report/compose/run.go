@@ -16,7 +16,8 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addOverview, addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
+	addAnswer, addOverview, addMPI,
+	addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
 	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addFlows, addTimeline,
 	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,
 }
@@ -30,7 +31,7 @@ func Run(run *analysis.Summary) document.Document {
 			when(h.Lab != nil, "A network simulated inside one machine, with no NIC or cable. ") +
 			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") +
 			". Every time is a full round trip or a part of one.",
-		Findings: findings(run), FindingsLevel: document.Long, Warnings: run.Warnings,
+		Findings: append(mpiFindings(run), findings(run)...), FindingsLevel: document.Long, Warnings: run.Warnings,
 	}
 	if run.Runs > 0 {
 		d.Title += fmt.Sprintf(", over %d runs", run.Runs)
@@ -67,6 +68,7 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 		}
 		overview.Add(string(host.Role), host.Name+when(path.Interface != "", link))
 	}
+	overview.Add("library", describeLibraries(&run.Header)...)
 	var sources []string
 	for _, s := range run.Series {
 		if s.StampSource != string(record.SourceNone) {

@@ -73,12 +73,12 @@ func (j *Job) advise(parts []Part) {
 	if i := slices.IndexFunc(parts, func(p Part) bool { return p.PML != "" }); i >= 0 {
 		pml = parts[i].PML
 	}
-	overRDMA := slices.ContainsFunc(j.Payload.Paths, func(p Path) bool { return p.link.RDMA })
+	overRDMA := slices.ContainsFunc(j.Payload.Paths, func(p Path) bool { return p.Link.RDMA })
 	wanted := include
 	if j.Verdict == Unexpected && j.expectsInterfaces() {
 		wanted = strings.Join(j.Expect, ",")
 	}
-	wantsLoopback := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.link(wanted).Loopback })
+	wantsLoopback := slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.Link(wanted).Loopback })
 	switch {
 	case chose && !wantsPML && !wantsRDMA && (pml == "ucx" || pml == "cm"):
 		j.Advice = &Advice{notice.PMLIgnoresBTL,
@@ -106,16 +106,16 @@ func (j *Job) advise(parts []Part) {
 }
 
 func (j *Job) expectsInterfaces() bool {
-	return len(j.Expect) > 0 && !slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.link(j.Expect[0]).RDMA })
+	return len(j.Expect) > 0 && !slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.Link(j.Expect[0]).RDMA })
 }
 
 func (j *Job) onlyLoopback() bool {
-	return len(j.Payload.Paths) == 1 && j.Payload.Paths[0].link.Loopback
+	return len(j.Payload.Paths) == 1 && j.Payload.Paths[0].Link.Loopback
 }
 
 func (j *Job) tcpLinks() (count int) {
 	for _, path := range j.Payload.Paths {
-		if !path.link.Loopback && !path.link.RDMA {
+		if !path.Link.Loopback && !path.Link.RDMA {
 			count++
 		}
 	}

@@ -43,8 +43,10 @@ type Job struct {
 
 	record.Notices
 
-	setUp float64      // the bytes that may be set-up, not payload
-	rank  *record.Rank // set when the findings are those of one rank among others
+	// Rank is set when the findings are those of one rank among others.
+	Rank *record.Rank `json:"-"`
+
+	setUp float64 // the bytes that may be set-up, not payload
 }
 
 // Host is the findings on one host.
@@ -108,7 +110,7 @@ func Of(part Part) *Job {
 			"the command is still running, or watch was killed before it wrote its findings")
 	}
 	if part.Rank != nil && part.Rank.Size > 1 {
-		job.rank = part.Rank
+		job.Rank = part.Rank
 	}
 	job.conclude([]Part{part})
 	return job

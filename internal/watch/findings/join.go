@@ -106,7 +106,8 @@ func (h *Host) localRanks() int {
 	return len(ranks)
 }
 
-func (h *Host) link(name string) Link {
+// Link returns the link of a name, or one that has nothing but the name.
+func (h *Host) Link(name string) Link {
 	if i := slices.IndexFunc(h.Links, func(link Link) bool { return link.Name == name }); i >= 0 {
 		return h.Links[i]
 	}

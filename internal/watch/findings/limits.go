@@ -24,7 +24,7 @@ func (j *Job) warnOfQuotas(parts []Part) {
 	if hosts != nil {
 		j.Warnf(notice.CPUQuota, "on %s a CPU quota of %s held the job's cgroup still for %s, summed over its CPUs, "+
 			"which looks like network latency. Raise the quota, or have the program sleep instead of spin",
-			some(hosts), units.Cores(worst.CPUQuota), units.Time(worst.Throttled))
+			Some(hosts), units.Cores(worst.CPUQuota), units.Time(worst.Throttled))
 	}
 }
 
@@ -44,6 +44,6 @@ func (j *Job) warnOfRunning() {
 	if names := j.stillRunning(); names != nil {
 		j.Warnf(notice.StillRunning,
 			"the command has ended, but %s still running (%s), and what it sends from now on is not counted. "+
-				"Have the command wait for it", units.Counted(len(names), "process is", "processes are"), some(names))
+				"Have the command wait for it", units.Counted(len(names), "process is", "processes are"), Some(names))
 	}
 }

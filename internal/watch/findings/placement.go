@@ -18,7 +18,8 @@ const (
 	noticeableWait = 200 * time.Millisecond // less comes from a launch alone
 )
 
-func waitShare(run, wait time.Duration) float64 { return wait.Seconds() / (run + wait).Seconds() }
+// WaitShare is how much of the time that a thread wanted a CPU it had none.
+func WaitShare(run, wait time.Duration) float64 { return wait.Seconds() / (run + wait).Seconds() }
 
 type waiter struct {
 	record.Thread
@@ -34,7 +35,7 @@ func (j *Job) warnOfPlacement(parts []Part) {
 	for _, part := range parts {
 		for _, process := range part.Processes {
 			for _, thread := range process.Busy {
-				if thread.Wait <= 0 || waitShare(thread.Run, thread.Wait) < contendedShare || process.Launcher {
+				if thread.Wait <= 0 || WaitShare(thread.Run, thread.Wait) < contendedShare || process.Launcher {
 					continue
 				}
 				key := cores{part.Host.BootID, thread.CPUs}
@@ -60,13 +61,13 @@ func (j *Job) warnOfPlacement(parts []Part) {
 		for _, w := range groups[key] {
 			run, wait, owners = run+w.Run, wait+w.Wait, append(owners, w.owner)
 		}
-		who, share := some(slices.Compact(owners)), units.Percent(waitShare(run, wait))
+		who, share := Some(slices.Compact(owners)), units.Percent(WaitShare(run, wait))
 		where := "core " + key.cpus
 		count := countCPUs(key.cpus)
 		if count > 1 {
 			where = "cores " + key.cpus
 		}
-		where += " of " + some(slices.Sorted(maps.Keys(hosts[key])))
+		where += " of " + Some(slices.Sorted(maps.Keys(hosts[key])))
 		if together := mostAtOnce(groups[key]); count > 0 && together > count {
 			j.Warnf(notice.TooFewCores, "%d busy threads share %s (%s) and spent %s of their time waiting to run, "+
 				"which looks like network latency. %s",
@@ -97,7 +98,8 @@ func mostAtOnce(threads []waiter) (most int) {
 }
 
 // some lists the first few names.
-func some(names []string) string {
+// Some lists the first few names, and counts the rest.
+func Some(names []string) string {
 	const few = 4
 	if len(names) > few {
 		return strings.Join(names[:few], ", ") + " and " + strconv.Itoa(len(names)-few) + " more"

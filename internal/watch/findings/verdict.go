@@ -3,6 +3,7 @@ package findings
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -32,9 +33,9 @@ type Path struct {
 	Protocols []record.Protocol `json:"protocols"`
 	Share     float64           `json:"share"`
 	Evidence  record.Evidence   `json:"evidence"` // of its largest transfer
+	Link      Link              `json:"-"`
 
 	weight, largest float64
-	link            Link
 }
 
 const (
@@ -48,17 +49,18 @@ func atLeast(t record.Transfer) float64 {
 	if t.Launcher || t.Evidence == record.Unknown || t.Via == "" {
 		return 0
 	}
-	return counted(t)
+	return Counted(t)
 }
 
 func atMost(t record.Transfer) float64 {
 	if t.Launcher {
 		return 0
 	}
-	return max(counted(t), float64(t.AtMost))
+	return max(Counted(t), float64(t.AtMost))
 }
 
-func counted(t record.Transfer) float64 {
+// Counted returns the bytes of a transfer, or the least that its packets weigh.
+func Counted(t record.Transfer) float64 {
 	return max(float64(t.Bytes.Total()), minPacket*float64(t.Packets.Total()))
 }
 
@@ -77,7 +79,7 @@ func (j *Job) routes() []*route {
 		for _, t := range h.Transfers {
 			r := byVia[t.Via]
 			if r == nil {
-				r = &route{host: h, link: h.link(t.Via)}
+				r = &route{host: h, link: h.Link(t.Via)}
 				byVia[t.Via], routes = r, append(routes, r)
 			}
 			r.transfers = append(r.transfers, t)
@@ -115,7 +117,7 @@ func (j *Job) weigh() {
 		least, most = least+r.least, most+r.most
 		i := slices.IndexFunc(paths, func(p Path) bool { return p.Via == r.link.Name })
 		if i < 0 {
-			i, paths = len(paths), append(paths, Path{Via: r.link.Name, link: r.link})
+			i, paths = len(paths), append(paths, Path{Via: r.link.Name, Link: r.link})
 		}
 		path := &paths[i]
 		path.weight += r.least
@@ -134,7 +136,7 @@ func (j *Job) weigh() {
 			doubt += r.most - r.least
 		}
 	}
-	j.Payload.SharedMemory = j.mapsSharedMemory() && most <= j.setUp && j.wholeOnOneHost()
+	j.Payload.SharedMemory = j.MapsSharedMemory() && most <= j.setUp && j.wholeOnOneHost()
 
 	slices.SortStableFunc(paths, func(a, b Path) int { return cmp.Compare(b.weight, a.weight) })
 	j.Payload.Paths = []Path{}
@@ -147,15 +149,16 @@ func (j *Job) weigh() {
 	j.Payload.Complete = j.Payload.SharedMemory || !j.Partial && j.negligible(doubt, least) && !j.memoryMayOutweigh()
 }
 
-func (j *Job) mapsSharedMemory() bool {
+// MapsSharedMemory reports whether any host shows signs of it.
+func (j *Job) MapsSharedMemory() bool {
 	return slices.ContainsFunc(j.Hosts, func(h *Host) bool { return h.SharedMemory != nil })
 }
 
 // wholeOnOneHost reports whether all ranks are known to be on one host. If not, idle links
 // prove nothing: the ranks that communicate may be ones that were not watched.
 func (j *Job) wholeOnOneHost() bool {
-	if j.rank != nil {
-		return j.rank.Local == j.rank.Size
+	if j.Rank != nil {
+		return j.Rank.Local == j.Rank.Size
 	}
 	return len(j.Hosts) == 1 && !j.Partial && !j.hasUnseenRanks()
 }
@@ -182,7 +185,7 @@ func (j *Job) judge() {
 	switch {
 	case j.Payload.SharedMemory:
 		j.Verdict = Unexpected
-	case j.mapsSharedMemory() && hereLeast+elsewhereLeast <= j.setUp: // what was counted may be greetings alone
+	case j.MapsSharedMemory() && hereLeast+elsewhereLeast <= j.setUp: // what was counted may be greetings alone
 		j.Verdict = Inconclusive
 	case !j.negligible(elsewhereLeast, hereMost):
 		j.Verdict = Unexpected
@@ -207,7 +210,7 @@ func (j *Job) expects(h *Host, link Link, visited map[string]bool) (surely, perh
 	}
 	visited[link.Name], surely = true, len(link.Over) > 0
 	for _, name := range link.Over {
-		all, some := j.expects(h, h.link(name), visited)
+		all, some := j.expects(h, h.Link(name), visited)
 		surely, perhaps = surely && all, perhaps || some
 	}
 	return surely, perhaps
@@ -218,5 +221,12 @@ func (j *Job) expects(h *Host, link Link, visited map[string]bool) (surely, perh
 func (j *Job) memoryMayOutweigh() bool {
 	return j.wholeOnOneHost() && slices.ContainsFunc(j.Hosts, func(h *Host) bool {
 		return h.SharedMemory != nil && slices.ContainsFunc(h.SharedMemory.Files, isMPIs)
-	}) && !slices.ContainsFunc(j.Payload.Paths, func(p Path) bool { return p.link.Loopback || p.link.RDMA })
+	}) && !slices.ContainsFunc(j.Payload.Paths, func(p Path) bool { return p.Link.Loopback || p.Link.RDMA })
+}
+
+// Sentence words a verdict on the expected links.
+func (v Verdict) Sentence(expect []string) string {
+	return "expected " + strings.Join(expect, ", ") + ": " + map[Verdict]string{
+		Expected: "yes", Unexpected: "NO, payload went elsewhere", Inconclusive: "the evidence cannot tell",
+	}[v]
 }

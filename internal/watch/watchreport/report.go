@@ -1,4 +1,5 @@
-package findings
+// Package watchreport composes the report on what watch has found.
+package watchreport
 
 import (
 	"cmp"
@@ -10,6 +11,7 @@ import (
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -19,12 +21,16 @@ const fewRows = 6
 // words makes every cell here, since amounts carry their units and so do not line up by their digits.
 var words = document.Words
 
+// job adds the parts of a report to the findings.
+type job struct{ *findings.Job }
+
 // Document returns the report on a job. That on one rank among others is a line or two.
-func (j *Job) Document() document.Document {
+func Document(found *findings.Job) document.Document {
+	j := job{found}
 	d := document.Document{Title: "rawlat watch: " + j.title(), Warnings: j.Warnings, Unwrapped: true}
-	if j.rank != nil && len(j.Hosts) == 1 {
+	if j.Rank != nil && len(j.Hosts) == 1 {
 		d.Title = fmt.Sprintf("rawlat watch: rank %d on %s: %s",
-			j.rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
+			j.Rank.Rank, j.Hosts[0].Name, strings.Join(j.summary(), "; "))
 	} else {
 		var summary document.List
 		summary.Add("", j.summary()...)
@@ -37,26 +43,19 @@ func (j *Job) Document() document.Document {
 		}
 	}
 	if j.Advice != nil {
-		d.Add(document.Always, j.Advice.Blocks()...)
+		d.Add(document.Always, Advice(j.Advice)...)
 	}
 	return d
 }
 
-// Blocks returns the reason, and under it the option to paste.
-func (a *Advice) Blocks() []document.Block {
+// Advice returns its reason, and under it the option to paste.
+func Advice(a *findings.Advice) []document.Block {
 	return []document.Block{
 		document.List{Items: []document.Item{{Text: a.Reason + ":"}}}, document.Verbatim{Text: a.Option},
 	}
 }
 
-// Sentence words a verdict on the expected links.
-func (v Verdict) Sentence(expect []string) string {
-	return "expected " + strings.Join(expect, ", ") + ": " + map[Verdict]string{
-		Expected: "yes", Unexpected: "NO, payload went elsewhere", Inconclusive: "the evidence cannot tell",
-	}[v]
-}
-
-func (j *Job) title() string {
+func (j job) title() string {
 	var parts []string
 	if len(j.Command) > 0 {
 		parts = append(parts, j.Command[0])
@@ -68,13 +67,13 @@ func (j *Job) title() string {
 		return strings.Join(append(parts, "unfinished"), ", ")
 	}
 	method := "counted by eBPF"
-	if slices.ContainsFunc(j.Hosts, func(h *Host) bool { return !h.EBPF }) {
+	if slices.ContainsFunc(j.Hosts, func(h *findings.Host) bool { return !h.EBPF }) {
 		method = "counted by socket diagnostics"
 	}
 	return strings.Join(append(parts, units.Time(j.Duration), "exit status "+strconv.Itoa(j.Status), method), ", ")
 }
 
-func (j *Job) summary() []string {
+func (j job) summary() []string {
 	var paths []string
 	for _, path := range j.Payload.Paths {
 		var protocols []string
@@ -82,13 +81,13 @@ func (j *Job) summary() []string {
 			protocols = append(protocols, string(protocol))
 		}
 		paths = append(paths, fmt.Sprintf("%s on %s (%s, %s, %s, %s)", units.Percent(path.Share), path.Via,
-			speed(path.link), strings.Join(protocols, " and "), path.Evidence, record.JobOnly))
+			speed(path.Link), strings.Join(protocols, " and "), path.Evidence, record.JobOnly))
 	}
-	payload := some(paths)
+	payload := findings.Some(paths)
 	switch {
 	case j.Payload.SharedMemory:
 		payload = "shared memory, no link (inferred, job-only)"
-	case len(paths) == 0 && j.Payload.Complete && j.mapsSharedMemory():
+	case len(paths) == 0 && j.Payload.Complete && j.MapsSharedMemory():
 		payload = "none seen on any link; there are signs of shared memory (inferred, job-only)"
 	case len(paths) == 0 && j.Payload.Complete:
 		payload = "none seen on any link; where it went, if there was any, is unknown"
@@ -96,7 +95,7 @@ func (j *Job) summary() []string {
 		payload = "unknown"
 	case !j.Payload.Complete:
 		payload += ", of what could be counted; the rest is unknown"
-	case j.mapsSharedMemory():
+	case j.MapsSharedMemory():
 		payload += ", of what crossed a link; shared memory may have carried more"
 	}
 	lines := []string{"payload: " + payload}
@@ -106,7 +105,7 @@ func (j *Job) summary() []string {
 	return lines
 }
 
-func speed(link Link) string {
+func speed(link findings.Link) string {
 	switch {
 	case link.Loopback:
 		return "loopback"
@@ -121,11 +120,13 @@ func speed(link Link) string {
 }
 
 // hostCell is empty where there is only one host to speak of.
-func (j *Job) hostCell(h *Host) document.Cell { return words("host", text.When(j.Size > 0, h.Name)) }
+func (j job) hostCell(h *findings.Host) document.Cell {
+	return words("host", text.When(j.Size > 0, h.Name))
+}
 
-func (j *Job) transferTable(detail bool) document.Table {
+func (j job) transferTable(detail bool) document.Table {
 	table := document.Table{Name: "transfers", Caption: "Where the job's bytes went"}
-	add := func(h *Host, via, rate, what, peer, sent, received, evidence string) {
+	add := func(h *findings.Host, via, rate, what, peer, sent, received, evidence string) {
 		table.Add(j.hostCell(h), words("via", via), words("speed", rate), words("what", what), words("peer", peer),
 			words("sent", sent), words("received", received), words("evidence", evidence))
 	}
@@ -148,7 +149,7 @@ func (j *Job) transferTable(detail bool) document.Table {
 				what = "launcher"
 			}
 			sent, received := amounts(record.Counters{Bytes: t.Bytes, Packets: t.Packets})
-			if counted(t.Transfer) == 0 {
+			if findings.Counted(t.Transfer) == 0 {
 				sent, received = "?", "?"
 				if t.AtMost < record.Unbounded {
 					sent, received = "<="+units.Bytes(t.AtMost), "<="+units.Bytes(t.AtMost)
@@ -156,14 +157,14 @@ func (j *Job) transferTable(detail bool) document.Table {
 			}
 			via, rate := "unknown", ""
 			if t.Via != "" {
-				via, rate = t.Via, speed(h.link(t.Via))
+				via, rate = t.Via, speed(h.Link(t.Via))
 			}
 			add(h, via, rate, what, t.peers, sent, received, mark(t.Evidence, t.Scope, t.Basis))
 		}
 		if shm := h.SharedMemory; shm != nil {
 			basis := "mapped shared, which does not prove use"
 			if detail || len(j.Hosts) == 1 {
-				basis += ": " + some(shm.Files)
+				basis += ": " + findings.Some(shm.Files)
 			}
 			add(h, "shared memory", "", "", "", "?", "?", mark(shm.Evidence, shm.Scope, basis))
 		} else if j.Size > 0 && len(h.Transfers) == 0 {
@@ -201,7 +202,7 @@ func foldPeers(transfers []record.Transfer, detail bool) []folded {
 	return rows
 }
 
-func (j *Job) linkTable(detail bool) document.Table {
+func (j job) linkTable(detail bool) document.Table {
 	table := document.Table{Name: "links", Caption: "All traffic on each link"}
 	for _, h := range j.Hosts {
 		for _, link := range h.Links {
@@ -220,7 +221,7 @@ func (j *Job) linkTable(detail bool) document.Table {
 	return table
 }
 
-func (j *Job) processTable(detail bool) document.Table {
+func (j job) processTable(detail bool) document.Table {
 	table := document.Table{Name: "processes", Caption: "Where the job's threads ran"}
 	for _, h := range j.Hosts {
 		for _, process := range notable(h.Processes, detail) {
@@ -230,7 +231,7 @@ func (j *Job) processTable(detail bool) document.Table {
 			}
 			if process.Run+process.Wait > 0 {
 				run = units.Time(process.Run)
-				wait = units.Time(process.Wait) + " (" + units.Percent(waitShare(process.Run, process.Wait)) + ")"
+				wait = units.Time(process.Wait) + " (" + units.Percent(findings.WaitShare(process.Run, process.Wait)) + ")"
 			}
 			table.Add(j.hostCell(h), words("rank", rank), words("process", process.Name),
 				words("cores", cmp.Or(process.CPUs, "unknown")), words("threads", strconv.Itoa(process.Threads)),
