@@ -12,21 +12,24 @@ import (
 	"context"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/internal/session"
+	"github.com/rawlat/rawlat/internal/session/prober"
+	"github.com/rawlat/rawlat/internal/session/server"
+	"github.com/rawlat/rawlat/internal/session/wire"
+	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // DefaultPort is the TCP port of the control channel.
-const DefaultPort = session.DefaultPort
+const DefaultPort = wire.DefaultPort
 
 type (
 	// Plan says what to measure. The zero Plan measures the socket layers at 64 bytes, for a few seconds each.
-	Plan = session.Plan
+	Plan = prober.Plan
 	// Target is what a prober measures against.
-	Target = session.Target
+	Target = prober.Target
 	// Server is the far end of a measurement, or a Linux box in the middle of one.
-	Server = session.Server
+	Server = server.Server
 	// Key is the secret that a prober and its servers share.
 	Key = control.Key
 )
@@ -38,11 +41,11 @@ func NewKey() Key { return control.NewKey() }
 func ParseKey(text string) (Key, error) { return control.ParseKey(text) }
 
 // SocketLayers returns the built-in layers: eth, udp, tcp and handshake.
-func SocketLayers() []probe.Layer { return session.SocketLayers() }
+func SocketLayers() []probe.Layer { return socket.Layers() }
 
 // PeerLayers returns the layers that measure only against a Target that is Foreign: icmp and stamp.
 // Give a plan one of them, and a Pause or a rate that the far end's owner would not mind.
-func PeerLayers() []probe.Layer { return session.PeerLayers() }
+func PeerLayers() []probe.Layer { return socket.PeerLayers() }
 
 // Run measures a plan against a target. It hands each entry of the result to handle: the header, every round,
 // and the trailer.
@@ -51,5 +54,5 @@ func PeerLayers() []probe.Layer { return session.PeerLayers() }
 // measured up to then, the trailer says why, and Run returns that error. A layer that fails in mid-run is left out
 // from then on, and its error is returned at the end.
 func Run(ctx context.Context, target Target, plan Plan, handle func(record.Entry) error) error {
-	return session.Run(ctx, target, plan, handle)
+	return prober.Run(ctx, target, plan, prober.Options{}, handle)
 }

@@ -27,7 +27,7 @@ type address struct {
 	// NeedsGRH marks a port that only a GID finds: the virtual functions of an InfiniBand port share its LID.
 	NeedsGRH bool `json:"needs_grh,omitempty"`
 
-	// Key is its partition's. A release that cannot choose one sends none, and uses index 0.
+	// Key is its partition's. An emulator has none.
 	Key rail.Key `json:"pkey,omitempty"`
 	EFA bool     `json:"efa,omitempty"`
 

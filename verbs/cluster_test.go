@@ -114,7 +114,7 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	// The route crosses the management NIC. Only a peer that cannot be asked keeps to it.
 	ports := func(config Config, local string) rail.Host {
 		spec, _ := specs(RCSend, local, local)
-		found, err := New(config).(rail.Layer).Ports(spec.Local, "")
+		found, err := probe.TraitsOf(New(config)).RDMAPorts(spec.Local, "")
 		must(t, err)
 		return rail.Host{Ports: found}
 	}

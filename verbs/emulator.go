@@ -107,7 +107,7 @@ func (e *emulated) Connect(_ context.Context, peer []byte) (err error) {
 func (e *emulated) Traits() probe.Traits {
 	return probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: e.MTU, PacketSize: e.MTU, Answerer: record.ByProgram, Caveat: emulatorCaveat,
-		Title: "emulated RoCE", Headers: roceHeaders(e.spec.Local),
+		Title: "emulated RoCE", Headers: roceHeaders(e.spec.Local), DSCP: e.dscp(e.spec),
 		Settings: append(e.facts(), record.Fact{Name: "UDP source port", Value: strconv.Itoa(int(e.own.SourcePort))}),
 	}
 }

@@ -37,7 +37,7 @@ func (e *emulated) Run(b *probe.Batch) error {
 		}
 		f.sockets.stamps = stamps
 		defer func() {
-			stamps.Finish(b)
+			stamps.Stop()
 			f.sockets.stamps = nil
 		}()
 	}

@@ -40,6 +40,7 @@ type endpoint struct {
 	*workspace
 	release func() error
 	netdev  record.Path
+	adapter *rail.Adapter
 
 	sends, receives *ibv.CompletionQueue
 	stamping        ibv.Stamping
@@ -72,6 +73,7 @@ func (e *endpoint) open(windows *windows) error {
 	}
 	e.workspace, e.release, e.expects = workspace, release, kindFor(e.spec.Role)
 	e.netdev, e.mark = netdevOf(e.gid), uint64(rand.Uint32()|1)<<32
+	e.adapter = &rail.Adapter{Dir: e.device.PortDir(e.port.Number), CPUs: e.nearCPUs()}
 	if e.spec.Operation == RCFetchAdd && !e.device.Atomics {
 		return fmt.Errorf("%s has no atomic operations: leave %s out of --operations", e.device.Name, RCFetchAdd)
 	}
@@ -177,11 +179,8 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 }
 
 func (e *endpoint) reachAdvice() string {
-	advice := fmt.Sprintf("check that %s (%s) reaches %s, or choose other ends with --device and --gid-index", e.place, e.own.GID, e.peer.GID)
-	if e.peer.Key == 0 && e.kind() == rail.InfiniBand {
-		advice += fmt.Sprintf("; this end has the partition key %s, and the peer's older rawlat takes the one at its index 0", e.own.Key)
-	}
-	return advice
+	return fmt.Sprintf("check that %s (%s) reaches %s, or choose other ends with --device and --gid-index",
+		e.place, e.own.GID, e.peer.GID)
 }
 
 func (e *endpoint) Run(b *probe.Batch) error {

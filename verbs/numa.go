@@ -13,11 +13,6 @@ import (
 
 func (p place) nearCPUs() []int { return host.ParseCPUs(p.device.Attribute("local_cpulist")) }
 
-// Adapter implements rail.Endpoint.
-func (e *endpoint) Adapter() (dir string, cpus []int) {
-	return e.device.PortDir(e.port.Number), e.nearCPUs()
-}
-
 // nearby runs work on the adapter's NUMA node, if this process may run there. Memory comes from the node of
 // the CPU that first touches it. That holds for the provider's queues too, and unlike mbind it needs no privilege.
 func (p place) nearby(work func() error) error {

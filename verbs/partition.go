@@ -33,7 +33,7 @@ func (p place) keys(whole bool) (keys []rail.Key) {
 }
 
 // partition finds a partition in the port's table, as a full member if it is both. Asked
-// for none it takes index 0, as does a peer that could not be told which to take.
+// for none it takes index 0.
 func (p place) partition(wanted rail.Key) (key rail.Key, index int, err error) {
 	const standard rail.Key = 0xffff
 	var keys []rail.Key

@@ -66,8 +66,8 @@ func (p place) rate() record.BitRate {
 	return record.BitRate(p.port.Gigabits * 1e9)
 }
 
-// choose opens the port that the prober has asked for. A peer that cannot be asked goes by
-// its route and then takes InfiniBand, so without a request this host must do the same.
+// choose opens the port that the prober has asked for. Without such a request it takes
+// the port that best fits the route to the peer.
 func (c Config) choose(spec probe.Spec) (place, error) {
 	places, closeAll, err := c.survey(spec)
 	if err != nil {

@@ -113,7 +113,13 @@ func (f *flow) try(near, far *probe.Batch) error {
 	}
 	err := f.prober.Run(near)
 	far.Stop.Store(true)
-	return cmp.Or(err, <-done)
+	err = cmp.Or(err, <-done)
+	for _, b := range []*probe.Batch{near, far} {
+		if b.Live.Settle != nil {
+			b.Live.Settle(b.Columns, 0, &b.Notices)
+		}
+	}
+	return err
 }
 
 // run requires every exchange to be answered once, and returns both ends' stamps.

@@ -11,17 +11,8 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Wishes implements rail.Layer.
-func (l *layer) Wishes() rail.Wishes {
-	w := rail.Wishes{All: l.config.Rails, Key: rail.Key(l.config.PKey)}
-	if len(l.config.Operations) == 0 {
-		w.Optional = RCSend
-	}
-	return w
-}
-
-// Ports implements rail.Layer.
-func (l *layer) Ports(local netip.Addr, iface string) (ports []rail.Port, err error) {
+// ports lists those of this host that the Config allows.
+func (l *layer) ports(local netip.Addr, iface string) (ports []rail.Port, err error) {
 	if err := l.config.Validate(); err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ func (e *endpoint) Traits() probe.Traits {
 		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: slices.Clip(e.described), OwnPath: !e.onOnePort(),
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
+		DSCP:   e.dscp(e.spec), Adapter: e.adapter,
 	}
 	switch e.spec.Operation {
 	case UDSend:
@@ -39,6 +40,14 @@ func (e *endpoint) Traits() probe.Traits {
 		traits.MinSize, traits.MaxSize, traits.Answerer = wordSize, wordSize, record.ByAdapter
 	}
 	return traits
+}
+
+// dscp returns the plan's DSCP, unless a traffic class that was asked for overrides it.
+func (l link) dscp(spec probe.Spec) uint8 {
+	if l.TrafficClass>>2 != spec.DSCP {
+		return 0
+	}
+	return spec.DSCP
 }
 
 // roceHeaders is IP, UDP, the base transport header and the invariant checksum.

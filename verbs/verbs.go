@@ -94,7 +94,7 @@ func (c Config) load() (*ibv.Library, error) {
 }
 
 // New returns the layer "verbs". A fault in config, or the lack of a device, shows when it is opened.
-func New(config Config) probe.Operator { return &layer{config: config} }
+func New(config Config) probe.Layer { return &layer{config: config} }
 
 type layer struct {
 	config  Config
@@ -103,11 +103,15 @@ type layer struct {
 
 func (*layer) Name() record.Layer { return record.Verbs }
 
-func (l *layer) Operations() []record.Operation {
-	if len(l.config.Operations) == 0 {
-		return []record.Operation{RCSend, UDSend}
+func (l *layer) Traits() probe.LayerTraits {
+	traits := probe.LayerTraits{
+		Operations: l.config.Operations, RDMAPorts: l.ports,
+		RDMAWishes: rail.Wishes{All: l.config.Rails, Key: rail.Key(l.config.PKey)},
 	}
-	return l.config.Operations
+	if len(traits.Operations) == 0 {
+		traits.Operations, traits.RDMAWishes.Optional = []record.Operation{RCSend, UDSend}, RCSend
+	}
+	return traits
 }
 
 // Open makes a queue pair on the device that leads to the peer.

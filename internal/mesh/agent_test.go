@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
@@ -114,23 +112,6 @@ func TestAnAgentChecksItsTasks(t *testing.T) {
 	want(t, n, agent.Order{Go: true}, "measured")
 	want(t, n, agent.Order{Pin: []int{-1}}, "may run only on CPUs")
 	want(t, enlisted(t, serve(t, rawlat.Server{Key: key})), agent.Order{Ping: true}, "does not probe for others")
-}
-
-func TestAServerWithItsOwnSummarizeTakesPart(t *testing.T) {
-	own := func(file *record.Reader) (*record.Pair, []string, []string, error) {
-		summary, err := analysis.Summarize(file)
-		if err != nil || summary.Partial {
-			return nil, nil, nil, errors.Join(errors.New("the file is not whole"), err)
-		}
-		return new(pairOf(summary.Series[0])), []string{"a warning"}, []string{"a note"}, nil
-	}
-	n := enlisted(t, serve(t, rawlat.Server{Key: key, Summarize: own}))
-	want(t, n, agent.Order{Task: taskAgainst(serveAgent(t))}, "ready")
-	n.order(agent.Order{Go: true})
-	got := (<-n.reports).Outcome
-	if got.Pair == nil || got.Pair.Sent != 30 || fmt.Sprint(got.Warnings, got.Notes) != "[a warning] [a note]" {
-		t.Errorf("the outcome is %+v", got)
-	}
 }
 
 func TestAnAgentDoesOneThingAtATime(t *testing.T) {

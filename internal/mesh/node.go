@@ -15,7 +15,7 @@ import (
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/sys/version"
+	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/rawlat"
 )
 
@@ -75,7 +75,7 @@ func (n *node) greet(ctx context.Context, key rawlat.Key, address string, config
 	n.conn = conn
 	context.AfterFunc(n.alive, func() { _ = conn.Close() })
 	defer context.AfterFunc(ctx, func() { n.lose(notice.Errorf(notice.NodeSilent, "it did not answer in time")) })()
-	request := agent.Enlist{Protocol: agent.Protocol, Version: version.String(), Name: host.Identify().Name, Network: network}
+	request := agent.Enlist{Release: wire.OwnRelease(), Name: host.Identify().Name, Network: network}
 	request.Ports, _ = config.rdmaLayer()
 	if err := control.Send(n.conn, map[string]agent.Enlist{"enlist": request}); err != nil {
 		return err

@@ -59,11 +59,7 @@ func (c Config) passes() (passes []*pass) {
 		sizes = []record.Size{64}
 	}
 	for _, layer := range c.Plan.Layers {
-		operations := []record.Operation{""}
-		if operator, ok := layer.(probe.Operator); ok {
-			operations = operator.Operations()
-		}
-		for _, operation := range operations {
+		for _, operation := range probe.TraitsOf(layer).Operations {
 			for _, size := range sizes {
 				p := c.newPass(layer, operation, size)
 				if !slices.ContainsFunc(passes, func(other *pass) bool { return other.series == p.series }) {
@@ -87,9 +83,9 @@ func (c Config) newPass(layer probe.Layer, operation record.Operation, size reco
 	if c.byDefault() {
 		p.task.Count, p.task.Duration = min(max(defaultBytes/int(size+1), fewestByDefault), defaultCount), defaultTime
 	}
-	// Traits would tell the size, but only of an open flow. This forecast holds until learn has a result.
-	if fixed, ok := layer.(interface{ FixedSize() record.Size }); ok {
-		size = fixed.FixedSize()
+	// Only an open flow knows its sizes. This forecast holds until learn has a result.
+	if probe.TraitsOf(layer).NoMessage {
+		size = 0
 	} else if operation == "" {
 		size = max(size, probe.HeaderSize)
 	}

@@ -2,12 +2,12 @@ package mesh
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
+	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -17,8 +17,8 @@ import (
 // rdmaLayer returns the plan's layer that runs on RDMA ports, or "".
 func (c Config) rdmaLayer() (record.Layer, rail.Wishes) {
 	for _, layer := range c.Plan.Layers {
-		if onPorts, ok := layer.(rail.Layer); ok {
-			return layer.Name(), onPorts.Wishes()
+		if traits := probe.TraitsOf(layer); traits.RDMAPorts != nil {
+			return layer.Name(), traits.RDMAWishes
 		}
 	}
 	return "", rail.Wishes{}
@@ -148,11 +148,9 @@ func (c *coordinator) passOn(p *pass, name string) *pass {
 	return own
 }
 
-const oldAgent = "its rawlat is too old to choose an RDMA port or partition: upgrade it"
-
 func (n *node) whyNotOn(name string) string {
 	if len(n.welcome.Ports) == 0 {
-		return cmp.Or(n.welcome.NoPorts, oldAgent)
+		return cmp.Or(n.welcome.NoPorts, "its rawlat has no RDMA layer")
 	}
 	return cmp.Or(n.rails[name].Fault, "it has no working port on that rail, among "+rail.List(n.welcome.Ports))
 }
@@ -167,17 +165,12 @@ func (p *pass) addUnfit(step *record.Step) {
 	p.unfit = nil
 }
 
-// assign chooses the ports and CPUs of a pair. It returns nil where the ends must choose for themselves.
+// assign chooses the ports and CPUs of a pair. It returns nil if the layer has none, or if an end has
+// none, which the pair's run then says.
 func (c *coordinator) assign(p *pass, client, server *node) (*rail.Assignment, error) {
 	layer, wishes := c.rdmaLayer()
 	if p.task.Layer != layer || client.lost() || server.lost() {
 		return nil, nil
-	}
-	for _, n := range []*node{client, server} {
-		// An older node would take any partition, and not say so.
-		if len(n.welcome.Ports) == 0 && n.welcome.NoPorts == "" && wishes.Key != 0 {
-			return nil, errors.New(n.name + ": " + oldAgent)
-		}
 	}
 	if len(client.welcome.Ports) == 0 || len(server.welcome.Ports) == 0 {
 		return nil, nil

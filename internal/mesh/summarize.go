@@ -20,7 +20,7 @@ import (
 func Serve(
 	ctx context.Context, server rawlat.Server, listener net.Listener, adjust func(json.RawMessage) ([]probe.Layer, error),
 ) error {
-	return server.Serve(agent.WithOptions(ctx, agent.Options{Summarize: summarize, Adjust: adjust}), listener)
+	return agent.Serve(ctx, server, listener, agent.Options{Summarize: summarize, Adjust: adjust})
 }
 
 // summarize reduces one pair's run, round by round, by the analysis that every run gets.

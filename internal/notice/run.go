@@ -13,7 +13,7 @@ const (
 const (
 	PlainBuild     record.Code = "plain-build"
 	SameHost       record.Code = "same-host"
-	OldPeer        record.Code = "old-peer"
+	Unmarked       record.Code = "dscp-unmarked"
 	SharedCore     record.Code = "shared-core"
 	SocketStamps   record.Code = "socket-stamps"
 	NoStamper      record.Code = "no-stamper"
@@ -36,7 +36,6 @@ const (
 // Warnings about socket and hardware timestamps.
 const (
 	LateReceiveStamp record.Code = "late-receive-stamp"
-	OneStampAtATime  record.Code = "one-stamp-at-a-time"
 	PortRestart      record.Code = "port-restart"
 )
 

@@ -21,21 +21,14 @@ const markedSegment = 1200
 
 // answerer is what one end of a handshake flow has learnt.
 type answerer struct {
-	doubt *record.Doubt
-
 	// On the prober:
 	inspections int // left to try
 	interfaces  []string
 	sameKernel  bool
 
 	// On the reflector:
-	marked  bool // the prober sends markedSegment, as an older one does not
-	segment int  // the MSS of the batch's first connection, or of the latest batch that had one
+	segment int // the MSS of the batch's first connection, or of the latest batch that had one
 	sampled bool
-}
-
-func answeredElsewhere(c record.Code, text string) *record.Doubt {
-	return &record.Doubt{Code: c, Over: record.RoundTrip, Under: record.RoundTrip, Text: text}
 }
 
 // sample notes the MSS of the first connection that a reflector accepts in a batch.
@@ -47,50 +40,53 @@ func (a *answerer) sample(fd int) {
 	}
 }
 
-// gatherEvidence follows each batch.
-func (h *handshake) gatherEvidence(b *probe.Batch) {
+// checkAnswerer follows each batch. It returns an error if its handshakes were not completed by the far end,
+// since their times are then those of another path.
+func (h *handshake) checkAnswerer(b *probe.Batch) error {
 	if b.Role == record.Reflector {
-		h.judgeCallers()
-	} else if h.everAnswered && h.inspections > 0 && !b.Stop.Load() {
-		h.inspections--
-		h.inspect(b.Timeout)
+		return h.checkCallers()
 	}
+	if !h.everAnswered || h.inspections == 0 || b.Stop.Load() {
+		return nil
+	}
+	h.inspections--
+	defer h.report(b)
+	return h.inspect(b.Timeout)
 }
 
-// report says where the handshakes go, and who may be answering them.
+// report says where the handshakes go, as far as an inspection has shown that.
 func (h *handshake) report(b *probe.Batch) {
 	b.Placement.Out = h.interfaces
-	if h.doubt != nil {
-		b.Doubts = append(b.Doubts, *h.doubt)
-	}
 	if h.sameKernel {
 		b.Warn(notice.SameHost, "the traffic never left this host: its own kernel answered the handshakes, behind "+
 			"the virtual link "+h.spec.Path.Interface)
 	}
 }
 
-// judgeCallers takes it for evidence if nobody has called. A prober that got no answer either disregards that.
-func (h *handshake) judgeCallers() {
-	if fd, errno := sysAccept(h.listener); errno == 0 { // the loop may have been stopped before its first turn
+// checkCallers is the reflector's check. If it has accepted no connection although the prober's handshakes completed,
+// something else answered them. Only the prober knows whether they did, so it ignores this error if none did.
+func (h *handshake) checkCallers() error {
+	if fd, errno := sysAccept(h.listener); errno == 0 { // the loop may have been stopped before its first iteration
 		h.sample(fd)
 		sysClose(fd)
 	}
-	h.sampled, h.doubt = false, nil
-	if h.segment == 0 || h.marked && h.segment > markedSegment {
-		h.doubt = answeredElsewhere(notice.OtherAnswerer, "something else answered the handshakes: the prober's "+
-			"connections did not reach the reflector, so the times are those of a relay or proxy on the way")
+	h.sampled = false
+	if h.segment == 0 || h.segment > markedSegment {
+		return notice.Errorf(notice.OtherAnswerer, "something else answered the handshakes: the prober's connections "+
+			"did not reach the reflector, so their times would be those of a relay or proxy on the way")
 	}
+	return nil
 }
 
 // inspect makes one more connection, outside the batch, and looks at it while it is open.
-func (h *handshake) inspect(timeout time.Duration) {
+func (h *handshake) inspect(timeout time.Duration) error {
 	fd := h.newSocket(0)
 	if fd < 0 {
-		return
+		return nil
 	}
 	defer sysClose(fd)
 	if errno := sysAddress(unix.SYS_CONNECT, fd, h.to); errno != 0 && errno != unix.EINPROGRESS {
-		return
+		return nil
 	}
 	// Within one kernel the SYN-ACK is back before connect returns.
 	events := sysPoll(fd, unix.POLLOUT, 0)
@@ -100,21 +96,22 @@ func (h *handshake) inspect(timeout time.Duration) {
 	}
 	bound, err := unix.Getsockname(fd)
 	if err != nil || events == 0 || sysSocketOption(fd, unix.SO_ERROR) == uint64(unix.ECONNREFUSED) {
-		return
+		return nil
 	}
 	local, path := addrPort(bound), h.spec.Path
 	h.inspections, h.interfaces = 0, h.routedBy(local.Port())
 	switch {
 	case path.Loopback: // the run says so itself
 	case hasLocalPeer(local):
-		h.doubt = answeredElsewhere(notice.NeverLeft, "the probes never left this host: they are redirected, "+
+		return notice.Errorf(notice.NeverLeft, "the probes never left this host: they are redirected, "+
 			"and a program on it answered in the server's place")
 	case atOnce && !path.Virtual:
-		h.doubt = answeredElsewhere(notice.NeverLeft, "the probes never left this host: its own kernel answered them, "+
+		return notice.Errorf(notice.NeverLeft, "the probes never left this host: its own kernel answered them, "+
 			"and no adapter received the answer")
 	case atOnce:
 		h.sameKernel = h.foreign // against a reflector the run says so itself
 	}
+	return nil
 }
 
 // routedBy names the interfaces that handshakes take. Each has a port of its own, so it tries a number of those.

@@ -40,7 +40,7 @@ func (c *connector) run() (end outcome) {
 		sendAt := c.SendAt(now)
 		// Making a socket would hold up the stamp of a handshake under way, so it waits until it must.
 		if c.spare < 0 && sendAt != pace.Never && (c.pending == 0 || now >= sendAt) {
-			if c.spare = c.newSocket(c.batch.Live.Turns.Of(c.Next)); c.spare < 0 {
+			if c.spare = c.newSocket(c.batch.Live.Rotation.Of(c.Next)); c.spare < 0 {
 				end = failed
 			}
 			continue

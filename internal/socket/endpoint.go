@@ -4,18 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/hot"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
+
+// Layers returns those that measure against a rawlat server: eth, udp, tcp and handshake.
+func Layers() []probe.Layer { return []probe.Layer{Eth{}, UDP{}, TCP{}, Handshake{}} }
+
+// PeerLayers returns those that measure only against a far end that runs no rawlat: icmp and stamp.
+func PeerLayers() []probe.Layer { return []probe.Layer{ICMP{}, STAMP{}} }
 
 // endpoint is what the eth, udp and tcp layers share.
 type endpoint struct {
@@ -30,7 +34,7 @@ type endpoint struct {
 	maxSize    record.Size
 	filterHint string // what to do when nothing comes back
 
-	further []*endpoint // the flows that take turns with this one
+	further []*endpoint // the flows that rotate with this one
 	// layOut, if set, gives a wire the format of a far end that runs no rawlat.
 	layOut  func(*wire, *probe.Batch)
 	refusal unix.Errno // the latest batch's last error
@@ -57,10 +61,15 @@ func (e *endpoint) opened(whole probe.Endpoint) (probe.Endpoint, error) {
 func (e *endpoint) Address() []byte { return e.address }
 
 func (e *endpoint) Traits() probe.Traits {
-	return probe.Traits{
+	traits := probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize(),
-		Title: e.title, Transport: e.transport, Headers: e.headers, Answerer: record.ByProgram,
+		Title: e.title, Transport: e.transport, Headers: e.headers, Answerer: record.ByProgram, Steady: true,
 	}
+	if e.match != probe.MatchFrame { // a raw frame has neither ports nor an IP header
+		traits.Ports, traits.FarPorts = e.ports()
+		traits.Join, traits.DSCP = e.join, e.spec.DSCP
+	}
+	return traits
 }
 
 // packetSize asks each time, because the kernel learns a path's MTU from the first packets that exceed it.
@@ -112,14 +121,17 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	var pacer *pace.Pacer
 	if b.Role == record.Prober {
 		pacer = pace.New(b, w.stream)
-	} else if out, in = in, out; b.Stamps != record.SourceNone {
-		w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
+	} else {
+		out, in = in, out
+		if b.Stamps != record.SourceNone {
+			w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
+		}
 	}
 	if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
 		if w.stamps, err = startStamping(w, b, out, in, e.stampNeeds); err != nil {
 			return err
 		}
-		defer w.stamps.finish(w, b)
+		defer w.stamps.stop(w)
 	}
 	if err := e.wireFurther(w, b); err != nil {
 		return err
@@ -132,18 +144,15 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	if b.Role == record.Reflector && !w.stream {
 		b.Live.KeepSeen(b.Count)
 	}
-	dropped := e.countDrops()
+	b.Live.Settle = e.settler(w, b.Role)
 	if b.Live.Window > 0 {
-		e.runSteadily(w, b, dropped)
-		defer e.endSteady()
+		e.markStart(b)
+		defer e.clearStart()
 	}
 	b.Ready()
 	end := timed(w, b, pacer)
-	if b.Live.Window == 0 && dropped() > 0 {
-		b.Warn(notice.Overflow, e.overflow(b.Role))
-	}
 	noteReceiver(e.fd, &b.Placement)
-	if e.filterHint != "" && pacer != nil && slices.ContainsFunc(pacer.Received, func(s record.Stamp) bool { return s != record.Missing }) {
+	if pacer != nil && pacer.Replies() > 0 {
 		e.filterHint = "" // no filter is in the way of a flow that has worked
 	}
 	for _, flow := range e.further {

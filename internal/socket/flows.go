@@ -3,7 +3,6 @@ package socket
 import (
 	"errors"
 	"fmt"
-	"io"
 	"syscall"
 	"time"
 	"unsafe"
@@ -16,18 +15,12 @@ import (
 // With several flows, one loop and one pacer serve a socket for each. The flows change
 // from one exchange to the next, so whatever happens to the path happens to all of them.
 
-// Join implements live.Joiner.
-func (e *udpEndpoint) Join(further io.Closer) error { return e.join(further) }
-
-// Join implements live.Joiner.
-func (e *tcpEndpoint) Join(further io.Closer) error { return e.join(further) }
-
 func (e *endpoint) shared() *endpoint { return e }
 
-func (e *endpoint) join(further io.Closer) error {
+func (e *endpoint) join(further probe.Endpoint) error {
 	other, ok := further.(interface{ shared() *endpoint })
 	if !ok || other.shared().match != e.match || other.shared().spec.Token != e.spec.Token || other.shared().further != nil {
-		return errors.New("only single flows of one layer and token can take turns")
+		return errors.New("only single flows of one layer and token can be joined")
 	}
 	e.further = append(e.further, other.shared())
 	return nil
@@ -35,12 +28,6 @@ func (e *endpoint) join(further io.Closer) error {
 
 // all lists the endpoint and those that have joined it.
 func (e *endpoint) all() []*endpoint { return append([]*endpoint{e}, e.further...) }
-
-// Ports implements live.Ported.
-func (e *udpEndpoint) Ports() (near, far []uint16) { return e.ports() }
-
-// Ports implements live.Ported.
-func (e *tcpEndpoint) Ports() (near, far []uint16) { return e.ports() }
 
 func (e *endpoint) ports() (near, far []uint16) {
 	for _, flow := range e.all() {
@@ -53,12 +40,12 @@ func (e *endpoint) ports() (near, far []uint16) {
 
 // sockets describes every flow's socket to a Stamper.
 func (e *endpoint) sockets(b *probe.Batch) *probe.Sockets {
-	sockets := &probe.Sockets{Turn: b.Live.Turns.Of}
+	sockets := &probe.Sockets{Turn: b.Live.Rotation.Of}
 	near, _ := e.ports()
 	for k, flow := range e.all() {
 		socket := probe.Socket{Port: near[k], FD: flow.fd, Interface: flow.outgoing()}
 		if start := flow.start.Load(); start != nil {
-			socket.Received = start.received + uint64(start.turns.Count(k, int(b.First-start.sequence)))*uint64(b.Size)
+			socket.Received = start.received + uint64(start.rotation.Count(k, int(b.First-start.sequence)))*uint64(b.Size)
 		}
 		sockets.List = append(sockets.List, socket)
 	}
@@ -106,18 +93,15 @@ func (e *endpoint) wireFurther(w *wire, b *probe.Batch) (err error) {
 	return nil
 }
 
-// close hands what the further wires have found to the first, which reports it.
+// close collects the further wires' last stamps.
 func (s *wireSet) close() {
 	if s == nil {
 		return
 	}
 	_ = unix.Close(s.epoll)
-	first := s.wires[0]
 	for _, w := range s.wires[1:] {
 		if w.stamps != nil {
 			w.stamps.stop(w)
-			first.stamps.miscounted = first.stamps.miscounted || w.stamps.miscounted
-			first.stamps.latch.waited = first.stamps.latch.waited || w.stamps.latch.waited
 		}
 	}
 }
@@ -162,14 +146,14 @@ func (s *stamping) spoiledUntil() int {
 	return int(until)
 }
 
-// inTurn returns the wire of exchange i.
+// wireOf returns the wire of exchange i.
 //
 //go:nosplit
-func (w *wire) inTurn(b *probe.Batch, i int) *wire {
+func (w *wire) wireOf(b *probe.Batch, i int) *wire {
 	if w.set == nil {
 		return w
 	}
-	return w.set.wires[b.Live.Turns.Of(i)].followed()
+	return w.set.wires[b.Live.Rotation.Of(i)].followed()
 }
 
 // followed has a wire's stamps on or off as its round wants them.
@@ -220,8 +204,9 @@ func (w *wire) restAll(sender *wire, events int16, timeout time.Duration) {
 	}
 }
 
-// Spread implements live.Spreader. An idle socket holds each port, so that nothing else takes it between two handshakes.
-func (h *handshake) Spread(flows int) error {
+// spread gives the prober so many source ports. An idle socket holds each, so that nothing else takes it
+// between two handshakes.
+func (h *handshake) spread(flows int) error {
 	for range flows {
 		fd, err := unix.Socket(h.family.domain, unix.SOCK_STREAM|newSocketFlags, 0)
 		if err != nil {
@@ -238,14 +223,6 @@ func (h *handshake) Spread(flows int) error {
 		h.ports, h.sources = append(h.ports, port), append(h.sources, newRawAddress(h.spec.Local, port))
 	}
 	return nil
-}
-
-// Ports implements live.Ported.
-func (h *handshake) Ports() (near, far []uint16) {
-	for range h.ports {
-		far = append(far, h.server.Port())
-	}
-	return h.ports, far
 }
 
 // source readies a new socket for the address that it is to be bound to.

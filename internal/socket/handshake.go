@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"net/netip"
@@ -22,8 +21,11 @@ type Handshake struct{}
 // Name implements probe.Layer.
 func (Handshake) Name() record.Layer { return record.Handshake }
 
-// ForeignAddress implements probe.ForeignLayer.
-func (Handshake) ForeignAddress(port uint16) []byte { return append(PortAddress(port), foreignMark) }
+// Traits returns the layer's.
+func (Handshake) Traits() probe.LayerTraits {
+	foreign := func(port uint16) []byte { return append(PortAddress(port), foreignMark) }
+	return probe.LayerTraits{NoMessage: true, ForeignAddress: foreign}
+}
 
 // foreignMark follows the port of a server that is no rawlat.
 const foreignMark = 1
@@ -49,9 +51,6 @@ func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
 	return h, nil
 }
 
-// FixedSize tells a mesh, which plans before it opens a flow, that a handshake carries no message.
-func (Handshake) FixedSize() record.Size { return 0 }
-
 type handshake struct {
 	spec     probe.Spec
 	family   family
@@ -73,17 +72,11 @@ type handshake struct {
 	answerer
 }
 
-// Address is the listener's port. A prober has none, and gives the MSS of its SYNs.
-func (h *handshake) Address() []byte {
-	if h.spec.Role == record.Prober {
-		return PortAddress(markedSegment)
-	}
-	return PortAddress(h.server.Port())
-}
+// Address is the listener's port. A prober has none.
+func (h *handshake) Address() []byte { return PortAddress(h.server.Port()) }
 
 func (h *handshake) Connect(_ context.Context, peer []byte) error {
 	if h.spec.Role == record.Reflector {
-		h.marked = bytes.Equal(peer, PortAddress(markedSegment))
 		return nil
 	}
 	h.foreign = len(peer) == 3 && peer[2] == foreignMark
@@ -97,7 +90,14 @@ func (h *handshake) Connect(_ context.Context, peer []byte) error {
 }
 
 func (h *handshake) Traits() probe.Traits {
-	return probe.Traits{Title: "TCP handshake", Headers: IPHeader(h.spec.Local) + synHeaderSize, Answerer: record.ByKernel}
+	traits := probe.Traits{
+		Title: "TCP handshake", Headers: IPHeader(h.spec.Local) + synHeaderSize, Answerer: record.ByKernel,
+		DSCP: h.spec.DSCP, Steady: true, Spread: h.spread, Ports: h.ports,
+	}
+	for range h.ports {
+		traits.FarPorts = append(traits.FarPorts, h.server.Port())
+	}
+	return traits
 }
 
 func (h *handshake) Flow(b *probe.Batch) probe.Flow {
@@ -125,12 +125,7 @@ func (h *handshake) Run(b *probe.Batch) error {
 		}
 	}
 	h.errno = 0
-	if b.Live.Window > 0 {
-		h.report(b) // its rows are written while it runs, so it goes by what earlier batches found
-	} else {
-		defer h.report(b)
-	}
-	defer h.gatherEvidence(b)
+	h.report(b)
 	b.Ready()
 	switch h.timed(b, c) {
 	case silent:
@@ -139,9 +134,10 @@ func (h *handshake) Run(b *probe.Batch) error {
 		}
 		return silence(b, h.errno, fmt.Sprintf("let TCP port %d through any firewall", h.server.Port()))
 	case failed:
-		return notice.Errorf(notice.NoReply, "connecting to %s: %w%s", h.server, h.errno, connectHint(h.errno, h.server.Port()))
+		hint := connectHint(h.errno, h.server.Port())
+		return notice.Errorf(notice.NoReply, "connecting to %s: %w%s", h.server, h.errno, hint)
 	}
-	return nil
+	return h.checkAnswerer(b)
 }
 
 //go:noinline

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 
 	"golang.org/x/sys/unix"
 
@@ -29,11 +28,10 @@ type ICMP struct{}
 // Name implements probe.Layer.
 func (ICMP) Name() record.Layer { return record.ICMP }
 
-// ForeignAddress implements probe.ForeignLayer.
-func (ICMP) ForeignAddress(uint16) []byte { return nil }
-
-// DefaultPort serves only to look up the route, since an echo has no port.
-func (ICMP) DefaultPort() uint16 { return 7 }
+// Traits returns the layer's. An echo has no port, so the default one serves only to look up the route.
+func (ICMP) Traits() probe.LayerTraits {
+	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: 7}
+}
 
 // Open implements probe.Layer. It prefers a ping socket, which needs no privilege and gets only its own replies.
 func (ICMP) Open(spec probe.Spec) (probe.Endpoint, error) {
@@ -86,11 +84,11 @@ type icmpEndpoint struct {
 
 func (e *icmpEndpoint) Connect(context.Context, []byte) error { return e.connect(0) }
 
-// Join implements live.Joiner. Every raw socket would get a copy of every flow's replies, so one sends for all.
-func (e *icmpEndpoint) Join(further io.Closer) error {
+// joinEcho takes over a further flow. Every raw socket would get a copy of every flow's replies, so one sends for all.
+func (e *icmpEndpoint) joinEcho(further probe.Endpoint) error {
 	other, ok := further.(*icmpEndpoint)
 	if !ok || other.echo.raw != e.echo.raw {
-		return errors.New("only flows on one kind of ICMP socket can take turns")
+		return errors.New("only flows on one kind of ICMP socket can be joined")
 	}
 	if e.echo.raw {
 		e.echo.identifiers = append(e.echo.identifiers, e.echo.identifiers[0]+uint16(len(e.echo.identifiers)))
@@ -100,8 +98,12 @@ func (e *icmpEndpoint) Join(further io.Closer) error {
 	return e.join(other)
 }
 
-// Ports implements live.Ported. An echo's identifier stands in for a port.
-func (e *icmpEndpoint) Ports() (near, far []uint16) { return e.echo.identifiers, nil }
+// Traits has an echo's identifier stand in for its port.
+func (e *icmpEndpoint) Traits() probe.Traits {
+	traits := e.peerEndpoint.Traits()
+	traits.Join, traits.Ports, traits.FarPorts = e.joinEcho, e.echo.identifiers, nil
+	return traits
+}
 
 func (e *icmpEndpoint) layOutEcho(w *wire, _ *probe.Batch) {
 	w.format, w.echo = echoFormat, e.echo

@@ -22,7 +22,7 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 		sendAt := p.SendAt(now)
 		if now >= sendAt && !out.sending() {
 			i := p.Send(now)
-			out = w.inTurn(b, i)
+			out = w.wireOf(b, i)
 			out.putRequest(b, i, now)
 			sendAt = p.SendAt(now)
 			out.written, p.Sent[p.Row(i)] = 0, probe.Now()

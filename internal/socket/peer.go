@@ -38,7 +38,7 @@ func (w *wire) putRequest(b *probe.Batch, i int, now record.Stamp) {
 	case ownFormat:
 		probe.PutHeader(w.out, w.token, sequence, probe.KindRequest)
 	case echoFormat:
-		w.echo.put(w.packet, w.token, sequence, b.Live.Turns.Of(i))
+		w.echo.put(w.packet, w.token, sequence, b.Live.Rotation.Of(i))
 	case stampFormat:
 		putStampRequest(w.packet, sequence, now+w.wallClock)
 	}

@@ -32,14 +32,14 @@ func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
 		prober, reflector := connected(t, layer, 7)
 		// After its first batch, the handshake layer looks into who answers.
 		stopPilot := reflecting(t, reflector, batchOf(record.Reflector, 1))
-		must(t, prober.Run(batchOf(record.Prober, 1)))
+		must(t, run(prober, batchOf(record.Prober, 1)))
 		stopPilot()
 		batches := [2]*probe.Batch{batchOf(record.Prober, 1000), batchOf(record.Reflector, 1000)}
 		batches[0].First, batches[1].First = 1<<32-500, 1<<32-500
 		stop := reflecting(t, reflector, batches[1])
 		var before, after runtime.MemStats
 		batches[0].Ready = func() { runtime.ReadMemStats(&before) }
-		must(t, prober.Run(batches[0]))
+		must(t, run(prober, batches[0]))
 		runtime.ReadMemStats(&after)
 		stop()
 		if allocations := after.Mallocs - before.Mallocs; allocations > 50 {
@@ -49,6 +49,15 @@ func TestLoopsDoNotAllocateAndSequencesWrap(t *testing.T) {
 			t.Errorf("%s lost an exchange", layer.Name())
 		}
 	}
+}
+
+// run runs a batch and settles all its rows, as collecting them would.
+func run(end probe.Endpoint, b *probe.Batch) error {
+	err := end.Run(b)
+	if b.Live.Settle != nil {
+		b.Live.Settle(b.Columns, 0, &b.Notices)
+	}
+	return err
 }
 
 // connected opens both ends of a flow on loopback.
@@ -62,7 +71,8 @@ func connectedWith(t *testing.T, layer probe.Layer, token probe.Token, stamps re
 	loopback := netip.MustParseAddr("127.0.0.1")
 	open := func(role record.Role) probe.Endpoint {
 		end, err := layer.Open(probe.Spec{
-			Role: role, Local: loopback, Peer: loopback, Path: record.Path{Interface: "lo"}, Token: token, MaxSize: 64, Wait: record.Block, Stamps: stamps,
+			Role: role, Local: loopback, Peer: loopback, Path: record.Path{Interface: "lo", Loopback: true},
+			Token: token, MaxSize: 64, Wait: record.Block, Stamps: stamps,
 		})
 		must(t, err)
 		t.Cleanup(func() { _ = end.Close() })
@@ -82,7 +92,7 @@ func batchOf(role record.Role, count int) *probe.Batch {
 func reflecting(t *testing.T, reflector probe.Endpoint, b *probe.Batch) (stop func()) {
 	ready, ended := make(chan struct{}), make(chan error)
 	b.Ready = func() { close(ready) }
-	go func() { ended <- reflector.Run(b) }()
+	go func() { ended <- run(reflector, b) }()
 	<-ready
 	return func() {
 		b.Stop.Store(true)
@@ -99,7 +109,7 @@ func TestRequestsThatTheLastOvertookAreAnswered(t *testing.T) {
 		must(t, err)
 	}
 	b := batchOf(record.Reflector, 4)
-	must(t, reflector.Run(b))
+	must(t, run(reflector, b))
 	if replied := b.Columns.At(record.Reflector, record.Reply, record.UserSend); slices.Contains(replied, record.Missing) {
 		t.Errorf("the replies were sent at %v", replied)
 	}
@@ -113,7 +123,7 @@ func TestTransmitStampsOutOfStepAreDropped(t *testing.T) {
 		if spent { // an id that no exchange gets, as a failed send's on an older kernel
 			b.Ready = func() { _, _ = unix.Write(prober.(*udpEndpoint).fd, []byte{0}) }
 		}
-		must(t, prober.Run(b))
+		must(t, run(prober, b))
 		stop()
 		stamps := b.Columns.At(record.Prober, record.Request, record.DevOut)
 		if spent != (slices.Max(stamps) == record.Missing) || spent != (len(b.Warnings) == 1) {
@@ -143,7 +153,7 @@ func TestWaitingStreamMessagesDoNotGetALaterOnesStamp(t *testing.T) {
 			written = append(written, probe.Now())
 		}
 	}
-	must(t, reflector.Run(b))
+	must(t, run(reflector, b))
 	for i, arrived := range b.Columns.At(record.Reflector, record.Request, record.DevIn) {
 		if arrived > written[i] {
 			t.Errorf("message %d is stamped %v after it had arrived", i, time.Duration(arrived-written[i]))
@@ -162,7 +172,7 @@ func TestTransmitStampsOutlastAStalledReflector(t *testing.T) {
 	must(t, unix.SetsockoptInt(end.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 64<<10))
 	b := atOnce(1000)
 	b.Timeout = 0
-	must(t, prober.Run(b))
+	must(t, run(prober, b))
 	if i := slices.Index(b.Columns.At(record.Prober, record.Request, record.DevOut), record.Missing); i >= 0 {
 		t.Errorf("request %d has no dev_out", i)
 	}
@@ -181,10 +191,10 @@ func TestOverflowIsNotBlamedOnTheNetwork(t *testing.T) {
 			far.Ready = func() { // it stalls until all are sent
 				b := atOnce(count)
 				b.Stamps, b.Timeout = record.SourceNone, 0
-				must(t, prober.Run(b))
+				must(t, run(prober, b))
 				far.Stop.Store(true)
 			}
-			must(t, reflector.Run(far))
+			must(t, run(reflector, far))
 			if warned := strings.Contains(strings.Join(far.Warnings, " "), "reflector's socket overflowed"); warned != (count > 10) {
 				t.Errorf("%s: after %d requests the warnings are %q", layer.Name(), count, far.Warnings)
 			}
@@ -206,7 +216,7 @@ func TestPairsOfRawFramesDoNotSeeEachOther(t *testing.T) {
 	}))
 	for busy := range probers {
 		stop := reflecting(t, reflectors[busy], batchOf(record.Reflector, 10))
-		must(t, probers[busy].Run(batchOf(record.Prober, 10)))
+		must(t, run(probers[busy], batchOf(record.Prober, 10)))
 		stop()
 		for idle := busy + 1; idle < len(probers); idle++ {
 			if frame, _ := reflectors[idle].(*ethEndpoint).ring.peek(); frame != nil {
@@ -286,10 +296,14 @@ func FuzzDecode(f *testing.F) {
 }
 
 func TestSteppedClockDropsSoftwareStamps(t *testing.T) {
-	for step, want := range map[record.Stamp]record.Stamp{0: 500, 1e6: record.Missing, -1e9: record.Missing} {
-		s := stamping{offset: 1e18, devOut: []record.Stamp{1e18 + 500, record.Missing}}
-		if warning := s.convert(1e18 + step); s.devOut[0] != want || s.devOut[1] != record.Missing || (warning == "") != (step == 0) {
-			t.Errorf("a step of %d gives %v and %q", step, s.devOut, warning)
+	for step, want := range map[record.Stamp]record.Stamp{0: 1e9, 1e6: record.Missing, -1e9: record.Missing} {
+		offset := realtimeOffset() - step
+		s := stamping{offset: offset, live: new(live.Loop), devIn: make([]record.Stamp, 2)}
+		sent := []record.Stamp{offset + 1e9, record.Missing}
+		var notices record.Notices
+		s.settle(record.Columns{{Place: record.Place{Point: record.DevOut}, Stamps: sent}}, 0, &notices)
+		if time.Duration(sent[0]-want).Abs() > offsetTolerance || sent[1] != record.Missing || (notices.Warnings == nil) != (step == 0) {
+			t.Errorf("a step of %d gives %v and %q", step, sent, notices.Warnings)
 		}
 	}
 }
@@ -357,7 +371,7 @@ func TestAskingForHardwareStampsKeepsTheSoftwareOnes(t *testing.T) {
 		near, far := batchOf(record.Prober, 50), batchOf(record.Reflector, 50)
 		near.Stamps, far.Stamps, near.Pause = record.SourceHardware, record.SourceHardware, time.Millisecond
 		stop := reflecting(t, reflector, far)
-		must(t, prober.Run(near))
+		must(t, run(prober, near))
 		stop()
 		for _, column := range slices.Concat(near.Columns, far.Columns) {
 			ofAdapter := column.Point == record.NICIn || column.Point == record.NICOut

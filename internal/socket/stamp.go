@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -43,11 +42,10 @@ type STAMP struct{}
 // Name implements probe.Layer.
 func (STAMP) Name() record.Layer { return record.STAMP }
 
-// ForeignAddress implements probe.ForeignLayer.
-func (STAMP) ForeignAddress(port uint16) []byte { return PortAddress(port) }
-
-// DefaultPort is the one that is registered for the protocol.
-func (STAMP) DefaultPort() uint16 { return stampPort }
+// Traits returns the layer's.
+func (STAMP) Traits() probe.LayerTraits {
+	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: stampPort}
+}
 
 // Open implements probe.Layer.
 func (STAMP) Open(spec probe.Spec) (probe.Endpoint, error) {
@@ -92,12 +90,6 @@ func (e *stampEndpoint) Connect(_ context.Context, peer []byte) error {
 	e.unanswered = func(errno unix.Errno) string { return withErrno(errno, e.filterHint) }
 	return e.connect(port)
 }
-
-// Join implements live.Joiner.
-func (e *stampEndpoint) Join(further io.Closer) error { return e.join(further) }
-
-// Ports implements live.Ported.
-func (e *stampEndpoint) Ports() (near, far []uint16) { return e.ports() }
 
 func (e *stampEndpoint) Flow(b *probe.Batch) probe.Flow {
 	flow := e.endpoint.Flow(b)

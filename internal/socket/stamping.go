@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"sync/atomic"
@@ -9,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/internal/sys/pace"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -19,7 +17,7 @@ import (
 // stamping reads SO_TIMESTAMPING stamps during one batch. See the kernel's
 // Documentation/networking/timestamping.rst.
 type stamping struct {
-	devOut, devIn []record.Stamp // on CLOCK_REALTIME until finish
+	devOut, devIn []record.Stamp // on CLOCK_REALTIME until they are settled
 	queueOut      []record.Stamp // likewise; nil where dev_out is sure to come
 	nicOut, nicIn []record.Stamp // nil without hardware stamps
 
@@ -42,8 +40,7 @@ type stamping struct {
 	miscounted bool
 	merged     atomic.Bool // some message shared its stamp with a later one
 
-	// A steady loop's rows are settled while it runs. The stamps of the exchanges
-	// before spoiled and stepped may suffer from a miscount, or a step of the clock.
+	// The stamps of the exchanges before spoiled and stepped may suffer from a miscount, or a step of the clock.
 	live        *live.Loop
 	flags       int
 	off         bool         // in a bare round
@@ -78,7 +75,7 @@ type stampNeeds struct {
 func startStamping(w *wire, b *probe.Batch, out, in record.Direction, needs stampNeeds) (*stamping, error) {
 	s := &stamping{
 		devOut: b.Column(out, record.DevOut), devIn: b.Column(in, record.DevIn),
-		exchangeOf: make([]int32, 2*cmp.Or(b.Live.Window, b.Count)), // with room to answer duplicates
+		exchangeOf: make([]int32, 2*b.Live.Rows(b.Count)), // with room to answer duplicates
 		live:       &b.Live,
 	}
 	flags := unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_RX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE |
@@ -139,44 +136,6 @@ func (s *stamping) stop(w *wire) {
 	}
 }
 
-// finish collects the last stamps and moves the software ones to record.HostClock.
-func (s *stamping) finish(w *wire, b *probe.Batch) {
-	s.stop(w)
-	if b.Live.Window > 0 {
-		return // settle does the rest
-	}
-	if s.takeMerged() {
-		b.Warn(notice.StampsDropped, warnMerged)
-	}
-	if s.latch.waited {
-		b.Warn(notice.OneStampAtATime, warnOneAtATime)
-	}
-	if s.miscounted {
-		clear(s.queueOut)
-		clear(s.devOut)
-		clear(s.nicOut)
-		b.Warn(notice.StampsDropped, warnMiscounted)
-	}
-	if warning := s.convert(realtimeOffset()); warning != "" {
-		b.Warn(notice.StampsDropped, warning)
-	}
-}
-
-// convert takes the offset as it is after the batch. NTP slews both clocks
-// alike, so only a step changes it.
-func (s *stamping) convert(offset record.Stamp) (warning string) {
-	if time.Duration(offset-s.offset).Abs() > offsetTolerance {
-		clear(s.queueOut)
-		clear(s.devOut)
-		clear(s.devIn)
-		return warnStepped
-	}
-	for _, column := range [][]record.Stamp{s.queueOut, s.devOut, s.devIn} {
-		shift(column, s.offset+(offset-s.offset)/2)
-	}
-	return ""
-}
-
 func shift(column []record.Stamp, offset record.Stamp) {
 	for i := range column {
 		if column[i] != record.Missing {
@@ -209,7 +168,7 @@ func (s *stamping) noteSend(index int) {
 	s.exchangeOf[s.sends%len(s.exchangeOf)] = int32(index)
 	s.sends++
 	if s.miscounted {
-		s.spoiled.Store(int64(index) + 1)
+		s.spoiled.Store(int64(s.begun()))
 	}
 }
 
@@ -247,7 +206,7 @@ func (s *stamping) noteTransmit(w *wire, sent *report) {
 		// An adapter's stamp may be so late that it is an earlier batch's.
 		if !w.stream && sent.hardware == record.Missing {
 			s.miscounted = true
-			s.spoiled.Store(s.live.Begun.Load())
+			s.spoiled.Store(int64(s.begun()))
 		}
 		return
 	}

@@ -101,7 +101,8 @@ func (e *tcpEndpoint) acceptFrom(ctx context.Context, port uint16) (int, error) 
 		}
 		_ = unix.Close(fd)
 	}
-	return -1, fmt.Errorf("no connection came from port %d of %s: is there NAT in between, and the prober's rawlat too old for it?", port, e.spec.Peer)
+	return -1, fmt.Errorf("no connection came from port %d of %s: does something rewrite ports but not addresses?",
+		port, e.spec.Peer)
 }
 
 // connectHint is the advice on a failed connect. An error of this host's own, such as a lack of descriptors, gets none.

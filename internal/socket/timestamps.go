@@ -22,8 +22,11 @@ func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) 
 	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE); err != nil {
 		return nil, err
 	}
-	t.stamping, err = startStamping(&t.out, b, out, in, stampNeeds{queueOut: true})
-	return t, err
+	if t.stamping, err = startStamping(&t.out, b, out, in, stampNeeds{queueOut: true}); err != nil {
+		return nil, err
+	}
+	b.Live.Settle = t.stamping.settle
+	return t, nil
 }
 
 // Sending says that the next datagram is the message of an exchange.
@@ -47,8 +50,8 @@ func (t *Timestamps) Received(exchange int) { t.stamping.noteReceive(exchange) }
 // Drain collects the stamps of what was sent, before they overflow the socket.
 func (t *Timestamps) Drain() { t.stamping.drain(&t.out) }
 
-// Finish completes the columns and turns timestamps off.
-func (t *Timestamps) Finish(b *probe.Batch) {
-	t.stamping.finish(&t.out, b)
+// Stop collects the last timestamps, and turns them off.
+func (t *Timestamps) Stop() {
+	t.stamping.stop(&t.out)
 	_ = unix.SetsockoptInt(t.in, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 0)
 }

@@ -30,7 +30,6 @@ func (a *arrivals) note(ordinal int) (skipped bool) {
 // before, which it does from a work queue. No ioctl says so, but the gaps in the stamps do.
 type latch struct {
 	single   *atomic.Bool // the adapter's, so that what one batch learns holds for the next
-	waited   bool
 	timeouts int
 }
 
@@ -39,9 +38,6 @@ const (
 	LatestStamp = 100 * time.Millisecond
 	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over before its second stamp.
 	carefulSends = 3
-
-	warnOneAtATime = "an adapter stamps one packet at a time, so the instrumented rounds waited for its stamps " +
-		"between exchanges: that pace is part of the probe effect"
 )
 
 // careful reports whether sends should be made one stamp at a time.
@@ -79,7 +75,6 @@ func (s *stamping) awaitHardware(w *wire, sent record.Stamp) {
 	if !s.careful() || s.latch.timeouts > 2+s.sends/200 {
 		return
 	}
-	s.latch.waited = s.latch.waited || s.sends > carefulSends
 	for began := probe.Now(); s.hardware.next < s.sends; {
 		if probe.Now()-began > record.Stamp(LatestStamp) {
 			s.latch.timeouts++

@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +60,7 @@ type Batch struct {
 	Duplicates int
 	record.Notices
 	Doubts    []record.Doubt
+	Holds     []record.Unstamped // software of this host beyond its outermost stamps
 	Placement record.Placement
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
@@ -72,7 +72,7 @@ var ErrSilent = notice.Errorf(notice.NoReply, "no reply")
 // Column adds a column of Count missing stamps. Its pages are touched, so the
 // timed loop takes no fault on them.
 func (b *Batch) Column(direction record.Direction, point record.Point) []record.Stamp {
-	stamps := make([]record.Stamp, cmp.Or(b.Live.Window, b.Count))
+	stamps := make([]record.Stamp, b.Live.Rows(b.Count))
 	clear(stamps)
 	place := record.Place{Host: b.Role, Direction: direction, Point: point}
 	b.Columns = append(b.Columns, record.Column{Place: place, Stamps: stamps})

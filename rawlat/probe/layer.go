@@ -18,18 +18,34 @@ type Layer interface {
 	Open(Spec) (Endpoint, error)
 }
 
-// Operator is a Layer with several kinds of exchange. The prober measures each
-// of its Operations over a flow of its own.
-type Operator interface {
-	Layer
-	Operations() []record.Operation
+// LayerTraits is what is known of a Layer before it is opened. A Layer for which the zero value is not
+// right has a method Traits() LayerTraits.
+type LayerTraits struct {
+	// Operations lists its kinds of exchange, if it has several. Each is measured over a flow of its own.
+	Operations []record.Operation
+	// NoMessage means that its exchanges carry none, and so have the size 0.
+	NoMessage bool
+
+	// ForeignAddress is set if it can measure against a server that runs no rawlat. It returns what the
+	// prober's Connect gets for such a server's port. DefaultPort, unless 0, is their usual port.
+	ForeignAddress func(port uint16) []byte
+	DefaultPort    uint16
+
+	// RDMAPorts and RDMAWishes are for rawlat's own RDMA layer. The first lists this host's ports,
+	// given the address and interface of its route to the peer.
+	RDMAPorts  func(local netip.Addr, iface string) ([]rail.Port, error)
+	RDMAWishes rail.Wishes
 }
 
-// ForeignLayer is a Layer that can measure against a server that runs no rawlat.
-type ForeignLayer interface {
-	Layer
-	// ForeignAddress is what the prober's Connect gets for such a server's port.
-	ForeignAddress(port uint16) []byte
+// TraitsOf returns a layer's traits. A layer with one kind of exchange gets the one operation "".
+func TraitsOf(layer Layer) (traits LayerTraits) {
+	if described, ok := layer.(interface{ Traits() LayerTraits }); ok {
+		traits = described.Traits()
+	}
+	if len(traits.Operations) == 0 {
+		traits.Operations = []record.Operation{""}
+	}
+	return traits
 }
 
 // Spec is what a Layer is asked to open.
@@ -99,6 +115,22 @@ type Traits struct {
 	OwnPath bool
 	// Points lists those that the endpoint stamps and package record does not name.
 	Points []Point
+	// DSCP is what its packets carry, which for a layer that heeds Spec.DSCP is that.
+	DSCP uint8
+	// Reliable means that replies come in order, and that none is lost while the flow lasts. It is implied by OverTCP.
+	Reliable bool
+
+	// The rest is for rawlat's own layers.
+
+	// Steady means that its loops can run a steady batch: see Batch.Live.
+	Steady  bool
+	Adapter *rail.Adapter `json:"-"` // of a flow on an RDMA port
+	// A flow that can rotate over several source ports has Join or Spread. Join takes over a further endpoint of its
+	// layer, which was connected with the same token. Spread makes so many flows without the peer's knowing.
+	Join   func(further Endpoint) error `json:"-"`
+	Spread func(flows int) error        `json:"-"`
+	// Ports and FarPorts list each flow's port on this host, and on the far one if it has any.
+	Ports, FarPorts []uint16 `json:"-"`
 }
 
 // Point describes a plugin's own stamp point, which is on record.HostClock.

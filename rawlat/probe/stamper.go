@@ -28,8 +28,6 @@ type Site struct {
 	Interfaces []string
 	// Matches lists the kinds of flow that will be watched, so that no hook is attached in vain.
 	Matches []Match
-	// Queued is always set.
-	Queued bool
 	// Peer is the far end, which tells the way through a bridge or a tunnel. It is the zero address on a box.
 	Peer netip.Addr
 	// Survey asks a box's Stamper to look at every interface if it can, and to give in Stamps.Placement

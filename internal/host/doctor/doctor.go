@@ -134,10 +134,9 @@ func open(layer probe.Layer) error {
 		Role: record.Reflector, Local: loopback, Peer: loopback, Path: path,
 		MaxSize: 64, Wait: record.Block, Stamps: record.SourceNone,
 	}
-	if operator, ok := layer.(probe.Operator); ok {
-		// The last of verbs is the datagram, which every adapter has.
-		spec.Operation = operator.Operations()[len(operator.Operations())-1]
-	}
+	// The last of verbs is the datagram, which every adapter has.
+	operations := probe.TraitsOf(layer).Operations
+	spec.Operation = operations[len(operations)-1]
 	endpoint, err := layer.Open(spec)
 	if err != nil {
 		return err

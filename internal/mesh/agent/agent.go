@@ -2,9 +2,10 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,54 +14,41 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
-	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/sys/version"
+	"github.com/rawlat/rawlat/internal/session/local"
+	"github.com/rawlat/rawlat/internal/session/server"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Server is what an agent needs of the running rawlat.Server that it is part of.
-// It is an interface because package rawlat imports this one.
-type Server interface {
-	// TakeTurn waits a little for the server to be idle. The server then refuses others until release is called.
-	TakeTurn(ctx context.Context, owner string) (release func(), err error)
-	// DropSession ends the session in which the server is reflecting, if there is one.
-	DropSession()
-	// Probe carries out a task by rawlat.Run.
-	Probe(ctx context.Context, task Task, layer probe.Layer, handle func(record.Entry) error) error
+// Run measures, and hands each entry of the result to handle as rawlat.Run does.
+type Run = func(handle func(record.Entry) error) error
+
+// Options is what only the program around a server can give its agent.
+type Options struct {
+	// Summarize carries out a run, and reduces it to what is sent to the coordinator.
+	Summarize func(Run) (Outcome, error)
+	// Adjust, if set, returns the server's layers with a task's Settings, which come off the network.
+	Adjust func(settings json.RawMessage) ([]probe.Layer, error)
 }
 
-// Agent is a server's side of a mesh. It probes other servers on the orders of
+// agent is a server's side of a mesh. It probes other servers on the orders of
 // a coordinator that has proved the key, and serves one coordinator at a time.
-type Agent struct {
+type agent struct {
 	Options
-	Server Server
-	Layers []probe.Layer
-	Own    Resources // the server's, outside a mesh
-	Log    *slog.Logger
-
-	enlisted control.Turn
-	inMesh   atomic.Pointer[Resources]
+	service  *server.Service
+	enlisted control.Lock
 }
 
-// Resources is what a server probes and reflects with.
-type Resources struct {
-	CPUs    []int
-	Stamper probe.Stamper
-	Facts   *FactCache // nil outside a mesh
-}
-
-// Resources returns Own, except during a mesh, which pins the server and keeps its hooks attached.
-func (a *Agent) Resources() Resources {
-	if current := a.inMesh.Load(); current != nil {
-		return *current
-	}
-	return a.Own
+// Serve is server.Server.Serve for a server that also takes part in meshes.
+func Serve(ctx context.Context, config server.Server, listener net.Listener, options Options) error {
+	a := &agent{Options: options, service: server.NewService(config)}
+	a.service.Enlist = a.enlist
+	return a.service.Serve(ctx, listener)
 }
 
 // session is the state of an agent's connection to one coordinator.
 type session struct {
-	*Agent
+	*agent
 	conn    *control.Conn
 	offered []int // the CPUs that the coordinator may choose from
 
@@ -70,37 +58,40 @@ type session struct {
 	cancel func()      // stops it
 }
 
-// Serve obeys a coordinator until it hangs up or ctx ends.
-func (a *Agent) Serve(ctx context.Context, conn *control.Conn, request *Enlist) error {
-	switch {
-	case a.Summarize == nil:
-		return errors.New("this server does not probe for others")
-	case request.Protocol != Protocol:
-		return fmt.Errorf("it runs rawlat %s and the coordinator %.40s: install the same release on both",
-			version.String(), request.Version)
+// enlist obeys a coordinator until it hangs up or ctx ends.
+func (a *agent) enlist(ctx context.Context, conn *control.Conn, message json.RawMessage) error {
+	var request Enlist
+	if err := json.Unmarshal(message, &request); err != nil {
+		return fmt.Errorf("%w: %w", control.ErrMalformed, err)
 	}
-	release, err := a.enlisted.Take(ctx, conn.Remote().String())
+	if err := request.Check("coordinator"); err != nil {
+		return err
+	}
+	release, err := a.enlisted.Acquire(ctx, conn.Remote().String())
 	if err != nil {
 		return errors.New("it is part of a mesh already: is it listed under two names, or is another mesh running?")
 	}
 	defer release()
-	a.Log.Info("mesh", "coordinator", conn.Remote(), "name", request.Name)
+	log := a.service.Config.Log
+	log.Info("mesh", "coordinator", conn.Remote(), "name", request.Name)
 
-	resources := a.Own
-	resources.Facts = new(FactCache)
+	// From pair to pair the server keeps its hooks attached, and what it has read of the host's settings.
+	resources := a.service.Resources()
+	own := resources
+	resources.Facts = new(local.FactCache)
 	if resources.Stamper != nil {
 		cached := &cachedStamper{Stamper: resources.Stamper}
 		resources.Stamper = cached
 		defer func() {
 			if err := cached.release(); err != nil {
-				a.Log.Warn("cleaning up", "error", err)
+				log.Warn("cleaning up", "error", err)
 			}
 		}()
 	}
-	a.inMesh.Store(&resources)
-	defer a.inMesh.Store(nil)
+	a.service.Use(resources)
+	defer a.service.Use(own)
 
-	s := &session{Agent: a, conn: conn, begin: func() {}, cancel: func() {}}
+	s := &session{agent: a, conn: conn, begin: func() {}, cancel: func() {}}
 	defer s.tasks.Wait()
 	ctx, cancel := context.WithTimeout(ctx, maxSession)
 	defer cancel()
@@ -117,24 +108,24 @@ func (a *Agent) Serve(ctx context.Context, conn *control.Conn, request *Enlist) 
 }
 
 // welcome describes this host, and its end of the network that is to be measured.
-func (s *session) welcome(request *Enlist) error {
+func (s *session) welcome(request Enlist) error {
 	own, err := Locate(request.Network, s.conn.Local())
 	if err != nil {
 		return err
 	}
-	described := s.Resources().Facts.Describe(own.Interface)
+	described := s.service.Resources().Facts.Describe(own.Interface)
 	if described.Path, err = host.Link(own.Interface); err != nil {
 		return err
 	}
 	described.Path.Address = own.Addr
-	s.offered = s.Own.CPUs
+	s.offered = s.service.Config.CPUs
 	if len(s.offered) == 0 {
 		s.offered, _ = cpu.Choose(len(cpu.Allowed()), nil, nil, own.Interface)
 	}
 	welcome := Welcome{Host: described, CPUs: s.offered}
-	for _, layer := range s.Layers {
-		if onPorts, ok := layer.(rail.Layer); ok && layer.Name() == request.Ports {
-			if welcome.Ports, err = onPorts.Ports(own.Addr, own.Interface); err != nil {
+	for _, layer := range s.service.Config.Layers {
+		if list := probe.TraitsOf(layer).RDMAPorts; list != nil && layer.Name() == request.Ports {
+			if welcome.Ports, err = list(own.Addr, own.Interface); err != nil {
 				welcome.NoPorts = err.Error()
 			}
 		}
@@ -148,9 +139,9 @@ func (s *session) obey(ctx context.Context, order Order) error {
 		if slices.ContainsFunc(order.Pin, func(cpu int) bool { return !slices.Contains(s.offered, cpu) }) {
 			return fmt.Errorf("it may run only on CPUs %s", host.FormatCPUs(s.offered))
 		}
-		pinned := s.Resources()
+		pinned := s.service.Resources()
 		pinned.CPUs = order.Pin
-		s.inMesh.Store(&pinned)
+		s.service.Use(pinned)
 	case order.Task != nil:
 		return s.start(ctx, *order.Task)
 	case order.Go:
@@ -158,7 +149,7 @@ func (s *session) obey(ctx context.Context, order Order) error {
 	case order.Cancel:
 		s.cancel()
 	case order.Drop:
-		s.Server.DropSession()
+		s.service.DropSession()
 		fallthrough
 	case order.Ping:
 		return control.Send(s.conn, Report{Pong: true})

@@ -14,11 +14,9 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/rdma/rail"
+	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// Protocol changes whenever two releases could misunderstand each other.
-const Protocol = 1
 
 // The limits of a task, which an agent enforces.
 const (
@@ -35,10 +33,9 @@ const (
 
 // Enlist is the first message.
 type Enlist struct {
-	Protocol int    `json:"protocol"`
-	Version  string `json:"version"`
-	Name     string `json:"name"`
-	Network  string `json:"network,omitempty"` // to be measured: an interface's name or a prefix
+	wire.Release
+	Name    string `json:"name"`
+	Network string `json:"network,omitempty"` // to be measured: an interface's name or a prefix
 	// Ports asks for the RDMA ports that this layer may use.
 	Ports record.Layer `json:"ports,omitempty"`
 }
@@ -70,7 +67,7 @@ type Task struct {
 	Settings json.RawMessage `json:"settings,omitempty"`
 	// Interfaces, unless empty, are those by which the prober and the reflector must send.
 	Interfaces [2]string `json:"interfaces,omitzero"`
-	// Ports, if set, is where both ends run an RDMA layer. It is sent only if both have listed theirs.
+	// Ports, if set, is where both ends run an RDMA layer.
 	Ports *rail.Assignment `json:"ports,omitempty"`
 }
 
@@ -87,7 +84,7 @@ type Report struct {
 type Welcome struct {
 	Host record.Host `json:"host"` // its Path is its end of the network to be measured
 	CPUs []int       `json:"cpus"` // that Pin may choose from, the best first
-	// Ports or NoPorts answers Enlist.Ports. An older agent sends neither.
+	// Ports or NoPorts answers Enlist.Ports.
 	Ports   []rail.Port `json:"ports,omitempty"`
 	NoPorts string      `json:"no_ports,omitempty"` // why it has none
 }

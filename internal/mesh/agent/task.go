@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/session/prober"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -33,24 +34,24 @@ func (s *session) start(ctx context.Context, task Task) error {
 	return nil
 }
 
-// measure holds the server's turn, so that it never reflects while it probes.
+// measure holds the server's lock, so that it never reflects while it probes.
 func (s *session) measure(ctx context.Context, task Task, gate <-chan struct{}) (Outcome, error) {
 	layer, err := s.layerFor(task)
 	if err != nil {
 		return Outcome{}, err
 	}
-	release, err := s.Server.TakeTurn(ctx, fmt.Sprintf("a mesh run from %s", s.conn.Remote()))
+	release, err := s.service.Acquire(ctx, fmt.Sprintf("a mesh run from %s", s.conn.Remote()))
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer release()
 	// The first load is slow. It comes before dialling, because a reflector does not wait long for hello.
-	stamper := s.Own.Stamper
+	stamper := s.service.Config.Stamper
 	if stamper != nil && slices.Contains([]record.Source{"", record.SourceAuto, stamper.Source()}, task.Stamps) {
 		_ = stamper.Load() // the run reports a failure
 	}
 	return s.Summarize(func(handle func(record.Entry) error) error {
-		return s.Server.Probe(ctx, task, layer, func(entry record.Entry) error {
+		return s.probe(ctx, task, layer, func(entry record.Entry) error {
 			if err := handle(entry); err != nil || entry.Header == nil {
 				return err
 			}
@@ -63,8 +64,8 @@ func (s *session) measure(ctx context.Context, task Task, gate <-chan struct{}) 
 }
 
 // layerFor checks a task, which comes off the network, and returns its layer as the task sets it up.
-func (a *Agent) layerFor(t Task) (_ probe.Layer, err error) {
-	layers := a.Layers
+func (a *agent) layerFor(t Task) (_ probe.Layer, err error) {
+	layers := a.service.Config.Layers
 	if a.Adjust != nil && t.Settings != nil {
 		if layers, err = a.Adjust(t.Settings); err != nil {
 			return nil, err
@@ -78,19 +79,28 @@ func (a *Agent) layerFor(t Task) (_ probe.Layer, err error) {
 		return nil, errors.New("a task must name one server")
 	case t.Count > MaxCount || t.Duration > MaxDuration || t.Count == 0 && t.Duration == 0:
 		return nil, errors.New("the task is past this host's limits on exchanges or time")
-	case t.Operation != "":
-		return oneOperation{layers[i], t.Operation}, nil
 	}
 	return layers[i], nil
 }
 
-// oneOperation narrows a layer to one operation. The layer's Open refuses one that it lacks.
-type oneOperation struct {
-	probe.Layer
-	operation record.Operation
+// pairPatience gives up on a silent peer soon, as other pairs are waiting. A pair may get one round only, which on a
+// busy node the task's duration would end within its warm-up.
+var pairPatience = prober.Patience{
+	Layer: 4 * time.Second, Server: 10 * time.Second, FirstBatch: time.Second, FinishRounds: true,
 }
 
-func (o oneOperation) Operations() []record.Operation { return []record.Operation{o.operation} }
+// probe measures one pair.
+func (a *agent) probe(ctx context.Context, t Task, layer probe.Layer, handle func(record.Entry) error) error {
+	resources := a.service.Resources()
+	target := prober.Target{Address: t.Server.String(), Key: a.service.Config.Key}
+	plan := prober.Plan{
+		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
+		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: resources.Stamper, Wait: t.Wait, CPUs: resources.CPUs,
+		Timeout: t.Timeout, DSCP: t.DSCP,
+	}
+	options := prober.Options{Patience: &pairPatience, Facts: resources.Facts, Operation: t.Operation, Ports: t.Ports}
+	return prober.Run(ctx, target, plan, options, handle)
+}
 
 // checkInterfaces catches a route that takes another link than the one whose addresses were used.
 func checkInterfaces(hosts []record.Host, wanted [2]string) error {

@@ -76,7 +76,7 @@ func (r *Reading) number(path string) (uint64, bool) {
 	return value, err == nil
 }
 
-// Moved returns the counters that have moved since the reading, by name. A nil Reading has none.
+// Moved returns the counters that have moved since the reading or the last call, by name. A nil Reading has none.
 func (r *Reading) Moved(host record.Role) (moved []record.CounterChange) {
 	if r == nil {
 		return nil
@@ -85,6 +85,7 @@ func (r *Reading) Moved(host record.Role) (moved []record.CounterChange) {
 	for path, before := range r.values {
 		if after, ok := r.number(path); ok {
 			moved = Add(moved, record.CounterChange{Host: host, Name: filepath.Base(path), Change: change(before, after)})
+			r.values[path] = after
 		}
 	}
 	return moved

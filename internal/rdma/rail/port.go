@@ -132,13 +132,6 @@ const (
 	ByReply Reason = "the next fabric that replied"
 )
 
-// Layer is a probe.Layer that runs on RDMA ports.
-type Layer interface {
-	// Ports lists this host's. The address and interface are those of its route to the peer.
-	Ports(local netip.Addr, iface string) ([]Port, error)
-	Wishes() Wishes
-}
-
 // Wishes is what a prober's Layer asks of the choice.
 type Wishes struct {
 	All bool // every rail, and not only the best
@@ -147,10 +140,10 @@ type Wishes struct {
 	Optional record.Operation
 }
 
-// Endpoint is a probe.Endpoint on an RDMA port.
-type Endpoint interface {
-	// Adapter returns the port's folder in sysfs, and the CPUs of its NUMA node.
-	Adapter() (dir string, cpus []int)
+// Adapter is where the port of a flow is.
+type Adapter struct {
+	Dir  string // its folder in sysfs
+	CPUs []int  // those of its NUMA node
 }
 
 // Assignment is a mesh's choice for one pair. The prober's end comes first.

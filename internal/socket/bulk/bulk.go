@@ -80,46 +80,93 @@ func (s *Sink) Close() {
 
 // Load is a set of running streams.
 type Load struct {
-	conns   []*net.TCPConn
-	senders sync.WaitGroup
-	broken  atomic.Bool
-	since   time.Time
-	before  uint64
+	streams   []*stream
+	stop      context.CancelFunc
+	senders   sync.WaitGroup
+	restarted atomic.Bool
+	since     time.Time // of the last call of Rate
+	before    uint64    // the bytes acknowledged by then
 }
 
-// Start returns once the streams are sending.
+// stream is one sender, whose connection is replaced if it fails.
+type stream struct {
+	lock    sync.Mutex
+	conn    *net.TCPConn
+	earlier uint64 // bytes acknowledged on its earlier connections
+}
+
+// Start returns once the streams are sending. They go on until Stop, whatever becomes of ctx.
 func Start(ctx context.Context, local netip.Addr, sink netip.AddrPort, streams int) (*Load, error) {
-	l := &Load{}
-	dialer := net.Dialer{Timeout: 5 * time.Second}
-	for range streams {
+	dial := func(ctx context.Context) (*net.TCPConn, error) {
+		dialer := net.Dialer{Timeout: 5 * time.Second}
 		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(local, 0), sink)
+		if err == nil {
+			_ = conn.SetLinger(0) // what is still unsent must not load the next series
+		}
+		return conn, err
+	}
+	sending, stop := context.WithCancel(context.Background())
+	l := &Load{stop: stop}
+	for range streams {
+		conn, err := dial(ctx)
 		if err != nil {
 			l.Stop()
 			return nil, fmt.Errorf("starting the load: %w: let TCP port %d through any firewall", err, sink.Port())
 		}
-		_ = conn.SetLinger(0) // what is still unsent must not load the next series
-		l.conns = append(l.conns, conn)
+		l.streams = append(l.streams, &stream{conn: conn})
 	}
 	zeros := make([]byte, chunk)
-	for _, conn := range l.conns {
+	for _, s := range l.streams {
 		l.senders.Go(func() {
-			for err := error(nil); err == nil; {
-				_, err = conn.Write(zeros)
+			for s.send(sending, zeros); sending.Err() == nil; s.send(sending, zeros) {
+				l.restarted.Store(true)
+				if conn, err := dial(sending); err == nil {
+					s.replace(conn)
+				}
 			}
-			l.broken.Store(true)
 		})
 	}
 	return l, nil
 }
 
+// send writes until the connection fails or ctx ends. It takes a moment at least, so that retrying is no busy loop.
+func (s *stream) send(ctx context.Context, data []byte) {
+	conn, soonest := s.conn, time.After(100*time.Millisecond)
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for err := error(nil); err == nil; {
+		_, err = conn.Write(data)
+	}
+	select {
+	case <-soonest:
+	case <-ctx.Done():
+	}
+}
+
+func (s *stream) replace(conn *net.TCPConn) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	s.earlier += infoOf(s.conn).Bytes_acked
+	_ = s.conn.Close()
+	s.conn = conn
+}
+
+// info describes the stream's connection, with the bytes of its earlier ones.
+func (s *stream) info() unix.TCPInfo {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	info := infoOf(s.conn)
+	info.Bytes_acked += s.earlier
+	return info
+}
+
 // RampUp waits until every stream is past slow start and has found its pace, or ctx ends, and reports which.
 func (l *Load) RampUp(ctx context.Context) bool {
 	const step, unlimited = 20 * time.Millisecond, 1<<31 - 1
-	windows := make([]uint32, len(l.conns))
+	windows := make([]uint32, len(l.streams))
 	for unsettled := time.Now(); ctx.Err() == nil; time.Sleep(step) {
 		calm := 5 * step
-		for i, conn := range l.conns {
-			info := infoOf(conn)
+		for i, s := range l.streams {
+			info := s.info()
 			// A stream that its buffers limit never leaves slow start, but its window stops growing.
 			starting := info.Snd_ssthresh >= unlimited && info.Snd_cwnd > windows[i]
 			if starting {
@@ -141,23 +188,24 @@ func (l *Load) Rate() record.BitRate {
 		return 0
 	}
 	var bytes uint64
-	for _, conn := range l.conns {
-		bytes += infoOf(conn).Bytes_acked
+	for _, s := range l.streams {
+		bytes += s.info().Bytes_acked
 	}
 	rate := record.BitRate(8 * float64(max(bytes, l.before)-l.before) / time.Since(l.since).Seconds())
 	l.since, l.before = time.Now(), bytes
 	return rate
 }
 
-// Broken reports whether a stream of a load, which may be nil, has ended.
-func (l *Load) Broken() bool { return l != nil && l.broken.Load() }
+// Restarted reports whether a stream of a load, which may be nil, has lost its connection since the last call.
+func (l *Load) Restarted() bool { return l != nil && l.restarted.Swap(false) }
 
 // Stop ends the streams.
 func (l *Load) Stop() {
-	for _, conn := range l.conns {
-		_ = conn.Close()
-	}
+	l.stop()
 	l.senders.Wait()
+	for _, s := range l.streams {
+		_ = s.conn.Close()
+	}
 }
 
 func infoOf(conn *net.TCPConn) (info unix.TCPInfo) {

@@ -107,37 +107,24 @@ type tappedLayer struct {
 	capture *Capture
 }
 
-func (l tappedLayer) Operations() []record.Operation {
-	if operator, ok := l.Layer.(probe.Operator); ok {
-		return operator.Operations()
-	}
-	return []record.Operation{""}
-}
-
-func (l tappedLayer) ForeignAddress(port uint16) []byte {
-	if foreign, ok := l.Layer.(probe.ForeignLayer); ok {
-		return foreign.ForeignAddress(port)
-	}
-	return nil
-}
-
-func (l tappedLayer) DefaultPort() uint16 {
-	if usual, ok := l.Layer.(interface{ DefaultPort() uint16 }); ok {
-		return usual.DefaultPort()
-	}
-	return 0
-}
+func (l tappedLayer) Traits() probe.LayerTraits { return probe.TraitsOf(l.Layer) }
 
 func (l tappedLayer) Open(spec probe.Spec) (probe.Endpoint, error) {
 	endpoint, err := l.Layer.Open(spec)
 	if err != nil {
 		return nil, err
 	}
-	return &tappedEndpoint{Endpoint: endpoint, layer: l, spec: spec}, nil
+	e := &tappedEndpoint{Endpoint: endpoint, layer: l, spec: spec}
+	if e.Watchable, _ = endpoint.(probe.Watchable); e.Watchable == nil {
+		e.warn("not captured, as its packets do not pass through the kernel")
+		return endpoint, nil
+	}
+	return e, nil
 }
 
 type tappedEndpoint struct {
 	probe.Endpoint
+	probe.Watchable
 	layer    tappedLayer
 	spec     probe.Spec
 	captured bool
@@ -153,12 +140,7 @@ func (e *tappedEndpoint) Run(b *probe.Batch) error {
 		return e.Endpoint.Run(b)
 	}
 	e.captured = true
-	watchable, ok := e.Endpoint.(probe.Watchable)
-	if !ok {
-		e.warn("not captured, as its packets do not pass through the kernel")
-		return e.Endpoint.Run(b)
-	}
-	flow := watchable.Flow(b)
+	flow := e.Flow(b)
 	t, err := listen(flow, e.spec)
 	if err != nil {
 		e.warn("not captured: %v", err)

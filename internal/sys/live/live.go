@@ -3,14 +3,12 @@
 package live
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// Steady is an Endpoint whose loops honour Loop.Window.
-type Steady interface{ RunsSteadily() }
 
 // Loop is the shared state of one batch. The zero Loop is that of an ordinary one.
 type Loop struct {
@@ -23,13 +21,14 @@ type Loop struct {
 	Seed    uint64
 	// Frugal keeps a blocking loop from spinning before a send, which would spend a CPU quota.
 	Frugal bool
-	// Turns spreads the exchanges over the flows that have joined the endpoint.
-	Turns Turns
-	// Settle, if the endpoint sets it, completes the rows that were copied out, from exchange first on.
-	Settle func(rows record.Columns, first int, warn func(record.Code, string))
+	// Rotation spreads the exchanges over the flows that have joined the endpoint.
+	Rotation Rotation
+	// Settle, if the endpoint sets it, completes rows that were copied out, which begin with exchange first.
+	// Rows are copied out once the loop has ended, or from a steady one while it runs.
+	Settle func(rows record.Columns, first int, notices *record.Notices)
 
 	// The driver sets these.
-	Stamping atomic.Bool  // a steady loop is in an instrumented round
+	Stamping atomic.Bool  // a steady loop is in an instrumented period
 	Last     atomic.Bool  // send no more, and end when the replies are in
 	Hold     atomic.Bool  // the peer may only be stalled, so give up on no reply
 	Freed    atomic.Int64 // the exchanges before this one have been copied out
@@ -38,7 +37,7 @@ type Loop struct {
 	Begun      atomic.Int64 // exchanges that a steady loop has sent, or seen
 	Heard      atomic.Int64 // when it last got a message, if it says
 	Duplicates atomic.Int64
-	Tardy      atomic.Int64 // replies to exchanges that were already written as lost
+	Late       atomic.Int64 // replies to exchanges that were already written as lost
 	Owing      atomic.Bool  // a reply is overdue
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
@@ -48,6 +47,9 @@ type Loop struct {
 
 // MakeRing must be called before the loop starts.
 func (l *Loop) MakeRing(window int) { l.Window, l.owners = window, make([]atomic.Int64, window) }
+
+// Rows returns the length of the columns of a batch of count exchanges.
+func (l *Loop) Rows(count int) int { return cmp.Or(l.Window, count) }
 
 // Row returns the row of the columns that exchange i uses. Without a window the mask has every bit set.
 //

@@ -9,10 +9,7 @@ type seen struct {
 
 // KeepSeen must be called before the loop of a batch of count exchanges starts.
 func (l *Loop) KeepSeen(count int) {
-	if l.Window > 0 {
-		count = l.Window
-	}
-	l.seen.rows = make([]atomic.Uint32, count)
+	l.seen.rows = make([]atomic.Uint32, l.Rows(count))
 	clear(l.seen.rows) // so that the loop takes no page fault
 }
 

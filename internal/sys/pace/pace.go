@@ -21,7 +21,7 @@ const (
 	LastReplyGrace = 500 * time.Millisecond
 	// overdue is when the driver is told of a missing reply, in time for it to ask after the peer.
 	overdue = record.Stamp(100 * time.Millisecond)
-	// stopped is a pause between two turns of a loop that no wait of its own explains.
+	// stopped is a pause between two iterations of a loop that no wait of its own explains.
 	stopped = record.Stamp(500 * time.Millisecond)
 	// wakeUp is how long before a scheduled send a blocking loop starts to spin, since waking takes about that long.
 	wakeUp = 100 * time.Microsecond
@@ -41,7 +41,7 @@ type Pacer struct {
 	answered int
 	freeAt   record.Stamp // when a closed loop may send
 	heard    record.Stamp // since when the peer has been silent while it owed a reply
-	turned   record.Stamp // the loop's latest turn
+	looked   record.Stamp // when the loop last asked SendAt
 
 	due []record.Stamp // nil in a closed loop
 	schedule
@@ -86,16 +86,16 @@ func (p *Pacer) Owed() bool { return p.Owes(p.Next - 1) }
 //go:nosplit
 func (p *Pacer) AllSent() bool { return p.Next == p.batch.Count || p.live.Last.Load() }
 
-// SendAt returns when the next exchange is to be sent. A loop calls it at every turn.
+// SendAt returns when the next exchange is to be sent. A loop calls it in every iteration.
 //
 //go:nosplit
 func (p *Pacer) SendAt(now record.Stamp) record.Stamp {
 	// While this end was stopped, the peer was not silent: nobody was listening.
-	if pause := now - p.turned; pause > stopped && p.turned != record.Missing {
+	if pause := now - p.looked; pause > stopped && p.looked != record.Missing {
 		p.live.Stopped.Add(int64(pause))
 		p.heard = now
 	}
-	p.turned = now
+	p.looked = now
 	switch {
 	case p.AllSent(), p.live.Window > 0 && p.Next-int(p.live.Freed.Load()) >= p.live.Window:
 		return Never
@@ -167,7 +167,7 @@ func (p *Pacer) Reply(i int, now record.Stamp) bool {
 		}
 		return false
 	case i >= b.Warmup && i < int(p.live.Freed.Load()):
-		p.live.Tardy.Add(1)
+		p.live.Late.Add(1)
 		return false
 	case !p.live.Holds(i):
 		return false
@@ -182,6 +182,9 @@ func (p *Pacer) Reply(i int, now record.Stamp) bool {
 	}
 	return true
 }
+
+// Replies returns how many exchanges have theirs.
+func (p *Pacer) Replies() int { return p.answered }
 
 // Answered reports whether the batch is all sent, and every exchange has its reply.
 //

@@ -192,9 +192,6 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 				near(t, string(s.ID)+"'s shortest wire", wire.Min.Duration(), want, 200)
 				near(t, string(s.ID)+"'s longest wire", wire.Max.Duration(), want, 200)
 			}
-			if c.parameters["tx_stamps"] != 2 && hasCode(summary, notice.OneStampAtATime) {
-				t.Errorf("the run waited for no reason: %q", summary.Warnings)
-			}
 		})
 	}
 }

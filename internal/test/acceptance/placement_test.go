@@ -6,12 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -112,11 +112,9 @@ func TestARedirectionOnTheProberIsNoticed(t *testing.T) {
 	n.Shell(n.Prober, "nft add table ip t", "nft add chain ip t c { type nat hook output priority 0 ; }",
 		"nft add rule ip t c tcp dport 8080 redirect to :3128")
 	for _, stamps := range append(closedLoops, "--stamps none --rate 500") {
-		run := peer(stamps).Expect(0, "† the probes never left this host")
-		if s := run.Summary().Series[0]; !hasDoubt(s, notice.NeverLeft) || s.Placement[record.Prober].Out != nil {
-			t.Errorf("%s: the doubts are %v, and the placement %v", stamps, s.Doubts, s.Placement)
+		if run := peer(stamps).Expect(1, "the probes never left this host"); strings.Contains(run.Out(), "p50") {
+			t.Errorf("%s gives figures:\n%s", stamps, run.Out())
 		}
-		checkClaim(t, run, "rtt <= 1s").Expect(4, "inconclusive", "never-left")
 	}
 }
 
@@ -140,8 +138,7 @@ func TestARelayInFrontOfTheReflectorIsNoticedAndNATIsNot(t *testing.T) {
 	}
 	n.ReflectorAddress = n.MiddleAddress
 	for _, stamps := range bothSources {
-		run := n.Run("--wait block --rounds 8 --count 200 --layers handshake", stamps).Expect(0, "† something else answered")
-		checkClaim(t, run, "rtt <= 1s").Expect(4, "inconclusive", "other-answerer")
+		n.Run("--wait block --rounds 8 --count 200 --layers handshake", stamps).Expect(1, "something else answered")
 	}
 	n.Shell(n.Middle, "nft add table ip t", "nft add chain ip t c { type nat hook prerouting priority 0 ; }",
 		"nft add rule ip t c iifname port0 meta l4proto tcp dnat to "+behind.String())

@@ -1,0 +1,123 @@
+package steady
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/session/wire"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Round is some consecutive exchanges of one period.
+type Round struct {
+	Period       int
+	Instrumented bool
+	Rows         []wire.Rows // by pair
+	// Stamped is, by pair, the rows of the whole period that every hook was on for. It is nil if none is known to be.
+	Stamped []wire.Rows
+	Load    record.BitRate
+	// CanWait means that if a server does not answer, Write is to write nothing and return wire.ErrUnanswered.
+	// Otherwise it writes the round without that server's stamps.
+	CanWait bool
+}
+
+// writeSettled writes the periods that have ended, as far as their exchanges are settled.
+func (d *driver) writeSettled() {
+	for len(d.periods) > 1 && d.err == nil {
+		p := d.periods[0]
+		end := d.roundEnd(p)
+		if d.since(p.ended) < d.StampLag || !d.settled(end, d.lossWait()) {
+			return
+		}
+		round := d.roundOf(p, end)
+		round.CanWait = d.worthWaitingFor(p, end)
+		if round.CanWait && d.hosts.Behind() || !d.write(round) {
+			return
+		}
+	}
+}
+
+// worthWaitingFor reports whether a round has exchanges that the servers' stamps would split, and can be kept back.
+func (d *driver) worthWaitingFor(p *period, end []int) (worth bool) {
+	if p.stamped == nil || d.since(p.ended) > d.ServerWait {
+		return false
+	}
+	for i, pair := range d.pairs {
+		if pair.crowded() {
+			return false
+		}
+		for row := pair.written; row < end[i] && !worth; row++ {
+			worth = pair.answered(row)
+		}
+	}
+	return worth
+}
+
+// writeRest writes all that is left once the loops have ended. It leaves out the last exchanges if they have no
+// reply and were sent less than underWay ago.
+func (d *driver) writeRest(underWay time.Duration) {
+	for i, pair := range d.pairs {
+		end := max(pair.next(), pair.written)
+		for ; end > pair.written && !pair.answered(end-1); end-- {
+			if sent := pair.sentAt(end - 1); sent != record.Missing && d.since(sent) >= underWay {
+				break
+			}
+		}
+		for _, p := range d.periods {
+			p.end[i] = min(p.end[i], end)
+		}
+	}
+	for len(d.periods) > 0 {
+		p := d.periods[0]
+		d.write(d.roundOf(p, d.roundEnd(p)))
+	}
+}
+
+// roundEnd returns, by pair, where the next round of a period that has ended is to end.
+// What is left of the period is cut into equal rounds, of about RoundSize.
+func (d *driver) roundEnd(p *period) []int {
+	left := 0
+	for i, pair := range d.pairs {
+		left += p.end[i] - pair.written
+	}
+	// Rounding up each pair's share may add a row for each pair.
+	fewest := divideUp(left, wire.MaxRows-wire.MaxPairs)
+	rounds := max((left+d.RoundSize*3/4)/d.RoundSize, fewest, 1)
+	end := make([]int, len(d.pairs))
+	for i, pair := range d.pairs {
+		end[i] = pair.written + divideUp(p.end[i]-pair.written, rounds)
+	}
+	return end
+}
+
+func divideUp(a, b int) int { return (a + b - 1) / b }
+
+func (d *driver) roundOf(p *period, end []int) Round {
+	round := Round{Period: p.number, Instrumented: p.instrumented, Stamped: p.stamped, Load: p.load}
+	for i, pair := range d.pairs {
+		round.Rows = append(round.Rows, wire.Rows{From: pair.written, To: end[i]})
+	}
+	return round
+}
+
+// write writes a round of the oldest period, and frees its rows. It reports false if the round is kept back.
+func (d *driver) write(round Round) bool {
+	if slices.ContainsFunc(round.Rows, func(rows wire.Rows) bool { return rows.Len() > 0 }) {
+		err := d.hosts.Write(round)
+		d.succeeded(err)
+		if round.CanWait && errors.Is(err, wire.ErrUnanswered) {
+			return false
+		}
+	}
+	whole := true
+	for i, pair := range d.pairs {
+		pair.written = round.Rows[i].To
+		pair.Live.Freed.Store(int64(pair.written))
+		whole = whole && pair.written == d.periods[0].end[i]
+	}
+	if whole {
+		d.periods = d.periods[1:]
+	}
+	return true
+}

@@ -1,0 +1,118 @@
+package steady
+
+import (
+	"time"
+
+	"github.com/rawlat/rawlat/internal/session/wire"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Replies stay away for two reasons, which must be counted differently. If probes are being dropped, they are lost.
+// If the reflector or the whole path is stalled, the replies may yet come, and their wait is latency. The control
+// channel tells the two apart: a reflector that answers there at once is not stalled.
+
+const (
+	// overdue, plus two round trips, is the wait for a reply or for a ping's answer that is cause for concern.
+	overdue = 100 * time.Millisecond
+	// quietLimit is how long replies may stay away, while the reflector answers pings, before they count as lost.
+	quietLimit = 3 * time.Second
+)
+
+// silence is what is known of why replies might stay away.
+type silence struct {
+	troubled record.Stamp // when a server last seemed stalled or out of reach, or the prober was stopped
+	stopped  record.Stamp // when the prober last was
+}
+
+// quiet returns how long the series has gone without a reply, in this batch and those before it.
+// It is 0 if some pair's latest exchange is answered.
+func (d *driver) quiet() time.Duration {
+	quiet := d.Silence + d.elapsed()
+	for _, p := range d.pairs {
+		if p.answered(p.next() - 1) {
+			return 0
+		}
+		if heard := p.lastHeard(); heard != record.Missing {
+			quiet = min(quiet, d.since(heard))
+		}
+	}
+	return quiet
+}
+
+// watchSilence asks after the reflector while replies are overdue, and ends a batch that stays silent.
+func (d *driver) watchSilence() {
+	d.noteStops()
+	quiet := d.quiet()
+	if quiet <= overdue+2*d.RoundTrip {
+		return
+	}
+	// While the prober was stopped nobody was listening, so that time was no silence.
+	if d.silence.stopped != record.Missing {
+		quiet = min(quiet, d.since(d.silence.stopped))
+	}
+	asked := d.clock.Now()
+	there := d.succeeded(d.hosts.Ping())
+	if d.since(asked) > overdue+2*d.ControlRoundTrip {
+		d.silence.troubled = d.clock.Now()
+	}
+	// At a low rate a few losses in a row take long, and are no reason to give up.
+	fewLosses := time.Duration(20 / d.Rate * float64(time.Second))
+	switch {
+	case d.GiveUpAfter > 0 && quiet >= d.GiveUpAfter+fewLosses:
+		d.ending = GaveUp
+	// A flow that was opened during an outage is dead too, so a later batch tries again, after half that time.
+	case d.ReopenAfter > 0 && there && min(quiet, d.quiet()) >= d.ReopenAfter && d.elapsed() >= d.ReopenAfter/2:
+		d.ending = Reopen
+	}
+}
+
+func (d *driver) noteStops() {
+	for _, p := range d.pairs {
+		if stopped := p.Live.TakeStopped(); stopped > 0 {
+			d.hosts.ProberStopped(stopped)
+			d.silence = silence{troubled: d.clock.Now(), stopped: d.clock.Now()}
+		}
+	}
+}
+
+// lossWait is the wait of settled in mid-batch.
+func (d *driver) lossWait() time.Duration { return max(quietLimit, d.Timeout) }
+
+// settled reports whether every unwritten exchange before each pair's end has its reply, or counts as lost.
+// wait is how long there must have been neither a reply nor trouble before the latest exchanges do.
+func (d *driver) settled(end []int, wait time.Duration) bool {
+	for i, p := range d.pairs {
+		if !d.pairSettled(p, end[i], wait) {
+			return false
+		}
+	}
+	return true
+}
+
+func (d *driver) pairSettled(p *pair, end int, wait time.Duration) bool {
+	// It is enough to judge the latest exchange without a reply: any earlier one has waited longer.
+	row := end - 1
+	for row >= p.written && p.answered(row) {
+		row--
+	}
+	sent := p.sentAt(row)
+	switch {
+	case row < p.written:
+		return true
+	case p.crowded(): // keeping the rate matters more than a very late reply
+		return true
+	case sent == record.Missing: // it is being sent this moment
+		return false
+	case d.since(sent) > wire.SilenceLimit:
+		return true
+	case d.Reliable:
+		return false
+	}
+	// A later exchange's reply shows that nothing was stalled. The timeout allows for reordering.
+	for later, next := row+1, p.next(); later < next; later++ {
+		if p.answered(later) {
+			return d.since(p.repliedAt(later)) > d.Timeout
+		}
+	}
+	return d.since(max(sent, p.lastHeard())) > wait && d.since(d.silence.troubled) > wait
+}

@@ -1,0 +1,241 @@
+// Package steady drives a steady batch: an open loop that keeps its rate for any length of time.
+//
+// The timed loops, one for each pair, send on their schedule from the first probe to the last and never wait for
+// anything here. They stamp into columns that are rings (package live). Beside them Run wakes a few times a second,
+// and does three things:
+//
+//   - It cuts time into periods, instrumented and bare by turns, and has every host's hooks go on and off (periods.go).
+//   - It watches for silence, and asks after the reflector to tell a stall from loss (silence.go).
+//   - It has the exchanges of periods that have ended written as rounds, once each has its reply or is known to be
+//     lost. That frees their rows of the rings (rounds.go).
+//
+// An exchange is named by its row: its number within its pair, from 0, warm-up included.
+//
+// The package reads no clock and no socket of its own, so its tests run hours of outages in milliseconds.
+package steady
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/rawlat/rawlat/internal/session/wire"
+	"github.com/rawlat/rawlat/internal/sys/pace"
+	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Clock is the time by which the loops stamp.
+type Clock interface {
+	Now() record.Stamp
+	// Sleep returns after d, or earlier if wake is closed.
+	Sleep(d time.Duration, wake <-chan struct{})
+}
+
+// Loops is the prober's timed loops, set up and waiting to begin. A *local.Job is one.
+type Loops interface {
+	Batches() []*probe.Batch // by pair
+	Begin()
+	Done() <-chan struct{}
+	Running() bool
+	SendNoMore()
+	Halt()
+}
+
+// Hosts is every host of the session, the prober included. A server that does not answer within a few seconds gives
+// wire.ErrUnanswered, and the batch goes on. Any other error ends it.
+type Hosts interface {
+	// Stamp puts every host's hooks on, and has them watch the rows of a period. It calls rows once the hooks
+	// are on, since attaching takes long and the loops go on meanwhile.
+	Stamp(period int, rows func() []wire.Rows) error
+	// Unstamp takes every host's hooks off. The hosts keep the period's stamps until its rounds are written.
+	Unstamp() error
+	// Ping asks whether the reflector is running and within reach.
+	Ping() error
+	// Behind reports whether some server has yet to answer an earlier request.
+	Behind() bool
+	// LoadRate returns the rate of the bulk load since the last call.
+	LoadRate() record.BitRate
+	// ProberStopped reports that the loops themselves did not run for a time.
+	ProberStopped(time.Duration)
+	// Write collects a round's rows from every host, and writes it.
+	Write(Round) error
+}
+
+// Config describes a steady batch.
+type Config struct {
+	Rate   float64       // exchanges a second of each pair
+	Length time.Duration // that its count takes at that rate
+	// Deadline, if set, is how long after its beginning a loop that has fallen behind may still send.
+	Deadline time.Duration
+
+	Instrumented, Bare bool          // the kinds of period that it has: either, or both
+	Period             time.Duration // see PeriodFor
+	RoundSize          int           // exchanges over all pairs
+	// StampLag is how long after its reply an exchange may still get a stamp, as from an adapter.
+	StampLag time.Duration
+	// ServerWait is how long a round is kept back for the stamps of a server that is out of reach.
+	ServerWait time.Duration
+
+	// Reliable means that replies come in order, and that none is lost while the connection lasts.
+	Reliable         bool
+	RoundTrip        time.Duration // the path's usual one
+	ControlRoundTrip time.Duration
+	Timeout          time.Duration // the longest that a reply usually takes
+	// Patience is how long a reliable flow's last replies are waited for, while the reflector answers otherwise.
+	Patience time.Duration
+
+	// Silence is how long the series had gone without a reply when its previous batch ended.
+	Silence time.Duration
+	// GiveUpAfter and ReopenAfter, if set, are the silences that end the batch with GaveUp and with Reopen.
+	GiveUpAfter, ReopenAfter time.Duration
+}
+
+// Ending is why a batch ended, if no error did that.
+type Ending int
+
+// The endings.
+const (
+	Finished Ending = iota // it sent its count, or was stopped
+	GaveUp                 // no reply came for Config.GiveUpAfter
+	Reopen                 // none came for Config.ReopenAfter, though the reflector answers: the flow may be dead
+)
+
+// Outcome is how a batch went.
+type Outcome struct {
+	Ending  Ending
+	Written int           // exchanges, over all pairs
+	Silence time.Duration // for the next batch's Config
+}
+
+// tick is the longest that Run sleeps.
+const tick = 200 * time.Millisecond
+
+// driver is the state of Run.
+type driver struct {
+	Config
+	clock Clock
+	loops Loops
+	hosts Hosts
+	pairs []*pair
+
+	began      record.Stamp
+	periods    []*period     // those not yet written whole, oldest first; the last is going on
+	nextSwitch time.Duration // after began, when the current period is planned to end
+	silence    silence
+
+	ending Ending
+	err    error // the first that ends the batch
+}
+
+// Run begins the loops and drives them to their end. Every exchange is written, even with an error, except for the
+// last few if they were still under way.
+func Run(config Config, clock Clock, loops Loops, hosts Hosts) (Outcome, error) {
+	d := &driver{Config: config, clock: clock, loops: loops, hosts: hosts, nextSwitch: config.Period}
+	for _, b := range loops.Batches() {
+		d.pairs = append(d.pairs, newPair(b))
+	}
+	d.beginPeriod(0, config.Instrumented)
+	hosts.LoadRate()
+	d.began = clock.Now()
+	loops.Begin()
+	for d.err == nil && d.ending == Finished {
+		sentBefore := d.sent()
+		d.sleep()
+		if d.Deadline > 0 && d.elapsed() >= d.Deadline {
+			loops.SendNoMore()
+		}
+		if !loops.Running() || d.allSent() && d.lastRepliesSettled() {
+			break
+		}
+		d.advancePeriod(sentBefore)
+		d.watchSilence()
+		d.writeSettled()
+	}
+	d.finish()
+
+	outcome := Outcome{Ending: d.ending, Silence: d.quiet()}
+	for _, p := range d.pairs {
+		outcome.Written += p.written - p.Warmup
+	}
+	return outcome, d.err
+}
+
+// sleep waits for a tick, or less if the period's end or the deadline comes first.
+func (d *driver) sleep() {
+	wait := tick
+	for _, at := range []time.Duration{d.nextSwitch, d.Deadline} {
+		if left := at - d.elapsed(); left > 0 {
+			wait = min(wait, left)
+		}
+	}
+	d.clock.Sleep(wait, d.loops.Done())
+}
+
+// finish stops the loops and writes all that is left.
+func (d *driver) finish() {
+	// An exchange that was cut off within its timeout is neither answered nor lost. Loops that ended by
+	// themselves have cut off none.
+	underWay := d.Timeout
+	if !d.loops.Running() && !d.pairs[0].Stop.Load() {
+		underWay = 0
+	}
+	d.loops.Halt()
+	d.noteStops()
+	d.endPeriod()
+	d.unstamp()
+	d.writeRest(underWay)
+}
+
+// lastRepliesSettled reports whether a batch that has sent everything need wait no longer.
+func (d *driver) lastRepliesSettled() bool {
+	if d.Reliable && d.quiet() > d.Patience && d.since(d.silence.troubled) > d.Patience {
+		return true
+	}
+	return d.settled(d.sent(), d.Timeout+pace.LastReplyGrace)
+}
+
+// sent returns, by pair, the row that will be sent next.
+func (d *driver) sent() (rows []int) {
+	for _, p := range d.pairs {
+		rows = append(rows, max(p.next(), p.written))
+	}
+	return rows
+}
+
+func (d *driver) allSent() bool {
+	for _, p := range d.pairs {
+		if p.next() < p.Count && !p.Live.Last.Load() {
+			return false
+		}
+	}
+	return true
+}
+
+// succeeded reports whether a request was carried out. An error ends the batch, unless a server merely did not answer.
+func (d *driver) succeeded(err error) bool {
+	if errors.Is(err, wire.ErrUnanswered) {
+		d.silence.troubled = d.clock.Now()
+	} else {
+		d.err = cmp.Or(d.err, err)
+	}
+	return err == nil
+}
+
+func (d *driver) since(stamp record.Stamp) time.Duration { return time.Duration(d.clock.Now() - stamp) }
+
+func (d *driver) elapsed() time.Duration { return d.since(d.began) }
+
+// RealClock is the Clock of a real run.
+type RealClock struct{}
+
+// Now implements Clock.
+func (RealClock) Now() record.Stamp { return probe.Now() }
+
+// Sleep implements Clock.
+func (RealClock) Sleep(d time.Duration, wake <-chan struct{}) {
+	select {
+	case <-wake:
+	case <-time.After(d):
+	}
+}
