@@ -81,8 +81,8 @@ func realPath(path string) string {
 			path = here + "/" + path
 		}
 	}
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
 	}
 	folder, name := filepath.Split(strings.TrimRight(path, "/"))
 	if folder == "" {
