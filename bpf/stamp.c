@@ -487,23 +487,12 @@ SEC("socket") int rawlat_echo(struct __sk_buff *skb)
 	return skb->len;
 }
 
-/* For kernels without sk_data_ready: TCP's own work comes after this. */
-SEC("socket") int rawlat_segment(struct __sk_buff *skb)
-{
-	__u64 began = bpf_ktime_get_ns();
-	struct tcphdr tcp = {};
-
-	if (bpf_skb_load_bytes(skb, 0, &tcp, sizeof tcp))
-		return skb->len;
-	return stamp_socket(skb, tcp.doff * 4, began);
-}
-
 #define MOST_JOINED 64
 
-SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
+/* TCP has most of its work still to do when a socket filter runs. */
+static __always_inline int stamp_stream(struct sock *sk)
 {
 	__u64 began = bpf_ktime_get_ns();
-	struct sock *sk = (void *)args[0];
 	struct tcp_sock *tcp = bpf_skc_to_tcp_sock(sk);
 
 	if (!tcp)
@@ -527,6 +516,10 @@ SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args)
 	}
 	return 0;
 }
+
+SEC("tp_btf/sk_data_ready") int rawlat_ready(__u64 *args) { return stamp_stream((void *)args[0]); }
+/* The function in which newer kernels have that tracepoint. */
+SEC("fentry/sock_def_readable") int rawlat_readable(__u64 *args) { return stamp_stream((void *)args[0]); }
 
 /* Soft-RoCE has no socket: a message is the program's once its completion is
  * queued. The completion starts with the id of its work request. */

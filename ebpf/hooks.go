@@ -57,6 +57,9 @@ func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
 	h.transmit = h.trace("rawlat_xmit")
 	if site.Role != record.Observer && slices.Contains(site.Matches, probe.MatchStream) {
 		h.dataReady = h.trace("rawlat_ready")
+		if h.dataReady != nil && !bpf.HasTracepoint("sk_data_ready") {
+			h.dataReady = h.trace("rawlat_readable")
+		}
 	}
 	if site.Role == record.Prober && slices.Contains(site.Matches, probe.MatchHandshake) {
 		h.connect = h.trace("rawlat_connect")

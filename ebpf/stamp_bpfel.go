@@ -169,13 +169,13 @@ const (
 	stampProgRawlatQueue      = "rawlat_queue"
 	stampProgRawlatQueueIp    = "rawlat_queue_ip"
 	stampProgRawlatRaise      = "rawlat_raise"
+	stampProgRawlatReadable   = "rawlat_readable"
 	stampProgRawlatReady      = "rawlat_ready"
 	stampProgRawlatRing       = "rawlat_ring"
 	stampProgRawlatRingIp     = "rawlat_ring_ip"
 	stampProgRawlatRoce       = "rawlat_roce"
 	stampProgRawlatRx         = "rawlat_rx"
 	stampProgRawlatRxEnd      = "rawlat_rx_end"
-	stampProgRawlatSegment    = "rawlat_segment"
 	stampProgRawlatStamp      = "rawlat_stamp"
 	stampProgRawlatSurvey     = "rawlat_survey"
 	stampProgRawlatTap        = "rawlat_tap"
@@ -256,13 +256,13 @@ type stampProgramSpecs struct {
 	RawlatQueue    *ebpf.ProgramSpec `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.ProgramSpec `ebpf:"rawlat_queue_ip"`
 	RawlatRaise    *ebpf.ProgramSpec `ebpf:"rawlat_raise"`
+	RawlatReadable *ebpf.ProgramSpec `ebpf:"rawlat_readable"`
 	RawlatReady    *ebpf.ProgramSpec `ebpf:"rawlat_ready"`
 	RawlatRing     *ebpf.ProgramSpec `ebpf:"rawlat_ring"`
 	RawlatRingIp   *ebpf.ProgramSpec `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.ProgramSpec `ebpf:"rawlat_roce"`
 	RawlatRx       *ebpf.ProgramSpec `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
-	RawlatSegment  *ebpf.ProgramSpec `ebpf:"rawlat_segment"`
 	RawlatStamp    *ebpf.ProgramSpec `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
 	RawlatTap      *ebpf.ProgramSpec `ebpf:"rawlat_tap"`
@@ -383,13 +383,13 @@ type stampPrograms struct {
 	RawlatQueue    *ebpf.Program `ebpf:"rawlat_queue"`
 	RawlatQueueIp  *ebpf.Program `ebpf:"rawlat_queue_ip"`
 	RawlatRaise    *ebpf.Program `ebpf:"rawlat_raise"`
+	RawlatReadable *ebpf.Program `ebpf:"rawlat_readable"`
 	RawlatReady    *ebpf.Program `ebpf:"rawlat_ready"`
 	RawlatRing     *ebpf.Program `ebpf:"rawlat_ring"`
 	RawlatRingIp   *ebpf.Program `ebpf:"rawlat_ring_ip"`
 	RawlatRoce     *ebpf.Program `ebpf:"rawlat_roce"`
 	RawlatRx       *ebpf.Program `ebpf:"rawlat_rx"`
 	RawlatRxEnd    *ebpf.Program `ebpf:"rawlat_rx_end"`
-	RawlatSegment  *ebpf.Program `ebpf:"rawlat_segment"`
 	RawlatStamp    *ebpf.Program `ebpf:"rawlat_stamp"`
 	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
 	RawlatTap      *ebpf.Program `ebpf:"rawlat_tap"`
@@ -424,13 +424,13 @@ func (p *stampPrograms) Close() error {
 		p.RawlatQueue,
 		p.RawlatQueueIp,
 		p.RawlatRaise,
+		p.RawlatReadable,
 		p.RawlatReady,
 		p.RawlatRing,
 		p.RawlatRingIp,
 		p.RawlatRoce,
 		p.RawlatRx,
 		p.RawlatRxEnd,
-		p.RawlatSegment,
 		p.RawlatStamp,
 		p.RawlatSurvey,
 		p.RawlatTap,

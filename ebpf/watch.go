@@ -112,7 +112,6 @@ func (w *watch) list(key stampLegKey, value stampLeg) error {
 var socketFilters = map[probe.Match]string{
 	probe.MatchFrame:    "rawlat_frame",
 	probe.MatchDatagram: "rawlat_datagram",
-	probe.MatchStream:   "rawlat_segment",
 	probe.MatchRoCE:     "rawlat_roce",
 	probe.MatchEcho:     "rawlat_echo",
 	probe.MatchSTAMP:    "rawlat_stamp",
@@ -121,20 +120,7 @@ var socketFilters = map[probe.Match]string{
 // watchSocket arranges for socket_in.
 func (w *watch) watchSocket(fd int, received uint64, value stampLeg) error {
 	if w.flow.Match == probe.MatchStream {
-		if w.dataReady == nil {
-			cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
-			if err != nil {
-				return err
-			}
-			info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-			if err != nil {
-				return err
-			}
-			value.Received, value.Size = cmp.Or(received, info.Bytes_received), uint64(w.flow.Size)
-			return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
-		}
-		w.stamps.Warnf(notice.MissingHook, "tcp's socket_in is taken before TCP's own receive work, "+
-			"which then counts as wake-up (%v)", w.dataReady)
+		return w.watchStream(fd, received, value)
 	}
 	filter, err := w.object.Program(socketFilters[w.flow.Match])
 	if err != nil {
@@ -144,6 +130,23 @@ func (w *watch) watchSocket(fd int, received uint64, value stampLeg) error {
 		w.filtered = append(w.filtered, fd)
 	}
 	return err
+}
+
+func (w *watch) watchStream(fd int, received uint64, value stampLeg) error {
+	if w.dataReady != nil {
+		w.stamps.Warnf(notice.MissingHook, "TCP's receive stack and wake-up stay together (%v)", w.dataReady)
+		return nil
+	}
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
+	if err != nil {
+		return err
+	}
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return err
+	}
+	value.Received, value.Size = cmp.Or(received, info.Bytes_received), uint64(w.flow.Size)
+	return w.list(stampLegKey{Id: cookie, Match: uint16(stampMatchMATCH_SOCKET)}, value)
 }
 
 func (w *watch) stop() error {

@@ -151,9 +151,12 @@ func TestWithoutPerfmonOnlyTheTracepointsAreMissing(t *testing.T) {
 	n, _ := rig.Serving(t)
 	cmd := rig.Nobody(rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf"))
 	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_BPF, unix.CAP_NET_ADMIN}
-	summary := rig.Start(t, n.Prober, cmd).Expect(0, "tcp's socket_in", "a handshake's receive stack", "CAP_PERFMON").Summary()
+	summary := rig.Start(t, n.Prober, cmd).Expect(0, "TCP's receive stack", "a handshake's receive stack", "CAP_PERFMON").Summary()
 	wantSplit(t, rig.Series(t, summary, record.UDP))
-	wantSplit(t, rig.Series(t, summary, record.TCP))
+	tcp := rig.Series(t, summary, record.TCP)
+	if wantShare(t, tcp, record.SourceEBPF, 0.98); tcp.Segments.Named("prober receive stack + wake-up") == nil {
+		t.Errorf("TCP's segments are %v", tcp.Segments)
+	}
 }
 
 func TestCopyWithCapabilitiesLendsThemToNobody(t *testing.T) {
