@@ -8,6 +8,7 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/session/prober"
 	"github.com/rawlat/rawlat/internal/socket"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -20,12 +21,12 @@ func (twin) Name() record.Layer { return "twin" }
 func BenchmarkTargetContrasts(b *testing.B) {
 	const runs = 30
 	layers := []probe.Layer{socket.UDP{}, twin{}, socket.TCP{}}
-	target := onLoopback(b, layers...)
+	far := onLoopback(b, layers...)
 	var paired, apart []float64
 	different := 0
 	for range runs {
 		summary, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error {
-			return run(b.Context(), target, prober.Plan{Layers: layers}, handle)
+			return run(b.Context(), far, prober.Plan{Layers: layers}, handle)
 		})
 		must(b, err)
 		if d := summary.Contrasts[0].Difference; d.Low > 0 || d.High < 0 {
@@ -37,7 +38,7 @@ func BenchmarkTargetContrasts(b *testing.B) {
 	}
 	slices.Sort(paired)
 	slices.Sort(apart)
-	b.ReportMetric(paired[runs/2], "paired-reach-ns")
-	b.ReportMetric(apart[runs/2], "unpaired-reach-ns")
-	b.ReportMetric(100*float64(different)/runs, "twins-called-different-%")
+	target.Show(b, "paired-reach-ns", paired[runs/2])
+	target.Show(b, "unpaired-reach-ns", apart[runs/2])
+	target.AtMost(b, "twins-called-different-%", 100*float64(different)/runs, 10)
 }

@@ -11,17 +11,10 @@ import (
 
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// within reports a figure, and fails if it misses its target.
-func within(b *testing.B, unit string, value, low, high float64) {
-	b.Helper()
-	if b.ReportMetric(value, unit); value < low || value > high {
-		b.Errorf("%s is %.4g, and the target is from %g to %g", unit, value, low, high)
-	}
-}
 
 func pinned(p *pair) *pair {
 	p.pin = true
@@ -34,9 +27,9 @@ func BenchmarkTargetTraceJoins(b *testing.B) {
 			const turns = 4000
 			r, own := w.workload(pinned(newPair(b, false)))(turns)
 			s, allowed := r.joined(b, turns), max(8, own/1e4)
-			within(b, "joined-%", 100*s.JoinedShare, 99, 100)
-			b.ReportMetric(own/1e3, "own-p50-us")
-			within(b, "p50-less-own-us", (s.RTT.P50-own)/1e3, -allowed, allowed)
+			target.Between(b, "joined-%", 100*s.JoinedShare, 99, 100)
+			target.Show(b, "own-p50-us", own/1e3)
+			target.Between(b, "p50-less-own-us", (s.RTT.P50-own)/1e3, -allowed, allowed)
 		})
 	}
 }
@@ -45,7 +38,8 @@ func BenchmarkTargetTraceRefuses(b *testing.B) {
 	for name, pipeline := range pipelines {
 		b.Run(name, func(b *testing.B) {
 			r := pipeline(pinned(newPair(b, false)))
-			if b.ReportMetric(float64(len(r.Series)), "series"); !r.refused() {
+			target.AtMost(b, "series", float64(len(r.Series)), 0)
+			if !r.refused() {
 				b.Errorf("not refused: %q", r.Warnings)
 			}
 		})
@@ -81,8 +75,8 @@ func BenchmarkTargetTracePlantedDelays(b *testing.B) {
 				elsewhere = max(elsewhere, math.Abs(median(changes[part])))
 			}
 		}
-		within(b, name+"-in-"+home+"-us", median(changes[home]), want-2, want+2)
-		within(b, name+"-elsewhere-us", elsewhere, 0, 2)
+		target.Between(b, name+"-in-"+home+"-us", median(changes[home]), want-2, want+2)
+		target.Between(b, name+"-elsewhere-us", elsewhere, 0, 2)
 	}
 	check("server", inServer, "userspace", 50)
 	check("switch", inSwitch, "network", 20)
@@ -100,8 +94,8 @@ func BenchmarkTargetTraceCost(b *testing.B) {
 			client, _ := p.both(pingPort, "%s", command)
 			added = append(added, number(b, client.Out())/1e3-bare[round])
 		}
-		b.ReportMetric(median(bare), "untraced-us")
-		within(b, "added-us", median(added), 0, 5)
+		target.Show(b, "untraced-us", median(bare))
+		target.Between(b, "added-us", median(added), 0, 5)
 	})
 	for _, connections := range []int{1, 50} {
 		b.Run(fmt.Sprint("redis-", connections), func(b *testing.B) {
@@ -114,7 +108,7 @@ func BenchmarkTargetTraceCost(b *testing.B) {
 				client, _ := p.both(redisPort, "%s", command)
 				ratios = append(ratios, redisFigure(b, client, 1)/bare)
 			}
-			within(b, "rate-ratio", median(ratios), 0.8, math.Inf(1))
+			target.AtLeast(b, "rate-ratio", median(ratios), 0.8)
 		})
 	}
 }
@@ -157,8 +151,8 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 	b.Run("flood", func(b *testing.B) {
 		p := flooding(b, 0)
 		p.start(p.Prober, "rawlat trace -o flood.rawlat --json-file out.json -- ./flood 2000").Expect(0)
-		b.ReportMetric(eventRate(b, filepath.Join(p.dir, "flood.rawlat"))/1e6, "million-kept/s")
-		b.ReportMetric(float64(p.jsonFile("out.json").LostEvents), "lost")
+		target.Show(b, "million-kept/s", eventRate(b, filepath.Join(p.dir, "flood.rawlat"))/1e6)
+		target.Show(b, "lost", float64(p.jsonFile("out.json").LostEvents))
 	})
 	// The servers spin while they work, so the reader still has no core to itself.
 	b.Run("events", func(b *testing.B) {
@@ -170,10 +164,10 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		}
 		r := p.jsonFile("out.json")
 		r.joined(b, 2000)
-		within(b, "million-events/s", eventRate(b, filepath.Join(p.dir, "flood.rawlat"))/1e6, 1, math.Inf(1))
-		within(b, "lost", float64(r.LostEvents), 0, 0)
-		within(b, "MiB", peaks[1], 0, 200)
-		within(b, "MiB-more-for-4-times-as-long", peaks[1]-peaks[0], math.Inf(-1), 20)
+		target.AtLeast(b, "million-events/s", eventRate(b, filepath.Join(p.dir, "flood.rawlat"))/1e6, 1)
+		target.Between(b, "lost", float64(r.LostEvents), 0, 0)
+		target.Between(b, "MiB", peaks[1], 0, 200)
+		target.AtMost(b, "MiB-more-for-4-times-as-long", peaks[1]-peaks[0], 20)
 	})
 	b.Run("connections", func(b *testing.B) {
 		var limit syscall.Rlimit // set explicitly, it is inherited
@@ -185,10 +179,10 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		const turns = 100_000
 		client, r := p.both(redisPort, "%s", p.redisBenchmark(fmt.Sprint("-t get -c 10000 -n ", turns)))
 		report := p.start(nil, "rawlat report client.rawlat server.rawlat").Expect(0)
-		within(b, "connections", float64(r.ConnectionCount), 10000, math.Inf(1))
-		within(b, "joined-%", 100*r.busiest(b).JoinedShare, 99, 100)
-		within(b, "lost", float64(r.LostEvents), 0, 0)
-		within(b, "trace-MiB", peakMiB(client), 0, 200)
-		within(b, "report-MiB", peakMiB(report), 0, 200)
+		target.AtLeast(b, "connections", float64(r.ConnectionCount), 10000)
+		target.Between(b, "joined-%", 100*r.busiest(b).JoinedShare, 99, 100)
+		target.Between(b, "lost", float64(r.LostEvents), 0, 0)
+		target.Between(b, "trace-MiB", peakMiB(client), 0, 200)
+		target.Between(b, "report-MiB", peakMiB(report), 0, 200)
 	})
 }
