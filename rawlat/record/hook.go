@@ -33,9 +33,15 @@ const (
 	maxUntimed = 1 << 16
 )
 
+// Possible reports whether a hook's costs are within the limits of a result file.
+func (h Hook) Possible() bool { return h.Before.possible() && h.After.possible() }
+
+func (c Cost) possible() bool {
+	return 0 <= c.Timed && c.Timed <= maxTimed && 0 <= c.Untimed && c.Untimed <= maxUntimed
+}
+
 func checkHooks(hooks []Hook) error {
-	outOfRange := func(c Cost) bool { return c.Timed < 0 || c.Timed > maxTimed || c.Untimed < 0 || c.Untimed > maxUntimed }
-	if len(hooks) > maxHooks || slices.ContainsFunc(hooks, func(h Hook) bool { return outOfRange(h.Before) || outOfRange(h.After) }) {
+	if len(hooks) > maxHooks || slices.ContainsFunc(hooks, func(h Hook) bool { return !h.Possible() }) {
 		return errors.New("its hooks have costs that no run has")
 	}
 	return nil

@@ -154,6 +154,7 @@ func (r *running) collectOwn(request wire.Collect, all results) (batch record.Ba
 	if err := join(&batch, all); err != nil {
 		return record.Batch{}, err
 	}
+	setHooks(&batch, &r.out.header, all)
 	r.drops.addActivity(&batch, &r.out.header, all)
 	r.series.set.rotation.note(&batch, r.job.Batches()[0].Live.Rotation.From(request.Rows[0].From))
 	return batch, err

@@ -18,6 +18,14 @@ type Result struct {
 	Pairs    []PairResult           `json:"pairs"`
 	Activity *Activity              `json:"activity,omitempty"`
 	Counters []record.CounterChange `json:"counters,omitempty"`
+	Hooks    []record.Hook          `json:"hooks,omitempty"`
+	Veth     *Veth                  `json:"veth,omitempty"` // if the host's interface is one
+}
+
+// Veth is the index of a virtual Ethernet device, and that of its other end in the namespace of that end.
+type Veth struct {
+	Index int `json:"index"`
+	Peer  int `json:"peer"`
 }
 
 // PairResult holds the rows that were asked for of one pair.
@@ -64,9 +72,6 @@ func (r *Result) relabel(role record.Role) {
 			}
 			for i := range stamps.Holds {
 				rename(&stamps.Holds[i].Host)
-			}
-			for i := range stamps.Hooks {
-				rename(&stamps.Hooks[i].Host)
 			}
 		}
 	}
