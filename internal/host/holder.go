@@ -34,6 +34,7 @@ const (
 	TCProgram          HolderKind = "tc program"
 	Firewall           HolderKind = "firewall"
 	IPsec              HolderKind = "IPsec"
+	Proxy              HolderKind = "proxy"
 	Qdisc              HolderKind = "queue"
 )
 

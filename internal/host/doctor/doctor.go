@@ -62,7 +62,7 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 	for _, layer := range layers {
 		r.Layers = append(r.Layers, ability(string(layer.Name()), privilege.Use(func() error { return open(layer) })))
 	}
-	r.Stamps = []Ability{kernelStamps(stamper), socketStamps(r.Interfaces), hardwareStamps(r.Interfaces)}
+	r.Stamps = []Ability{kernelStamps(stamper, r.Interfaces), socketStamps(r.Interfaces), hardwareStamps(r.Interfaces)}
 	r.Auto = automatic(r.Stamps[0], r.Stamps[1])
 	r.Watch = []Ability{ability("sockets", sockets.Available()), ability("ebpf", packets.Available())}
 	for i := range r.Watch {

@@ -2,12 +2,14 @@ package doctor
 
 import (
 	"fmt"
-	"os"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/bpf"
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
@@ -27,18 +29,47 @@ func automatic(stamper, socket Ability) record.Source {
 }
 
 // kernelStamps also says what is lost without the tracepoints, which a run attaches only if it can.
-func kernelStamps(stamper probe.Stamper) Ability {
+func kernelStamps(stamper probe.Stamper, interfaces []Interface) Ability {
 	a := ability(string(stamper.Source()), privilege.Use(stamper.Load))
-	const lost = ", a host's own queue may count as network, and TCP and the handshake are split less finely"
 	if !a.Available {
 		return a
 	}
-	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
-		a.Detail = "but without the kernel's BTF" + lost
-	} else if !holds(unix.CAP_PERFMON) && !holds(unix.CAP_SYS_ADMIN) {
-		a.Detail = "but without CAP_PERFMON" + lost
+	var limits []string
+	reach := host.Reach{In: host.AtInterrupt, Followed: true}
+	_, noTypes := bpf.Types()
+	if lacks := !holds(unix.CAP_PERFMON) && !holds(unix.CAP_SYS_ADMIN); lacks || noTypes != nil {
+		missing := "the kernel's BTF"
+		if lacks {
+			missing = "CAP_PERFMON"
+		}
+		limits = append(limits, "but without "+missing+", TCP and the handshake are split less finely")
+		reach.Out, reach.In = host.AtQueue, host.AtTC
 	}
+	for _, iface := range interfaces {
+		limits = append(limits, onlyBound(iface.Interface, reach)...)
+	}
+	a.Detail = strings.Join(limits, "; ")
 	return a
+}
+
+// onlyBound says why stamps of some reach would give only a bound on network over an interface, if they would.
+func onlyBound(iface string, reach host.Reach) []string {
+	var names []string
+	_ = privilege.Use(func() error {
+		inspection := host.Inspect(netip.Addr{}, iface)
+		// eBPF sees a packet enter a veth's ring.
+		if reach.In == host.AtInterrupt && len(host.Adapters(iface)) == 0 {
+			reach.In = host.AtRing
+		}
+		for _, held := range host.Unstamped(record.Prober, inspection.Outside(reach)) {
+			names = append(names, held.Name)
+		}
+		return nil
+	})
+	if names == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("on %s network is only bounded, because of its %s", iface, strings.Join(names, ", "))}
 }
 
 func socketStamps(interfaces []Interface) Ability {
@@ -55,15 +86,17 @@ func socketStamps(interfaces []Interface) Ability {
 	}
 	limits := []string{"the receive stack and the wake-up stay together, and a handshake is not split"}
 	for _, iface := range interfaces {
+		reach := host.Reach{In: host.AtTimestamp}
 		switch {
 		case !socket.DriverStamps(iface.Interface):
-			limits = append(limits, iface.Interface+"'s driver gives no transmit stamp, so network starts before its queue")
+			limits, reach.Out = append(limits, iface.Interface+"'s driver gives no transmit stamp"), host.AtQueue
 		case iface.Driver == "bnxt_en": // bnxt_start_xmit leaves it out where it pushes a frame to the adapter
-			limits = append(limits, iface.Interface+"'s driver stamps no short frame, so their network starts before its queue")
+			limits, reach.Out = append(limits, iface.Interface+"'s driver stamps no short frame"), host.AtQueue
 		}
+		limits = append(limits, onlyBound(iface.Interface, reach)...)
 	}
 	if slices.ContainsFunc(interfaces, func(iface Interface) bool { return iface.Virtual }) {
-		limits = append(limits, "to a peer on this kernel, TCP's network holds the input firewall")
+		limits = append(limits, "to a peer on this kernel, TCP's network needs root")
 	}
 	return Ability{Name: name, Available: true, Detail: strings.Join(limits, "; ")}
 }

@@ -171,6 +171,7 @@ func (j *Job) Collect(request wire.Collect) (*wire.Result, error) {
 	if len(s.periods) > 0 && s.periods[0].Period == request.Period && len(s.periods[0].stamps) == len(request.Rows) {
 		j.addWatched(result, s.periods[0], request.Rows)
 	}
+	j.addHolds(result)
 	j.addHooks(result)
 	return result, errors.Join(err, s.explainer.addTo(result))
 }

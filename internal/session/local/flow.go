@@ -22,6 +22,7 @@ type Flow struct {
 	CPUs []int // where its threads run, once it is connected
 
 	connected bool
+	proxied   *bool // nil until isProxied has looked
 }
 
 // ConnectLimit bounds a layer's Connect.

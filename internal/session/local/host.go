@@ -23,6 +23,7 @@ import (
 type Host struct {
 	record.Host            // as the result describes it
 	Peer        netip.Addr // the other end; a box has none
+	SameKernel  bool       // as the other end
 	Translated  bool       // NAT rewrites the prober's address
 	Ports       probe.Ports
 	Pinned      bool // the user named its CPUs, so no flow leaves them

@@ -67,6 +67,7 @@ func (m *meeting) meet(ctx context.Context, facts *local.FactCache, hold time.Du
 			return err
 		}
 		far, own.Translated = m.reflector.Welcome, m.reflector.Translated
+		own.SameKernel = m.sharesKernel()
 		m.noteUnloaded(m.reflector.Name, far.Stampers)
 	}
 	m.heedQuotas(far.Host)

@@ -67,7 +67,8 @@ func (s *session) reflect(conn *control.Conn, hello *wire.Hello, resources Resou
 	h.Peer, h.Ports, h.Pinned = conn.Remote(), s.config.Ports, len(resources.CPUs) > 0
 	h.Translated = wire.Translated(hello.From, h.Peer)
 	var taken []int
-	if hello.BootID == h.BootID {
+	h.SameKernel = hello.BootID == h.BootID
+	if h.SameKernel {
 		taken = hello.Needs
 	}
 	h.CPUs, welcome.Crowded = cpu.Choose(hello.Threads, resources.CPUs, taken, path.Interface)
