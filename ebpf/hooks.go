@@ -37,8 +37,8 @@ type hooks struct {
 var errNotWanted = errors.New("no flow needs it")
 
 // Attach implements probe.Stamper.
-func (Stamper) Attach(site probe.Site) (probe.Hooks, error) {
-	k, err := load()
+func (s Stamper) Attach(site probe.Site) (probe.Hooks, error) {
+	k, err := s.load()
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ package ebpf
 
 import (
 	"sync"
+	"time"
 
 	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -12,16 +13,19 @@ import (
 
 //go:generate ../scripts/bpf2go stamp -type match -type kind -type stamp_layout -type device_flag -type device_table
 
-// Stamper is the eBPF probe.Stamper. All values share one set of programs,
+// Stamper is the eBPF probe.Stamper. Equal values share one set of programs,
 // which stays loaded, but attached to nothing, until the process ends.
-type Stamper struct{}
+type Stamper struct {
+	// Ballast makes every hook slower by this much, to check that their cost is taken out of the figures.
+	Ballast time.Duration
+}
 
 // Source implements probe.Stamper.
 func (Stamper) Source() record.Source { return record.SourceEBPF }
 
 // Load implements probe.Stamper.
-func (Stamper) Load() error {
-	_, err := load()
+func (s Stamper) Load() error {
+	_, err := s.load()
 	return err
 }
 
@@ -34,10 +38,23 @@ type kernel struct {
 	devices   deviceTable
 }
 
-var load = sync.OnceValues(func() (*kernel, error) {
+// loaded holds a func() (*kernel, error) for each Stamper, which loads it once.
+var loaded sync.Map
+
+func (s Stamper) load() (*kernel, error) {
+	once, _ := loaded.LoadOrStore(s, sync.OnceValues(s.loadAnew))
+	return once.(func() (*kernel, error))()
+}
+
+func (s Stamper) loadAnew() (*kernel, error) {
 	spec, err := loadStamp()
 	if err != nil {
 		return nil, err
+	}
+	for _, program := range spec.Programs {
+		if s.Ballast > 0 {
+			addBallast(program, s.Ballast)
+		}
 	}
 	k := &kernel{slots: &arena{}}
 	if k.object, err = bpf.Load(spec); err != nil {
@@ -48,7 +65,7 @@ var load = sync.OnceValues(func() (*kernel, error) {
 		return nil, err
 	}
 	return k, nil
-})
+}
 
 func (k *kernel) prepare() (err error) {
 	if err = k.object.Prepare("rawlat_in"); err != nil {

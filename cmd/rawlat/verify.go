@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rawlat/rawlat/ebpf"
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/control/keyfile"
 	"github.com/rawlat/rawlat/internal/control/spawn"
@@ -109,6 +111,7 @@ func (f *verifyFlags) verify(ctx context.Context) (_ *verify.Report, err error) 
 	defer stop()
 	path, target := verify.Path{Plan: f.plan}, rawlat.Target{Address: f.host}
 	path.Plan.Stamper = stamper
+	path.Slower = func(by time.Duration) probe.Stamper { return ebpf.Stamper{Ballast: by} }
 	path.Plan.Layers = slices.DeleteFunc(f.plugins.layers(), func(layer probe.Layer) bool {
 		return !slices.Contains([]record.Layer{record.UDP, record.TCP, record.Verbs}, layer.Name())
 	})

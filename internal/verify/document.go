@@ -11,6 +11,7 @@ import (
 var captions = map[string]string{
 	"sum":      "The parts add up",
 	"delay":    "A planted delay is found",
+	"hooks":    "The hooks are taken out",
 	"stamps":   "The sources of stamps agree",
 	"perftest": "verbs agrees with perftest",
 }

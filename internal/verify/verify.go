@@ -1,5 +1,5 @@
 // Package verify checks rawlat itself on a real path: that its parts add up, that it
-// finds a known delay, and that its sources of stamps and perftest agree with it.
+// finds a known delay and takes out its own hooks, and that its sources of stamps and perftest agree with it.
 package verify
 
 import (
@@ -29,7 +29,7 @@ const (
 
 // Check is one comparison of rawlat's figures with what they must be.
 type Check struct {
-	Name    string  `json:"check"` // sum, delay, stamps or perftest
+	Name    string  `json:"check"` // sum, delay, hooks, stamps or perftest
 	Subject string  `json:"subject"`
 	Outcome Outcome `json:"outcome"`
 	Detail  string  `json:"detail"`
@@ -55,6 +55,8 @@ type Path struct {
 	// Run is rawlat.Run against the far host.
 	Run      func(context.Context, rawlat.Plan, func(record.Entry) error) error
 	Perftest Perftest
+	// Slower returns the plan's stamper with each hook slower by some time. It may be nil.
+	Slower func(time.Duration) probe.Stamper
 }
 
 const (
@@ -108,6 +110,7 @@ func Run(ctx context.Context, path Path) (*Report, error) {
 		func(try int) ([]Check, error) {
 			return v.delays(ctx, min(max(4*slowest, shortestDelay), longestDelay), try, base)
 		},
+		func(int) ([]Check, error) { return v.correction(ctx, slowest) },
 		func(int) ([]Check, error) { return v.stamps(ctx), nil },
 		func(int) ([]Check, error) { return v.perftest(ctx, first), nil },
 	} {
@@ -141,6 +144,10 @@ func (v *verifier) repeat(ctx context.Context, check func(try int) ([]Check, err
 
 func (v *verifier) measure(ctx context.Context, plan rawlat.Plan) (*analysis.Summary, error) {
 	plan.Count, plan.Rounds, plan.NoBareRounds = v.count, 2, true
+	return v.summarize(ctx, plan)
+}
+
+func (v *verifier) summarize(ctx context.Context, plan rawlat.Plan) (*analysis.Summary, error) {
 	run, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error { return v.Run(ctx, plan, handle) })
 	if err == nil {
 		v.Runs = append(v.Runs, run)

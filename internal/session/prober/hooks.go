@@ -58,6 +58,11 @@ func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 		if unseenBox && hook.Point == record.DevOut {
 			hook.After.Untimed += 2 * hosts * stepsOfCall
 		}
+		// With --explain, both ends also have a program called as a box's softirq begins and ends.
+		inBox := unseenBox && hook.Point == record.DevOut || hook.Host.Observes() && hook.Point == record.DriverIn && hosts > 1
+		if inBox && header.Plan.Explain {
+			hook.After.Untimed += 2 * 2 * stepsOfCall
+		}
 	}
 }
 
