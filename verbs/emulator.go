@@ -83,6 +83,7 @@ type emulated struct {
 	link
 	expects    probe.Kind
 	connection *connection
+	origin     origin
 }
 
 func (e *emulated) Address() []byte { return e.own.encode() }
@@ -107,13 +108,14 @@ func (e *emulated) Connect(_ context.Context, peer []byte) (err error) {
 func (e *emulated) Traits() probe.Traits {
 	return probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: e.MTU, PacketSize: e.MTU, Answerer: record.ByProgram, Caveat: emulatorCaveat,
-		Title: "emulated RoCE", Headers: roceHeaders(e.spec.Local), DSCP: e.dscp(e.spec),
+		Title: "emulated RoCE", Headers: roceHeaders(e.spec.Local), DSCP: e.dscp(e.spec), Steady: true, Reliable: true,
 		Settings: append(e.facts(), record.Fact{Name: "UDP source port", Value: strconv.Itoa(int(e.own.SourcePort))}),
 	}
 }
 
 func (e *emulated) Flow(b *probe.Batch) probe.Flow {
-	flow := roceFlow(b, e.spec.Token, e.peer.packets(e.connection.next), e.own.packets(e.connection.expected))
+	send, receive := e.origin.of(b, func() (send, receive roce.PSN) { return e.connection.next, e.connection.expected })
+	flow := roceFlow(b, e.spec.Token, e.peer.packets(send), e.own.packets(receive))
 	flow.Socket = e.sockets.in
 	return flow
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/roce"
 	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -21,6 +20,7 @@ type framer struct {
 	request  []byte // what a prober sends
 	message  []byte // the last that came
 	answered int
+	latest   int // the exchange of the last message that was staged
 }
 
 func (e *emulated) Run(b *probe.Batch) error {
@@ -28,7 +28,9 @@ func (e *emulated) Run(b *probe.Batch) error {
 		return fmt.Errorf("a message of %d bytes is not one RoCE packet", b.Size)
 	}
 	f := &framer{connection: e.connection, end: e, batch: b, request: payloadOf(e.spec.Token, b)}
-	f.restart()
+	f.waitingSince = record.Missing // no time has passed for the resend timer since the last batch
+	defer e.origin.mark(b, f.next, f.expected)()
+	b.Live.KeepResends(b.Count)
 	if b.Stamps == record.SourceSocket {
 		out, in := directions(b.Role)
 		stamps, err := socket.StartTimestamps(f.sockets.out, f.sockets.in, b, out, in)
@@ -50,9 +52,6 @@ func (e *emulated) Run(b *probe.Batch) error {
 	case err == nil && f.answered == b.Count:
 		err = verifyEcho(f.message, f.request)
 	}
-	if f.resent > 0 {
-		b.Warn(notice.Resent, fmt.Sprintf("roce-emu resent packets that were not acknowledged in %s; those waits are in the round trips", resendAfter))
-	}
 	return err
 }
 
@@ -70,6 +69,15 @@ func (f *framer) linger() error {
 	return nil
 }
 
+// tend resends what has waited too long, and notes whose messages those were.
+func (f *framer) tend(now record.Stamp) error {
+	resent, err := f.resend(now)
+	for i := max(f.latest+1-resent, 0); resent > 0 && i <= f.latest; i++ {
+		f.batch.Live.Resent(i, i, 1)
+	}
+	return err
+}
+
 func (f *framer) stage(i int) (bool, error) {
 	if f.unacknowledged() == sendWindow {
 		return false, nil
@@ -78,6 +86,7 @@ func (f *framer) stage(i int) (bool, error) {
 	if f.batch.Role == record.Prober {
 		message, kind = f.request, probe.KindRequest
 	}
+	f.latest = i
 	probe.PutHeader(message, f.end.spec.Token, f.batch.First+uint32(i), kind)
 	if f.sockets.stamps != nil {
 		f.sockets.stamps.Sending(i)

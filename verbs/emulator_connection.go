@@ -27,7 +27,6 @@ type connection struct {
 	oldest, next roce.PSN // the first packet not acknowledged, and the first not made
 	packets      [sendWindow]gopacket.SerializeBuffer
 	waitingSince record.Stamp
-	resent       int
 
 	expected roce.PSN
 	messages uint32 // received, which an ACK reports
@@ -53,9 +52,6 @@ func newConnection(sockets *sockets, own address, link link) (*connection, error
 	}
 	return c, nil
 }
-
-// restart begins a batch: no time has passed for the resend timer since the last.
-func (c *connection) restart() { c.waitingSince, c.resent = record.Missing, 0 }
 
 func (c *connection) unacknowledged() int { return c.next.Since(c.oldest) }
 
@@ -89,22 +85,21 @@ func (c *connection) post() error {
 	return c.sockets.send(packet.Bytes())
 }
 
-// tend resends what has waited too long.
-func (c *connection) tend(now record.Stamp) error {
+// resend sends every unacknowledged packet again if the oldest has waited too long, and returns how many those were.
+func (c *connection) resend(now record.Stamp) (int, error) {
 	if c.waitingSince == record.Missing || c.unacknowledged() == 0 {
 		c.waitingSince = now
 	}
 	if time.Duration(now-c.waitingSince) < resendAfter {
-		return nil
+		return 0, nil
 	}
 	for psn := c.oldest; psn != c.next; psn = psn.Add(1) {
 		if err := c.sockets.send(c.packet(psn).Bytes()); err != nil {
-			return err
+			return 0, err
 		}
-		c.resent++
 	}
 	c.waitingSince = probe.Now()
-	return nil
+	return c.unacknowledged(), nil
 }
 
 // receive handles one packet, if one has come, and returns its message if that

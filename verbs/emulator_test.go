@@ -101,8 +101,9 @@ func TestEmulatorResendsWhatIsLost(t *testing.T) {
 			timer := time.AfterFunc(outage, drop(t, end, c.opcode, roce.PSN(roce.Max24-4).Add(c.exchange)))
 			defer timer.Stop()
 			took := roundTrips(f.run(t, near, far))[c.exchange]
-			if c.opcode == roce.SendOnly && (took < resendAfter || len(near.Warnings)+len(far.Warnings) == 0) {
-				t.Errorf("the exchange took %s, with the warnings %q and %q", took, near.Warnings, far.Warnings)
+			resends := slices.Concat(near.Live.Resends(c.exchange, c.exchange+1), far.Live.Resends(c.exchange, c.exchange+1))
+			if c.opcode == roce.SendOnly && (took < resendAfter || len(resends) == 0) {
+				t.Errorf("the exchange took %s, with the resends %v", took, resends)
 			}
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -56,6 +57,9 @@ type endpoint struct {
 	// mark is the upper half of the id of each request that delivers a message, by which a Stamper knows it.
 	mark           uint64
 	offered, taken uint32 // receives so far
+	// takenLead is how far taken is ahead of the sequence numbers, for a Stamper that joins a steady batch.
+	takenLead atomic.Uint32
+	origin    origin
 
 	unfinished          int      // sends whose completion has not been seen
 	sendPSN, receivePSN roce.PSN // of the next message each way, on RC
@@ -188,6 +192,8 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	if b.Size < traits.MinSize || b.Size > min(traits.MaxSize, max(e.spec.MaxSize, traits.MinSize)) {
 		return fmt.Errorf("this flow was not opened for messages of %d bytes", b.Size)
 	}
+	defer e.origin.mark(b, e.sendPSN, e.receivePSN)()
+	e.takenLead.Store(e.taken - b.First)
 	var err error
 	switch {
 	case e.answeredByDevice():

@@ -10,7 +10,8 @@ import (
 type kernelEndpoint struct{ *endpoint }
 
 func (e kernelEndpoint) Flow(b *probe.Batch) probe.Flow {
-	flow := roceFlow(b, e.spec.Token, e.peer.packets(e.sendPSN), e.own.packets(e.receivePSN))
+	send, receive := e.origin.of(b, func() (send, receive roce.PSN) { return e.sendPSN, e.receivePSN })
+	flow := roceFlow(b, e.spec.Token, e.peer.packets(send), e.own.packets(receive))
 	if e.onOnePort() {
 		return flow // which no hook will see
 	}
@@ -21,7 +22,10 @@ func (e kernelEndpoint) Flow(b *probe.Batch) probe.Flow {
 		if b.Role == record.Prober {
 			flow.Completion = e.mark | uint64(b.First)
 		}
-	case !oneSided(e.spec.Operation):
+	case oneSided(e.spec.Operation):
+	case e.origin.Load() != nil:
+		flow.Completion = e.mark | uint64(b.First+e.takenLead.Load())
+	default:
 		flow.Completion = e.mark | uint64(e.taken)
 	}
 	return flow

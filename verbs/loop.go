@@ -98,15 +98,25 @@ func kindFor(role record.Role) probe.Kind {
 	return probe.KindRequest
 }
 
+// stamping reports whether more than the prober's round trip is stamped. A steady loop's bare periods go without.
+func (l *loop) stamping() bool { return l.batch.Live.Window == 0 || l.batch.Live.Stamping.Load() }
+
+// blank reports whether exchange i has its row in a column, and no stamp there yet.
+func (l *loop) blank(column []record.Stamp, i int) bool {
+	return column != nil && l.batch.Live.Holds(i) && column[l.batch.Live.Row(i)] == record.Missing
+}
+
 // send posts the staged message of exchange i.
 func (l *loop) send(i int) error {
-	if l.sent == nil || l.sent[i] != record.Missing {
+	stamping := l.stamping()
+	if !l.blank(l.sent, i) || !stamping && l.batch.Role == record.Reflector {
 		return l.post()
 	}
-	l.sent[i] = probe.Now()
+	row := l.batch.Live.Row(i)
+	l.sent[row] = probe.Now()
 	err := l.post()
-	if l.posted != nil {
-		l.posted[i] = probe.Now()
+	if l.posted != nil && stamping {
+		l.posted[row] = probe.Now()
 	}
 	return err
 }
@@ -115,11 +125,14 @@ func (l *loop) send(i int) error {
 // is stamped, its user_recv, which the caller stores unless that had come before.
 func (l *loop) listen(polls int) (i int, at record.Stamp, err error) {
 	var start, found record.Stamp
+	stamping, reflects := l.stamping(), l.batch.Role == record.Reflector
+	stampsPolls, stampsFinds := l.polled != nil && stamping, l.arrived != nil && stamping
+	stampsMessages := l.received != nil && (stamping || !reflects)
 	for i = none; i == none; polls-- {
 		if polls == 0 {
 			return none, at, nil
 		}
-		if l.polled != nil {
+		if stampsPolls {
 			start = probe.Now()
 		}
 		if i, err = l.poll(); err != nil {
@@ -127,11 +140,11 @@ func (l *loop) listen(polls int) (i int, at record.Stamp, err error) {
 		} else if i == none {
 			continue
 		}
-		if l.arrived != nil {
+		if stampsFinds {
 			found = probe.Now()
 		}
 		hot.Spin(l.batch.Delay)
-		if l.received != nil {
+		if stampsMessages {
 			at = probe.Now()
 		}
 		if i != unread {
@@ -142,14 +155,17 @@ func (l *loop) listen(polls int) (i int, at record.Stamp, err error) {
 		}
 		polls++ // another message may wait behind a stray one, and would raise no event
 	}
-	if l.received == nil {
+	if reflects {
+		l.batch.Live.Claim(i, l.batch.Columns)
+	}
+	if !l.blank(l.received, i) {
 		return i, at, nil
 	}
-	if l.polled != nil && l.received[i] == record.Missing {
-		l.polled[i] = start
+	if stampsPolls {
+		l.polled[l.batch.Live.Row(i)] = start
 	}
-	if l.arrived != nil && l.received[i] == record.Missing {
-		l.arrived[i] = found
+	if stampsFinds {
+		l.arrived[l.batch.Live.Row(i)] = found
 	}
 	return i, at, nil
 }
@@ -179,19 +195,20 @@ func (l *loop) reflect() error {
 			return err
 		}
 		if i != none {
-			if l.received != nil && l.received[i] == record.Missing {
-				l.received[i] = at
+			if l.blank(l.received, i) {
+				l.received[b.Live.Row(i)] = at
 			}
 			if err := l.answer(i); err != nil || i == b.Count-1 {
 				return err
 			}
+			b.Live.Claim(i+1, b.Columns) // now, so that the next turnaround need not
 			silentSince = record.Missing
 			continue
 		}
 		now := probe.Now()
 		if silentSince == record.Missing {
 			silentSince = now
-		} else if time.Duration(now-silentSince) > b.Patience {
+		} else if time.Duration(now-silentSince) > b.Patience && b.Live.Window == 0 {
 			return probe.ErrSilent
 		}
 		if err := l.idle(now, nap); err != nil {

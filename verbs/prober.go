@@ -10,7 +10,7 @@ func (l *loop) probe(p *pace.Pacer) error {
 	l.batch.Ready()
 	for now := probe.Now(); !p.Answered() && !l.batch.Stop.Load(); {
 		if now >= p.SendAt(now) {
-			// With no room in the send queue, the next turn tries again.
+			// With no room in the send queue, the next iteration tries again.
 			staged, err := l.stage(p.Next)
 			if staged {
 				err = l.send(p.Send(now))

@@ -56,10 +56,13 @@ func (e *endpoint) runSends(b *probe.Batch) error {
 	if e.receives.Timed() && b.Stamps != record.SourceNone {
 		out, in := directions(b.Role)
 		s.left, s.came = b.Column(out, record.NICOut), b.Column(in, record.NICIn)
-		if e.stamping == ibv.InRealTime {
-			defer fromRealTime(s.left, s.came)
-		} else {
-			defer toNanoseconds(e.device.Clock, s.left, s.came)
+		b.Live.Settle = func(rows record.Columns, _ int, _ *record.Notices) {
+			left, came := rows.At(b.Role, out, record.NICOut), rows.At(b.Role, in, record.NICIn)
+			if e.stamping == ibv.InRealTime {
+				fromRealTime(left, came)
+			} else {
+				toNanoseconds(e.device.Clock, left, came)
+			}
 		}
 	}
 	if b.Role == record.Reflector {
@@ -114,8 +117,13 @@ func (s *sender) read() (int, error) {
 	if i == none {
 		return none, s.offer()
 	}
-	if s.message = s.unread; s.came != nil && s.came[i] == record.Missing {
-		s.came[i] = record.Stamp(s.unreadAt)
+	s.message = s.unread
+	if l := &s.batch.Live; s.came != nil && l.Claim(i, s.batch.Columns) && s.came[l.Row(i)] == record.Missing {
+		s.came[l.Row(i)] = record.Stamp(s.unreadAt)
+	}
+	// A lost datagram takes no receive, and a stray one takes one.
+	if lead := s.taken - (s.batch.First + uint32(i) + 1); lead != s.takenLead.Load() {
+		s.takenLead.Store(lead)
 	}
 	s.countArrival()
 	return i, nil

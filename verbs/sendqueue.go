@@ -109,8 +109,9 @@ func (q *sendQueue) reap() error {
 				return q.failure(done[i].Status)
 			}
 		}
-		if i := int(uint32(done[0].ID) - q.batch.First); i < len(q.left) && q.left[i] == record.Missing {
-			q.left[i] = record.Stamp(ticks)
+		l, i := &q.batch.Live, int(uint32(done[0].ID)-q.batch.First)
+		if q.left != nil && i < q.batch.Count && l.Holds(i) && q.left[l.Row(i)] == record.Missing {
+			q.left[l.Row(i)] = record.Stamp(ticks)
 		}
 	}
 	return nil

@@ -27,7 +27,7 @@ func (e *endpoint) Traits() probe.Traits {
 		Answerer: record.ByProgram, Caveat: e.caveat(), Settings: slices.Clip(e.described), OwnPath: !e.onOnePort(),
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
-		DSCP:   e.dscp(e.spec), Adapter: e.adapter,
+		DSCP:   e.dscp(e.spec), Adapter: e.adapter, Steady: true, Reliable: e.spec.Operation != UDSend,
 	}
 	switch e.spec.Operation {
 	case UDSend:

@@ -30,7 +30,6 @@ const (
 	Stopped        record.Code = "prober-stopped"
 	ControlSilent  record.Code = "control-silent"
 	Reopened       record.Code = "connection-lost"
-	Resent         record.Code = "resent"
 )
 
 // Warnings about socket and hardware timestamps.

@@ -1,13 +1,12 @@
 package socket
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -21,6 +20,8 @@ const markedSegment = 1200
 
 // answerer is what one end of a handshake flow has learnt.
 type answerer struct {
+	info unix.TCPInfo // room for a system call, which a timed loop has not on its stack
+
 	// On the prober:
 	inspections int // left to try
 	interfaces  []string
@@ -36,7 +37,8 @@ type answerer struct {
 //go:nosplit
 func (a *answerer) sample(fd int) {
 	if !a.sampled {
-		a.sampled, a.segment = true, sysSegmentSize(fd)
+		sysTCPInfo(fd, &a.info)
+		a.sampled, a.segment = true, int(a.info.Snd_mss) // which outlasts a reset
 	}
 }
 
@@ -102,7 +104,7 @@ func (h *handshake) inspect(timeout time.Duration) error {
 	h.inspections, h.interfaces = 0, h.routedBy(local.Port())
 	switch {
 	case path.Loopback: // the run says so itself
-	case hasLocalPeer(local):
+	case host.EndsHere(fd):
 		return notice.Errorf(notice.NeverLeft, "the probes never left this host: they are redirected, "+
 			"and a program on it answered in the server's place")
 	case atOnce && !path.Virtual:
@@ -123,18 +125,4 @@ func (h *handshake) routedBy(port uint16) (names []string) {
 		}
 	}
 	return names
-}
-
-// hasLocalPeer reports whether the other end of a connection is a socket of this namespace.
-func hasLocalPeer(local netip.AddrPort) bool {
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} { // an IPv6 listener takes IPv4 too
-		sockets, _ := netlink.SocketDiagTCP(family)
-		for _, other := range sockets {
-			peer, _ := netip.AddrFromSlice(other.ID.Destination)
-			if other.ID.DestinationPort == local.Port() && peer.Unmap() == local.Addr() {
-				return true
-			}
-		}
-	}
-	return false
 }

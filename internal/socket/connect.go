@@ -17,9 +17,12 @@ const (
 	// shortestHandshakeTimeout is long because a handshake that is given up cannot turn out
 	// late instead of lost. A refusal costs as much, so that it cannot become a flood.
 	shortestHandshakeTimeout = 250 * time.Millisecond
+	// secondSYN is time enough for a SYN to be sent again once, and answered.
+	secondSYN = time.Second + shortestHandshakeTimeout
 )
 
-// connector is the prober's loop of handshakes: one at a time in a closed loop, and as they fall due in an open one.
+// connector is the prober's loop of handshakes. An open loop begins them as they fall due. A closed one makes one at a
+// time, but does not stand still while a lost SYN waits for seconds to be sent again: it goes on beside that.
 type connector struct {
 	*handshake
 	*pace.Pacer
@@ -40,13 +43,18 @@ func (c *connector) run() (end outcome) {
 		sendAt := c.SendAt(now)
 		// Making a socket would hold up the stamp of a handshake under way, so it waits until it must.
 		if c.spare < 0 && sendAt != pace.Never && (c.pending == 0 || now >= sendAt) {
-			if c.spare = c.newSocket(c.batch.Live.Rotation.Of(c.Next)); c.spare < 0 {
-				end = failed
+			c.spare = c.newSocket(c.batch.Live.Rotation.Of(c.Next))
+			if c.spare >= 0 {
+				continue
 			}
-			continue
+			if !c.everAnswered {
+				end = failed
+				break
+			}
 		}
 		var sleep time.Duration
-		if now >= sendAt && (c.Open() || c.pending == 0) {
+		// A source port of a rotation can have only one handshake under way.
+		if now >= sendAt && (c.pending == 0 || c.sources == nil) {
 			end = c.connect(now)
 		} else if c.blocks {
 			sleep = c.Rest(sendAt)
@@ -76,13 +84,21 @@ func (c *connector) connect(now record.Stamp) outcome {
 	c.batch.Cookies[row] = c.cookie
 	c.pending, c.spare = k+1, -1
 	c.Sent[row] = probe.Now()
-	errno := sysAddress(unix.SYS_CONNECT, int(c.polls[k].Fd), c.to)
+	errno := c.errno // of making the socket, if there is none
+	if c.polls[k].Fd >= 0 {
+		errno = sysAddress(unix.SYS_CONNECT, int(c.polls[k].Fd), c.to)
+	}
 	if c.returned != nil {
 		c.returned[row] = probe.Now()
+	}
+	c.unanswered++
+	if c.everAnswered {
+		c.GoOnAt(now + max(record.Stamp(shortestHandshakeTimeout), 10*c.roundTrip, record.Stamp(c.batch.Pause)))
 	}
 	if errno == 0 || errno == unix.EINPROGRESS || errno == unix.EINTR {
 		return finished
 	}
+	c.batch.Live.Fail(i, errno)
 	return c.fail(k, errno)
 }
 
@@ -98,6 +114,9 @@ func (c *connector) reap(sleep time.Duration) outcome {
 			errno := unix.Errno(sysSocketOption(int(c.polls[k].Fd), unix.SO_ERROR))
 			if errno != 0 && errno != unix.ECONNRESET && errno != unix.EPIPE {
 				c.errno = errno
+				if errno == unix.ECONNREFUSED { // any other came from a router, or from the kernel's own timeout
+					c.batch.Live.Fail(c.exchanges[k], errno)
+				}
 				continue
 			}
 		}
@@ -110,23 +129,56 @@ func (c *connector) reap(sleep time.Duration) outcome {
 	for k := c.pending - 1; k >= 0; k-- {
 		switch {
 		case c.polls[k].Revents == unix.POLLOUT:
+			c.noteCompleted(k)
 			c.drop(k)
 		case c.polls[k].Revents != 0:
 			if c.fail(k, c.errno) == failed {
 				return failed
 			}
-		case k == 0 && probe.Now()-c.Sent[c.Row(c.exchanges[k])] > record.Stamp(c.batch.Timeout):
+		case k == 0 && c.overdue():
 			c.fail(k, unix.ETIMEDOUT)
 		}
 	}
 	return finished
 }
 
+// noteCompleted learns from a handshake that has its stamp whether its SYN was sent again, or else the round trip.
+//
+//go:nosplit
+func (c *connector) noteCompleted(k int) {
+	i := c.exchanges[k]
+	took := c.Received[c.Row(i)] - c.Sent[c.Row(i)]
+	c.unanswered, c.info.Total_retrans = 0, 0
+	if took > resendLook {
+		sysTCPInfo(int(c.polls[k].Fd), &c.info)
+	}
+	if c.info.Total_retrans > 0 {
+		c.batch.Live.Resent(i, i, 1)
+	} else {
+		c.roundTrip = took
+	}
+}
+
+// overdue reports whether the oldest handshake is to be given up. At the end of a closed loop's batch nothing else
+// probes the path, so in an outage the handshakes get only one more try.
+//
+//go:nosplit
+func (c *connector) overdue() bool {
+	now := probe.Now()
+	if now-c.Sent[c.Row(c.exchanges[0])] > record.Stamp(c.batch.Timeout) {
+		return true
+	}
+	outage := c.unanswered > 1 && c.everAnswered && !c.Open() && c.AllSent()
+	return outage && now-c.Sent[c.Row(c.Next-1)] > record.Stamp(secondSYN)+c.roundTrip
+}
+
 // fail gives up on a handshake. An error from a server that has never answered ends the batch.
 //
 //go:nosplit
 func (c *connector) fail(k int, errno unix.Errno) outcome {
-	c.Refused(c.Sent[c.Row(c.exchanges[k])] + record.Stamp(shortestHandshakeTimeout))
+	if i := c.exchanges[k]; i == c.Next-1 {
+		c.GoOnAt(c.Sent[c.Row(i)] + record.Stamp(max(shortestHandshakeTimeout, c.batch.Pause)))
+	}
 	c.drop(k)
 	c.errno = errno
 	if !c.everAnswered && errno != unix.ETIMEDOUT {

@@ -141,10 +141,12 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	for _, flow := range e.further {
 		b.Placement.Add(flow.placement())
 	}
-	if b.Role == record.Reflector && !w.stream {
+	if w.stream {
+		b.Live.KeepResends(b.Count)
+	} else if b.Role == record.Reflector {
 		b.Live.KeepSeen(b.Count)
 	}
-	b.Live.Settle = e.settler(w, b.Role)
+	b.Live.Settle = e.settler(w, b)
 	if b.Live.Window > 0 {
 		e.markStart(b)
 		defer e.clearStart()
@@ -184,7 +186,10 @@ func (e *endpoint) newWire(b *probe.Batch) (*wire, error) {
 	size := int(b.Size)
 	w := &wire{
 		fd: e.fd, token: e.spec.Token, blocks: e.spec.Wait == record.Block,
-		stream: e.match == probe.MatchStream, ring: e.ring, peerMAC: e.peerMAC,
+		stream: e.match == probe.MatchStream, ring: e.ring, peerMAC: e.peerMAC, live: &b.Live, latest: -1,
+	}
+	if w.stream {
+		w.beginResends()
 	}
 	w.packet = make([]byte, size)
 	w.out = w.packet
@@ -218,7 +223,7 @@ func (e *endpoint) explain(end outcome, w *wire, b *probe.Batch) error {
 	case garbled:
 		return errors.New("the connection carried something other than this batch's messages")
 	case closed:
-		return errors.New("the peer closed the connection")
+		return fmt.Errorf("the peer closed the connection: %w", unix.EPIPE)
 	}
 	return fmt.Errorf("the socket failed: %w", w.errno)
 }

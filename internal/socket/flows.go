@@ -84,9 +84,11 @@ func (e *endpoint) wireFurther(w *wire, b *probe.Batch) (err error) {
 		}
 	}
 	for k := 0; k < len(set.wires) && err == nil; k++ {
+		set.wires[k].flows = len(set.wires)
 		err = unix.EpollCtl(set.epoll, unix.EPOLL_CTL_ADD, set.wires[k].fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(k)})
 	}
-	if w.set = set; err != nil {
+	w.set = set
+	if err != nil {
 		set.close()
 		return fmt.Errorf("setting up several flows: %w", err)
 	}
@@ -106,16 +108,22 @@ func (s *wireSet) close() {
 	}
 }
 
+// all lists the wires of every flow.
+func (w *wire) all() []*wire {
+	if w.set == nil {
+		return []*wire{w}
+	}
+	return w.set.wires
+}
+
 // lastError returns an error that any flow has met.
 func (w *wire) lastError() unix.Errno {
-	if w.set != nil {
-		for _, other := range w.set.wires {
-			if other.errno != 0 {
-				return other.errno
-			}
+	for _, flow := range w.all() {
+		if flow.errno != 0 {
+			return flow.errno
 		}
 	}
-	return w.errno
+	return 0
 }
 
 // addSocket stamps one more of so many flows into the same columns.

@@ -67,6 +67,8 @@ type handshake struct {
 	cookie       uint64     // of the latest socket
 	errno        unix.Errno // the latest error
 	everAnswered bool
+	roundTrip    record.Stamp // of the latest handshake that needed no second SYN
+	unanswered   int          // handshakes begun since the latest one completed
 
 	foreign bool
 	answerer
@@ -119,6 +121,7 @@ func (h *handshake) Run(b *probe.Batch) error {
 	if b.Role == record.Prober {
 		b.Timeout = max(b.Timeout, shortestHandshakeTimeout)
 		c = &connector{handshake: h, Pacer: pace.New(b, false), batch: b, spare: -1}
+		b.Live.KeepResends(b.Count)
 		b.Cookies = make([]uint64, len(c.Sent))
 		if b.Stamps == record.SourceEBPF {
 			c.returned = b.Column(record.Request, record.SendDone)
@@ -194,7 +197,7 @@ func (h *handshake) reflect(b *probe.Batch) (end outcome) {
 				held, heard = fd, probe.Now()
 			}
 		}
-		if outwaited(b, heard) {
+		if outwaited(b, heard, probe.Now()) {
 			end = silent
 			break
 		}

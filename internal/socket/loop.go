@@ -71,6 +71,7 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 					in.stamps.letDriverRun(in, 0)
 				}
 			}
+			in.countResends(b, in.latest, now)
 			continue
 		case partly:
 			p.Hear(now)
@@ -147,12 +148,14 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		if in.sending() {
 			if result = in.send(index); result == finished {
 				b.Live.See(index)
-				if in.drain(); in.stamps != nil {
+				in.drain()
+				if in.stamps != nil {
 					in.stamps.letDriverRun(in, longestSleep)
 				}
 				b.Live.Claim(index+1, b.Columns) // now, so that the next turnaround need not
 				// The last request may overtake others, and a duplicate may make up the number.
-				if owed, sawLast = owed-1, sawLast || index == b.Count-1; sawLast && owed <= 0 {
+				owed, sawLast = owed-1, sawLast || index == b.Count-1
+				if sawLast && owed <= 0 {
 					return finished
 				}
 			}
@@ -163,9 +166,17 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		switch result {
 		case finished, partly:
 			heard = probe.Now()
+			in.countResends(b, in.latest, heard)
 		case idle:
-			if (w.blocks || spins%256 == 0) && outwaited(b, heard) {
-				return silent
+			if w.blocks || spins%256 == 0 {
+				now := probe.Now()
+				if outwaited(b, heard, now) {
+					return silent
+				}
+				// At a low rate the reply may be collected before the next request comes.
+				if now-in.resends.looked > 10*resendLook {
+					in.countResends(b, in.latest, now)
+				}
 			}
 			w.restAll(in, events, longestSleep)
 		default:
@@ -177,9 +188,9 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 // outwaited reports whether a reflector has heard nothing for its patience, which a steady one has no end of.
 //
 //go:nosplit
-func outwaited(b *probe.Batch, heard record.Stamp) bool {
+func outwaited(b *probe.Batch, heard, now record.Stamp) bool {
 	b.Live.Heard.Store(int64(heard))
-	return probe.Now()-heard > record.Stamp(b.Patience) && b.Live.Window == 0
+	return now-heard > record.Stamp(b.Patience) && b.Live.Window == 0
 }
 
 // answer turns the message in w.in into its reply and returns its index, or -1

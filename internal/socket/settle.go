@@ -35,11 +35,16 @@ func (e *endpoint) clearStart() {
 }
 
 // settler returns a batch's live.Loop.Settle.
-func (e *endpoint) settler(w *wire, role record.Role) func(record.Columns, int, *record.Notices) {
+func (e *endpoint) settler(w *wire, b *probe.Batch) func(record.Columns, int, *record.Notices) {
 	dropped := e.countDrops()
 	return func(rows record.Columns, first int, notices *record.Notices) {
 		if dropped() > 0 {
-			notices.Warn(notice.Overflow, e.overflow(role))
+			notices.Warn(notice.Overflow, e.overflow(b.Role))
+		}
+		if w.stream && b.Live.Window == 0 { // the last replies may have been sent again after the loop had ended
+			for _, flow := range w.all() {
+				flow.lookForResends(b, flow.latest)
+			}
 		}
 		if w.stamps != nil {
 			w.stamps.settle(rows, first, notices)
@@ -98,7 +103,7 @@ func (s *stamping) settle(rows record.Columns, first int, notices *record.Notice
 			shift(column.Stamps, (s.offset+offset)/2)
 		}
 		if merged && column.Point == record.DevIn {
-			notices.Warn(notice.StampsDropped, warnMerged)
+			notices.Note(notice.StampsDropped, noteMerged)
 		}
 	}
 }

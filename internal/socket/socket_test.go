@@ -160,8 +160,8 @@ func TestWaitingStreamMessagesDoNotGetALaterOnesStamp(t *testing.T) {
 		}
 	}
 	// Whether the kernel joins them depends on when it acknowledges them.
-	if dropped := slices.Contains(b.Columns.At(record.Reflector, record.Request, record.DevIn), record.Missing); dropped != (len(b.Warnings) == 1) {
-		t.Errorf("the warnings are %q", b.Warnings)
+	if dropped := slices.Contains(b.Columns.At(record.Reflector, record.Request, record.DevIn), record.Missing); dropped != (len(b.Notes) == 1) {
+		t.Errorf("the notes are %q", b.Notes)
 	}
 }
 

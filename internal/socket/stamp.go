@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -68,8 +67,7 @@ func (STAMP) Open(spec probe.Spec) (probe.Endpoint, error) {
 			spec: spec, fd: fd, match: probe.MatchSTAMP, maxSize: largestDatagram,
 			title: "STAMP", headers: IPHeader(spec.Local) + udpHeaderSize, layOut: layOutStamp,
 		},
-		least:  StampSize,
-		caveat: "network includes whatever the reflector does before its receive stamp and after its send stamp",
+		least: StampSize,
 	}}
 	return e.opened(e)
 }
@@ -103,10 +101,6 @@ func (e *stampEndpoint) Run(b *probe.Batch) error {
 			b.Column(place.Direction, place.Point)
 			b.Columns[len(b.Columns)-1].Place = place
 		}
-		b.Doubts = append(b.Doubts, record.Doubt{
-			Code: notice.FarStamps, Over: record.Network,
-			Text: "network may hold the reflector's own receiving and sending, since STAMP does not say where its stamps are taken",
-		})
 	}
 	return e.peerEndpoint.Run(b)
 }

@@ -50,8 +50,8 @@ type stamping struct {
 }
 
 const (
-	warnMerged = "TCP keeps one timestamp for messages that wait in a socket together, " +
-		"so those are unstamped and the split shows too little waiting: eBPF stamps each"
+	noteMerged = "TCP keeps one timestamp for messages that wait in a socket together, " +
+		"so those are not split; eBPF stamps each."
 	warnMiscounted = "a failed send put the kernel's transmit timestamps out of step, so those of that round were dropped"
 	warnStepped    = "the system clock was stepped during a round, so that round's socket timestamps were dropped"
 )

@@ -131,15 +131,11 @@ func sysSocketOption(fd, option int) (value uint64) {
 	return value
 }
 
-// sysSegmentSize reads the MSS with which a TCP socket sends, which outlasts a reset.
-//
 //go:nosplit
-func sysSegmentSize(fd int) int {
-	var info [5]uint32 // struct tcp_info, as far as tcpi_snd_mss
-	length := uint32(unsafe.Sizeof(info))
+func sysTCPInfo(fd int, info *unix.TCPInfo) {
+	length := uint32(unsafe.Sizeof(*info))
 	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_TCP, unix.TCP_INFO,
-		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&length)), 0)
-	return int(info[4])
+		uintptr(unsafe.Pointer(info)), uintptr(unsafe.Pointer(&length)), 0)
 }
 
 // socketDrops reads the socket's count of dropped packets, or 0.

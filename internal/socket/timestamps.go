@@ -14,11 +14,12 @@ type Timestamps struct {
 	out      wire
 	in       int
 	exchange int
+	batch    *probe.Batch
 }
 
 // StartTimestamps adds the columns queue_out, dev_out and dev_in to a batch.
 func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) (t *Timestamps, err error) {
-	t = &Timestamps{out: wire{fd: outFD}, in: inFD}
+	t = &Timestamps{out: wire{fd: outFD}, in: inFD, batch: b}
 	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE); err != nil {
 		return nil, err
 	}
@@ -30,7 +31,10 @@ func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) 
 }
 
 // Sending says that the next datagram is the message of an exchange.
-func (t *Timestamps) Sending(exchange int) { t.exchange = exchange }
+func (t *Timestamps) Sending(exchange int) {
+	t.exchange = exchange
+	t.stamping.follow(&t.out)
+}
 
 // Sent counts a datagram. Those that follow an exchange's message get no stamp.
 func (t *Timestamps) Sent() { t.stamping.noteSend(t.exchange) }
@@ -45,10 +49,18 @@ func (t *Timestamps) Receive(into []byte) (int, unix.Errno) {
 }
 
 // Received says that the datagram just read is the message of an exchange.
-func (t *Timestamps) Received(exchange int) { t.stamping.noteReceive(exchange) }
+func (t *Timestamps) Received(exchange int) {
+	if l := &t.batch.Live; l.Claim(exchange, t.batch.Columns) {
+		t.stamping.noteReceive(l.Row(exchange))
+	}
+}
 
 // Drain collects the stamps of what was sent, before they overflow the socket.
-func (t *Timestamps) Drain() { t.stamping.drain(&t.out) }
+func (t *Timestamps) Drain() {
+	if t.stamping.expected() {
+		t.stamping.drain(&t.out)
+	}
+}
 
 // Stop collects the last timestamps, and turns them off.
 func (t *Timestamps) Stop() {

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -26,12 +27,16 @@ type wire struct {
 	ring    *ring
 	peerMAC [macSize]byte
 
-	set *wireSet // of the first flow's wire, where there are several
+	set   *wireSet // of the first flow's wire, where there are several
+	flows int      // in the rotation
 	peerWire
+	resends resendCounter
 
 	sent, received []record.Stamp // of a reflector
 	stamps         *stamping
 	errno          unix.Errno // the latest error
+	live           *live.Loop
+	latest         int // the exchange of the latest message sent, or -1
 }
 
 // outcome is how a step or a loop ended.
@@ -55,21 +60,29 @@ func (w *wire) sending() bool { return w.written < len(w.packet) }
 //go:nosplit
 func (w *wire) send(index int) outcome {
 	n, errno := sysSend(w.fd, w.packet[w.written:])
+	if !w.stream && (errno == unix.ECONNREFUSED || errno == unix.EHOSTUNREACH) {
+		// That may be an ICMP error about an earlier datagram, which has kept this one from being sent.
+		w.noteError(errno)
+		n, errno = sysSend(w.fd, w.packet)
+	}
+	w.latest = index
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 		return idle
 	case errno != 0:
-		if w.errno = errno; w.stream || errno == unix.EMSGSIZE {
+		w.noteError(errno)
+		if w.stream || errno == unix.EMSGSIZE {
 			return failed
 		}
-		// A datagram that the host refuses is a lost one.
+		// A datagram that this host does not send is an exchange without a reply.
 		w.written = len(w.packet)
 		// Dropped by a firewall or the qdisc, it has been given its stamp id already.
 		if errno != unix.EPERM && errno != unix.ENOBUFS {
 			return finished
 		}
 	default:
-		if w.written += n; w.sending() {
+		w.written += n
+		if w.sending() {
 			return partly
 		}
 	}
@@ -77,6 +90,14 @@ func (w *wire) send(index int) outcome {
 		w.stamps.noteSend(index)
 	}
 	return finished
+}
+
+// noteError puts an error down to the latest message sent.
+//
+//go:nosplit
+func (w *wire) noteError(errno unix.Errno) {
+	w.errno = errno
+	w.live.Fail(w.latest, errno)
 }
 
 // receive returns finished when w.in holds a message of the batch's size.
@@ -113,8 +134,12 @@ func (w *wire) receive() outcome {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 		return idle
 	case errno != 0:
-		if w.errno = errno; w.stream {
+		w.errno = errno
+		if w.stream {
 			return failed
+		}
+		if errno == unix.ECONNREFUSED {
+			w.noteError(errno)
 		}
 		return idle // an ICMP error about an earlier datagram
 	case w.frame != nil:
@@ -127,7 +152,8 @@ func (w *wire) receive() outcome {
 	case n == 0:
 		return closed
 	}
-	if w.read += n; w.read < len(w.in) {
+	w.read += n
+	if w.read < len(w.in) {
 		return partly
 	}
 	w.read = 0

@@ -191,6 +191,7 @@ func copyRows(into *wire.PairResult, b *probe.Batch, rows wire.Rows, stamped boo
 		b.Live.Settle(into.Own, rows.From, &into.Notices)
 	}
 	into.First, into.Saw = b.First+uint32(rows.From), b.Live.Saw(rows.From, rows.To)
+	into.Errnos, into.Resends = b.Live.Failures(rows.From, rows.To), b.Live.Resends(rows.From, rows.To)
 	if b.Cookies != nil {
 		into.Cookies = live.Copy(&b.Live, b.Cookies, rows.From, rows.To)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/notice"
@@ -29,10 +30,12 @@ type batcher struct {
 
 // batchSpec is how one batch of a series is run.
 type batchSpec struct {
-	count    int // over all pairs, without warm-up
-	warmup   int // for each pair
-	depth    wire.Depth
-	timeout  time.Duration // for one reply
+	count   int // over all pairs, without warm-up
+	warmup  int // for each pair
+	depth   wire.Depth
+	timeout time.Duration // for one reply
+	// underWay is how long an exchange must have waited to count as lost if the run ends. It is at most the timeout.
+	underWay time.Duration
 	patience time.Duration // for any
 	limit    time.Duration // on its sending; 0 is none
 }
@@ -52,6 +55,7 @@ func (b *batcher) specFor(s *series, count int, depth wire.Depth) batchSpec {
 	const handshakeTimeout = 7500 * time.Millisecond
 	spec := batchSpec{count: count, depth: depth}
 	spec.timeout = min(max(10*s.roundTrip, shortestTimeout), maxTimeout)
+	spec.underWay = cmp.Or(b.plan.Timeout, spec.timeout)
 	if s.Answerer == record.ByKernel {
 		spec.timeout = max(spec.timeout, handshakeTimeout)
 	}
@@ -150,6 +154,11 @@ func (r *running) collectOwn(request wire.Collect, all results) (batch record.Ba
 	if all[record.Prober] == nil {
 		return batch, err
 	}
+	if r.series.Transport == record.OverTCP {
+		for i := range all[record.Prober].Pairs {
+			r.explainLosses(&all[record.Prober].Pairs[i])
+		}
+	}
 	batch.Series = r.series.ID
 	if err := join(&batch, all); err != nil {
 		return record.Batch{}, err
@@ -158,6 +167,17 @@ func (r *running) collectOwn(request wire.Collect, all results) (batch record.Ba
 	r.drops.addActivity(&batch, &r.out.header, all)
 	r.series.set.rotation.note(&batch, r.job.Batches()[0].Live.Rotation.From(request.Rows[0].From))
 	return batch, err
+}
+
+// explainLosses gives a stream's lost exchanges the error that ended its loop or that keeps this host from sending.
+func (r *running) explainLosses(pair *wire.PairResult) {
+	replies := repliesOf(pair.Own)
+	if !slices.Contains(replies, record.Missing) {
+		return
+	}
+	if errno := cmp.Or(r.hosts.routeError(), errnoOf(r.job.Err())); errno != 0 {
+		pair.Errnos = slices.Repeat([]syscall.Errno{errno}, len(replies))
+	}
 }
 
 // leftUnderWay reports whether a loop that has ended may still get a reply, which its next batch would take for
@@ -217,7 +237,7 @@ func (b *batcher) measure(s *series, spec batchSpec) (record.Batch, error) {
 	r.attend(spec.limit)
 	took, load := time.Duration(probe.Now()-began), b.load.running.Rate()
 
-	collect := wire.Collect{Rows: r.rowsMade(spec.timeout, took), Stamped: request.Watch != nil, Last: true}
+	collect := wire.Collect{Rows: r.rowsMade(spec.underWay, took), Stamped: request.Watch != nil, Last: true}
 	// The reflector is stopped before this host does any more work, which it would spin beside.
 	all, farErr := r.collectFar(b.hosts.callWithin(b.deadline.servers), collect)
 	batch, err := r.collectOwn(collect, all)
@@ -285,8 +305,8 @@ func (r *running) attend(limit time.Duration) {
 }
 
 // rowsMade returns the exchanges to keep of loops that have ended, and notes in the series how they went.
-// If the loops were stopped, the last exchanges within their timeout are neither answered nor lost.
-func (r *running) rowsMade(timeout, took time.Duration) (rows []wire.Rows) {
+// If the loops were stopped, the exchanges of the last underWay without a reply are neither answered nor lost.
+func (r *running) rowsMade(underWay, took time.Duration) (rows []wire.Rows) {
 	s, now, exchanges := r.series, probe.Now(), 0
 	for _, loop := range r.job.Batches() {
 		sends, replies := sendsOf(loop.Columns), repliesOf(loop.Columns)
@@ -298,7 +318,7 @@ func (r *running) rowsMade(timeout, took time.Duration) (rows []wire.Rows) {
 		if s.connected() && leftUnderWay(loop, made) {
 			s.set.state = stale
 		}
-		for loop.Stop.Load() && made > 0 && replies[made-1] == record.Missing && time.Duration(now-sends[made-1]) < timeout {
+		for loop.Stop.Load() && made > 0 && replies[made-1] == record.Missing && time.Duration(now-sends[made-1]) < underWay {
 			made--
 		}
 		rows = append(rows, wire.Rows{From: loop.Warmup, To: max(made, loop.Warmup)})

@@ -47,12 +47,21 @@ func join(batch *record.Batch, all results) error {
 				}
 				copy(columnAt(batch, column.Place)[row:], column.Stamps)
 			}
-			if role == record.Reflector {
-				placeLosses(batch, row, repliesOf(own[i].Own), pair.Saw)
-			}
 			row += rows
 		}
 		addHost(batch, role, result)
+	}
+	first := 0
+	for i, pair := range own {
+		var far wire.PairResult
+		if reflector := all[record.Reflector]; reflector != nil {
+			far = reflector.Pairs[i]
+		}
+		placeLosses(batch, first, repliesOf(pair.Own), pair.Errnos, far.Saw)
+		for _, row := range retransmitted(pair.Own, slices.Concat(pair.Resends, far.Resends)) {
+			batch.Retransmitted = append(batch.Retransmitted, first+row)
+		}
+		first += len(sendsOf(pair.Own))
 	}
 	slices.Sort(batch.Warnings)
 	// A point that stamped nothing is left out, so that its neighbours merge.
@@ -124,19 +133,6 @@ func addHost(batch *record.Batch, role record.Role, result *wire.Result) {
 			batch.CPU = map[record.Role]record.Scheduled{}
 		}
 		batch.CPU[role] = *result.CPU
-	}
-}
-
-// placeLosses sorts one pair's lost exchanges, which begin at row first, by whether the reflector answered them.
-func placeLosses(batch *record.Batch, first int, replies []record.Stamp, saw []byte) {
-	for i, reply := range replies {
-		switch {
-		case reply != record.Missing || i/8 >= len(saw):
-		case saw[i/8]>>(i%8)&1 == 0:
-			batch.LostRequests = append(batch.LostRequests, first+i)
-		default:
-			batch.LostReplies = append(batch.LostReplies, first+i)
-		}
 	}
 }
 

@@ -2,7 +2,6 @@ package prober
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -131,6 +130,12 @@ func (sc *scheduler) missedBatch(s *series, times []record.Stamp, cause error) r
 	if s.Conditions.Rate > 0 {
 		copy(column(record.Request, record.Due), times)
 	}
-	_ = errors.Is(cause, nil)
+	errno := errnoOf(cause)
+	if causeOf(errno) == "" {
+		errno = sc.hosts.routeError()
+	}
+	for row := range times {
+		addFailure(&batch, row, errno)
+	}
 	return batch
 }

@@ -96,7 +96,8 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 		Rate: s.Conditions.Rate, Length: time.Duration(min(float64(spec.count)/rate*1e9, float64(wire.MaxDuration))),
 		Instrumented: spec.instrumented, Bare: spec.bare, RoundSize: spec.roundSize, ServerWait: wire.SilenceLimit,
 		Reliable: s.reliable(), RoundTrip: s.roundTrip, ControlRoundTrip: b.hosts.controlRoundTrip(),
-		Timeout: usual.timeout, Patience: usual.patience, Silence: s.silence, GiveUpAfter: b.patience.Layer,
+		Timeout: usual.timeout, UnderWay: usual.underWay,
+		Patience: usual.patience, Silence: s.silence, GiveUpAfter: b.patience.Layer,
 	}
 	c.Period = steady.PeriodFor(c.Length, rate, b.plan.Every)
 	if spec.instrumented != spec.bare && c.Length < time.Second {

@@ -81,7 +81,9 @@ type Config struct {
 	Reliable         bool
 	RoundTrip        time.Duration // the path's usual one
 	ControlRoundTrip time.Duration
-	Timeout          time.Duration // the longest that a reply usually takes
+	Timeout          time.Duration // the longest that a reply is waited for, once a later one has come
+	// UnderWay is how long an exchange must have waited to count as lost if the batch is cut off.
+	UnderWay time.Duration
 	// Patience is how long a reliable flow's last replies are waited for, while the reflector answers otherwise.
 	Patience time.Duration
 
@@ -174,9 +176,9 @@ func (d *driver) sleep() {
 
 // finish stops the loops and writes all that is left.
 func (d *driver) finish() {
-	// An exchange that was cut off within its timeout is neither answered nor lost. Loops that ended by
+	// An exchange that was cut off soon after it was sent is neither answered nor lost. Loops that ended by
 	// themselves have cut off none.
-	underWay := d.Timeout
+	underWay := d.UnderWay
 	if !d.loops.Running() && !d.pairs[0].Stop.Load() {
 		underWay = 0
 	}

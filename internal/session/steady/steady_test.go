@@ -199,6 +199,7 @@ func configFor(rate float64, length time.Duration) Config {
 		Rate: rate, Length: length, Deadline: length + 100*time.Millisecond, Instrumented: true, Bare: true,
 		Period: PeriodFor(length, rate, 0), RoundSize: max(int(rate*length.Seconds())/20, 1), ServerWait: wire.SilenceLimit,
 		RoundTrip: roundTrip, ControlRoundTrip: roundTrip, Timeout: 20 * time.Millisecond, Patience: wire.SilenceLimit,
+		UnderWay: 20 * time.Millisecond,
 	}
 }
 
@@ -417,7 +418,7 @@ func TestAStoppedProberIsNoSilentPeer(t *testing.T) {
 
 func TestExchangesUnderWayAtAStopAreLeftOut(t *testing.T) {
 	w, c := &world{stall: span{2990 * time.Millisecond, time.Hour}}, configFor(1000, time.Minute)
-	c.Timeout = time.Second
+	c.UnderWay = time.Second
 	w.onSleep = func(at time.Duration) { w.batch.Stop.Store(at >= 3*time.Second) }
 	w.mustRun(t, c)
 	wantBetween(t, "lost", w.count(lost), 0, 0)

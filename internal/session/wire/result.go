@@ -3,10 +3,12 @@ package wire
 import (
 	"encoding/json"
 	"sync"
+	"syscall"
 
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/rawlat/rawlat/internal/host/events"
+	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -35,12 +37,14 @@ type PairResult struct {
 	Watched probe.Stamps   `json:"watched"`           // by the host's source of stamps
 	Further []probe.Stamps `json:"further,omitempty"` // by the plugins' stampers
 	// Saw has a bit for each request that a reflector answered.
-	Saw []byte `json:"saw,omitempty"`
+	Saw     []byte        `json:"saw,omitempty"`
+	Resends []live.Resend `json:"resends,omitempty"`
 
 	// Only the prober has these.
-	First            uint32   `json:"-"` // the sequence number of the first row
-	Cookies          []uint64 `json:"-"` // of each handshake's socket
-	Late, Duplicates int      `json:"-"`
+	First            uint32          `json:"-"` // the sequence number of the first row
+	Cookies          []uint64        `json:"-"` // of each handshake's socket
+	Errnos           []syscall.Errno `json:"-"` // by row; nil if no exchange met an error
+	Late, Duplicates int             `json:"-"`
 }
 
 // Report is what an endpoint says of a batch as a whole.

@@ -41,8 +41,9 @@ type Loop struct {
 	Owing      atomic.Bool  // a reply is overdue
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
-	seen   seen
-	owners []atomic.Int64 // for each row, its exchange plus one
+	seen              seen
+	failures, resends marks
+	owners            []atomic.Int64 // for each row, its exchange plus one
 }
 
 // MakeRing must be called before the loop starts.

@@ -55,6 +55,7 @@ func New(b *probe.Batch, reliable bool) *Pacer {
 		batch: b, live: &b.Live, reliable: reliable, timeout: record.Stamp(b.Timeout), schedule: newSchedule(b),
 		freeAt: probe.Now() + record.Stamp(b.Pause), // the pause holds between batches too
 	}
+	b.Live.KeepFailures(b.Count)
 	if b.Due != nil || b.Live.Window > 0 {
 		p.due = b.Column(record.Request, record.Due)
 	}
@@ -140,10 +141,10 @@ func (p *Pacer) Send(now record.Stamp) int {
 	return i
 }
 
-// Refused lets a closed loop go on at a given time, since its latest exchange will get no reply.
+// GoOnAt lets a closed loop send its next request at a given time, though the latest has no reply by then.
 //
 //go:nosplit
-func (p *Pacer) Refused(goOnAt record.Stamp) { p.freeAt = goOnAt }
+func (p *Pacer) GoOnAt(at record.Stamp) { p.freeAt = at }
 
 // Hear notes that the peer is there, as when a part of a reply has come.
 //

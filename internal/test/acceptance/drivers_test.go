@@ -147,7 +147,7 @@ func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
 	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
 	summary := n.Measure(flags, "--stamps socket")
 	s := summary.Series[0]
-	if wantShare(t, s, record.SourceSocket, 0.01); s.OutOfOrder > 0 || s.Unstamped > 0 && !hasCode(summary, notice.StampsDropped) {
+	if wantShare(t, s, record.SourceSocket, 0.01); s.OutOfOrder > 0 || s.Unstamped > 0 && !summary.Has(notice.StampsDropped) {
 		t.Errorf("%d unstamped and %d out of order, with the warnings %q", s.Unstamped, s.OutOfOrder, summary.Warnings)
 	}
 }

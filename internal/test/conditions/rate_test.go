@@ -13,7 +13,8 @@ import (
 func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, flags := range map[string]string{
-		"eth": "", "udp": "--via 198.18.0.254", "tcp": "", "handshake": "", "udp socket": "--stamps socket", "tcp socket": "--stamps socket",
+		"eth": "", "udp": "--via 198.18.0.254", "tcp": "", "handshake": "", "roce-emu": "",
+		"roce-emu socket": "--stamps socket", "udp socket": "--stamps socket", "tcp socket": "--stamps socket",
 	} {
 		tests[name] = func(t *testing.T) {
 			layer := record.Layer(strings.Fields(name)[0])
