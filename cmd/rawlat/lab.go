@@ -63,6 +63,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	}
 	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
+	cmd.SetContext(ctx)
 	if !lab.Inside() {
 		if ended := lab.Enter(ctx); ended != lab.NoNamespaces {
 			return status(ended)

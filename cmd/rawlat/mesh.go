@@ -100,6 +100,7 @@ func (f *meshFlags) run(cmd *cobra.Command) (err error) {
 	}
 	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
+	cmd.SetContext(ctx)
 	self, unplaced := launcher.Given(f.place.rank, f.place.size)
 	switch {
 	case f.hosts != "" && self.Rank <= 0:

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/report"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/report/text"
@@ -55,7 +56,9 @@ func (f *reportFlags) show(cmd *cobra.Command, reports ...report.Report) error {
 
 // showFiles reports on result files and folders of them.
 func (f *reportFlags) showFiles(cmd *cobra.Command, paths ...string) error {
-	reports, err := report.Open(paths...)
+	reports, err := process.UntilInterrupted(cmd.Context(), func() ([]report.Report, error) {
+		return report.Open(paths...)
+	})
 	if err != nil {
 		return err
 	}

@@ -90,6 +90,7 @@ func (f *runFlags) run(cmd *cobra.Command, address string) error {
 	}
 	ctx, stop := process.Interruptible(cmd.Context())
 	defer stop()
+	cmd.SetContext(ctx)
 	switch {
 	case f.ssh:
 		stopServers, err := f.startServers(ctx, &m)

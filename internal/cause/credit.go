@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -40,8 +41,10 @@ func (q *inquiry) take(r *rest, culprit Culprit, time int64) int64 {
 
 // around returns the time on a host's clock in which an exchange lies, whatever the clocks' offset.
 func (q *inquiry) around(role record.Role, row int) (from, to record.Stamp, known bool) {
+	// Until the exchange ahead was sent, this one only waited.
+	begin := q.behind(row, breakdown.Interval{From: q.Whole.From, To: q.flight.From})
 	if role == record.Prober {
-		return q.Whole.From[row], q.Whole.To[row], true
+		return begin, q.Whole.To[row], true
 	}
 	for _, column := range q.batch.Columns {
 		stamp := column.Stamps[row]
@@ -49,7 +52,7 @@ func (q *inquiry) around(role record.Role, row int) (from, to record.Stamp, know
 			from, to, known = min(cmp.Or(from, stamp), stamp), max(to, stamp), true
 		}
 	}
-	away := record.Stamp(q.Whole.At(row)) - (to - from)
+	away := q.Whole.To[row] - begin - (to - from)
 	return from - away, to + away, known
 }
 
@@ -138,21 +141,6 @@ func (q *inquiry) creditLast(row int) {
 		}
 		if h.counted != "" && r.time >= longDelay {
 			q.take(r, Culprit{Cause: h.counted, Host: r.host}, r.time)
-		}
-	}
-}
-
-// creditBacklog has an exchange of an open loop that waited behind a slow one share its culprit.
-func (q *inquiry) creditBacklog(row int) {
-	ahead, known := q.previous[q.pairOf(row)]
-	if !known || ahead.end <= q.Whole.From[row] || ahead.Cause == Unexplained || ahead.Cause == OffHost {
-		return
-	}
-	left := min(ahead.excess, int64(ahead.end-q.Whole.From[row]))
-	for i := range q.rests {
-		// Only a stream makes a message wait in the network for the one before.
-		if r := &q.rests[i]; !r.network || ahead.Cause == Retransmission {
-			left -= q.take(r, ahead.Culprit, left)
 		}
 	}
 }

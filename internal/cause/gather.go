@@ -16,6 +16,7 @@ import (
 type verdict struct {
 	SlowExchange
 	start record.Stamp
+	row   int // in its batch
 }
 
 const (
@@ -94,7 +95,7 @@ func (g *Gatherer) addVerdicts(l *breakdown.Layout, batch *record.Batch) (open m
 			culprit.Name = ""
 		}
 		g.culprits[culprit] = true
-		v := &verdict{start: l.Whole.From[row], SlowExchange: SlowExchange{
+		v := &verdict{row: row, start: l.Whole.From[row], SlowExchange: SlowExchange{
 			Culprit: culprit, RTT: time.Duration(l.Whole.At(row)),
 			Offset: batch.Offset + time.Duration(l.Whole.From[row]-q.first),
 		}}
@@ -103,16 +104,17 @@ func (g *Gatherer) addVerdicts(l *breakdown.Layout, batch *record.Batch) (open m
 			open[row] = v
 		}
 		place, _ := slices.BinarySearchFunc(g.slowest, v, func(a, b *verdict) int { return cmp.Compare(b.RTT, a.RTT) })
-		if place < maxDrawn {
-			v.Lanes = q.lanes(row)
-		}
 		if place < maxSlowest {
 			g.slowest = slices.Insert(g.slowest[:min(len(g.slowest), maxSlowest-1)], place, v)
 		}
-		if len(g.slowest) > maxDrawn {
-			g.slowest[maxDrawn].Lanes = nil
-		}
 	})
+	for place, v := range g.slowest {
+		if place >= maxDrawn {
+			v.Lanes = nil
+		} else if v.Lanes == nil { // so it is of this batch
+			v.Lanes = q.lanes(v.row)
+		}
+	}
 	return open
 }
 

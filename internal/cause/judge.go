@@ -31,25 +31,19 @@ type judge struct {
 	openLoop  bool
 
 	usual    usual
-	previous map[int]queued // by pair
+	previous map[int]*queued // by pair
 }
 
 // usual is the medians of a recent batch that was not slow as a whole.
 type usual struct {
-	key      string
-	rtt      int64
-	segments []int64
-}
-
-// queued is the latest exchange of an open loop that was judged.
-type queued struct {
-	Culprit
-	end    record.Stamp
-	excess int64
+	key         string
+	rtt, flight int64
+	segments    []int64
 }
 
 func newJudge(header *record.Header, series *record.Series) judge {
 	j := judge{spinning: series.Conditions.Wait == record.Spin, openLoop: series.Conditions.Rate > 0}
+	j.previous = map[int]*queued{}
 	const mostHosts = 64
 	for _, host := range header.Hosts[:min(len(header.Hosts), mostHosts)] {
 		j.roles = append(j.roles, host.Role)
@@ -67,14 +61,18 @@ func newJudge(header *record.Header, series *record.Series) judge {
 type inquiry struct {
 	*judge
 	*breakdown.Layout
-	batch *record.Batch
-	first record.Stamp // of the batch
-	pairs [][2]int     // the rows of each
-	logs  map[record.Role]*hostLog
+	batch  *record.Batch
+	first  record.Stamp       // of the batch
+	flight breakdown.Interval // the round trip without an open loop's lag
+	pairs  [][2]int           // the rows of each
+	logs   map[record.Role]*hostLog
 
-	values  []int64 // of the exchange at hand
-	credits []credit
-	rests   []rest
+	// These are of the exchange at hand.
+	values    []int64
+	credits   []credit
+	rests     []rest
+	ahead     *queued
+	inherited int64 // from the exchange ahead
 }
 
 // open starts the inquiry into a batch.
@@ -84,6 +82,15 @@ func (j *judge) open(l *breakdown.Layout, batch *record.Batch) *inquiry {
 	}
 	if i := slices.IndexFunc(l.Whole.From, func(s record.Stamp) bool { return s != record.Missing }); i >= 0 {
 		q.first = l.Whole.From[i]
+	}
+	for _, latest := range j.previous {
+		latest.row = -1
+	}
+	q.flight = breakdown.Interval{
+		From: batch.Columns.At(record.Prober, record.Request, record.UserSend), To: l.Whole.To,
+	}
+	if q.flight.From == nil {
+		q.flight = l.Whole
 	}
 	const mostPairs = 255
 	row := 0
@@ -117,13 +124,13 @@ func (q *inquiry) termsOf(row int) []breakdown.Term {
 }
 
 func (q *inquiry) learnUsual() {
-	var rtts []int64
+	var rtts, flights []int64
 	segments := make([][]int64, len(q.Terms))
 	for row := 0; row < q.batch.Sent; row += 1 + q.batch.Sent/sampleRows {
 		if !q.Whole.Stamped(row) {
 			continue
 		}
-		rtts = append(rtts, q.Whole.At(row))
+		rtts, flights = append(rtts, q.Whole.At(row)), append(flights, q.flight.At(row))
 		if q.Split(row, q.values) == breakdown.Stamped {
 			for i, value := range q.values {
 				segments[i] = append(segments[i], value)
@@ -133,7 +140,7 @@ func (q *inquiry) learnUsual() {
 	if len(rtts) == 0 {
 		return
 	}
-	now := usual{key: q.Key, rtt: stats.Median(rtts)}
+	now := usual{key: q.Key, rtt: stats.Median(rtts), flight: stats.Median(flights)}
 	for _, values := range segments {
 		if len(values) > 0 {
 			now.segments = append(now.segments, stats.Median(values))
@@ -187,34 +194,37 @@ func (q *inquiry) each(wanted func(rtt int64) bool, found func(row int, culprit 
 
 // verdict returns the culprit with the most credit, unless more of the delay is unexplained.
 func (q *inquiry) verdict(row int) Culprit {
+	q.findAhead(row)
 	q.weigh(row)
 	q.creditRetransmission(row)
 	q.creditSteal(row)
 	q.creditLast(row)
 	q.creditBacklog(row)
-	unexplained, most := credit{Culprit: Culprit{Cause: Unexplained}}, int64(0)
-	byHost := map[record.Role]int64{}
 	for _, r := range q.rests {
 		if r.network {
 			q.credit(Culprit{Cause: OffHost}, r.time)
-			continue
-		}
-		unexplained.time, byHost[r.host] = unexplained.time+r.time, byHost[r.host]+r.time
-		if byHost[r.host] > most {
-			unexplained.Host, most = r.host, byHost[r.host]
+		} else {
+			q.credit(Culprit{Cause: Unexplained, Host: r.host}, r.time)
 		}
 	}
-	best := unexplained
+	// What is unexplained counts together, and goes to the host that has most of it.
+	best, most := credit{Culprit: Culprit{Cause: Unexplained}}, int64(0)
+	for _, one := range q.credits {
+		if one.Cause != Unexplained {
+			continue
+		}
+		best.time += one.time
+		if one.time > most {
+			best.Host, most = one.Host, one.time
+		}
+	}
 	for _, one := range q.credits {
 		if one.time > best.time {
 			best = one
 		}
 	}
 	if q.openLoop {
-		if q.previous == nil {
-			q.previous = map[int]queued{}
-		}
-		q.previous[q.pairOf(row)] = queued{best.Culprit, q.Whole.To[row], q.Whole.At(row) - q.usual.rtt}
+		q.remember(row)
 	}
 	return best.Culprit
 }

@@ -27,10 +27,12 @@ func (q *inquiry) weigh(row int) {
 		from, to := q.Path.Stops[t.Ends[0].Index], q.Path.Stops[t.Ends[len(t.Ends)-1].Index]
 		switch {
 		case r.host != "" && t.Inner.From == nil && from.Clock == record.HostClock:
+			begin := q.behind(row, t.Outer)
+			q.inherit(&r, int64(begin-t.Outer.From[row]))
 			if slices.Contains(byThread, from.Point) || slices.Contains(byThread, to.Point) {
-				r.from, r.to = t.Outer.From[row], t.Outer.To[row]
+				r.from, r.to = begin, t.Outer.To[row]
 			}
-			q.weighSegment(&r, row, q.logs[r.host], t.Outer.From[row], t.Outer.To[row])
+			q.weighSegment(&r, row, q.logs[r.host], begin, t.Outer.To[row])
 		case r.network:
 			q.weighCarrying(&r, row, t)
 		default:
@@ -125,15 +127,16 @@ func (q *inquiry) weighWhole(row int) {
 	for _, column := range q.batch.Columns {
 		sends := column.Point == record.UserSend
 		if column.Stamps[row] != record.Missing && (sends || column.Point == record.UserRecv) {
-			q.weighNear(&r, row, q.logs[column.Host], column.Stamps[row], sends, q.usual.rtt)
+			q.weighNear(&r, row, q.logs[column.Host], column.Stamps[row], sends, q.usual.flight)
 		}
 	}
 	// An open loop's send may be late, and a reflector's turnaround long.
 	for _, span := range q.Path.Spans {
 		between := q.Span(span)
 		if between.Stamped(row) && span.To.Point == record.UserSend && span.From.Host == span.To.Host {
-			lag := rest{time: min(r.time, between.At(row)), from: between.From[row], to: between.To[row]}
+			lag := rest{time: min(r.time, between.At(row)), from: q.behind(row, between), to: between.To[row]}
 			before := lag.time
+			q.inherit(&lag, int64(lag.from-between.From[row]))
 			q.weighSegment(&lag, row, q.logs[span.To.Host], lag.from, lag.to)
 			r.time -= before - lag.time
 		}

@@ -32,8 +32,8 @@ func Interruptible(ctx context.Context) (_ context.Context, stop func()) {
 			select {
 			case <-signals:
 				cancel(errInterrupted)
-				// A later Ctrl-C ends a long report. The lab passes one on at once, which is not a second.
-				time.AfterFunc(time.Second, func() { signal.Reset(os.Interrupt) })
+				// A later signal ends a long report. The lab passes one on at once, which is not a second.
+				time.AfterFunc(time.Second, func() { signal.Reset(os.Interrupt, unix.SIGTERM) })
 			case <-brokenPipes:
 				if outputIsClosed() { // a broken socket raises the same signal
 					cancel(errOutputClosed)
@@ -45,6 +45,27 @@ func Interruptible(ctx context.Context) (_ context.Context, stop func()) {
 	return ctx, func() {
 		signal.Stop(signals)
 		cancel(nil)
+	}
+}
+
+// UntilInterrupted gives up waiting for some work when ctx ends. If ctx has ended already, that
+// was to stop what came before, such as a measurement, and the work is done in full.
+func UntilInterrupted[T any](ctx context.Context, work func() (T, error)) (T, error) {
+	if ctx.Err() != nil {
+		return work()
+	}
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return *new(T), context.Cause(ctx)
 	}
 }
 
