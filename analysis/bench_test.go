@@ -1,6 +1,7 @@
 package analysis_test
 
 import (
+	"bytes"
 	"io"
 	"os"
 	"runtime"
@@ -58,4 +59,25 @@ func BenchmarkTargetSummarize(b *testing.B) {
 	target.AtMost(b, "time-10M/1M", seconds[1]/seconds[0], 12)
 	target.AtMost(b, "heap-MiB/1M", mebibytes[0], 200)
 	target.AtMost(b, "heap-MiB/10M", mebibytes[1], 200)
+}
+
+// BenchmarkTargetExplainBacklog reports on a loop that fell behind, and on one of ten times its length.
+func BenchmarkTargetExplainBacklog(b *testing.B) {
+	seconds := func(run synth.Run) func() float64 {
+		file := run.Bytes()
+		return func() float64 {
+			start := time.Now()
+			reader, err := record.NewReader(bytes.NewReader(file))
+			if err == nil {
+				_, err = analysis.Summarize(reader)
+			}
+			if err != nil {
+				b.Fatal(err)
+			}
+			return time.Since(start).Seconds()
+		}
+	}
+	long := seconds(fallenBehind(60))
+	target.Show(b, "s/1.2M", long())
+	target.AtMost(b, "time-10x/1x", target.Ratio(5, long, seconds(fallenBehind(6))), 12)
 }

@@ -1,32 +1,42 @@
 package analysis
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// nameHops fills in what the header knows of each box, and doubts a sum that lacks a box of the series' path.
+// nameHops fills in what the header knows of each box. Switch is only a lower bound if it lacks some of a box's time.
 func (s *Summary) nameHops() {
 	for _, series := range s.Series {
+		if len(series.Hops) == 0 {
+			continue
+		}
 		for i := range series.Hops {
 			hop := &series.Hops[i]
 			hop.Name, hop.Address = s.boxNames(hop.Role)
 		}
-		if len(series.Hops) == 0 || len(series.Paths) == 0 {
-			continue
-		}
-		for _, stop := range series.Paths[0].Stops {
-			if stop.Host.Observes() && !slices.ContainsFunc(series.Hops,
-				func(h Hop) bool { return h.Role == stop.Host }) {
-				_, address := s.boxNames(stop.Host)
-				series.Doubts = breakdown.AddDoubts(series.Doubts, record.Doubt{
-					Code: notice.BoxMissing, Under: record.Switch, Text: "switch lacks any time in " + address,
-				})
+		var lacks []string
+		for _, host := range s.Header.Hosts {
+			if host.Role.Observes() && !slices.ContainsFunc(series.Hops,
+				func(h Hop) bool { return h.Role == host.Role }) {
+				_, address := s.boxNames(host.Role)
+				lacks = append(lacks, "any time in "+address)
 			}
+		}
+		for _, held := range series.boxLacks {
+			_, address := s.boxNames(held.Host)
+			lacks = append(lacks, fmt.Sprintf("the %.64s of %s", held.Name, address))
+		}
+		if lacks != nil {
+			series.AtMost[Switch] = cmp.Or(series.AtMost[Network], series.Components.Network)
+			s.Note(notice.BoxMissing, "Switch is a lower bound: it lacks "+list.Names(lacks)+", which counts "+
+				"as a link's.")
 		}
 	}
 }

@@ -348,3 +348,35 @@ func TestAPeriodExplainsOnlyWhatKeepsToIt(t *testing.T) {
 		t.Errorf("the causes are %v", counts)
 	}
 }
+
+// fallenBehind is an open loop that manages a quarter of its rate, while a timer takes 1% of the prober's time.
+func fallenBehind(rounds int) synth.Run {
+	series := synth.Layer(record.UDP, 64)
+	series.Conditions.Rate = 400e3
+	due := record.Stamp(time.Hour)
+	run := synth.Run{Series: []synth.Series{series}, Rounds: rounds, PerRound: 20_000}
+	run.Header.Plan.Explain = true
+	run.Edit = func(round *record.Round) {
+		batch := &round.Batches[0]
+		sends := batch.Columns.At(record.Prober, record.Request, record.UserSend)
+		dues := record.Column{Place: record.Place{Host: record.Prober, Direction: record.Request, Point: record.Due}}
+		var events []record.Event
+		for row, sent := range sends {
+			dues.Stamps, due = append(dues.Stamps, min(due, sent)), due+2500
+			if row%10 == 0 {
+				events = append(events, record.Event{Kind: record.EventSoftirq, Name: "TIMER", Start: sent - 1100, End: sent - 100})
+			}
+		}
+		batch.Columns = append(batch.Columns, dues)
+		batch.Activity = map[record.Role]*record.Activity{record.Prober: {Traced: true}}
+		batch.Activity[record.Prober].SetEvents(events)
+	}
+	return run
+}
+
+func TestABacklogIsNotBlamedOnASmallEventInIt(t *testing.T) {
+	causes := summarize(t, fallenBehind(4)).Series[0].Causes
+	if len(causes) != 1 || causes[0].Cause != cause.Unexplained {
+		t.Errorf("%+v", causes)
+	}
+}

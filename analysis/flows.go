@@ -30,6 +30,9 @@ type Flow struct {
 	Lossy bool `json:"lossy"`
 }
 
+// Timed reports whether the flow has enough replies to be compared with others.
+func (f Flow) Timed() bool { return f.Sent-f.Lost >= stats.Few && f.RTT != nil }
+
 // FlowGroup is flows that cannot be told apart, and so may share a route.
 type FlowGroup struct {
 	Ports []uint16 `json:"ports"`
@@ -74,6 +77,9 @@ func (g *flowGatherer) add(whole breakdown.Interval, batch *record.Batch) {
 	set := g.sets[i]
 	set.sent += batch.Sent
 	for row, turn := range batch.Flows.Turns {
+		if batch.Failed(row, record.Unsent) {
+			continue
+		}
 		f := set.flows[turn]
 		f.Sent++
 		if !whole.Stamped(row) {
@@ -105,6 +111,7 @@ func (g *flowGatherer) finish() (flows []Flow, groups []FlowGroup) {
 	for _, set := range g.sets {
 		for _, f := range set.flows {
 			f.RTT = f.Stats()
+			f.RTT.Miss(stats.Missing{Lost: float64(f.Lost) / float64(max(f.Sent, 1))})
 		}
 		set.findSlow()
 		set.findLossy()
@@ -150,7 +157,7 @@ func evidenceOfCut(counts []frequency, k int) (evidence, first, rest float64) {
 }
 
 func (s *flowSet) findSlow() {
-	timed := slices.DeleteFunc(slices.Clone(s.flows), func(f *flowSample) bool { return !f.RTT.At(P50).Known() })
+	timed := slices.DeleteFunc(slices.Clone(s.flows), func(f *flowSample) bool { return !f.Timed() })
 	for speed, flows := range bySpeed(timed) {
 		for _, f := range flows {
 			f.speed, f.Slow = speed, speed > 0
@@ -236,7 +243,7 @@ func (s *flowSet) groups() (groups []FlowGroup) {
 		g := &groups[len(groups)-1]
 		g.Ports, g.Sent, g.Lost = append(g.Ports, f.Port), g.Sent+f.Sent, g.Lost+f.Lost
 		pooled.Merge(f.Histogram())
-		if pooled.Count >= P50.Needs() {
+		if pooled.Count >= stats.Few {
 			g.P50 = Nanos(pooled.Quantile(0.5))
 		}
 	}
@@ -266,10 +273,10 @@ func (s *Summary) warnOfFlows() {
 			return units.Percent(float64(g.Lost)/float64(g.Sent)) + " lost"
 		}))
 	s.warnOf(notice.Flows, fmt.Sprintf("some flows have under %d replies, too few to tell whether they are slow: "+
-		"raise --count", P50.Needs()),
+		"raise --count", stats.Few),
 		func(series *Series) (string, bool) {
 			return "", len(series.Flows) > 1 && slices.ContainsFunc(series.Flows, func(f Flow) bool {
-				return !f.RTT.At(P50).Known() && !f.Lossy
+				return !f.Timed() && !f.Lossy
 			})
 		})
 }

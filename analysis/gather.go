@@ -31,10 +31,11 @@ type gatherer struct {
 	directions         breakdown.DirectionGatherer
 	flows              flowGatherer
 
-	backwards int // round trips that end before they start
-	elapsed   time.Duration
-	loadBits  float64
-	scheduled map[record.Role]record.Scheduled
+	slowUnsplit bool
+	backwards   int // round trips that end before they start
+	elapsed     time.Duration
+	loadBits    float64
+	scheduled   map[record.Role]record.Scheduled
 }
 
 type spanSample struct {
@@ -49,7 +50,6 @@ func newGatherer(series record.Series) *gatherer {
 		scheduled: map[record.Role]record.Scheduled{},
 	}
 	g.Counters = []record.CounterChange{}
-	g.Doubts = breakdown.AddDoubts(nil, series.Doubts...)
 	g.instrumented, g.bare = newRoundTrips(), newRoundTrips()
 	return g
 }
@@ -57,7 +57,14 @@ func newGatherer(series record.Series) *gatherer {
 // add takes a batch, and returns its round trips without the hooks.
 func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrumented bool) breakdown.Interval {
 	g.Sent += batch.Sent
-	g.Doubts = breakdown.AddDoubts(g.Doubts, batch.Doubts...)
+	g.countFailures(layout.Whole, batch)
+	g.Retransmitted += len(batch.Retransmitted)
+	g.peerClock = max(g.peerClock, layout.PeerClock)
+	for _, doubt := range batch.Doubts {
+		if doubt.Over == record.RoundTrip {
+			g.impostor = &doubt
+		}
+	}
 	g.Counters = counter.Add(g.Counters, batch.Counters...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
@@ -135,6 +142,7 @@ func (g *gatherer) finish() *Series {
 	g.finishSchedule()
 	g.Explanation = g.causes.Finish()
 	g.Flows, g.FlowGroups = g.flows.finish()
+	g.withhold(g.slowUnsplit)
 	return g.Series
 }
 
@@ -143,7 +151,7 @@ func (g *gatherer) finishBreakdown(cost breakdown.Cost) {
 	g.StampSource, g.Bounds = cmp.Or(r.Source, g.StampSource), r.Bounds
 	g.StampedRTT, g.Components, g.Segments = r.RTT, r.Components, r.Segments
 	g.Switch, g.Hops, g.Typical, g.Tail = r.Switch, r.Hops, r.Typical, r.Tail
-	g.Doubts = breakdown.AddDoubts(g.Doubts, r.Doubts...)
+	g.AtMost, g.boxLacks, g.slowUnsplit = r.AtMost, r.BoxLacks, r.SlowUnsplit
 	if cost.Placed && r.RTT != nil {
 		g.Instrument = r.Untimed.Scaled(1, cost.Timed)
 	}

@@ -43,15 +43,15 @@ func TestHopsAreExactAndAddUp(t *testing.T) {
 	})
 }
 
-func TestBoxThatStopsStampingCastsDoubtOnTheSwitch(t *testing.T) {
+func TestBoxThatStopsStampingLeavesTheSwitchALowerBound(t *testing.T) {
 	run := synth.Through(1000, 5000, 2000)
 	run.Series[0].Path = hide(run.Series[0].Path, "observer2", record.DevIn, record.QueueOut, record.DevOut)
 	s := summarize(t, run).Series[0]
 	if len(s.Hops) != 2 || s.Hops[1].Address != "box3" || s.Hops[1].Before.Min != 600+15000 || s.Switch.Min != 9000 {
 		t.Errorf("the hops are %+v", s.Hops)
 	}
-	if !slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == notice.BoxMissing && d.Understates(record.Switch) }) {
-		t.Errorf("the doubts are %v", s.Doubts)
+	if s.AtMost[analysis.Switch] != s.Components.Network {
+		t.Errorf("the bounds are %v", s.AtMost)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
@@ -49,6 +50,8 @@ func (s *Summary) note() {
 	s.noteRDMA()
 	s.noteUnattributed()
 	s.noteUnsplit()
+	s.noteShapes()
+	s.notePeerClocks()
 	s.Merge(record.Notices{Notes: s.Header.Notes, Codes: s.Header.Codes})
 }
 
@@ -56,7 +59,7 @@ func (s *Summary) noteUnattributed() {
 	var names []string
 	for _, series := range s.Series {
 		for _, segment := range series.Segments {
-			if segment.Component == Unattributed {
+			if segment.Component == Unattributed && segment.Name != breakdown.Retransmission.Name {
 				names = append(names, strings.TrimPrefix(segment.Name, string(segment.Host)+" "))
 			}
 		}
@@ -69,10 +72,16 @@ func (s *Summary) noteUnattributed() {
 }
 
 func (s *Summary) noteUnsplit() {
+	s.noteOf(notice.PartlySplit, "Only a part of the exchanges is split, so the components have no tail",
+		func(series *Series) (string, bool) {
+			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 &&
+				P99.ReachedBy(1-series.StampedShare)
+		})
 	var names []string
 	var turnarounds []float64
 	for _, series := range s.Series {
-		if s.withoutStamps() || series.InstrumentedRTT == nil || series.Segments != nil || series.Unstamped+series.OutOfOrder > 0 {
+		if s.withoutStamps() || series.InstrumentedRTT == nil || series.Segments != nil ||
+			series.Unstamped+series.OutOfOrder > 0 {
 			continue
 		}
 		if series.Layer == record.MPI { // its carrier's split stands for its own
@@ -90,4 +99,34 @@ func (s *Summary) noteUnsplit() {
 		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
 	}
 	s.Note(notice.NotSplit, note)
+}
+
+// noteOf adds one note for all the series that it applies to.
+func (s *Summary) noteOf(c record.Code, note string, holds condition) {
+	if names := s.namesWhere(holds); names != "" {
+		s.Note(c, note+": "+names+".")
+	}
+}
+
+// noteShapes tells what the percentiles do not show.
+func (s *Summary) noteShapes() {
+	s.noteOf(notice.Drift, "The median drifted during the run", func(series *Series) (string, bool) {
+		if series.Drift < 0 {
+			return "down " + units.Time(-series.Drift.Duration()), true
+		}
+		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
+	})
+	s.noteOf(notice.TwoHumps, "The round trips have two humps", func(series *Series) (string, bool) {
+		times := list.Map(series.Humps, func(hump Nanos) string { return units.Time(hump.Duration()) })
+		return strings.Join(times, " and "), series.Humps != nil
+	})
+}
+
+func (s *Summary) notePeerClocks() {
+	is := func(clock breakdown.PeerClock) condition {
+		return func(series *Series) (string, bool) { return "", series.peerClock == clock }
+	}
+	s.noteOf(notice.FarStamps, "The reflector's clock runs at a wrong rate, which has been corrected",
+		is(breakdown.Rescaled))
+	s.noteOf(notice.FarStamps, "The reflector's stamps do not keep real time, and are not used", is(breakdown.Unused))
 }

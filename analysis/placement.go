@@ -5,38 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
-	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// doubtHosts adds the doubts that come of the hosts' settings and of where the packets went.
-func (s *Summary) doubtHosts() {
-	var ofSettings []record.Doubt
-	for i := range s.Header.Hosts {
-		ofSettings = breakdown.AddDoubts(ofSettings, points.HostDoubts(&s.Header.Hosts[i])...)
-	}
-	inside := s.stayedInside()
-	for _, series := range s.Series {
-		if series.Bypass {
-			continue
-		}
-		for _, doubt := range ofSettings {
-			if doubt.Concerns(record.Network) && series.Components.Network != nil ||
-				doubt.Concerns(record.Switch) && series.Switch != nil {
-				series.Doubts = breakdown.AddDoubts(series.Doubts, doubt)
-			}
-		}
-		if inside && series.Transport != record.OverRDMA {
-			series.Doubts = breakdown.AddDoubts(series.Doubts, record.Doubt{
-				Code: notice.NeverLeft, Over: record.RoundTrip, Under: record.RoundTrip,
-				Text: "the probes never left this host: both ends share one kernel, and no adapter received them",
-			})
-		}
-	}
-}
 
 // stayedInside reports whether a run that seems to cross an adapter did not, as between two macvlans on one.
 // A run on a link that has no adapter says so itself.
@@ -52,6 +24,10 @@ func (s *Summary) stayedInside() bool {
 
 // warnOfPlacement keeps a difference of links or CPUs from passing for one between protocols.
 func (s *Summary) warnOfPlacement() {
+	if s.stayedInside() {
+		s.Warn(notice.NeverLeft, "the probes never left this host: both ends share one kernel, and no adapter "+
+			"received them")
+	}
 	for _, host := range s.Header.Hosts {
 		if host.Role.Observes() {
 			continue

@@ -40,7 +40,7 @@ func (g *gatherer) finishRoundTrips(cost breakdown.Cost) {
 	quoted := g.bare
 	g.RTT = g.BareRTT
 	// A stall of an open loop may fall in a round of either kind, so it needs them all.
-	if g.InstrumentedRTT != nil && (g.Conditions.Rate > 0 || !g.BareRTT.At(P50).Known()) {
+	if g.InstrumentedRTT != nil && (g.Conditions.Rate > 0 || g.bare.coarse.Count() < stats.Few) {
 		less := cost.Deductible(g.BareRTT.At(P50).Value)
 		quoted = roundTrips{
 			coarse: stats.Join(g.bare.coarse, g.instrumented.coarse, less.Value),

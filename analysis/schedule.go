@@ -31,7 +31,7 @@ func (g *gatherer) countOnTime(exchanges []timeline.Exchange) {
 	}
 	tolerance := timeline.Gap(g.Conditions) / 10
 	for _, e := range exchanges {
-		if e.Sent-e.Due <= tolerance {
+		if e.Sent-e.Due <= tolerance && !e.Unsent() {
 			g.onTime++
 		}
 	}
@@ -39,7 +39,7 @@ func (g *gatherer) countOnTime(exchanges []timeline.Exchange) {
 
 func (g *gatherer) finishSchedule() {
 	lag := g.Spans.Named(points.SendLag)
-	if g.Conditions.Rate > 0 && g.elapsed > 0 && lag != nil {
+	if g.Conditions.Rate > 0 && g.elapsed > 0 && g.Sent > 0 && lag != nil {
 		g.Schedule = &Schedule{
 			Asked: g.Conditions.Rate * float64(max(1, g.Conditions.Pairs)), Sent: float64(g.Sent) / g.elapsed.Seconds(),
 			Lag: lag, OnTime: float64(g.onTime) / float64(g.Sent),

@@ -1,6 +1,9 @@
 package analysis
 
-import "github.com/rawlat/rawlat/rawlat/record"
+import (
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
 
 // Series is what a run found for one series. Every time is a full round trip
 // or a part of one. Stats that were not measured are nil.
@@ -17,6 +20,10 @@ type Series struct {
 	Lost       int `json:"lost"`
 	Late       int `json:"late"`
 	Duplicates int `json:"duplicates"`
+	// Retransmitted counts the exchanges in which a message was sent again.
+	Retransmitted int `json:"retransmitted"`
+	// Unsent counts the probes that the prober's own host failed to send. They are neither in Sent nor in Lost.
+	Unsent int `json:"unsent,omitempty"`
 	// Unstamped and OutOfOrder count the answered exchanges of instrumented
 	// rounds that are not in the breakdown.
 	Unstamped  int `json:"unstamped"`
@@ -51,6 +58,9 @@ type Series struct {
 	Switch     *Stats     `json:"switch_ns"`      // the part of Network in all observed boxes, both ways
 	Hops       []Hop      `json:"hops,omitempty"` // those boxes, in the order of the path
 	Segments   Segments   `json:"segments_ns"`
+	// AtMost bounds each component, and Switch, of which some time may lie in a segment of another name.
+	// Its own Stats, if it has any, are then a lower bound.
+	AtMost map[Component]*Stats `json:"at_most_ns,omitempty"`
 	// Spans are intervals that may overlap the segments, such as SYN to SYN-ACK.
 	Spans Segments `json:"spans_ns"`
 
@@ -87,6 +97,14 @@ type Series struct {
 	Humps []Nanos `json:"humps_ns,omitempty"`
 
 	Explanation
+
+	// Doubts is always empty. It keeps the key for the programs that read it.
+	Doubts [0]struct{} `json:"doubts"`
+
+	boxLacks  []record.Unstamped
+	peerClock breakdown.PeerClock // the worst of its batches
+	sendError string              // of the first probe that was Unsent
+	impostor  *record.Doubt       // in an old file, that something else answered
 
 	// Distribution and Timeline describe RTT, in at most 200 points each.
 	Distribution []Quantile `json:"-"`

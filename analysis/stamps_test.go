@@ -10,7 +10,6 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/breakdown"
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/test/synth"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -101,29 +100,6 @@ func TestADriverThatStampsFewFramesIsStoodInFor(t *testing.T) {
 			})
 		if s := summarize(t, run).Series[0]; s.StampedShare != want.share || s.Components.Network.Mean.Value != want.network {
 			t.Errorf("with %d in 10 stamped, the share is %v and the network %v", stamped, s.StampedShare, s.Components.Network.Mean)
-		}
-	}
-}
-
-func TestOnlyTCPWithinOneKernelHasALateReceiveStamp(t *testing.T) {
-	for _, c := range []struct {
-		layer           record.Layer
-		source          record.Source
-		farKernel       string
-		virtual, doubts bool
-	}{
-		{record.TCP, record.SourceSocket, "a", true, true},
-		{record.UDP, record.SourceSocket, "a", true, false},
-		{record.TCP, record.SourceEBPF, "a", true, false},
-		{record.TCP, record.SourceSocket, "b", true, false},
-		{record.TCP, record.SourceSocket, "a", false, false},
-	} {
-		run := exact(synth.Layer(c.layer, 64), synth.Software())
-		hosts := synth.Hosts()
-		hosts[0].BootID, hosts[1].BootID, hosts[0].Path.Virtual = "a", c.farKernel, c.virtual
-		run.Header.Hosts, run.Header.Plan.Stamps = hosts, c.source
-		if hasCode(summarize(t, run), notice.LateReceiveStamp) != c.doubts {
-			t.Errorf("wrong for %+v", c)
 		}
 	}
 }

@@ -128,10 +128,10 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.outages = timeline.OutageFinder{}
 	summary.nameSeries()
 	summary.findCarriers(transfers)
+	summary.Concerns.Merge(record.Notices{Warnings: summary.Warnings, Codes: summary.Codes})
+	summary.leaveOutImpostors()
 	summary.nameHops()
-	summary.doubtSocketStamps()
 	summary.Fits = Fits(summary.Series)
-	summary.doubtHosts()
 	summary.warn(trailer)
 	summary.note()
 	return summary, nil

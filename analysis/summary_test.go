@@ -57,7 +57,7 @@ func TestEveryIrregularExchangeIsCounted(t *testing.T) {
 	if stack := s.Components.Stack; stack.Min != 4500 || stack.Max != 4500 {
 		t.Errorf("stamps out of order reached the breakdown: %+v", stack)
 	}
-	if !mentions(summary.Warnings, "udp 64 (84%)", "covers only part") {
+	if !mentions(summary.Notes, "udp 64 (84%)", "Only a part") {
 		t.Errorf("warnings: %q", summary.Warnings)
 	}
 }
@@ -131,7 +131,7 @@ func TestPercentilesAreWithinATenthOfAPercent(t *testing.T) {
 		for statistic, oneIn := range map[analysis.Statistic]int{analysis.P50: 2, analysis.P99: 100, analysis.P999: 1000} {
 			got, beyond := stats.At(statistic), len(all)/oneIn
 			want := all[len(all)-beyond-1]
-			if got.Known() != (beyond >= 10) || math.Abs(float64(got.Value)-want) > want/1000 {
+			if got.Known() != (beyond >= 10 || statistic == analysis.P50 && len(all) >= 6) || math.Abs(float64(got.Value)-want) > want/1000 {
 				t.Fatalf("%s of %d is %v, want %v", statistic, len(all), got.Value, want)
 			}
 		}

@@ -60,6 +60,8 @@ const (
 	Userspace    = breakdown.Userspace
 	Unattributed = breakdown.Unattributed
 	Transfer     = breakdown.Transfer
+	// Switch is the part of Network that lies in the observed boxes.
+	Switch = breakdown.Switch
 )
 
 // The types of what happened in the course of a run.
@@ -76,7 +78,9 @@ type (
 
 // The kinds of outage.
 const (
-	OutageLost  = timeline.OutageLost
-	OutageStall = timeline.OutageStall
-	OutageGap   = timeline.OutageGap
+	OutageLost    = timeline.OutageLost
+	OutageRefused = timeline.OutageRefused
+	OutageUnsent  = timeline.OutageUnsent
+	OutageStall   = timeline.OutageStall
+	OutageGap     = timeline.OutageGap
 )

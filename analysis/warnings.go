@@ -13,10 +13,6 @@ import (
 )
 
 const (
-	// A breakdown of fewer exchanges than this may not be like the whole.
-	enoughStamped = 0.99
-	// With this share lost, the slowest hundredth may be the one that is missing.
-	heavyLoss = 0.01
 	// Background work keeps a spinning thread off its CPU for a few percent of
 	// the time. A blocking one is also on the run queue during every wake-up.
 	contendedSpinning, contendedBlocking = 0.10, 0.20
@@ -24,37 +20,32 @@ const (
 	keptUp = 0.99
 )
 
-// warn adds whatever may make a figure misleading.
+// warn adds what went wrong in the run.
 func (s *Summary) warn(trailer *record.Trailer) {
-	s.Concerns.Merge(record.Notices{Warnings: s.Warnings, Codes: s.Codes})
 	if trailer == nil {
 		s.Warnf(notice.Partial, "partial result: the file was cut short, and holds %d whole rounds", s.Rounds)
 	} else if trailer.Stopped != "" {
 		s.Warnf(notice.Partial, "partial result: the run stopped after %d rounds: %s", s.Rounds, trailer.Stopped)
 	}
 	s.warnOfOutages()
-	s.warnOfDoubts()
 	s.warnOfRDMA()
 	s.warnOfPlacement()
 	s.warnOf(notice.NotMeasured, "no probe was sent before the run ended; measure for longer, or fewer series",
 		func(series *Series) (string, bool) {
-			return "", series.Sent == 0 && !s.Partial && s.Header.Plan.Duration > 0
+			return "", series.Sent+series.Unsent == 0 && !s.Partial && s.Header.Plan.Duration > 0
 		})
 	s.warnOf(notice.NoReply, "no reply came back", func(series *Series) (string, bool) {
 		return "", series.Sent > 0 && series.Lost == series.Sent
 	})
-	s.warnOf(notice.Loss, "the figures leave out the exchanges that got no reply, so they flatter the path",
+	s.warnOf(notice.Loss, "exchanges got no reply", func(series *Series) (string, bool) {
+		return units.Percent(series.LostShare()) + " lost", P99.ReachedBy(series.LostShare()) &&
+			series.Lost < series.Sent
+	})
+	s.warnOf(notice.Unsent, "this host failed to send probes, which are not counted as lost",
 		func(series *Series) (string, bool) {
-			share := float64(series.Lost) / float64(max(1, series.Sent))
-			return units.Percent(share) + " lost", share >= heavyLoss && share < 1
+			return fmt.Sprintf("%s: %.200s", units.Count(series.Unsent), series.sendError), series.Unsent > 0
 		})
 	s.warnOfFlows()
-	s.warnOf(notice.PartlySplit, "the breakdown covers only part of the exchanges, as the rest lack a stamp or "+
-		"have stamps out of order",
-		func(series *Series) (string, bool) {
-			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 &&
-				series.StampedShare < enoughStamped
-		})
 	s.warnOf(notice.WaitForCPU,
 		"the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
 		func(series *Series) (string, bool) {
@@ -71,22 +62,9 @@ func (s *Summary) warn(trailer *record.Trailer) {
 			return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
 		})
 	s.warnOfLateSends()
-	s.warnOf(notice.Drift, "the median drifted during the run", func(series *Series) (string, bool) {
-		if series.Drift < 0 {
-			return "down " + units.Time(-series.Drift.Duration()), true
-		}
-		return "up " + units.Time(series.Drift.Duration()), series.Drift > 0
-	})
-	s.warnOf(notice.TwoHumps, "the round trips have two humps, which no one figure describes",
-		func(series *Series) (string, bool) {
-			if series.Humps == nil {
-				return "", false
-			}
-			return units.Time(series.Humps[0].Duration()) + " and " + units.Time(series.Humps[1].Duration()), true
-		})
 	if link := s.Header.LinkSpeed(); link > 0 {
-		s.warnOf(notice.OverLink, "the bandwidth exceeds the link's "+units.BitRate(link)+", so the traffic took "+
-			"another path", func(series *Series) (string, bool) {
+		warning := "the bandwidth exceeds the link's " + units.BitRate(link) + ", so the traffic took another path"
+		s.warnOf(notice.OverLink, warning, func(series *Series) (string, bool) {
 			// An RDMA adapter, or MPI's link, need not be the interface that the path describes.
 			onPath := series.Transport != record.OverRDMA && series.Layer != record.MPI
 			return units.BitRate(series.Bandwidth), onPath && series.Bandwidth > link
@@ -122,18 +100,26 @@ func (s *Summary) Warnf(c record.Code, format string, args ...any) {
 	s.Warn(c, fmt.Sprintf(format, args...))
 }
 
-// warnOf adds one warning for all the series that it applies to, each with its own detail.
-func (s *Summary) warnOf(c record.Code, warning string, applies func(*Series) (detail string, ok bool)) {
+// A condition tells whether something applies to a series, and may give a detail of it.
+type condition func(*Series) (detail string, applies bool)
+
+// namesWhere names the series to which a condition applies, each with its detail. It returns "" if there are none.
+func (s *Summary) namesWhere(holds condition) string {
 	var names []string
 	for _, series := range s.Series {
-		if detail, ok := applies(series); ok && detail != "" {
+		if detail, ok := holds(series); ok && detail != "" {
 			names = append(names, series.Name+" ("+detail+")")
 		} else if ok {
 			names = append(names, series.Name)
 		}
 	}
-	if names != nil {
-		s.Notices.Warn(c, list.Names(names)+": "+warning)
+	return list.Names(names)
+}
+
+// warnOf adds one warning for all the series that it applies to.
+func (s *Summary) warnOf(c record.Code, warning string, holds condition) {
+	if names := s.namesWhere(holds); names != "" {
+		s.Notices.Warn(c, names+": "+warning)
 		s.Concerns.Warn(c, warning)
 	}
 }
@@ -147,13 +133,13 @@ func (s *Summary) warnOfOutages() {
 		return
 	}
 	longest := slices.MinFunc(silent, timeline.LongestFirst)
-	warning := fmt.Sprintf("an outage: no reply came for %s from %s", units.Length(longest.Length),
+	warning := fmt.Sprintf("an outage: %s for %s from %s", longest.What(), units.Length(longest.Length),
 		units.Clock(longest.Start, s.Header.Started))
 	if s.OutageCount > 1 {
 		warning += ", and the run has " + units.Count(s.OutageCount-1) + " more"
 	}
-	if slices.ContainsFunc(silent, func(o Outage) bool { return o.UntilEnd }) {
-		warning += "; it ended in silence"
+	if last := slices.IndexFunc(silent, func(o Outage) bool { return o.UntilEnd }); last >= 0 {
+		warning += "; it ended " + silent[last].Ending()
 	}
 	const concern = "the run had an outage"
 	s.Notices.Warn(notice.Outage, warning)

@@ -47,7 +47,7 @@ the result is the latency of one crossing of that switch.`,
 	cmd.Flags().StringVar(&flags.link, "link", "",
 		"with --switch: the ports' `SPEED`, such as 100G (default: that of the hosts' interfaces)")
 	cmd.Flags().BoolVar(&flags.failOnSlower, "fail-on-slower", false,
-		"exit with status 3 if the verdict on any round trip is slower")
+		"exit with status 3 if the verdict on any round trip, or on loss, is slower")
 	cmd.MarkFlagsMutuallyExclusive("switch", "fail-on-slower")
 	return cmd
 }
@@ -85,7 +85,8 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	}
 	has := func(verdict compare.Verdict) bool {
 		return slices.ContainsFunc(comparison.Series, func(s compare.SeriesDifference) bool {
-			return s.P50.Verdict == verdict || verdict == compare.Slower && s.P99 != nil && s.P99.Verdict == verdict
+			return s.P50.Verdict == verdict ||
+				verdict == compare.Slower && (s.Loss.Verdict == verdict || s.P99 != nil && s.P99.Verdict == verdict)
 		})
 	}
 	if has(compare.Slower) {
@@ -94,6 +95,10 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 	if name := silenced(a, comparison); name != "" {
 		return fmt.Errorf("%s has a median in %s and none in %s, so --fail-on-slower cannot pass it: "+
 			"see what 'rawlat report' says of B, and measure both with the same flags", name, pathA, pathB)
+	}
+	if has(compare.TooFewExchanges) {
+		return errors.New("--fail-on-slower cannot pass a series that has too few exchanges for a median: " +
+			"raise --count or --duration")
 	}
 	if has(compare.TooFewRuns) {
 		return text.Warn(cmd.ErrOrStderr(),
@@ -106,7 +111,7 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 func silenced(a []*analysis.Summary, comparison *compare.Comparison) string {
 	for _, run := range a {
 		for _, s := range run.Series {
-			compared := func(d compare.SeriesDifference) bool { return d.ID == s.ID && d.P50.B.Known() }
+			compared := func(d compare.SeriesDifference) bool { return d.ID == s.ID && d.P50.B > 0 }
 			if s.RTT.At(analysis.P50).Known() && !slices.ContainsFunc(comparison.Series, compared) {
 				return s.Name
 			}

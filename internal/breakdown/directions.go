@@ -23,7 +23,8 @@ type Directions struct {
 type Direction struct {
 	// Lost is nil if exchanges were lost and none of them could be placed.
 	Lost *int `json:"lost"`
-	// Excess is the network time above this direction's floor. The floor itself, the one-way delay, is not known.
+	// Excess is the time between the hosts' stamps above this direction's floor. The
+	// floor itself, the one-way delay, is not known.
 	// Where a series has more than 65,536 stamped exchanges, or a run many series, it is of a random sample.
 	Excess *stats.Stats `json:"excess_ns"`
 }
@@ -67,7 +68,7 @@ func (d *DirectionGatherer) addLosses(l *Layout, batch *record.Batch) {
 	if len(batch.LostRequests)+len(batch.LostReplies) > 0 {
 		lost := func(rows []int) (count int) {
 			for _, row := range rows {
-				if !l.Whole.Stamped(row) {
+				if !l.Whole.Stamped(row) && !batch.Failed(row, record.Unsent) {
 					count++
 				}
 			}
@@ -83,7 +84,7 @@ func (d *DirectionGatherer) addLosses(l *Layout, batch *record.Batch) {
 	}
 	for row, received := range l.column(stops[turn-1].Place) {
 		switch {
-		case l.Whole.Stamped(row):
+		case l.Whole.Stamped(row), batch.Failed(row, record.Unsent):
 		case received == record.Missing:
 			d.lostRequests++
 		default:
@@ -118,7 +119,7 @@ func (l *Layout) networkEnds() (ends [4]int, ok bool) {
 
 func (d *DirectionGatherer) addCrossings(l *Layout, batch *record.Batch) {
 	ends, ok := l.networkEnds()
-	if !ok {
+	if !ok || l.PeerClock == Rescaled { // each batch has a scale of its own
 		return
 	}
 	var columns [4][]record.Stamp
@@ -165,7 +166,7 @@ func ShareFloors(alike []*DirectionGatherer) {
 // Finish follows ShareFloors. lost is how many exchanges the series lost.
 func (d *DirectionGatherer) Finish(lost int) Directions {
 	var request, reply stats.Sample
-	perSection := max(len(d.crossings)/stats.MaxSections+1, stats.P50.Needs())
+	perSection := max(len(d.crossings)/stats.MaxSections+1, stats.Few)
 	for i, c := range d.crossings {
 		if out, back, ok := d.floors.excess(c); ok {
 			request.Add(out)

@@ -49,13 +49,18 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 	} else {
 		corrected = whole.Less(correction.Total)
 		for i, segment := range layout.Segments {
-			if k := slices.IndexFunc(correction.Segments, func(s Segment) bool { return s.Name == segment.Name }); k >= 0 {
+			k := slices.IndexFunc(correction.Segments, func(s Segment) bool { return s.Name == segment.Name })
+			if k >= 0 {
 				layout.timed[i] += int64(correction.Segments[k].Untimed.Duration())
 			}
 		}
 	}
-	return layout.Segments, func(yield func(Exchange) bool) {
-		values, segments := make([]int64, len(layout.Terms)), make([]time.Duration, len(layout.Terms))
+	all := layout.Segments
+	if all != nil && len(batch.Retransmitted) > 0 {
+		all = append(all, Retransmission)
+	}
+	return all, func(yield func(Exchange) bool) {
+		values, segments := make([]int64, len(layout.Terms)+1), make([]time.Duration, len(all))
 		first := record.Missing
 		for row := range batch.Sent {
 			exchange := Exchange{Outcome: Lost}
@@ -64,12 +69,12 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 				exchange.Start = time.Duration(whole.From[row] - first)
 			}
 			if whole.Stamped(row) {
-				exchange.RTT, exchange.Outcome = time.Duration(corrected.At(row)), layout.Split(row, values)
+				exchange.RTT, exchange.Outcome = time.Duration(corrected.At(row)), layout.splitWithWait(row, values)
 			}
 			if exchange.Outcome == Stamped || exchange.Outcome == OutOfOrder {
 				layout.takeOutTimed(values)
 				exchange.RTT, exchange.Segments = 0, segments
-				for i, value := range values {
+				for i, value := range values[:len(all)] {
 					segments[i] = time.Duration(value)
 					exchange.RTT += segments[i]
 				}

@@ -2,7 +2,6 @@ package breakdown
 
 import (
 	"slices"
-	"time"
 
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -28,11 +27,6 @@ type Hop struct {
 type hopSamples struct {
 	role                                record.Role
 	request, reply, both, before, after segmentSum
-}
-
-type segmentSum struct {
-	segments []int
-	stats.Sample
 }
 
 // hops gathers the boxes of one layout, in the order of the path.
@@ -66,42 +60,19 @@ func newHops(l *Layout) (all hops) {
 	return all
 }
 
-func (h *hopSamples) sums() [5]*segmentSum {
-	return [...]*segmentSum{&h.request, &h.reply, &h.both, &h.before, &h.after}
-}
-
-// add takes the segments of one exchange.
-func (all hops) add(values []int64) {
-	for _, h := range all {
-		for _, sum := range h.sums() {
-			var total int64
-			for _, i := range sum.segments {
-				total += values[i]
-			}
-			if sum.segments != nil {
-				sum.Add(total)
-			}
-		}
-	}
-}
-
-func (all hops) endRound(offset time.Duration) {
-	for _, h := range all {
-		for _, sum := range h.sums() {
-			sum.EndRound(offset)
-		}
-	}
-}
-
 func (all hops) report(u untimed) (list []Hop) {
-	of := func(sum *segmentSum) *stats.Stats {
-		return sum.Stats().Less(u.in(func(segment int) bool { return slices.Contains(sum.segments, segment) }))
-	}
 	for _, h := range all {
 		list = append(list, Hop{
-			Role: h.role, Request: of(&h.request), Reply: of(&h.reply), Both: of(&h.both),
-			Before: of(&h.before), After: of(&h.after),
+			Role: h.role, Request: h.request.less(u), Reply: h.reply.less(u), Both: h.both.less(u),
+			Before: h.before.less(u), After: h.after.less(u),
 		})
 	}
 	return list
+}
+
+func (all hops) sums() (sums []*segmentSum) {
+	for _, h := range all {
+		sums = append(sums, &h.request, &h.reply, &h.both, &h.before, &h.after)
+	}
+	return sums
 }

@@ -21,7 +21,7 @@ func (g *group) journey(near stats.Statistic, quoted stats.Nanos, untimed []stat
 	}
 	width := min(total, max(stats.SamplesBeyond, total*(1-near.Quantile())/5))
 	buckets := slices.Sorted(maps.Keys(g.byRTT))
-	from := max(0, total*near.Quantile()-width/2)
+	from := min(max(0, total*near.Quantile()-width/2), total-width)
 	journey := g.meanOf(buckets, from, from+width, untimed)
 	// The mean rises with the rank, so halving finds it.
 	for low, high := 0.0, total-width; math.Abs(float64(journey.RTT/quoted-1)) > closeEnough && high-low > width/1000; {
@@ -42,7 +42,7 @@ func (g *group) meanOf(buckets []int, from, to float64, untimed []stats.Nanos) *
 	rank := 0.0
 	for _, bucket := range buckets {
 		sums := g.byRTT[bucket]
-		count := sums[len(g.segments)]
+		count := sums[len(sums)-1]
 		if taken := min(to, rank+count) - max(from, rank); taken > 0 {
 			for i := range journey.Steps {
 				journey.Steps[i].Mean += stats.Nanos(sums[i] / count * taken / (to - from))

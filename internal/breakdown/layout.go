@@ -14,9 +14,10 @@ type Layout struct {
 	Path *record.StampPath
 	// Whole is the round trip.
 	Whole Interval
-	// Segments is empty where the stamps are too few to split anything. terms has the arithmetic of each.
-	Segments []Segment
-	Terms    []Term
+	// Segments is empty where the stamps are too few to split anything. Terms has the arithmetic of each.
+	Segments  []Segment
+	Terms     []Term
+	PeerClock PeerClock
 
 	leftOut    []record.Stop // the optional stops that are not in the path
 	columns    record.Columns
@@ -27,6 +28,10 @@ type Layout struct {
 	marks      []Mark             // every stop that the segments use
 	hooks      []placedHook
 	timed      []int64 // what the hooks timed of themselves in each segment
+
+	holds, doubted []record.Unstamped // for the whole batch; the latter only in an old file
+	retransmitted  []int
+	usual          *[]int64 // nil until usualSegments is called
 }
 
 // Term is a segment's arithmetic: an interval of one clock, less the interval
@@ -79,7 +84,7 @@ func (i Interval) Stamped(row int) bool {
 // NewLayout returns the layout of a batch of a series.
 func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	columns := batch.Columns
-	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns}
+	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns, retransmitted: batch.Retransmitted}
 	defer l.placeHooks(batch.Hooks)
 	l.leaveOutOptional()
 	stops := l.Path.Stops
@@ -94,7 +99,11 @@ func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	// A point that stamped nothing is a missing point, not a reason to split nothing.
 	l.columns = slices.DeleteFunc(slices.Clone(columns), func(c record.Column) bool { return isBlank(c.Stamps) })
 	l.dropSparse()
+	l.checkPeerClock()
 	domains := l.domains()
+	if !series.Bypass {
+		l.holds, l.doubted = batch.Holds, l.doubtsAsHolds(series, batch, domains)
+	}
 	if isBlank(l.Whole.From) || isBlank(l.Whole.To) || !l.seesInside(domains) {
 		return l
 	}
@@ -133,6 +142,11 @@ func (l *Layout) cut(domains []domain) {
 		}
 		t.Ends = ends
 		segment := describe(l.Path.Stops, covered)
+		held := l.holdsIn(segment, covered, ends)
+		segment = segment.holding(held)
+		if held != nil {
+			l.Key, l.bounds = l.Key+segment.Name, l.bounds+segment.Name
+		}
 		l.Segments, l.Terms = append(l.Segments, segment), append(l.Terms, t)
 		// How network is divided makes no difference to the components, and nor do the boxes in it.
 		for _, i := range covered {
@@ -155,8 +169,8 @@ func (l *Layout) cut(domains []domain) {
 		}
 		inner := domains[i+1]
 		enter, leave := inner.request[0], inner.reply[len(inner.reply)-1]
-		add(Term{Outer: Interval{From: out.Stamps, To: back.Stamps}, Inner: Interval{From: enter.Stamps, To: leave.Stamps}}, out, enter,
-			leave, back)
+		outside, inside := Interval{From: out.Stamps, To: back.Stamps}, Interval{From: enter.Stamps, To: leave.Stamps}
+		add(Term{Outer: outside, Inner: inside}, out, enter, leave, back)
 	}
 	for _, d := range slices.Backward(domains) {
 		along(d.reply...)

@@ -56,8 +56,17 @@ func describe(path []record.Stop, covered []int) Segment {
 		if hostOf(i) != segment.Host {
 			segment.Host = ""
 		}
-		if c := Component(path[i].Component); c != segment.Component || !slices.Contains(AllComponents[:], c) {
+		c := Component(path[i].Component)
+		if c != segment.Component || setOf(c) == 0 {
 			segment.Component = Unattributed
+		}
+		switch {
+		case c == "" || c == Unattributed: // some work of a host
+			segment.holds |= setOf(Stack, Userspace)
+		case setOf(c) == 0: // a later release's
+			segment.holds |= setOf(AllComponents[:]...)
+		default:
+			segment.holds |= setOf(c)
 		}
 		if name := cmp.Or(longer[i], path[i].Segment); !slices.Contains(seen, name) {
 			// "prober receive stack" and "prober wake-up" make "prober receive stack + wake-up".

@@ -16,9 +16,11 @@ const (
 	Network      Component = "network"
 	Stack        Component = "stack"
 	Userspace    Component = "userspace"
-	Unattributed Component = "unattributed" // a segment that spans two of the others
+	Unattributed Component = "unattributed" // what the stamps cannot give to one of the others
 	// Transfer is the time from a message's first segment to its last. Only a trace has it.
 	Transfer Component = "transfer"
+	// Switch is no component of its own, but the part of Network that lies in the observed boxes.
+	Switch Component = "switch"
 )
 
 // AllComponents lists them in the order of a report.
@@ -54,6 +56,13 @@ type Segment struct {
 	Stats     *stats.Stats `json:"-"`
 	// Untimed is what is taken out of it besides the time that the hooks measured of themselves.
 	Untimed stats.Nanos `json:"-"`
+
+	holds componentSet // that an unattributed one may have time of
+}
+
+// MayHold reports whether the segment is unattributed, and some of its time may be a component's.
+func (s Segment) MayHold(c Component) bool {
+	return s.Component == Unattributed && s.holds&setOf(c) != 0
 }
 
 // InSwitch reports whether the segment lies within an observed switch.
@@ -101,6 +110,11 @@ type Step struct {
 // In returns the journey's time in one component.
 func (j *Journey) In(component Component) stats.Nanos {
 	return j.sum(func(s Segment) bool { return s.Component == component })
+}
+
+// AtMost returns the journey's time in a component, and in the unattributed segments that may hold some of it.
+func (j *Journey) AtMost(component Component) stats.Nanos {
+	return j.sum(func(s Segment) bool { return s.Component == component || s.MayHold(component) })
 }
 
 // InSwitch returns the part of Network spent in an observed switch.

@@ -38,7 +38,9 @@ type Basis string
 
 // The bases. A round trip also carries the drift of both hosts' software.
 const (
-	FromNetwork   Basis = "network"
+	FromNetwork Basis = "network"
+	// FromBound is network with some of the hosts' software that is alike on both sides, and so cancels.
+	FromBound     Basis = "bound on network"
 	FromRoundTrip Basis = "round trip"
 )
 
@@ -59,6 +61,11 @@ func IsolateSwitch(direct, switched []*analysis.Summary, options SwitchOptions) 
 	if err != nil {
 		return nil, err
 	}
+	for side, runs := range [][]*analysis.Summary{direct, switched} {
+		if !slices.ContainsFunc(runs, hasAnswer) {
+			return nil, fmt.Errorf("%c holds no answered exchange", 'A'+side)
+		}
+	}
 	if a, b := direct[0].Header.LinkSpeed(), switched[0].Header.LinkSpeed(); a != b && a > 0 && b > 0 {
 		return nil, fmt.Errorf("the link speeds differ (A: %s; B: %s), and that would be taken for the switch; "+
 			"measure both at one speed",
@@ -70,10 +77,8 @@ func IsolateSwitch(direct, switched []*analysis.Summary, options SwitchOptions) 
 	port := portOf(switched[0], options.Link)
 	for _, p := range pairs {
 		basis, f := p.basis()
-		fifo := stats.Difference(stats.Values(f.of(p.a)), stats.Values(f.of(p.b)), stats.Confidence).Scaled(0.5,
-			-result.Cable)
+		fifo := p.compare(f, stats.Confidence).Change.Scaled(0.5, -result.Cable)
 		frame := port.frameTime(&p.b[0].Series)
-		result.keepDoubtsOfCrossing(p, basis)
 		result.Series = append(result.Series, Crossing{
 			p.compared(), basis, fifo, fifo.Scaled(1, frame), fifo.Scaled(1, -frame),
 		})
@@ -87,24 +92,15 @@ func IsolateSwitch(direct, switched []*analysis.Summary, options SwitchOptions) 
 	return result, nil
 }
 
-// keepDoubtsOfCrossing drops a series' doubts that are about other figures than its crossing rests on.
-// It also drops those about network that all runs share: what the hosts add cancels, as in a round trip.
-func (s *SwitchLatency) keepDoubtsOfCrossing(p pair, basis Basis) {
-	id := p.compared().ID
-	s.Doubts[id] = slices.DeleteFunc(s.Doubts[id], func(d record.Doubt) bool {
-		lacks := func(series *analysis.Series) bool { return !slices.Contains(series.Doubts, d) }
-		shared := !slices.ContainsFunc(slices.Concat(p.a, p.b), lacks)
-		return !d.Concerns(record.RoundTrip) && (shared || basis != FromNetwork || !d.Concerns(record.Network))
-	})
-	if len(s.Doubts[id]) == 0 {
-		delete(s.Doubts, id)
-	}
-}
-
 func (p pair) basis() (Basis, figure) {
-	network := medianOf(breakdown.Network)
-	if p.alike && len(stats.Values(network.of(p.a))) > 0 && len(stats.Values(network.of(p.b))) > 0 {
-		return FromNetwork, network
+	basis, f := FromNetwork, medianOf(breakdown.Network)
+	if p.b[0].AtMost[breakdown.Network] != nil {
+		basis, f = FromBound, func(s *analysis.Series) stats.Estimate {
+			return s.AtMost[breakdown.Network].At(stats.P50)
+		}
+	}
+	if p.alike && len(stats.Values(f.of(p.a))) > 0 && len(stats.Values(f.of(p.b))) > 0 {
+		return basis, f
 	}
 	return FromRoundTrip, roundTripAt(stats.P50)
 }

@@ -7,7 +7,6 @@ import (
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/rawlat/rawlat/analysis"
-	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -42,12 +41,14 @@ func (p port) forwarding(sweep []pair) (Forwarding, bool) {
 	})
 	// A slope needs one basis throughout.
 	f := roundTripAt(stats.P50)
-	onNetwork := list.Where(sweep, func(size pair) bool {
+	for _, alike := range list.Groups(sweep, func(size pair) Basis {
 		basis, _ := size.basis()
-		return basis == FromNetwork
-	})
-	if len(onNetwork) >= 2 {
-		sweep, f = onNetwork, medianOf(breakdown.Network)
+		return basis
+	}) {
+		if basis, split := alike[0].basis(); basis != FromRoundTrip && len(alike) >= 2 {
+			sweep, f = alike, split
+			break
+		}
 	}
 	if len(sweep) < 2 {
 		return Forwarding{}, false

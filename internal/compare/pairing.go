@@ -22,8 +22,8 @@ type Sides struct {
 	// Settings lists the settings of hosts, links and series that differ.
 	Settings []Setting `json:"settings"`
 	record.Notices
-	// Doubts holds, for each compared series, those of any run on either side.
-	Doubts map[record.SeriesID][]record.Doubt `json:"doubts,omitempty"`
+	// Doubts is always empty. It keeps the key for the programs that read it.
+	Doubts struct{} `json:"doubts"`
 }
 
 // Compared names a series that both sides measured.
@@ -65,8 +65,9 @@ type figure func(*analysis.Series) stats.Estimate
 
 func (f figure) of(runs []*analysis.Series) []stats.Estimate { return list.Map(runs, f) }
 
+// roundTripAt ranks the lost exchanges last.
 func roundTripAt(statistic stats.Statistic) figure {
-	return func(s *analysis.Series) stats.Estimate { return s.RTT.At(statistic) }
+	return func(s *analysis.Series) stats.Estimate { return s.Ranked(statistic) }
 }
 
 func medianOf(component breakdown.Component) figure {
@@ -75,7 +76,7 @@ func medianOf(component breakdown.Component) figure {
 
 // pairUp finds the series that both sides measured.
 func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
-	sides := Sides{Notices: record.NoNotices(), Doubts: map[record.SeriesID][]record.Doubt{}}
+	sides := Sides{Notices: record.NoNotices()}
 	if len(a) == 0 || len(b) == 0 {
 		return sides, nil, errors.New("a comparison needs at least one run on each side")
 	}
@@ -85,18 +86,18 @@ func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
 	keysB, inB := indexSeries(b)
 	var pairs []pair
 	var unlike []string
+	anyAnswer := false
 	for _, key := range keysA {
 		if inB[key] == nil {
 			continue
 		}
 		p := pair{a: inA[key], b: inB[key]}
-		cuts := list.Keys(slices.Concat(p.a, p.b), func(series *analysis.Series) string { return series.Bounds })
-		p.alike = len(cuts) == 1
+		answered := list.Where(slices.Concat(p.a, p.b), func(series *analysis.Series) bool { return series.RTT != nil })
+		anyAnswer = anyAnswer || len(answered) > 0
+		cuts := list.Keys(answered, func(series *analysis.Series) string { return series.Bounds })
+		p.alike = len(cuts) <= 1
 		if !p.alike {
 			unlike = append(unlike, p.a[0].Name)
-		}
-		if id, doubts := p.compared().ID, doubtsOf(slices.Concat(p.a, p.b)...); doubts != nil {
-			sides.Doubts[id] = breakdown.AddDoubts(sides.Doubts[id], doubts...)
 		}
 		pairs = append(pairs, p)
 	}
@@ -104,18 +105,20 @@ func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
 		return sides, nil, fmt.Errorf("the sides have no series in common: %s; measure both with the same flags",
 			mismatch(keysA, keysB))
 	}
+	if !anyAnswer {
+		return sides, nil, errors.New("neither side holds an answered exchange of a series that both measured")
+	}
 	sides.warnOfUnpaired("A", keysA, inB)
 	sides.warnOfUnpaired("B", keysB, inA)
 	if unlike != nil {
 		sides.Warnf(notice.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips "+
-			"are compared; use the same --stamps on both sides",
+			"are compared; use the same --stamps on both sides, or eBPF where a host's software lies beyond the stamps",
 			list.Names(unlike), sourcesOf(a), sourcesOf(b))
 	}
 	if sides.RunsA < 2 || sides.RunsB < 2 {
 		sides.Note(notice.OneRun, "With one run on a side this is only an estimate: runs drift more than "+
-			"their rounds do, "+
-			"so an interval and a verdict need several runs a side. Five, alternating, is a good number; --repeat "+
-			"5 writes a folder.")
+			"their rounds do, so an interval and a verdict need several runs a side. "+
+			"Five, alternating, is a good number; --repeat 5 writes a folder.")
 	}
 	return sides, pairs, nil
 }
@@ -164,13 +167,13 @@ func (s *Sides) warnOfUnpaired(side string, keys []seriesKey, other map[seriesKe
 
 func (k seriesKey) name() string { return units.SeriesName(k.layer, k.size, k.conditions) }
 
-// indexSeries lists the series with any answered exchange, in order of first appearance.
+// indexSeries lists the series that sent any probe, in order of first appearance.
 func indexSeries(runs []*analysis.Summary) ([]seriesKey, map[seriesKey][]*analysis.Series) {
 	var keys []seriesKey
 	index := map[seriesKey][]*analysis.Series{}
 	for _, run := range runs {
 		for _, series := range run.Series {
-			if key := keyOf(series); series.RTT != nil {
+			if key := keyOf(series); series.Sent > 0 {
 				if index[key] == nil {
 					keys = append(keys, key)
 				}
@@ -192,7 +195,7 @@ func sourcesOf(runs []*analysis.Summary) string {
 // mismatch names the first respect in which two sets of series have nothing in common.
 func mismatch(a, b []seriesKey) string {
 	if len(a) == 0 || len(b) == 0 {
-		return map[bool]string{true: "A", false: "B"}[len(a) == 0] + " holds no answered exchange"
+		return map[bool]string{true: "A", false: "B"}[len(a) == 0] + " holds no exchange"
 	}
 	for _, respect := range []struct {
 		name string
@@ -210,10 +213,6 @@ func mismatch(a, b []seriesKey) string {
 		list.Names(list.Keys(b, seriesKey.name)))
 }
 
-// doubtsOf returns the doubts that any of some series has.
-func doubtsOf(all ...*analysis.Series) (doubts []record.Doubt) {
-	for _, series := range all {
-		doubts = breakdown.AddDoubts(doubts, series.Doubts...)
-	}
-	return doubts
+func hasAnswer(run *analysis.Summary) bool {
+	return slices.ContainsFunc(run.Series, func(series *analysis.Series) bool { return series.RTT != nil })
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
@@ -22,14 +23,14 @@ import (
 func Pool(runs []*analysis.Summary) *analysis.Summary {
 	sides := Sides{Notices: record.NoNotices()}
 	runs = sides.admit("the repeats", runs)
-	keys, _ := indexSeries(runs)
 	labels := list.Keys(runs, func(run *analysis.Summary) string { return run.Header.Label })
 	plans := list.Keys(runs, func(run *analysis.Summary) string {
 		return fmt.Sprint(slices.Sorted(slices.Values(list.Keys(run.Series, func(s *analysis.Series) string {
 			return string(s.ID)
 		}))))
 	})
-	if len(runs) < 2 || len(keys) == 0 || len(labels) > 1 || len(plans) > 1 || mixedSettings(runs) != nil {
+	if len(runs) < 2 || !slices.ContainsFunc(runs, hasAnswer) || len(labels) > 1 || len(plans) > 1 ||
+		mixedSettings(runs) != nil {
 		return nil
 	}
 	pooled := &analysis.Summary{
@@ -72,6 +73,9 @@ func poolWithSilent(runs []*analysis.Summary, id record.SeriesID) *analysis.Seri
 	for _, s := range silent {
 		p.Count, p.Sent, p.Lost, p.Late = p.Count+s.Count, p.Sent+s.Sent, p.Lost+s.Lost, p.Late+s.Late
 	}
+	for _, rtt := range []*stats.Stats{p.RTT, p.InstrumentedRTT, p.BareRTT, p.AllRTT} {
+		rtt.Miss(stats.Missing{Lost: p.LostShare()})
+	}
 	p.Explanation = cause.Pool(list.Map(all, func(s *analysis.Series) cause.Explanation { return s.Explanation }))
 	p.Directions, p.Counters = poolDirections(all), poolCounters(all)
 	p.Carriage = poolCarriages(answered)
@@ -79,23 +83,20 @@ func poolWithSilent(runs []*analysis.Summary, id record.SeriesID) *analysis.Seri
 }
 
 func poolSeries(runs []*analysis.Series) *analysis.Series {
+	runs = withWaits(runs)
 	first := runs[0]
 	p := &analysis.Series{Series: first.Series, Name: first.Name, Sweep: first.Sweep, StampSource: first.StampSource}
-	p.Count, p.Doubts, p.RunQueue = 0, nil, map[record.Role]float64{}
+	p.Count, p.RunQueue = 0, map[record.Role]float64{}
 	n := float64(len(runs))
 	for _, s := range runs {
 		p.Count, p.Sent, p.Lost, p.Late = p.Count+s.Count, p.Sent+s.Sent, p.Lost+s.Lost, p.Late+s.Late
 		p.Duplicates, p.Unstamped = p.Duplicates+s.Duplicates, p.Unstamped+s.Unstamped
+		p.Retransmitted, p.Unsent = p.Retransmitted+s.Retransmitted, p.Unsent+s.Unsent
 		p.OutOfOrder, p.Switching = p.OutOfOrder+s.OutOfOrder, p.Switching+s.Switching
 		p.StampedShare, p.Rate = p.StampedShare+s.StampedShare/n, p.Rate+s.Rate/n
 		p.Bandwidth, p.Load = p.Bandwidth+s.Bandwidth/record.BitRate(n), p.Load+s.Load/record.BitRate(n)
 		for _, role := range slices.Sorted(maps.Keys(s.RunQueue)) {
 			p.RunQueue[role] += s.RunQueue[role] / n
-		}
-		for _, doubt := range s.Doubts {
-			if !slices.Contains(p.Doubts, doubt) {
-				p.Doubts = append(p.Doubts, doubt)
-			}
 		}
 	}
 	p.RTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.RTT })
@@ -108,9 +109,10 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 	p.Spans = poolSegments(runs, func(s *analysis.Series) breakdown.Segments { return s.Spans })
 	// Parts that were cut at different points are not the same parts.
 	sameCut := func(s *analysis.Series) bool {
-		return s.Instrument.Known() == first.Instrument.Known() && slices.EqualFunc(s.Segments, first.Segments, func(a, b breakdown.Segment) bool {
-			return a.Name == b.Name
-		})
+		return s.Instrument.Known() == first.Instrument.Known() &&
+			slices.EqualFunc(s.Segments, first.Segments, func(a, b breakdown.Segment) bool {
+				return a.Name == b.Name
+			})
 	}
 	if slices.ContainsFunc(runs, func(s *analysis.Series) bool { return !sameCut(s) }) {
 		p.StampedShare = 0
@@ -122,6 +124,14 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 		return stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.Components.Of(c) })
 	}
 	p.Components = breakdown.ComponentsOf(of)
+	p.AtMost = map[breakdown.Component]*stats.Stats{}
+	for _, s := range runs {
+		for c := range s.AtMost {
+			p.AtMost[c] = stats.Pool(runs, func(s *analysis.Series) *stats.Stats {
+				return cmp.Or(s.AtMost[c], s.Part(c))
+			})
+		}
+	}
 	p.Hops = poolHops(runs)
 	p.Segments = poolSegments(runs, func(s *analysis.Series) breakdown.Segments { return s.Segments })
 	p.Typical = poolJourneys(runs, func(s *analysis.Series) *breakdown.Journey { return s.Typical })
@@ -240,4 +250,29 @@ func poolSchedules(runs []*analysis.Series) *analysis.Schedule {
 		pooled.OnTime += s.Schedule.OnTime / float64(len(runs))
 	}
 	return pooled
+}
+
+// withWaits gives every run the segment of the wait for a retransmission, if any run has it.
+func withWaits(runs []*analysis.Series) []*analysis.Series {
+	waited := func(s *analysis.Series) bool { return s.Segments.Named(breakdown.Retransmission.Name) != nil }
+	if !slices.ContainsFunc(runs, waited) {
+		return runs
+	}
+	return list.Map(runs, func(run *analysis.Series) *analysis.Series {
+		if waited(run) || run.Segments == nil {
+			return run
+		}
+		padded, wait := *run, breakdown.Retransmission
+		wait.Stats = run.StampedRTT.Less(stats.Exactly(math.MaxInt64)) // as many exchanges, each of no time
+		padded.Segments = append(slices.Clip(run.Segments), wait)
+		padded.Components.Unattributed = cmp.Or(run.Components.Unattributed, wait.Stats)
+		for _, journey := range []**breakdown.Journey{&padded.Typical, &padded.Tail} {
+			if j := *journey; j != nil {
+				*journey = &breakdown.Journey{
+					RTT: j.RTT, Steps: append(slices.Clip(j.Steps), breakdown.Step{Segment: wait}),
+				}
+			}
+		}
+		return &padded
+	})
 }

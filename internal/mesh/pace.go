@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
+	"github.com/rawlat/rawlat/internal/stats"
 )
 
 const (
@@ -51,7 +51,7 @@ func (p pace) observe(pairs []pairing, outcomes []agent.Outcome) {
 		for _, n := range []int{pair.client, pair.server} {
 			if drags && p.dragged[n] {
 				fitting := int(float64(result.Sent) * float64(dragTime) / float64(result.Elapsed))
-				p.counts[n] = max(fitting, min(result.Sent, analysis.P50.Needs()), 1)
+				p.counts[n] = max(fitting, min(result.Sent, stats.Few), 1)
 			}
 			p.dragged[n] = drags
 		}

@@ -37,13 +37,11 @@ func summarize(run agent.Run) (agent.Outcome, error) {
 
 // inSomePairs words the warnings that quote one pair's figures so that they hold for a whole mesh.
 var inSomePairs = map[record.Code]string{
-	notice.NoReply:     "no reply came back",
-	notice.Loss:        "the figures leave out the exchanges that got no reply, so they flatter the path",
-	notice.PartlySplit: "the breakdown covers only part of the exchanges, as the rest lack a stamp or have stamps out of order",
-	notice.Outage:      "no reply came for a time",
-	notice.Drift:       "the median drifted during the run",
-	notice.TwoHumps:    "the round trips have two humps, which no one figure describes",
-	notice.OverLink:    "the bandwidth exceeds the link's speed, so the traffic took another path",
+	notice.NoReply:  "no reply came back",
+	notice.Loss:     "exchanges got no reply",
+	notice.Unsent:   "the client failed to send probes",
+	notice.Outage:   "no reply came for a time",
+	notice.OverLink: "the bandwidth exceeds the link's speed, so the traffic took another path",
 }
 
 // outcomeOf words its warnings and notes alike for all pairs, so that the coordinator can report each once.
@@ -67,8 +65,11 @@ func outcomeOf(summary *analysis.Summary) agent.Outcome {
 	}
 	for _, note := range summary.Notes {
 		c := summary.Codes[note]
-		if c == notice.NotSplit {
+		switch c {
+		case notice.NotSplit:
 			note = "Not split into components: " + series.Name + "."
+		case notice.Drift, notice.TwoHumps, notice.PartlySplit: // a mesh has only each pair's median
+			continue
 		}
 		o.Note(c, note)
 	}
@@ -100,7 +101,8 @@ func distinct(names ...string) []string {
 func pairOf(s *analysis.Series) record.Pair {
 	pair := record.Pair{
 		Layer: s.Layer, Operation: s.Conditions.Operation, Size: s.Size, Sent: s.Sent, Lost: s.Lost,
-		Bandwidth: s.Bandwidth, Stamps: record.Source(s.StampSource),
+		Retransmitted: s.Retransmitted,
+		Bandwidth:     s.Bandwidth, Stamps: record.Source(s.StampSource),
 		RunQueue: float32(max(s.RunQueue[record.Prober], s.RunQueue[record.Reflector])),
 	}
 	if len(s.Counters) > 0 {
@@ -122,6 +124,11 @@ func pairOf(s *analysis.Series) record.Pair {
 	}
 	if s.Rate > 0 {
 		pair.Elapsed = time.Duration(float64(s.Sent-s.Lost) / s.Rate * float64(time.Second))
+	}
+	for _, segment := range s.Segments {
+		if segment.MayHold(analysis.Network) {
+			pair.Bound = segment.Name
+		}
 	}
 	if j := s.Typical; j != nil {
 		pair.Typical = record.Split{

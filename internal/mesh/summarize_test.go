@@ -16,12 +16,12 @@ func TestAPairsWarningsAreSortedByCodeAndNotByWording(t *testing.T) {
 		Header: record.Header{Hosts: make([]record.Host, 2)}, Series: []*analysis.Series{{Name: "tcp 64"}},
 		Notices: record.Notices{
 			Warnings: []string{"a", "b", "c", uncoded}, Notes: []string{"d"},
-			Codes: record.Codes{"a": notice.SameHost, "b": notice.WaitForCPU, "c": notice.Drift, "d": notice.NotSplit},
+			Codes: record.Codes{"a": notice.SameHost, "b": notice.WaitForCPU, "c": notice.Loss, "d": notice.NotSplit},
 		},
 	})
-	const drift, unsplit = "tcp 64, in some pairs: the median drifted during the run", "Not split into components: tcp 64."
-	if !slices.Equal(o.Warnings, []string{drift, uncoded}) || !slices.Equal(o.Notes, []string{unsplit}) ||
-		!maps.Equal(o.Codes, record.Codes{drift: notice.Drift, unsplit: notice.NotSplit}) {
+	const lost, unsplit = "tcp 64, in some pairs: exchanges got no reply", "Not split into components: tcp 64."
+	if !slices.Equal(o.Warnings, []string{lost, uncoded}) || !slices.Equal(o.Notes, []string{unsplit}) ||
+		!maps.Equal(o.Codes, record.Codes{lost: notice.Loss, unsplit: notice.NotSplit}) {
 		t.Errorf("the outcome is %+v", o)
 	}
 }

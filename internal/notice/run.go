@@ -34,15 +34,11 @@ const (
 
 // Warnings about socket and hardware timestamps.
 const (
-	LateReceiveStamp record.Code = "late-receive-stamp"
-	PortRestart      record.Code = "port-restart"
+	PortRestart record.Code = "port-restart"
 )
 
-// Doubts about a figure. Each is a warning too.
+// Why a series is not that of the path that was asked for.
 const (
-	UnseenQueue   record.Code = "unseen-queue"
-	UnseenDriver  record.Code = "unseen-driver"
-	RingWait      record.Code = "ring-wait"
 	NeverLeft     record.Code = "never-left"
 	OtherAnswerer record.Code = "other-answerer"
 )
@@ -51,6 +47,7 @@ const (
 const (
 	Partial          record.Code = "partial"
 	NotMeasured      record.Code = "not-measured"
+	Unsent           record.Code = "unsent"
 	Loss             record.Code = "loss"
 	PartlySplit      record.Code = "partly-split"
 	NotSplit         record.Code = "not-split"
@@ -76,6 +73,7 @@ const (
 	UnlikeBoxes      record.Code = "unlike-boxes"
 	OneRun           record.Code = "one-run"
 	TooFewRuns       record.Code = "too-few-runs"
+	TooFewExchanges  record.Code = "too-few-exchanges"
 	Copies           record.Code = "copies"
 	MixedRuns        record.Code = "mixed-runs"
 	Unpaired         record.Code = "unpaired"

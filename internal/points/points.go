@@ -33,7 +33,8 @@ func For(series *record.Series, boxes []record.Role) []*record.StampPath {
 
 // InKernel reports whether a point lies between a program and its adapter.
 func InKernel(point record.Point) bool {
-	return slices.Contains([]record.Point{record.QueueOut, record.DevOut, record.DriverIn, record.DevIn, record.SocketIn}, point)
+	return slices.Contains([]record.Point{record.QueueOut, record.DevOut, record.DriverIn, record.DevIn,
+		record.SocketIn}, point)
 }
 
 // builder makes one path. A polled path is that of RDMA verbs without kernel
@@ -51,7 +52,9 @@ type builder struct {
 }
 
 func build(series *record.Series, boxes []record.Role, polled bool) *record.StampPath {
-	b := &builder{Series: series, hosts: slices.Concat([]record.Role{prober}, boxes, []record.Role{reflector}), polled: polled}
+	b := &builder{
+		Series: series, hosts: slices.Concat([]record.Role{prober}, boxes, []record.Role{reflector}), polled: polled,
+	}
 	b.add(prober, request, record.Due, SendLag, record.Userspace).Basic = true
 	b.travel(request, +1)
 	b.travel(reply, -1)
@@ -64,7 +67,9 @@ func build(series *record.Series, boxes []record.Role, polled bool) *record.Stam
 // add returns the new stop, which is valid until the next is added.
 func (b *builder) add(host record.Role, d record.Direction, p record.Point, segment string, c record.Component) *record.Stop {
 	place := record.Place{Host: host, Direction: d, Point: p}
-	b.stops = append(b.stops, record.Stop{Place: place, Clock: place.Clock(), Segment: label(host) + " " + segment, Component: c})
+	b.stops = append(b.stops, record.Stop{
+		Place: place, Clock: place.Clock(), Segment: label(host) + " " + segment, Component: c,
+	})
 	b.zones = append(b.zones, b.zone)
 	return &b.stops[len(b.stops)-1]
 }
@@ -117,6 +122,8 @@ func (b *builder) send(host record.Role, d record.Direction, step int) {
 		b.zone += step
 		sent := b.driver(host, d, record.UserSend)
 		sent.Basic, sent.InReply = true, true
+		// STAMP does not say where its stamps are taken.
+		sent.Holds = []record.Unstamped{{Host: host, Name: "stack"}}
 	case !b.polled:
 		if b.runsProgram(host) {
 			b.add(host, d, record.UserSend, "send stack", record.Stack).Basic = true
@@ -230,11 +237,23 @@ func (b *builder) spans() []record.Span {
 		{Name: Turnaround, From: at(reflector, request, record.UserRecv), To: at(reflector, reply, record.UserSend)},
 	}
 	if b.Answerer == record.ByKernel {
-		return append(spans, record.Span{Name: "SYN to SYN-ACK", From: at(prober, request, record.DevOut), To: at(prober, reply, record.DevIn)})
+		return append(spans, record.Span{
+			Name: "SYN to SYN-ACK", From: at(prober, request, record.DevOut), To: at(prober, reply, record.DevIn),
+		})
 	}
 	return append(spans,
-		record.Span{Name: "prober post", From: at(prober, request, record.UserSend), To: at(prober, request, record.SendDone)},
-		record.Span{Name: "reflector poll", From: at(reflector, request, record.PollStart), To: at(reflector, request, record.UserRecv)},
-		record.Span{Name: "reflector post", From: at(reflector, reply, record.UserSend), To: at(reflector, reply, record.SendDone)},
-		record.Span{Name: "prober poll", From: at(prober, reply, record.PollStart), To: at(prober, reply, record.UserRecv)})
+		record.Span{
+			Name: "prober post", From: at(prober, request, record.UserSend), To: at(prober, request, record.SendDone),
+		},
+		record.Span{
+			Name: "reflector poll", From: at(reflector, request, record.PollStart),
+			To: at(reflector, request, record.UserRecv),
+		},
+		record.Span{
+			Name: "reflector post", From: at(reflector, reply, record.UserSend),
+			To: at(reflector, reply, record.SendDone),
+		},
+		record.Span{
+			Name: "prober poll", From: at(prober, reply, record.PollStart), To: at(prober, reply, record.UserRecv),
+		})
 }

@@ -2,6 +2,7 @@ package stats
 
 import (
 	"math"
+	"slices"
 
 	"gonum.org/v1/gonum/stat"
 
@@ -11,7 +12,15 @@ import (
 // Across combines one figure from repeated runs into their mean, with the
 // interval that the spread between the runs gives. Unknown figures are left
 // out. A single run keeps its own interval, which cannot see that runs drift.
+// If the figure is Endless in any run, so is the mean, and it is at least the lowest of them.
 func Across(runs []Estimate) Estimate {
+	if slices.ContainsFunc(runs, func(run Estimate) bool { return run.Value == Endless }) {
+		low := Endless
+		for _, run := range list.Where(runs, func(run Estimate) bool { return run.Value >= 0 }) {
+			low = min(low, run.Low)
+		}
+		return Estimate{Endless, low, Endless}
+	}
 	values := Values(runs)
 	if len(values) < 2 {
 		for _, run := range runs {
@@ -81,5 +90,13 @@ func Pool[T any](runs []T, pick func(T) *Stats) *Stats {
 		return e
 	}
 	pooled.P50, pooled.P99, pooled.P999, pooled.Mean = across(P50), across(P99), across(P999), across(Mean)
+	// Without the runs in which it was out of reach, a figure would be that of the better ones.
+	for _, s := range all {
+		for i, statistic := range statistics {
+			if reason := s.missing[i].withheld; reason != "" && pooled.Withheld(statistic) != Lost {
+				pooled.withhold(statistic, reason)
+			}
+		}
+	}
 	return pooled
 }

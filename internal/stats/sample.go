@@ -28,7 +28,7 @@ type section struct {
 type Sample struct {
 	pooled   Histogram
 	sections []section
-	limit    int // on sections; 0 is maxSections
+	limit    int // on sections; 0 is MaxSections
 
 	open       Histogram
 	openOffset time.Duration
@@ -105,7 +105,7 @@ func (s *Sample) Stats() *Stats {
 		return nil
 	}
 	return &Stats{
-		Count: s.pooled.Count, Min: Nanos(s.pooled.min), Max: Nanos(s.pooled.Max),
+		Count: s.pooled.Count, Min: Nanos(s.pooled.min), Max: Nanos(s.pooled.Max), values: &s.pooled,
 		P50: s.estimate(0), P99: s.estimate(1), P999: s.estimate(2), Mean: s.estimate(3),
 	}
 }
@@ -119,6 +119,9 @@ func (s *Sample) estimate(i int) Estimate {
 		return unbounded(Unknown)
 	}
 	value := s.pooled.Statistic(statistics[i])
+	if statistics[i] == P50 && s.pooled.Count < Few {
+		return Estimate{Nanos(value), Nanos(s.pooled.min), Nanos(s.pooled.Max)}
+	}
 	if len(s.sections) < minSections {
 		return unbounded(Nanos(value))
 	}
@@ -135,10 +138,15 @@ func (s *Sample) estimate(i int) Estimate {
 		// Short sections may all miss a cliff beside the percentile. The ranks that
 		// independent samples would leave open do not, and correlation only adds to them.
 		q := statistics[i].Quantile()
-		open := distuv.UnitNormal.Quantile((1+Confidence)/2) * math.Sqrt(q*(1-q)/float64(s.pooled.Count))
+		open := openRanks(q, float64(s.pooled.Count))
 		low, high = min(low, s.pooled.Quantile(q-open)), max(high, s.pooled.Quantile(q+open))
 	}
 	return Estimate{Nanos(value), Nanos(max(0, min(low, value*(1-Resolution)))), Nanos(max(high, value*(1+Resolution)))}
+}
+
+// openRanks is how far to each side of a quantile so many independent samples leave its rank open.
+func openRanks(q, count float64) float64 {
+	return distuv.UnitNormal.Quantile((1+Confidence)/2) * math.Sqrt(q*(1-q)/count)
 }
 
 // reach is half the interval of statistics[i], on a scale whose zero is the pooled value.

@@ -18,13 +18,19 @@ const (
 
 var statistics = [...]Statistic{P50, P99, P999, Mean}
 
-// SamplesBeyond is how many samples must lie beyond a percentile for it to be shown.
+// SamplesBeyond is how many samples must lie beyond a tail's percentile for it to be shown.
 const SamplesBeyond = 10
+
+// Few is the count under which a median is given only with the whole range of the samples as its interval.
+const Few = 2 * SamplesBeyond
 
 // Needs returns the fewest samples from which the statistic is given.
 func (s Statistic) Needs() int {
-	if s == Mean {
+	switch s {
+	case Mean:
 		return 1
+	case P50:
+		return 6 // the fewest whose range holds the true median 95% of the time
 	}
 	return int(math.Round(SamplesBeyond / (1 - s.Quantile())))
 }
@@ -41,12 +47,15 @@ func (s Statistic) Quantile() float64 {
 }
 
 // Stats describes a distribution of times. Min, Max and Mean are exact, and
-// percentiles are within 0.1%. A percentile with too few samples is unknown.
+// percentiles are within 0.1%. One that is Withheld is unknown.
 type Stats struct {
 	Count          int
 	Min, Max       Nanos
 	P50, P99, P999 Estimate
 	Mean           Estimate
+
+	values  *Histogram // until Miss
+	missing [len(statistics)]missing
 }
 
 // At returns one statistic. Of nil Stats every statistic is unknown.
@@ -67,14 +76,17 @@ func (s *Stats) At(statistic Statistic) Estimate {
 }
 
 // MarshalJSON writes each figure as a bare number, with the intervals and the
-// counts that withheld percentiles need beside them.
+// reasons for what is withheld beside them.
 func (s Stats) MarshalJSON() ([]byte, error) {
 	intervals, needs := map[Statistic][2]Nanos{}, map[Statistic]int{}
+	withheld := map[Statistic]Reason{}
 	for _, statistic := range statistics {
 		if estimate := s.At(statistic); estimate.Bounded() {
 			intervals[statistic] = [2]Nanos{estimate.Low, estimate.High}
-		} else if !estimate.Known() {
+		} else if reason := s.Withheld(statistic); reason == TooFew {
 			needs[statistic] = statistic.Needs()
+		} else if reason != "" {
+			withheld[statistic] = reason
 		}
 	}
 	return json.Marshal(struct {
@@ -87,5 +99,6 @@ func (s Stats) MarshalJSON() ([]byte, error) {
 		Count     int                    `json:"count"`
 		Intervals map[Statistic][2]Nanos `json:"intervals,omitempty"`
 		Needs     map[Statistic]int      `json:"needs,omitempty"`
-	}{s.Min, s.P50.Value, s.P99.Value, s.P999.Value, s.Max, s.Mean.Value, s.Count, intervals, needs})
+		Withheld  map[Statistic]Reason   `json:"withheld,omitempty"`
+	}{s.Min, s.P50.Value, s.P99.Value, s.P999.Value, s.Max, s.Mean.Value, s.Count, intervals, needs, withheld})
 }

@@ -40,6 +40,9 @@ func NewCourse(c record.Conditions, seriesInRun int) Course {
 // Add takes a batch's exchanges.
 func (c *Course) Add(exchanges []Exchange) {
 	for _, e := range exchanges {
+		if e.Unsent() {
+			continue
+		}
 		if len(c.stretches) == 0 || e.Due >= c.stretches[len(c.stretches)-1].end {
 			c.begin(e.Due)
 		}
@@ -94,7 +97,7 @@ func (c *Course) Finish() []Stretch {
 		} else if c.open {
 			s.P50 = min(s.rtts.Quantile(0.5), s.Max)
 		}
-		if c.open && answered >= stats.P99.Needs() {
+		if c.open && answered >= stats.P99.Needs() && !stats.P99.ReachedBy(float64(s.Lost)/float64(s.Sent)) {
 			s.P99 = min(s.rtts.Quantile(0.99), s.Max)
 		}
 		all[i] = s.Stretch

@@ -13,8 +13,9 @@ import (
 
 // Exchange is an exchange on the run's clock.
 type Exchange struct {
-	Due, Sent time.Duration // equal in a closed loop
-	rtt       time.Duration // from due, or noReply
+	Due, Sent time.Duration   // equal in a closed loop
+	rtt       time.Duration   // from due, or noReply
+	failure   *record.Failure // why there was no reply, if that is known
 }
 
 const noReply = -1
@@ -31,8 +32,11 @@ func Append(all []Exchange, batch *record.Batch, whole breakdown.Interval) []Exc
 		}
 	}
 	sends := batch.Columns.At(record.Prober, record.Request, record.UserSend)
-	inOrder, before := true, len(all)
+	inOrder, before, failures := true, len(all), batch.Failures
 	for row, due := range whole.From {
+		if len(failures) > 0 && row >= failures[0].To {
+			failures = failures[1:]
+		}
 		e := Exchange{Due: batch.Offset + time.Duration(due-first), rtt: noReply}
 		e.Sent = e.Due
 		if sends != nil && sends[row] > due {
@@ -40,6 +44,8 @@ func Append(all []Exchange, batch *record.Batch, whole breakdown.Interval) []Exc
 		}
 		if whole.Stamped(row) {
 			e.rtt = time.Duration(whole.At(row))
+		} else if len(failures) > 0 && row >= failures[0].From {
+			e.failure = &failures[0]
 		}
 		if due != record.Missing && min(e.Due, e.Sent, e.rtt-noReply) >= 0 && max(e.Due, e.Sent, e.rtt) < longestRun {
 			inOrder = inOrder && (len(all) == before || all[len(all)-1].Due <= e.Due)
@@ -51,6 +57,9 @@ func Append(all []Exchange, batch *record.Batch, whole breakdown.Interval) []Exc
 	}
 	return all
 }
+
+// Unsent reports whether the exchange never left the prober's host, and so was not lost on the path.
+func (e Exchange) Unsent() bool { return e.failure != nil && e.failure.Cause == record.Unsent }
 
 // Gap is the mean time from one send of an open loop's pair to its next, or a closed loop's pause.
 func Gap(c record.Conditions) time.Duration {

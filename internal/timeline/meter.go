@@ -24,7 +24,7 @@ type Meter struct {
 }
 
 // Reading is one series in one interval. Its percentiles are those of its
-// replies by nearest rank, however few, and unknown without any.
+// replies by nearest rank, however few, and unknown without any. So is a P99 that the loss reaches.
 type Reading struct {
 	Series record.SeriesID // empty for an interval in which no probe was due
 	Stretch
@@ -65,6 +65,9 @@ func (m *Meter) Add(round *record.Round) []Reading {
 			if n := max(m.next, int((e.Due-m.origin)/m.every)); n != current {
 				into, current, latest = m.readingOf(n, index), n, max(latest, n)
 			}
+			if e.Unsent() {
+				continue
+			}
 			if e.rtt == noReply {
 				into.lost++
 			} else {
@@ -102,6 +105,9 @@ func (m *Meter) readBefore(end int) (readings []Reading) {
 			if r.Count > 0 {
 				s.P50, s.P99 = stats.Nanos(r.Statistic(stats.P50)), stats.Nanos(r.Statistic(stats.P99))
 				s.Max = stats.Nanos(r.Max)
+			}
+			if stats.P99.ReachedBy(float64(s.Lost) / float64(s.Sent)) {
+				s.P99 = stats.Unknown
 			}
 			readings = append(readings, Reading{m.series[index].ID, s})
 		}

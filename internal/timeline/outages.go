@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -15,10 +16,14 @@ type OutageKind string
 
 // The kinds of outage.
 const (
-	OutageLost  OutageKind = "lost"  // a series' exchanges, one after another, got no reply
-	OutageStall OutageKind = "stall" // no reply came while one was owed, and then it did
-	OutageGap   OutageKind = "gap"   // no series had a probe under way, so nothing is known of the path
+	OutageLost    OutageKind = "lost"    // a series' exchanges, one after another, got no reply
+	OutageRefused OutageKind = "refused" // so, and the far end said no
+	OutageUnsent  OutageKind = "unsent"  // the prober's own host could not send them
+	OutageStall   OutageKind = "stall"   // no reply came while one was owed, and then it did
+	OutageGap     OutageKind = "gap"     // no series had a probe under way, so nothing is known of the path
 )
+
+var failureKinds = map[record.FailureCause]OutageKind{record.Refused: OutageRefused, record.Unsent: OutageUnsent}
 
 // Outage is a time in which no reply came.
 type Outage struct {
@@ -28,6 +33,7 @@ type Outage struct {
 	Offset time.Duration   `json:"offset_ns"` // of Start, from the start of the run
 	Length time.Duration   `json:"length_ns"`
 	Lost   int             `json:"lost"`
+	Error  string          `json:"error,omitempty"` // the system's words for a refusal or a local error
 	// UntilEnd means that no reply followed it, so it may have lasted longer.
 	UntilEnd bool `json:"until_end,omitempty"`
 }
@@ -55,7 +61,7 @@ type OutageFinder struct {
 	covered time.Duration // up to when some exchange was under way
 }
 
-// Listener is what an outageFinder knows of one series.
+// Listener is what an OutageFinder knows of one series.
 type Listener struct {
 	*record.Series
 	lastReply time.Duration
@@ -120,10 +126,18 @@ func (f *OutageFinder) lose(l *Listener, e Exchange, beginsBatch bool) {
 	if l.run.Lost > 0 && beginsBatch && e.Sent-l.lastLost > l.widest+l.allowance()+betweenBatches {
 		f.endLosses(l, e.Sent)
 	}
+	if l.run.Lost > 0 && e.Unsent() != (l.run.Kind == OutageUnsent) {
+		f.endLosses(l, e.Sent)
+	}
 	if l.run.Lost == 0 {
 		l.run, l.widest = Outage{Kind: OutageLost, Series: l.ID, Offset: e.Sent}, 0
 	} else {
 		l.widest = max(l.widest, e.Sent-l.lastLost)
+	}
+	// One refusal names them all, since a host limits the rate of its ICMP errors.
+	if e.failure != nil && l.run.Kind == OutageLost {
+		l.run.Kind, l.run.Error = cmp.Or(failureKinds[e.failure.Cause], OutageLost),
+			fmt.Sprintf("%.200s", e.failure.Error)
 	}
 	l.run.Lost++
 	l.lastLost = e.Sent
@@ -138,6 +152,9 @@ func (f *OutageFinder) endLosses(l *Listener, next time.Duration) {
 		return
 	}
 	run.Length = min(next, l.lastLost+l.widest) - run.Offset
+	if run.Kind == OutageUnsent {
+		run.Lost = 0
+	}
 	f.keep(run)
 }
 
@@ -181,9 +198,8 @@ func (f *OutageFinder) Finish(header *record.Header, trailer *record.Trailer) (l
 		if trailer.Stopped != "" && slices.ContainsFunc(header.Series, otherLoad) {
 			allowed += betweenLoads
 		}
-		if rest := min(trailer.Ended.Sub(header.Started),
-			longestRun) - f.covered; trailer.Ended.After(header.Started) &&
-			rest > allowed {
+		rest := min(trailer.Ended.Sub(header.Started), longestRun) - f.covered
+		if trailer.Ended.After(header.Started) && rest > allowed {
 			f.keep(Outage{Kind: OutageGap, Offset: f.covered, Length: rest, UntilEnd: true})
 		}
 	}
@@ -194,4 +210,20 @@ func (f *OutageFinder) Finish(header *record.Header, trailer *record.Trailer) (l
 		longest[i].Start = units.TimeOfDay(header.Started, longest[i].Offset)
 	}
 	return longest, f.count
+}
+
+// What words the outage for a sentence.
+func (o Outage) What() string {
+	what := map[OutageKind]string{OutageRefused: "the far end refused",
+		OutageUnsent: "this host could not send"}[o.Kind]
+	if what != "" && o.Error != "" {
+		what += " (" + o.Error + ")"
+	}
+	return cmp.Or(what, "no reply came")
+}
+
+// Ending words how a run ended that ended in the outage.
+func (o Outage) Ending() string {
+	endings := map[OutageKind]string{OutageRefused: "in refusals", OutageUnsent: "in a local error"}
+	return cmp.Or(endings[o.Kind], "in silence")
 }

@@ -52,9 +52,12 @@ type Pair struct {
 	Rail      string    `json:"rail,omitempty"` // where the mesh has every rail; each node's facts name its port on it
 	Error     string    `json:"error,omitempty"`
 
-	Sent int     `json:"sent,omitempty"`
-	Lost int     `json:"lost,omitempty"`
-	RTT  *Spread `json:"rtt_ns,omitempty"`
+	Sent          int     `json:"sent,omitempty"`
+	Lost          int     `json:"lost,omitempty"`
+	RTT           *Spread `json:"rtt_ns,omitempty"`
+	Retransmitted int     `json:"retransmitted,omitempty"`
+	// Bound names the unattributed segment that holds the network, or a part of it, if there is one.
+	Bound string `json:"network_within,omitempty"`
 	// Typical is the mean of the exchanges near the median; zero without stamps.
 	Typical   Split         `json:"typical_ns,omitzero"`
 	Bandwidth BitRate       `json:"bits_per_second,omitempty"`
@@ -67,7 +70,7 @@ type Pair struct {
 	Counters *[]CounterChange `json:"counters,omitempty"`
 }
 
-// Spread describes a pair's round trips. A percentile with too few samples is 0.
+// Spread describes a pair's round trips. A percentile that is withheld is 0.
 type Spread struct {
 	Min  time.Duration `json:"min"`
 	P50  time.Duration `json:"p50,omitempty"`

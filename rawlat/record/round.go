@@ -1,6 +1,10 @@
 package record
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // Round is one visit, in shuffled order, to every closed loop under one load. A
 // steady open loop has rounds of its own, which follow one another without a pause.
@@ -101,3 +105,9 @@ const (
 	SourceHardware Source = "hardware" // the adapter's clock, besides software stamps
 	SourceEBPF     Source = "ebpf"
 )
+
+// Failed reports whether a row is among the Failures with a cause.
+func (b *Batch) Failed(row int, cause FailureCause) bool {
+	i, _ := slices.BinarySearchFunc(b.Failures, row, func(f Failure, row int) int { return cmp.Compare(f.To-1, row) })
+	return i < len(b.Failures) && b.Failures[i].From <= row && b.Failures[i].Cause == cause
+}

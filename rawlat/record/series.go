@@ -63,8 +63,9 @@ type Series struct {
 	Bypass bool `json:"bypass,omitempty"`
 	// Caveat must be shown wherever the series' figures are.
 	Caveat string `json:"caveat,omitempty"`
-	// Doubts holds those known before the first round. The analysis adds those of the batches and the path.
-	Doubts []Doubt `json:"doubts,omitempty"`
+	// Doubts is only in old files. Holds is what the analysis takes their hosts' settings to put into the network.
+	Doubts []Doubt     `json:"doubts,omitempty"`
+	Holds  []Unstamped `json:"-"`
 	// Settings is what each end chose for itself, such as an RDMA device.
 	Settings map[Role][]Fact `json:"settings,omitempty"`
 

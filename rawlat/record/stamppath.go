@@ -35,7 +35,7 @@ type Stop struct {
 	StandIn Point `json:"stand_in,omitempty"`
 	// Optional means that where this point has no stamps, its stretch is part of the one before.
 	Optional bool `json:"optional,omitempty"`
-	// StandInDoubt holds where the stand-in is used, or an optional point is left out. It is nil if nothing is lost.
+	// StandInDoubt is only in old files. It holds where the stand-in is used, or an optional point is left out.
 	StandInDoubt *Doubt `json:"stand_in_doubt,omitempty"`
 
 	// Basic marks the stamps that every program takes. Those alone split nothing.

@@ -15,7 +15,7 @@ func TestClaimAboutTheSwitchIsAboutAllBoxes(t *testing.T) {
 		run.Seed = seed
 		return summarize(t, run)
 	}
-	claim, err := Parse("switch <= 2us")
+	claim, err := Parse("switch <= 2.5us")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 // Switch is the part of a claim that is about one crossing of a switch.
-const Switch analysis.Component = "switch"
+const Switch = analysis.Switch
 
 // Framing is where a switch's latency starts and ends in a frame.
 type Framing string
@@ -41,7 +41,7 @@ type Claim struct {
 	Framing    Framing
 
 	Layer     record.Layer
-	Size      *record.Size // nil for the smallest measured
+	Size      *record.Size // nil for every size that fits a packet
 	Operation record.Operation
 	Wait      record.Wait
 }
@@ -54,11 +54,16 @@ var (
 	operation   = regexp.MustCompile(`^(?:rc|uc|ud)-[a-z-]+$`)
 	half        = regexp.MustCompile(`\bhalf[- _]?(?:rtt|round[- ]?trip)\b|\brtt ?/ ?2\b|\b1/2 ?rtt\b`)
 	full        = regexp.MustCompile(`\b(?:full[- _]?)?(?:rtt|round[- ]?trip)\b`)
+	// ofSwitch is how data sheets say that a figure is a switch's own.
+	ofSwitch = regexp.MustCompile(`\b(?:(?:port|pin)[- _]?(?:to|2)[- _]?(?:port|pin)|cut[- ]?through|` +
+		`store[- ]and[- ]forward|(?:per[- ])?hop|forwarding|switching|router)\b`)
 
-	spelling = strings.NewReplacer("µ", "u", "μ", "u", "≤", " <= ", "≥", " >= ", "<=", " <= ", ">=", " >= ", "<", " <= ", ">", " >= ")
+	spelling = strings.NewReplacer("µ", "u", "μ", "u", "≤", " <= ", "≥", " >= ", "<=", " <= ", ">=", " >= ", "<",
+		" <= ", ">", " >= ")
 
 	statistics = map[string]analysis.Statistic{"p50": analysis.P50, "median": analysis.P50, "p99": analysis.P99,
-		"p999": analysis.P999, "p99.9": analysis.P999, "mean": analysis.Mean, "avg": analysis.Mean, "average": analysis.Mean}
+		"p999": analysis.P999, "p99.9": analysis.P999, "mean": analysis.Mean, "avg": analysis.Mean,
+		"average": analysis.Mean}
 	parts = []analysis.Component{analysis.Network, analysis.Stack, analysis.Userspace, analysis.Unattributed, Switch}
 )
 
@@ -91,6 +96,11 @@ func (c *Claim) parse(layers []record.Layer) error {
 	// In "1us <= rtt" the time is the lower bound.
 	reversed := containsComparison(rest[times[0][1]:])
 	rest = rest[:times[0][4]] + " " + rest[times[0][5]:]
+	if words := ofSwitch.FindString(rest); words != "" && !slices.Contains(strings.Fields(rest), string(Switch)) {
+		return fmt.Errorf("is about a switch, as it says %q: write 'switch <= %s', and name runs without and with "+
+			"the switch: rawlat check DIRECT SWITCHED --claim ...", words, printed)
+	}
+	rest = ofSwitch.ReplaceAllString(rest, " ")
 	rest = full.ReplaceAllString(half.ReplaceAllString(rest, " half "), " full ")
 	if sizes := sizePattern.FindAllStringSubmatch(rest, -1); len(sizes) == 1 {
 		size, err := units.ParseSize(cmp.Or(sizes[0][1:]...))
@@ -125,7 +135,8 @@ func (c *Claim) parse(layers []record.Layer) error {
 			twice = set(&c.Operation, record.Operation(word))
 		case slices.Contains([]string{"latency", "at", "crossing"}, word):
 		default:
-			unknown = cmp.Or(unknown, fmt.Errorf("%w %q: a claim is [LAYER] [SIZE] [COMPONENT] [p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
+			unknown = cmp.Or(unknown, fmt.Errorf("%w %q: a claim is [LAYER] [SIZE] [COMPONENT] "+
+				"[p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
 				"such as 'udp 64B stack p50 rtt <= 5us'", ErrUnknownWord, word))
 		}
 		if twice {
@@ -134,7 +145,8 @@ func (c *Claim) parse(layers []record.Layer) error {
 	}
 	c.AtLeast, c.Statistic = comparison != "" && (comparison == ">=") != reversed, cmp.Or(c.Statistic, analysis.P50)
 	if c.Convention == "" && c.Part != Switch {
-		return fmt.Errorf("does not say whether it is half or a full round trip: write '%s half-rtt' or '%s rtt'", printed, printed)
+		return fmt.Errorf("does not say whether it is half or a full round trip: write '%s half-rtt' or '%s rtt'",
+			printed, printed)
 	}
 	if c.Framing != "" && c.Part != Switch {
 		return fmt.Errorf("has %q, which only a claim about the switch can have", c.Framing)
@@ -153,13 +165,19 @@ func set[T comparable](field *T, value T) (conflict bool) {
 
 // AsRun makes a bare figure a run, for physics to judge.
 func (c Claim) AsRun() (benchlog.Run, error) {
+	if c.Part == Switch {
+		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result files of runs "+
+			"without and with the switch, as in: rawlat check DIRECT SWITCHED --claim ...", c.Text)
+	}
 	if c.Part != "" || c.AtLeast {
-		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result file of a measurement", c.Text)
+		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result file of "+
+			"a measurement", c.Text)
 	}
 	return benchlog.Run{
 		Tool: benchlog.Claim, Test: "'" + c.Text + "'", Convention: c.Convention, Basis: "the claim says so",
-		Transport: TransportOf(points.Describe(c.Layer).Transport), Fetch: strings.Contains(string(c.Operation), "read"),
-		Points: []benchlog.Point{{Size: c.Size, Time: c.Limit}},
+		Transport: TransportOf(points.Describe(c.Layer).Transport),
+		Fetch:     strings.Contains(string(c.Operation), "read"),
+		Points:    []benchlog.Point{{Size: c.Size, Time: c.Limit}},
 	}, nil
 }
 

@@ -3,7 +3,9 @@ package claim
 import (
 	"fmt"
 
+	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
@@ -17,9 +19,6 @@ func (r *Report) Document() document.Document {
 			lines.Add("", fmt.Sprintf("  %s, %s: %s: %s", f.Name, f.Figure, f.describe(), f.Verdict))
 			lines.Add("    needs", f.Needs)
 			lines.Add("   ", f.Caveat)
-			for _, doubt := range f.Doubts {
-				lines.Add("    doubt:", doubt.Text)
-			}
 		}
 	}
 	lines.Add("note:", r.Notes...)
@@ -29,16 +28,28 @@ func (r *Report) Document() document.Document {
 }
 
 func (f Finding) describe() string {
-	m := f.Measured
-	if !m.Known() {
-		return "no figure"
+	figure := "no figure"
+	switch {
+	case f.Lost:
+		figure = "among the lost exchanges"
+	case f.AtMost != nil && f.Measured.Known():
+		figure = "from " + units.Time(f.Measured.Value.Duration()) + " to at most " + f.withInterval(*f.AtMost)
+	case f.AtMost != nil:
+		figure = "at most " + f.withInterval(*f.AtMost)
+	case f.Measured.Known():
+		figure = f.withInterval(f.Measured)
 	}
-	if !m.Bounded() {
-		return units.Time(m.Value.Duration()) + ", with no interval"
+	return figure + text.When(f.LostShare > 0, ", with "+units.Percent(f.LostShare)+" lost")
+}
+
+func (f Finding) withInterval(e analysis.Estimate) string {
+	value := units.Time(e.Value.Duration())
+	if !e.Bounded() {
+		return value + ", with no interval"
 	}
-	over := "one run's rounds"
+	interval := units.Time(e.Low.Duration()) + " to " + units.Time(e.High.Duration())
 	if f.Runs > 1 {
-		over = fmt.Sprintf("%d runs", f.Runs)
+		return fmt.Sprintf("%s (95%% CI: %s, over %d runs)", value, interval, f.Runs)
 	}
-	return fmt.Sprintf("%s (95%%: %s to %s, over %s)", units.Time(m.Value.Duration()), units.Time(m.Low.Duration()), units.Time(m.High.Duration()), over)
+	return fmt.Sprintf("%s (one run's precision: %s)", value, interval)
 }

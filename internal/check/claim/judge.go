@@ -8,19 +8,21 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Verdict says where a figure's 95% interval lies.
+// Verdict says where a figure's interval lies.
 type Verdict string
 
 // The verdicts.
 const (
 	Confirmed    Verdict = "confirmed"    // wholly within the bound
-	Inconclusive Verdict = "inconclusive" // across it, there is no interval, or the figure is in doubt
+	Inconclusive Verdict = "inconclusive" // across it, or there is none
 	Refuted      Verdict = "refuted"      // wholly beyond it
 )
 
@@ -55,7 +57,8 @@ type Judgment struct {
 	Verdict Verdict   `json:"verdict"`
 	Limit   float64   `json:"limit_ns"`
 	Series  []Finding `json:"series"`
-	Needs   string    `json:"needs,omitempty"` // where no series could be judged, or one that the claim covers was silent
+	// where no series could be judged, or one that the claim covers was silent
+	Needs string `json:"needs,omitempty"`
 }
 
 // Finding is a claim set against one series. Its times follow the claim's convention.
@@ -69,9 +72,16 @@ type Finding struct {
 	Verdict  Verdict           `json:"verdict"`
 	Needs    string            `json:"needs,omitempty"` // to decide
 	Caveat   string            `json:"caveat,omitempty"`
-	Doubts   []record.Doubt    `json:"doubts,omitempty"` // about this figure
+	// AtMost is set where the figure is known only to lie under it, and over Measured if that is known.
+	AtMost *analysis.Estimate `json:"at_most_ns,omitempty"`
+	// Lost means that the figure lies among the exchanges that got no reply.
+	Lost      bool    `json:"lost,omitempty"`
+	LostShare float64 `json:"lost_share"`
+	// Doubts is always empty. It keeps the key for the programs that read it.
+	Doubts [0]struct{} `json:"doubts"`
 
-	withinLimit bool // the whole that the figure is part of is under the limit
+	least, most analysis.Estimate // that the figure can be
+	gap         string            // what would close the gap between those
 }
 
 // Judge judges claims by their intervals.
@@ -96,24 +106,27 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 			}
 		}
 	}
-	measured := Gather(evidence.Runs)
+	measured := gather(evidence.Runs, func(s *analysis.Series) bool { return s.Sent > 0 })
 	for _, c := range claims {
 		judgment := Judgment{Claim: c.Text, Verdict: Confirmed, Limit: c.Limit.Value, Series: []Finding{}}
-		for _, repeats := range c.pick(measured) {
+		for _, repeats := range c.pick(measured, packetSize(evidence.Runs)) {
 			finding := c.find(repeats, crossings)
-			judgment.Series, judgment.Verdict = append(judgment.Series, finding), worse(judgment.Verdict, finding.Verdict)
-			if finding.Runs == 1 && finding.Verdict != Inconclusive {
+			judgment.Series, judgment.Verdict = append(judgment.Series, finding),
+				worse(judgment.Verdict, finding.Verdict)
+			if finding.Runs == 1 {
 				report.Note(notice.OneRun,
-					"one run's interval cannot see that runs drift: for a close call, check a folder of several runs")
+					"runs drift, so one decides only a distant limit: for a close call, check several")
 			}
 		}
 		if silent := c.unanswered(evidence.Runs); silent != nil && len(judgment.Series) > 0 {
 			judgment.Verdict = worse(judgment.Verdict, Inconclusive)
-			judgment.Needs = "answers from " + strings.Join(silent, ", ") + ", which the claim covers and which got none: " +
+			judgment.Needs = "answers from " + strings.Join(silent, ", ") +
+				", which the claim covers and which got none: " +
 				"let the probes through, or name a layer in the claim"
 		}
 		if len(judgment.Series) == 0 {
-			judgment.Verdict, judgment.Needs = Inconclusive, "a measurement of the series that it names; "+listSeries(measured)
+			judgment.Verdict, judgment.Needs = Inconclusive,
+				"a measurement of the series that it names; "+listSeries(Gather(evidence.Runs))
 		}
 		report.Claims, report.Verdict = append(report.Claims, judgment), worse(report.Verdict, judgment.Verdict)
 	}
@@ -134,31 +147,55 @@ func listSeries(measured []Repeats) string {
 	return "there are answers only for " + strings.Join(names, ", ")
 }
 
-// pick returns the series that a claim names: without a size, each layer's smallest.
-func (c Claim) pick(measured []Repeats) []Repeats {
+// packetSize is the most that one packet holds on the path of some runs, its headers included.
+func packetSize(runs []*analysis.Summary) record.Size {
+	var mtus []int
+	for _, run := range runs {
+		for _, host := range run.Header.Hosts {
+			if host.Path.MTU > 0 {
+				mtus = append(mtus, host.Path.MTU)
+			}
+		}
+	}
+	if mtus == nil {
+		return 1500
+	}
+	return record.Size(slices.Min(mtus))
+}
+
+// pick returns the series that a claim names. Without a size, those are all that
+// fit a packet, or else a layer's smallest.
+func (c Claim) pick(measured []Repeats, packet record.Size) []Repeats {
 	named := slices.DeleteFunc(slices.Clone(measured), func(r Repeats) bool {
 		s := r[0]
 		return c.Layer != "" && s.Layer != c.Layer || c.Operation != "" && s.Conditions.Operation != c.Operation ||
 			c.Wait != "" && s.Conditions.Wait != c.Wait ||
 			c.Size != nil && s.Size != *c.Size && (*c.Size >= probe.HeaderSize || s.Size != probe.HeaderSize)
 	})
-	type kind struct {
-		record.Layer
-		record.Operation
-	}
-	smallest := map[kind]record.Size{}
-	for _, r := range named {
-		k := kind{r[0].Layer, r[0].Conditions.Operation}
-		if size, seen := smallest[k]; !seen || r[0].Size < size {
-			smallest[k] = r[0].Size
+	return list.Where(named, func(r Repeats) bool {
+		s := r[0]
+		// An RDMA port has an MTU of its own, so its messages are split into packets elsewhere than a socket's.
+		fits := s.Size+s.Headers <= packet
+		if mtu, err := units.ParseSize(rail.Setting(&s.Series, record.Prober, "MTU")); err == nil {
+			fits = s.Size <= mtu
 		}
-	}
-	return slices.DeleteFunc(named, func(r Repeats) bool { return r[0].Size != smallest[kind{r[0].Layer, r[0].Conditions.Operation}] })
+		return fits || !slices.ContainsFunc(named, func(other Repeats) bool {
+			return other[0].Layer == s.Layer && other[0].Conditions.Operation == s.Conditions.Operation &&
+				other[0].Size < s.Size
+		})
+	})
 }
+
+// distant is how far from the figure, as a share of it, a limit must lie for one run to decide. Runs differ from
+// each other by more than any one of them can tell.
+const distant = 0.25
 
 func (c Claim) find(repeats Repeats, crossings *compare.SwitchLatency) Finding {
 	s := repeats[0]
 	f := Finding{Name: s.Name, Layer: s.Layer, Size: s.Size, Caveat: s.Caveat, Verdict: Inconclusive}
+	for _, run := range repeats {
+		f.LostShare += run.LostShare() / float64(len(repeats))
+	}
 	if c.Part == Switch && crossings != nil {
 		c.measureCrossing(&f, s, crossings)
 	} else {
@@ -167,32 +204,31 @@ func (c Claim) find(repeats Repeats, crossings *compare.SwitchLatency) Finding {
 	if f.Needs != "" {
 		return f
 	}
-	limit, m := analysis.Nanos(c.Limit.Value), f.Measured
-	under, over := m.High <= limit, m.Low > limit
+	limit := analysis.Nanos(c.Limit.Value)
+	under, over := f.most.High <= limit, f.least.Low > limit
 	if c.AtLeast {
-		under, over = m.High < limit, m.Low >= limit
+		under, over = f.most.High < limit, f.least.Low >= limit
 	}
-	doubt := c.overturning(f, under)
-	switch lost := repeats.lostShare(); {
-	case !m.Bounded():
-		f.Needs = "an interval, which takes more rounds with enough exchanges in each: raise --count, or give several runs"
-	case !under && !over:
-		f.Needs = moreData(m, limit, f.Runs)
-	case doubt != nil:
-		f.Needs = "a run without the doubt " + string(doubt.Code) + ", which could change the verdict"
-	case under == c.AtLeast:
-		f.Verdict = Refuted
-	case under && lost > lossAllowed(c.Statistic):
-		f.Needs = fmt.Sprintf("a run with less loss: %s%% of the exchanges got no answer, and %s leaves them out", units.Digits(100*lost), c.Statistic)
-	default:
+	near := limit <= (1+distant)*f.most.Value && limit >= (1-distant)*f.least.Value
+	switch {
+	case (under || over) && f.Runs == 1 && near:
+		f.Needs = "several runs, as --repeat 5 makes: one decides only a limit that is over a quarter away " +
+			"from the figure"
+	case under && !c.AtLeast, over && c.AtLeast:
 		f.Verdict = Confirmed
+	case under, over:
+		f.Verdict = Refuted
+	case f.gap != "" && (f.Lost || f.least.Value <= limit && limit <= f.most.Value):
+		f.Needs = f.gap
+	case !f.least.Bounded() || !f.most.Bounded():
+		f.Needs = "an interval, which takes more rounds with enough exchanges in each: raise --count, or give " +
+			"several runs"
+	case limit > f.most.Value:
+		f.Needs = moreData(f.most, limit, f.Runs)
+	default:
+		f.Needs = moreData(f.least, limit, f.Runs)
 	}
 	return f
-}
-
-// lossAllowed is a tenth of the share that lies beyond a percentile.
-func lossAllowed(statistic analysis.Statistic) float64 {
-	return 1 / float64(max(statistic.Needs(), analysis.P50.Needs()))
 }
 
 // moreData says how much would bring the interval clear of the limit, if the figure stayed.
@@ -205,10 +241,11 @@ func moreData(m analysis.Estimate, limit analysis.Nanos, runs int) string {
 	switch {
 	case runs > 1 && runs < 5: // so few that Student's t, more than the spread, sets the width
 		return fmt.Sprintf("five runs or more, where there are %d", runs)
+	case runs == 1:
+		return "several runs, as --repeat 5 makes"
 	case !(factor < 100):
 		return "a limit further from the figure: the two are too close for any likely number of runs to part them"
-	case runs > 1:
-		return fmt.Sprintf("about %.0f runs, where there are %d", max(math.Ceil(factor*float64(runs)), float64(runs+1)), runs)
 	}
-	return fmt.Sprintf("about %.0f times the --count, or better several runs", max(math.Ceil(factor), 2))
+	return fmt.Sprintf("about %.0f runs, where there are %d", max(math.Ceil(factor*float64(runs)), float64(runs+1)),
+		runs)
 }

@@ -63,6 +63,27 @@ func TestJudge(t *testing.T) {
 	}
 	const stop = "udp stops after 64 bytes: it gets no reply at 1K bytes"
 	stopped := sweep(record.Header{Notices: record.Notices{Warnings: []string{stop}, Codes: record.Codes{stop: notice.MTU}}})
+	holding := func(path []synth.Leg, host record.Role) []runs {
+		return []runs{summarize(t, synth.Run{Series: []synth.Series{udp(64, path, 0)}, Edit: func(round *record.Round) {
+			round.Batches[0].Holds = []record.Unstamped{{Host: host, Name: "XDP program"}}
+		}})}
+	}
+	inHost, inBox := holding(synth.Software(), record.Reflector), holding(synth.Observed(), record.Observer)
+	sizes := one(udp(64, synth.Software(), 0), udp(1400, synth.Software(), 10e3), udp(9000, synth.Software(), 90e3))
+	dead := udp(64, synth.Software(), 0)
+	dead.Loss = 1
+	// One exchange in ten waits 20 ms, and lacks a stamp.
+	unsplit := []runs{summarize(t, synth.Run{Series: []synth.Series{udp(64, synth.Software(), 0)}, Edit: func(round *record.Round) {
+		for _, column := range round.Batches[0].Columns {
+			for row := 0; row < len(column.Stamps); row += 10 {
+				if column.Point == record.DevIn {
+					column.Stamps[row] = record.Missing
+				} else if column.Direction == record.Reply {
+					column.Stamps[row] += 20e6
+				}
+			}
+		}
+	}})}
 	drifting, direct, switched := repeated(t, 0, 400, 800, 1200, 1600), repeated(t, 0, 20, 40), repeated(t, 1000, 1020, 1040)
 
 	for _, c := range []struct {
@@ -71,33 +92,56 @@ func TestJudge(t *testing.T) {
 		want   Verdict
 		shows  string
 	}{
-		{"udp p50 rtt <= 11us", plain, Confirmed, "runs drift"},
-		{"udp p50 rtt <= 9us", plain, Refuted, "p50 RTT: 10.0 us"},
-		{"udp half-rtt <= 6us", plain, Confirmed, "half RTT: 5.00 us"},
-		{"udp rtt >= 9us", plain, Confirmed, ""},
-		{"udp rtt >= 11us", plain, Refuted, ""},
+		{"udp 64B p50 rtt <= 13us", plain, Confirmed, "one run's precision"},
+		{"udp 64B rtt <= 12us", plain, Inconclusive, "a quarter away"},
+		{"udp 64B rtt <= 8us", plain, Inconclusive, "a quarter away"},
+		{"udp 64B rtt >= 8us", plain, Inconclusive, "a quarter away"},
+		{"udp p50 rtt <= 7us", plain, Refuted, "p50 RTT: 10.0 us"},
+		{"udp 64B half-rtt <= 7us", plain, Confirmed, "half RTT: 5.00 us"},
+		{"udp rtt >= 7us", plain, Confirmed, ""},
+		{"udp rtt >= 13us", plain, Refuted, ""},
 		{"udp 1K rtt <= 11us", plain, Refuted, "15.0 us"},
-		{"udp network rtt <= 4.5us", plain, Confirmed, "network p50 RTT: 4.00 us"},
+		{"udp 64B network rtt <= 5.5us", plain, Confirmed, "network p50 RTT: 4.00 us"},
+		{"rtt <= 14us", sizes, Refuted, "udp 1400"},
+		{"rtt <= 30us", sizes, Confirmed, ""},
 		{"verbs rtt <= 11us", plain, Inconclusive, "answers only for udp"},
 		{"udp p999 rtt <= 11us", plain, Inconclusive, "10,000 such exchanges"},
-		{"udp rtt <= 11us; verbs rtt <= 1us; udp rtt <= 9us", plain, Refuted, ""},
-		{"udp rtt <= 9us; verbs rtt <= 1us; udp rtt <= 11us", plain, Refuted, ""},
-		{"verbs rtt <= 1us; udp rtt <= 11us", plain, Inconclusive, ""},
-		{"udp rtt <= 11us", one(hooked), Confirmed, "10.0 us"},
-		{"udp p50 rtt <= 11us", one(lossy), Confirmed, ""},
-		{"udp p99 rtt <= 11us", one(lossy), Inconclusive, "got no answer"},
-		{"udp stack rtt <= 4us", merged, Inconclusive, "unattributed"},
+		{"udp rtt <= 20us; verbs rtt <= 1us; udp rtt <= 7us", plain, Refuted, ""},
+		{"udp rtt <= 7us; verbs rtt <= 1us; udp rtt <= 20us", plain, Refuted, ""},
+		{"verbs rtt <= 1us; udp rtt <= 20us", plain, Inconclusive, ""},
+		{"udp rtt <= 13us", one(hooked), Confirmed, "10.0 us"},
+		{"udp p50 rtt <= 13us", one(lossy), Confirmed, "% lost"},
+		{"udp p99 rtt <= 1s", one(lossy), Refuted, "among the lost"},
+		{"udp p999 rtt <= 1s", one(lossy), Refuted, "among the lost"},
+		{"udp p99 rtt >= 10ms", one(lossy), Confirmed, "among the lost"},
+		{"udp mean rtt <= 1s", one(lossy), Inconclusive, "less loss"},
+		{"udp mean rtt <= 1us", one(lossy), Refuted, ""},
+		{"udp network p99 rtt <= 1s", one(lossy), Inconclusive, "less loss"},
+		{"udp rtt <= 1s", one(dead), Refuted, "100% lost"},
+		{"network p99 rtt <= 1ms", unsplit, Inconclusive, "splits more"},
+		{"network mean rtt <= 1ms", unsplit, Inconclusive, "splits more"},
+		{"network p99 rtt <= 30ms; network rtt <= 6us", unsplit, Confirmed, "at most 20.0 ms"},
+		{"network rtt <= 6us; stack rtt <= 12us; userspace rtt <= 2us", inHost, Confirmed, "at most 4.00 us"},
+		{"network rtt <= 1us", inHost, Inconclusive, "reflector's XDP program"},
+		{"network rtt >= 1us", inHost, Inconclusive, ""},
+		{"network rtt >= 6us", inHost, Refuted, ""},
+		{"stack rtt <= 7us", inHost, Inconclusive, ""},
+		{"stack rtt <= 3us", inHost, Refuted, ""},
+		{"switch <= 1.5us", inBox, Inconclusive, "the links"},
+		{"switch <= 3us; network rtt >= 2us", inBox, Confirmed, ""},
+		{"switch <= 500ns", inBox, Refuted, ""},
+		{"udp stack rtt <= 4us", merged, Inconclusive, "receive stack + wake-up"},
 		{"udp stack rtt <= 1us", merged, Refuted, ""},
 		{"udp rtt <= 11us", []runs{drifting}, Inconclusive, "runs, where there are 5"},
 		{"udp rtt <= 12us", []runs{drifting[:2], drifting[2:]}, Confirmed, "over 5 runs"},
-		{"udp rtt <= 12us", []runs{drifting[:1], drifting[:1]}, Confirmed, "one run's rounds"},
+		{"udp rtt <= 13us", []runs{drifting[:1], drifting[:1]}, Confirmed, "one run's"},
 		{"rtt <= 1ms", skipped(notice.NoReply), Inconclusive, "answers from eth"},
 		{"rtt <= 1ms", skipped(notice.MTU), Inconclusive, "answers from eth"},
 		{"rtt <= 1ms", skipped(notice.Privilege), Confirmed, ""},
 		{"1K rtt <= 1ms", stopped, Inconclusive, "answers from udp"},
 		{"rtt <= 1ms; 64B rtt <= 1ms; tcp 1K rtt <= 1ms", stopped, Confirmed, ""},
-		{"udp rtt <= 1ms", []runs{repeated(t, 0, 50_000)}, Confirmed, "95%: 0 ns to"},
-		{"switch <= 1.1us", observed, Confirmed, "1.00 us"},
+		{"udp rtt <= 1ms", []runs{repeated(t, 0, 50_000)}, Confirmed, "95% CI: 0 ns to"},
+		{"switch port-to-port <= 1.3us", observed, Confirmed, "1.00 us"},
 		{"switch rtt <= 1.1us", observed, Refuted, "2.00 us"},
 		{"switch <= 1us", plain, Inconclusive, "DIRECT SWITCHED"},
 		{"switch <= 600ns", []runs{direct, switched}, Confirmed, "FIFO: 500 ns"},
@@ -139,7 +183,7 @@ func TestASmallSizeMeansTheHeaders(t *testing.T) {
 	for size, want := range map[int][]record.Size{8: {16}, 64: {64}, 32: nil} {
 		c, _ := Parse(fmt.Sprintf("%dB rtt <= 1us", size))
 		var got []record.Size
-		for _, repeats := range c.pick(measured) {
+		for _, repeats := range c.pick(measured, 1500) {
 			got = append(got, repeats[0].Size)
 		}
 		if !slices.Equal(got, want) {
@@ -157,6 +201,14 @@ func TestRunsOfTwoSetUpsAreNotTakenForRepeatsUnsaid(t *testing.T) {
 		report, err := Judge(nil, Evidence{Runs: all})
 		if err != nil || strings.Contains(strings.Join(report.Warnings, ""), "differ in prober MTU") != (len(all) > len(alike)) {
 			t.Errorf("%d runs: %v, %+v", len(all), err, report)
+		}
+	}
+}
+
+func TestADataSheetsWordsForASwitchPointToTheClaimAboutOne(t *testing.T) {
+	for _, text := range []string{"450ns port-to-port", "450 ns Port to Port latency half-rtt", "cut-through 450ns", "450ns per hop"} {
+		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), "'switch <= 450") {
+			t.Errorf("%q: %v", text, err)
 		}
 	}
 }

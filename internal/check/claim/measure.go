@@ -9,35 +9,43 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
 // measure fills in the figure that a claim is about, or what is needed to have it.
 func (c Claim) measure(f *Finding, repeats Repeats) {
-	stats := func(s *analysis.Series) *analysis.Stats {
-		switch c.Part {
-		case "":
-			return s.RTT
-		case Switch:
-			return s.Switch
-		}
-		return s.Components.Of(c.Part)
-	}
 	count := 0
 	for _, s := range repeats {
-		if stats(s).At(c.Statistic).Known() {
+		if _, most := c.rangeIn(s); most.Value >= 0 {
 			f.Runs++
 		}
-		if stats(s) != nil {
-			count = max(count, stats(s).Count)
+		if own := cmp.Or(c.statsIn(s), s.AtMost[c.Part]); own != nil {
+			count = max(count, own.Count)
 		}
 	}
-	f.Measured = repeats.Across(func(s *analysis.Series) analysis.Estimate { return stats(s).At(c.Statistic) })
-	f.Doubts, f.withinLimit = c.doubts(repeats), c.boundedByWhole(repeats)
 	f.Figure = strings.TrimSpace(fmt.Sprintf("%s %s RTT", c.Part, c.Statistic))
+	factor := analysis.Nanos(1)
 	if c.Convention != benchlog.FullRTT {
-		f.Measured, f.Figure = scaled(f.Measured, 0.5), strings.Replace(f.Figure, "RTT", "half RTT", 1)
+		factor, f.Figure = 0.5, strings.Replace(f.Figure, "RTT", "half RTT", 1)
+	}
+	f.least = repeats.Across(func(s *analysis.Series) analysis.Estimate {
+		least, _ := c.rangeIn(s)
+		return least
+	}).Scaled(factor, 0)
+	f.most = repeats.Across(func(s *analysis.Series) analysis.Estimate {
+		_, most := c.rangeIn(s)
+		return most
+	}).Scaled(factor, 0)
+	f.Measured, f.gap = f.most, c.gapIn(repeats)
+	f.Lost = c.Part == "" && f.least.Value == stats.Endless
+	if c.Part != "" || f.most.Value == stats.Endless && !f.Lost {
+		own := func(s *analysis.Series) analysis.Estimate { return c.statsIn(s).At(c.Statistic) }
+		f.Measured = repeats.Across(own).Scaled(factor, 0)
+		if f.most.Known() && (!f.Measured.Known() || slices.ContainsFunc(repeats, c.isBoundIn)) {
+			f.AtMost = &f.most
+		}
 	}
 	boxes := repeats.boxCounts()
 	if c.Part == Switch && len(boxes) == 1 && boxes[0] > 1 {
@@ -45,22 +53,69 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 	}
 	switch s := repeats[0]; {
 	case c.Part == Switch && len(boxes) > 1:
-		f.Needs = "runs that observed the same boxes: switch is the sum over all of them, and these runs have different numbers"
+		f.Needs = "runs that observed the same boxes: switch is the sum over all of them, and these runs have " +
+			"different numbers"
 	case c.Part == Switch && (count == 0 || c.Framing == FILO || c.Framing == LIFO):
 		f.Needs = "runs without the switch too: rawlat check DIRECT SWITCHED --claim ..."
 	case c.Part != "" && count == 0:
-		f.Needs = fmt.Sprintf("stamps that part %s from the rest, which this run (stamps: %s) lacks: measure a one-packet size with --stamps ebpf",
-			c.Part, cmp.Or(s.StampSource, "none"))
-	case !f.Measured.Known():
-		f.Needs = fmt.Sprintf("%s such exchanges for %s, where there are %s: raise --count", units.Count(c.Statistic.Needs()), c.Statistic, units.Count(count))
-	case c.Part == "" && s.BareRTT == nil && s.StampedShare > 0:
+		f.Needs = fmt.Sprintf("stamps that part %s from the rest, which this run (stamps: %s) lacks: "+
+			"measure a one-packet size with --stamps ebpf", c.Part, cmp.Or(s.StampSource, "none"))
+	case f.Runs == 0:
+		f.Needs = fmt.Sprintf("%s such exchanges for %s, where there are %s: raise --count",
+			units.Count(c.Statistic.Needs()), c.Statistic, units.Count(count))
+	case c.Part == "" && s.BareRTT == nil && s.StampedShare > 0 && !s.Instrument.Known():
 		f.Needs = "bare rounds, and this run ended before it had any"
-	case (c.Part == analysis.Stack || c.Part == analysis.Userspace) && s.Components.Unattributed != nil:
-		// The rest of the component hides in unattributed, so the figure is only a lower bound.
-		if f.Measured.Low <= analysis.Nanos(c.Limit.Value) {
-			f.Needs = fmt.Sprintf("stamps at every point: part of %s is unattributed in this run; measure with --stamps ebpf", c.Part)
-		}
 	}
+}
+
+func (c Claim) statsIn(s *analysis.Series) *analysis.Stats {
+	if c.Part == "" {
+		return s.RTT
+	}
+	return s.Part(c.Part)
+}
+
+func (c Claim) isBoundIn(s *analysis.Series) bool { return s.AtMost[c.Part] != nil }
+
+// rangeIn returns the least and the most that the claim's figure can be in one run.
+func (c Claim) rangeIn(s *analysis.Series) (least, most analysis.Estimate) {
+	switch {
+	case c.Part != "" && s.RTT == nil: // nothing says whose doing the loss was
+		return stats.Exactly(0), stats.Exactly(stats.Endless)
+	case c.Part != "":
+		return s.Range(c.Part, c.Statistic)
+	case c.Statistic == analysis.Mean && s.RTT != nil: // it is at least that of the answered exchanges
+		return s.RTT.Mean, s.Ranked(c.Statistic)
+	}
+	return s.Ranked(c.Statistic), s.Ranked(c.Statistic)
+}
+
+// gapIn says what would make the figure exact, or returns "" if it is.
+func (c Claim) gapIn(repeats Repeats) string {
+	if i := slices.IndexFunc(repeats, c.isBoundIn); i >= 0 {
+		hiding := list.Where(repeats[i].Segments, func(s analysis.Segment) bool {
+			return s.MayHold(c.Part) || c.Part == Switch && s.MayHold(analysis.Network)
+		})
+		names := list.Map(hiding, func(s analysis.Segment) string { return "“" + s.Name + "”" })
+		return fmt.Sprintf("stamps that isolate %s, as --stamps ebpf may: some of it may lie in %s",
+			c.Part, cmp.Or(list.Names(names), "the links"))
+	}
+	worst := slices.MaxFunc(repeats, func(a, b *analysis.Series) int {
+		return cmp.Compare(a.LostShare(), b.LostShare())
+	})
+	fewest := slices.MinFunc(repeats, func(a, b *analysis.Series) int {
+		return cmp.Compare(a.StampedShare, b.StampedShare)
+	})
+	switch {
+	case worst.Lost > 0 && (c.Part == "" || worst.LostShare() >= 1-fewest.StampedShare):
+		return "a run with less loss: " + units.Percent(worst.LostShare()) + " of the exchanges got no answer"
+	case c.Part != "" && fewest.StampedShare < 1:
+		return "a run that splits more of its exchanges than " + units.Percent(fewest.StampedShare) +
+			", as with --stamps ebpf"
+	case c.Part != "" && !worst.Instrument.Known():
+		return "a new run: this file's components include rawlat's own hooks"
+	}
+	return ""
 }
 
 func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *compare.SwitchLatency) {
@@ -75,11 +130,11 @@ func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *compar
 		return
 	}
 	crossing := crossings.Series[index]
-	f.Doubts = crossingDoubts(crossings.Doubts[crossing.ID])
 	f.Measured = map[Framing]analysis.Estimate{FIFO: crossing.FIFO, FILO: crossing.FILO, LIFO: crossing.LIFO}[framing]
 	if c.Convention == benchlog.FullRTT {
-		f.Measured, f.Figure = scaled(f.Measured, 2), strings.Replace(f.Figure, "one crossing", "both crossings", 1)
+		f.Measured, f.Figure = f.Measured.Scaled(2, 0), strings.Replace(f.Figure, "one crossing", "both crossings", 1)
 	}
+	f.least, f.most = f.Measured, f.Measured
 	switch {
 	case c.Statistic != analysis.P50:
 		f.Needs = "a claim about p50: the difference of two runs' tails or means is not the switch's"
@@ -88,12 +143,9 @@ func (c Claim) measureCrossing(f *Finding, s *analysis.Series, crossings *compar
 	case !f.Measured.Known():
 		f.Needs = "the ports' speed, which --link gives, and frames of one size both ways"
 	case !f.Measured.Bounded():
-		f.Needs = "several runs a side, because runs drift more than their rounds do: measure five of each, alternating, into two folders"
+		f.Needs = "several runs a side, because runs drift more than their rounds do: measure five of each, " +
+			"alternating, into two folders"
 	case crossing.FIFO.High < 0:
 		f.Needs = "the direct runs first and the switched ones second: this crossing is negative"
 	}
-}
-
-func scaled(e analysis.Estimate, factor analysis.Nanos) analysis.Estimate {
-	return analysis.Estimate{Value: factor * e.Value, Low: factor * e.Low, High: factor * e.High}
 }

@@ -17,6 +17,10 @@ type Repeats []*analysis.Series
 // Gather groups the series of repeated runs, leaving out those with no answer.
 // A copy of a file counts once: it would pass for a run that agrees perfectly.
 func Gather(runs []*analysis.Summary) []Repeats {
+	return gather(runs, func(s *analysis.Series) bool { return s.RTT != nil })
+}
+
+func gather(runs []*analysis.Summary, counts func(*analysis.Series) bool) []Repeats {
 	type key struct {
 		record.Layer
 		record.Size
@@ -26,12 +30,13 @@ func Gather(runs []*analysis.Summary) []Repeats {
 	index := map[key]int{}
 	for i, run := range runs {
 		if slices.ContainsFunc(runs[:i], func(other *analysis.Summary) bool {
-			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) && run.Header.Plan == other.Header.Plan
+			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) &&
+				run.Header.Plan == other.Header.Plan
 		}) {
 			continue
 		}
 		for _, series := range run.Series {
-			if series.RTT == nil {
+			if !counts(series) {
 				continue
 			}
 			k := key{series.Layer, series.Size, series.Conditions}
@@ -72,7 +77,8 @@ func Mixture(runs []*analysis.Summary) string {
 	for _, setting := range comparison.Settings[:min(len(comparison.Settings), mostNames)] {
 		names = append(names, setting.Name)
 	}
-	return "the runs are averaged as repeats, but are not of one set-up, as they differ in " + strings.Join(names, ", ") +
+	return "the runs are averaged as repeats, but are not of one set-up, as they differ in " +
+		strings.Join(names, ", ") +
 		": check each set-up alone"
 }
 
@@ -86,15 +92,6 @@ func (r Repeats) boxCounts() (counts []int) {
 	return counts
 }
 
-// lostShare is the share of all exchanges that got no answer.
-func (r Repeats) lostShare() float64 {
-	lost, sent := 0, 0
-	for _, series := range r {
-		lost, sent = lost+series.Lost, sent+series.Sent
-	}
-	return float64(lost) / float64(max(sent, 1))
-}
-
 // Arrange sorts the runs of each file or folder named. They are repeats of one
 // another, unless a claim is about a switch that not all of them observed: then
 // they are the direct and the switched side.
@@ -104,10 +101,13 @@ func Arrange(claims []Claim, named [][]*analysis.Summary) (Evidence, error) {
 		return slices.ContainsFunc(runs[0].Series, func(s *analysis.Series) bool { return s.Switch != nil })
 	}
 	switch {
-	case !aboutSwitch || len(named) == 1 || !slices.ContainsFunc(named, func(runs []*analysis.Summary) bool { return !observed(runs) }):
+	case !aboutSwitch || len(named) == 1 || !slices.ContainsFunc(named, func(runs []*analysis.Summary) bool {
+		return !observed(runs)
+	}):
 		return Evidence{Runs: slices.Concat(named...)}, nil
 	case len(named) == 2:
 		return Evidence{Direct: named[0], Runs: named[1]}, nil
 	}
-	return Evidence{}, errors.New("a claim about the switch takes the direct runs and then the switched ones: put each side's files in a folder")
+	return Evidence{}, errors.New("a claim about the switch takes the direct runs and then the switched ones: put " +
+		"each side's files in a folder")
 }

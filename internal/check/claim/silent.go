@@ -26,7 +26,7 @@ func (c Claim) unanswered(runs []*analysis.Summary) (names []string) {
 		for i, series := range run.Series {
 			all[i] = Repeats{series}
 		}
-		for _, covered := range c.pick(all) {
+		for _, covered := range c.pick(all, packetSize(runs)) {
 			if s := covered[0]; s.Sent > 0 && s.RTT == nil {
 				names = append(names, s.Name)
 			}

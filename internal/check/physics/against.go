@@ -262,8 +262,10 @@ func (b *Beside) subtract(rtt benchlog.Figure, base Layer) string {
 		return fmt.Sprintf("%s differs from %s by %s, but the measurement is too short for an interval: "+
 			"raise --count", subject, base.Name, nanos(b.Adds))
 	}
-	interval := fmt.Sprintf("95%%: %s to %s, %s", nanos(float64(d.Low)), nanos(float64(d.High)),
-		map[bool]string{true: "within one run", false: "between runs"}[base.Runs == 1])
+	interval := fmt.Sprintf("95%%: %s to %s, between runs", nanos(float64(d.Low)), nanos(float64(d.High)))
+	if base.Runs == 1 {
+		interval = fmt.Sprintf("one run's precision: %s to %s", nanos(float64(d.Low)), nanos(float64(d.High)))
+	}
 	if d.Low <= 0 {
 		return fmt.Sprintf("%s cannot be told from %s (%s)", subject, base.Name, interval)
 	}

@@ -39,9 +39,9 @@ func TestLikeIsSetBesideLike(t *testing.T) {
 	}
 	mean := float64(summary.Series[0].RTT.Mean.Value) / 1000
 	for text, want := range map[string]string{
-		fmt.Sprintf("0: 64 bytes 9 times --> 65.00 Mbps in %.2f usec\n", mean/2): "cannot be told from tcp 64 (95%: -",
-		fmt.Sprintf("size,mean rtt (us)\n64,%.4f\n", mean+20):                    "adds 20.0 us a round trip on top of tcp 64 (95%: ",
-		"size,median rtt (us)\n64,30.00\n":                                       "adds 20.0 us a round trip on top of tcp 64 (95%: ",
+		fmt.Sprintf("0: 64 bytes 9 times --> 65.00 Mbps in %.2f usec\n", mean/2): "cannot be told from tcp 64 (one run's precision: -",
+		fmt.Sprintf("size,mean rtt (us)\n64,%.4f\n", mean+20):                    "adds 20.0 us a round trip on top of tcp 64 (one run's precision: ",
+		"size,median rtt (us)\n64,30.00\n":                                       "adds 20.0 us a round trip on top of tcp 64 (one run's precision: ",
 	} {
 		report := judged(t, text, "", Path{Transport: benchlog.TCP})
 		if report.SetBeside([]*analysis.Summary{summary}); mean < 13 || !strings.Contains(written(report), want) {

@@ -70,14 +70,15 @@ func (s *Series) Name() string {
 
 // Pair is a record.Pair made small, since there may be millions.
 type Pair struct {
-	Client, Server      int32
-	Sent, Lost          int32
-	RTT                 record.Spread
-	Typical             record.Split
-	Bandwidth, RunQueue float32
-	failure, stamps     unique.Handle[string]
-	Loopback            bool
-	counters            *[]record.CounterChange
+	Client, Server         int32
+	Sent, Lost             int32
+	Retransmitted          int32
+	RTT                    record.Spread
+	Typical                record.Split
+	Bandwidth, RunQueue    float32
+	failure, stamps, bound unique.Handle[string]
+	Loopback               bool
+	counters               *[]record.CounterChange
 }
 
 // Failure says why the pair has no figures, or is empty.
@@ -86,17 +87,17 @@ func (p *Pair) Failure() string { return p.failure.Value() }
 // Stamps names the source of the pair's stamps.
 func (p *Pair) Stamps() string { return p.stamps.Value() }
 
+// Bound names the unattributed segment that holds the pair's network, or is empty.
+func (p *Pair) Bound() string { return p.bound.Value() }
+
 // Median is the median round trip. A pair with too few exchanges for one gets
 // its fastest exchange instead, which is a lower bound.
 func (p *Pair) Median() time.Duration { return max(p.RTT.P50, p.RTT.Min) }
 
 func (p *Pair) ends() [2]int32 { return [2]int32{p.Client, p.Server} }
 
-// recheck is the fastest of a pair's measurements alone: disturbances only ever add time.
-type recheck struct {
-	*Pair // nil if none worked
-	tries int
-}
+// recheck is a pair's measurements alone, one for each try. One that failed is nil.
+type recheck []*Pair
 
 // New returns a mesh with no results yet.
 func New(header record.Header) (*Mesh, error) {
@@ -136,6 +137,7 @@ func Read(file *record.Reader) (*Mesh, error) {
 		return nil, err
 	}
 	m.Partial = file.Partial()
+	m.boundDoubtedNetwork()
 	for _, s := range m.Series {
 		s.analyse(len(m.Names), m.oneAtATime())
 	}
@@ -194,6 +196,7 @@ func compact(r record.Pair) Pair {
 	const fastest = 1e18 // what a float32 holds with room to spare
 	p := Pair{
 		Client: int32(r.Client), Server: int32(r.Server), Sent: int32(r.Sent), Lost: int32(r.Lost),
+		Retransmitted: int32(r.Retransmitted), bound: unique.Make(r.Bound),
 		RunQueue: r.RunQueue, Loopback: r.Loopback, stamps: unique.Make(string(r.Stamps)),
 	}
 	if r.RTT == nil || r.RTT.Min <= 0 || r.RTT.P50 < 0 {
@@ -214,12 +217,13 @@ func (s *Series) add(p Pair, again bool) {
 		s.Pairs = append(s.Pairs, p)
 		return
 	}
-	best := s.alone[p.ends()]
-	best.tries++
-	if p.Failure() == "" && (best.Pair == nil || p.betterThan(best.Pair)) {
-		best.Pair = new(p)
+	try := new(p)
+	if p.Failure() != "" {
+		try = nil
 	}
-	s.alone[p.ends()] = best
+	if tries := s.alone[p.ends()]; len(tries) < MaxTries {
+		s.alone[p.ends()] = append(tries, try)
+	}
 }
 
 func (p *Pair) betterThan(other *Pair) bool {
@@ -229,8 +233,15 @@ func (p *Pair) betterThan(other *Pair) bool {
 	return p.Median() < other.Median()
 }
 
-// Alone returns a pair's measurement with no other running, or nil.
-func (s *Series) Alone(p *Pair) *Pair { return s.alone[p.ends()].Pair }
+// Alone returns a pair's best measurement with no other running, or nil. Disturbances only ever add time.
+func (s *Series) Alone(p *Pair) (best *Pair) {
+	for _, try := range s.alone[p.ends()] {
+		if try != nil && (best == nil || try.betterThan(best)) {
+			best = try
+		}
+	}
+	return best
+}
 
 // remember adds a file's warnings and notes, up to maxSentences of each.
 func (m *Mesh) remember(notices record.Notices) {

@@ -26,6 +26,10 @@ type model struct {
 	waiting func(a, b int) float64
 	// busy is the longest that other work makes a pair wait for a CPU when it is alone.
 	busy float64
+	// drift is the factor on every time, by the number of measurements alone so far.
+	drift func(rechecks int) float64
+	// hidden is the node whose network the stamps cannot isolate, plus one.
+	hidden int
 }
 
 func (c model) leafOf() (leafOf []int) {
@@ -47,6 +51,7 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 	if err != nil {
 		t.Fatal(err)
 	}
+	rechecks := 0
 	measure := func(a, b int, alone bool) {
 		network, lost := about(3000*(hosts[a]+hosts[b])), 0
 		if leafOf[a] != leafOf[b] {
@@ -68,7 +73,14 @@ func (c model) run(t *testing.T, seed uint64) *Series {
 			split.Userspace += time.Duration(c.waiting(a, b))
 		}
 		rtt := split.Network + split.Stack + split.Userspace
+		if alone && c.drift != nil {
+			rechecks++
+			rtt = time.Duration(c.drift(rechecks) * float64(rtt))
+		}
 		pair := record.Pair{Client: a, Server: b, Layer: record.TCP, Sent: 2000, Lost: lost, Typical: split, RTT: &record.Spread{Min: rtt * 9 / 10, P50: rtt}}
+		if a == c.hidden-1 || b == c.hidden-1 {
+			pair.Bound, pair.Typical.Unattributed, pair.Typical.Network = "network + reflector's firewall", split.Network, 0
+		}
 		if err := m.Add(&record.Step{Recheck: alone, Pairs: []record.Pair{pair}}); err != nil {
 			t.Fatal(err)
 		}
@@ -325,5 +337,41 @@ func TestDamagedFiles(t *testing.T) {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestADriftDuringTheRechecksIsNoFault(t *testing.T) {
+	for from := range 25 {
+		for _, fault := range []bool{false, true} {
+			s := model{
+				leaves: []int{12}, noise: 0.01,
+				extra: func(a, b int, alone bool) (float64, int) {
+					if a == 7 && b == 3 && (fault || !alone) {
+						return 60e3, 0
+					}
+					return 0, 0
+				},
+				drift: func(rechecks int) float64 { return 1 + 0.6*float64(min(max(rechecks-from, 0), 1)) },
+			}.run(t, uint64(from))
+			if got := s.verdicts(); (got == "7-3:fault") != fault {
+				t.Errorf("with all pairs slower from recheck %d, and a fault %t: %s", from, fault, got)
+			}
+		}
+	}
+}
+
+func TestANodesOwnSoftwareIsNotBlamedOnItsNetwork(t *testing.T) {
+	s := model{leaves: []int{8}, noise: 0.01, hidden: 3, extra: func(a, b int, _ bool) (float64, int) {
+		if a == 2 || b == 2 {
+			return 40e3, 0
+		}
+		return 0, 0
+	}}.run(t, 1)
+	if s.verdicts() != "2:fault" {
+		t.Fatal(s.verdicts())
+	}
+	c := s.SlowNodes[0].Cause
+	if c.Component != "unattributed" || !strings.Contains(c.Segment, "firewall") || (c.Excess-40e3).Abs() > 2e3 {
+		t.Errorf("the cause is %+v", c)
 	}
 }

@@ -133,10 +133,11 @@ func (s *Series) choosePairs() {
 // group goes by the network component where it can, which leaves the hosts' own differences out.
 func (s *Series) group(sound []*Pair, nodes int) {
 	distance := view(byNetwork)
-	if slices.ContainsFunc(sound, func(p *Pair) bool { return p.Typical.Network <= 0 }) {
+	if slices.ContainsFunc(sound, func(p *Pair) bool { return p.Typical.Network <= 0 || p.Bound() != "" }) {
 		distance = byFastest
 	}
-	if s.groupOf = cluster(linksOf(sound, distance), nodes); s.groupOf == nil {
+	s.groupOf = cluster(linksOf(sound, distance), nodes)
+	if s.groupOf == nil {
 		return
 	}
 	for _, n := range s.SlowNodes {

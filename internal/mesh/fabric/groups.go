@@ -189,7 +189,8 @@ func apart(groupOf []int, links []link) bool {
 		possible += size * (size - 1) / 2
 	}
 	// The pairs that built the groups are near by construction, so further pairs must confirm them.
-	confirmed := len(within) >= min(possible, 2*(members-groups)) && (len(within) > members-groups || 4*len(links) >= members*(members-1))
+	confirmed := len(within) >= min(possible, 2*(members-groups)) &&
+		(len(within) > members-groups || 4*len(links) >= members*(members-1))
 	near, nearSigma := centre(within)
 	if !confirmed || 3*strays > members || len(between) == 0 {
 		return false
@@ -262,11 +263,13 @@ func describeGroups(groupOf []int, sound []*Pair, distance view) []Group {
 	rtts, distances := make([]float64, len(groups)), make([]float64, len(groups))
 	for i := range groups {
 		rtts[i], distances[i] = median(view(byMedian).of(outward[i])), median(distance.of(outward[i]))
-		groups[i].Within, groups[i].Outward = time.Duration(median(view(byMedian).of(within[i]))), time.Duration(rtts[i])
+		groups[i].Within, groups[i].Outward = time.Duration(median(view(byMedian).of(within[i]))),
+			time.Duration(rtts[i])
 	}
 	usualRTT, usualDistance := median(slices.Clone(rtts)), median(slices.Clone(distances))
 	for i := range groups {
-		groups[i].Distant = len(groups) > 3 && rtts[i] > (1+notable)*usualRTT && distances[i] > (1+notable)*usualDistance
+		groups[i].Distant = len(groups) > 3 && rtts[i] > (1+notable)*usualRTT &&
+			distances[i] > (1+notable)*usualDistance
 	}
 	return groups
 }

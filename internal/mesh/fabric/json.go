@@ -55,6 +55,8 @@ type pairDocument struct {
 	Error     *string                `json:"error"`
 	Sent      int32                  `json:"sent"`
 	Lost      int32                  `json:"lost"`
+	Resent    int32                  `json:"retransmitted,omitempty"`
+	Bound     string                 `json:"network_within,omitempty"`
 	Stamps    string                 `json:"stamp_source,omitempty"`
 	Typical   record.Split           `json:"typical_ns,omitzero"`
 	Bandwidth float32                `json:"bits_per_second,omitempty"`
@@ -106,10 +108,14 @@ func (s *Series) document() seriesDocument {
 	d := seriesDocument{
 		seriesID: s.id(), Measured: len(s.Pairs) - s.Failed, Failed: s.Failed,
 		Groups: append([]Group{}, s.Groups...), SlowNodes: append([]SlowNode{}, s.SlowNodes...),
-		Outliers: slowPairs(s.Outliers), Slowest: slowPairs(s.Slowest), Together: orNull(s.Together), Apart: orNull(s.Apart),
+		Outliers: slowPairs(s.Outliers), Slowest: slowPairs(s.Slowest), Together: orNull(s.Together),
+		Apart: orNull(s.Apart),
 	}
 	if len(s.Distribution) > 0 {
-		d.OverPairs = map[string]time.Duration{"min": s.Quantile(0), "p10": s.Quantile(0.1), "p50": s.Quantile(0.5), "p90": s.Quantile(0.9), "max": s.Quantile(1)}
+		d.OverPairs = map[string]time.Duration{
+			"min": s.Quantile(0), "p10": s.Quantile(0.1), "p50": s.Quantile(0.5), "p90": s.Quantile(0.9),
+			"max": s.Quantile(1),
+		}
 	}
 	return d
 }
@@ -130,7 +136,9 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 		series = append(series, s.document())
 	}
 	header := m.Header
-	header.Mesh = &record.Mesh{Launcher: plan.Launcher, Isolated: plan.Isolated, Sample: plan.Sample, Pairs: plan.Pairs, Wait: plan.Wait}
+	header.Mesh = &record.Mesh{
+		Launcher: plan.Launcher, Isolated: plan.Isolated, Sample: plan.Sample, Pairs: plan.Pairs, Wait: plan.Wait,
+	}
 	opening, err := json.MarshalIndent(struct {
 		Partial bool             `json:"partial"`
 		Series  []seriesDocument `json:"series"`
@@ -153,7 +161,7 @@ func (m *Mesh) WriteJSON(out io.Writer) error {
 		for i := range s.Pairs {
 			p := &s.Pairs[i]
 			line, err := json.Marshal(pairDocument{
-				p.Client, p.Server, s.id(), statsOf(p), orNull(p.Failure()), p.Sent, p.Lost,
+				p.Client, p.Server, s.id(), statsOf(p), orNull(p.Failure()), p.Sent, p.Lost, p.Retransmitted, p.Bound(),
 				p.Stamps(), p.Typical, p.Bandwidth, p.Loopback, statsOf(s.Alone(p)), p.Counters(),
 			})
 			if err != nil {

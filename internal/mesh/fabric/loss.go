@@ -13,12 +13,12 @@ import (
 const shortestResend = 200 * time.Millisecond
 
 // stalled reports whether an exchange took as long as a resent packet does. On
-// TCP that is all there is to see of a loss: the median does not move.
+// TCP that is all that a file shows of a loss, unless it counts retransmissions.
 func stalled(p *Pair) bool {
 	return p.RTT.Max-p.Median() >= shortestResend && p.RTT.Max/10 > p.Median()
 }
 
-func lossy(p *Pair) bool { return p.Lost > 0 || stalled(p) || p.Counted().Change > 0 }
+func lossy(p *Pair) bool { return p.Lost+p.Retransmitted > 0 || stalled(p) || p.Counted().Change > 0 }
 
 // Counters returns the error counters that moved at the pair's RDMA ports. The client is the prober.
 func (p *Pair) Counters() []record.CounterChange {
@@ -59,8 +59,9 @@ func (n SlowNode) Counted() (names []string, own bool) {
 
 // lossShare estimates the share of exchanges that were lost or stalled.
 func (p *Pair) lossShare() float64 {
-	share := max(float64(p.Lost), min(float64(p.Counted().Change), float64(p.Sent))) / float64(max(p.Sent, 1))
-	if stalled(p) {
+	share := max(float64(p.Lost+p.Retransmitted),
+		min(float64(p.Counted().Change), float64(p.Sent))) / float64(max(p.Sent, 1))
+	if stalled(p) && p.Retransmitted == 0 {
 		share += float64(max(p.RTT.Mean-p.Median(), 0)) / float64(shortestResend)
 	}
 	return share
@@ -80,4 +81,13 @@ func (n SlowNode) Stall() time.Duration {
 		return 0
 	}
 	return time.Duration(median(view(func(p *Pair) float64 { return float64(p.RTT.Max) }).of(keep(n.pairs, stalled))))
+}
+
+// LostShare is the share of all pairs' exchanges that got no reply.
+func (s *Series) LostShare() float64 {
+	var lost, sent float64
+	for i := range s.Pairs {
+		lost, sent = lost+float64(s.Pairs[i].Lost), sent+float64(s.Pairs[i].Sent)
+	}
+	return lost / max(sent, 1)
 }

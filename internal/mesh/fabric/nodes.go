@@ -44,7 +44,9 @@ func slowNodes(rows [][]*Pair, lossIsRare bool) (found []SlowNode) {
 	for node, row := range rows {
 		loses := lossIsRare && len(row) >= fewestPeers && 2*len(keep(row, lossy)) > len(row)
 		if loses || slow[node] || slowAtBest[node] {
-			found = append(found, SlowNode{Node: node, RTT: time.Duration(median(view(byMedian).of(row))), Lossy: loses, pairs: row})
+			found = append(found, SlowNode{
+				Node: node, RTT: time.Duration(median(view(byMedian).of(row))), Lossy: loses, pairs: row,
+			})
 		}
 	}
 	slices.SortStableFunc(found, func(a, b SlowNode) int { return cmp.Compare(b.RTT, a.RTT) })

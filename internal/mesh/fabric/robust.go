@@ -26,6 +26,9 @@ func (v view) of(pairs []*Pair) []float64 {
 	return values
 }
 
+// middle is the median over some pairs.
+func (v view) middle(pairs []*Pair) time.Duration { return time.Duration(median(v.of(pairs))) }
+
 // median shuffles values. Of an even number it takes the lower middle one, and of none 0.
 func median(values []float64) float64 {
 	if len(values) == 0 {
@@ -68,6 +71,8 @@ func typicalSplit(pairs []*Pair) record.Split {
 type Cause struct {
 	Component string        `json:"component"`
 	Excess    time.Duration `json:"excess_ns"`
+	// Segment names what an unattributed excess lies in, where that holds the network.
+	Segment string `json:"segment,omitempty"`
 }
 
 // causeOf finds the component with the largest median excess over pairs, each against its own usual one.
@@ -84,8 +89,18 @@ func causeOf(pairs, usual []*Pair) (cause Cause) {
 		}})
 	}
 	excess := typicalSplit(excesses)
+	undivided := Cause{Component: "unattributed", Excess: excess.Unattributed}
+	// Where only one side has its network isolated, only the sums of the two can be compared.
+	bounded := keep(pairs, func(p *Pair) bool { return p.Bound() != "" })
+	if 2*len(bounded) > len(pairs) || typicalSplit(usual).Network == 0 {
+		undivided.Excess, excess.Network = excess.Unattributed+excess.Network, 0
+	}
+	if 2*len(bounded) > len(pairs) {
+		undivided.Segment = bounded[0].Bound()
+	}
 	for _, candidate := range []Cause{
-		{"network", excess.Network}, {"stack", excess.Stack}, {"userspace", excess.Userspace}, {"unattributed", excess.Unattributed},
+		{Component: "network", Excess: excess.Network}, {Component: "stack", Excess: excess.Stack},
+		{Component: "userspace", Excess: excess.Userspace}, undivided,
 	} {
 		if candidate.Excess > cause.Excess {
 			cause = candidate

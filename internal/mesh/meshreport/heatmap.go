@@ -47,7 +47,9 @@ var (
 
 // newPalette runs from light to dark, so that it reads in grey and to every eye.
 func newPalette() color.Palette {
-	stops := []color.RGBA{figure.RGB(0xfff3c4), figure.RGB(0xfdbb57), figure.RGB(0xe4572e), figure.RGB(0x921a4d), figure.RGB(0x1a0b2e)}
+	stops := []color.RGBA{
+		figure.RGB(0xfff3c4), figure.RGB(0xfdbb57), figure.RGB(0xe4572e), figure.RGB(0x921a4d), figure.RGB(0x1a0b2e),
+	}
 	colours := color.Palette{figure.RGB(0xffffff), figure.RGB(0xd0d7de)}
 	for i := range shades {
 		at := float64(i) / shades * float64(len(stops)-1) * shades / (shades - 0.999)
@@ -87,7 +89,10 @@ type heatMap struct {
 }
 
 func newHeatMap(names []string, s *fabric.Series) *heatMap {
-	h := &heatMap{Series: s, names: names, place: slices.Repeat([]int{-1}, len(names)), perCell: (len(names) + maxCells - 1) / maxCells}
+	h := &heatMap{
+		Series: s, names: names, place: slices.Repeat([]int{-1}, len(names)),
+		perCell: (len(names) + maxCells - 1) / maxCells,
+	}
 	put := func(node int) {
 		if h.place[node] < 0 {
 			h.place[node], h.order = len(h.order), append(h.order, node)
@@ -164,7 +169,9 @@ func (h *heatMap) Draw(c figure.Canvas) {
 		}
 	}
 	h.scale(c, right+8)
-	keys := []figure.Key{{Label: "failed", Colour: failedColour}, {Label: "within one host", Colour: palette[local].(color.RGBA)}}
+	keys := []figure.Key{
+		{Label: "failed", Colour: failedColour}, {Label: "within one host", Colour: palette[local].(color.RGBA)},
+	}
 	if marks > 0 {
 		keys = append(keys, figure.Key{Label: "frame: faulty pair", Colour: markColour})
 	}
@@ -208,7 +215,8 @@ func (h *heatMap) scale(c figure.Canvas, left vg.Length) {
 	const ticks, height, pixels = 4, mapSide / 2, 8
 	bar := image.NewRGBA(image.Rect(0, 0, 1, shades*pixels))
 	for i := range shades {
-		draw.Draw(bar, image.Rect(0, i*pixels, 1, (i+1)*pixels), image.NewUniform(palette[firstShade+shades-1-i]), image.Point{}, draw.Src)
+		draw.Draw(bar, image.Rect(0, i*pixels, 1, (i+1)*pixels), image.NewUniform(palette[firstShade+shades-1-i]),
+			image.Point{}, draw.Src)
 	}
 	c.Image(left, mapTop, left+9, mapTop+height, bar)
 	for i := range ticks + 1 {

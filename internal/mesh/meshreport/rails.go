@@ -25,7 +25,8 @@ func (r reporter) slowRails() (found []string) {
 		slices.Sort(medians)
 		if usual := medians[(len(medians)-1)/2]; s.Quantile(0) > usual*5/4 && !told[s.Rail] {
 			told[s.Rail] = true
-			found = append(found, fmt.Sprintf("Rail %s is slow between all its nodes: %s takes %s, where the middle rail takes %s.",
+			found = append(found, fmt.Sprintf("Rail %s is slow between all its nodes: %s takes %s, where the "+
+				"middle rail takes %s.",
 				s.Rail, s.Name(), units.Time(s.Quantile(0.5)), units.Time(usual)))
 		}
 	}

@@ -88,7 +88,8 @@ func (r reporter) subtitle() string {
 	}
 	var interfaces []string
 	for _, node := range plan.Nodes {
-		if name := node.Path.Interface; name != "" && len(interfaces) < maxListed && !slices.Contains(interfaces, name) {
+		name := node.Path.Interface
+		if name != "" && len(interfaces) < maxListed && !slices.Contains(interfaces, name) {
 			interfaces = append(interfaces, name)
 		}
 	}
@@ -98,7 +99,8 @@ func (r reporter) subtitle() string {
 	if plan.Launcher != "" {
 		pairs += ", launched by " + plan.Launcher
 	}
-	return fmt.Sprintf("%s; %s from %s. Every time is a full round trip.", pairs, units.Time(r.Elapsed), r.Header.Started.Format("2006-01-02 15:04 MST"))
+	return fmt.Sprintf("%s; %s from %s. Every time is a full round trip.", pairs, units.Time(r.Elapsed),
+		r.Header.Started.Format("2006-01-02 15:04 MST"))
 }
 
 // micros is empty for a time that was not measured.
@@ -114,6 +116,7 @@ func (r reporter) distribution() document.Table {
 	t := document.Table{Name: "distribution", Caption: "Median round trip of each pair, over the pairs (us)"}
 	for _, s := range r.Series {
 		t.Add(words("series", s.Name()), number("pairs", units.Count(len(s.Measured))), count("failed", s.Failed),
+			number("lost", text.When(s.LostShare() > 0, units.Percent(s.LostShare()))),
 			micros("fastest", s.Quantile(0)), micros("p10", s.Quantile(0.1)), micros("p50", s.Quantile(0.5)),
 			micros("p90", s.Quantile(0.9)), micros("slowest", s.Quantile(1)))
 	}
@@ -127,7 +130,9 @@ func (r reporter) bandwidth() document.Table {
 			continue
 		}
 		// Bandwidth follows from the median, so a pair that has none is scaled from one that has.
-		known := slices.MaxFunc(s.Measured, func(a, b *fabric.Pair) int { return cmp.Compare(a.Bandwidth, b.Bandwidth) })
+		known := slices.MaxFunc(s.Measured, func(a, b *fabric.Pair) int {
+			return cmp.Compare(a.Bandwidth, b.Bandwidth)
+		})
 		rates := make([]float32, len(s.Measured))
 		for i, p := range s.Measured {
 			rates[i] = cmp.Or(p.Bandwidth, known.Bandwidth*float32(known.Median())/float32(p.Median()))
@@ -198,7 +203,8 @@ func (r reporter) pairTable(s *fabric.Series) document.Table {
 			alone = again.Median()
 		}
 		t.Add(words("pair", r.pairName(p.Pair)), micros("p50", p.Median()), micros("usual", p.Usual),
-			micros("alone", alone), count("lost", p.Lost), excess(p.Cause), words("verdict", string(p.Verdict)))
+			micros("alone", alone), count("lost", p.Lost), count("resent", p.Retransmitted),
+			excess(p.Cause), words("verdict", string(p.Verdict)))
 	}
 	return t
 }

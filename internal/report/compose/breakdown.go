@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/units"
@@ -18,7 +19,7 @@ const (
 )
 
 // inSwitch is the part of analysis.Network that an observed switch took.
-const inSwitch analysis.Component = "switch"
+const inSwitch = analysis.Switch
 
 // part is one colour of a bar. The colours are Okabe and Ito's, which suit colour-blind readers.
 type part struct {
@@ -63,12 +64,7 @@ func (p part) key() figure.Key {
 func (p part) indent() string { return when(p.component == inSwitch, "  ") }
 
 // stats returns nil where the series has no such part. Network includes the switch.
-func (p part) stats(s *analysis.Series) *analysis.Stats {
-	if p.component == inSwitch {
-		return s.Switch
-	}
-	return s.Components.Of(p.component)
-}
+func (p part) stats(s *analysis.Series) *analysis.Stats { return s.Part(p.component) }
 
 // in returns the part's time in a journey. Network includes the switch.
 func (p part) in(j *analysis.Journey) analysis.Nanos {
@@ -107,7 +103,7 @@ func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 		if asStamped(s) {
 			rtt = s.StampedRTT.At(near)
 		}
-		bar := figure.Bar{Label: splitName(s), Low: us(rtt.Low), High: us(rtt.High)}
+		bar := figure.Bar{Label: nameOf(s), Low: us(rtt.Low), High: us(rtt.High)}
 		for _, p := range parts {
 			time := p.in(j)
 			if p.component == analysis.Network {
@@ -127,15 +123,21 @@ func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 	more func(*analysis.Series) row,
 ) document.Table {
 	caption += ofStamped(all...) + ", µs: the mean of the exchanges near " + labelOf(near)
-	t := splitTable(name, caption, all, func(s *analysis.Series) row {
+	t := seriesTable(name, caption, all, func(s *analysis.Series) row {
 		j := journeyOf(s, near)
 		cells := row{number("total", micros(j.RTT)).At(document.Page)}
 		for _, p := range tableParts {
 			cell := number(string(p.component), micros(p.in(j)))
-			if p.component == inSwitch { // in brackets, since it does not add to the total
-				cell = number("("+cell.Head+")", "("+cell.Text+")")
+			bounded := p.component == analysis.Network && s.AtMost[p.component] != nil
+			switch {
+			case p.component == inSwitch: // in brackets, since it does not add to the total
+				cell = number("("+cell.Head+")", "("+when(s.AtMost[inSwitch] != nil, "≥")+cell.Text+")")
+			case bounded && p.stats(s) == nil:
+				cell.Text = "≤" + micros(j.AtMost(p.component))
+			case bounded:
+				cell.Text += "–" + micros(j.AtMost(p.component))
 			}
-			cells = append(cells, only(p.stats(s) != nil, cell))
+			cells = append(cells, only(p.stats(s) != nil || bounded, cell))
 		}
 		for _, cell := range more(s) {
 			cells = append(cells, cell.At(document.Page))
@@ -143,7 +145,22 @@ func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 		return cells
 	})
 	t.Bars = barsOf(all, near)
+	if len(distinct(all, hidingNetwork)) > 0 {
+		t.Footnotes = append(t.Footnotes, "Network is only bounded where some of it lies in unattributed.")
+	}
 	return t
+}
+
+// hidingNetwork names the segments that hold some of a series' network and are unattributed.
+func hidingNetwork(s *analysis.Series) string {
+	hiding := where(s.Segments, func(segment analysis.Segment) bool { return segment.MayHold(analysis.Network) })
+	return listed(list.Map(hiding, func(segment analysis.Segment) string { return "“" + segment.Name + "”" }))
+}
+
+// networkBound words the bound on a typical exchange's network. It returns "" if that is isolated.
+func networkBound(s *analysis.Series) string {
+	return when(hidingNetwork(s) != "",
+		"network takes at most "+spelled(s.Typical.AtMost(analysis.Network))+", as the stamps cannot divide "+hidingNetwork(s))
 }
 
 func hasTypical(s *analysis.Series) bool { return s.Typical != nil }
@@ -151,9 +168,11 @@ func hasTail(s *analysis.Series) bool    { return s.Typical != nil && s.Tail != 
 
 func addBreakdown(d *document.Document, run *analysis.Summary) {
 	split := where(run.Series, hasTypical)
-	d.Section("Where the time goes", "Network is what lies between the two kernels, stack is the time inside them, "+
+	d.Section("Where the time goes", "Network is the drivers, the adapters and what lies between them, stack is "+
+		"the rest of the two kernels, "+
 		"and userspace is waking the programs and turning the message round. "+
-		when(run.Header.Trace != nil, "Transfer runs from a message's first segment to its last. ")+"Their means add up to the total.")
+		when(run.Header.Trace != nil, "Transfer runs from a message's first segment to its last. ")+"Their means "+
+		"add up to the total.")
 	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
 		return row{number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare))}
 	})
@@ -162,7 +181,7 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	}
 	d.Add(document.Always, means)
 	caption := "Medians of the components" + ofStamped(split...) + ", µs, which do not add up"
-	d.Add(document.Page, splitTable("components", caption, split, func(s *analysis.Series) (cells row) {
+	d.Add(document.Page, seriesTable("components", caption, split, func(s *analysis.Series) (cells row) {
 		for _, p := range tableParts {
 			median := estimate(string(p.component), p.stats(s).At(analysis.P50), micros)
 			cells = append(cells, only(p.stats(s) != nil, median))
@@ -189,7 +208,8 @@ func tailSource(s *analysis.Series) (most growth, ok bool) {
 	most.part = slices.MaxFunc(components, func(a, b part) int { return cmp.Compare(ofPart(a), ofPart(b)) })
 	most.share = float64(ofPart(most.part) / all)
 	for i, step := range s.Tail.Steps {
-		if share := float64((step.Mean - s.Typical.Steps[i].Mean) / all); step.Component == most.component && share > most.segmentShare {
+		share := float64((step.Mean - s.Typical.Steps[i].Mean) / all)
+		if step.Component == most.component && share > most.segmentShare {
 			most.step, most.segmentShare = i, share
 		}
 	}
@@ -200,15 +220,15 @@ func addTail(d *document.Document, run *analysis.Summary) {
 	tailed := where(run.Series, hasTail)
 	shown := spread(tailed, maxRows)
 	bars := barsOf(shown, analysis.P99)
-	bars.Title = "mean " + rttAxis + " near p99; whiskers: 95% CI of p99"
+	bars.Title = "mean " + rttAxis + " near p99; whiskers: " + intervalName(run.Runs) + " of p99"
 	for i, s := range shown {
 		if most, ok := tailSource(s); ok {
 			bars.Bars[i].Note = wholePercent(most.share) + " " + string(most.component)
 		}
 	}
 	d.Section("The tail", "")
-	addSplitFigure(d, "tail", bars, shown, len(tailed),
-		"The mean of the exchanges near p99"+ofStamped(shown...)+", with the 95% confidence interval of p99. "+
+	addFigure(d, "tail", bars, shown, len(tailed),
+		"The mean of the exchanges near p99"+ofStamped(shown...)+", with "+interval(d)+" of p99. "+
 			"On the right is the component that adds most to a typical exchange, and its share of all that is added.")
 	addDistribution(d, run.Series)
 	t := journeyTable("tail", "Where the tail's time goes", tailed, analysis.P99, func(s *analysis.Series) row {
@@ -229,7 +249,7 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 		"so a segment between two hosts holds both directions, and is drawn once.")
 	// Each layer comes first in its plainest form; then come its other conditions.
 	var plainest, others []*analysis.Series
-	for _, family := range groups(split, familyOf) {
+	for _, family := range list.Groups(split, familyOf) {
 		plainest = append(plainest, family[0])
 		if last := family[len(family)-1]; last.Conditions != family[0].Conditions {
 			others = append(others, last)
@@ -237,14 +257,15 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 	}
 	shown := slices.Concat(plainest, others)
 	for _, s := range shown[:min(len(shown), maxJourneys)] {
-		addSplitFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
+		addFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
 			s.Name+ofStamped(s)+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
-				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the component that does")+".")
+				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the "+
+					"component that does")+".")
 	}
 }
 
 func waterfallOf(s *analysis.Series) figure.Waterfall {
-	w := figure.Waterfall{Title: splitName(s), Unit: "µs", Keys: keysOf(s)}
+	w := figure.Waterfall{Title: nameOf(s), Unit: "µs", Keys: keysOf(s)}
 	most, tailed := tailSource(s)
 	for i, segment := range s.Segments {
 		place := cmp.Or(when(!segment.InSwitch(), string(segment.Host)), "between")

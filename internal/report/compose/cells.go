@@ -6,9 +6,11 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 )
 
@@ -23,6 +25,9 @@ func us(n analysis.Nanos) float64 { return float64(n) / 1e3 }
 
 // micros writes a time in microseconds.
 func micros(n analysis.Nanos) string {
+	if n == stats.Endless {
+		return string(stats.Lost)
+	}
 	if !n.Known() {
 		return withheld
 	}
@@ -60,9 +65,22 @@ func estimate(head string, e analysis.Estimate, write func(analysis.Nanos) strin
 	return cell
 }
 
-// percentile returns one percentile of some Stats, which may be nil.
-func percentile(stats *analysis.Stats, statistic analysis.Statistic) document.Cell {
-	return estimate(labelOf(statistic), stats.At(statistic), micros)
+// percentile returns one statistic of some Stats, which may be nil, or else why it is withheld.
+func percentile(of *analysis.Stats, statistic analysis.Statistic) document.Cell {
+	if reason := of.Withheld(statistic); reason == stats.Lost || reason == stats.Unsplit {
+		return number(labelOf(statistic), string(reason))
+	}
+	return estimate(labelOf(statistic), of.At(statistic), micros)
+}
+
+// lostCell is the share of a series that got no reply. A table has the column only if some series lost an exchange.
+func lostCell(s *analysis.Series) document.Cell {
+	return only(s.Lost > 0, number("lost", units.Percent(s.LostShare())))
+}
+
+// lostNote is lostCell for a figure.
+func lostNote(s *analysis.Series) string {
+	return when(s.Lost > 0, units.Percent(s.LostShare())+" lost")
 }
 
 func labelOf(statistic analysis.Statistic) string {
@@ -100,6 +118,11 @@ type (
 // addFigure adds a chart of the shown series, if there are any. Its caption says if they are not all of total.
 func addFigure(d *document.Document, name string, chart figure.Chart, shown seriesList, total int, caption string) {
 	if len(shown) > 0 {
+		lossy := list.Map(where(shown, func(s *analysis.Series) bool { return s.Lost > 0 }),
+			func(s *analysis.Series) string {
+				return s.Name + " (" + lostNote(s) + ")"
+			})
+		caption += when(len(lossy) > 0, " Only answered exchanges are drawn of "+list.Names(lossy)+".")
 		caption += selection(len(shown), total)
 		d.Add(document.Page, document.Figure{Name: name, Chart: chart, Caption: caption, Footnotes: caveats(shown...)})
 	}

@@ -6,10 +6,13 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
-	"github.com/rawlat/rawlat/rawlat/record"
+	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/internal/units"
 )
 
 const maxFindings = 4 // about single series
@@ -40,9 +43,9 @@ func changesOf(s compare.SeriesDifference) []change {
 	return changes
 }
 
-func starred(sides *compare.Sides, c compare.Compared) string {
-	return withDagger(withStar(c.Name, c.Caveat), sides.Doubts[c.ID])
-}
+func starred(c compare.Compared) string { return withStar(c.Name, c.Caveat) }
+
+func caveatOf(c compare.Compared) string { return footnote(c.Layer, c.Caveat) }
 
 func moved(verdict compare.Verdict) bool {
 	return verdict == compare.Slower || verdict == compare.Faster
@@ -52,6 +55,7 @@ func moved(verdict compare.Verdict) bool {
 func twoSided(title string, findings []string, s *compare.Sides, a, b string) document.Document {
 	d := document.Document{
 		Title: title, TitleLevel: document.Page, Findings: findings, FindingsLevel: document.Page, Warnings: s.Warnings,
+		Repeated: min(s.RunsA, s.RunsB) > 1,
 	}
 	d.Add(document.Always, document.List{Indent: 3, Items: []document.Item{
 		{Label: "A", Text: a + ", " + counted(s.RunsA, "run")}, {Label: "B", Text: b + ", " + counted(s.RunsB, "run")},
@@ -62,15 +66,21 @@ func twoSided(title string, findings []string, s *compare.Sides, a, b string) do
 // Comparison returns the report on how B differs from A, which it calls by the given names.
 func Comparison(c *compare.Comparison, a, b string) document.Document {
 	t := document.Table{Name: "comparison", Caption: "Full round trips and their components, µs: p50 unless marked"}
-	t.Footnotes = comparedNotes(&c.Sides, c.Series, func(s compare.SeriesDifference) compare.Compared { return s.Compared })
+	t.Footnotes = distinct(c.Series, func(s compare.SeriesDifference) string { return caveatOf(s.Compared) })
 	for _, s := range c.Series {
 		for i, d := range changesOf(s) {
 			// A page has a column for what is compared. A terminal indents it under the series.
-			name := words("series", when(i == 0, starred(&c.Sides, s.Compared)))
+			name := words("series", when(i == 0, starred(s.Compared)))
 			name.Short = when(i > 0, "  "+cmp.Or(d.part, &part{}).indent()+d.what)
 			t.Add(name, words("figure", d.what).At(document.Page), number("A", micros(d.A)), number("B", micros(d.B)),
-				estimate("B - A", d.Change, signed), only(d.Change.Bounded(), words("verdict on B", string(d.Verdict))))
+				estimate("B - A", d.Change, signed), verdictCell(d.Verdict))
+			if i == 0 && s.Loss.Any() {
+				t.Add(lossRow(s.Loss)...)
+			}
 		}
+	}
+	if slices.ContainsFunc(c.Series, func(s compare.SeriesDifference) bool { return s.Loss.Any() }) {
+		t.Footnotes = append(t.Footnotes, "Lost exchanges rank last in the round trips' percentiles.")
 	}
 	// Components get dots of their own while there is room. The tail's scale would dwarf them.
 	dots := figure.Dots{Axis: figure.Axis{Title: "B - A at the median (µs)"}}
@@ -78,7 +88,10 @@ func Comparison(c *compare.Comparison, a, b string) document.Document {
 	for _, s := range shown {
 		for i, d := range changesOf(s) {
 			note := signed(d.Change.Value) + when(moved(d.Verdict), "  "+string(d.Verdict))
-			dot := dotOf(starred(&c.Sides, s.Compared), d.Change, note)
+			if d.A == stats.Endless || d.B == stats.Endless {
+				note = string(stats.Lost)
+			}
+			dot := dotOf(starred(s.Compared), d.Change, note)
 			dot.Strong = i == 0 && detailed
 			if d.part != nil {
 				dot.Label, dot.Colour = d.what, d.part.key().Colour
@@ -94,6 +107,7 @@ func Comparison(c *compare.Comparison, a, b string) document.Document {
 		Name: "difference", Chart: dots, Footnotes: t.Footnotes,
 		Caption: "The change in each median. Right of zero, B is slower." + selection(len(shown), len(c.Series)),
 	}, t)
+	addSegmentChanges(&d, c)
 	addSettings(&d, &c.Sides, when(c.RunsA > 1 && c.RunsB > 1,
 		"The intervals come from the spread between runs, and hold all together."))
 	return d
@@ -105,9 +119,12 @@ func differences(c *compare.Comparison) []string {
 	}
 	slower, faster, alike := with(compare.Slower), with(compare.Faster), with(compare.NoDifference)
 	var tally []string
-	for i, some := range [][]compare.SeriesDifference{slower, faster, alike, with(compare.TooFewRuns)} {
+	for i, some := range [][]compare.SeriesDifference{slower, faster, alike, with(compare.TooFewRuns),
+		with(compare.TooFewExchanges)} {
 		if len(some) > 0 {
-			tally = append(tally, fmt.Sprintf("%s %d", [...]string{"is slower in", "is faster in", "shows no detectable difference in", "has too few runs for a verdict in"}[i], len(some)))
+			tally = append(tally, fmt.Sprintf("%s %d",
+				[...]string{"is slower in", "is faster in", "shows no detectable difference in",
+					"has too few runs for a verdict in", "has too few exchanges in"}[i], len(some)))
 		}
 	}
 	sentences := []string{fmt.Sprintf("At the median, B %s of %d series.", listed(tally), len(c.Series))}
@@ -115,7 +132,9 @@ func differences(c *compare.Comparison) []string {
 	if len(notable)+len(alike) == 0 {
 		notable = where(c.Series, func(s compare.SeriesDifference) bool { return s.P50.Change.Known() })
 	}
-	slices.SortStableFunc(notable, func(a, b compare.SeriesDifference) int { return cmp.Compare(relative(b.P50), relative(a.P50)) })
+	slices.SortStableFunc(notable, func(a, b compare.SeriesDifference) int {
+		return cmp.Compare(relative(b.P50), relative(a.P50))
+	})
 	for _, s := range notable[:min(len(notable), maxFindings)] {
 		sentence := fmt.Sprintf("%s goes from %s to %s", s.Name, spelled(s.P50.A), spelled(s.P50.B))
 		if s.P50.Change.Bounded() {
@@ -129,9 +148,9 @@ func differences(c *compare.Comparison) []string {
 			}
 		}
 		sentence += when(components != nil, ": "+listed(components))
-		sentences = append(sentences, withCaveat(sentence, s.Caveat)+doubtSentences(c.Doubts[s.ID]))
+		sentences = append(sentences, withCaveat(sentence, s.Caveat))
 	}
-	return append(sentences, tailDifference(c)...)
+	return slices.Concat(lossDifference(c), sentences, tailDifference(c))
 }
 
 // tailDifference keeps a changed tail from hiding behind a median that stayed.
@@ -140,12 +159,67 @@ func tailDifference(c *compare.Comparison) []string {
 	if len(tails) == 0 {
 		return nil
 	}
-	most := slices.MaxFunc(tails, func(a, b compare.SeriesDifference) int { return cmp.Compare(relative(*a.P99), relative(*b.P99)) })
+	most := slices.MaxFunc(tails, func(a, b compare.SeriesDifference) int {
+		return cmp.Compare(relative(*a.P99), relative(*b.P99))
+	})
 	return []string{withCaveat(fmt.Sprintf("At p99, B differs in %d of %d series; most in %s, from %s to %s",
 		len(tails), len(c.Series), most.Name, spelled(most.P99.A), spelled(most.P99.B)), most.Caveat)}
 }
 
-func relative(d compare.Difference) float64 { return math.Abs(float64(d.Change.Value / d.A)) }
+func relative(d compare.Difference) float64 {
+	if d.A == stats.Endless || d.B == stats.Endless {
+		return math.Inf(1)
+	}
+	return math.Abs(float64(d.Change.Value / d.A))
+}
+
+// verdictCell leaves it to a note to say that there are too few runs.
+func verdictCell(verdict compare.Verdict) document.Cell {
+	return only(verdict != compare.TooFewRuns, words("verdict on B", string(verdict)))
+}
+
+func lossRow(loss compare.Loss) row {
+	name := words("series", "")
+	name.Short = "  loss"
+	points := func(share analysis.Nanos) string {
+		return cmp.Or(when(share < 0, "-"), "+") + units.Percent(math.Abs(float64(share)))
+	}
+	return row{
+		name, words("figure", "loss").At(document.Page),
+		number("A", units.Percent(loss.A)), number("B", units.Percent(loss.B)),
+		estimate("B - A", loss.Change, points), verdictCell(loss.Verdict),
+	}
+}
+
+// lossDifference comes first among the findings, since it matters more than any time.
+func lossDifference(c *compare.Comparison) []string {
+	changed := where(c.Series, func(s compare.SeriesDifference) bool { return moved(s.Loss.Verdict) })
+	return list.Map(changed[:min(len(changed), maxFindings)], func(s compare.SeriesDifference) string {
+		return fmt.Sprintf("In %s, B loses %s of the exchanges and A %s.", s.Name, units.Percent(s.Loss.B),
+			units.Percent(s.Loss.A))
+	})
+}
+
+// addSegmentChanges lists the segments that moved, and in detail all of them.
+func addSegmentChanges(d *document.Document, c *compare.Comparison) {
+	changed := document.Table{Name: "changed-segments", Caption: "The segments that differ, µs at p50"}
+	all := document.Table{Name: "segments", Caption: "Every segment, µs at p50"}
+	for _, s := range c.Series {
+		for _, name := range s.Path {
+			one := s.Segments[name]
+			cells := row{
+				words("series", starred(s.Compared)), words("segment", name), number("A", micros(one.A)),
+				number("B", micros(one.B)), estimate("B - A", one.Change, signed), verdictCell(one.Verdict),
+			}
+			all.Add(cells...)
+			if moved(one.Verdict) && name != string(analysis.Network) { // which has its row among the components
+				changed.Add(cells...)
+			}
+		}
+	}
+	d.Add(document.Always, changed)
+	d.Add(document.Detail, all)
+}
 
 // addSettings ends a comparison with what differs between the set-ups, its notes and a remark.
 func addSettings(d *document.Document, s *compare.Sides, remark string) {
@@ -159,53 +233,4 @@ func addSettings(d *document.Document, s *compare.Sides, remark string) {
 	notes.Add("", remark)
 	d.Section("The two set-ups", "")
 	d.Add(document.Always, settings, notes)
-}
-
-// Switch returns the report on a switch's latency, and calls the two sides by the given names.
-func Switch(s *compare.SwitchLatency, direct, switched string) document.Document {
-	caveats := comparedNotes(&s.Sides, s.Series, func(c compare.Crossing) compare.Compared { return c.Compared })
-	const terms = "Bit in to bit out: FIFO first to first, FILO first to last, LIFO last to first."
-	caption := "One crossing of the switch at p50, µs" + when(s.Cable > 0, ", less "+spelled(s.Cable)+" of cable")
-	crossings := document.Table{Name: "crossings", Caption: caption, Footnotes: append(slices.Clip(caveats), terms)}
-	for _, c := range s.Series {
-		// The three differ by constants, so on a terminal one margin serves for all.
-		crossings.Add(words("series", starred(&s.Sides, c.Compared)), noMargin(estimate("FIFO", c.FIFO, fine)),
-			noMargin(estimate("FILO", c.FILO, fine)), estimate("LIFO", c.LIFO, fine), words("from", string(c.Basis)))
-	}
-	dots, shown := figure.Dots{Axis: figure.Axis{Title: "one crossing, FIFO (µs)"}}, spread(s.Series, maxRows)
-	for _, c := range shown {
-		dot := dotOf(starred(&s.Sides, c.Compared), c.FIFO, fine(c.FIFO.Value))
-		dot.Colour = parts[0].key().Colour
-		dots.Dots = append(dots.Dots, dot)
-	}
-	var sentences []string
-	known := where(s.Series, func(c compare.Crossing) bool { return c.FIFO.Known() })
-	for _, sweep := range groups(known, func(c compare.Crossing) record.Layer { return c.Layer }) {
-		c := sweep[0]
-		sentence := fmt.Sprintf("For %s, one crossing of the switch takes %s%s, first bit in to first bit out",
-			c.Name, spelled(c.FIFO.Value), cmp.Or(aside(c.FIFO), " (an estimate with no interval)"))
-		sentences = append(sentences, withCaveat(sentence, c.Caveat)+doubtSentences(s.Doubts[c.ID]))
-	}
-	sentences = sentences[:min(len(sentences), maxFindings)]
-	forwarding := document.Table{Name: "forwarding", Caption: "What each byte adds to a crossing, ns"}
-	for i, f := range s.Forwarding {
-		slope := estimate("per byte", f.PerByte, perByte)
-		forwarding.Add(words("series", f.Name), slope, number("if stored", perByte(f.ByteTime)),
-			words("forwarding", string(f.Mode)))
-		if f.Mode != compare.Undecided && i < maxFindings {
-			sentences = append(sentences, fmt.Sprintf(
-				"For %s the switch behaves as %s: each byte adds %s ns (95%% CI %s), where storing it takes %s ns.",
-				f.Name, f.Mode, slope.Text, slope.Interval, perByte(f.ByteTime)))
-		}
-	}
-	d := twoSided("Latency of the switch", sentences, &s.Sides, direct+" (direct)", switched+" (through the switch)")
-	d.Section("One crossing", "A crossing is half of what the switch adds to a round trip.")
-	d.Add(document.Always, document.Figure{
-		Name: "crossing", Chart: dots, Footnotes: caveats,
-		Caption: "One crossing at the median, with the 95% confidence interval where there are several runs a side." +
-			selection(len(shown), len(s.Series)),
-	}, crossings, forwarding)
-	addSettings(&d, &s.Sides, when(len(s.Forwarding) == 0,
-		"A sweep such as --sizes 64..1K would show how the switch forwards."))
-	return d
 }

@@ -28,7 +28,9 @@ var conditions = [...]condition{
 	},
 	{
 		"pairs", "ping-pongs at once", true,
-		func(c record.Conditions) float64 { return float64(max(1, c.Pairs)) }, func(c *record.Conditions) { c.Pairs = 0 },
+		func(c record.Conditions) float64 { return float64(max(1, c.Pairs)) }, func(c *record.Conditions) {
+			c.Pairs = 0
+		},
 		func(pairs float64) string { return counted(int(pairs), "pair") },
 	},
 	{
@@ -54,7 +56,9 @@ func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) 
 	shown := slices.Concat(drawn...)
 	x := figure.Axis{Title: c.axis, Log: c.log}
 	for _, s := range drawn[0] {
-		x.Ticks = append(x.Ticks, figure.Tick{Value: c.value(s.Conditions), Label: strconv.FormatFloat(c.value(s.Conditions), 'f', -1, 32)})
+		x.Ticks = append(x.Ticks, figure.Tick{
+			Value: c.value(s.Conditions), Label: strconv.FormatFloat(c.value(s.Conditions), 'f', -1, 32),
+		})
 	}
 	var chart figure.Panels
 	for _, statistic := range []analysis.Statistic{analysis.P50, analysis.P99} {
@@ -67,7 +71,7 @@ func (c condition) addFigure(d *document.Document, sweeps [][]*analysis.Series) 
 		}
 	}
 	addFigure(d, c.name, chart, shown, len(slices.Concat(sweeps...)),
-		"Round trips against "+c.name+", with 95% confidence intervals.")
+		"Round trips against "+c.name+", with "+interval(d)+".")
 }
 
 // addConditions shows throughput and CPU wait, which are detail unless the run had a rate, a load or several pairs.

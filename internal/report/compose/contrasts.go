@@ -32,14 +32,17 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 		t := document.Table{Name: "contrasts", Caption: "Differences between medians, µs"}
 		var shown []*analysis.Series
 		for _, c := range contrasts {
-			t.Add(words("series", nameOf(byID[c.B])), words("less", nameOf(byID[c.A])), estimate("difference", c.Difference, signed),
+			t.Add(words("series", nameOf(byID[c.B])), words("less", nameOf(byID[c.A])),
+				estimate("difference", c.Difference, signed),
 				words("taken", when(!c.Paired, "at different times")))
 			shown = append(shown, byID[c.A], byID[c.B])
 		}
 		t.Footnotes = caveats(shown...)
 		return t
 	}
-	all := where(run.Contrasts, func(c analysis.Contrast) bool { return c.Difference.Known() && byID[c.A] != nil && byID[c.B] != nil })
+	all := where(run.Contrasts, func(c analysis.Contrast) bool {
+		return c.Difference.Known() && byID[c.A] != nil && byID[c.B] != nil
+	})
 	var nearest []analysis.Contrast
 	for i, c := range all {
 		if isMPI(byID[c.B]) && !isMPI(byID[c.A]) { // its own table has the one layer that is like it
@@ -50,7 +53,7 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 		}
 	}
 	d.Section("Differences", "Series that share their rounds are compared batch by batch, so that drift cancels out. "+
-		"Each interval is a 95% one of its own.")
+		"Each has "+interval(d)+" of its own.")
 	if len(nearest) <= mostShort {
 		d.Add(document.Short, table(nearest))
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/units"
@@ -24,7 +25,9 @@ type variety struct {
 
 // familyOf is equal for the series of one layer and operation.
 func familyOf(s *analysis.Series) variety {
-	return variety{layer: s.Layer, conditions: record.Conditions{Operation: s.Conditions.Operation, Rail: s.Conditions.Rail}}
+	return variety{
+		layer: s.Layer, conditions: record.Conditions{Operation: s.Conditions.Operation, Rail: s.Conditions.Rail},
+	}
 }
 
 // sweepOf is equal for series that differ only in size.
@@ -33,7 +36,7 @@ func sweepOf(s *analysis.Series) variety { return variety{layer: s.Layer, condit
 // panelled sorts series into panels: all in one if they are few, and otherwise a panel for each layer.
 func panelled(all []*analysis.Series) (panels [][]*analysis.Series, shown []*analysis.Series) {
 	if panels = [][]*analysis.Series{all}; len(all) > figure.MaxLines {
-		panels = spread(groups(all, familyOf), maxPanels)
+		panels = spread(list.Groups(all, familyOf), maxPanels)
 	}
 	for i := range panels {
 		panels[i] = balanced(panels[i], figure.MaxLines, sweepOf)
@@ -76,7 +79,7 @@ func sweepPanel(x figure.Axis, y string, sweeps []seriesList, point func(*analys
 
 // sweepsOf returns the groups of two or more series that share a key, each in rising order of value.
 func sweepsOf(all seriesList, key func(*analysis.Series) variety, value func(*analysis.Series) float64) []seriesList {
-	sweeps := where(groups(where(all, hasMedian), key), func(sweep seriesList) bool { return len(sweep) > 1 })
+	sweeps := where(list.Groups(where(all, hasMedian), key), func(sweep seriesList) bool { return len(sweep) > 1 })
 	for _, sweep := range sweeps {
 		slices.SortStableFunc(sweep, func(a, b *analysis.Series) int { return cmp.Compare(value(a), value(b)) })
 	}
@@ -85,22 +88,30 @@ func sweepsOf(all seriesList, key func(*analysis.Series) variety, value func(*an
 
 func addDistribution(d *document.Document, all []*analysis.Series) {
 	drawable := where(all, func(s *analysis.Series) bool { return len(s.Distribution) > 1 })
-	x := figure.Axis{Title: "percentile", Log: true, Ticks: []figure.Tick{{Value: 1, Label: "min"}, {Value: 2, Label: "p50"}, {Value: 10, Label: "p90"}}}
+	x := figure.Axis{
+		Title: "percentile", Log: true, Ticks: []figure.Tick{
+			{Value: 1, Label: "min"}, {Value: 2, Label: "p50"}, {Value: 10, Label: "p90"},
+		},
+	}
 	for nines := 2; nines <= 9; nines++ {
-		x.Ticks = append(x.Ticks, figure.Tick{Value: math.Pow10(nines), Label: strings.TrimSuffix("p99."+strings.Repeat("9", nines-2), ".")})
+		x.Ticks = append(x.Ticks, figure.Tick{
+			Value: math.Pow10(nines), Label: strings.TrimSuffix("p99."+strings.Repeat("9", nines-2), "."),
+		})
 	}
 	var chart figure.Panels
 	panels, shown := panelled(drawable)
 	for _, some := range panels {
-		chart = append(chart, panelOf(x, figure.Axis{Title: rttAxis, Log: true}, some, func(s *analysis.Series) (points []figure.Point) {
-			for _, q := range s.Distribution {
-				points = append(points, plain(1/q.Beyond, us(q.RTT)))
-			}
-			return points
-		}))
+		chart = append(chart, panelOf(x, figure.Axis{Title: rttAxis, Log: true}, some,
+			func(s *analysis.Series) (points []figure.Point) {
+				for _, q := range s.Distribution {
+					points = append(points, plain(1/q.Beyond, us(q.RTT)))
+				}
+				return points
+			}))
 	}
 	addFigure(d, "distribution", chart, shown, len(drawable), "The round trip at each percentile"+
-		", on logarithmic scales. A curve ends where fewer than ten exchanges lie beyond it.")
+		", on logarithmic scales. A curve ends where fewer than ten exchanges lie beyond it, or where the "+
+		"lost ones begin.")
 }
 
 func addSizes(d *document.Document, run *analysis.Summary) {
@@ -108,7 +119,7 @@ func addSizes(d *document.Document, run *analysis.Summary) {
 	sweeps := sweepsOf(sized, sweepOf, func(s *analysis.Series) float64 { return float64(s.Size) })
 	x := figure.Axis{Title: "payload (bytes; K is 1,024)", Log: true}
 	swept := slices.Concat(sweeps...)
-	for _, same := range groups(slices.SortedFunc(slices.Values(swept), bySize), sizeOf) {
+	for _, same := range list.Groups(slices.SortedFunc(slices.Values(swept), bySize), sizeOf) {
 		x.Ticks = append(x.Ticks, figure.Tick{Value: float64(same[0].Size), Label: units.Size(same[0].Size)})
 	}
 	latency := func(s *analysis.Series) figure.Point { return pointOf(float64(s.Size), median(s)) }
@@ -126,7 +137,7 @@ func addSizes(d *document.Document, run *analysis.Summary) {
 	d.Section("Against size",
 		"Bandwidth is what one message at a time achieves: its bits over the time it takes. A stream may achieve more.")
 	addFigure(d, "size", chart, slices.Concat(drawn...), len(swept),
-		"Median round trip and bandwidth against size, with 95% confidence intervals.")
+		"Median round trip and bandwidth against size, with "+interval(d)+".")
 	const caption = "Median round trip as start-up + per byte x size"
 	t := document.Table{Name: "fits", Caption: caption, Footnotes: caveats(swept...)}
 	for _, fit := range run.Fits {

@@ -19,14 +19,14 @@ func addSeriesDetail(d *document.Document, run *analysis.Summary) {
 // statsTable has every statistic of a series' round trips and components.
 func statsTable(s *analysis.Series, name string) document.Table {
 	caption := fmt.Sprintf("%s, µs: %s sent; stamps: %s; %s in the breakdown",
-		splitName(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))
-	t := document.Table{Name: name, Caption: caption, Footnotes: splitCaveats(s)}
+		nameOf(s), units.Count(s.Sent), s.StampSource, units.Percent(s.StampedShare))
+	t := document.Table{Name: name, Caption: caption, Footnotes: caveats(s)}
 	add := func(name string, stats *analysis.Stats) {
 		if stats == nil {
 			return
 		}
 		cells := append(row{words("", name), number("min", micros(stats.Min))}, percentiles(stats)...)
-		cells = append(cells, number("max", micros(stats.Max)), estimate("mean", stats.Mean, micros))
+		cells = append(cells, number("max", micros(stats.Max)), percentile(stats, analysis.Mean))
 		for i := range cells {
 			cells[i].Margin = cells[i].Interval // a tail's interval is too lopsided for a margin
 		}
@@ -36,12 +36,15 @@ func statsTable(s *analysis.Series, name string) document.Table {
 	add("with hooks", s.InstrumentedRTT)
 	for _, p := range tableParts {
 		add(p.indent()+string(p.component), p.stats(s))
+		add(p.indent()+"  at most", s.AtMost[p.component])
 	}
 	return t
 }
 
 func segmentTable(s *analysis.Series, name string) document.Table {
-	t := document.Table{Name: name, Caption: "Every segment of " + splitName(s) + ofStamped(s) + ", µs", Footnotes: splitCaveats(s)}
+	t := document.Table{
+		Name: name, Caption: "Every segment of " + nameOf(s) + ofStamped(s) + ", µs", Footnotes: caveats(s),
+	}
 	add := func(name, component, typical, tail string, stats *analysis.Stats) {
 		t.Add(words("segment", name), words("component", component), number("near p50", typical),
 			number("near p99", tail), percentile(stats, analysis.P50), noMargin(percentile(stats, analysis.P99)))

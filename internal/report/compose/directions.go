@@ -43,7 +43,8 @@ func addDirections(d *document.Document, run *analysis.Summary) {
 		shown = where(run.Series, func(s *analysis.Series) bool { return s.Directions.Request.Excess != nil })
 	}
 	t := document.Table{
-		Name: "directions", Caption: "Each direction: losses, and network time above its own floor, µs",
+		Name: "directions", Caption: "Each direction: losses, and " + crossed(shown...) +
+			" time above its own floor, µs",
 		Footnotes: caveats(shown...),
 	}
 	for _, s := range shown {
@@ -53,7 +54,7 @@ func addDirections(d *document.Document, run *analysis.Summary) {
 				only(hasPlacedLosses(s), number("lost", units.Count(*cmp.Or(direction.Lost, new(0))))),
 				only(excess != nil, noMargin(percentile(excess, analysis.P50))),
 				only(excess != nil, noMargin(percentile(excess, analysis.P99))),
-				only(excess != nil, number("mean", micros(excess.At(analysis.Mean).Value))))
+				only(excess != nil, noMargin(percentile(excess, analysis.Mean))))
 		}
 		add("request", s.Directions.Request)
 		add("reply", s.Directions.Reply)
@@ -92,6 +93,15 @@ func queueDirection(measured []*analysis.Series) string {
 	}
 	s := slices.MaxFunc(queued, func(a, b *analysis.Series) int { return cmp.Compare(both(a), both(b)) })
 	request, reply := meanExcess(s)
-	return fmt.Sprintf("In %s, the network takes on average %s more than its floor for the request, and %s for the reply.",
-		s.Name, spelled(request), spelled(reply))
+	if !both(s).Known() {
+		return ""
+	}
+	return fmt.Sprintf("In %s, the %s takes on average %s more than its floor for the request, and %s for the reply.",
+		s.Name, cmp.Or(when(hidingNetwork(s) != "", "segment "+hidingNetwork(s)), "network"), spelled(request),
+		spelled(reply))
+}
+
+// crossed is what the time between the hosts' stamps may be called.
+func crossed(all ...*analysis.Series) string {
+	return cmp.Or(when(len(distinct(all, hidingNetwork)) > 0, "network and unattributed"), "network")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -14,8 +15,10 @@ import (
 // findings speaks only of series without a caveat, unless the run has no others.
 func findings(s *analysis.Summary) []string {
 	sentences := []string{
-		when(s.Partial && s.Runs == 0, fmt.Sprintf("This result is partial: it holds %s of %s planned.", counted(s.Rounds, "round"),
-			cmp.Or(when(s.Header.Plan.Duration > 0, "the "+s.Header.Plan.Duration.String()), units.Count(s.Header.Plan.Rounds)))),
+		when(s.Partial && s.Runs == 0, fmt.Sprintf("This result is partial: it holds %s of %s planned.",
+			counted(s.Rounds, "round"),
+			cmp.Or(when(s.Header.Plan.Duration > 0, "the "+s.Header.Plan.Duration.String()),
+				units.Count(s.Header.Plan.Rounds)))),
 	}
 	sentences = append(sentences, outageFindings(s)...)
 	measured := where(s.Series, hasMedian)
@@ -23,17 +26,21 @@ func findings(s *analysis.Summary) []string {
 		measured = sound
 	}
 	if len(measured) == 0 {
-		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.", analysis.P50.Needs()), lossFinding(s))
+		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.",
+			analysis.P50.Needs()), lossFinding(s))
 	} else {
 		lead := leadOf(measured)
-		sentences = append(sentences, headline(lead), shares(lead), tail(lead), causeFinding(lead), periodFinding(lead))
+		sentences = append(sentences, headline(s, lead), shares(lead), tail(lead), causeFinding(lead),
+			periodFinding(lead))
 		sentences = append(sentences, layerCosts(s, measured, lead)...)
 		sentences = append(sentences, peakBandwidth(measured))
 		for _, c := range conditions {
 			sentences = append(sentences, c.finding(measured))
 		}
-		sentences = append(sentences, slowestFinding(s), scheduleFinding(s.Series), loadFinding(s.Series), lossFinding(s))
-		sentences = append(sentences, lossDirection(s.Series), flowFinding(s.Series), queueDirection(measured))
+		sentences = append(sentences, slowestFinding(s), scheduleFinding(s.Series), loadFinding(s.Series),
+			lossFinding(s))
+		sentences = append(sentences, lossDirection(s.Series), retransmissionFinding(s.Series), flowFinding(s.Series),
+			queueDirection(measured))
 	}
 	return where(sentences, isSet)
 }
@@ -64,15 +71,18 @@ func setting(s *analysis.Series) string {
 	return when(phrases != nil, " with "+listed(phrases))
 }
 
-func headline(s *analysis.Series) string {
+func headline(run *analysis.Summary, s *analysis.Series) string {
 	p50, p99 := s.RTT.P50, s.RTT.P99
 	sentence := "The median " + layerOf(s) + " round trip" + when(s.Size > 0, " of "+bytesOf(s.Size)) + setting(s) +
 		when(s.Conditions.Pause > 0, ", after a pause of "+spelled(analysis.Nanos(s.Conditions.Pause))+",") +
-		" takes " + spelled(p50.Value) + aside(p50)
+		" takes " + spelled(p50.Value) + aside(run.Runs, p50)
 	if p99.Known() {
 		sentence += ", and 1 in 100 takes over " + spelled(p99.Value)
 	}
-	return withCaveat(sentence, s.Caveat) + doubtSentences(ofRoundTrip(s))
+	if s.RTT.Withheld(analysis.P999) == stats.Lost {
+		sentence += "; that is of the answered exchanges, and " + units.Percent(s.LostShare()) + " were lost"
+	}
+	return withCaveat(sentence, s.Caveat)
 }
 
 func shares(s *analysis.Series) string {
@@ -90,10 +100,13 @@ func shares(s *analysis.Series) string {
 	if asStamped(s) {
 		sentence = "With stamps on, it takes " + spelled(j.RTT) + ": " + listed(phrases) + "."
 	}
+	if bound := networkBound(s); bound != "" {
+		sentence += " The " + bound + "."
+	}
 	if s.Switch != nil {
 		sentence += switchSentence(s)
 	}
-	return sentence + doubtSentences(where(s.Doubts, func(d record.Doubt) bool { return !d.Concerns(record.RoundTrip) }))
+	return sentence
 }
 
 func tail(s *analysis.Series) string {
@@ -135,31 +148,36 @@ func layerCosts(run *analysis.Summary, measured []*analysis.Series, lead *analys
 		{record.OverUDP, record.OverRDMA}, {record.OverTCP, record.OverUDP}, {record.OverUDP, record.OverEthernet},
 	} {
 		if upper, lower := at(pair[0]), at(pair[1]); upper != nil && lower != nil {
-			sentences = append(sentences, layerCost(upper, lower, contrastOf(run, upper, lower)))
+			sentences = append(sentences, layerCost(run.Runs, upper, lower, contrastOf(run, upper, lower)))
 		}
 	}
 	return sentences
 }
 
-func layerCost(upper, lower *analysis.Series, cost analysis.Estimate) string {
+func layerCost(runs int, upper, lower *analysis.Series, cost analysis.Estimate) string {
 	gap := cost.Value
 	switch {
 	case !cost.Bounded():
 		return ""
 	case cost.Low <= 0 && cost.High >= 0:
-		return fmt.Sprintf("These figures cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper), layerOf(lower), spelled(gap), aside(cost))
+		return fmt.Sprintf("These figures cannot tell %s from %s: their medians differ by %s%s.", layerOf(upper),
+			layerOf(lower), spelled(gap), aside(runs, cost))
 	case gap < 0:
 		cost = analysis.Estimate{Value: -gap, Low: -cost.High, High: -cost.Low}
-		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower), aside(cost), attribution(lower, upper, -gap))
+		return fmt.Sprintf("%s takes %s less than %s%s%s.", layerOf(upper), spelled(-gap), layerOf(lower),
+			aside(runs, cost), attribution(lower, upper, -gap))
 	}
-	return fmt.Sprintf("%s costs %s more than %s%s%s.", layerOf(upper), spelled(gap), layerOf(lower), aside(cost), attribution(upper, lower, gap))
+	return fmt.Sprintf("%s costs %s more than %s%s%s.", layerOf(upper), spelled(gap), layerOf(lower),
+		aside(runs, cost), attribution(upper, lower, gap))
 }
 
 // attribution names the component that holds most of a gap. It needs both
-// series cut alike and not in doubt, and says so where their stamped exchanges show another gap.
+// series cut alike, and says so where their stamped exchanges show another gap.
 func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
-	if slower.Typical == nil || faster.Typical == nil || len(slower.Doubts)+len(faster.Doubts) > 0 ||
-		!slices.EqualFunc(slower.Segments, faster.Segments, func(a, b analysis.Segment) bool { return a.Name == b.Name }) {
+	if slower.Typical == nil || faster.Typical == nil ||
+		!slices.EqualFunc(slower.Segments, faster.Segments, func(a, b analysis.Segment) bool {
+			return a.Name == b.Name
+		}) {
 		return ""
 	}
 	growth := func(p part) analysis.Nanos { return p.in(slower.Typical) - p.in(faster.Typical) }
@@ -170,7 +188,8 @@ func attribution(slower, faster *analysis.Series, gap analysis.Nanos) string {
 	}
 	share := shareOf(float64(growth(most)/stamped)) + " " + most.phrase
 	if stamped < 0.8*gap || stamped > 1.25*gap {
-		return "; between their " + cmp.Or(when(asStamped(slower), "stamped"), "typical") + " exchanges the gap is " + spelled(stamped) + ", " + share
+		return "; between their " + cmp.Or(when(asStamped(slower), "stamped"), "typical") + " exchanges the gap is " +
+			spelled(stamped) + ", " + share
 	}
 	return ", " + share
 }
@@ -181,7 +200,8 @@ func peakBandwidth(measured []*analysis.Series) string {
 		return ""
 	}
 	best := slices.MaxFunc(large, func(a, b *analysis.Series) int { return cmp.Compare(a.Bandwidth, b.Bandwidth) })
-	return fmt.Sprintf("The highest bandwidth is %s, by %s with one message of %s at a time.", units.BitRate(best.Bandwidth), layerOf(best), bytesOf(best.Size))
+	return fmt.Sprintf("The highest bandwidth is %s, by %s with one message of %s at a time.",
+		units.BitRate(best.Bandwidth), layerOf(best), bytesOf(best.Size))
 }
 
 func (c condition) finding(measured []*analysis.Series) string {
@@ -190,9 +210,12 @@ func (c condition) finding(measured []*analysis.Series) string {
 		return ""
 	}
 	lead := leadOf(slices.Concat(sweeps...))
-	sweep := sweeps[slices.IndexFunc(sweeps, func(sweep []*analysis.Series) bool { return slices.Contains(sweep, lead) })]
+	sweep := sweeps[slices.IndexFunc(sweeps, func(sweep []*analysis.Series) bool {
+		return slices.Contains(sweep, lead)
+	})]
 	first, last := sweep[0], sweep[len(sweep)-1]
-	sentence := fmt.Sprintf("From %s to %s, the %s median goes from %s to %s", c.phrase(c.value(first.Conditions)), c.phrase(c.value(last.Conditions)),
+	sentence := fmt.Sprintf("From %s to %s, the %s median goes from %s to %s", c.phrase(c.value(first.Conditions)),
+		c.phrase(c.value(last.Conditions)),
 		layerOf(first), spelled(median(first).Value), spelled(median(last).Value))
 	if a, b := median(first), median(last); a.Low <= b.High && b.Low <= a.High {
 		sentence += " (their intervals overlap)"
@@ -216,6 +239,20 @@ func loss(all []*analysis.Series) string {
 		return when(sent > 0, "No exchange was lost.")
 	}
 	worst := slices.MaxFunc(all, func(a, b *analysis.Series) int { return cmp.Compare(a.Lost, b.Lost) })
-	return fmt.Sprintf("%s of the exchanges got no reply: %s of %s%s.", units.Percent(float64(lost)/float64(sent)), units.Count(lost), units.Count(sent),
+	return fmt.Sprintf("%s of the exchanges got no reply: %s of %s%s.", units.Percent(float64(lost)/float64(sent)),
+		units.Count(lost), units.Count(sent),
 		when(len(all) > 1, ", "+units.Count(worst.Lost)+" of them in "+worst.Name))
+}
+
+func retransmissions(all []*analysis.Series) (count int) {
+	for _, s := range all {
+		count += s.Retransmitted
+	}
+	return count
+}
+
+func retransmissionFinding(all []*analysis.Series) string {
+	count := retransmissions(all)
+	return when(count > 0, "In "+counted(count, "exchange")+" a message was sent again. "+
+		"That wait is in the round trips, and is unattributed.")
 }

@@ -26,7 +26,7 @@ func addHops(d *document.Document, run *analysis.Summary) {
 		"No two clocks are compared, so a link's time is that of both directions together.")
 	shown := balanced(observed, maxRoutes, familyOf)
 	for _, s := range shown {
-		addSplitFigure(d, fmt.Sprint("path-", slices.Index(run.Series, s)+1), routeOf(&run.Header, s), seriesList{s}, 1,
+		addFigure(d, fmt.Sprint("path-", slices.Index(run.Series, s)+1), routeOf(&run.Header, s), seriesList{s}, 1,
 			s.Name+" along the path, in µs: the median time in each box and link, "+
 				"and at each end the mean of the exchanges near p50. Medians do not add up.")
 	}
@@ -42,9 +42,9 @@ func addHops(d *document.Document, run *analysis.Summary) {
 }
 
 func hopTable(name string, all seriesList) document.Table {
-	t := document.Table{Name: name, Caption: "The path, box by box, µs at p50", Footnotes: splitCaveats(all...)}
+	t := document.Table{Name: name, Caption: "The path, box by box, µs at p50", Footnotes: caveats(all...)}
 	for _, s := range all {
-		series := splitName(s)
+		series := nameOf(s)
 		add := func(place, via string, request, reply, both *analysis.Stats) {
 			median := func(head string, stats *analysis.Stats) document.Cell {
 				return only(stats != nil, estimate(head, stats.At(analysis.P50), micros))
@@ -68,9 +68,11 @@ func hopTable(name string, all seriesList) document.Table {
 func routeOf(h *record.Header, s *analysis.Series) figure.Route {
 	request := figure.Key{Label: "request in a box", Colour: parts[0].key().Colour}
 	reply := figure.Key{Label: "reply in a box", Colour: figure.RGB(0xcc79a7)}
-	link := figure.Key{Label: "link, both ways", Colour: partOf(analysis.Segment{Component: analysis.Network}).key().Colour}
+	link := figure.Key{
+		Label: "link, both ways", Colour: partOf(analysis.Segment{Component: analysis.Network}).key().Colour,
+	}
 	end := figure.Key{Label: "end host", Colour: partOf(analysis.Segment{Component: analysis.Stack}).key().Colour}
-	route := figure.Route{Title: splitName(s), Unit: "µs", Keys: []figure.Key{request, reply, link, end}}
+	route := figure.Route{Title: nameOf(s), Unit: "µs", Keys: []figure.Key{request, reply, link, end}}
 
 	median := func(key figure.Key, stats *analysis.Stats) []figure.Part {
 		if time := stats.At(analysis.P50).Value; time.Known() {
@@ -97,7 +99,9 @@ func routeOf(h *record.Header, s *analysis.Series) figure.Route {
 		route.Stops = append(route.Stops, stop)
 	}
 	addLink := func(stats *analysis.Stats) {
-		route.Stops = append(route.Stops, figure.RouteStop{Detail: "link" + when(stats == nil, ", not isolated"), Parts: median(link, stats)})
+		route.Stops = append(route.Stops, figure.RouteStop{
+			Detail: "link" + when(stats == nil, ", not isolated"), Parts: median(link, stats),
+		})
 	}
 	addEnd(record.Prober)
 	for _, hop := range s.Hops {
@@ -114,8 +118,10 @@ func routeOf(h *record.Header, s *analysis.Series) figure.Route {
 
 // switchSentence gives the boxes' part of a typical exchange, and names the slowest of several.
 func switchSentence(s *analysis.Series) string {
+	atLeast := when(s.AtMost[inSwitch] != nil, "at least ")
 	if len(s.Hops) < 2 {
-		return " The switch's part of the network is " + spelled(s.Typical.InSwitch()) + ", for both crossings."
+		return " The switch's part of the network is " + atLeast + spelled(s.Typical.InSwitch()) +
+			", for both crossings."
 	}
 	in := func(hop analysis.Hop) (time analysis.Nanos) {
 		for _, step := range s.Typical.Steps {
@@ -126,11 +132,12 @@ func switchSentence(s *analysis.Series) string {
 		return time
 	}
 	slowest := slices.MaxFunc(s.Hops, func(a, b analysis.Hop) int { return cmp.Compare(in(a), in(b)) })
-	return fmt.Sprintf(" The %d boxes' part of the network is %s, for both directions; %s takes most, with %s.",
-		len(s.Hops), spelled(s.Typical.InSwitch()), slowest.Address, spelled(in(slowest)))
+	return fmt.Sprintf(" The %d boxes' part of the network is %s%s, for both directions; %s takes most, with %s.",
+		len(s.Hops), atLeast, spelled(s.Typical.InSwitch()), slowest.Address, spelled(in(slowest)))
 }
 
-// hostsInOrder returns a run's hosts from the prober to the reflector. A header lists its boxes in the order of the path.
+// hostsInOrder returns a run's hosts from the prober to the reflector. A header
+// lists its boxes in the order of the path.
 func hostsInOrder(h *record.Header) []record.Host {
 	is := func(role record.Role) func(record.Host) bool {
 		return func(host record.Host) bool { return host.Role == role }

@@ -33,8 +33,10 @@ func takenOut(split []*analysis.Series) string {
 
 func addInstrument(d *document.Document, run *analysis.Summary) {
 	hooked := where(run.Series, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil })
-	d.Section("The hooks", "Stamping takes time too. The hooks time themselves, and rounds with and without them take turns.")
-	t := seriesTable("stamped-round-trips", "What the hooks cost, and the round trips as they ran with them, µs", hooked,
+	d.Section("The hooks", "Stamping takes time too. The hooks time themselves, and rounds with and without "+
+		"them take turns.")
+	t := seriesTable("stamped-round-trips", "What the hooks cost, and the round trips as they ran with them, µs",
+		hooked,
 		func(s *analysis.Series) row {
 			return row{
 				only(s.Instrument.Known(), estimate("taken out", s.Instrument, micros)),
@@ -52,11 +54,13 @@ func addInstrument(d *document.Document, run *analysis.Summary) {
 	shown := spread(split, maxRows)
 	dots := figure.Dots{Axis: figure.Axis{Title: "added to the median " + rttAxis}}
 	for _, s := range shown {
-		dots.Dots = append(dots.Dots, dotOf(nameOf(s), costOf(s), signed(costOf(s).Value)+" on "+micros(median(s).Value)))
+		dots.Dots = append(dots.Dots, dotOf(nameOf(s), costOf(s),
+			signed(costOf(s).Value)+" on "+micros(median(s).Value)))
 	}
 	addFigure(d, "probe-effect", dots, shown, len(split),
-		"What the hooks add to a typical round trip, with its 95% interval."+
-			cmp.Or(when(ofStamped(shown...) != "", " The split includes it."), " It is taken out of every other figure."))
+		"What the hooks add to a typical round trip, with "+interval(d)+"."+
+			cmp.Or(when(ofStamped(shown...) != "", " The split includes it."),
+				" It is taken out of every other figure."))
 }
 
 func costOf(s *analysis.Series) analysis.Estimate {

@@ -167,7 +167,7 @@ func addMPISplit(d *document.Document, run *analysis.Summary, all seriesList) {
 	}
 	bars := t.Bars
 	bars.Title, bars.Bars = "typical "+rttAxis+"; whiskers: 95% CI of p50", spread(bars.Bars, maxRows)
-	addSplitFigure(d, "mpi", bars, spread(carriers, maxRows), len(split),
+	addFigure(d, "mpi", bars, spread(carriers, maxRows), len(split),
 		"The split of the layer that carries MPI, with the library's part on top. "+
 			"No stamp lies inside the library: its part is the difference of two medians.")
 	d.Add(document.Always, t)

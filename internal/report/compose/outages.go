@@ -25,10 +25,13 @@ func addOutages(d *document.Document, run *analysis.Summary) {
 		longest := slices.SortedStableFunc(slices.Values(run.Outages), byLength)[:min(most, len(run.Outages))]
 		slices.SortStableFunc(longest, func(a, b analysis.Outage) int { return cmp.Compare(a.Offset, b.Offset) })
 		t := document.Table{Name: "outages", Caption: "Outages" +
-			when(len(longest) < run.OutageCount, fmt.Sprintf(": the longest %d of %s", len(longest), units.Count(run.OutageCount)))}
+			when(len(longest) < run.OutageCount,
+				fmt.Sprintf(": the longest %d of %s", len(longest), units.Count(run.OutageCount)))}
 		for _, o := range longest {
 			t.Add(words("from", units.Clock(o.Start, run.Header.Started)), number("length", units.Length(o.Length)),
-				words("series", seriesNamed(run, o.Series)), words("what", outageKeys[o.Kind].Label+when(o.UntilEnd, ", to the end")),
+				words("series", seriesNamed(run, o.Series)),
+				words("what", outageKeys[o.Kind].Label+when(o.Error != "", ": "+o.Error)+
+					when(o.UntilEnd, ", to the end")),
 				only(o.Lost > 0, number("lost", units.Count(o.Lost))))
 		}
 		return t
@@ -46,9 +49,13 @@ func outageFindings(run *analysis.Summary) (sentences []string) {
 	describe := func(o analysis.Outage) string {
 		length, name := units.Length(o.Length), seriesNamed(run, o.Series)
 		return "from " + units.Clock(o.Start, run.Header.Started) + ", " + map[analysis.OutageKind]string{
-			analysis.OutageLost:  name + " got no reply for " + length + " and lost " + counted(o.Lost, "exchange") + " in a row.",
-			analysis.OutageStall: "the replies of " + name + " were held up for " + length + ".",
-			analysis.OutageGap:   "no probe was sent for " + length + ", so nothing is known of the path then.",
+			analysis.OutageLost: name + " got no reply for " + length + " and lost " + counted(o.Lost, "exchange") +
+				" in a row.",
+			analysis.OutageRefused: o.What() + " for " + length + ", and " + name + " lost " +
+				counted(o.Lost, "exchange") + ".",
+			analysis.OutageUnsent: o.What() + " the probes of " + name + " for " + length + ".",
+			analysis.OutageStall:  "the replies of " + name + " were held up for " + length + ".",
+			analysis.OutageGap:    "no probe was sent for " + length + ", so nothing is known of the path then.",
 		}[o.Kind]
 	}
 	longest := slices.MinFunc(run.Outages, byLength)
@@ -58,7 +65,8 @@ func outageFindings(run *analysis.Summary) (sentences []string) {
 	}
 	sentences = append(sentences, opening+describe(longest))
 	if i := slices.IndexFunc(run.Outages, func(o analysis.Outage) bool { return o.UntilEnd }); i >= 0 {
-		sentences = append(sentences, "The run ended in silence"+cmp.Or(when(run.Outages[i] == longest, "."), ": "+describe(run.Outages[i])))
+		sentences = append(sentences, "The run ended "+run.Outages[i].Ending()+cmp.Or(when(run.Outages[i] == longest,
+			"."), ": "+describe(run.Outages[i])))
 	}
 	return sentences
 }
@@ -83,5 +91,6 @@ func slowestFinding(run *analysis.Summary) string {
 		return ""
 	}
 	worst := slices.MaxFunc(stalled, func(a, b *analysis.Series) int { return cmp.Compare(a.AllRTT.Max, b.AllRTT.Max) })
-	return "The slowest exchange of all rounds took " + spelled(worst.AllRTT.Max) + when(len(run.Series) > 1, ", in "+worst.Name) + "."
+	return "The slowest exchange of all rounds took " + spelled(worst.AllRTT.Max) +
+		when(len(run.Series) > 1, ", in "+worst.Name) + "."
 }

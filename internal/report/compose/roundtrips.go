@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/stats"
@@ -19,7 +20,7 @@ const bulk = 1024
 func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	all := run.Series
 	d.Section("Round trips", "")
-	sizes := groups(where(all, func(s *analysis.Series) bool { return s.Size > 0 }), sizeOf)
+	sizes := list.Groups(where(all, func(s *analysis.Series) bool { return s.Size > 0 }), sizeOf)
 	sized := len(sizes) > 1 || len(sizes) == 1 && sizes[0][0].Size >= bulk
 	// Without bare rounds, a file that does not say what its hooks cost has only the round trips that include them.
 	hooked := slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.BareRTT == nil && asStamped(s) })
@@ -31,15 +32,21 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 			noMargin(percentile(s.RTT, analysis.P99)),
 			noMargin(percentile(s.RTT, analysis.P999)),
 			slowest(s),
+			lostCell(s),
 			only(sized && s.Bandwidth > 0, number("bandwidth", units.BitRate(s.Bandwidth))),
 			number("min", micros(rtt.Min)).At(document.Page),
 			number("exchanges", units.Count(rtt.Count)).At(document.Page),
 		}
 	})
 	t.Footnotes = append(t.Footnotes, whyWithheld(all)...)
+	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.RTT.Withheld(analysis.P999) == stats.Lost }) {
+		t.Footnotes = append(t.Footnotes,
+			"The percentiles are of the answered exchanges. One that the loss reaches is lost.")
+	}
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return median(s).Bounded() }) {
 		t.Footnotes = append(t.Footnotes, cmp.Or(when(run.Runs > 0, "95%: from the spread between the runs."),
-			"95%: within this one run; the next may differ by more"+when(run.Header.Trace == nil, ", which --repeat shows")+"."))
+			"prec.: this run's precision; the next may differ by more"+when(run.Header.Trace == nil,
+				", as --repeat shows")+"."))
 	}
 	d.Add(document.Always, t)
 }
@@ -57,15 +64,21 @@ func percentiles(stats *analysis.Stats) (cells row) {
 func whyWithheld(all []*analysis.Series) []string {
 	var needs []string
 	for _, statistic := range tabulated {
-		if slices.ContainsFunc(all, func(s *analysis.Series) bool { return !s.RTT.At(statistic).Known() }) {
+		if slices.ContainsFunc(all,
+			func(s *analysis.Series) bool { return s.RTT.Withheld(statistic) == stats.TooFew }) {
 			needs = append(needs, labelOf(statistic)+" needs "+units.Count(statistic.Needs()))
 		}
 	}
 	if needs == nil {
 		return nil
 	}
-	halved := slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil && s.RTT == s.BareRTT })
-	return []string{withheld + " withheld: " + strings.Join(needs, ", ") + " exchanges" + when(halved, " in the bare half of --count") + "."}
+	halved := slices.ContainsFunc(all, func(s *analysis.Series) bool {
+		return s.InstrumentedRTT != nil && s.RTT == s.BareRTT
+	})
+	return []string{
+		withheld + " withheld: " + strings.Join(needs, ", ") + " exchanges" +
+			when(halved, " in the bare half of --count") + ".",
+	}
 }
 
 // addOpeningFigure draws the breakdown, or the medians of a run that has none.
@@ -73,29 +86,34 @@ func addOpeningFigure(d *document.Document, run *analysis.Summary) {
 	if split := where(run.Series, hasTypical); len(split) > 0 {
 		shown := spread(split, maxRows)
 		bars := barsOf(shown, analysis.P50)
-		bars.Title = "typical " + rttAxis + "; whiskers: 95% CI of p50"
-		addSplitFigure(d, "breakdown", bars, shown, len(split), "The mean of the exchanges near the median"+
-			ofStamped(shown...)+", by component. The whisker is the median's 95% confidence interval.")
+		for i, s := range shown {
+			bars.Bars[i].Note = lostNote(s)
+		}
+		bars.Title = "typical " + rttAxis + "; whiskers: " + intervalName(run.Runs) + " of p50"
+		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the exchanges near the median"+
+			ofStamped(shown...)+", by component. The whisker is "+interval(d)+" of the median.")
 		return
 	}
 	measured := where(run.Series, hasMedian)
 	dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
 	for _, s := range shown {
-		dots.Dots = append(dots.Dots, dotOf(nameOf(s), median(s), micros(median(s).Value)))
+		dots.Dots = append(dots.Dots, dotOf(nameOf(s), median(s),
+			strings.TrimSpace(micros(median(s).Value)+"  "+lostNote(s))))
 	}
 	addFigure(d, "round-trips", dots, shown, len(measured),
-		"Median round trips, with 95% confidence intervals.")
+		"Median round trips, with "+interval(d)+".")
 }
 
 func addIrregular(d *document.Document, run *analysis.Summary) {
 	count := func(head string, n int) document.Cell { return only(n > 0, number(head, units.Count(n))) }
 	irregular := where(run.Series, func(s *analysis.Series) bool {
-		return s.Lost+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0
+		return s.Lost+s.Retransmitted+s.Unsent+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0
 	})
 	d.Section("Losses", "")
 	d.Add(document.Always, seriesTable("irregular", "Irregular exchanges", irregular, func(s *analysis.Series) row {
 		return row{
-			count("sent", s.Sent), count("lost", s.Lost), count("late", s.Late), count("duplicate", s.Duplicates),
+			count("sent", s.Sent), count("lost", s.Lost), count("retransmitted", s.Retransmitted),
+			count("not sent", s.Unsent), count("late", s.Late), count("duplicate", s.Duplicates),
 			count("unstamped", s.Unstamped), count("out of order", s.OutOfOrder),
 		}
 	}))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/control/shell"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -32,6 +33,7 @@ func Run(run *analysis.Summary) document.Document {
 			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") +
 			". Every time is a full round trip or a part of one.",
 		Findings: append(mpiFindings(run), findings(run)...), FindingsLevel: document.Long, Warnings: run.Warnings,
+		Repeated: run.Runs > 1,
 	}
 	if run.Runs > 0 {
 		d.Title += fmt.Sprintf(", over %d runs", run.Runs)
@@ -81,9 +83,11 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 		return map[record.Wait]string{record.Spin: ", spinning", record.Block: ", blocking"}[s.Conditions.Wait]
 	})
 	sent, lost := totals(run.Series)
-	overview.Add("run", fmt.Sprintf("%s%s, %s, %s lost%s, %s stamps", when(run.Partial, "PARTIAL: "),
+	resent := retransmissions(run.Series)
+	overview.Add("run", fmt.Sprintf("%s%s, %s, %s lost%s%s, %s stamps", when(run.Partial, "PARTIAL: "),
 		counted(sent, "exchange"), counted(run.Rounds, "round"), cmp.Or(when(lost > 0, units.Count(lost)), "none"),
-		when(len(waits) == 1, strings.Join(waits, "")), stamps))
+		when(resent > 0, ", "+units.Count(resent)+" retransmitted"), when(len(waits) == 1, strings.Join(waits, "")),
+		stamps))
 	d.Add(document.Always, overview)
 }
 
@@ -124,7 +128,8 @@ func pathOf(h *record.Header) string {
 	for _, host := range hostsInOrder(h) {
 		stops = append(stops, host.Name+when(host.Path.Interface != "", " ("+host.Path.Interface+")"))
 	}
-	return when(len(stops) > 1, "The path: "+strings.Join(stops, " → ")+", and back. The prober sends, and the reflector answers.")
+	return when(len(stops) > 1, "The path: "+strings.Join(stops,
+		" → ")+", and back. The prober sends, and the reflector answers.")
 }
 
 // hostTable has a column for each host and a row for each fact that any host has.
@@ -140,14 +145,14 @@ func hostTable(name string, hosts []record.Host) document.Table {
 		}
 	}
 	t := document.Table{Name: name, Caption: "The hosts"}
-	t.Footnotes = distinct(facts, func(f hostFact) string { return when(f.Concern != "", "† "+f.Name+": "+f.Concern) })
-	for _, same := range groups(facts, func(f hostFact) string { return f.Name }) {
+	t.Footnotes = distinct(facts, func(f hostFact) string { return when(f.Concern != "", "* "+f.Name+": "+f.Concern) })
+	for _, same := range list.Groups(facts, func(f hostFact) string { return f.Name }) {
 		cells := row{words("", same[0].Name)}
 		for _, host := range hosts {
 			cells = append(cells, words(string(host.Role), ""))
 		}
 		for _, fact := range same {
-			cells[1+fact.host].Text = fact.Value + when(fact.Concern != "", " †")
+			cells[1+fact.host].Text = fact.Value + when(fact.Concern != "", " *")
 		}
 		t.Add(cells...)
 	}

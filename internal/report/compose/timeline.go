@@ -13,9 +13,11 @@ import (
 )
 
 var outageKeys = map[analysis.OutageKind]figure.Key{
-	analysis.OutageLost:  {Label: "all lost", Colour: figure.RGB(0xf4b6ad)},
-	analysis.OutageStall: {Label: "replies held up", Colour: figure.RGB(0xf9dc9c)},
-	analysis.OutageGap:   {Label: "no probes", Colour: figure.RGB(0xcdd2d8)},
+	analysis.OutageLost:    {Label: "all lost", Colour: figure.RGB(0xf4b6ad)},
+	analysis.OutageRefused: {Label: "refused", Colour: figure.RGB(0xe3b5dc)},
+	analysis.OutageUnsent:  {Label: "local error", Colour: figure.RGB(0xb9d4ee)},
+	analysis.OutageStall:   {Label: "replies held up", Colour: figure.RGB(0xf9dc9c)},
+	analysis.OutageGap:     {Label: "no probes", Colour: figure.RGB(0xcdd2d8)},
 }
 
 // moment is one figure of a series over some time. It may be unknown.
@@ -40,7 +42,9 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 	for _, o := range run.Outages {
 		if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return silences(o, s) }) {
 			include(o.Offset, o.Offset+o.Length)
-			chart.Bands = append(chart.Bands, figure.Band{From: o.Offset.Seconds(), To: (o.Offset + o.Length).Seconds(), Key: outageKeys[o.Kind]})
+			chart.Bands = append(chart.Bands, figure.Band{
+				From: o.Offset.Seconds(), To: (o.Offset + o.Length).Seconds(), Key: outageKeys[o.Kind],
+			})
 		}
 	}
 	chart.X = clockAxis(run.Header.Started, chart.From, chart.To)
@@ -56,26 +60,34 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 	}
 	axis := func(figureName string) figure.Axis { return figure.Axis{Title: figureName + " (µs)", Log: true} }
 	for _, some := range panels {
-		add(some, axis("median"), run.Outages, func(s *analysis.Series) []moment { return percentileOverTime(s, analysis.P50) })
+		add(some, axis("median"), run.Outages, func(s *analysis.Series) []moment {
+			return percentileOverTime(s, analysis.P50)
+		})
 	}
 	lossy := spread(where(shown, func(s *analysis.Series) bool { return s.Lost > 0 }), figure.MaxLines)
 	if len(panels) == 1 {
-		add(shown, axis("p99"), run.Outages, func(s *analysis.Series) []moment { return percentileOverTime(s, analysis.P99) })
+		add(shown, axis("p99"), run.Outages, func(s *analysis.Series) []moment {
+			return percentileOverTime(s, analysis.P99)
+		})
 		add(shown, axis("slowest"), run.Outages, overTime(func(s analysis.Stretch) float64 { return us(s.Max) }))
 		if len(lossy) > 0 {
 			lossy = shown // so that each keeps its pen
 		}
 	}
 	gaps := where(run.Outages, func(o analysis.Outage) bool { return o.Kind == analysis.OutageGap })
-	add(lossy, figure.Axis{Title: "lost (%)"}, gaps, overTime(func(s analysis.Stretch) float64 { return 100 * float64(s.Lost) / float64(s.Sent) }))
+	add(lossy, figure.Axis{Title: "lost (%)"}, gaps, overTime(func(s analysis.Stretch) float64 {
+		return 100 * float64(s.Lost) / float64(s.Sent)
+	}))
 	if len(chart.Plots) == 0 {
 		return
 	}
 	closed := where(shown, func(s *analysis.Series) bool { return !isOpen(s) })
 	d.Section("Over time", "")
-	addFigure(d, "timeline", chart, shown, len(drawable), "Round trips as the run went on. A point stands for the time up to the next, "+
-		"and a line breaks where its series had no reply or rested."+
-		when(slices.ContainsFunc(closed, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil }), " A closed loop's percentiles are of the rounds without stamps."))
+	addFigure(d, "timeline", chart, shown, len(drawable),
+		"Round trips as the run went on. A point stands for the time up to the next, "+
+			"and a line breaks where its series had no reply or rested."+
+			when(slices.ContainsFunc(closed, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil }),
+				" A closed loop's percentiles are of the rounds without stamps."))
 }
 
 // silences reports whether an outage is one of a series.
@@ -84,7 +96,9 @@ func silences(o analysis.Outage, s *analysis.Series) bool { return o.Series == "
 func overTime(pick func(analysis.Stretch) float64) func(*analysis.Series) []moment {
 	return func(s *analysis.Series) (moments []moment) {
 		for _, stretch := range s.Course {
-			moments = append(moments, moment{stretch.From, max(stretch.From, stretch.Answered), stretch.To, pick(stretch)})
+			moments = append(moments, moment{
+				stretch.From, max(stretch.From, stretch.Answered), stretch.To, pick(stretch),
+			})
 		}
 		return moments
 	}
@@ -132,7 +146,8 @@ func pieces(s *analysis.Series, moments []moment, outages []analysis.Outage) (al
 func clockAxis(started time.Time, from, to float64) figure.Axis {
 	const mostTicks, day = 8, 24 * time.Hour
 	steps := []time.Duration{
-		time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 10 * time.Millisecond, 20 * time.Millisecond, 50 * time.Millisecond,
+		time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 10 * time.Millisecond, 20 * time.Millisecond,
+		50 * time.Millisecond,
 		100 * time.Millisecond, 200 * time.Millisecond, 500 * time.Millisecond,
 		time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second, 30 * time.Second,
 		time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
@@ -152,7 +167,10 @@ func clockAxis(started time.Time, from, to float64) figure.Axis {
 	}
 	start := units.TimeOfDay(started, 0)
 	sinceMidnight := start.Sub(time.Date(start.Year(), start.Month(), start.Day(), 0, 0, 0, 0, start.Location()))
-	axis := figure.Axis{Title: "time of day, from " + start.Format("2 January 2006") + " (" + units.Zone(start) + ")", Ticks: []figure.Tick{}}
+	axis := figure.Axis{
+		Title: "time of day, from " + start.Format("2 January 2006") + " (" + units.Zone(start) + ")",
+		Ticks: []figure.Tick{},
+	}
 	for at := (sinceMidnight + first + step - 1) / step * step; at <= sinceMidnight+last; at += step {
 		label := start.Add(at - sinceMidnight).Format(layout)
 		if at%day == 0 && step >= time.Hour {

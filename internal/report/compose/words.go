@@ -3,11 +3,14 @@
 package compose
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -16,15 +19,21 @@ const rttAxis = "round trip (µs)"
 
 // spelled writes a known time with its unit, for a sentence.
 func spelled(n analysis.Nanos) string {
+	if n == stats.Endless {
+		return "no reply"
+	}
 	return strings.Replace(units.Time(n.Duration()), "us", "µs", 1)
 }
 
-// aside writes an interval for a sentence.
-func aside(e analysis.Estimate) string {
+// intervalName calls an interval a confidence interval only if it comes from several runs.
+func intervalName(runs int) string { return cmp.Or(when(runs > 1, "95% CI"), "this run's precision") }
+
+// aside writes an interval from so many runs for a sentence.
+func aside(runs int, e analysis.Estimate) string {
 	if !e.Bounded() {
 		return ""
 	}
-	return fmt.Sprintf(" (95%% CI %s to %s)", spelled(e.Low), spelled(e.High))
+	return fmt.Sprintf(" (%s: %s to %s)", intervalName(runs), spelled(e.Low), spelled(e.High))
 }
 
 func wholePercent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
@@ -43,8 +52,8 @@ func listed(phrases []string) string {
 
 func counted(n int, thing string) string { return units.Counted(n, thing, thing+"s") }
 
-// nameOf marks a series whose caveat, or a doubt about whose round trip, is among the footnotes.
-func nameOf(s *analysis.Series) string { return withDagger(withStar(s.Name, s.Caveat), ofRoundTrip(s)) }
+// nameOf marks a series whose caveat is among the footnotes.
+func nameOf(s *analysis.Series) string { return withStar(s.Name, s.Caveat) }
 
 func footnote(layer record.Layer, caveat string) string {
 	return when(caveat != "", "* "+string(layer)+": "+caveat)
@@ -52,42 +61,17 @@ func footnote(layer record.Layer, caveat string) string {
 
 // caveats returns the footnotes that must go wherever these series' figures do.
 func caveats(all ...*analysis.Series) []string {
-	var notes []string
-	for _, s := range all {
-		notes = append(append(notes, footnote(s.Layer, s.Caveat)), doubtNotes(ofRoundTrip(s))...)
-	}
-	return distinct(notes, func(note string) string { return note })
+	return distinct(all, func(s *analysis.Series) string { return footnote(s.Layer, s.Caveat) })
 }
 
 // distinct returns the texts that some items have, each once and none empty.
-func distinct[T any](items []T, textOf func(T) string) (texts []string) {
-	for _, same := range groups(items, textOf) {
-		if found := textOf(same[0]); found != "" {
-			texts = append(texts, found)
-		}
-	}
-	return texts
+func distinct[T any](items []T, textOf func(T) string) []string {
+	return list.Where(list.Keys(items, textOf), isSet)
 }
 
 func isSet(text string) bool { return text != "" }
 
-// where returns the items that keep accepts.
-func where[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
-}
-
-// groups collects the items that share a key, in order of first appearance.
-func groups[T any, K comparable](items []T, keyOf func(T) K) (grouped [][]T) {
-	index := map[K]int{}
-	for _, item := range items {
-		key := keyOf(item)
-		if _, seen := index[key]; !seen {
-			index[key], grouped = len(grouped), append(grouped, nil)
-		}
-		grouped[index[key]] = append(grouped[index[key]], item)
-	}
-	return grouped
-}
+func where[T any](items []T, keep func(T) bool) []T { return list.Where(items, keep) }
 
 // spread picks at most n items at even steps, the first and the last among them.
 func spread[T any](items []T, n int) []T {
@@ -106,7 +90,7 @@ func balanced[T any, K comparable](items []T, n int, kindOf func(T) K) (picked [
 	if len(items) <= n {
 		return items
 	}
-	kinds := spread(groups(items, kindOf), n)
+	kinds := spread(list.Groups(items, kindOf), n)
 	for _, kind := range kinds {
 		picked = append(picked, spread(kind, n/len(kinds))...)
 	}
@@ -124,3 +108,8 @@ func withCaveat(sentence, caveat string) string {
 }
 
 func withStar(name, caveat string) string { return name + when(caveat != "", " *") }
+
+// interval is what a caption calls the intervals of a document.
+func interval(d *document.Document) string {
+	return cmp.Or(when(d.Repeated, "the 95% confidence interval"), intervalName(1))
+}

@@ -26,6 +26,9 @@ type Document struct {
 	TitleLevel, FindingsLevel Level
 	// Unwrapped keeps every line and row whole on a terminal, for output that ends up in logs and is searched there.
 	Unwrapped bool
+	// Repeated means that the intervals come from repeated runs. Only those are called confidence
+	// intervals: one run's says nothing of the next. Set it before adding a table.
+	Repeated bool
 
 	entries []entry
 }
@@ -70,6 +73,10 @@ type entry struct {
 // Add appends those of the blocks that hold anything.
 func (d *Document) Add(level Level, blocks ...Block) {
 	for _, block := range blocks {
+		if t, ok := block.(Table); ok {
+			t.repeated = d.Repeated
+			block = t
+		}
 		if !block.empty() {
 			d.entries = append(d.entries, entry{block, level})
 		}

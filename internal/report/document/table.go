@@ -17,13 +17,15 @@ type Table struct {
 	Footnotes []string // a terminal writes each only once, under the first table that has it
 	// Bars has a bar for each row or none at all. A terminal, which shows no figures, draws them beside the rows.
 	Bars figure.Bars
+
+	repeated bool // as its Document
 }
 
 // Cell is one value of a row. The first row's cells give each column its Head, Level and alignment.
 type Cell struct {
 	Head, Text string
 	Short      string // replaces Text on a terminal, if it is set
-	// Interval is the 95% confidence interval of Text, and Margin is what a terminal has
+	// Interval is the interval of Text, and Margin is what a terminal has
 	// in its place. It gets a column of its own.
 	Interval, Margin string
 	Level            Level
@@ -53,6 +55,10 @@ type column struct{ left, interval bool }
 // grid returns the columns that a view shows, and their texts: first the heads, then each row.
 func (t Table) grid(v view) (columns []column, rows [][]string) {
 	rows = make([][]string, 1+len(t.Rows))
+	margin, interval := "prec.", "precision"
+	if t.repeated {
+		margin, interval = "95%", "95% CI"
+	}
 	for i, first := range t.Rows[0] {
 		add := func(c column, head string, textOf func(Cell) string) {
 			filled := slices.ContainsFunc(t.Rows, func(row []Cell) bool { return textOf(row[i]) != "" })
@@ -66,10 +72,10 @@ func (t Table) grid(v view) (columns []column, rows [][]string) {
 		}
 		if v.terminal {
 			add(column{left: first.left}, first.Head, func(c Cell) string { return cmp.Or(c.Short, c.Text) })
-			add(column{interval: true}, "95%", func(c Cell) string { return c.Margin })
+			add(column{interval: true}, margin, func(c Cell) string { return c.Margin })
 		} else {
 			add(column{left: first.left}, first.Head, func(c Cell) string { return c.Text })
-			add(column{left: true, interval: true}, "95% CI", func(c Cell) string { return c.Interval })
+			add(column{left: true, interval: true}, interval, func(c Cell) string { return c.Interval })
 		}
 	}
 	return columns, rows

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -136,13 +135,6 @@ func (o *opener) warnOfAbsence(box *survey.Box, absences []absence) {
 		}
 		o.out.header.Warnf(notice.NotCrossed, "%s %s; its time is not isolated for %s",
 			box.Address, a.why, strings.Join(layers, ", "))
-		for _, s := range o.series {
-			if s.set == a.set && s.onePacket() && len(s.set.boxes) > 0 {
-				s.Doubts = append(s.Doubts, record.Doubt{
-					Code: notice.BoxMissing, Under: record.Switch, Text: fmt.Sprintf("switch lacks any time in %s", box.Address),
-				})
-			}
-		}
 	}
 }
 

@@ -85,7 +85,6 @@ func addPaths(header *record.Header, h *hosts, s *series) {
 				points.Insert(path, role, point)
 			}
 		}
-		points.AddDoubts(path, header)
 		id := listPath(header, path)
 		s.PathIDs, s.Paths = append(s.PathIDs, id), append(s.Paths, header.Paths[id])
 	}

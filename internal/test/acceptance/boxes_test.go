@@ -209,8 +209,8 @@ func TestBoxesThatAreNotCrossedAreSaidToBe(t *testing.T) {
 	if found := notCrossed(summary, "one way only, by the requests"); len(found) != 1 || !strings.HasPrefix(found[0], c.Addresses[0]) {
 		t.Errorf("the warnings are %q", summary.Warnings)
 	}
-	// The whole round trip is under this limit, so the doubt is shown and cannot change the verdict.
-	checkClaim(t, run, "switch <= 10s").Expect(0, "doubt: switch lacks any time in "+c.Addresses[0])
+	// The whole network is under this limit, so the missing box cannot change the verdict.
+	checkClaim(t, run, "switch <= 10s").Expect(0, "to at most")
 }
 
 func macOf(t *testing.T, n *rig.Net, host *netlab.Host, iface string) string {

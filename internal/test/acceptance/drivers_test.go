@@ -94,11 +94,6 @@ func wantShare(t *testing.T, s *analysis.Series, source record.Source, share flo
 	}
 }
 
-// doubts reports whether a series says that its network may be too high, for one reason.
-func doubts(s *analysis.Series, c record.Code) bool {
-	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == c && d.Overstates(record.Network) })
-}
-
 // doctorOf returns what doctor tells a user without privilege.
 func doctorOf(t *testing.T, n *rig.Net) (report doctor.Report) {
 	t.Helper()
@@ -122,8 +117,8 @@ func TestOnRealDriversWithoutRoot(t *testing.T) {
 			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
 				wantShare(t, s, record.SourceSocket, 0.98)
 				stoodIn := c.software != 1
-				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || doubts(s, notice.UnseenQueue) != stoodIn {
-					t.Errorf("%s: the queue is %+v, and the doubts are %+v", s.ID, queue, s.Doubts)
+				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || isBound(s) != stoodIn {
+					t.Errorf("%s: the queue is %+v, and the segments are %+v", s.ID, queue, s.Segments)
 				}
 			}
 			if c.software == 2 {

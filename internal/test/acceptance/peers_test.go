@@ -9,7 +9,6 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -121,8 +120,8 @@ func TestAStampReflectorsOwnTimeIsNotNetwork(t *testing.T) {
 			if own == nil || least(own) < hold || least(s.RTT) < hold || least(s.Segments.Named("network")) > hold/3 {
 				t.Fatalf("%s %s: a hold of %v is not the reflector's:\n%s", kind, flags, hold, run.Out())
 			}
-			if !hasDoubt(s, notice.FarStamps) || s.Caveat == "" || s.Directions.Request.Excess == nil {
-				t.Errorf("%s %s: doubts %v, caveat %q, directions %+v", kind, flags, s.Doubts, s.Caveat, s.Directions)
+			if !isBound(s) || s.Directions.Request.Excess == nil {
+				t.Errorf("%s %s: segments %v, directions %+v", kind, flags, s.Segments, s.Directions)
 			}
 			if s.BareRTT.P50.Bounded() {
 				checkClaim(t, run, "stamp rtt <= 1ms").Expect(3)

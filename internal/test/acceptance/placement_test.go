@@ -143,8 +143,8 @@ func TestARelayInFrontOfTheReflectorIsNoticedAndNATIsNot(t *testing.T) {
 	n.Shell(n.Middle, "nft add table ip t", "nft add chain ip t c { type nat hook prerouting priority 0 ; }",
 		"nft add rule ip t c iifname port0 meta l4proto tcp dnat to "+behind.String())
 	for _, stamps := range bothSources {
-		if s := n.Measure(few, "--layers handshake", stamps).Series[0]; len(s.Doubts) > 0 {
-			t.Errorf("%s: the reflector answered through NAT, yet the doubts are %v", stamps, s.Doubts)
+		if run := n.Measure(few, "--layers handshake", stamps); len(run.Series) == 0 {
+			t.Errorf("%s: the reflector answered through NAT, yet it is skipped: %v", stamps, run.Header.Skipped)
 		}
 	}
 }

@@ -1,14 +1,12 @@
 package acceptance
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -20,9 +18,8 @@ const few = "--wait block --rounds 2 --count 60 --timeout 1s"
 // makes most of its exchanges in that gap.
 const spaced = "--pause 10ms"
 
-func hasDoubt(s *analysis.Series, c record.Code) bool {
-	return slices.ContainsFunc(s.Doubts, func(d record.Doubt) bool { return d.Code == c })
-}
+// isBound reports whether the stamps only bound a series' network.
+func isBound(s *analysis.Series) bool { return s.AtMost[analysis.Network] != nil }
 
 // checkClaim runs "rawlat check" on a run's file.
 func checkClaim(t *testing.T, run *rig.Process, claim string) *rig.Process {
@@ -43,8 +40,8 @@ func wantIn(t *testing.T, s *analysis.Series, segment string, atLeast time.Durat
 	if s.Switch != nil {
 		links = p50(s.Segments.Named("links prober-switch")) + p50(s.Segments.Named("links switch-reflector"))
 	}
-	if held := p50(s.Segments.Named(segment)); held < atLeast || links > held/4 || len(s.Doubts) > 0 {
-		t.Errorf("%s: %q took %v and the links %v, with the doubts %v", s.ID, segment, held, links, s.Doubts)
+	if held := p50(s.Segments.Named(segment)); held < atLeast || links > held/4 || isBound(s) {
+		t.Errorf("%s: %q took %v and the links %v, in %v", s.ID, segment, held, links, s.Segments)
 	}
 }
 
@@ -100,17 +97,17 @@ func TestKernelAQueueUnderAnotherDeviceIsTheHosts(t *testing.T) {
 	}
 }
 
-func TestAQueueThatCannotBeStampedIsDoubted(t *testing.T) {
+func TestAQueueThatCannotBeStampedLeavesABound(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.FillQueue(n.Prober, "lab0")
 	// Tracepoints take CAP_PERFMON, and tc does not.
 	run := rig.Start(t, n.Prober, rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
 		n.ReflectorAddress.String(), spaced, "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
-	run.Expect(0, "† network may hold, and stack lack, a host's wait in its own queue")
-	if s := run.Summary().Series[0]; !hasDoubt(s, notice.UnseenQueue) || len(s.Doubts) != 1 {
-		t.Errorf("the doubts are %v", s.Doubts)
+	run.Expect(0, "Network is only bounded")
+	if s := run.Summary().Series[0]; !isBound(s) {
+		t.Errorf("the segments are %v", s.Segments)
 	}
-	checkClaim(t, run, "network rtt <= 100us").Expect(4, "inconclusive", "unseen-queue")
+	checkClaim(t, run, "network rtt <= 100us").Expect(4, "inconclusive", "prober's queue")
 	checkClaim(t, run, "rtt <= 100us").Expect(3, "refuted")
 }
 

@@ -7,7 +7,6 @@ import (
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/notice"
-	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -24,13 +23,13 @@ func TestOnRealDriversTheReceiveDriverAndTheQueueAreStack(t *testing.T) {
 		t.Logf("%s: of %v, the receive drivers take %v and %v, and the network %v; %d are out of order", s.ID, p50(s.RTT),
 			p50(s.Segments.Named("reflector receive driver")), p50(s.Segments.Named("prober receive driver")),
 			p50(s.Components.Network), s.OutOfOrder)
-		if placement := s.Placement[record.Reflector]; len(s.Doubts) > 0 || len(placement.CPUs) == 0 || placement.NoRing {
-			t.Errorf("%s: the doubts are %v, and the placement %+v", s.ID, s.Doubts, placement)
+		if placement := s.Placement[record.Reflector]; isBound(s) || len(placement.CPUs) == 0 || placement.NoRing {
+			t.Errorf("%s: the segments are %v, and the placement %+v", s.ID, s.Segments, placement)
 		}
 	}
 	s := n.Measure(few, "--layers udp --stamps socket").Series[0]
-	if !hasDoubt(s, notice.UnseenDriver) || len(s.Doubts) != 1 {
-		t.Errorf("with socket stamps the doubts are %v", s.Doubts)
+	if isBound(s) {
+		t.Errorf("with socket stamps the segments are %v", s.Segments)
 	}
 	rig.Must(t, n.Prober.Do(func() error {
 		if len(host.NearCPUs("lab0")) == 0 {
@@ -45,9 +44,9 @@ func TestOnRealDriversAdaptiveCoalescingIsNamed(t *testing.T) {
 	n.Serve(n.Reflector)
 	summary := n.Measure(few, "--layers udp")
 	facts := summary.Header.Host(record.Reflector).Facts
-	adaptive := func(f record.Fact) bool { return f.Name == points.Coalescing && f.Value == "adaptive" }
-	if !slices.ContainsFunc(facts, adaptive) || !hasDoubt(summary.Series[0], notice.RingWait) {
-		t.Errorf("the facts are %v, and the doubts %v", facts, summary.Series[0].Doubts)
+	adaptive := func(f record.Fact) bool { return f.Name == "interrupt coalescing" && f.Value == "adaptive" }
+	if !slices.ContainsFunc(facts, adaptive) || isBound(summary.Series[0]) {
+		t.Errorf("the facts are %v, and the segments %v", facts, summary.Series[0].Segments)
 	}
 }
 
@@ -57,8 +56,8 @@ func TestKernelProbesThatPassNoAdapterNeverLeft(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false).Siblings()
 	n.Serve(n.Reflector)
 	for _, layer := range []string{"udp", "handshake"} {
-		if s := n.Measure(few, "--stamps socket --layers", layer).Series[0]; !hasDoubt(s, notice.NeverLeft) {
-			t.Errorf("%s: the doubts are %v", s.ID, s.Doubts)
+		if run := n.Measure(few, "--stamps socket --layers", layer); !run.Has(notice.NeverLeft) {
+			t.Errorf("%s: the warnings are %q", layer, run.Warnings)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
-	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -31,15 +30,17 @@ func TestAFirewallIsNotSilentlyNetwork(t *testing.T) {
 	for i, s := range run.Summary().Series {
 		added := least(s.Components.Network) + least(s.Components.Unattributed) -
 			least(open.Series[i].Components.Network) - least(open.Series[i].Components.Unattributed)
-		inNetwork := least(s.Components.Network) - least(open.Series[i].Components.Network)
+		var inNetwork time.Duration
+		if !isBound(s) {
+			inNetwork = least(s.Components.Network) - least(open.Series[i].Components.Network)
+		}
 		t.Logf("%s: the firewall added %v, of which %v to the network", s.ID, added, inNetwork)
-		// Only TCP's stamp comes after the firewall, so UDP must do without the doubt.
-		doubted := doubts(s, notice.LateReceiveStamp)
-		if doubted != (s.Layer == record.TCP) || !doubted && inNetwork > 20*time.Microsecond {
-			t.Errorf("%s: the network grew by %v, with the doubts %+v", s.ID, inNetwork, s.Doubts)
+		// Only TCP's stamp comes after the firewall, so UDP must do without a bound.
+		if isBound(s) != (s.Layer == record.TCP) || inNetwork > 20*time.Microsecond {
+			t.Errorf("%s: the network grew by %v, in %+v", s.ID, inNetwork, s.Segments)
 		}
 	}
-	if said := strings.Join(strings.Fields(run.Out()), " "); !strings.Contains(said, "IP input and firewall") {
+	if said := strings.Join(strings.Fields(run.Out()), " "); !strings.Contains(said, "firewall") {
 		t.Errorf("the table does not say what TCP's network may hold:\n%s", run.Out())
 	}
 }

@@ -139,7 +139,13 @@ func (s schema) add(d document) {
 // lostIn returns the keys that a later schema lacks, or has with other types.
 func (s schema) lostIn(now schema) (broken []string) {
 	for _, key := range slices.Sorted(maps.Keys(s)) {
-		if is, has := now[key]; !has {
+		is, has := now[key]
+		// A release may have nothing to warn of where an earlier one had.
+		if list, inList := strings.CutSuffix(key, "[]"); !has && inList && now[list] != nil &&
+			(strings.HasSuffix(list, ".warnings") || strings.HasSuffix(list, ".notes")) {
+			continue
+		}
+		if !has {
 			broken = append(broken, key+" is gone")
 		} else if was := s[key]; len(was) > 0 && !slices.Equal(is, was) {
 			broken = append(broken, fmt.Sprintf("%s has the type %v, had %v", key, is, was))

@@ -25,10 +25,10 @@ func sample(t *testing.T, kind record.Kind) []byte {
 }
 
 // The figures are those that each command printed when it wrote its file,
-// except that the handshake's stack of 20.4 us held its last ACK.
+// except that the handshake's stack of 20.4 us held its last ACK, and that network is now a bound.
 func TestFilesOfVersion1StillOpen(t *testing.T) {
 	for kind, lines := range map[record.Kind][]string{
-		record.KindRun:   {"1,000 exchanges, 10 rounds, none lost", "udp 64 9.78", "tcp 64 † 5.51 (1.94) 7.59 2.32", "handshake † 5.20 (2.07) 11.3 1.20 9.18"},
+		record.KindRun:   {"1,000 exchanges, 10 rounds, none lost", "udp 64 9.78", "tcp 64 1.94–5.51 (≥1.94) 7.59 2.32 3.56", "handshake 2.07–5.20 (≥2.07) 11.3 1.20 12.3"},
 		record.KindMesh:  {"Mesh of 3 nodes", "udp 64 3 21.4 21.4 22.6 22.9 22.9", "tcp 64 3.03 8.49 14.1"},
 		record.KindWatch: {"payload: 100% on lo", "127.0.0.1 40.1 MB 40.1 MB"},
 	} {

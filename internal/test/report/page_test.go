@@ -132,7 +132,7 @@ var colours = map[string]string{
 // wantBar reads a bar as a person does: by its label, its colours and the axis under it.
 func wantBar(t *testing.T, d drawing, s series) {
 	t.Helper()
-	label := slices.IndexFunc(d.Texts, func(text shape) bool { return strings.TrimRight(text.Text, " *†") == s.Name })
+	label := slices.IndexFunc(d.Texts, func(text shape) bool { return strings.TrimRight(text.Text, " *") == s.Name })
 	zero := slices.IndexFunc(d.Texts, func(text shape) bool { return text.Text == "0" })
 	if label < 0 || zero < 0 {
 		t.Fatalf("the breakdown has no bar for %s, or no axis", s.Name)

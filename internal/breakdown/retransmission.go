@@ -1,0 +1,65 @@
+package breakdown
+
+import (
+	"slices"
+
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// Retransmission is the segment that follows those of the path, in a series that sent a message again.
+var Retransmission = Segment{Name: "wait for retransmission", Component: Unattributed}
+
+// splitWithWait is Split for a slice with one more segment, the wait for a retransmission.
+//
+// Such an exchange has stamps of either sending, or lacks some, so the wait could show in any segment. Each
+// segment therefore gets no more than its usual time in the batch, and the wait is the rest of the round trip.
+func (l *Layout) splitWithWait(row int, segments []int64) Outcome {
+	wait := len(l.Terms)
+	outcome := l.Split(row, segments)
+	segments[wait] = 0
+	if _, resent := slices.BinarySearch(l.retransmitted, row); !resent || !l.Whole.Stamped(row) || wait == 0 {
+		return outcome
+	}
+	usual := l.usualSegments()
+	if usual == nil {
+		return Unstamped
+	}
+	segments[wait] = l.Whole.At(row)
+	for i, term := range l.Terms {
+		switch {
+		case l.Path.Stops[term.Ends[0].Index].Point == record.Due && term.Outer.Stamped(row):
+			segments[i] = max(term.Outer.At(row), 0) // an open loop's lag came before it
+		case outcome == Stamped:
+			segments[i] = min(segments[i], usual[i])
+		default:
+			segments[i] = usual[i]
+		}
+		segments[wait] -= segments[i]
+	}
+	if segments[wait] < 0 {
+		return Unstamped
+	}
+	return Stamped
+}
+
+// usualSegments returns each segment's median over the exchanges that were sent once, or nil without any.
+func (l *Layout) usualSegments() []int64 {
+	if l.usual != nil {
+		return *l.usual
+	}
+	all, values := make([][]int64, len(l.Terms)), make([]int64, len(l.Terms))
+	for row := range l.Whole.To {
+		if _, resent := slices.BinarySearch(l.retransmitted, row); !resent && l.Split(row, values) == Stamped {
+			for i, value := range values {
+				all[i] = append(all[i], value)
+			}
+		}
+	}
+	l.usual = new([]int64)
+	if all[0] != nil {
+		*l.usual = list.Map(all, stats.Median)
+	}
+	return *l.usual
+}
