@@ -20,7 +20,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// DefaultPort is the TCP port of the control channel.
+// DefaultPort is the TCP port of the control channel, which a Target without a port is expected on.
 const DefaultPort = wire.DefaultPort
 
 type (

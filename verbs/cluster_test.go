@@ -111,7 +111,7 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	wantSetting(t, run, "device", "mlx5_3", "mlx5_3")
 	wantSaid(t, said(run, notice.FasterPort), "the faster mlx5_5")
 
-	// The route crosses the management NIC. Only a peer that cannot be asked keeps to it.
+	// The route crosses the management NIC. Only an end that is not told a port keeps to it.
 	ports := func(config Config, local string) rail.Host {
 		spec, _ := specs(RCSend, local, local)
 		found, err := probe.TraitsOf(New(config)).RDMAPorts(spec.Local, "")

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -188,6 +189,26 @@ func recorded(t *testing.T, run func(handle func(record.Entry) error) error) *re
 	return reader
 }
 
+func TestAnAdapterKeepsASteadyRate(t *testing.T) {
+	library := standIn(t)
+	on := func(device string) probe.Layer { return New(Config{library: library, Device: device}) }
+	const count = 1200 // which takes over a second, and so has periods of both kinds
+	plan := rawlat.Plan{Layers: []probe.Layer{on("ib0")}, Rates: []float64{1000}, Count: count, Wait: record.Block}
+	summary := summarize(t, plan, on("ib1"))
+	if len(summary.Series) != 2 || summary.Has(notice.RateInBatches) {
+		t.Fatalf("%d series, with the warnings %q", len(summary.Series), summary.Warnings)
+	}
+	for _, s := range summary.Series {
+		if s.Sent != count || s.Lost > 0 || s.BareRTT == nil || s.StampedShare < 0.8 {
+			t.Errorf("%s: sent %d, lost %d, %v split, and bare %+v", s.ID, s.Sent, s.Lost, s.StampedShare, s.BareRTT)
+		}
+		wire := s.Segments.Named("wire + switch")
+		if s.Conditions.Operation == UDSend && (wire == nil || (time.Duration(wire.Mean.Value)-standInWire).Abs() > 20) {
+			t.Errorf("the stand-in's wire is %+v", wire)
+		}
+	}
+}
+
 func TestBreakdownOfAnAdapter(t *testing.T) {
 	library := standIn(t)
 	on := func(device string) probe.Layer { return New(Config{library: library, Device: device}) }
@@ -233,6 +254,15 @@ func testCommand(t *testing.T) {
 			}
 			if s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
 				t.Errorf("%s lacks post and poll among %v", s.ID, s.Spans)
+			}
+		}
+	})
+	t.Run("steady rate", func(t *testing.T) {
+		// Each series has two instrumented periods, so the hooks also join a connection in mid-batch.
+		const flags = " --device rxe0 --layers verbs --operations rc-send,ud-send,rc-read --rate 20 --count 80 --wait block"
+		for _, s := range measure(t, "rawlat run "+rxe1+flags).Series {
+			if s.Sent != 80 || s.Lost > 0 || s.StampSource != "ebpf" || s.StampedShare < 0.9 || s.Components["stack"] == nil {
+				t.Errorf("%s is not fully split: %+v", s.ID, s)
 			}
 		}
 	})

@@ -7,15 +7,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/control/spawn"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
-	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/internal/session/wire"
 )
 
 // Serving returns the members for hosts on which "rawlat serve" runs already.
 func Serving(hosts []hostlist.Host) (members []Member) {
 	for _, host := range hosts {
-		server := hostlist.Host{Name: host.Name, Port: cmp.Or(host.Port, rawlat.DefaultPort)}
+		server := hostlist.Host{Name: host.Name, Port: cmp.Or(host.Port, wire.DefaultPort)}
 		members = append(members, Member{Name: host.String(), Address: server.String()})
 	}
 	return members
@@ -29,7 +30,7 @@ type SSH struct {
 }
 
 // Start starts a server on each host. One that does not come up is an absent member.
-func (s SSH) Start(ctx context.Context, hosts []hostlist.Host, key rawlat.Key) (members []Member, stop func()) {
+func (s SSH) Start(ctx context.Context, hosts []hostlist.Host, key control.Key) (members []Member, stop func()) {
 	const atOnce = 64
 	members, servers, turns := Serving(hosts), make([]*spawn.Server, len(hosts)), make(chan struct{}, atOnce)
 	var work sync.WaitGroup

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/sys/version"
@@ -74,7 +75,7 @@ type coordinator struct {
 
 // Run measures the members against each other, and hands handle the header,
 // every finished step and the trailer. Lost nodes are no error while two are left.
-func Run(ctx context.Context, config Config, key rawlat.Key, members []Member, handle func(record.Entry) error) error {
+func Run(ctx context.Context, config Config, key control.Key, members []Member, handle func(record.Entry) error) error {
 	if err := config.Check(len(members)); err != nil {
 		return err
 	}

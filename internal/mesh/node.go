@@ -16,7 +16,6 @@ import (
 	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/session/wire"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 const maxReport = 1 << 20
@@ -49,7 +48,7 @@ type node struct {
 }
 
 // enlist connects to a member's agent. If that fails, it returns a node that is lost already.
-func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *node {
+func (c *coordinator) enlist(ctx context.Context, key control.Key, m Member) *node {
 	n := &node{name: m.Name, far: m.Far, reports: make(chan agent.Report, 2), pongs: make(chan agent.Report, 1)}
 	n.alive, n.lose = context.WithCancelCause(context.Background())
 	err := m.Absent
@@ -66,7 +65,7 @@ func (c *coordinator) enlist(ctx context.Context, key rawlat.Key, m Member) *nod
 	return n
 }
 
-func (n *node) greet(ctx context.Context, key rawlat.Key, address string, config Config) error {
+func (n *node) greet(ctx context.Context, key control.Key, address string, config Config) error {
 	network := config.Network
 	conn, err := control.Dial(ctx, address, key, 0) // ctx has the limit
 	if err != nil {

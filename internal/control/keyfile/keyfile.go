@@ -9,17 +9,17 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/store"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 // Variable is the environment variable that holds a key.
 const Variable = "RAWLAT_KEY"
 
 // Load returns the key and says where it came from.
-func Load() (key rawlat.Key, from string, err error) {
+func Load() (key control.Key, from string, err error) {
 	if text := os.Getenv(Variable); text != "" {
-		if key, err = rawlat.ParseKey(text); err != nil {
+		if key, err = control.ParseKey(text); err != nil {
 			err = fmt.Errorf("%s is no key: %w", Variable, err)
 		}
 		return key, Variable, err
@@ -42,7 +42,7 @@ func Load() (key rawlat.Key, from string, err error) {
 	if err != nil {
 		return key, path, err
 	}
-	if key, err = rawlat.ParseKey(string(text)); err != nil {
+	if key, err = control.ParseKey(string(text)); err != nil {
 		err = fmt.Errorf("%s holds no key: %w", path, err)
 	}
 	return key, path, err
@@ -56,12 +56,12 @@ func (path missing) Error() string {
 }
 
 // LoadOrCreate is Load, but makes the file if there is no key yet.
-func LoadOrCreate() (key rawlat.Key, from string, err error) {
+func LoadOrCreate() (key control.Key, from string, err error) {
 	key, path, err := Load()
 	if _, absent := errors.AsType[missing](err); !absent {
 		return key, path, err
 	}
-	if err := store.CreateSecret(path, rawlat.NewKey().Hex()+"\n"); err != nil {
+	if err := store.CreateSecret(path, control.NewKey().Hex()+"\n"); err != nil {
 		return key, path, fmt.Errorf("cannot make a key file (%w): set %s", err, Variable)
 	}
 	return Load()

@@ -12,8 +12,8 @@ import (
 	"os/exec"
 	"strconv"
 
+	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/process"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 // Flag is the flag of "serve" that makes it such a child.
@@ -28,7 +28,7 @@ type Server struct {
 }
 
 // Start runs cmd through start, as process.Start does, and returns once the child listens.
-func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key rawlat.Key) (*Server, error) {
+func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key control.Key) (*Server, error) {
 	far, err := process.Start("rawlat serve", cmd, start)
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func Start(ctx context.Context, cmd *exec.Cmd, start func(*exec.Cmd) error, key 
 }
 
 // greet gives a child its key, and learns its port.
-func greet(ctx context.Context, far *process.Far, key rawlat.Key) (*Server, error) {
+func greet(ctx context.Context, far *process.Far, key control.Key) (*Server, error) {
 	_, _ = fmt.Fprintln(far.Input, key.Hex()) // a child that is gone shows below
 	said, err := far.Await(ctx, announcement)
 	if err != nil {
@@ -54,10 +54,10 @@ func greet(ctx context.Context, far *process.Far, key rawlat.Key) (*Server, erro
 func (s *Server) Stop() { _ = s.Far.Stop() }
 
 // Inherit is the child's first step. It returns the key, and a context that ends with the parent.
-func Inherit(ctx context.Context, input io.Reader) (context.Context, rawlat.Key, error) {
+func Inherit(ctx context.Context, input io.Reader) (context.Context, control.Key, error) {
 	lines := bufio.NewReader(input)
 	line, _ := lines.ReadSlice('\n')
-	key, err := rawlat.ParseKey(string(line))
+	key, err := control.ParseKey(string(line))
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()

@@ -9,12 +9,11 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/process"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 // SSH starts a server on another host, and returns the address to measure against. The destination
 // is [USER@]HOST[:PORT], where PORT is the server's. The program is as in process.Remote.
-func SSH(ctx context.Context, destination, program string, key rawlat.Key, args ...string) (*Server, string, error) {
+func SSH(ctx context.Context, destination, program string, key control.Key, args ...string) (*Server, string, error) {
 	login, port := SplitDestination(destination)
 	args = slices.Concat([]string{"serve", "--" + Flag}, args)
 	if port != "" {

@@ -18,7 +18,6 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mesh/agent"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 const (
@@ -41,7 +40,7 @@ func (j Job) pmiGrace() time.Duration { return min(j.Deadline/2, 3*time.Second) 
 
 // invitation is the job's key, and where rank 0 may be called, the likeliest first.
 type invitation struct {
-	key       rawlat.Key
+	key       control.Key
 	addresses []netip.AddrPort
 }
 
@@ -67,7 +66,7 @@ func (i invitation) String() string {
 
 func parseInvitation(text string) (i invitation, err error) {
 	words := strings.Split(strings.TrimSpace(text), ",")
-	if i.key, err = rawlat.ParseKey(words[0]); err != nil || len(words) < 2 || len(words) > 1+maxAddresses {
+	if i.key, err = control.ParseKey(words[0]); err != nil || len(words) < 2 || len(words) > 1+maxAddresses {
 		return i, errors.New("the invitation is damaged")
 	}
 	for _, word := range words[1:] {
@@ -81,7 +80,7 @@ func parseInvitation(text string) (i invitation, err error) {
 }
 
 // invite offers the addresses of this host's name first, then that on the network to be measured, then the rest.
-func (j Job) invite(ctx context.Context, key rawlat.Key, port uint16) (invitation, error) {
+func (j Job) invite(ctx context.Context, key control.Key, port uint16) (invitation, error) {
 	own, err := agent.Addresses()
 	if err != nil || len(own) == 0 {
 		return invitation{}, errors.Join(errors.New("this host has no address"), err)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 const (
@@ -27,7 +26,7 @@ const (
 var ErrLeftOut = errors.New("this rank is left out")
 
 // Join is all that a rank other than 0 does: it calls rank 0, and runs serve until rank 0 hangs up.
-func (j Job) Join(ctx context.Context, serve func(context.Context, rawlat.Key) error) error {
+func (j Job) Join(ctx context.Context, serve func(context.Context, control.Key) error) error {
 	pmi := startBroadcast(j.Self, "")
 	defer pmi.end()
 	conn, key, err := j.find(ctx, pmi)
@@ -48,7 +47,7 @@ func (j Job) Join(ctx context.Context, serve func(context.Context, rawlat.Key) e
 }
 
 // find polls PMI and the shared folder for an invitation, until one leads to rank 0.
-func (j Job) find(ctx context.Context, pmi *pmiBroadcast) (*control.Conn, rawlat.Key, error) {
+func (j Job) find(ctx context.Context, pmi *pmiBroadcast) (*control.Conn, control.Key, error) {
 	file, fileErr := j.invitationFile()
 	ctx, cancel := context.WithTimeout(ctx, patience*j.Deadline)
 	defer cancel()
@@ -79,7 +78,7 @@ func (j Job) find(ctx context.Context, pmi *pmiBroadcast) (*control.Conn, rawlat
 		failure = fmt.Errorf("no word from rank 0 in %v: did it start, and do all nodes share %s? "+
 			"Name a folder that they share with --rendezvous", patience*j.Deadline, file.folder)
 	}
-	return nil, rawlat.Key{}, errors.Join(failure, fileErr)
+	return nil, control.Key{}, errors.Join(failure, fileErr)
 }
 
 func (j Job) register(ctx context.Context, invited invitation) (*control.Conn, error) {

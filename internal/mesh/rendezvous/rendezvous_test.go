@@ -21,7 +21,6 @@ import (
 	"github.com/rawlat/rawlat/internal/mesh/agent"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
-	"github.com/rawlat/rawlat/rawlat"
 )
 
 func TestAnAddressThatEveryNodeHasIsPassedOver(t *testing.T) {
@@ -49,15 +48,15 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 		return
 	}
 	job := Job{Self: launcher.Rank{Size: size, Job: "crowd"}, Folder: t.TempDir(), Deadline: 20 * time.Second}
-	key, root := rawlat.NewKey(), &Root{Job: job}
+	key, root := control.NewKey(), &Root{Job: job}
 	var ranks sync.WaitGroup
 	defer ranks.Wait()
 	defer root.Close()
 	for job.Self.Rank = 1; job.Self.Rank < size; job.Self.Rank++ {
 		rank := job
 		ranks.Go(func() {
-			var got rawlat.Key
-			err := rank.Join(t.Context(), func(ctx context.Context, key rawlat.Key) error {
+			var got control.Key
+			err := rank.Join(t.Context(), func(ctx context.Context, key control.Key) error {
 				got = key
 				<-ctx.Done()
 				return nil
@@ -76,7 +75,7 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 func TestARankMayCallAgainButAnotherProcessMayNotTakeItsPlace(t *testing.T) {
 	job := Job{Self: launcher.Rank{Size: 2}, Deadline: time.Minute}
 	root := &Root{Job: job, present: map[int]caller{}, arrived: make(chan struct{}, 2)}
-	invited := invitation{key: rawlat.NewKey()}
+	invited := invitation{key: control.NewKey()}
 	identity, err := control.NewIdentity(invited.key)
 	rig.Must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -15,7 +15,7 @@ import (
 	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mesh"
 	"github.com/rawlat/rawlat/internal/mesh/hostlist"
-	"github.com/rawlat/rawlat/rawlat"
+	"github.com/rawlat/rawlat/internal/session/wire"
 )
 
 // Root is rank 0's side of the rendezvous. The ranks that have registered with it serve until it is closed.
@@ -37,7 +37,7 @@ type caller struct {
 // Gather invites the other ranks, and returns the job's members once all have
 // called or none has for a deadline. Whatever it returns, Close must follow,
 // on the same goroutine: both use the folder that the user named.
-func (r *Root) Gather(ctx context.Context, key rawlat.Key) ([]mesh.Member, error) {
+func (r *Root) Gather(ctx context.Context, key control.Key) ([]mesh.Member, error) {
 	r.present, r.arrived = map[int]caller{}, make(chan struct{}, r.Self.Size)
 	invited, err := r.listen(ctx, key)
 	if err != nil {
@@ -70,7 +70,7 @@ func (r *Root) Gather(ctx context.Context, key rawlat.Key) ([]mesh.Member, error
 	return r.members(invited.addresses[0].Addr(), fmt.Errorf("it did not report within %v: %s", r.Deadline, hint)), nil
 }
 
-func (r *Root) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
+func (r *Root) listen(ctx context.Context, key control.Key) (invitation, error) {
 	identity, err := control.NewIdentity(key)
 	if err != nil {
 		return invitation{}, err
@@ -96,7 +96,7 @@ func (r *Root) listen(ctx context.Context, key rawlat.Key) (invitation, error) {
 // rule in a firewall will do. Past those it takes any.
 func Listen() (net.Listener, error) {
 	const tried = 100
-	for port := rawlat.DefaultPort; port > rawlat.DefaultPort-tried; port-- {
+	for port := wire.DefaultPort; port > wire.DefaultPort-tried; port-- {
 		if listener, err := net.Listen("tcp", ":"+strconv.Itoa(port)); err == nil {
 			return listener, nil
 		}
