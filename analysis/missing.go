@@ -99,6 +99,9 @@ func (s *Series) withhold(slowUnsplit bool) {
 	if !s.StampedRTT.At(P99).Known() {
 		s.Tail = nil
 	}
+	if !s.StampedRTT.At(P50).Known() {
+		s.Typical = nil
+	}
 }
 
 // leaveOutImpostors gives no figures for a series of an old file in which something else answered for the far end.

@@ -109,6 +109,19 @@ func TestUnsplitExchangesWithholdAComponentsTailAndMean(t *testing.T) {
 	}
 }
 
+func TestMostlySlowAndUnsplitExchangesLeaveNoTypicalOne(t *testing.T) {
+	run := stalling(1, 20e6, true, nil)
+	slowRounds := run.Edit
+	run.Edit = func(round *record.Round) {
+		if round.Index > 0 {
+			slowRounds(round)
+		}
+	}
+	if s := summarize(t, run).Series[0]; s.Typical != nil || s.Components.Network.Withheld(analysis.P50) != stats.Unsplit {
+		t.Errorf("%+v", s.Components.Network)
+	}
+}
+
 func TestTheWaitForARetransmissionIsNoNetwork(t *testing.T) {
 	for _, unstamped := range []bool{false, true} {
 		run := stalling(60, 204e6, unstamped, func(batch *record.Batch, rows []int) { batch.Retransmitted = rows })

@@ -72,7 +72,7 @@ func (s *Summary) noteUnattributed() {
 }
 
 func (s *Summary) noteUnsplit() {
-	s.noteOf(notice.PartlySplit, "Only a part of the exchanges is split, so the components have no tail",
+	s.noteOf(notice.PartlySplit, "Only a part of the exchanges is split, so what the rest could change is withheld",
 		func(series *Series) (string, bool) {
 			return units.Percent(series.StampedShare), series.Unstamped+series.OutOfOrder > 0 &&
 				P99.ReachedBy(1-series.StampedShare)

@@ -192,6 +192,11 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		for _, warning := range batch.Warnings {
 			s.warnOnce(batch.Codes[warning], warning)
 		}
+		for _, note := range batch.Notes {
+			if len(s.Notes) < maxBatchWarnings {
+				s.Note(batch.Codes[note], note)
+			}
+		}
 		for _, column := range batch.Columns {
 			if !breakdown.Knows(g.paths, column.Place) {
 				s.warnOnce(notice.UnknownPoint,

@@ -63,6 +63,9 @@ func (s *Stats) Miss(m Missing) {
 	if m.Slow {
 		s.withhold(Mean, Unsplit)
 	}
+	if m.Slow && P50.ReachedBy(m.Unsplit) {
+		s.withhold(P50, Unsplit)
+	}
 }
 
 func (s *Stats) withhold(statistic Statistic, reason Reason) {

@@ -1,0 +1,34 @@
+package acceptance
+
+import (
+	"testing"
+
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/test/rig"
+)
+
+func TestLossIsShownRanksLastAndFailsTheGate(t *testing.T) {
+	n, _ := rig.Serving(t)
+	const flags = "--layers udp --wait block --rate 4k --count 4000 --timeout 50ms"
+	clean := n.Run(flags).Expect(0)
+	n.Drop("meta l4proto udp numgen inc mod 20 0")
+	lossy := n.Run(flags).Expect(0, "the loss reaches is lost")
+	if s := lossy.Summary().Series[0]; s.RTT.P99.Known() || !s.RTT.P50.Known() || s.Tail != nil || s.Lost < s.Sent/25 {
+		t.Errorf("%d of %d lost, and the round trips are %+v", s.Lost, s.Sent, s.RTT)
+	}
+	checkClaim(t, lossy, "p99 rtt >= 10ms").Expect(0, "among the lost")
+	checkClaim(t, lossy, "p99 rtt <= 10s").Expect(3)
+	rig.Start(t, nil, rig.Rawlat(t, "compare --fail-on-slower", clean.File(), lossy.File())).Expect(3, "loss", "slower")
+}
+
+func TestARetransmissionIsCountedAndItsWaitIsNoNetwork(t *testing.T) {
+	n, _ := rig.Serving(t)
+	// A probe of 100 bytes, and nothing of the control channel, has this length.
+	n.Drop("ip length 152 numgen inc mod 60 59")
+	run := n.Run("--layers tcp --sizes 100 --wait block --rounds 2 --count 240 --timeout 2s").Expect(0, "retransmitted")
+	s := run.Summary().Series[0]
+	wait := s.Segments.Named(breakdown.Retransmission.Name)
+	if s.Retransmitted < 2 || s.Lost > 0 || wait == nil || s.Components.Network.Max > wait.Max/2 {
+		t.Errorf("%d retransmitted; network is %+v, and the wait %+v", s.Retransmitted, s.Components.Network, wait)
+	}
+}
