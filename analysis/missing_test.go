@@ -141,6 +141,23 @@ func TestTheWaitForARetransmissionIsNoNetwork(t *testing.T) {
 	}
 }
 
+func TestExchangesBehindARetransmissionShareItsWait(t *testing.T) {
+	const resent, wait = 100 * time.Millisecond, 204 * time.Millisecond
+	s := steadySummary(t, synth.Steady{
+		Rate: 1000, Length: time.Second,
+		Fate: func(due time.Duration) (fate synth.Fate) {
+			if due >= resent && due < resent+wait {
+				fate.Held = resent + wait - due + (due-resent)/10 // delivered one after another
+			}
+			return fate
+		},
+		Edit: func(round *record.Round) { round.Batches[0].Retransmitted = []int{100} },
+	}).Series[0]
+	if s.Retransmitted != 1 || s.Components.Userspace.Max > 1e5 || !near(s.Components.Unattributed.Max, 204e6, 1e5) {
+		t.Errorf("%d retransmitted; userspace is %+v", s.Retransmitted, s.Components.Userspace)
+	}
+}
+
 func TestFewExchangesGiveAMedianWithTheirWholeRange(t *testing.T) {
 	series := timed(func(random *rand.Rand, _ int) float64 { return 600e6 + 5e6*random.Float64() })
 	rtt := summarize(t, synth.Run{Series: []synth.Series{series}, Rounds: 17, PerRound: 1}).Series[0].RTT

@@ -30,8 +30,8 @@ type Layout struct {
 	timed      []int64 // what the hooks timed of themselves in each segment
 
 	holds, doubted []record.Unstamped // for the whole batch; the latter only in an old file
-	retransmitted  []int
-	usual          *[]int64 // nil until usualSegments is called
+	waiting        []waiting          // by row; nil if nothing was sent again
+	usual          *[]int64           // nil until usualSegments is called
 }
 
 // Term is a segment's arithmetic: an interval of one clock, less the interval
@@ -84,7 +84,7 @@ func (i Interval) Stamped(row int) bool {
 // NewLayout returns the layout of a batch of a series.
 func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	columns := batch.Columns
-	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns, retransmitted: batch.Retransmitted}
+	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns}
 	defer l.placeHooks(batch.Hooks)
 	l.leaveOutOptional()
 	stops := l.Path.Stops
@@ -95,6 +95,7 @@ func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	}
 	l.Whole.From = l.column(stops[first].Place)
 	l.Whole.To = l.column(stops[len(stops)-1].Place)
+	l.findWaiting(batch)
 	l.splittable = l.seesInside(l.domains())
 	// A point that stamped nothing is a missing point, not a reason to split nothing.
 	l.columns = slices.DeleteFunc(slices.Clone(columns), func(c record.Column) bool { return isBlank(c.Stamps) })

@@ -11,6 +11,37 @@ import (
 // Retransmission is the segment that follows those of the path, in a series that sent a message again.
 var Retransmission = Segment{Name: "wait for retransmission", Component: Unattributed}
 
+// waiting says whether an exchange waited for a retransmission.
+type waiting uint8
+
+const (
+	resent waiting = iota + 1 // its own
+	heldUp                    // that of an earlier one, since a stream delivers in order
+)
+
+// findWaiting marks the exchanges that were sent again, and those that were under way behind one.
+func (l *Layout) findWaiting(batch *record.Batch) {
+	if len(batch.Retransmitted) == 0 {
+		return
+	}
+	l.waiting = make([]waiting, batch.Sent)
+	var began, ended record.Stamp // of the latest that was sent again
+	for row := range batch.Sent {
+		if !l.Whole.Stamped(row) {
+			continue
+		}
+		from, to := l.Whole.From[row], l.Whole.To[row]
+		if began <= from && from < ended && ended <= to {
+			l.waiting[row] = heldUp
+		} else {
+			ended = record.Missing // so another pair's rows are not taken for this one's
+		}
+		if _, again := slices.BinarySearch(batch.Retransmitted, row); again {
+			l.waiting[row], began, ended = max(l.waiting[row], resent), from, to
+		}
+	}
+}
+
 // splitWithWait is Split for a slice with one more segment, the wait for a retransmission.
 //
 // Such an exchange has stamps of either sending, or lacks some, so the wait could show in any segment. Each
@@ -19,7 +50,7 @@ func (l *Layout) splitWithWait(row int, segments []int64) Outcome {
 	wait := len(l.Terms)
 	outcome := l.Split(row, segments)
 	segments[wait] = 0
-	if _, resent := slices.BinarySearch(l.retransmitted, row); !resent || !l.Whole.Stamped(row) || wait == 0 {
+	if l.waiting == nil || l.waiting[row] == 0 || wait == 0 {
 		return outcome
 	}
 	usual := l.usualSegments()
@@ -29,7 +60,7 @@ func (l *Layout) splitWithWait(row int, segments []int64) Outcome {
 	segments[wait] = l.Whole.At(row)
 	for i, term := range l.Terms {
 		switch {
-		case l.Path.Stops[term.Ends[0].Index].Point == record.Due && term.Outer.Stamped(row):
+		case l.Path.Stops[term.Ends[0].Index].Point == record.Due && l.waiting[row] == resent && term.Outer.Stamped(row):
 			segments[i] = max(term.Outer.At(row), 0) // an open loop's lag came before it
 		case outcome == Stamped:
 			segments[i] = min(segments[i], usual[i])
@@ -44,14 +75,14 @@ func (l *Layout) splitWithWait(row int, segments []int64) Outcome {
 	return Stamped
 }
 
-// usualSegments returns each segment's median over the exchanges that were sent once, or nil without any.
+// usualSegments returns each segment's median over the exchanges that did not wait, or nil without any.
 func (l *Layout) usualSegments() []int64 {
 	if l.usual != nil {
 		return *l.usual
 	}
 	all, values := make([][]int64, len(l.Terms)), make([]int64, len(l.Terms))
 	for row := range l.Whole.To {
-		if _, resent := slices.BinarySearch(l.retransmitted, row); !resent && l.Split(row, values) == Stamped {
+		if l.waiting[row] == 0 && l.Split(row, values) == Stamped {
 			for i, value := range values {
 				all[i] = append(all[i], value)
 			}

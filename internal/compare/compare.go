@@ -31,6 +31,9 @@ const (
 // trips, on its segments, and on all else. Together they are 1 - stats.Confidence.
 const headlineRisk, segmentRisk, detailRisk = 0.03, 0.005, 0.015
 
+// hostResolution is the least change in a segment of a host that cannot come from taking out the hooks.
+const hostResolution stats.Nanos = 50
+
 // levels is the confidence of each kind of figure.
 type levels struct{ headline, segment, detail float64 }
 
@@ -172,6 +175,11 @@ func (p pair) difference(level levels) SeriesDifference {
 		}
 		median := func(s *analysis.Series) stats.Estimate { return s.Segments.Named(segment.Name).At(stats.P50) }
 		if change := at(level.segment)(median); change != nil {
+			if segment.Host != "" {
+				e := &change.Change
+				e.Low, e.High = min(e.Low, e.Value-hostResolution), max(e.High, e.Value+hostResolution)
+				change.Verdict = verdictOn(*e)
+			}
 			d.Segments[segment.Name], d.Path = *change, append(d.Path, segment.Name)
 		}
 	}
