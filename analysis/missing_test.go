@@ -110,12 +110,11 @@ func TestUnsplitExchangesWithholdAComponentsTailAndMean(t *testing.T) {
 }
 
 func TestMostlySlowAndUnsplitExchangesLeaveNoTypicalOne(t *testing.T) {
-	run := stalling(1, 20e6, true, nil)
-	slowRounds := run.Edit
+	run := stalling(2, 20e6, true, nil)
+	everySecond, everyThird := run.Edit, stalling(3, 20e6, false, nil).Edit
 	run.Edit = func(round *record.Round) {
-		if round.Index > 0 {
-			slowRounds(round)
-		}
+		everyThird(round)
+		everySecond(round)
 	}
 	if s := summarize(t, run).Series[0]; s.Typical != nil || s.Components.Network.Withheld(analysis.P50) != stats.Unsplit {
 		t.Errorf("%+v", s.Components.Network)
