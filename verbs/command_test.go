@@ -199,8 +199,9 @@ func TestAnAdapterKeepsASteadyRate(t *testing.T) {
 		t.Fatalf("%d series, with the warnings %q", len(summary.Series), summary.Warnings)
 	}
 	for _, s := range summary.Series {
-		if s.Sent != count || s.Lost > 0 || s.BareRTT == nil || s.StampedShare < 0.8 {
-			t.Errorf("%s: sent %d, lost %d, %v split, and bare %+v", s.ID, s.Sent, s.Lost, s.StampedShare, s.BareRTT)
+		// A thread that loses its CPU within a post has its stamps out of order, so only missing ones count here.
+		if s.Sent != count || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.Unstamped > 0 {
+			t.Errorf("%s: sent %d, lost %d, %d unstamped, and bare %+v", s.ID, s.Sent, s.Lost, s.Unstamped, s.BareRTT)
 		}
 		wire := s.Segments.Named("wire + switch")
 		if s.Conditions.Operation == UDSend && (wire == nil || (time.Duration(wire.Mean.Value)-standInWire).Abs() > 20) {
