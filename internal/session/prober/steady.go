@@ -12,7 +12,6 @@ import (
 	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/session/steady"
 	"github.com/rawlat/rawlat/internal/session/wire"
-	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -108,9 +107,6 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 	}
 	if b.plan.Every > 0 { // the user is watching the rounds come in
 		c.ServerWait = min(c.ServerWait, max(b.plan.Every, 5*time.Second))
-	}
-	if b.plan.Stamps == record.SourceHardware {
-		c.StampLag = socket.LatestStamp
 	}
 	switch {
 	case s.set.behindNAT():

@@ -22,12 +22,15 @@ type Round struct {
 	CanWait bool
 }
 
+// stampLag is how long after its reply an exchange may still get a stamp: adapters report their sends late.
+const stampLag = 100 * time.Millisecond
+
 // writeSettled writes the periods that have ended, as far as their exchanges are settled.
 func (d *driver) writeSettled() {
 	for len(d.periods) > 1 && d.err == nil {
 		p := d.periods[0]
 		end := d.roundEnd(p)
-		if d.since(p.ended) < d.StampLag || !d.settled(end, d.lossWait()) {
+		if d.since(p.ended) < stampLag || !d.settled(end, d.lossWait()) {
 			return
 		}
 		round := d.roundOf(p, end)

@@ -72,8 +72,6 @@ type Config struct {
 	Instrumented, Bare bool          // the kinds of period that it has: either, or both
 	Period             time.Duration // see PeriodFor
 	RoundSize          int           // exchanges over all pairs
-	// StampLag is how long after its reply an exchange may still get a stamp, as from an adapter.
-	StampLag time.Duration
 	// ServerWait is how long a round is kept back for the stamps of a server that is out of reach.
 	ServerWait time.Duration
 
