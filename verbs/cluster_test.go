@@ -219,6 +219,12 @@ func testNUMA(t *testing.T, c *cluster) {
 	c.write("a/infiniband/mlx5_0/device/numa_node", "63\n")
 	run := betweenNodes(t, a, b, allowed[1])
 	wantSetting(t, run, "CPUs", fmt.Sprint(allowed[1], ", far from the adapter"), fmt.Sprint(allowed[0], ", near the adapter"))
+	for role, cpu := range map[record.Role]int{record.Prober: allowed[1], record.Reflector: allowed[0]} {
+		end := run.Series[0].RDMA[role]
+		if end.Device != "mlx5_0" || end.Port != 1 || !end.InfiniBand || end.MTU == 0 || !slices.Equal(end.CPUs, []int{cpu}) {
+			t.Errorf("the %s's end is %+v", role, end)
+		}
+	}
 	wantSaid(t, said(run, notice.FarFromAdapter), "mlx5_0 of", "use one of 1000")
 	if rail.Setting(&run.Series[0].Series, record.Prober, "buffers' NUMA node") != "" {
 		wantSaid(t, said(run, notice.FarFromAdapter), "mlx5_0 is on node 63")

@@ -28,6 +28,11 @@ func (e *endpoint) Traits() probe.Traits {
 		// A completion event is an interrupt, which the kernel takes.
 		Bypass: e.own.Bypass && e.peer.Bypass && !e.blocks(),
 		DSCP:   e.dscp(e.spec), Adapter: e.adapter, Steady: true, Reliable: e.spec.Operation != UDSend,
+		RDMA: &record.RDMAEnd{
+			Device: e.device.Name, Port: e.port.Number, InfiniBand: e.kind() == rail.InfiniBand,
+			PartitionIndex: e.keyIndex, GIDIndex: e.gid.Index,
+			MTU: e.MTU, ServiceLevel: e.ServiceLevel, TrafficClass: e.TrafficClass,
+		},
 	}
 	switch e.spec.Operation {
 	case UDSend:

@@ -15,8 +15,8 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/check/benchlog"
 	"github.com/rawlat/rawlat/internal/control/shell"
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/process"
-	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -37,19 +37,18 @@ const (
 
 // arguments puts one end of ib_send_lat where that end of the series ran.
 func arguments(s *analysis.Series, role record.Role, count int) []string {
-	setting := func(name string) string { return rail.Setting(&s.Series, role, name) }
+	end := s.RDMA[role]
 	args := []string{
-		"-F", "-p", perftestPort, "-d", setting("device"), "-i", setting("port"), "-m", setting("MTU"),
-		"-s", strconv.Itoa(int(s.Size)), "-n", strconv.Itoa(count), "-S", setting("service level"),
+		"-F", "-p", perftestPort, "-d", end.Device, "-i", fmt.Sprint(end.Port), "-m", strconv.Itoa(int(end.MTU)),
+		"-s", strconv.Itoa(int(s.Size)), "-n", strconv.Itoa(count), "-S", fmt.Sprint(end.ServiceLevel),
 	}
-	if index := setting("partition index"); index != "" {
-		args = append(args, "--pkey_index", index)
+	if end.InfiniBand {
+		args = append(args, "--pkey_index", strconv.Itoa(end.PartitionIndex))
 	} else {
-		gid, _, _ := strings.Cut(setting("GID"), " ")
-		args = append(args, "-x", gid)
+		args = append(args, "-x", strconv.Itoa(end.GIDIndex))
 	}
-	if class := setting("traffic class"); class != "0" {
-		args = append(args, "--tclass", class)
+	if end.TrafficClass != 0 {
+		args = append(args, "--tclass", fmt.Sprint(end.TrafficClass))
 	}
 	if s.Conditions.Operation == "ud-send" {
 		args = append(args, "-c", "UD")
@@ -61,14 +60,10 @@ func arguments(s *analysis.Series, role record.Role, count int) []string {
 }
 
 // command returns the line of one end, pinned as rawlat's was.
-func command(program string, s *analysis.Series, end *record.Host, count int) []string {
-	line := append([]string{program}, arguments(s, end.Role, count)...)
-	cpus, _, _ := strings.Cut(rail.Setting(&s.Series, end.Role, "CPUs"), ", ")
-	if cpus == "" && len(end.CPUs) > 0 {
-		cpus = strconv.Itoa(end.CPUs[0])
-	}
-	if cpus != "" {
-		return append([]string{"taskset", "-c", cpus}, line...)
+func command(program string, s *analysis.Series, role record.Role, count int) []string {
+	line := append([]string{program}, arguments(s, role, count)...)
+	if cpus := s.RDMA[role].CPUs; len(cpus) > 0 {
+		return append([]string{"taskset", "-c", host.FormatCPUs(cpus)}, line...)
 	}
 	return line
 }
@@ -113,8 +108,8 @@ func (v *verifier) runPerftest(ctx context.Context, program string, run *analysi
 	own, far := run.Header.Host(record.Prober), run.Header.Host(record.Reflector)
 	// The count is fixed, as a server that the user has started must have the same.
 	const count = 1000
-	serverLine := command(program, s, far, count)
-	clientLine := append(command(program, s, own, count), cmp.Or(v.Path.Perftest.Host, far.Path.Address.String()))
+	serverLine := command(program, s, record.Reflector, count)
+	clientLine := append(command(program, s, record.Prober, count), cmp.Or(v.Path.Perftest.Host, far.Path.Address.String()))
 	if far.Path.Address.Is6() {
 		serverLine, clientLine = append(serverLine, "--ipv6-addr"), append(clientLine, "--ipv6-addr")
 	}

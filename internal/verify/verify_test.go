@@ -128,12 +128,12 @@ func TestAnAdaptersWireMustFitInTheNetwork(t *testing.T) {
 
 func TestPerftestIsRunOnTheSamePortsAndCanDisagree(t *testing.T) {
 	const rtt = 4 * time.Microsecond
-	settings := func(device string) []record.Fact {
-		return []record.Fact{{Name: "device", Value: device}, {Name: "port", Value: "1"}, {Name: "partition index", Value: "2"}}
+	end := func(device string) record.RDMAEnd {
+		return record.RDMAEnd{Device: device, Port: 1, InfiniBand: true, PartitionIndex: 2, MTU: 4096}
 	}
 	series := record.Series{
 		ID: "verbs", Layer: record.Verbs, Size: 64, Conditions: record.Conditions{Operation: "rc-send"},
-		Settings: map[record.Role][]record.Fact{record.Prober: settings("mlx5_0"), record.Reflector: settings("mlx5_1")},
+		RDMA: map[record.Role]record.RDMAEnd{record.Prober: end("mlx5_0"), record.Reflector: end("mlx5_1")},
 	}
 	run := func(_ context.Context, _ rawlat.Plan, handle func(record.Entry) error) error {
 		column := func(direction record.Direction, point record.Point, at time.Duration) record.Column {

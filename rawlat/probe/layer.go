@@ -109,6 +109,7 @@ type Traits struct {
 	Bypass    bool
 	Caveat    string
 	Settings  []record.Fact
+	RDMA      *record.RDMAEnd
 
 	// OwnPath means that the flow runs between two ports of its own choosing,
 	// so it may leave the host although Spec.Path does not.

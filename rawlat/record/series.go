@@ -68,6 +68,8 @@ type Series struct {
 	Holds  []Unstamped `json:"-"`
 	// Settings is what each end chose for itself, such as an RDMA device.
 	Settings map[Role][]Fact `json:"settings,omitempty"`
+	// RDMA has, of a series on RDMA ports, the two ends.
+	RDMA map[Role]RDMAEnd `json:"rdma,omitempty"`
 
 	// PathIDs names the paths that its stamps may lie on, the better one first.
 	// A Reader puts those in Paths. Without any, rawlat's own points are meant.

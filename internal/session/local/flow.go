@@ -89,6 +89,9 @@ func (h *Host) Connect(ctx context.Context, request wire.Connect) (*probe.Traits
 		}
 		traits.Settings = slices.Concat(traits.Settings, describePlace(f.CPUs, traits.Adapter.CPUs))
 	}
+	if traits.RDMA != nil {
+		traits.RDMA.CPUs = f.CPUs
+	}
 	f.connected = true
 	if request.Joins != 0 {
 		return &traits, h.join(request.Flow, request.Joins)

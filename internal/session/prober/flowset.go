@@ -30,6 +30,7 @@ type flowSet struct {
 	traits    probe.Traits  // what both ends can do
 	farPoints []probe.Point // the reflector's Traits.Points
 	settings  map[record.Role][]record.Fact
+	rdma      map[record.Role]record.RDMAEnd
 	boxes     []*survey.Box // those that its probes cross, in their order
 	sequence  uint32        // of the next exchange
 
@@ -130,6 +131,9 @@ func (f *flowSet) merge(far probe.Traits) {
 	own.Bypass, own.Steady = own.Bypass && far.Bypass, own.Steady && far.Steady
 	if len(own.Settings)+len(far.Settings) > 0 {
 		f.settings = map[record.Role][]record.Fact{record.Prober: own.Settings, record.Reflector: far.Settings}
+	}
+	if own.RDMA != nil && far.RDMA != nil {
+		f.rdma = map[record.Role]record.RDMAEnd{record.Prober: *own.RDMA, record.Reflector: *far.RDMA}
 	}
 }
 

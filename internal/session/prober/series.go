@@ -42,7 +42,7 @@ func newSeries(set *flowSet, size record.Size, rate float64, load, pairs int) *s
 	return &series{set: set, Series: record.Series{
 		ID: seriesID(set.variant, size, c), Layer: set.layer.Name(), Size: size, Conditions: c,
 		Title: traits.Title, Transport: traits.Transport, Headers: traits.Headers, Answerer: traits.Answerer,
-		OneWay: traits.OneWay, Bypass: traits.Bypass, Caveat: traits.Caveat, Settings: set.settings,
+		OneWay: traits.OneWay, Bypass: traits.Bypass, Caveat: traits.Caveat, Settings: set.settings, RDMA: set.rdma,
 	}}
 }
 
