@@ -3,6 +3,7 @@ package bpf
 import (
 	"encoding/binary"
 	"errors"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -82,6 +83,16 @@ func TestARefusalNamesItsCause(t *testing.T) {
 	wantCause(t, err, "needs CAP_PERFMON, which this root lacks")
 	if notice.Of(err) != notice.Privilege {
 		t.Errorf("its code is %s", notice.Of(err))
+	}
+
+	// The library probes for this flag, and takes a refusal for its absence.
+	flagged := sample()
+	flagged.Maps = map[string]*ebpf.MapSpec{
+		"lazy": {Type: ebpf.Hash, KeySize: 4, ValueSize: 4, MaxEntries: 1, Flags: unix.BPF_F_NO_PREALLOC},
+	}
+	err = without(func() error { _, err := Load(flagged); return err }, unix.CAP_SYS_ADMIN, unix.CAP_BPF)
+	if unprivileged, _ := os.ReadFile("/proc/sys/kernel/unprivileged_bpf_disabled"); string(unprivileged) != "0\n" {
+		wantCause(t, err, "needs CAP_BPF")
 	}
 
 	huge := sample()

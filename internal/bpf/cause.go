@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -39,8 +40,16 @@ func isShortage(err error) bool {
 
 // explain finds out why loading or attaching failed. spec is the file and program the one concerned, if any.
 func explain(err error, spec *ebpf.CollectionSpec, program *ebpf.ProgramSpec) error {
+	// The library takes any failure of its own probes for a missing feature, so their causes are looked for here.
+	descriptors := 4 // what one step needs
+	if spec != nil && program == nil && errors.Is(err, ebpf.ErrNotSupported) {
+		descriptors += len(spec.Maps) // which have been closed again
+		plainest, refusal := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+		_ = plainest.Close()
+		err = cmp.Or(refusal, err)
+	}
 	switch {
-	case errors.Is(err, unix.EMFILE) || !hasSpareDescriptors():
+	case errors.Is(err, unix.EMFILE) || !hasDescriptors(descriptors):
 		return refused(errors.Join(err, unix.EMFILE), "eBPF ran out of file descriptors, of which this process may have %d: "+
 			"raise that with ulimit -n", limit(unix.RLIMIT_NOFILE))
 	case errors.Is(err, unix.ENFILE):
@@ -80,10 +89,8 @@ func limit(resource int) uint64 {
 	return limit.Cur
 }
 
-// hasSpareDescriptors is asked because the library takes a probe that found no descriptor for a missing feature.
-func hasSpareDescriptors() bool {
-	const usedByOneStep = 4
-	for range usedByOneStep {
+func hasDescriptors(count int) bool {
+	for range count {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 		if err != nil {
 			return !errors.Is(err, unix.EMFILE)
@@ -133,7 +140,7 @@ func missingPrivilege(err error, program *ebpf.ProgramSpec) string {
 	names := strings.Join(lacking, ", ")
 	switch {
 	case inUserNamespace():
-		return "eBPF needs root outside any user namespace, and this process is inside one: run it on the host, with sudo"
+		return "eBPF needs root on the host itself, outside any user namespace"
 	case lacking == nil:
 		return ""
 	case os.Geteuid() == 0:

@@ -2,11 +2,14 @@ package host
 
 import (
 	"cmp"
+	"net"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 
+	"github.com/rawlat/rawlat/internal/sys/tc"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -38,20 +41,24 @@ const (
 	Qdisc              HolderKind = "queue"
 )
 
-// Name is what a segment's name says of the holder.
-func (h Holder) Name() string {
-	if h.Unseen {
-		return "possible " + string(h.Kind)
-	}
-	return string(h.Kind)
-}
-
-// Unstamped names some holders as a result file does, each kind once.
+// Unstamped names some holders as a result file does, each kind once. Those that are unseen share one name.
 func Unstamped(role record.Role, holders []Holder) (all []record.Unstamped) {
+	var sure, possible []string
 	for _, h := range holders {
-		if named := (record.Unstamped{Host: role, Name: h.Name()}); !slices.Contains(all, named) {
-			all = append(all, named)
+		names := &sure
+		if h.Unseen {
+			names = &possible
 		}
+		if !slices.Contains(*names, string(h.Kind)) {
+			*names = append(*names, string(h.Kind))
+		}
+	}
+	const enough = 2 // to say what kind of thing it may be
+	if possible != nil {
+		sure = append(sure, "possible "+strings.Join(possible[:min(len(possible), enough)], " or "))
+	}
+	for _, name := range sure {
+		all = append(all, record.Unstamped{Host: role, Name: name})
 	}
 	return all
 }
@@ -109,22 +116,12 @@ func (in *Inspection) Outside(reach Reach) []Holder {
 	if !reach.Followed {
 		f = slices.Clone(in.passed)
 	}
-	for _, edge := range in.Edges {
-		if edge.Kind == Opaque {
-			f = append(f, deviceHolder(edge.link))
-		} else {
-			f.beforeStamp(edge, reach.In)
-		}
-	}
-	if reach.In >= AtTC || reach.Out == AtQueue {
-		f.add(Tap, "", in.tapped())
-	}
 	if reach.In == AtTransport {
+		f.add(Firewall, "", firewall())
 		for _, link := range in.devices {
 			f.add(XDPProgram, link.Attrs().Name, presentIf(hasXDP(link, nl.XDP_ATTACHED_SKB)))
 			f.add(TCProgram, link.Attrs().Name, tcPrograms(link, ingress, reach.OwnPrograms))
 		}
-		f.add(Firewall, "", firewall())
 		f.add(IPsec, "", ipsec())
 	}
 	if reach.Out == AtQueue {
@@ -135,6 +132,19 @@ func (in *Inspection) Outside(reach Reach) []Holder {
 	}
 	if reach.Out == AtQueue && !reach.Followed { // a socket's stamp also precedes netfilter's egress hook
 		f.add(Firewall, "", firewall())
+	}
+	for _, edge := range in.Edges {
+		if edge.Kind == Opaque {
+			f = append(f, deviceHolder(edge.link))
+		} else {
+			f.beforeStamp(edge, reach.In)
+		}
+	}
+	if reach.In == AtTimestamp {
+		f.detours(in.devices)
+	}
+	if reach.In >= AtTC || reach.Out == AtQueue {
+		f.add(Tap, "", in.tapped())
 	}
 	// What is surely there says more than a list of all that might be.
 	if sure := slices.DeleteFunc(slices.Clone(f), func(h Holder) bool { return h.Unseen }); len(sure) > 0 {
@@ -189,6 +199,26 @@ func (f *findings) beforeStamp(e Edge, at Arrival) {
 	}
 	f.add(XDPProgram, e.Name, presentIf(at >= AtTC && e.GenericXDP))
 }
+
+// detours adds what may send a packet through another device, which then takes its timestamp anew. Programs of tcx
+// cannot be listed without privilege, but the ifb with which they would shape it can.
+func (f *findings) detours(devices []netlink.Link) {
+	for _, link := range devices {
+		for _, hook := range []tcHook{ingress, egress} {
+			filters, _ := netlink.FilterList(link, hook.parent)
+			f.add(TCProgram, link.Attrs().Name, presentIf(slices.ContainsFunc(filters, mayRedirect)))
+		}
+	}
+	links, _ := Links()
+	for _, link := range links {
+		if link.Type() == "ifb" && link.Attrs().Flags&net.FlagUp != 0 {
+			*f = append(*f, deviceHolder(link))
+		}
+	}
+}
+
+// mayRedirect is true of any filter but those of another rawlat, which only watch.
+func mayRedirect(filter netlink.Filter) bool { return !tc.IsOwn(filter) }
 
 // Threaded reports whether the kernel hands an edge's interrupts or polls to a thread, or may do so.
 func (e Edge) Threaded() bool {

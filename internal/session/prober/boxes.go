@@ -136,6 +136,16 @@ func (o *opener) warnOfAbsence(box *survey.Box, absences []absence) {
 		o.out.header.Warnf(notice.NotCrossed, "%s %s; its time is not isolated for %s",
 			box.Address, a.why, strings.Join(layers, ", "))
 	}
+	// The header lists only the boxes that some series crosses, so the analysis would not miss this one.
+	if slices.ContainsFunc(o.series, func(s *series) bool { return slices.Contains(s.set.boxes, box) }) {
+		return
+	}
+	for _, s := range o.series {
+		absent := slices.ContainsFunc(absences, func(a absence) bool { return a.set == s.set })
+		if absent && len(s.set.boxes) > 0 {
+			s.leftOut = append(s.leftOut, box.Address)
+		}
+	}
 }
 
 // boxCheck notices a box that the survey found on the path, but whose hooks then see no exchange.

@@ -85,6 +85,9 @@ func addPaths(header *record.Header, h *hosts, s *series) {
 				points.Insert(path, role, point)
 			}
 		}
+		for _, address := range s.leftOut {
+			path.Stops[0].Holds = append(path.Stops[0].Holds, record.Unstamped{Host: boxes[0], Name: "neighbour " + address})
+		}
 		id := listPath(header, path)
 		s.PathIDs, s.Paths = append(s.PathIDs, id), append(s.Paths, header.Paths[id])
 	}

@@ -16,6 +16,8 @@ import (
 type series struct {
 	record.Series
 	set *flowSet
+	// leftOut is the addresses of the named boxes that no series crosses, and whose time its switch may lack.
+	leftOut []string
 
 	roundTrip time.Duration // the latest median
 	spent     time.Duration // the latest mean time that an exchange took up, timeouts included

@@ -94,12 +94,11 @@ func sweep(link netlink.Link) (ours bool, err error) {
 			return false, fmt.Errorf("listing tc filters: %w", err)
 		}
 		for _, filter := range filters {
-			bpf, _ := filter.(*netlink.BpfFilter)
-			if bpf == nil || !strings.HasPrefix(bpf.Name, namePrefix) {
+			if !IsOwn(filter) {
 				remaining++
 				continue
 			}
-			name, marked := strings.CutSuffix(bpf.Name, ownQdisc)
+			name, marked := strings.CutSuffix(filter.(*netlink.BpfFilter).Name, ownQdisc)
 			ours = ours || marked
 			if abandoned, err := claim(name); err != nil {
 				remaining++
@@ -112,6 +111,12 @@ func sweep(link netlink.Link) (ours bool, err error) {
 		return false, netlink.QdiscDel(clsactOn(link))
 	}
 	return ours, nil
+}
+
+// IsOwn reports whether Attach made a filter, in this process or another.
+func IsOwn(filter netlink.Filter) bool {
+	bpf, ok := filter.(*netlink.BpfFilter)
+	return ok && strings.HasPrefix(bpf.Name, namePrefix)
 }
 
 func clsactOn(link netlink.Link) netlink.Qdisc {

@@ -33,14 +33,7 @@ func TestOnRealDriversEveryLayerIsSplit(t *testing.T) {
 				t.Errorf("the path is %+v", path)
 			}
 			for _, s := range summary.Series {
-				// A poll that an earlier interrupt began gives its packet that interrupt's time. If the
-				// emulator stalls meanwhile, that may be before the packet was sent, and so out of order.
-				if driver == rig.Stampnic {
-					wantSplit(t, s)
-				} else {
-					wantShare(t, s, record.SourceEBPF, 0.85)
-					wantComponents(t, s)
-				}
+				wantSplit(t, s)
 				if s.Lost > 0 || s.Unstamped > 2 {
 					t.Errorf("%s lost %d, and %d are unstamped", s.ID, s.Lost, s.Unstamped)
 				}
@@ -88,7 +81,7 @@ func hasCode(summary *analysis.Summary, c record.Code) bool {
 func wantShare(t *testing.T, s *analysis.Series, source record.Source, share float64) {
 	t.Helper()
 	t.Logf("%s: %.2f%% of %d split, %d out of order", s.ID, 100*s.StampedShare, s.InstrumentedRTT.Count, s.OutOfOrder)
-	if s.StampSource != string(source) || s.StampedShare < share || s.Components.Network == nil || s.Components.Stack == nil {
+	if s.StampSource != string(source) || s.StampedShare < share || s.Components.Network == nil && !isBound(s) {
 		t.Errorf("%s: source %q, share %v (%d unstamped, %d out of order), components %+v",
 			s.ID, s.StampSource, s.StampedShare, s.Unstamped, s.OutOfOrder, s.Components)
 	}
@@ -112,13 +105,12 @@ func TestOnRealDriversWithoutRoot(t *testing.T) {
 			if c.driver == rig.Stampnic {
 				rig.SetStampnic(t, "software", c.software)
 			}
-			rig.Start(t, n.Reflector, rig.Nobody(rig.Rawlat(t, "serve"))).Await("Listening")
-			run := rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,roce-emu --sizes 64 --timeout 1s")
-			for _, s := range rig.Start(t, n.Prober, rig.Nobody(run)).Expect(0).Summary().Series {
+			for _, s := range withoutRoot(t, n, brief, "--layers udp,tcp,roce-emu --sizes 64 --timeout 1s").Summary().Series {
 				wantShare(t, s, record.SourceSocket, 0.98)
-				stoodIn := c.software != 1
-				if queue := s.Segments.Named("prober queue"); (queue == nil) != stoodIn || isBound(s) != stoodIn {
-					t.Errorf("%s: the queue is %+v, and the segments are %+v", s.ID, queue, s.Segments)
+				if c.software != 1 {
+					wantBound(t, s, "queue")
+				} else if isBound(s) || s.Segments.Named("prober queue") == nil {
+					t.Errorf("%s has the segments %s", s.ID, segmentsOf(s))
 				}
 			}
 			if c.software == 2 {
@@ -179,8 +171,11 @@ func TestOnRealDriversHardwareStampsFindTheWire(t *testing.T) {
 			for _, s := range summary.Series {
 				wantShare(t, s, record.SourceHardware, share)
 				wire := s.Segments.Named(points.Wire)
-				if wire == nil || s.Segments.Named("prober driver + NIC") == nil || s.Segments.Named("reflector driver + NIC") == nil {
-					t.Fatalf("%s: the segments are %+v", s.ID, s.Segments)
+				// Without a software stamp, each host's queue lies in its driver's segment.
+				software, set := c.parameters["software"]
+				drivers := s.Segments.Named("prober driver + NIC") != nil && s.Segments.Named("reflector driver + NIC") != nil
+				if wire == nil || drivers == (set && software == 0) || isBound(s) == drivers {
+					t.Fatalf("%s has the segments %s", s.ID, segmentsOf(s))
 				}
 				t.Logf("%s: the wire is %v, from %v to %v", s.ID, p50(wire), wire.Min, wire.Max)
 				want := 2 * time.Duration(rig.StampnicValue(t, "wire_ns"))

@@ -1,14 +1,11 @@
 package acceptance
 
 import (
-	"io"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/lab/netlab"
@@ -27,37 +24,19 @@ func wantSkipped(t *testing.T, header record.Header, layer record.Layer, reason 
 	t.Errorf("%s is not skipped for %q: %v", layer, reason, header.Skipped)
 }
 
-// onLink gives both hosts an address on another interface, and aims the network's runs at it.
-func onLink(t *testing.T, n *rig.Net, iface string) {
-	t.Helper()
-	rig.Must(t, n.Prober.Address(iface, netip.MustParsePrefix("198.18.7.1/24")))
-	rig.Must(t, n.Reflector.Address(iface, netip.MustParsePrefix("198.18.7.2/24")))
-	n.ReflectorAddress = netip.MustParseAddr("198.18.7.2")
-}
-
 func TestKernelLinkWithoutEthernetHeader(t *testing.T) {
 	n, _ := rig.Serving(t)
-	var ends []*os.File
-	for _, host := range []*netlab.Host{n.Prober, n.Reflector} {
-		if testenv.InGuest() {
-			n.Shell(nil, "modprobe tun")
-		}
-		tun := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tun0"}, Mode: netlink.TUNTAP_MODE_TUN,
-			Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true}
-		rig.Must(t, host.Do(func() error { return netlink.LinkAdd(tun) }))
-		n.Shell(host, "ip link set tun0 up")
-		ends = append(ends, tun.Fds[0])
-		defer tun.Fds[0].Close()
+	if testenv.InGuest() {
+		n.Shell(nil, "modprobe tun")
 	}
-	for i, from := range ends {
-		// The wrappers keep each read and write one packet.
-		go func() { _, _ = io.Copy(struct{ io.Writer }{ends[1-i]}, struct{ io.Reader }{from}) }()
-	}
-	onLink(t, n, "tun0")
+	n.OverTun()
 	summary := n.Measure(brief)
 	wantSkipped(t, summary.Header, record.Eth, "tun0 carries no Ethernet frames")
 	for _, layer := range socketLayers[1:] {
-		wantSplit(t, rig.Series(t, summary, layer))
+		s := rig.Series(t, summary, layer)
+		if wantBound(t, s, "tun device"); s.StampedShare < 0.98 {
+			t.Errorf("%s: the share that is split is %v", s.ID, s.StampedShare)
+		}
 	}
 }
 
@@ -94,7 +73,7 @@ func TestKernelGuestOnly(t *testing.T) {
 			n, _ := rig.Serving(t)
 			n.Shell(n.Prober, commands...)
 			n.Shell(n.Reflector, commands...)
-			onLink(t, n, "top0")
+			n.Over("top0")
 			summary := n.Measure(brief, layers)
 			if path := summary.Header.Host(record.Reflector).Path; path.Interface != "top0" {
 				t.Errorf("the path is %+v", path)

@@ -113,14 +113,15 @@ func TestAStampReflectorsOwnTimeIsNotNetwork(t *testing.T) {
 		n := rig.New(t, netlab.Routed, ipv6)
 		reflectStamp(t, n, 862, hold, kind)
 		for _, flags := range []string{"--pause 0 --rounds 8", "--pause 0 --stamps socket --flows 4 --sizes 200", "--rate 80 --flows 4"} {
-			run := n.Run("--peer stamp", briefPeer, flags).Expect(0, "before its receive stamp")
+			run := n.Run("--peer stamp", briefPeer, flags).Expect(0)
 			s := run.Summary().Series[0]
 			wantLocalHalf(t, s, flags)
 			own := s.Segments.Named("reflector turnaround")
-			if own == nil || least(own) < hold || least(s.RTT) < hold || least(s.Segments.Named("network")) > hold/3 {
+			if own == nil || least(own) < hold || least(s.RTT) < hold || least(s.AtMost[analysis.Network]) > hold/3 {
 				t.Fatalf("%s %s: a hold of %v is not the reflector's:\n%s", kind, flags, hold, run.Out())
 			}
-			if !isBound(s) || s.Directions.Request.Excess == nil {
+			wantBound(t, s, "reflector's stack")
+			if s.Directions.Request.Excess == nil {
 				t.Errorf("%s %s: segments %v, directions %+v", kind, flags, s.Segments, s.Directions)
 			}
 			if s.BareRTT.P50.Bounded() {

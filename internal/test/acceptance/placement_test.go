@@ -63,7 +63,7 @@ func TestTheInterfaceThatASeriesUsedIsReported(t *testing.T) {
 
 func TestTheCPUThatReceivedASeriesIsReported(t *testing.T) {
 	n, _ := rig.Serving(t)
-	setRing(t, n.Reflector, "lab0", "for q in queues/rx-*; do echo 1 >$q/rps_cpus; done")
+	n.InSysfs(n.Reflector, "lab0", "for q in queues/rx-*; do echo 1 >$q/rps_cpus; done")
 	for _, stamps := range bothSources {
 		for _, s := range n.Measure(few, "--layers udp,tcp", stamps).Series {
 			if cpus := s.Placement[record.Reflector].CPUs; !slices.Equal(cpus, []int{0}) {

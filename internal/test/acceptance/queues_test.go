@@ -88,7 +88,7 @@ func TestKernelAQueueUnderAnotherDeviceIsTheHosts(t *testing.T) {
 				n.Shell(host, append(commands, "ip address flush lab0")...)
 				rig.Must(t, host.Sysctl("ipv4/conf/lab0/rp_filter", "1")) // or it would answer ARP for top0
 			}
-			onLink(t, n, "top0")
+			n.Over("top0")
 			n.FillQueue(n.Prober, "lab0")
 			for _, s := range n.Measure(few, spaced, "--layers udp,tcp").Series {
 				wantIn(t, s, "prober queue", time.Millisecond)
@@ -143,20 +143,12 @@ func TestAPollTakesNothingFromTheOneBeforeIt(t *testing.T) {
 	}
 }
 
-// setRing changes settings of a host's interface through a sysfs of its own namespace.
-func setRing(t *testing.T, host *netlab.Host, iface, script string) {
-	t.Helper()
-	cmd := rig.Command(t, "unshare --mount sh -ec")
-	cmd.Args = append(cmd.Args, "mount -t sysfs sysfs /sys; cd /sys/class/net/"+iface+"; "+script)
-	rig.Start(t, host, cmd).Expect(0)
-}
-
 func TestDeferredInterruptsAreNamed(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	n.SlowXDP(n.Reflector, "lab0", 1)
 	n.Serve(n.Reflector)
 	before := n.Run(few, "--layers udp").Expect(0)
-	setRing(t, n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
+	n.InSysfs(n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
 	after := n.Run(few, "--layers udp").Expect(0)
 	compared := rig.Start(t, nil, rig.Rawlat(t, "compare --format markdown", before.File(), after.File()))
 	compared.Expect(0, "reflector deferred interrupts", "napi_defer_hard_irqs 2, gro_flush_timeout 2000000")

@@ -55,9 +55,8 @@ func TestKernelProbesThatPassNoAdapterNeverLeft(t *testing.T) {
 	// A host that has only the macvlan cannot see what lies under it, so a veth serves as the adapter.
 	n := rig.New(t, netlab.Direct, false).Siblings()
 	n.Serve(n.Reflector)
-	for _, layer := range []string{"udp", "handshake"} {
-		if run := n.Measure(few, "--stamps socket --layers", layer); !run.Has(notice.NeverLeft) {
-			t.Errorf("%s: the warnings are %q", layer, run.Warnings)
-		}
+	if run := n.Measure(few, "--stamps socket --layers udp"); !run.Has(notice.NeverLeft) {
+		t.Errorf("the warnings are %q", run.Warnings)
 	}
+	n.Run(few, "--stamps socket --layers handshake").Expect(1, "never left this host")
 }

@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat"
@@ -149,8 +147,9 @@ func TestSecondClientIsToldWhoIsMeasuring(t *testing.T) {
 
 func TestWithoutPerfmonOnlyTheTracepointsAreMissing(t *testing.T) {
 	n, _ := rig.Serving(t)
-	cmd := rig.Nobody(rig.Rawlat(t, "run", n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf"))
-	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_BPF, unix.CAP_NET_ADMIN}
+	cmd := rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
+		n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf")
+	rig.WithOwnSysfs(t, cmd)
 	summary := rig.Start(t, n.Prober, cmd).Expect(0, "TCP's receive stack", "a handshake's receive stack", "CAP_PERFMON").Summary()
 	wantSplit(t, rig.Series(t, summary, record.UDP))
 	tcp := rig.Series(t, summary, record.TCP)

@@ -31,7 +31,7 @@ func NewChain(t testing.TB, boxes int) *Chain {
 	network := &netlab.Network{
 		Prober: hosts[0], Reflector: hosts[boxes+1], ProberAddress: prefix(1).Addr(), ReflectorAddress: prefix(2).Addr(),
 	}
-	c := &Chain{Net: &Net{network, t}, Boxes: hosts[1 : boxes+1]}
+	c := &Chain{Net: &Net{Network: network, t: t}, Boxes: hosts[1 : boxes+1]}
 	for i, near := range hosts[:boxes+1] {
 		nearPort, farPort := netlab.ReflectorPort, netlab.ProberPort
 		if i == 0 {

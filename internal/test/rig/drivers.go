@@ -19,15 +19,16 @@ import (
 // Driver is that of two adapters on one cable, in a guest of testenv.RunWithNICs.
 type Driver string
 
-// The drivers. QEMU emulates the adapters of the first two, and scripts/stampnic is the third.
+// The drivers. QEMU emulates the adapters of the first three, and scripts/stampnic is the last.
 const (
 	Virtio   Driver = "virtio_net"
 	E1000e   Driver = "e1000e"
+	Vmxnet3  Driver = "vmxnet3" // only beside the real-time kernel
 	Stampnic Driver = "stampnic"
 )
 
 // cables holds the last but one byte of each driver's MAC addresses. The last is the cable's end.
-var cables = map[Driver]int{Virtio: 0, E1000e: 1, Stampnic: 9}
+var cables = map[Driver]int{Virtio: 0, E1000e: 1, Vmxnet3: 2, Stampnic: 9}
 
 // wired holds the networks made so far. They last as long as the guest, because a link takes seconds to come up.
 var wired = map[Driver]*netlab.Network{}
@@ -38,7 +39,7 @@ var wired = map[Driver]*netlab.Network{}
 func OnDriver(t testing.TB, driver Driver) *Net {
 	t.Helper()
 	testenv.OnlyInGuest(t)
-	if testenv.Stampnic() == "" {
+	if !testenv.HasNICs() {
 		t.Fatalf("this guest has no adapters: name the test %s...", testenv.DriverTests)
 	}
 	if len(wired) == 0 {
@@ -47,7 +48,7 @@ func OnDriver(t testing.TB, driver Driver) *Net {
 	if wired[driver] == nil {
 		wired[driver] = wire(t, driver)
 	}
-	return &Net{wired[driver], t}
+	return &Net{Network: wired[driver], t: t}
 }
 
 // keepTimestampsOn leaves a socket open. The first socket to want timestamps patches
@@ -151,5 +152,5 @@ func (n *Net) Siblings() *Net {
 		Must(n.t, host.Address("top0", netip.PrefixFrom(addresses[end], 24)))
 	}
 	network := netlab.Network{Prober: hosts[0], Reflector: hosts[1], ProberAddress: addresses[0], ReflectorAddress: addresses[1]}
-	return &Net{&network, n.t}
+	return &Net{Network: &network, t: n.t}
 }

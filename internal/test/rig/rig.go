@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/rawlat/rawlat/analysis"
@@ -41,7 +42,8 @@ func Command(t testing.TB, args ...string) *exec.Cmd {
 // Net is a lab network that a test runs commands on.
 type Net struct {
 	*netlab.Network
-	t testing.TB
+	t          testing.TB
+	forwarding atomic.Int64 // the nanoseconds that the program of OverTun takes over a packet
 }
 
 // New builds a network with nothing running on it. It needs root.
@@ -53,7 +55,7 @@ func New(t testing.TB, topology netlab.Topology, ipv6 bool) *Net {
 	network, err := netlab.Build(topology, prober, ipv6)
 	Must(t, err)
 	t.Cleanup(func() { _ = network.Close() })
-	return &Net{network, t}
+	return &Net{Network: network, t: t}
 }
 
 // Serving builds a switched IPv4 network with a server on the reflector.
@@ -67,6 +69,20 @@ func Serving(t testing.TB, serveArgs ...string) (*Net, *Process) {
 func (n *Net) Serve(host *netlab.Host, args ...string) *Process {
 	n.t.Helper()
 	return Start(n.t, host, Rawlat(n.t, append([]string{"serve"}, args...)...)).Await("Listening")
+}
+
+// StartAsUser starts rawlat on a host without privilege, and with that host's own /sys, as a user there has it.
+func (n *Net) StartAsUser(host *netlab.Host, args ...string) *Process {
+	n.t.Helper()
+	cmd := Command(n.t, "setpriv --reuid 65534 --regid 65534 --clear-groups", testenv.Binary(n.t), strings.Join(args, " "))
+	return Start(n.t, host, WithOwnSysfs(n.t, cmd))
+}
+
+// WithOwnSysfs makes a command see the interfaces of the host that it is started on in /sys.
+func WithOwnSysfs(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
+	cmd.Path = testenv.Program(t, "unshare")
+	cmd.Args = append([]string{cmd.Path, "--mount", "sh", "-ec", `mount -t sysfs sysfs /sys; exec "$@"`, "sh"}, cmd.Args...)
+	return cmd
 }
 
 // Shell runs commands, one a string, on a host.

@@ -22,6 +22,9 @@ func script(name string) string { return filepath.Join(Module(), "scripts", name
 // Kernels lists the Debian kernels that guest tests run on.
 var Kernels = []string{"6.1", "6.12"}
 
+// RealTimeKernel is built with PREEMPT_RT. Only an Exhaustive run boots it.
+const RealTimeKernel = "6.12-rt"
+
 const guestVariable, kernelsVariable = "RAWLAT_TEST_GUEST", "RAWLAT_TEST_KERNELS"
 
 // Exhaustive reports whether every guest test is to run on every kernel, which is more than CI has time for.
@@ -110,7 +113,7 @@ func runGuests(t *testing.T, pattern string, kernels, variables []string) {
 	}
 }
 
-const stampnicVariable = "RAWLAT_TEST_STAMPNIC"
+const stampnicVariable, nicsVariable = "RAWLAT_TEST_STAMPNIC", "IN_VM_NICS"
 
 // Stampnic returns the path of the test driver in a guest of RunWithNICs, and "" anywhere else.
 func Stampnic() string { return os.Getenv(stampnicVariable) }
@@ -125,9 +128,18 @@ func RunWithNICs(t *testing.T, pattern string) {
 		t.Fatalf("building stampnic: %v\n%s", err, out)
 	}
 	runGuests(t, pattern, []string{kernel}, []string{
-		"IN_VM_NICS=virtio-net-pci e1000e", stampnicVariable + "=" + filepath.Join(dir, "stampnic.ko"),
+		nicsVariable + "=virtio-net-pci e1000e", stampnicVariable + "=" + filepath.Join(dir, "stampnic.ko"),
 	})
 }
+
+// RunOnKernelWithNICs is RunOnKernels with a pair of adapters for each of some QEMU models, and without stampnic.
+func RunOnKernelWithNICs(t *testing.T, pattern, kernel, models string) {
+	t.Helper()
+	runGuests(t, pattern, []string{kernel}, []string{nicsVariable + "=" + models})
+}
+
+// HasNICs reports whether this is a guest with adapters.
+func HasNICs() bool { return os.Getenv(nicsVariable) != "" }
 
 // RunOnArm64 runs a shell script as root in an arm64 guest that has busybox and
 // a rawlat built from this checkout, and returns what the guest printed.
