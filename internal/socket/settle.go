@@ -19,12 +19,23 @@ type streamStart struct {
 	rotation live.Rotation
 }
 
-// markStart notes where in each stream a steady batch begins.
+// markStart notes where in each stream a steady batch begins, and makes room for its messages.
 func (e *endpoint) markStart(b *probe.Batch) {
 	for _, flow := range e.all() {
 		if info, err := unix.GetsockoptTCPInfo(flow.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			flow.start.Store(&streamStart{b.First, info.Bytes_received, b.Live.Rotation})
+			flow.growSendBuffer()
 		}
+	}
+}
+
+// growSendBuffer keeps a stream taking messages while TCP waits to retransmit one. Each takes a buffer of its own, so
+// the usual room is gone after a hundred small ones, and their wait in TCP would pass for the program's own lateness.
+// Setting the size ends the kernel's own tuning of it, so a flow that also carries large messages is left alone.
+func (e *endpoint) growSendBuffer() {
+	const size, largest = 16 << 20, 16 << 10
+	if e.spec.MaxSize <= largest && unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, size) != nil {
+		_ = unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, size) // which net.core.wmem_max caps
 	}
 }
 
@@ -65,7 +76,7 @@ func (s *stamping) follow(w *wire) {
 	s.drain(w) // a stamp left behind would claim an id of the next count
 	s.lingerUntil = record.Missing
 	if off && s.owesStamps() {
-		s.lingerUntil = probe.Now() + record.Stamp(LatestStamp)
+		s.lingerUntil = probe.Now() + record.Stamp(latestStamp)
 	}
 	flags := s.flags
 	if off {
@@ -77,7 +88,7 @@ func (s *stamping) follow(w *wire) {
 		_ = sysSetOption(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, flags&^unix.SOF_TIMESTAMPING_OPT_ID)
 		s.sends, s.miscounted = 0, false
 	}
-	s.software.next, s.hardware.next = s.sends, s.sends
+	s.software.next, s.hardware.next, s.latch.second = s.sends, s.sends, 0
 	_ = sysSetOption(w.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, flags)
 }
 

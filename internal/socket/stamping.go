@@ -214,8 +214,8 @@ func (s *stamping) noteTransmit(w *wire, sent *report) {
 	case sent.queued:
 	case sent.hardware == record.Missing:
 		s.software.note(ordinal)
-	case s.nicOut != nil && s.hardware.note(ordinal):
-		s.latch.single.Store(true)
+	case s.nicOut != nil:
+		s.noteHardware(ordinal)
 	}
 	index := int(s.exchangeOf[ordinal%len(s.exchangeOf)])
 	if !s.live.Holds(index) {

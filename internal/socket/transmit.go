@@ -25,32 +25,57 @@ func (a *arrivals) note(ordinal int) (skipped bool) {
 	return skipped
 }
 
-// latch is what is known of an adapter that holds one transmit stamp at a time, as those of ixgbe
-// and igb do. It leaves a packet unstamped if the driver has not yet fetched the stamp of the one
-// before, which it does from a work queue. No ioctl says so, but the gaps in the stamps do.
+// latch finds out whether an adapter holds one transmit stamp at a time, as those of ixgbe and igb do. Such an
+// adapter leaves a packet unstamped if the driver has not yet fetched the stamp of the one before, which it does
+// from a work queue. No ioctl says so. So until it is known, at most two sends go without their stamps: if the
+// second then gets none the adapter holds one, and if it does, several.
 type latch struct {
 	single   *atomic.Bool // the adapter's, so that what one batch learns holds for the next
+	several  bool
+	second   int // the ordinal after that of a send which was made while an earlier stamp was owed, or 0
 	timeouts int
 }
 
 const (
-	// LatestStamp is how long a transmit stamp is waited for.
-	LatestStamp = 100 * time.Millisecond
+	// latestStamp is how long a transmit stamp is waited for.
+	latestStamp = 100 * time.Millisecond
 	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over before its second stamp.
 	carefulSends = 3
 )
 
-// careful reports whether sends should be made one stamp at a time.
+// careful reports whether sends are to be made one stamp at a time.
 //
 //go:nosplit
-func (s *stamping) careful() bool {
-	return s.nicOut != nil && !s.off && (s.sends <= carefulSends || s.latch.single.Load())
+func (s *stamping) careful() bool { return s.sends <= carefulSends || s.latch.single.Load() }
+
+// owesHardware reports whether the next send should wait for a stamp that is still in the adapter.
+// The error queue must just have been drained.
+//
+//go:nosplit
+func (s *stamping) owesHardware() bool {
+	owed := s.sends - s.hardware.next
+	switch {
+	case s.nicOut == nil || s.off:
+		return false
+	case s.careful():
+		return owed > 0
+	case s.latch.several || owed < 2:
+		return false
+	}
+	s.latch.second = s.sends
+	return true
 }
 
-// owesHardware reports whether the next send could go unstamped because the latest one's stamp is still in the adapter.
+// noteHardware counts the adapter's stamp of a send.
 //
 //go:nosplit
-func (s *stamping) owesHardware() bool { return s.careful() && s.hardware.next < s.sends }
+func (s *stamping) noteHardware(ordinal int) {
+	if s.hardware.note(ordinal) {
+		s.latch.single.Store(true)
+	} else if ordinal+1 == s.latch.second {
+		s.latch.several = true
+	}
+}
 
 // letDriverRun is for a loop that must not wait for the stamp. The driver's work is queued on this
 // very CPU, and a yield does not always hand it over: so the loop may also sleep, until a message comes.
@@ -72,16 +97,19 @@ func (s *stamping) letDriverRun(w *wire, sleep time.Duration) {
 //go:nosplit
 func (s *stamping) awaitHardware(w *wire, sent record.Stamp) {
 	// Stamps that keep failing to come are being taken by another program or pair, and waiting is no use.
-	if !s.careful() || s.latch.timeouts > 2+s.sends/200 {
+	if s.nicOut == nil || s.off || s.latch.timeouts > 2+s.sends/200 {
 		return
 	}
-	for began := probe.Now(); s.hardware.next < s.sends; {
-		if probe.Now()-began > record.Stamp(LatestStamp) {
+	for began := probe.Now(); s.owesHardware(); {
+		if probe.Now()-began > record.Stamp(latestStamp) {
 			s.latch.timeouts++
 			return
 		}
 		sysPoll(w.fd, 0, longestSleep) // a stamp raises POLLERR
 		s.drain(w)
+	}
+	if !s.careful() {
+		return
 	}
 	// The reflector's adapter sent later and may take longer. The reflector cannot wait for it, as that would be timed.
 	now := probe.Now()
@@ -117,7 +145,7 @@ func (s *stamping) awaitLast(w *wire) {
 		if s.off || !s.owesStamps() {
 			return
 		}
-		if time.Since(began) > LatestStamp {
+		if time.Since(began) > latestStamp {
 			if s.hardware.next < s.sends && s.hardware.count > 0 {
 				s.latch.single.Store(true)
 			}

@@ -125,7 +125,7 @@ func TestABadDayIsCalledWhatItIs(t *testing.T) {
 		"a stream is cut to the end": func(t *testing.T) {
 			n, _ := rig.Serving(t)
 			// The socket's buffer is full within a second, and the schedule must go on all the same.
-			run := probing(t, n, n.Run("--layers tcp --sizes 1K --rate 200 --duration 8s --wait block"))
+			run := probing(t, n, n.Run("--layers tcp --sizes 32K --rate 200 --duration 8s --wait block"))
 			n.Drop("tcp dport != 18700")
 			summary := run.Expect(0).Summary()
 			wantOneOutage(t, summary, 4*time.Second)
