@@ -2,6 +2,7 @@ package host
 
 import (
 	"math"
+	"runtime"
 	"unsafe"
 
 	"github.com/safchain/ethtool"
@@ -18,7 +19,17 @@ func ask[Answer any](iface string, question func(*ethtool.Ethtool, string) (Answ
 		return answer, err
 	}
 	defer tool.Close()
+	growStack()
 	return question(tool, iface)
+}
+
+// growStack makes room for the library's calls. It hands the kernel the address of a local variable as a plain
+// number, which would be stale if the stack had to move on the way.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // driverOf returns the driver's name and the adapter's bus address, either of which may be empty.

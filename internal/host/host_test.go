@@ -123,6 +123,32 @@ func TestDriverAnswers(t *testing.T) {
 	}
 }
 
+// Each depth leaves the library another amount of stack, and at some that runs out within its call.
+func TestADriverAnswersAtAnyDepthOfStack(t *testing.T) {
+	testenv.Root(t)
+	ip := testenv.Program(t, "ip")
+	runtime.LockOSThread() // never unlocked, so the thread ends with its namespace
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command(ip, "link", "add", "sw", "type", "bridge").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	var askAt func(depth int) string
+	askAt = func(depth int) string {
+		if depth > 0 {
+			return askAt(depth - 1)
+		}
+		name, _ := driverOf("sw")
+		return name
+	}
+	for depth := range 2000 {
+		if name := askAt(depth); name != "bridge" {
+			t.Fatalf("at depth %d the driver is %q", depth, name)
+		}
+	}
+}
+
 func TestCPUListsRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		cpus := slices.Sorted(slices.Values(rapid.SliceOfDistinct(rapid.IntRange(0, 40), rapid.ID).Draw(t, "cpus")))
