@@ -51,7 +51,12 @@ func settingsOf(run *analysis.Summary) settings {
 		s.ofSwitch = append(s.ofSwitch, string(host.Role)+" stamps")
 		if host.Role.Observes() {
 			s.ofSwitch = append(s.ofSwitch, string(host.Role)+" host")
-			continue // its presence is the difference; every fact of it would be listed too
+			// Its presence is the difference, and every other fact of it would be listed too.
+			for _, fact := range list.Where(host.Facts, func(f record.Fact) bool { return f.Installed }) {
+				set(fact.Name, fact.Value)
+				s.ofSwitch = append(s.ofSwitch, string(host.Role)+" "+fact.Name)
+			}
+			continue
 		}
 		set("kernel", host.Kernel)
 		set("rawlat", host.Version)

@@ -31,7 +31,8 @@ func Identify() record.Host {
 func Describe(iface string) record.Host {
 	described := Identify()
 	described.CPUQuota = machine.ownQuota().Cores()
-	described.Facts = slices.Concat(machine.cpuFacts(), machine.quotaFacts(), machine.networkFacts(), InterfaceFacts(iface),
+	described.Facts = slices.Concat(machine.cpuFacts(), machine.quotaFacts(), machine.networkFacts(), installedOnHost(),
+		InterfaceFacts(iface),
 		machine.rdmaFacts())
 	if !hot.Tuned {
 		described.Facts = append(described.Facts, PlainBuild)

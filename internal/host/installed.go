@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,7 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file looks for the things that Inspection.Outside asks about, in the calling thread's network namespace.
+// This file looks for the things that Inspection.Outside and the facts of the path ask about,
+// in the calling thread's network namespace.
 
 const ownNet = "proc/thread-self/net/"
 
@@ -31,27 +33,60 @@ var (
 	egress  = tcHook{netlink.HANDLE_MIN_EGRESS, ebpf.AttachTCXEgress}
 )
 
-// tcPrograms looks for more filters and tcx programs than the caller's own. Listing the latter takes CAP_NET_ADMIN.
+// tcPrograms looks for more filters and tcx programs than the caller's own.
 func tcPrograms(device netlink.Link, hook tcHook, own int) presence {
-	filters, listErr := netlink.FilterList(device, hook.parent)
-	count := len(filters)
-	programs, err := link.QueryPrograms(link.QueryOptions{Target: device.Attrs().Index, Attach: hook.attach})
-	if err == nil {
-		count += len(programs.Programs)
-	}
-	noTCX := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported)
-	if count <= own && (listErr != nil || err != nil && !noTCX) {
+	names, whole := tcNames(device, hook)
+	if len(names) <= own && !whole {
 		return unseen
 	}
-	return presentIf(count > own)
+	return presentIf(len(names) > own)
+}
+
+// tcNames lists a hook's filters and tcx programs, and reports whether those are all. Listing
+// the latter takes CAP_NET_ADMIN.
+func tcNames(device netlink.Link, hook tcHook) (names []string, whole bool) {
+	filters, listErr := netlink.FilterList(device, hook.parent)
+	for _, filter := range filters {
+		if program, is := filter.(*netlink.BpfFilter); is {
+			names = append(names, programName(ebpf.ProgramID(program.Id), program.Name))
+		} else {
+			names = append(names, filter.Type()+" filter")
+		}
+	}
+	programs, err := link.QueryPrograms(link.QueryOptions{Target: device.Attrs().Index, Attach: hook.attach})
+	if err == nil {
+		for _, program := range programs.Programs {
+			names = append(names, programName(program.ID, ""))
+		}
+	}
+	noTCX := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported)
+	return names, listErr == nil && (err == nil || noTCX)
+}
+
+// programName asks the kernel, which takes CAP_SYS_ADMIN, or else gives the label that the caller has.
+func programName(id ebpf.ProgramID, label string) string {
+	name := ""
+	if program, err := ebpf.NewProgramFromID(id); err == nil {
+		defer program.Close()
+		if info, err := program.Info(); err == nil {
+			name = info.Name
+		}
+	}
+	return cmp.Or(name, label, "BPF program")
 }
 
 // tapped looks for packet sockets that are given a copy of the probes, as tcpdump's is.
-func (in *Inspection) tapped() presence {
-	table, err := fs.ReadFile(machine, ownNet+"packet")
+func (in *Inspection) tapped() presence { return presenceOf(in.taps()) }
+
+func presenceOf(count int, err error) presence {
 	if err != nil {
 		return unseen
 	}
+	return presentIf(count > 0)
+}
+
+func (in *Inspection) taps() (count int, err error) {
+	table, err := fs.ReadFile(machine, ownNet+"packet")
 	for line := range strings.Lines(string(table)) {
 		var socket string
 		var references, kind, protocol, index, running int
@@ -59,10 +94,10 @@ func (in *Inspection) tapped() presence {
 		sees := slices.Contains([]int{unix.ETH_P_ALL, unix.ETH_P_IP, unix.ETH_P_IPV6}, protocol)
 		isBound := func(device netlink.Link) bool { return index == 0 || index == device.Attrs().Index }
 		if err == nil && running != 0 && sees && slices.ContainsFunc(in.devices, isBound) {
-			return present
+			count++
 		}
 	}
-	return absent
+	return count, err
 }
 
 // firewall looks for anything on a hook of netfilter: chains of nftables, the older tables, IPVS and BPF programs.
@@ -83,10 +118,14 @@ func nftChains() presence {
 	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP)
 	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_UNSPEC, Version: nl.NFNETLINK_V0})
 	chains, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil && !errors.Is(err, unix.EPROTONOSUPPORT) && !errors.Is(err, unix.EINVAL) { // those mean no nftables
+	if err != nil && !meansNoNftables(err) {
 		return unseen
 	}
 	return presentIf(len(chains) > 0)
+}
+
+func meansNoNftables(err error) bool {
+	return errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL)
 }
 
 // netfilterPrograms counts those of every namespace, since a link does not tell its own.
@@ -104,12 +143,14 @@ func netfilterPrograms() presence {
 	return absent
 }
 
-func ipsec() presence {
+func ipsec() presence { return presenceOf(ipsecPolicies()) }
+
+func ipsecPolicies() (int, error) {
 	policies, err := netlink.XfrmPolicyList(netlink.FAMILY_ALL)
-	if err != nil && !errors.Is(err, unix.EPROTONOSUPPORT) {
-		return unseen
+	if errors.Is(err, unix.EPROTONOSUPPORT) {
+		return 0, nil
 	}
-	return presentIf(len(policies) > 0)
+	return len(policies), err
 }
 
 // threadsInterrupts reports whether drivers' interrupt handlers run in threads, which wait for a CPU as any other does.

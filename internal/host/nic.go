@@ -28,7 +28,7 @@ func InterfaceFacts(iface string) []record.Fact {
 	}
 	adapters := Adapters(iface)
 	if len(adapters) == 0 {
-		return append([]record.Fact{virtualLink(link)}, ringFacts(iface)...)
+		return slices.Concat([]record.Fact{virtualLink(link)}, ringFacts(iface), installedOn(iface))
 	}
 	adapter := adapters[0]
 	_, bus := driverOf(adapter)
@@ -39,7 +39,7 @@ func InterfaceFacts(iface string) []record.Fact {
 		machine.interrupts(bus, adapter),
 		machine.numa(bus),
 	}
-	return append(facts, ringFacts(iface)...)
+	return slices.Concat(facts, ringFacts(iface), installedOn(iface))
 }
 
 func virtualLink(link record.Path) record.Fact {

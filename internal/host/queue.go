@@ -43,4 +43,8 @@ func AddInterfaces(described *record.Host, ifaces ...string) {
 	for _, fact := range ringFacts(ifaces...) {
 		described.Facts = keepWorse(described.Facts, fact)
 	}
+	for _, fact := range installedOn(ifaces...) {
+		described.Facts = slices.DeleteFunc(described.Facts, func(f record.Fact) bool { return f.Name == fact.Name })
+		described.Facts = append(described.Facts, fact)
+	}
 }

@@ -65,6 +65,8 @@ type Fact struct {
 	Name    string `json:"name"`
 	Value   string `json:"value"`
 	Concern string `json:"concern,omitempty"` // how it distorts figures, and the fix
+	// Installed marks a fact of what works on packets in the host, such as its firewall rules.
+	Installed bool `json:"installed,omitempty"`
 }
 
 // BitRate is a speed in bits per second.
