@@ -10,6 +10,7 @@ import (
 	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
+	"github.com/rawlat/rawlat/internal/stage"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -30,6 +31,8 @@ type gatherer struct {
 	causes             *cause.Gatherer
 	directions         breakdown.DirectionGatherer
 	flows              flowGatherer
+	slowest            breakdown.SlowestGatherer
+	stages             *stage.Gatherer
 
 	slowUnsplit bool
 	backwards   int // round trips that end before they start
@@ -80,6 +83,9 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 			g.Placement.Add(role, batch.Placement[role])
 		}
 	}
+	if batch.Sampled {
+		return g.addSampled(batch, layout)
+	}
 	g.addSpans(layout, batch)
 	g.causes.Add(layout, batch, instrumented)
 	g.instrument.Add(layout, batch, instrumented)
@@ -94,6 +100,7 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
 	g.parts.Add(layout, batch, source)
+	g.slowest.Add(layout, batch)
 	return whole
 }
 
@@ -143,6 +150,7 @@ func (g *gatherer) finish() *Series {
 	g.Explanation = g.causes.Finish()
 	g.Flows, g.FlowGroups = g.flows.finish()
 	g.withhold(g.slowUnsplit)
+	g.Profile = g.stages.Finish(g.Segments)
 	return g.Series
 }
 
@@ -152,6 +160,7 @@ func (g *gatherer) finishBreakdown(cost breakdown.Cost) {
 	g.StampedRTT, g.Components, g.Segments = r.RTT, r.Components, r.Segments
 	g.Switch, g.Hops, g.Typical, g.Tail = r.Switch, r.Hops, r.Typical, r.Tail
 	g.AtMost, g.boxLacks, g.slowUnsplit = r.AtMost, r.BoxLacks, r.SlowUnsplit
+	g.SlowestSplit = g.slowest.Result(r.Segments)
 	if cost.Placed && r.RTT != nil {
 		g.Instrument = r.Untimed.Scaled(1, cost.Timed)
 	}

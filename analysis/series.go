@@ -31,6 +31,8 @@ type Series struct {
 	// Switching counts those of a steady open loop that were sent while hooks went on
 	// or off. They are not meant to be split.
 	Switching int `json:"switching,omitempty"`
+	// Sampled counts those that were sent while the hosts sampled their kernels. Of the times, only AllRTT has them.
+	Sampled int `json:"sampled,omitempty"`
 
 	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
 	StampSource string `json:"stamp_source"`
@@ -97,6 +99,9 @@ type Series struct {
 	Humps []Nanos `json:"humps_ns,omitempty"`
 
 	Explanation
+	Profile
+	// SlowestSplit is at most 100 of the exchanges in the breakdown, the slowest first.
+	SlowestSplit []breakdown.SlowExchange `json:"-"`
 
 	// Doubts is always empty. It keeps the key for the programs that read it.
 	Doubts [0]struct{} `json:"doubts"`

@@ -18,6 +18,7 @@ import (
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
+	"github.com/rawlat/rawlat/internal/stage"
 	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -134,6 +135,7 @@ func SummarizeRun(run func(handle func(record.Entry) error) error) (*Summary, er
 	summary.Fits = Fits(summary.Series)
 	summary.warn(trailer)
 	summary.note()
+	summary.noteStages()
 	return summary, nil
 }
 
@@ -148,6 +150,7 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		return nil, fmt.Errorf("the file has %d series, over the limit of %d", len(header.Series), maxSeries)
 	}
 	gatherers := map[record.SeriesID]*gatherer{}
+	var stages stage.Run
 	for _, series := range header.Series {
 		if gatherers[series.ID] != nil {
 			return nil, fmt.Errorf("the file is corrupt: its header lists the series %q twice", series.ID)
@@ -162,6 +165,7 @@ func newGatherers(header *record.Header) (map[record.SeriesID]*gatherer, error) 
 		g.course = timeline.NewCourse(series.Conditions, len(header.Series))
 		g.listener = timeline.Listener{Series: &g.Series.Series}
 		g.causes = cause.NewGatherer(header, &series)
+		g.stages = stages.NewGatherer(header, &series)
 		g.directions = breakdown.NewDirectionGatherer(len(header.Series))
 		gatherers[series.ID] = g
 	}
@@ -185,6 +189,9 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		}
 		layout := breakdown.NewLayout(&g.Series.Series, batch)
 		whole := g.add(batch, layout, round.Instrumented && !s.withoutStamps())
+		if err := g.stages.Add(layout, batch); err != nil {
+			return fmt.Errorf("the file is corrupt: round %d: %w", round.Index, err)
+		}
 		s.exchanges = timeline.Append(s.exchanges[:0], batch, whole)
 		s.outages.Add(&g.listener, s.exchanges)
 		g.course.Add(s.exchanges)

@@ -32,6 +32,7 @@ type measureFlags struct {
 func (f *measureFlags) register(cmd *cobra.Command) {
 	f.planFlags.register(cmd)
 	f.registerConditions(cmd)
+	cmd.Flags().BoolVar(&f.Stages, "stages", false, "sample the kernels, and name what in them takes the time")
 	cmd.Flags().BoolVar(&f.Explain, "explain", false,
 		"say why the slow exchanges were slow, and which host dropped probes")
 	f.repeat = 1

@@ -57,14 +57,14 @@ func NewDirectionGatherer(series int) DirectionGatherer {
 
 // Add takes a batch.
 func (d *DirectionGatherer) Add(l *Layout, batch *record.Batch, instrumented bool) {
-	d.addLosses(l, batch)
+	d.AddLosses(l, batch)
 	if instrumented {
 		d.addCrossings(l, batch)
 	}
 }
 
-// addLosses goes by what the reflector said that it answered, or else by its program's own stamps.
-func (d *DirectionGatherer) addLosses(l *Layout, batch *record.Batch) {
+// AddLosses goes by what the reflector said that it answered, or else by its program's own stamps.
+func (d *DirectionGatherer) AddLosses(l *Layout, batch *record.Batch) {
 	if len(batch.LostRequests)+len(batch.LostReplies) > 0 {
 		lost := func(rows []int) (count int) {
 			for _, row := range rows {

@@ -18,6 +18,7 @@ const (
 	Stamped    Outcome = "stamped"      // its segments add up to its round trip
 	OutOfOrder Outcome = "out_of_order" // so do these, but one is negative
 	Unstamped  Outcome = "unstamped"    // only the round trip is known
+	Sampled    Outcome = "sampled"      // only the round trip is given, which the sampler may have slowed
 	Lost       Outcome = "lost"
 )
 
@@ -70,6 +71,9 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 			}
 			if whole.Stamped(row) {
 				exchange.RTT, exchange.Outcome = time.Duration(corrected.At(row)), layout.splitWithWait(row, values)
+			}
+			if batch.Sampled && exchange.Outcome != Lost {
+				exchange.Outcome = Sampled
 			}
 			if exchange.Outcome == Stamped || exchange.Outcome == OutOfOrder {
 				layout.takeOutTimed(values)

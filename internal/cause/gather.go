@@ -65,6 +65,10 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch, instrumented bo
 	if l.Whole.From == nil || l.Whole.To == nil {
 		return
 	}
+	if batch.Sampled { // the sampler makes its tail, at a period of its own
+		g.addDrops(batch)
+		return
+	}
 	var open map[int]*verdict
 	if g.explains && instrumented {
 		open = g.addVerdicts(l, batch)

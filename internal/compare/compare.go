@@ -58,6 +58,8 @@ type SeriesDifference struct {
 	Path     []string              `json:"-"`
 	// Hops has each box's part of Switch, where there are several.
 	Hops []HopDifference `json:"hops,omitempty"`
+	// Stages has those of the hosts that both sides sampled, the one that changed most first.
+	Stages []StageDifference `json:"stages,omitempty"`
 }
 
 // Difference is one figure on both sides, each the mean of that side's runs.
@@ -90,6 +92,7 @@ func Runs(a, b []*analysis.Summary) (*Comparison, error) {
 	for _, p := range pairs {
 		comparison.Series = append(comparison.Series, p.difference(together))
 	}
+	compareStages(pairs, comparison.Series)
 	comparison.warnOfBlindness()
 	comparison.sayWhatIsTooFew()
 	comparison.warnOfUnlikeBoxes(pairs)

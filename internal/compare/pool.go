@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/stage"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -93,6 +94,7 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 		p.Duplicates, p.Unstamped = p.Duplicates+s.Duplicates, p.Unstamped+s.Unstamped
 		p.Retransmitted, p.Unsent = p.Retransmitted+s.Retransmitted, p.Unsent+s.Unsent
 		p.OutOfOrder, p.Switching = p.OutOfOrder+s.OutOfOrder, p.Switching+s.Switching
+		p.Sampled += s.Sampled
 		p.StampedShare, p.Rate = p.StampedShare+s.StampedShare/n, p.Rate+s.Rate/n
 		p.Bandwidth, p.Load = p.Bandwidth+s.Bandwidth/record.BitRate(n), p.Load+s.Load/record.BitRate(n)
 		for _, role := range slices.Sorted(maps.Keys(s.RunQueue)) {
@@ -135,6 +137,7 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 	p.Hops = poolHops(runs)
 	p.Segments = poolSegments(runs, func(s *analysis.Series) breakdown.Segments { return s.Segments })
 	p.Typical = poolJourneys(runs, func(s *analysis.Series) *breakdown.Journey { return s.Typical })
+	p.Profile = stage.Pool(list.Map(runs, func(s *analysis.Series) stage.Profile { return s.Profile }))
 	p.Tail = poolJourneys(runs, func(s *analysis.Series) *breakdown.Journey { return s.Tail })
 	return p
 }

@@ -8,3 +8,6 @@ const (
 	NamesWithheld record.Code = "names-withheld"
 	EventsLost    record.Code = "events-lost"
 )
+
+// NotSampled says that a host, a batch or a series has no stages, and why.
+const NotSampled record.Code = "not-sampled"

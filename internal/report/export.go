@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
 	"github.com/rawlat/rawlat/internal/mesh/fabric"
 	"github.com/rawlat/rawlat/internal/report/export"
 	"github.com/rawlat/rawlat/internal/store"
@@ -34,6 +36,27 @@ func ExportExchanges(out io.Writer, path string) (warnings []string, err error) 
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return warnings, nil
+}
+
+// ExportStacks has write print the call chains of a run with stages, or those of the repeats in a folder.
+// If series is not empty, it names the only one to print.
+func ExportStacks(path, series string, write func([]*analysis.Series) error) (warnings []string, err error) {
+	runs, err := Runs(path)
+	if err != nil {
+		return nil, err
+	}
+	run := runs[0]
+	if len(runs) > 1 {
+		run = compare.Pool(runs)
+	}
+	if run == nil {
+		return nil, fmt.Errorf("%s: its runs are not repeats of one set-up: name one file", path)
+	}
+	staged, err := export.Staged(run, series)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return run.Warnings, write(staged)
 }
 
 // MeshOptions says what to export of a mesh. The zero value gives a row for each pair and series.

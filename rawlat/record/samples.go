@@ -3,6 +3,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,10 +12,9 @@ import (
 // Samples is what a host's CPUs were doing at regular moments of a sampled batch.
 type Samples struct {
 	// From and Until bound the time, by the HostClock, in which no sample is missing.
-	From  Stamp `json:"from_ns"`
-	Until Stamp `json:"until_ns"`
-	// Periods is the time between two samples, by CPU.
-	Periods map[int]time.Duration `json:"periods_ns"`
+	From   Stamp   `json:"from_ns"`
+	Until  Stamp   `json:"until_ns"`
+	Timers []Timer `json:"timers"`
 	// Cost is how long a sample halts its CPU.
 	Cost time.Duration `json:"cost_ns,omitempty"`
 	// Lost counts the samples for which there was no room.
@@ -26,10 +26,16 @@ type Samples struct {
 	Taken     string   `json:"taken,omitempty"`
 }
 
+// Timer takes a sample of one CPU in every period.
+type Timer struct {
+	CPU    int           `json:"cpu"`
+	Period time.Duration `json:"period_ns"`
+}
+
 // Sample is one CPU at one moment.
 type Sample struct {
-	At  Stamp
-	CPU int
+	At    Stamp
+	Timer int // an index into Timers
 	// Pair is that of the measuring thread which was running, or NoPair.
 	Pair int
 	// Call is the innermost one in the kernel. It is nil if the CPU was in userspace.
@@ -51,9 +57,9 @@ const UnknownFunction = "[unknown]"
 
 // The limits of one Samples, which keep each of its texts under maxString.
 const (
-	MaxSamples     = 1 << 15
-	MaxSampledCPUs = 64
-	MaxCallDepth   = 64
+	MaxSamples   = 1 << 15
+	MaxTimers    = 256
+	MaxCallDepth = 64
 
 	maxCalls          = 1 << 16
 	maxFunctions      = 1 << 13
@@ -89,7 +95,7 @@ func (s *Samples) Set(samples []Sample) {
 			s.Until, s.Lost = previous, s.Lost+len(samples)-i
 			break
 		}
-		taken = fmt.Appendf(taken, "%d %d %d %d;", sample.At-previous, sample.CPU, sample.Pair, number(sample.Call))
+		taken = fmt.Appendf(taken, "%d %d %d %d;", sample.At-previous, sample.Timer, sample.Pair, number(sample.Call))
 		previous = sample.At
 	}
 	s.Calls, s.Taken = string(calls), string(taken)
@@ -100,7 +106,9 @@ var errSamples = errors.New("its samples are damaged, or past the limits")
 // Decode returns the samples, in order of time.
 func (s *Samples) Decode() ([]Sample, error) {
 	const latest = 1 << 61
-	if len(s.Functions) > maxFunctions || len(s.Periods) > MaxSampledCPUs || s.From < 0 || s.From > latest {
+	isOdd := func(t Timer) bool { return t.Period <= 0 || t.Period > time.Hour }
+	if len(s.Functions) > maxFunctions || len(s.Timers) > MaxTimers || s.From < 0 || s.From > latest ||
+		s.Cost < 0 || s.Cost > time.Hour || slices.ContainsFunc(s.Timers, isOdd) {
 		return nil, errSamples
 	}
 	calls, err := s.decodeCalls()
@@ -110,14 +118,14 @@ func (s *Samples) Decode() ([]Sample, error) {
 	var samples []Sample
 	at := s.From
 	for coded := range strings.FieldsFuncSeq(s.Taken, endsRow) {
-		var step, cpu, pair, call int
-		whole := readNumbers(coded, &step, &cpu, &pair, &call)
-		if !whole || step < 0 || Stamp(step) > latest-at || s.Periods[cpu] <= 0 || pair < NoPair ||
+		var step, timer, pair, call int
+		whole := readNumbers(coded, &step, &timer, &pair, &call)
+		if !whole || step < 0 || Stamp(step) > latest-at || timer < 0 || timer >= len(s.Timers) || pair < NoPair ||
 			call < 0 || call >= len(calls) || len(samples) == MaxSamples {
 			return nil, errSamples
 		}
 		at += Stamp(step)
-		samples = append(samples, Sample{At: at, CPU: cpu, Pair: pair, Call: calls[call]})
+		samples = append(samples, Sample{At: at, Timer: timer, Pair: pair, Call: calls[call]})
 	}
 	return samples, nil
 }
@@ -156,11 +164,11 @@ func readNumbers(text string, into ...*int) bool {
 // size is about what the samples take up in a line, or more than a round may hold if no reader would take them.
 func (s *Samples) size() int {
 	const perValue = 16
-	size := len(s.Calls) + len(s.Taken) + perValue*len(s.Periods)
+	size := len(s.Calls) + len(s.Taken) + 3*perValue*len(s.Timers)
 	for _, function := range s.Functions {
 		size += len(function) + perValue
 	}
-	if max(len(s.Calls), len(s.Taken)) >= maxString || len(s.Functions) > maxFunctions || len(s.Periods) > MaxSampledCPUs {
+	if max(len(s.Calls), len(s.Taken)) >= maxString || len(s.Functions) > maxFunctions || len(s.Timers) > MaxTimers {
 		return maxSampleText + 1
 	}
 	return size

@@ -32,7 +32,7 @@ func (s *Sampler) calibrate() error {
 		readings = readClock(lasting)
 		return r.Disable()
 	})
-	samples, _ := r.drain(s.clock)
+	samples, _ := r.drain(s.clock, 0)
 	var costs []record.Stamp
 	for _, sample := range samples {
 		after, _ := slices.BinarySearch(readings, sample.at)

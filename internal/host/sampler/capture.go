@@ -1,6 +1,10 @@
 package sampler
 
 import (
+	"cmp"
+	"slices"
+	"time"
+
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -8,33 +12,56 @@ import (
 type Capture struct {
 	symbols *symbols
 	head    record.Samples // without the samples themselves
+	stopped record.Stamp   // which is after head.Until if room or time ran out
 	samples []rawSample    // in order of time
 }
 
 type rawSample struct {
-	at          record.Stamp
-	cpu, thread int
-	chain       []uint64 // from the innermost call outwards
+	at            record.Stamp
+	timer, thread int
+	chain         []uint64 // from the innermost call outwards
 }
 
-// Samples returns those that were taken at the wanted times. pairs has the measuring threads, by their ids.
-func (c *Capture) Samples(wanted func(record.Stamp) bool, pairs map[int]int) *record.Samples {
+// Stretch is a span of time, with both its ends.
+type Stretch struct{ From, To record.Stamp }
+
+// Samples returns those that lie in any of some stretches, which it sorts. threads has the id of each pair's
+// measuring thread.
+func (c *Capture) Samples(wanted []Stretch, threads []int) *record.Samples {
+	slices.SortFunc(wanted, func(a, b Stretch) int { return cmp.Compare(a.From, b.From) })
+	coded := c.head
+	coded.Lost = c.lostIn(wanted)
+	halt := 2 * record.Stamp(coded.Cost) // a sample just before a stretch holds its CPU up within it
 	var named []record.Sample
 	calls := map[record.Call]*record.Call{}
 	for _, raw := range c.samples {
-		if raw.at < c.head.From || raw.at > c.head.Until || !wanted(raw.at) {
-			continue
+		for len(wanted) > 0 && wanted[0].To < raw.at {
+			wanted = wanted[1:]
 		}
-		pair, measuring := pairs[raw.thread]
-		if !measuring {
-			pair = record.NoPair
+		if len(wanted) > 0 && max(wanted[0].From-halt, coded.From) <= raw.at && raw.at <= coded.Until {
+			pair := slices.Index(threads, raw.thread) // record.NoPair if it is not there
+			named = append(named,
+				record.Sample{At: raw.at, Timer: raw.timer, Pair: pair, Call: c.name(raw.chain, calls)})
 		}
-		named = append(named, record.Sample{At: raw.at, CPU: raw.cpu, Pair: pair, Call: c.name(raw.chain, calls)})
 	}
-	samples := c.head
-	samples.Set(named)
-	c.head.Lost = 0 // they are counted once
-	return &samples
+	coded.Set(named)
+	return &coded
+}
+
+// lostIn returns how many samples the stretches lack because the sampling ended early.
+// The kernel's own count would come only with the next sample that it had room for.
+func (c *Capture) lostIn(sorted []Stretch) (lost int) {
+	var missed time.Duration
+	reached := c.head.Until
+	for _, s := range sorted {
+		if to := min(s.To, c.stopped); to > max(s.From, reached) {
+			missed, reached = missed+time.Duration(to-max(s.From, reached)), to
+		}
+	}
+	for _, timer := range c.head.Timers {
+		lost += int(missed / timer.Period)
+	}
+	return lost
 }
 
 // name returns a chain's innermost call. Equal calls are shared through known.

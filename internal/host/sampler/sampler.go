@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -24,13 +25,18 @@ import (
 )
 
 const (
-	shortestPeriod, longestPeriod = 50 * time.Microsecond, 100 * time.Millisecond
+	// The mean time between two samples of a CPU lies between these.
+	shortestGap, longestGap = 50 * time.Microsecond, 100 * time.Millisecond
 	// Densest is the least Spacing. A CPU then spends a fifth of its time on being sampled.
 	Densest = 4
 
+	// A single timer would lock on to a ping-pong: each sample holds it up, and the next would then
+	// meet it at the same point every time. Several, with unrelated periods, come at irregular times.
+	timersPerCPU = 4
+
 	// Nothing reads a ring while a batch runs, so it must hold the batch. It is smaller where the
 	// process may not lock this much memory.
-	largestRing, smallestRing = 4 << 20, 256 << 10
+	largestRing, smallestRing = 1 << 20, 64 << 10
 	// A sample has four words, and one for each call. Its chain is about half as deep as it may be.
 	largestSample = 8 * (5 + record.MaxCallDepth)
 	usualSample   = largestSample * 5 / 8
@@ -43,12 +49,15 @@ type Sampler struct {
 	depth   uint16
 	cost    time.Duration
 
-	rings   map[int]*ring // by CPU; they stay open, and cost nothing while they are off
+	rings   map[int][]*ring // by CPU; they stay open, and cost nothing while they are off
 	running []*ring
 	from    record.Stamp
+	// cutOff ends the sampling at until, in case nobody calls Stop.
+	cutOff *time.Timer
+	until  record.Stamp
 }
 
-// ring is one CPU's event, with the memory that the kernel writes its samples to.
+// ring is one timer's event, with the memory that the kernel writes its samples to.
 type ring struct {
 	*perf.Event
 	cpu, size int
@@ -57,7 +66,7 @@ type ring struct {
 
 // Open returns a Sampler that is not sampling. Its error says what the host lacks.
 func Open() (*Sampler, error) {
-	s := &Sampler{rings: map[int]*ring{}, depth: record.MaxCallDepth}
+	s := &Sampler{rings: map[int][]*ring{}, depth: record.MaxCallDepth}
 	if deepest, err := perf.MaxStack(); err == nil {
 		s.depth = min(s.depth, deepest)
 	}
@@ -104,7 +113,7 @@ type Order struct {
 	CPUs []int `json:"cpus"`
 	// Expected is how long the sampling will go on. The samples are spread so that there is room for them all.
 	Expected time.Duration `json:"expected_ns"`
-	// Spacing is the least time between two samples of a CPU, as a multiple of what one costs.
+	// Spacing is the least mean time between two samples of a CPU, as a multiple of what one costs.
 	Spacing int `json:"spacing"`
 }
 
@@ -114,25 +123,15 @@ func (s *Sampler) Start(o Order) error {
 	if err := s.symbols.refresh(); err != nil {
 		return err
 	}
-	cpus := list.Distinct(o.CPUs)
-	cpus = cpus[:min(len(cpus), record.MaxSampledCPUs)]
-	var rings []*ring
-	for _, cpu := range cpus {
-		if s.rings[cpu] == nil {
-			opened, err := s.openRing(cpu, largestRing)
-			if err != nil {
-				return err
-			}
-			s.rings[cpu] = opened
-		}
-		rings = append(rings, s.rings[cpu])
+	rings, err := s.ringsOf(list.Distinct(o.CPUs))
+	if err != nil {
+		return err
 	}
-	shortest := max(shortestPeriod, time.Duration(max(o.Spacing, Densest))*s.cost, kernelsShortestPeriod())
+	gap := max(shortestGap, time.Duration(min(max(o.Spacing, Densest), 1000))*s.cost)
+	shortest := max(timersPerCPU*gap, kernelsShortestPeriod())
 	for _, r := range rings {
 		room := min(r.size/usualSample, record.MaxSamples/len(rings))
-		least := min(max(shortest, o.Expected/time.Duration(room)), longestPeriod)
-		// Two CPUs with one period would lock on to a ping-pong, since each one's sample stalls the other.
-		// So would a period that divides an open loop's.
+		least := min(max(shortest, o.Expected/time.Duration(room)), timersPerCPU*longestGap)
 		r.period = least + rand.N(least/2)
 		s.running = append(s.running, r)
 		if err := errors.Join(r.UpdatePeriod(uint64(r.period)), r.Enable()); err != nil {
@@ -140,8 +139,26 @@ func (s *Sampler) Start(o Order) error {
 			return fmt.Errorf("sampling CPU %d: %w", r.cpu, err)
 		}
 	}
-	s.from = probe.Now()
+	const patience = 5 * time.Second
+	longest := 2*min(max(o.Expected, 0), time.Hour) + patience
+	s.from, s.cutOff = probe.Now(), time.AfterFunc(longest, func() { disable(rings) })
+	s.until = s.from + record.Stamp(longest)
 	return nil
+}
+
+// ringsOf returns the timers of some CPUs, and opens those that are new.
+func (s *Sampler) ringsOf(cpus []int) (rings []*ring, err error) {
+	for _, cpu := range cpus[:min(len(cpus), record.MaxTimers/timersPerCPU)] {
+		for len(s.rings[cpu]) < timersPerCPU {
+			opened, err := s.openRing(cpu, largestRing)
+			if err != nil {
+				return nil, err
+			}
+			s.rings[cpu] = append(s.rings[cpu], opened)
+		}
+		rings = append(rings, s.rings[cpu]...)
+	}
+	return rings, nil
 }
 
 // kernelsShortestPeriod keeps well clear of the rate at which the kernel would halt the sampling until its next tick.
@@ -161,20 +178,19 @@ func (s *Sampler) Stop() *Capture {
 		return nil
 	}
 	stopped := probe.Now()
-	for _, r := range s.running {
-		_ = r.Disable() // fails only for an event that is closed
+	if s.cutOff != nil {
+		s.cutOff.Stop()
 	}
-	c := &Capture{symbols: &s.symbols, head: record.Samples{
-		From: s.from, Until: stopped, Periods: map[int]time.Duration{}, Cost: s.cost,
+	disable(s.running)
+	c := &Capture{symbols: &s.symbols, stopped: stopped, head: record.Samples{
+		From: s.from, Until: min(stopped, s.until), Cost: s.cost,
 	}}
-	for _, r := range s.running {
-		samples, full := r.drain(s.clock)
-		c.samples, c.head.Periods[r.cpu] = append(c.samples, samples...), r.period
+	for timer, r := range s.running {
+		samples, full := r.drain(s.clock, timer)
+		c.samples = append(c.samples, samples...)
+		c.head.Timers = append(c.head.Timers, record.Timer{CPU: r.cpu, Period: r.period})
 		if full {
-			// The kernel reports what it lost only with the next sample that it has room for.
-			last := min(samples[len(samples)-1].at, stopped)
-			c.head.Until = min(c.head.Until, last)
-			c.head.Lost += int(time.Duration(stopped-last) / r.period)
+			c.head.Until = min(c.head.Until, samples[len(samples)-1].at)
 		}
 	}
 	s.running = nil
@@ -182,15 +198,21 @@ func (s *Sampler) Stop() *Capture {
 	return c
 }
 
+func disable(rings []*ring) {
+	for _, r := range rings {
+		_ = r.Disable() // fails only for an event that is closed
+	}
+}
+
 // drain empties the ring, and reports whether it had run out of room.
-func (r *ring) drain(clock bpf.Clock) (samples []rawSample, full bool) {
+func (r *ring) drain(clock bpf.Clock, timer int) (samples []rawSample, full bool) {
 	var raw perf.RawRecord
 	bytes := 0
 	for r.HasRecord() && r.ReadRawRecord(context.Background(), &raw) == nil {
 		bytes += int(raw.Header.Size)
 		var sample perf.SampleRecord
 		if raw.Header.Type == perf.RecordTypeSample && sample.DecodeFrom(&raw, r.Event) == nil {
-			samples = append(samples, rawSample{clock.Stamp(sample.Time), r.cpu, int(sample.Tid), sample.Callchain})
+			samples = append(samples, rawSample{clock.Stamp(sample.Time), timer, int(sample.Tid), sample.Callchain})
 		}
 	}
 	return samples, len(samples) > 0 && bytes > r.size-2*largestSample
@@ -198,8 +220,9 @@ func (r *ring) drain(clock bpf.Clock) (samples []rawSample, full bool) {
 
 // Close frees everything.
 func (s *Sampler) Close() {
-	for _, r := range s.rings {
+	s.Stop()
+	for _, r := range slices.Concat(slices.Collect(maps.Values(s.rings))...) {
 		_ = r.Close()
 	}
-	s.rings, s.running = nil, nil
+	clear(s.rings)
 }

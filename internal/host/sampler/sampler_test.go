@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -57,7 +58,7 @@ func sampleCalls(t *testing.T, s *Sampler, expected, lasting time.Duration) (*re
 		for began := time.Now(); time.Since(began) < lasting; {
 			_ = unix.Uname(&name)
 		}
-		coded = s.Stop().Samples(func(record.Stamp) bool { return true }, map[int]int{unix.Gettid(): 3})
+		coded = s.Stop().Samples([]Stretch{{From: 1, To: math.MaxInt64}}, []int{-1, -1, -1, unix.Gettid()})
 		return nil
 	})
 	if err != nil {
@@ -93,7 +94,7 @@ func TestNamesWhatAThreadCalls(t *testing.T) {
 	if !slices.ContainsFunc(samples, inUname) || coded.Lost != 0 {
 		t.Errorf("none of %d samples is of this thread in uname, or %d were lost", len(samples), coded.Lost)
 	}
-	t.Logf("%d samples; periods %v, cost %v", len(samples), coded.Periods, coded.Cost)
+	t.Logf("%d samples; timers %v, cost %v", len(samples), coded.Timers, coded.Cost)
 }
 
 func TestCountsWhatAFullRingLoses(t *testing.T) {
@@ -103,13 +104,17 @@ func TestCountsWhatAFullRingLoses(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.rings[core] = small
+	s.rings[core] = []*ring{small}
 	// Even samples without a chain fill the ring in this time.
 	const smallestSample = 32
-	lasting := 2 * smallestRing / smallestSample * max(shortestPeriod, Densest*s.cost)
+	lasting := 2 * smallestRing / smallestSample * timersPerCPU * max(shortestGap, Densest*s.cost)
 	coded, samples := sampleCalls(t, s, 0, lasting)
 	covered := time.Duration(coded.Until - coded.From)
-	missed := time.Duration(coded.Lost) * coded.Periods[core]
+	rate := 0.0
+	for _, timer := range coded.Timers {
+		rate += 1 / float64(timer.Period)
+	}
+	missed := time.Duration(float64(coded.Lost) / rate)
 	if covered >= lasting || covered+missed < lasting*9/10 || samples[len(samples)-1].At != coded.Until {
 		t.Errorf("of %v, the samples cover %v and the lost ones %v", lasting, covered, missed)
 	}

@@ -108,6 +108,7 @@ func Comparison(c *compare.Comparison, a, b string) document.Document {
 		Caption: "The change in each median. Right of zero, B is slower." + selection(len(shown), len(c.Series)),
 	}, t)
 	addSegmentChanges(&d, c)
+	addStageChanges(&d, c)
 	addSettings(&d, &c.Sides, when(c.RunsA > 1 && c.RunsB > 1,
 		"The intervals come from the spread between runs, and hold all together."))
 	return d
@@ -150,7 +151,7 @@ func differences(c *compare.Comparison) []string {
 		sentence += when(components != nil, ": "+listed(components))
 		sentences = append(sentences, withCaveat(sentence, s.Caveat))
 	}
-	return slices.Concat(lossDifference(c), sentences, tailDifference(c))
+	return slices.Concat(lossDifference(c), sentences, stageChangeFindings(c), tailDifference(c))
 }
 
 // tailDifference keeps a changed tail from hiding behind a median that stayed.

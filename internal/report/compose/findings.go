@@ -30,8 +30,8 @@ func findings(s *analysis.Summary) []string {
 			analysis.P50.Needs()), lossFinding(s))
 	} else {
 		lead := leadOf(measured)
-		sentences = append(sentences, headline(s, lead), shares(lead), tail(lead), causeFinding(lead),
-			periodFinding(lead))
+		sentences = append(sentences, headline(s, lead), shares(lead), stageFinding(lead), tail(lead),
+			causeFinding(lead), periodFinding(lead))
 		sentences = append(sentences, layerCosts(s, measured, lead)...)
 		sentences = append(sentences, peakBandwidth(measured))
 		for _, c := range conditions {

@@ -18,7 +18,7 @@ import (
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
 	addAnswer, addOverview, addMPI,
-	addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addTail, addCauses,
+	addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addStages, addTail, addSlowest, addCauses,
 	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addFlows, addTimeline,
 	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,
 }

@@ -95,6 +95,7 @@ func (j *Job) Watch(request wire.Watch) error {
 	if err := s.explainer.follow(flows); err != nil {
 		return err
 	}
+	j.host.sampling.start(request)
 	if j.host.hooks == nil || j.start.Depth != wire.EveryPoint {
 		return nil
 	}
@@ -116,6 +117,7 @@ func (j *Job) Unwatch() (errs error) {
 	for _, l := range j.loops {
 		l.batch.Live.Stamping.Store(false)
 	}
+	j.host.sampling.stop()
 	s := &j.stamps
 	if s.watches == nil {
 		return nil
@@ -173,6 +175,7 @@ func (j *Job) Collect(request wire.Collect) (*wire.Result, error) {
 	}
 	j.addHolds(result)
 	j.addHooks(result)
+	j.addSampled(result, request.Period)
 	return result, errors.Join(err, s.explainer.addTo(result))
 }
 

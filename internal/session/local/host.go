@@ -36,6 +36,7 @@ type Host struct {
 	further   []probe.Stamper // the plugins'
 	hooks     []probe.Hooks   // in the order of stampers, while they are attached
 	explainer *explainer
+	sampling  *sampling
 }
 
 // link is an interface, which is followed by its index because it may be renamed during a run.
@@ -185,5 +186,6 @@ func (h *Host) Detach() (err error) {
 // Close frees all that the session held.
 func (h *Host) Close() error {
 	defer h.explainer.close()
+	defer h.sampling.close()
 	return errors.Join(h.Detach(), h.Release(slices.Collect(maps.Keys(h.flows))))
 }

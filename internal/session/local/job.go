@@ -40,10 +40,11 @@ type loop struct {
 	batch *probe.Batch
 
 	// The job's lock guards these.
-	report  wire.Report   // as it stood before the loop, or after it once it has returned
-	thread  string        // as cpu.Thread names it, while it is in the loop
-	counted time.Time     // when its time was last counted
-	waited  time.Duration // for a CPU, by then
+	report   wire.Report   // as it stood before the loop, or after it once it has returned
+	thread   string        // as cpu.Thread names it, while it is in the loop
+	threadID int           // of that thread, also after the loop
+	counted  time.Time     // when its time was last counted
+	waited   time.Duration // for a CPU, by then
 }
 
 // NewJob checks a request and makes its batches. A prober then fills in how they are paced.
@@ -151,6 +152,7 @@ func (j *Job) run(pair int, ready func()) {
 	l.batch.Ready = func() {
 		thread := cpu.Thread()
 		j.locked(l.takeReport)
+		j.locked(func() { l.threadID = threadID(thread) })
 		ready()
 		<-j.gate
 		if l.flow.Spec.Wait == record.Spin {
@@ -268,6 +270,7 @@ func (j *Job) Halt() {
 func (j *Job) Close() error {
 	j.Halt()
 	err := errors.Join(j.Unwatch(), j.stamps.explainer.forget())
+	j.host.sampling.forget()
 	if j.Steady() {
 		err = errors.Join(err, j.host.Detach())
 	}

@@ -38,6 +38,7 @@ type batchSpec struct {
 	underWay time.Duration
 	patience time.Duration // for any
 	limit    time.Duration // on its sending; 0 is none
+	sampled  bool          // the hosts sample their kernels meanwhile
 }
 
 // depthOf returns that of a series' instrumented batches. The kernel cannot stamp a message of several packets.
@@ -165,6 +166,9 @@ func (r *running) collectOwn(request wire.Collect, all results) (batch record.Ba
 	}
 	setHooks(&batch, &r.out.header, all)
 	r.drops.addActivity(&batch, &r.out.header, all)
+	if request.Stamped {
+		r.hosts.addSamples(&batch, r.series, all, request.Period)
+	}
 	r.series.set.rotation.note(&batch, r.job.Batches()[0].Live.Rotation.From(request.Rows[0].From))
 	return batch, err
 }
@@ -225,6 +229,10 @@ func (b *batcher) measure(s *series, spec batchSpec) (record.Batch, error) {
 			request.Watch.Rows = append(request.Watch.Rows, wire.Rows{To: pair.Count})
 		}
 	}
+	if spec.sampled {
+		// Sampling slows the exchanges, by less than half.
+		request.Watch.Sample = b.hosts.sampleOrders(s, 2*max(s.spent, s.interval())*time.Duration(request.Pairs[0].Count))
+	}
 	r, err := b.start(s, request, func(loop *probe.Batch) {
 		loop.Timeout, loop.Pause = spec.timeout, s.Conditions.Pause
 		loop.Due = dueTimes(s.Conditions, loop.Count-loop.Warmup, b.random)
@@ -248,7 +256,7 @@ func (b *batcher) measure(s *series, spec batchSpec) (record.Batch, error) {
 	if code := notice.Of(err); batch.Sent == 0 || code == notice.NeverLeft || code == notice.OtherAnswerer {
 		return record.Batch{}, err // those round trips are of another path
 	}
-	batch.Offset, batch.Load = b.out.offset(began), load
+	batch.Offset, batch.Load, batch.Sampled = b.out.offset(began), load, spec.sampled
 	batch.Elapsed = elapsed(all[record.Prober].Pairs, s.Conditions)
 	return batch, err
 }

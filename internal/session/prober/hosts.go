@@ -22,6 +22,7 @@ type hosts struct {
 	foreign   netip.AddrPort // of such a far end
 	boxes     []*survey.Box  // in the order of the path, once the survey has found that
 
+	samplers samplers
 	lastFlow wire.FlowID
 }
 
@@ -117,6 +118,7 @@ func (h *hosts) start(ctx context.Context, request wire.Start, job *local.Job) (
 	forBoxes := wire.Start{Depth: request.Depth, Window: request.Window}
 	if request.Watch != nil {
 		forBoxes.Watch = &wire.Watch{Rows: request.Watch.Rows, Flows: h.forBoxes(job, request.Watch.Rows)}
+		forBoxes.Watch.Sample = request.Watch.Sample
 	}
 	errs := make([]error, len(h.boxes))
 	var calls sync.WaitGroup

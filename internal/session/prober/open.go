@@ -66,6 +66,11 @@ func openSeries(ctx context.Context, b *batcher, options Options) ([]*series, er
 	if err := o.findBoxes(ctx); err != nil {
 		return nil, err
 	}
+	if o.plan.Stages {
+		if err := o.hosts.beginSampling(ctx, &o.out.header.Notices); err != nil {
+			return nil, err
+		}
+	}
 	if o.plan.Explain {
 		return o.series, o.hosts.beginExplaining(ctx, &o.out.header.Notices)
 	}

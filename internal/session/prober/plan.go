@@ -70,6 +70,9 @@ type Plan struct {
 	// Explain has every host record, in instrumented rounds, what held up its threads
 	// and dropped its probes. That takes eBPF, whatever Stamps is; other hosts give their counters.
 	Explain bool
+	// Stages has every host sample its kernel during half of the instrumented exchanges, so that the
+	// analysis can name what takes the time of each segment.
+	Stages bool
 }
 
 // Target is what a prober measures against.
@@ -136,6 +139,8 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the number of rounds must be from 1 to %s", units.Count(maxRounds))
 	case pairs > 1 && p.Count > 0 && p.Count < 2*pairs:
 		return fmt.Errorf("the count covers all pairs, so for %d it must be at least %d", pairs, 2*pairs)
+	case p.Stages && p.Stamps == record.SourceNone:
+		return errors.New("stages cannot be found without stamps: choose another source")
 	case p.Explain && p.Stamps == record.SourceNone:
 		return errors.New("slow exchanges cannot be explained without stamps: choose another source")
 	case p.Wait != "" && p.Wait != record.Spin && p.Wait != record.Block:

@@ -68,7 +68,7 @@ func (sc *scheduler) runRound(g *group, until time.Time) (round record.Round, er
 			if lap > 0 {
 				spec.warmup = min(spec.warmup, shortestLap/8)
 			}
-			sc.addBatch(&round, s, spec)
+			sc.addBatches(&round, s, spec)
 		}
 	}
 	if attached {

@@ -79,7 +79,7 @@ func Run(ctx context.Context, target Target, plan Plan, options Options, handle 
 		hosts: &hosts{}, random: rand.New(rand.NewPCG(seed, 0)),
 		out: &output{handle: handle, started: probe.Now(), header: record.Header{
 			Format: record.FormatVersion, Kind: record.KindRun, Version: version.String(), Started: time.Now(),
-			Plan:  record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed, Explain: plan.Explain},
+			Plan:  record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed, Explain: plan.Explain, Stages: plan.Stages},
 			Paths: map[record.PathID]*record.StampPath{},
 		}},
 	}
@@ -124,6 +124,7 @@ func (o *output) write(round record.Round) error {
 		return o.err
 	}
 	round.BoundActivity()
+	round.BoundSamples()
 	round.Batches[0].Merge(o.next)
 	round.Index, o.rounds, o.next = o.rounds, o.rounds+1, record.Notices{}
 	o.err = o.handle(record.Entry{Round: &round})

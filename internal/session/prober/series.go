@@ -23,6 +23,11 @@ type series struct {
 	spent     time.Duration // the latest mean time that an exchange took up, timeouts included
 	expected  time.Duration // the interval that its counts were planned by
 	silence   time.Duration // how long a steady one had gone without a reply when its latest batch ended
+
+	// For Plan.Stages: the CPUs that carried its latest stamped batch on each host, and
+	// whether the latest instrumented period of a steady one was sampled.
+	carriedOn   map[record.Role][]int
+	sampledLast bool
 }
 
 // newSeries returns the series of a flow set at one size, under some conditions besides those of its plan.

@@ -39,13 +39,13 @@ func (b *batcher) planSteady(s *series, count int, until time.Time) []steadySpec
 	spec.instrumented = b.plan.Stamps != record.SourceNone
 	spec.bare = !spec.instrumented || !b.plan.NoBareRounds
 	if !spec.instrumented || !spec.bare || float64(count) >= rate || count < 2*s.pairs() {
-		return []steadySpec{spec}
+		return b.halveForSampling(s, []steadySpec{spec})
 	}
 	// It takes under a second, much of which would go on switching hooks. So each kind gets a batch of its own.
 	instrumented, bare := spec, spec
 	instrumented.count, instrumented.bare = count-count/2, false
 	bare.count, bare.instrumented = count/2, false
-	return []steadySpec{instrumented, bare}
+	return b.halveForSampling(s, []steadySpec{instrumented, bare})
 }
 
 // steadyBatch is a steady batch that is running. It implements steady.Hosts.
@@ -54,6 +54,8 @@ type steadyBatch struct {
 	boxes    boxCheck
 	lastSent []record.Stamp // by pair, of the latest exchange that is written
 	lastDue  record.Stamp   // of any pair's
+	period   time.Duration
+	sampled  []int // the periods that are
 }
 
 // runSteady runs a steady batch, and writes its rounds. It also returns when the latest of its exchanges was due.
@@ -76,7 +78,9 @@ func (b *batcher) runSteady(s *series, spec steadySpec, boxes boxCheck) (steady.
 	}
 	hosts := &steadyBatch{running: r, boxes: boxes, lastSent: make([]record.Stamp, len(request.Pairs))}
 	unbind := b.deadline.bind(r.job)
-	outcome, err := steady.Run(b.steadyConfig(s, spec, usual), steady.RealClock{}, r.job, hosts)
+	config := b.steadyConfig(s, spec, usual)
+	hosts.period = config.Period
+	outcome, err := steady.Run(config, steady.RealClock{}, r.job, hosts)
 	unbind()
 
 	s.set.used, s.silence = time.Now(), outcome.Silence
@@ -99,6 +103,9 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 		Patience: usual.patience, Silence: s.silence, GiveUpAfter: b.patience.Layer,
 	}
 	c.Period = steady.PeriodFor(c.Length, rate, b.plan.Every)
+	if len(b.hosts.samplers) > 0 { // it needs twice the periods
+		c.Period = steady.PeriodFor(c.Length/2, rate, b.plan.Every)
+	}
 	if spec.instrumented != spec.bare && c.Length < time.Second {
 		c.Period = time.Second // it has nothing to switch, and nothing to write early
 	}
@@ -136,7 +143,7 @@ func (b *steadyBatch) Stamp(period int, rows func() []wire.Rows) error {
 	if _, err := b.hosts.attach(b.call, hooksFor(b.series), b.plan.Explain); err != nil {
 		return err
 	}
-	watch := wire.Watch{Period: period, Rows: rows()}
+	watch := wire.Watch{Period: period, Rows: rows(), Sample: b.samplePeriod(period)}
 	watch.Flows = b.hosts.forBoxes(b.job, watch.Rows)
 	_, err := b.hosts.everywhere(b.call, wire.Request{Watch: &watch}, func() error { return b.job.Watch(watch) })
 	return err
@@ -190,7 +197,7 @@ func (b *steadyBatch) Write(round steady.Round) error {
 			return err
 		}
 	}
-	batch.Load = round.Load
+	batch.Load, batch.Sampled = round.Load, slices.Contains(b.sampled, round.Period)
 	b.setTimes(&batch, all[record.Prober].Pairs)
 	return cmp.Or(b.write(record.Round{Instrumented: round.Instrumented, Batches: []record.Batch{batch}}), err, farErr)
 }

@@ -112,6 +112,8 @@ func (s *session) answerBetweenBatches(ctx context.Context, r wire.Request, answ
 		}
 	case r.Explain:
 		answer.Limits, err = h.Explain(s.config.NoTaskNames)
+	case r.Stages:
+		answer.Sampler, err = h.PrepareSampling()
 	case r.Attach != nil:
 		err = h.Attach(*r.Attach)
 		if err == nil && r.Attach.Survey && !reflects {

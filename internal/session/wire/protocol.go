@@ -19,6 +19,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/host/sampler"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/sys/live"
@@ -68,6 +69,7 @@ type Request struct {
 	Release []FlowID     `json:"release,omitempty"`
 	Sink    bool         `json:"sink,omitempty"`    // open a port for bulk TCP
 	Explain bool         `json:"explain,omitempty"` // record the host's activity from now on
+	Stages  bool         `json:"stages,omitempty"`  // get ready to sample the kernel
 	Attach  *Attach      `json:"attach,omitempty"`
 	Detach  bool         `json:"detach,omitempty"`
 	Start   *Start       `json:"start,omitempty"`
@@ -86,6 +88,7 @@ type Response struct {
 	Traits  *probe.Traits `json:"traits,omitempty"`  // of the endpoint that was connected
 	Port    uint16        `json:"port,omitempty"`    // of the sink
 	Limits  ExplainLimits `json:"explain_limits,omitzero"`
+	Sampler Sampler       `json:"sampler,omitzero"`
 	Host    *record.Host  `json:"host,omitempty"` // a box, as a survey has left it
 	Result  *Result       `json:"result,omitempty"`
 	Packed  []byte        `json:"packed,omitempty"` // Result, compressed
@@ -228,6 +231,8 @@ type Watch struct {
 	Period int          `json:"period"`          // of a steady batch; any other has only period 0
 	Rows   []Rows       `json:"rows"`            // by pair
 	Flows  []probe.Flow `json:"flows,omitempty"` // for a box, which has no endpoint to describe them
+	// Sample has some hosts sample their kernels meanwhile.
+	Sample map[SamplerID]sampler.Order `json:"sample,omitempty"`
 }
 
 // Collect asks for some rows of the running batch, all of one period.

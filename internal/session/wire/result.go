@@ -22,6 +22,7 @@ type Result struct {
 	Counters []record.CounterChange `json:"counters,omitempty"`
 	Hooks    []record.Hook          `json:"hooks,omitempty"`
 	Veth     *Veth                  `json:"veth,omitempty"` // if the host's interface is one
+	Sampled
 }
 
 // Veth is the index of a virtual Ethernet device, and that of its other end in the namespace of that end.

@@ -1,0 +1,43 @@
+package analysis
+
+import (
+	"github.com/rawlat/rawlat/internal/breakdown"
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/stage"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+// The types of a run with Plan.Stages.
+type (
+	// Profile holds the Stages of a series' segments, and the HostStages that they add up to.
+	Profile = stage.Profile
+	// Stage is the Mean time that one part of a Host's kernel takes in an exchange, with its Name and Functions.
+	Stage = stage.Stage
+)
+
+// addSampled takes what holds of a batch although the sampler slowed it: its losses, and its place among all rounds.
+func (g *gatherer) addSampled(batch *record.Batch, layout *breakdown.Layout) breakdown.Interval {
+	g.Sampled += batch.Sent
+	g.addRoundTrips(newRoundTrips(), layout.Whole, batch)
+	whole := g.instrument.Without(layout)
+	g.flows.add(whole, batch)
+	g.directions.AddLosses(layout, batch)
+	g.causes.Add(layout, batch, true)
+	return whole
+}
+
+// noteStages says which series lack stages or samples. The header says so of the hosts.
+func (s *Summary) noteStages() {
+	names := func(has func(*Series) bool) string {
+		return list.Names(list.Map(list.Where(s.Series, has), func(series *Series) string { return series.Name }))
+	}
+	without := names(func(series *Series) bool { return len(series.Stages) == 0 })
+	if s.Header.Plan.Stages && without != "" && !s.Header.Has(notice.NotSampled) {
+		s.Notef(notice.NotSampled, "There are no stages of %s: they divide the segments' means, "+
+			"and need sampled exchanges that the stamps split.", without)
+	}
+	if short := names(func(series *Series) bool { return series.SamplesLost > 0 }); short != "" {
+		s.Notef(notice.NotSampled, "Some samples of %s found no room, so the stages rest on fewer exchanges.", short)
+	}
+}

@@ -1,0 +1,156 @@
+package stages
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/stage"
+	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
+	"github.com/rawlat/rawlat/rawlat/record"
+)
+
+const shortRun = "--layers udp --stages --count 24000 --rounds 6"
+
+func micros(n analysis.Nanos) float64 { return float64(n) / 1e3 }
+
+// BenchmarkTargetPlantedStage holds the rise of each plant's own stage to that of the bare round trip.
+func BenchmarkTargetPlantedStage(b *testing.B) {
+	const pairs = 7
+	for _, p := range plants {
+		b.Run(p.name, func(b *testing.B) {
+			n, _ := rig.Serving(b)
+			without, with := target.Pairs(pairs,
+				func() *analysis.Series { return n.Measure(shortRun).Series[0] },
+				func() *analysis.Series { return p.with(b, n, shortRun).Series[0] })
+			rise := func(of func(*analysis.Series) analysis.Nanos) float64 {
+				rises := make([]float64, pairs)
+				for i := range rises {
+					rises[i] = micros(of(with[i]) - of(without[i]))
+				}
+				return target.Median(rises)
+			}
+			bare := rise(func(s *analysis.Series) analysis.Nanos { return s.BareRTT.P50.Value })
+			own := rise(func(s *analysis.Series) analysis.Nanos { return s.Of(record.Reflector, p.stage).Mean.Value })
+			target.Show(b, "round-trip-rise-us", bare)
+			target.Near(b, "stage-rise-us", own, bare, max(0.15*bare, 0.3))
+		})
+	}
+}
+
+// BenchmarkTargetCompareNamesStage makes twenty comparisons of each kind, with three runs a side. No two
+// comparisons of a plant share a planted run, and the plain runs are drawn from all that were made between those.
+func BenchmarkTargetCompareNamesStage(b *testing.B) {
+	const runsASide, comparisons = 3, 20
+	n, _ := rig.Serving(b)
+	var plain []*analysis.Summary
+	named := 0
+	for i := range comparisons {
+		p := plants[i%len(plants)]
+		without, with := target.Pairs(runsASide,
+			func() *analysis.Summary { return n.Measure(shortRun) },
+			func() *analysis.Summary { return p.with(b, n, shortRun) })
+		plain = append(plain, without...)
+		first := changedStages(b, without, with)
+		if len(first) > 0 && first[0].Host == record.Reflector && first[0].Stage == p.stage &&
+			first[0].Verdict == compare.Slower {
+			named++
+		} else {
+			b.Logf("%s: %+v", p.name, first)
+		}
+	}
+	falsely := 0
+	for i := range comparisons {
+		side := func(i int) []*analysis.Summary { return plain[i%comparisons*runsASide:][:runsASide] }
+		if changed := changedStages(b, side(i), side(i+1)); len(changed) > 0 {
+			falsely++
+			b.Logf("identical set-ups: %+v", changed)
+		}
+	}
+	target.AtLeast(b, "named-first-of-20", float64(named), 19)
+	target.AtMost(b, "named-falsely-of-20", float64(falsely), 1)
+}
+
+// changedStages returns the stages that a comparison lists before the first without a verdict.
+func changedStages(t testing.TB, before, after []*analysis.Summary) []compare.StageDifference {
+	comparison, err := compare.Runs(before, after)
+	rig.Must(t, err)
+	stages := comparison.Series[0].Stages
+	return stages[:slices.IndexFunc(stages, func(d compare.StageDifference) bool {
+		return d.Verdict != compare.Slower && d.Verdict != compare.Faster
+	})]
+}
+
+// namedStack returns the share of a series' stack that is not in the stage "other", and the stages that it is in.
+func namedStack(s *analysis.Series) (share float64, names []stage.Name) {
+	var named, all analysis.Nanos
+	for _, segment := range list.Where(s.Segments,
+		func(s analysis.Segment) bool { return s.Component == analysis.Stack }) {
+		all += segment.Stats.Mean.Value
+		for _, st := range s.Stages {
+			if st.Segment == segment.Name && st.Name != stage.Other {
+				named, names = named+st.Mean.Value, append(names, st.Name)
+			}
+		}
+	}
+	return float64(named / all), list.Distinct(names)
+}
+
+// BenchmarkTargetNamedStack counts how much of the stack the table knows.
+func BenchmarkTargetNamedStack(b *testing.B) {
+	for _, s := range rig.Lab(b, "--layers udp,tcp --stages").Expect(0).Summary().Series {
+		share, names := namedStack(s)
+		target.AtLeast(b, string(s.Layer)+"-named-%", 100*share, 95)
+		target.AtLeast(b, string(s.Layer)+"-stages", float64(len(names)), 10)
+	}
+}
+
+// BenchmarkTargetStagePrecision plants a stage of about 1 us, and looks at its interval after 10 s.
+func BenchmarkTargetStagePrecision(b *testing.B) {
+	s := rig.Lab(b, "--layers udp --stages --duration 10s --inject stack=850ns").Expect(0).Summary().Series[0]
+	// The program and the kernel's call of it take the rest of the microsecond.
+	for _, host := range []record.Role{record.Prober, record.Reflector} {
+		mean := s.Of(host, stage.TC).Mean
+		target.Between(b, string(host)+"-stage-us", micros(mean.Value), 0.85, 1.3)
+		target.AtMost(b, string(host)+"-margin-us", micros(max(mean.High-mean.Value, mean.Value-mean.Low)), 0.15)
+	}
+}
+
+// BenchmarkTargetQuotedMedianWithStages holds the figure that users quote to what it is without sampling.
+func BenchmarkTargetQuotedMedianWithStages(b *testing.B) {
+	n, _ := rig.Serving(b)
+	median := func(args string) func() float64 {
+		return func() float64 {
+			return micros(n.Measure("--layers udp --count 16000 --rounds 4", args).Series[0].RTT.P50.Value)
+		}
+	}
+	target.Between(b, "with/without", target.Ratio(21, median("--stages"), median("")), 0.98, 1.02)
+}
+
+// BenchmarkTargetStagesAtLength runs for ten times as long.
+func BenchmarkTargetStagesAtLength(b *testing.B) {
+	type costs struct{ runMiB, reportMiB, reportSeconds, exchanges float64 }
+	measure := func(duration string) (c costs) {
+		rig.ForgetPeakMemory(b)
+		run := rig.Lab(b, "--layers udp --stages --duration", duration).Expect(0)
+		c.runMiB, c.reportSeconds = run.PeakMiB(), math.Inf(1)
+		for range 3 {
+			began := time.Now()
+			report := rig.Start(b, nil, rig.Rawlat(b, "report", run.File())).Expect(0, "by stage")
+			c.reportMiB, c.reportSeconds = report.PeakMiB(), min(c.reportSeconds, time.Since(began).Seconds())
+		}
+		c.exchanges = float64(run.Summary().Series[0].Sent)
+		return c
+	}
+	// Rounds grow with the duration until they are full, which they are at the shorter of these.
+	short, long := measure("10s"), measure("100s")
+	target.Flat(b, "run-MiB", short.runMiB, long.runMiB)
+	target.Flat(b, "report-MiB", short.reportMiB, long.reportMiB)
+	target.AtMost(b, "report-time-per-exchange-ratio",
+		long.reportSeconds/long.exchanges/(short.reportSeconds/short.exchanges), 1.2)
+}
