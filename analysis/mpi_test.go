@@ -29,19 +29,26 @@ func overTCP(via string, bytes uint64) record.Transfer {
 }
 
 func TestTheLibrarysPartNeedsTheSameLink(t *testing.T) {
-	uncounted := record.Transfer{Via: "eth1", Protocol: record.ProtocolUDP, AtMost: 1e5, Evidence: record.Unknown, Basis: "it had a UDP socket"}
+	uncounted := record.Transfer{
+		Via: "eth1", Protocol: record.ProtocolUDP, AtMost: 1e5, Evidence: record.Unknown, Basis: "it had a UDP socket",
+	}
 	for name, c := range map[string]struct {
 		transfers        []record.Transfer
 		carriers, whyNot string
 		verdict          findings.Verdict
 	}{
-		"TCP's link":             {[]record.Transfer{overTCP("eth0", 2e4)}, "eth0 1.00 ", "", findings.Expected},
-		"greetings on another":   {[]record.Transfer{overTCP("eth0", 2e4), overTCP("eth1", 8)}, "eth0 1.00 ", "", findings.Expected},
-		"another link":           {[]record.Transfer{overTCP("eth1", 2e4)}, "eth1 1.00 ", "no series of tcp", findings.Unexpected},
-		"both":                   {[]record.Transfer{overTCP("eth0", 1e4), overTCP("eth1", 3e4)}, "eth1 0.75 eth0 0.25 ", "several links", findings.Unexpected},
-		"RDMA without verbs":     {[]record.Transfer{synth.Carried("mlx5_0", record.ProtocolRDMA, 2e4)}, "mlx5_0 1.00 ", "no series of verbs", findings.Unexpected},
-		"beside uncounted bytes": {[]record.Transfer{overTCP("eth0", 2e4), uncounted}, "eth0 1.00 ", "it had a UDP socket", findings.Inconclusive},
-		"no evidence":            {nil, "", "do not account", findings.Inconclusive},
+		"TCP's link": {[]record.Transfer{overTCP("eth0", 2e4)}, "eth0 1.00 ", "", findings.Expected},
+		"greetings on another": {[]record.Transfer{overTCP("eth0", 2e4), overTCP("eth1", 8)}, "eth0 1.00 ", "",
+			findings.Expected},
+		"another link": {[]record.Transfer{overTCP("eth1", 2e4)}, "eth1 1.00 ", "no series of tcp",
+			findings.Unexpected},
+		"both": {[]record.Transfer{overTCP("eth0", 1e4), overTCP("eth1", 3e4)},
+			"eth1 0.75 eth0 0.25 ", "several links", findings.Unexpected},
+		"RDMA without verbs": {[]record.Transfer{synth.Carried("mlx5_0", record.ProtocolRDMA, 2e4)}, "mlx5_0 1.00 ",
+			"no series of verbs", findings.Unexpected},
+		"beside uncounted bytes": {[]record.Transfer{overTCP("eth0", 2e4), uncounted}, "eth0 1.00 ",
+			"it had a UDP socket", findings.Inconclusive},
+		"no evidence": {nil, "", "do not account", findings.Inconclusive},
 	} {
 		summary, mpi := summarizeMPI(t, synth.MPI(64, 4*time.Microsecond, []string{"eth0"}, c.transfers...))
 		carriers := ""
@@ -53,7 +60,8 @@ func TestTheLibrarysPartNeedsTheSameLink(t *testing.T) {
 			t.Errorf("%s: %s%+v, and the verdict %s", name, carriers, mpi.Carriage, summary.MPI.Verdict)
 		}
 		// The jitter's median is 0.99 of a leg's time.
-		if l := mpi.Library; l != nil && (math.Abs(float64(l.Value)-4000) > 100 || !(l.Low <= l.Value && l.Value <= l.High)) {
+		if l := mpi.Library; l != nil &&
+			(math.Abs(float64(l.Value)-4000) > 100 || !(l.Low <= l.Value && l.Value <= l.High)) {
 			t.Errorf("%s: the library takes %+v", name, *l)
 		}
 	}
@@ -77,7 +85,8 @@ func TestMPIOverRDMAIsSetAgainstItsKindOfSend(t *testing.T) {
 		transfer := synth.Carried("mlx5_0", record.ProtocolRDMA, 2e4)
 		transfer.Datagrams = datagrams
 		run := synth.MPI(64, 0, nil, transfer)
-		for _, other := range []string{"rc-send on mlx5_1", "rc-write on mlx5_0", "rc-send on mlx5_0", "ud-send on mlx5_0"} {
+		for _, other := range []string{"rc-send on mlx5_1", "rc-write on mlx5_0", "rc-send on mlx5_0",
+			"ud-send on mlx5_0"} {
 			operation, device, _ := strings.Cut(other, " on ")
 			verbs, facts := synth.Layer(record.Verbs, 64), []record.Fact{{Name: "device", Value: device}}
 			verbs.ID, verbs.Conditions.Operation = record.SeriesID(other), record.Operation(operation)
@@ -98,13 +107,15 @@ func TestAFigureThatTheLinkCannotCarryIsImpossible(t *testing.T) {
 		impossible bool
 		verdict    findings.Verdict
 	}{
-		"on 10G":                     {[]string{"eth0"}, []record.Transfer{overTCP("eth0", 1e6)}, false, findings.Expected},
+		"on 10G": {[]string{"eth0"}, []record.Transfer{overTCP("eth0", 1e6)}, false,
+			findings.Expected},
 		"on 1G":                      {nil, []record.Transfer{overTCP("eth1", 1e6)}, true, ""},
 		"on both":                    {nil, []record.Transfer{overTCP("eth1", 1e6), overTCP("eth0", 1e6)}, false, ""},
 		"1G expected, with no trace": {[]string{"eth1"}, nil, true, findings.Unexpected},
 	} {
 		summary, mpi := summarizeMPI(t, synth.MPI(4096, 0, c.expect, c.transfers...))
-		if (mpi.Impossible != "") != c.impossible || summary.Has(notice.OverLinkLimit) != c.impossible || summary.MPI.Verdict != c.verdict {
+		if (mpi.Impossible != "") != c.impossible || summary.Has(notice.OverLinkLimit) != c.impossible ||
+			summary.MPI.Verdict != c.verdict {
 			t.Errorf("%s: %+v, the verdict %q and %q", name, mpi.Carriage, summary.MPI.Verdict, summary.Warnings)
 		}
 	}
@@ -122,11 +133,13 @@ func TestRepeatsOfMPIArePooled(t *testing.T) {
 		return compare.Pool(runs)
 	}
 	alike := pool("eth0", "eth0", "eth0")
-	if l := alike.Series[1].Library; l == nil || math.Abs(float64(l.Value)-4000) > 100 || l.Low > 3000 || alike.MPI.Verdict != findings.Expected {
+	if l := alike.Series[1].Library; l == nil || math.Abs(float64(l.Value)-4000) > 100 || l.Low > 3000 ||
+		alike.MPI.Verdict != findings.Expected {
 		t.Errorf("%v, and %+v", l, alike.MPI)
 	}
 	mixed := pool("eth0", "eth1")
-	if mpi := mixed.Series[1]; mpi.Library != nil || len(mpi.CarriedBy) != 2 || mixed.MPI.Verdict != findings.Unexpected {
+	if mpi := mixed.Series[1]; mpi.Library != nil || len(mpi.CarriedBy) != 2 ||
+		mixed.MPI.Verdict != findings.Unexpected {
 		t.Errorf("%+v, and %+v", mpi.Carriage, mixed.MPI)
 	}
 }

@@ -12,7 +12,7 @@ func TestEveryDocumentedCommandParses(t *testing.T) {
 	examples := manual.Commands(t, manual.Pages(t)...)
 	for _, command := range newRoot().Commands() {
 		own := manual.CommandsIn(command.Name()+" --help", command.Example)
-		if len(own) == 0 {
+		if len(own) == 0 && !command.Hidden {
 			t.Errorf("%s has no example", command.Name())
 		}
 		examples = append(examples, own...)

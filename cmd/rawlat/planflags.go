@@ -17,6 +17,8 @@ import (
 type planFlags struct {
 	plugins pluginFlags
 	layers  []record.Layer
+	// laterLayers is further names that --layers takes, of layers that the command adds to the plan itself.
+	laterLayers []record.Layer
 	rawlat.Plan
 }
 
@@ -25,6 +27,7 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	for _, layer := range f.plugins.layers() {
 		names = append(names, layer.Name())
 	}
+	names = append(names, f.laterLayers...)
 	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware,
 		record.SourceNone)
 	flags := cmd.Flags()

@@ -14,7 +14,11 @@ import (
 
 // reportFlags is the output flags of every command that ends by printing results.
 // A command calls check before it does any work. The zero value prints to the terminal.
-type reportFlags struct{ report.Printer }
+type reportFlags struct {
+	report.Printer
+	// shown, if set, is given each report, for a command whose exit status depends on it.
+	shown func(report.Report)
+}
 
 func (f *reportFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.Detail, "detail", false, "show every segment, interval and host fact")
@@ -51,6 +55,11 @@ func (f *reportFlags) check(cmd *cobra.Command) error {
 
 // show prints reports, and writes their page and figures.
 func (f *reportFlags) show(cmd *cobra.Command, reports ...report.Report) error {
+	for _, r := range reports {
+		if f.shown != nil {
+			f.shown(r)
+		}
+	}
 	return f.Print(cmd.OutOrStdout(), cmd.ErrOrStderr(), reports...)
 }
 

@@ -22,6 +22,7 @@ type runFlags struct {
 	setUps     []string
 	via        []string
 	peer       string
+	mpi        mpiFlags
 }
 
 func newRun() *cobra.Command {
@@ -30,16 +31,21 @@ func newRun() *cobra.Command {
 		Use:   "run HOST[:PORT]",
 		Short: "Measure the path to another host",
 		Long: `Measure the path to another host, layer by layer, and split each round trip into
-network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh starts it.`,
+network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh starts it.
+With --mpi, the two ends are the ranks of an MPI job, and MPI is measured too.`,
 		Example: `  rawlat run node2
   rawlat run --ssh node2 --layers udp,tcp --sizes 16..4M
   rawlat run node2 --via router1 --load=0,1
   rawlat run pod2 --via nodeA --via nodeB
   rawlat run node2 --flows 16
   rawlat run --peer tcp db1:5432
-  rawlat run --peer stamp router1`,
+  rawlat run --peer stamp router1
+  mpirun -np 2 -H node1,node2 rawlat run --mpi --expect eth1`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := strayLoad(cmd, args, 1); err != nil {
+				return err
+			}
+			if err := f.checkMPI(cmd, args); err != nil || f.mpi.on {
 				return err
 			}
 			if len(args) != 1 || args[0] == "" {
@@ -47,7 +53,12 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if f.mpi.on {
+				return f.runAsRank(cmd)
+			}
+			return f.run(cmd, args[0])
+		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.ssh, "ssh", false, "start the far side, and those for --via, through ssh")
@@ -57,6 +68,8 @@ network, kernel stack and userspace. The far host runs 'rawlat serve', or --ssh 
 	flags.Var(flagOf(&f.peer, "KIND", oneOf("tcp", "icmp", "stamp")), "peer",
 		"measure a host that runs no rawlat: tcp (handshakes), icmp (echoes) or stamp (STAMP or TWAMP Light)")
 	flags.StringArrayVar(&f.setUps, "setup", nil, "with --repeat and -o: alternate between set-ups, each `NAME=COMMAND`, and compare them (repeatable)")
+	f.mpi.register(cmd)
+	f.laterLayers = []record.Layer{record.MPI}
 	f.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("peer", "ssh")
 	cmd.MarkFlagsMutuallyExclusive("peer", "load")

@@ -79,18 +79,34 @@ func completeLinks(*cobra.Command, []string, string) ([]string, cobra.ShellCompD
 }
 
 func (f *watchFlags) check() error {
-	// Go finds no auxiliary vector when the loader has scrubbed a raised program's environment.
-	if vector, _ := unix.Auxv(); privilege.Raised() || len(vector) == 0 {
+	if mayBeRaised() {
 		return errors.New("a copy of rawlat with capabilities from setcap runs no commands: watch with a plain copy, " +
 			"which needs none")
 	}
-	for i := range f.expect {
-		f.expect[i] = strings.TrimSpace(f.expect[i])
+	return checkExpected(f.expect)
+}
+
+// mayBeRaised reports whether this copy must run none of its caller's code, since it may have more privilege.
+func mayBeRaised() bool {
+	// Go finds no auxiliary vector when the loader has scrubbed a raised program's environment.
+	vector, _ := unix.Auxv()
+	return privilege.Raised() || len(vector) == 0
+}
+
+// checkExpected trims and checks the names of --expect.
+func checkExpected(names []string) error {
+	for i := range names {
+		names[i] = strings.TrimSpace(names[i])
 	}
-	if err := watch.CheckExpected(f.expect); err != nil {
+	if err := watch.CheckExpected(names); err != nil {
 		return usageError{err}
 	}
 	return nil
+}
+
+// verdictStatus gives the exit status for each verdict on --expect that has one.
+var verdictStatus = map[findings.Verdict]status{
+	findings.Unexpected: statusAgainst, findings.Inconclusive: statusDoubtful,
 }
 
 func (f *watchFlags) run(stderr io.Writer, command []string) error {
@@ -134,11 +150,10 @@ func (f *watchFlags) run(stderr io.Writer, command []string) error {
 	fmt.Fprint(stderr, out.String())
 
 	exit.Repeat()
-	verdicts := map[findings.Verdict]status{findings.Unexpected: statusAgainst, findings.Inconclusive: statusDoubtful}
 	if err != nil {
-		return cmp.Or(status(exit.Status()), verdicts[job.Verdict], statusFailed)
+		return cmp.Or(status(exit.Status()), verdictStatus[job.Verdict], statusFailed)
 	}
-	return cmp.Or(status(exit.Status()), verdicts[job.Verdict])
+	return cmp.Or(status(exit.Status()), verdictStatus[job.Verdict])
 }
 
 // rankOf returns this process's place in a job, or nil. A launcher is no

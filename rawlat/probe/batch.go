@@ -62,6 +62,10 @@ type Batch struct {
 	Doubts    []record.Doubt
 	Holds     []record.Unstamped // software of this host beyond its outermost stamps
 	Placement record.Placement
+	// Transfers is where the bytes went, of a layer that chooses its own links.
+	Transfers []record.Transfer
+	// Scheduled is set by an endpoint whose loop runs on another thread than Run, and says how that one fared.
+	Scheduled *record.Scheduled
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }

@@ -89,11 +89,12 @@ func mpiHeadline(s, carrier *analysis.Series) string {
 	}
 	own, library, name := median(carrier).Value, *s.Library, layerOf(carrier)
 	if library.Value < 0 {
-		return fmt.Sprintf("%s: %s less than %s alone, which takes %s.",
-			sentence, spelled(-library.Value), name, spelled(own))
+		sentence += fmt.Sprintf(": %s less than %s alone, which takes %s", spelled(-library.Value), name, spelled(own))
+	} else {
+		sentence += fmt.Sprintf(": %s is %s's own, and %s the library's", spelled(own), name, spelled(library.Value))
 	}
-	return fmt.Sprintf("%s: %s is %s's own, and %s the library's.",
-		sentence, spelled(own), name, spelled(library.Value))
+	unsure := library.Low <= 0 && library.High >= 0
+	return withCaveat(sentence+when(unsure, ". These figures cannot tell the two medians apart"), carrier.Caveat)
 }
 
 // addAnswer opens a terminal's report with the findings on MPI, which every other medium opens with anyway.
@@ -109,10 +110,11 @@ func addAnswer(d *document.Document, run *analysis.Summary) {
 	}
 }
 
-// describeLibraries says which each rank has loaded, and why.
+// describeLibraries says which the ranks have loaded and why: rank 0's, and rank 1's if it is another.
 func describeLibraries(h *record.Header) []string {
-	return list.Keys(h.MPI, func(rank record.MPIRank) string {
-		return rank.Library.Version + ", from " + rank.Library.Path + ": " + rank.Library.Reason
+	alike := list.Groups(h.MPI, func(rank record.MPIRank) string { return rank.Library.Version + rank.Library.Path })
+	return list.Map(alike, func(ranks []record.MPIRank) string {
+		return ranks[0].Library.Version + ", from " + ranks[0].Library.Path + ": " + ranks[0].Library.Reason
 	})
 }
 
@@ -166,7 +168,8 @@ func addMPISplit(d *document.Document, run *analysis.Summary, all seriesList) {
 		t.Rows[i] = append(t.Rows[i], number("library", signed(s.Library.Value)))
 	}
 	bars := t.Bars
-	bars.Title, bars.Bars = "typical "+rttAxis+"; whiskers: 95% CI of p50", spread(bars.Bars, maxRows)
+	bars.Title = "typical " + rttAxis + "; whiskers: " + intervalName(run.Runs) + " of p50"
+	bars.Bars = spread(bars.Bars, maxRows)
 	addFigure(d, "mpi", bars, spread(carriers, maxRows), len(split),
 		"The split of the layer that carries MPI, with the library's part on top. "+
 			"No stamp lies inside the library: its part is the difference of two medians.")

@@ -15,8 +15,12 @@ import (
 func TestTheFirstSentenceAnswersTheMPIQuestion(t *testing.T) {
 	on := func(via string) record.Transfer { return synth.Carried(via, record.ProtocolTCP, 1e6) }
 	for want, run := range map[string]synth.Run{
-		"MPI takes 14.2 µs over TCP on eth0: 10.0 µs is TCP's own, and 4.20 µs the library's.": synth.MPI(64, 4200, nil, on("eth0")),
-		"MPI takes 9.70 µs over TCP on eth0: 300 ns less than TCP alone, which takes 10.0 µs.": synth.MPI(64, -300, nil, on("eth0")),
+		"MPI takes 14.2 µs over TCP on eth0: " +
+			"10.0 µs is TCP's own, and 4.20 µs the library's.": synth.MPI(64, 4200, nil,
+			on("eth0")),
+		"MPI takes 9.70 µs over TCP on eth0: " +
+			"300 ns less than TCP alone, which takes 10.0 µs.": synth.MPI(64, -300, nil,
+			on("eth0")),
 		"MPI takes 11.0 µs over TCP on eth0 (50%) and TCP on eth1 (50%). The library's part is not given: " +
 			"no layer takes several links at once.": synth.MPI(64, time.Microsecond, nil, on("eth0"), on("eth1")),
 	} {

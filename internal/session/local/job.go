@@ -172,6 +172,9 @@ func (j *Job) run(pair int, ready func()) {
 		defer j.locked(func() {
 			j.countTime(l)
 			l.thread = ""
+			if own := l.batch.Scheduled; own != nil {
+				j.cpu = own
+			}
 		})
 		return l.flow.Run(l.batch)
 	})
@@ -197,6 +200,7 @@ func (j *Job) locked(work func()) {
 // takeReport copies what the endpoint has said of its batch, so that it can be collected while the endpoint runs.
 func (l *loop) takeReport() {
 	l.report = wire.Report{Doubts: slices.Clone(l.batch.Doubts), Holds: slices.Clone(l.batch.Holds), Placement: l.batch.Placement}
+	l.report.Transfers = l.batch.Transfers
 	l.report.Merge(l.batch.Notices)
 }
 

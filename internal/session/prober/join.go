@@ -84,6 +84,12 @@ func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys [
 	batch.Merge(pair.Notices)
 	addOnce(&batch.Doubts, pair.Doubts)
 	addOnce(&batch.Holds, pair.Holds)
+	if pair.Transfers != nil {
+		if batch.Transfers == nil {
+			batch.Transfers = map[record.Role][]record.Transfer{}
+		}
+		batch.Transfers[role] = append(batch.Transfers[role], pair.Transfers...)
+	}
 	for _, watched := range append(pair.Further, pair.Watched) {
 		columns = slices.Concat(columns, byExchange(watched, keys))
 		batch.Merge(watched.Notices)

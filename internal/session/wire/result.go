@@ -54,6 +54,7 @@ type Report struct {
 	Doubts    []record.Doubt     `json:"doubts,omitempty"`
 	Holds     []record.Unstamped `json:"holds,omitempty"`
 	Placement record.Placement   `json:"placement,omitzero"`
+	Transfers []record.Transfer  `json:"transfers,omitempty"`
 }
 
 // Activity is a record.Activity on its way to the prober, which alone knows whether a dropped probe was lost.

@@ -25,6 +25,14 @@ func Slow(t testing.TB) {
 	}
 }
 
+// BeyondCI skips a test that CI has no time for, unless the run is Exhaustive.
+func BeyondCI(t testing.TB) {
+	t.Helper()
+	if !Exhaustive() {
+		t.Skip("only under " + kernelsVariable + "=all")
+	}
+}
+
 // Skip skips the test for want of something, or fails it in strict mode.
 func Skip(t testing.TB, reason string) {
 	t.Helper()

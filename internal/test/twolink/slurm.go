@@ -22,6 +22,7 @@ SlurmctldPidFile=STATE/slurmctld.pid
 SlurmdPidFile=STATE/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+TmpFS=/dev/shm
 MailProg=/bin/true
 ReturnToService=2
 SlurmdParameters=config_overrides
@@ -41,12 +42,20 @@ func (r *Rig) StartSlurm(t testing.TB) string {
 		StartUntilCleanup(t, r.Command(context.Background(), host, Root, r.Dir, "env", "SLURM_CONF="+conf,
 			"sh", "-c", command+" >>log 2>&1 & echo started; cat; kill $!; wait"))
 	}
-	daemon("nodea", "munged -F -f -S $PWD/munge.socket --key-file munge.key --pid-file munge.pid --seed-file munge.seed")
+	daemon("nodea",
+		"munged -F -f -S $PWD/munge.socket --key-file munge.key --pid-file munge.pid --seed-file munge.seed")
 	r.Shell(t, "nodea", "timeout 60 sh -c 'until [ -S munge.socket ]; do sleep 0.05; done'")
 	daemon("nodea", "slurmctld -D")
 	r.Shell(t, "nodea", "timeout 60 sh -c 'until ss -Hltn sport 6817 | grep -q .; do sleep 0.05; done'")
 	daemon("nodea", "slurmd -D -N nodea")
 	daemon("nodeb", "slurmd -D -N nodeb")
-	r.Shell(t, "nodea", `SLURM_CONF=%s timeout 60 sh -c 'until [ "$(sinfo -h -t idle -o %%D)" = 2 ]; do sleep 0.1; done' || ! cat log`, conf)
+	r.Shell(t, "nodea",
+		`SLURM_CONF=%s timeout 60 sh -c 'until [ "$(sinfo -h -t idle -o %%D)" = 2 ]; do sleep 0.1; done' || ! cat log`,
+		conf)
+	t.Cleanup(func() {
+		if log, _ := os.ReadFile(filepath.Join(r.Dir, "log")); t.Failed() {
+			t.Logf("Slurm's daemons said:\n%s", log)
+		}
+	})
 	return conf
 }

@@ -155,7 +155,8 @@ func (r *Rig) Command(ctx context.Context, host string, as User, dir string, arg
 // Shell runs a shell command that must succeed, as root.
 func (r *Rig) Shell(t testing.TB, host, format string, args ...any) {
 	t.Helper()
-	if out, err := r.Command(t.Context(), host, Root, r.Dir, "sh", "-ec", fmt.Sprintf(format, args...)).CombinedOutput(); err != nil {
+	if out, err := r.Command(t.Context(), host, Root, r.Dir, "sh", "-ec",
+		fmt.Sprintf(format, args...)).CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", format, err, out)
 	}
 }

@@ -231,7 +231,8 @@ func (j job) processTable(detail bool) document.Table {
 			}
 			if process.Run+process.Wait > 0 {
 				run = units.Time(process.Run)
-				wait = units.Time(process.Wait) + " (" + units.Percent(findings.WaitShare(process.Run, process.Wait)) + ")"
+				wait = units.Time(process.Wait) + " (" + units.Percent(findings.WaitShare(process.Run,
+					process.Wait)) + ")"
 			}
 			table.Add(j.hostCell(h), words("rank", rank), words("process", process.Name),
 				words("cores", cmp.Or(process.CPUs, "unknown")), words("threads", strconv.Itoa(process.Threads)),

@@ -21,15 +21,20 @@ func TestAnyPartPrints(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		name := rapid.SampledFrom([]string{"", "a", "\x1b[2J", "x\ty\n"})
 		count := rapid.SampledFrom([]uint64{0, 1, 1e6, 1<<64 - 1})
-		part := findings.Part{Watch: record.Watch{Expect: []string{name.Draw(t, "expect")}, Links: []record.Link{{Name: "a"}}}}
-		part.Host.Name, part.Command, part.Finished = name.Draw(t, "host"), []string{name.Draw(t, "command")}, rapid.Bool().Draw(t, "finished")
-		part.Settings = map[string]string{"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_btl_tcp_if_include": name.Draw(t, "include")}
+		part := findings.Part{
+			Watch: record.Watch{Expect: []string{name.Draw(t, "expect")}, Links: []record.Link{{Name: "a"}}},
+		}
+		part.Host.Name, part.Command, part.Finished = name.Draw(t,
+			"host"), []string{name.Draw(t, "command")}, rapid.Bool().Draw(t, "finished")
+		part.Settings = map[string]string{"OMPI_COMM_WORLD_SIZE": "2",
+			"OMPI_MCA_btl_tcp_if_include": name.Draw(t, "include")}
 		part.Rank = &record.Rank{Size: rapid.IntRange(1, 3).Draw(t, "size")}
 		for range rapid.IntRange(0, 12).Draw(t, "rows") {
 			transfer := synth.Carried(name.Draw(t, "via"), record.ProtocolTCP, count.Draw(t, "bytes"))
 			transfer.Basis, transfer.AtMost = name.Draw(t, "basis"), count.Draw(t, "at most")
 			part.Transfers = append(part.Transfers, transfer)
-			part.Processes = append(part.Processes, record.Process{Name: name.Draw(t, "name"), Run: time.Duration(count.Draw(t, "run"))})
+			part.Processes = append(part.Processes,
+				record.Process{Name: name.Draw(t, "name"), Run: time.Duration(count.Draw(t, "run"))})
 		}
 		merged, _ := findings.Merge([]findings.Part{part})
 		for _, job := range []*findings.Job{findings.Of(part), merged} {
@@ -38,7 +43,8 @@ func TestAnyPartPrints(t *testing.T) {
 			}
 			var out strings.Builder
 			_ = document.Terminal(&out, Document(job), rapid.Bool().Draw(t, "detail"))
-			if _, err := json.Marshal(job); err != nil || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
+			if _, err := json.Marshal(job); err != nil ||
+				strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 				t.Fatalf("%v: %q", err, &out)
 			}
 		}
