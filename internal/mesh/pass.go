@@ -33,10 +33,11 @@ const (
 // pass is one series. All pairs of a step run the same pass, so that one pair's
 // large messages never disturb another's small ones.
 type pass struct {
-	task   agent.Task
-	series seriesKey // under which its results are filed
-	worked bool      // some pair has been measured
-	over   bool      // it was given up, or repeats another pass
+	task       agent.Task
+	series     seriesKey // under which its results are filed
+	worked     bool      // some pair has been measured
+	over       bool      // it was given up, or repeats another pass
+	calibrated bool      // the cost of its hooks has been measured, or tried
 
 	failures map[int]int    // of each node, since its last success
 	strikes  map[int]int    // those failures in which the peer had no failure of its own

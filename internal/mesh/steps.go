@@ -21,6 +21,10 @@ func (c *coordinator) measureAll(ctx context.Context, plan schedule) error {
 			if p.over {
 				continue
 			}
+			if !p.calibrated && len(pairs) > 0 {
+				p.calibrated = true
+				c.calibrate(ctx, p, pairs[0])
+			}
 			step, err := c.step(ctx, p, pairs, false)
 			if err != nil {
 				return err

@@ -84,6 +84,11 @@ func TestEachCheckFindsItsFault(t *testing.T) {
 				shift(b, record.Prober, record.Reply, 2*p.Delay)
 			},
 		}, "delay"},
+		"hooks left in": {fault{batch: func(_ rawlat.Plan, b *record.Batch) {
+			if len(b.Hooks) > 0 {
+				shift(b, record.Prober, record.Reply, 50*time.Millisecond, record.UserRecv)
+			}
+		}}, "hooks"},
 		"a source that is off": {fault{batch: func(p rawlat.Plan, b *record.Batch) {
 			if p.Stamps == record.SourceEBPF {
 				shift(b, record.Prober, record.Reply, 50*time.Millisecond)
@@ -97,7 +102,7 @@ func TestEachCheckFindsItsFault(t *testing.T) {
 				t.Fatal(err)
 			}
 			failed := slices.ContainsFunc(report.Checks, func(check Check) bool { return check.Name == c.fails && check.Outcome == Failed })
-			if c.fails == "" && (report.Count(Failed) > 0 || report.Count(Passed) != 4) || c.fails != "" && !failed {
+			if c.fails == "" && (report.Count(Failed) > 0 || report.Count(Passed) != 5) || c.fails != "" && !failed {
 				t.Errorf("%+v", report.Checks)
 			}
 		})

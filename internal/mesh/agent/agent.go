@@ -148,6 +148,11 @@ func (s *session) obey(ctx context.Context, order Order) error {
 		s.begin()
 	case order.Cancel:
 		s.cancel()
+	case order.CacheHooks != nil:
+		if cached, ok := s.service.Resources().Stamper.(*cachedStamper); ok {
+			cached.setCaching(*order.CacheHooks)
+		}
+		return control.Send(s.conn, Report{Pong: true})
 	case order.Drop:
 		s.service.DropSession()
 		fallthrough

@@ -49,6 +49,8 @@ type Order struct {
 	Ping   bool  `json:"ping,omitempty"`
 	// Drop ends the session in which the agent reflects, whose prober is lost. It is answered like a ping.
 	Drop bool `json:"drop,omitempty"`
+	// CacheHooks says whether hooks stay attached after a round, as they do at first. It is answered like a ping.
+	CacheHooks *bool `json:"cache_hooks,omitempty"`
 }
 
 // Task is one operation of one layer, at one size, against another server with the same key.
@@ -69,6 +71,9 @@ type Task struct {
 	Interfaces [2]string `json:"interfaces,omitzero"`
 	// Ports, if set, is where both ends run an RDMA layer.
 	Ports *rail.Assignment `json:"ports,omitempty"`
+	// Calibrate asks for bare rounds too, and for the Outcome's HookStep, which later tasks are then given.
+	Calibrate bool           `json:"calibrate,omitempty"`
+	HookStep  *time.Duration `json:"hook_step_ns,omitempty"`
 }
 
 // Report has exactly one field set.
@@ -93,5 +98,7 @@ type Welcome struct {
 type Outcome struct {
 	Pair  *record.Pair `json:"pair,omitempty"`
 	Error string       `json:"error,omitempty"`
+	// HookStep is the cost of one untimed step of the hooks; see record.Cost.
+	HookStep *time.Duration `json:"hook_step_ns,omitempty"`
 	record.Notices
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // cachedStamper leaves its hooks attached from one pair of a mesh to the next.
-// Attaching and detaching take longer than measuring a pair, and a mesh has no
+// Attaching and detaching take longer than measuring a pair, and its pairs have no
 // bare rounds that would need them off. Only one session uses it at a time.
 type cachedStamper struct {
 	probe.Stamper
@@ -19,6 +19,7 @@ type cachedStamper struct {
 	site     probe.Site
 	hooks    reusableHooks // nil while nothing is attached
 	inUse    bool          // by a session
+	uncached bool          // while a pair has bare rounds
 	released bool          // the mesh is over
 }
 
@@ -65,13 +66,19 @@ func (c *cachedStamper) Attach(site probe.Site) (probe.Hooks, error) {
 	return borrowedHooks{c.hooks.As(site.Role), c}, nil
 }
 
-// Close detaches the hooks only if the mesh has ended meanwhile.
+func (c *cachedStamper) setCaching(on bool) {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	c.uncached = !on
+}
+
+// Close detaches the hooks only if they are not cached, or the mesh has ended meanwhile.
 func (b borrowedHooks) Close() error {
 	c := b.owner
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	c.inUse = false
-	if c.released {
+	if c.released || c.uncached {
 		return c.detach()
 	}
 	return nil

@@ -50,8 +50,10 @@ func (s *session) measure(ctx context.Context, task Task, gate <-chan struct{}) 
 	if stamper != nil && slices.Contains([]record.Source{"", record.SourceAuto, stamper.Source()}, task.Stamps) {
 		_ = stamper.Load() // the run reports a failure
 	}
-	return s.Summarize(func(handle func(record.Entry) error) error {
+	hooks := hookCost{known: task.HookStep}
+	outcome, err := s.Summarize(func(handle func(record.Entry) error) error {
 		return s.probe(ctx, task, layer, func(entry record.Entry) error {
+			hooks.handle(entry)
 			if err := handle(entry); err != nil || entry.Header == nil {
 				return err
 			}
@@ -61,6 +63,8 @@ func (s *session) measure(ctx context.Context, task Task, gate <-chan struct{}) 
 			return s.awaitGo(ctx, gate)
 		})
 	})
+	outcome.HookStep = hooks.step()
+	return outcome, err
 }
 
 // layerFor checks a task, which comes off the network, and returns its layer as the task sets it up.
@@ -77,6 +81,8 @@ func (a *agent) layerFor(t Task) (_ probe.Layer, err error) {
 		return nil, fmt.Errorf("its rawlat has no layer %.20q", t.Layer)
 	case !address.IsValid() || address.IsUnspecified() || address.IsMulticast() || t.Server.Port() == 0:
 		return nil, errors.New("a task must name one server")
+	case t.HookStep != nil && (*t.HookStep < 0 || *t.HookStep > time.Millisecond):
+		return nil, errors.New("the task gives its hooks a cost that none has")
 	case t.Count > MaxCount || t.Duration > MaxDuration || t.Count == 0 && t.Duration == 0:
 		return nil, errors.New("the task is past this host's limits on exchanges or time")
 	}
@@ -97,6 +103,9 @@ func (a *agent) probe(ctx context.Context, t Task, layer probe.Layer, handle fun
 		Layers: []probe.Layer{layer}, Required: true, Sizes: []record.Size{t.Size}, Count: t.Count, Duration: t.Duration,
 		Rounds: 1, NoBareRounds: true, Stamps: t.Stamps, Stamper: resources.Stamper, Wait: t.Wait, CPUs: resources.CPUs,
 		Timeout: t.Timeout, DSCP: t.DSCP,
+	}
+	if t.Calibrate {
+		plan.Rounds, plan.NoBareRounds = 12, false
 	}
 	options := prober.Options{Patience: &pairPatience, Facts: resources.Facts, Operation: t.Operation, Ports: t.Ports}
 	return prober.Run(ctx, target, plan, options, handle)

@@ -117,7 +117,7 @@ func pretend(conn *control.Conn, node int, nodeAt map[netip.AddrPort]int) {
 			task, report.Ready = *order.Task, true
 		case order.Go:
 			report.Outcome = &agent.Outcome{Pair: new(madeUp(task, node, nodeAt[task.Server], random))}
-		case order.Ping:
+		case order.Ping, order.CacheHooks != nil:
 			report.Pong = true
 		default:
 			continue
