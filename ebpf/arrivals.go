@@ -5,35 +5,25 @@ import (
 	"sync"
 
 	"github.com/rawlat/rawlat/internal/bpf"
+	"github.com/rawlat/rawlat/internal/bpf/arrival"
 	"github.com/rawlat/rawlat/internal/host"
 )
 
 // This file attaches the programs of bpf/receive.h, which see a packet before tc does.
-
-var (
-	handoverPrograms = []string{"rawlat_backlog", "rawlat_gro", "rawlat_frags", "rawlat_direct", "rawlat_list"}
-	// Each program that clears a CPU's state goes on before the one that sets it, and comes off after it,
-	// so that no time is left over for a later round.
-	pollPrograms = []string{"rawlat_rx_end", "rawlat_rx", "rawlat_poll", "rawlat_irq", "rawlat_raise"}
-	feedPrograms = []string{"rawlat_fed", "rawlat_feed"}
-)
 
 // followArrivals attaches the tracepoints that an edge needs and the kernel allows. It returns the
 // program for tc ingress that goes with them, and how far out the packets are then stamped.
 func (h *hooks) followArrivals(edge host.Edge) (program string, at host.Arrival) {
 	const plain = "rawlat_in"
 	if edge.Kind == host.PolledVeth {
-		if h.trace(feedPrograms...) != nil || h.mark(device{0, edge.PeerIndex, stampDeviceFlagDEVICE_FEEDS}) != nil {
+		if h.trace(arrival.FeedPrograms...) != nil || h.mark(device{0, edge.PeerIndex, stampDeviceFlagDEVICE_FEEDS}) != nil {
 			return plain, host.AtTC
 		}
 		return "rawlat_veth", host.AtRing
 	}
 
-	programs := handoverPrograms
+	programs := arrival.HandoverPrograms(edge)
 	program, at = "rawlat_ring", host.AtHandover
-	if edge.Kind == host.Handoff {
-		programs = programs[:1]
-	}
 	if edge.GenericXDP && edge.Ethernet {
 		program, programs = "rawlat_copied", slices.Concat(programs, []string{"rawlat_core"})
 	}
@@ -42,7 +32,7 @@ func (h *hooks) followArrivals(edge host.Edge) (program string, at host.Arrival)
 		return plain, host.AtTC
 	}
 	flags := stampDeviceFlagDEVICE_WATCHED
-	if edge.Kind == host.Adapter && h.followPolls(edge) == nil {
+	if edge.Kind == host.Adapter && h.trace(arrival.PollPrograms(edge)...) == nil {
 		at, flags = host.AtInterrupt, flags|stampDeviceFlagDEVICE_POLLED
 		if edge.NativeXDP {
 			flags |= stampDeviceFlagDEVICE_XDP
@@ -52,13 +42,6 @@ func (h *hooks) followArrivals(edge host.Edge) (program string, at host.Arrival)
 		return plain, host.AtTC
 	}
 	return program, at
-}
-
-func (h *hooks) followPolls(edge host.Edge) error {
-	if edge.Threaded() { // this fires at every wake-up of the machine
-		return h.trace(slices.Concat(pollPrograms, []string{"rawlat_waking"})...)
-	}
-	return h.trace(pollPrograms...)
 }
 
 // device is one entry of the programs' table of devices.

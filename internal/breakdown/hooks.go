@@ -28,6 +28,7 @@ func (l *Layout) placeHooks(hooks []record.Hook) {
 			}
 		}
 	}
+	l.segmentAfter = segmentAfter
 	l.timed = make([]int64, len(l.Terms))
 	for _, hook := range hooks {
 		stop := l.stopOf(hook.Place)
@@ -38,6 +39,14 @@ func (l *Layout) placeHooks(hooks []record.Hook) {
 		l.hooks = append(l.hooks, placed)
 		placed.eachSide(func(segment int, cost record.Cost) { l.timed[segment] += int64(cost.Timed) })
 	}
+}
+
+// SegmentAfter returns the index of the segment that holds the stretch after a place, or -1.
+func (l *Layout) SegmentAfter(place record.Place) int {
+	if stop := stopAt(l.Path, place); stop >= 0 {
+		return l.segmentAfter[stop]
+	}
+	return offPath
 }
 
 // stopOf returns the stop at which a place's stamps are used, which is a later one if they stand in for that.

@@ -32,6 +32,8 @@ type Layout struct {
 	holds, doubted []record.Unstamped // for the whole batch; the latter only in an old file
 	waiting        []waiting          // by row; nil if nothing was sent again
 	usual          *[]int64           // nil until usualSegments is called
+	delays         [][]record.Delay   // by row; only a trace has them
+	segmentAfter   []int              // by stop
 }
 
 // Term is a segment's arithmetic: an interval of one clock, less the interval
@@ -84,7 +86,7 @@ func (i Interval) Stamped(row int) bool {
 // NewLayout returns the layout of a batch of a series.
 func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	columns := batch.Columns
-	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns}
+	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns, delays: batch.Delays}
 	defer l.placeHooks(batch.Hooks)
 	l.leaveOutOptional()
 	stops := l.Path.Stops

@@ -53,6 +53,15 @@ func (l *Layout) splitWithWait(row int, segments []int64) Outcome {
 	if l.waiting == nil || l.waiting[row] == 0 || wait == 0 {
 		return outcome
 	}
+	if l.delays != nil { // a trace saw each sending, and its turns have no usual time
+		for _, delay := range l.delays[row] {
+			if i := l.SegmentAfter(delay.After); i >= 0 && delay.Cause == record.RetransmissionDelay {
+				moved := max(min(int64(delay.Time), segments[i]), 0)
+				segments[i], segments[wait] = segments[i]-moved, segments[wait]+moved
+			}
+		}
+		return outcome
+	}
 	usual := l.usualSegments()
 	if usual == nil {
 		return Unstamped

@@ -30,6 +30,16 @@ const (
 	Unexplained    Cause = "unexplained"
 )
 
+// The causes that only a traced program has. docs/trace.md explains them.
+const (
+	Turnaround      Cause = "turnaround"
+	OtherConnection Cause = "other-connection"
+	Nagle           Cause = "nagle"
+	ReceiveWindow   Cause = "receive-window"
+	SendBuffer      Cause = "send-buffer"
+	SenderPause     Cause = "sender-pause"
+)
+
 var causeOf = map[record.EventKind]Cause{
 	record.EventTask: Task, record.EventThrottled: Throttled, record.EventStopped: Stopped,
 	record.EventWakeUp: WakeUp, record.EventInterrupt: Interrupt, record.EventTimer: Timer,

@@ -19,6 +19,7 @@ type rest struct {
 	time    int64
 	host    record.Role // empty between hosts
 	network bool
+	segment int // its index, if the exchange is split
 	// from and to bound the segment on the host's clock, if its thread was at work in it.
 	from, to record.Stamp
 }
@@ -120,6 +121,22 @@ func (q *inquiry) creditSteal(row int) {
 			}
 		}
 		q.take(r, best.Culprit, best.time)
+	}
+}
+
+// creditDelays credits what the turns of a trace show by themselves, such as the server's own work.
+// A short turnaround is left to the causes that can hide in one.
+func (q *inquiry) creditDelays(row int) {
+	if q.batch.Delays == nil || q.termsOf(row) == nil {
+		return
+	}
+	for _, delay := range q.batch.Delays[row] {
+		culprit, segment := Culprit{Cause: Cause(delay.Cause), Host: delay.Host}, q.SegmentAfter(delay.After)
+		for i := range q.rests {
+			if r := &q.rests[i]; r.segment == segment && (culprit.Cause != Turnaround || r.time >= longDelay) {
+				q.take(r, culprit, int64(delay.Time))
+			}
+		}
 	}
 }
 

@@ -198,6 +198,7 @@ func (q *inquiry) verdict(row int) Culprit {
 	q.weigh(row)
 	q.creditRetransmission(row)
 	q.creditSteal(row)
+	q.creditDelays(row)
 	q.creditLast(row)
 	q.creditBacklog(row)
 	for _, r := range q.rests {

@@ -18,7 +18,7 @@ func (q *inquiry) weigh(row int) {
 	}
 	for i, t := range terms {
 		r := rest{
-			time: q.values[i] - q.usual.segments[i], host: q.Segments[i].Host,
+			time: q.values[i] - q.usual.segments[i], host: q.Segments[i].Host, segment: i,
 			network: q.Segments[i].Component == breakdown.Network,
 		}
 		if r.time <= 0 {

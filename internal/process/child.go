@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,7 +36,8 @@ func NeverRan(status int) bool { return status == statusCannotRun || status == s
 
 // Child is a running command.
 type Child struct {
-	PID int
+	PID   int
+	Began time.Time // just before the fork
 	// Changed receives when a child of this process has stopped or ended. Then call Reap.
 	Changed chan os.Signal
 	// Signals receives what was sent to this process. Give each to Forward.
@@ -79,6 +81,7 @@ func (c *Child) Start(command []string, cgroup int) error {
 		UseCgroupFD: cgroup != NoCgroup,
 		CgroupFD:    cgroup,
 	}}
+	c.Began = time.Now()
 	c.PID, err = syscall.ForkExec(path, command, attr)
 	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
 		c.PID, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, command[1:]...), attr)

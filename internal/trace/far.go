@@ -9,17 +9,19 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/internal/sys/version"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// The far end of "trace --ssh" announces itself on its standard output, and traces until
-// its input ends. Only then does it send its events, which would disturb the path that they describe.
+// The far end of "trace --ssh" announces itself on its standard output, and traces until its input ends. It sends
+// each stretch as it is made, so whichever end is killed, the file has what came before. That is some ten bytes a turn.
 
 // The flags that make "rawlat trace" a far end, and that give it Filter.Peers.
 const (
@@ -29,9 +31,15 @@ const (
 
 const (
 	announcement = "rawlat traces on "
-	// silence is how long the far end may send nothing once it has been asked for its events.
-	silence = time.Minute
+	// silence is how long the far end may send nothing once it has been told to stop.
+	silence = 20 * time.Second
 )
+
+// greeting follows the announcement.
+type greeting struct {
+	record.Host
+	Format int `json:"format"`
+}
 
 // ServeFar is the far end.
 func ServeFar(filter Filter, in io.Reader, out io.Writer) error {
@@ -40,40 +48,42 @@ func ServeFar(filter Filter, in io.Reader, out io.Writer) error {
 		return err
 	}
 	defer recorder.Stop() //nolint:errcheck // for the returns that have an error already
-	spool, err := os.CreateTemp("", "rawlat-trace-")
+	identity, err := json.Marshal(greeting{host.Identify(), record.TraceFormat})
 	if err != nil {
 		return err
 	}
-	defer spool.Close()
-	_ = os.Remove(spool.Name())
-	file, err := record.NewWriter(spool, record.Header{Kind: record.KindTrace})
+	// The near end starts its command at the announcement, so the hooks must run by then.
+	var file *record.Writer
+	var announcing sync.Mutex
+	announcing.Lock()
+	err = recorder.Start(func(entry record.Entry) error {
+		announcing.Lock()
+		defer announcing.Unlock()
+		return file.Write(entry)
+	})
+	if err == nil {
+		fmt.Fprintf(out, "\n%s%s\n", announcement, identity)
+		file, err = record.NewWriter(out, record.Header{Kind: record.KindTrace})
+	}
+	announcing.Unlock()
 	if err != nil {
 		return err
 	}
-	if err := recorder.Start(file.Write); err != nil {
-		return err
-	}
-	identity, err := json.Marshal(host.Identify())
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "\n%s%s\n", announcement, identity)
 	_, _ = io.Copy(io.Discard, in)
 	recorder.AwaitClosing()
-	failure := recorder.Stop()
-	if failure == nil {
-		failure = file.Write(record.Entry{Trailer: &record.Trailer{Ended: time.Now()}})
+	if err := recorder.Stop(); err != nil {
+		return err
 	}
-	if _, err = spool.Seek(0, io.SeekStart); err == nil {
-		_, err = io.Copy(out, spool)
-	}
-	return cmp.Or(failure, err)
+	return file.Write(record.Entry{Trailer: &record.Trailer{Ended: time.Now()}})
 }
 
 // Far is a trace that runs on another host.
 type Far struct {
 	Host record.Host
 	end  *process.Far
+
+	received chan error
+	progress atomic.Int64 // the stretches that have come
 }
 
 // StartFar traces the filter's port on another host, or without one the new connections between that host and this.
@@ -94,9 +104,16 @@ func StartFar(ctx context.Context, remote process.Remote, filter Filter) (*Far, 
 	if err != nil {
 		return nil, err
 	}
-	f := &Far{end: end}
-	if err := json.Unmarshal([]byte(identity), &f.Host); err != nil {
+	f := &Far{end: end, received: make(chan error, 1)}
+	var said greeting
+	if err := json.Unmarshal([]byte(identity), &said); err != nil {
 		return nil, errors.Join(fmt.Errorf("the far end's announcement cannot be read: %w", err), end.Stop())
+	}
+	f.Host = said.Host
+	if said.Format != record.TraceFormat {
+		f.Close()
+		return nil, fmt.Errorf("%s has rawlat %s, whose traces differ from those of %s here: install the same on both",
+			remote.Login, said.Version, version.String())
 	}
 	return f, nil
 }
@@ -117,25 +134,47 @@ func ownAddresses() (all []string, err error) {
 // Stop tells the far end to stop tracing.
 func (f *Far) Stop() { _ = f.end.Input.Close() }
 
-// Collect stops the far end and passes on its events, as those of a file's second host.
-func (f *Far) Collect(write func(record.Entry) error) error {
-	f.Stop()
-	patience := time.AfterFunc(silence, f.end.Kill)
-	defer patience.Stop()
+// Receive starts to pass on the far end's events, as those of a file's second host.
+func (f *Far) Receive(write func(record.Entry) error) {
+	go func() { f.received <- f.receive(write) }()
+}
+
+func (f *Far) receive(write func(record.Entry) error) error {
 	file, err := record.NewReader(f.end.Output)
 	for err == nil {
 		var entry record.Entry
 		if entry, err = file.Next(); err == nil && entry.Events != nil {
-			patience.Reset(silence)
+			f.progress.Add(1)
 			entry.Events.Host = 1
 			err = write(record.Entry{Events: entry.Events})
 		}
 	}
-	if errors.Is(err, io.EOF) && !file.Partial() {
-		f.Close()
-		return nil
+	switch {
+	case !errors.Is(err, io.EOF):
+		return err
+	case file.Partial():
+		return io.ErrUnexpectedEOF
 	}
-	return fmt.Errorf("the trace on %s did not arrive whole: %w", f.Host.Name, cmp.Or(f.end.Stop(), err))
+	return nil
+}
+
+// Finish stops the far end, and waits for the rest of its events.
+func (f *Far) Finish() error {
+	f.Stop()
+	for {
+		before := f.progress.Load()
+		select {
+		case err := <-f.received:
+			if cause := f.end.Stop(); err != nil {
+				return fmt.Errorf("the trace on %s ended early: %w", f.Host.Name, cmp.Or(cause, err))
+			}
+			return nil
+		case <-time.After(silence):
+			if f.progress.Load() == before {
+				f.end.Kill()
+			}
+		}
+	}
 }
 
 // Close ends ssh, and with it the far end.

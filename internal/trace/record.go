@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"sync/atomic"
+	"os"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/bpf"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/process"
+	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -50,19 +54,20 @@ func Record(ctx context.Context, out io.Writer, header record.Header, o Options)
 		defer far.Close()
 		header.Hosts = append(header.Hosts, far.Host)
 	}
-	header.Started = time.Now()
-	var sawConnection atomic.Bool
-	file, err := record.NewWriter(out, header)
-	if err == nil {
-		err = recorder.Start(func(entry record.Entry) error {
-			if entry.Events != nil && len(entry.Events.Opened) > 0 {
-				sawConnection.Store(true)
-			}
-			return file.Write(entry)
-		})
-	}
+	clock, err := bpf.NewClock()
 	if err != nil {
 		return outcome, err
+	}
+	header.Started, header.Trace.Tracer = time.Now(), ownName()
+	file := &sharedFile{}
+	if file.writer, err = record.NewWriter(out, header); err != nil {
+		return outcome, err
+	}
+	if err := recorder.Start(file.write); err != nil {
+		return outcome, err
+	}
+	if far != nil {
+		far.Receive(file.write)
 	}
 	stop := func() {
 		if far != nil {
@@ -75,10 +80,13 @@ func Record(ctx context.Context, out io.Writer, header record.Header, o Options)
 		timeUp = time.After(o.Duration)
 	}
 	if len(o.Command) > 0 {
-		if outcome.Exit, err = follow(o.Command, timeUp, stop); err != nil {
+		var ran record.Period
+		if outcome.Exit, ran, err = follow(o.Command, timeUp, stop); err != nil {
 			return outcome, err
 		}
 		recorder.AwaitClosing()
+		ran.From, ran.To = ran.From-clock.Offset, ran.To-clock.Offset
+		_ = file.write(record.Entry{Events: &record.Events{Command: &ran}}) // the trailer's write says if this failed
 	} else {
 		o.Began()
 		select {
@@ -89,27 +97,50 @@ func Record(ctx context.Context, out io.Writer, header record.Header, o Options)
 	}
 	stop()
 	outcome.Failure = recorder.Stop()
-	outcome.SawConnection = sawConnection.Load()
-	if outcome.Failure != nil {
-		return outcome, nil // a write may have been cut short, so nothing can follow it
-	}
-	trailer := &record.Trailer{}
 	if far != nil {
-		if outcome.Failure = far.Collect(file.Write); outcome.Failure != nil {
-			trailer.Stopped, trailer.Code = outcome.Failure.Error(), notice.Of(outcome.Failure)
-		}
+		outcome.Failure = cmp.Or(outcome.Failure, far.Finish())
 	}
-	trailer.Ended = time.Now()
-	outcome.Failure = cmp.Or(outcome.Failure, file.Write(record.Entry{Trailer: trailer}))
+	trailer := &record.Trailer{Ended: time.Now()}
+	if outcome.Failure != nil {
+		trailer.Stopped, trailer.Code = outcome.Failure.Error(), notice.Of(outcome.Failure)
+	}
+	outcome.Failure = cmp.Or(file.write(record.Entry{Trailer: trailer}), outcome.Failure)
+	outcome.SawConnection = file.sawConnection
 	return outcome, nil
 }
 
-// follow runs a command to its end, which may come after that of the trace.
-func follow(command []string, timeUp <-chan time.Time, stop func()) (process.Exit, error) {
+// sharedFile is a result file that both hosts' events go to.
+type sharedFile struct {
+	lock          sync.Mutex
+	writer        *record.Writer
+	err           error // a write may have been cut short, so nothing can follow one that failed
+	sawConnection bool  // of this host
+}
+
+func (f *sharedFile) write(entry record.Entry) error {
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	if stretch := entry.Events; stretch != nil && stretch.Host == 0 && len(stretch.Opened) > 0 {
+		f.sawConnection = true
+	}
+	if f.err == nil {
+		f.err = f.writer.Write(entry)
+	}
+	return f.err
+}
+
+// ownName returns what the scheduler calls this process.
+func ownName() string {
+	name, _ := os.ReadFile("/proc/self/comm")
+	return strings.TrimSpace(string(name))
+}
+
+// follow runs a command to its end, which may come after that of the trace. It returns when the command ran.
+func follow(command []string, timeUp <-chan time.Time, stop func()) (process.Exit, record.Period, error) {
 	job := process.NewChild()
 	defer job.Close()
 	if err := job.Start(command, process.NoCgroup); err != nil {
-		return process.Exit{}, err
+		return process.Exit{}, record.Period{}, err
 	}
 	for {
 		select {
@@ -119,7 +150,8 @@ func follow(command []string, timeUp <-chan time.Time, stop func()) (process.Exi
 			job.Forward(signal)
 		case <-job.Changed:
 			if exit, ended := job.Reap(); ended {
-				return exit, nil
+				now := probe.Now()
+				return exit, record.Period{From: now - record.Stamp(time.Since(job.Began)), To: now}, nil
 			}
 		}
 	}

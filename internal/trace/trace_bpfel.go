@@ -18,21 +18,58 @@ type traceAddress struct {
 	Words [4]uint32
 }
 
+type traceArrival struct {
+	_       structs.HostLayout
+	Stamp   uint64
+	Name    uint32
+	Earlier uint32
+}
+
 type traceConnection struct {
 	_             structs.HostLayout
 	Id            uint32
 	SendOrigin    uint32
 	ReceiveOrigin uint32
-	Connected     uint32
+	Arrived       uint32
+	Read          uint32
+	Acknowledged  uint32
+	SendEnd       uint32
+	Events        uint32
+	Established   bool
+	Shut          bool
+	_             [6]byte
+	Copy          struct {
+		_      structs.HostLayout
+		At     uint64
+		Thread uint32
+		Sleeps uint16
+		_      [2]byte
+	}
+	ArrivedAt    uint64
+	DelayedAckAt uint64
 }
 
-type traceFlow struct {
+type traceDeviceFlag uint32
+
+const (
+	traceDeviceFlagDEVICE_WATCHED traceDeviceFlag = 1
+	traceDeviceFlagDEVICE_POLLED  traceDeviceFlag = 2
+	traceDeviceFlagDEVICE_XDP     traceDeviceFlag = 4
+	traceDeviceFlagDEVICE_FEEDS   traceDeviceFlag = 8
+)
+
+type traceDeviceTable uint32
+
+const (
+	traceDeviceTableDEVICE_PLACES traceDeviceTable = 4096
+	traceDeviceTableDEVICE_STRIDE traceDeviceTable = 613
+)
+
+type traceJourney struct {
 	_         structs.HostLayout
-	Local     traceAddress
-	Peer      traceAddress
+	Packet    uint32
+	Hops      uint32
 	Namespace uint32
-	LocalPort uint16
-	PeerPort  uint16
 }
 
 type traceOpening struct {
@@ -43,55 +80,162 @@ type traceOpening struct {
 		Connection uint32
 		Sent       uint32
 		Received   uint32
-		Length     uint32
 		Lost       uint32
-		Device     uint16
-		Point      uint16
+		Thread     uint32
+		Sleeps     uint16
+		Point      uint8
+		Signs      uint8
 	}
-	Flow       traceFlow
-	Connection traceConnection
-	Sent       uint64
-	Received   uint64
+	Local         traceAddress
+	Peer          traceAddress
+	Namespace     uint32
+	LocalPort     uint16
+	PeerPort      uint16
+	SendOrigin    uint32
+	ReceiveOrigin uint32
+	Sent          uint64
+	Received      uint64
+	Connected     uint32
+	Unused        uint32
 }
 
-type traceSocketState struct {
-	_          structs.HostLayout
-	Connection traceConnection
-	Flow       traceFlow
+type traceOwnDeviceFlag uint32
+
+const (
+	traceOwnDeviceFlagDEVICE_FED traceOwnDeviceFlag = 16
+)
+
+type traceQueueing struct {
+	_     structs.HostLayout
+	Event struct {
+		_          structs.HostLayout
+		At         uint64
+		Connection uint32
+		Sent       uint32
+		Received   uint32
+		Lost       uint32
+		Thread     uint32
+		Sleeps     uint16
+		Point      uint8
+		Signs      uint8
+	}
+	First uint32
+	Last  uint32
+	Hops  uint32
+	Signs uint32
+}
+
+type traceReceiver struct {
+	_           structs.HostLayout
+	Raised      uint64
+	Asked       uint64
+	Interrupted uint64
+	Previous    uint64
+	Cost        struct {
+		_    structs.HostLayout
+		Ns   uint32
+		Runs uint32
+	}
+	Current traceArrival
+	Polling uint32
+	Fed     uint32
+}
+
+type traceSegment struct {
+	_            structs.HostLayout
+	At           uint64
+	Sequence     uint32
+	Acknowledged uint32
+	Length       uint32
+	Namespace    uint32
+	Device       uint32
+	Hops         uint8
+	AtEdge       bool
+	Local        bool
+	_            [1]byte
+}
+
+type traceTiming struct {
+	_    structs.HostLayout
+	Runs uint64
+	Ns   uint64
+}
+
+type traceWoken struct {
+	_  structs.HostLayout
+	At uint64
+	Id uint32
+	_  [4]byte
 }
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	traceMapEvents          = "events"
-	traceMapFlows           = "flows"
-	traceMapPeers           = "peers"
-	traceMapSockets         = "sockets"
-	traceProgOnCopy         = "on_copy"
-	traceProgOnReady        = "on_ready"
-	traceProgOnReceive      = "on_receive"
-	traceProgOnRecv         = "on_recv"
-	traceProgOnSegment      = "on_segment"
-	traceProgOnSend         = "on_send"
-	traceProgOnSendmsg      = "on_sendmsg"
-	traceProgOnSendpage     = "on_sendpage"
-	traceProgOnState        = "on_state"
-	traceProgOnTransmit     = "on_transmit"
-	traceProgReadClock      = "read_clock"
-	traceVarBegan           = "began"
-	traceVarClock           = "clock"
-	traceVarHasConnections  = "has_connections"
-	traceVarLastId          = "last_id"
-	traceVarLost            = "lost"
-	traceVarOnlyDescendants = "only_descendants"
-	traceVarOnlyNamespace   = "only_namespace"
-	traceVarOnlyPeers       = "only_peers"
-	traceVarOnlyPort        = "only_port"
-	traceVarRunning         = "running"
-	traceVarTracer          = "tracer"
-	traceVarUnfollowed      = "unfollowed"
-	traceVarUnusedOpening   = "unused_opening"
+	traceMapArrivals            = "arrivals"
+	traceMapChosen              = "chosen"
+	traceMapConnections         = "connections"
+	traceMapEvents              = "events"
+	traceMapJourneys            = "journeys"
+	traceMapPeers               = "peers"
+	traceMapReceivers           = "receivers"
+	traceMapSegments            = "segments"
+	traceMapTimings             = "timings"
+	traceMapWoken               = "woken"
+	traceProgOnCopy             = "on_copy"
+	traceProgOnDestroy          = "on_destroy"
+	traceProgOnFed              = "on_fed"
+	traceProgOnReady            = "on_ready"
+	traceProgOnReceive          = "on_receive"
+	traceProgOnRecv             = "on_recv"
+	traceProgOnSegment          = "on_segment"
+	traceProgOnSend             = "on_send"
+	traceProgOnSendmsg          = "on_sendmsg"
+	traceProgOnSendpages        = "on_sendpages"
+	traceProgOnState            = "on_state"
+	traceProgOnTransmit         = "on_transmit"
+	traceProgProbeSend          = "probe_send"
+	traceProgRawlatBacklog      = "rawlat_backlog"
+	traceProgRawlatCore         = "rawlat_core"
+	traceProgRawlatDirect       = "rawlat_direct"
+	traceProgRawlatFed          = "rawlat_fed"
+	traceProgRawlatFeed         = "rawlat_feed"
+	traceProgRawlatFrags        = "rawlat_frags"
+	traceProgRawlatGro          = "rawlat_gro"
+	traceProgRawlatIrq          = "rawlat_irq"
+	traceProgRawlatList         = "rawlat_list"
+	traceProgRawlatPoll         = "rawlat_poll"
+	traceProgRawlatRaise        = "rawlat_raise"
+	traceProgRawlatRx           = "rawlat_rx"
+	traceProgRawlatRxEnd        = "rawlat_rx_end"
+	traceProgRawlatWaking       = "rawlat_waking"
+	traceProgReadClock          = "read_clock"
+	traceVarAllMatter           = "all_matter"
+	traceVarBegan               = "began"
+	traceVarCanCast             = "can_cast"
+	traceVarClock               = "clock"
+	traceVarDevices             = "devices"
+	traceVarFilter              = "filter"
+	traceVarFirstArgument       = "first_argument"
+	traceVarLastId              = "last_id"
+	traceVarLost                = "lost"
+	traceVarMatters             = "matters"
+	traceVarOnlyDescendants     = "only_descendants"
+	traceVarOnlyNamespace       = "only_namespace"
+	traceVarOnlyPeers           = "only_peers"
+	traceVarOnlyPort            = "only_port"
+	traceVarOwnNamespace        = "own_namespace"
+	traceVarRunning             = "running"
+	traceVarSeesReturns         = "sees_returns"
+	traceVarSegmentBits         = "segment_bits"
+	traceVarTracer              = "tracer"
+	traceVarUnfollowed          = "unfollowed"
+	traceVarUnusedDeviceFlag    = "unused_device_flag"
+	traceVarUnusedDeviceTable   = "unused_device_table"
+	traceVarUnusedOpening       = "unused_opening"
+	traceVarUnusedOwnDeviceFlag = "unused_own_device_flag"
+	traceVarUnusedQueueing      = "unused_queueing"
+	traceVarUnusedStampLayout   = "unused_stamp_layout"
 )
 
 // loadTrace returns the embedded CollectionSpec for trace.
@@ -136,46 +280,82 @@ type traceSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceProgramSpecs struct {
-	OnCopy     *ebpf.ProgramSpec `ebpf:"on_copy"`
-	OnReady    *ebpf.ProgramSpec `ebpf:"on_ready"`
-	OnReceive  *ebpf.ProgramSpec `ebpf:"on_receive"`
-	OnRecv     *ebpf.ProgramSpec `ebpf:"on_recv"`
-	OnSegment  *ebpf.ProgramSpec `ebpf:"on_segment"`
-	OnSend     *ebpf.ProgramSpec `ebpf:"on_send"`
-	OnSendmsg  *ebpf.ProgramSpec `ebpf:"on_sendmsg"`
-	OnSendpage *ebpf.ProgramSpec `ebpf:"on_sendpage"`
-	OnState    *ebpf.ProgramSpec `ebpf:"on_state"`
-	OnTransmit *ebpf.ProgramSpec `ebpf:"on_transmit"`
-	ReadClock  *ebpf.ProgramSpec `ebpf:"read_clock"`
+	OnCopy        *ebpf.ProgramSpec `ebpf:"on_copy"`
+	OnDestroy     *ebpf.ProgramSpec `ebpf:"on_destroy"`
+	OnFed         *ebpf.ProgramSpec `ebpf:"on_fed"`
+	OnReady       *ebpf.ProgramSpec `ebpf:"on_ready"`
+	OnReceive     *ebpf.ProgramSpec `ebpf:"on_receive"`
+	OnRecv        *ebpf.ProgramSpec `ebpf:"on_recv"`
+	OnSegment     *ebpf.ProgramSpec `ebpf:"on_segment"`
+	OnSend        *ebpf.ProgramSpec `ebpf:"on_send"`
+	OnSendmsg     *ebpf.ProgramSpec `ebpf:"on_sendmsg"`
+	OnSendpages   *ebpf.ProgramSpec `ebpf:"on_sendpages"`
+	OnState       *ebpf.ProgramSpec `ebpf:"on_state"`
+	OnTransmit    *ebpf.ProgramSpec `ebpf:"on_transmit"`
+	ProbeSend     *ebpf.ProgramSpec `ebpf:"probe_send"`
+	RawlatBacklog *ebpf.ProgramSpec `ebpf:"rawlat_backlog"`
+	RawlatCore    *ebpf.ProgramSpec `ebpf:"rawlat_core"`
+	RawlatDirect  *ebpf.ProgramSpec `ebpf:"rawlat_direct"`
+	RawlatFed     *ebpf.ProgramSpec `ebpf:"rawlat_fed"`
+	RawlatFeed    *ebpf.ProgramSpec `ebpf:"rawlat_feed"`
+	RawlatFrags   *ebpf.ProgramSpec `ebpf:"rawlat_frags"`
+	RawlatGro     *ebpf.ProgramSpec `ebpf:"rawlat_gro"`
+	RawlatIrq     *ebpf.ProgramSpec `ebpf:"rawlat_irq"`
+	RawlatList    *ebpf.ProgramSpec `ebpf:"rawlat_list"`
+	RawlatPoll    *ebpf.ProgramSpec `ebpf:"rawlat_poll"`
+	RawlatRaise   *ebpf.ProgramSpec `ebpf:"rawlat_raise"`
+	RawlatRx      *ebpf.ProgramSpec `ebpf:"rawlat_rx"`
+	RawlatRxEnd   *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
+	RawlatWaking  *ebpf.ProgramSpec `ebpf:"rawlat_waking"`
+	ReadClock     *ebpf.ProgramSpec `ebpf:"read_clock"`
 }
 
 // traceMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceMapSpecs struct {
-	Events  *ebpf.MapSpec `ebpf:"events"`
-	Flows   *ebpf.MapSpec `ebpf:"flows"`
-	Peers   *ebpf.MapSpec `ebpf:"peers"`
-	Sockets *ebpf.MapSpec `ebpf:"sockets"`
+	Arrivals    *ebpf.MapSpec `ebpf:"arrivals"`
+	Chosen      *ebpf.MapSpec `ebpf:"chosen"`
+	Connections *ebpf.MapSpec `ebpf:"connections"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	Journeys    *ebpf.MapSpec `ebpf:"journeys"`
+	Peers       *ebpf.MapSpec `ebpf:"peers"`
+	Receivers   *ebpf.MapSpec `ebpf:"receivers"`
+	Segments    *ebpf.MapSpec `ebpf:"segments"`
+	Timings     *ebpf.MapSpec `ebpf:"timings"`
+	Woken       *ebpf.MapSpec `ebpf:"woken"`
 }
 
 // traceVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type traceVariableSpecs struct {
-	Began           *ebpf.VariableSpec `ebpf:"began"`
-	Clock           *ebpf.VariableSpec `ebpf:"clock"`
-	HasConnections  *ebpf.VariableSpec `ebpf:"has_connections"`
-	LastId          *ebpf.VariableSpec `ebpf:"last_id"`
-	Lost            *ebpf.VariableSpec `ebpf:"lost"`
-	OnlyDescendants *ebpf.VariableSpec `ebpf:"only_descendants"`
-	OnlyNamespace   *ebpf.VariableSpec `ebpf:"only_namespace"`
-	OnlyPeers       *ebpf.VariableSpec `ebpf:"only_peers"`
-	OnlyPort        *ebpf.VariableSpec `ebpf:"only_port"`
-	Running         *ebpf.VariableSpec `ebpf:"running"`
-	Tracer          *ebpf.VariableSpec `ebpf:"tracer"`
-	Unfollowed      *ebpf.VariableSpec `ebpf:"unfollowed"`
-	UnusedOpening   *ebpf.VariableSpec `ebpf:"unused_opening"`
+	AllMatter           *ebpf.VariableSpec `ebpf:"all_matter"`
+	Began               *ebpf.VariableSpec `ebpf:"began"`
+	CanCast             *ebpf.VariableSpec `ebpf:"can_cast"`
+	Clock               *ebpf.VariableSpec `ebpf:"clock"`
+	Devices             *ebpf.VariableSpec `ebpf:"devices"`
+	Filter              *ebpf.VariableSpec `ebpf:"filter"`
+	FirstArgument       *ebpf.VariableSpec `ebpf:"first_argument"`
+	LastId              *ebpf.VariableSpec `ebpf:"last_id"`
+	Lost                *ebpf.VariableSpec `ebpf:"lost"`
+	Matters             *ebpf.VariableSpec `ebpf:"matters"`
+	OnlyDescendants     *ebpf.VariableSpec `ebpf:"only_descendants"`
+	OnlyNamespace       *ebpf.VariableSpec `ebpf:"only_namespace"`
+	OnlyPeers           *ebpf.VariableSpec `ebpf:"only_peers"`
+	OnlyPort            *ebpf.VariableSpec `ebpf:"only_port"`
+	OwnNamespace        *ebpf.VariableSpec `ebpf:"own_namespace"`
+	Running             *ebpf.VariableSpec `ebpf:"running"`
+	SeesReturns         *ebpf.VariableSpec `ebpf:"sees_returns"`
+	SegmentBits         *ebpf.VariableSpec `ebpf:"segment_bits"`
+	Tracer              *ebpf.VariableSpec `ebpf:"tracer"`
+	Unfollowed          *ebpf.VariableSpec `ebpf:"unfollowed"`
+	UnusedDeviceFlag    *ebpf.VariableSpec `ebpf:"unused_device_flag"`
+	UnusedDeviceTable   *ebpf.VariableSpec `ebpf:"unused_device_table"`
+	UnusedOpening       *ebpf.VariableSpec `ebpf:"unused_opening"`
+	UnusedOwnDeviceFlag *ebpf.VariableSpec `ebpf:"unused_own_device_flag"`
+	UnusedQueueing      *ebpf.VariableSpec `ebpf:"unused_queueing"`
+	UnusedStampLayout   *ebpf.VariableSpec `ebpf:"unused_stamp_layout"`
 }
 
 // traceObjects contains all objects after they have been loaded into the kernel.
@@ -198,18 +378,30 @@ func (o *traceObjects) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceMaps struct {
-	Events  *ebpf.Map `ebpf:"events"`
-	Flows   *ebpf.Map `ebpf:"flows"`
-	Peers   *ebpf.Map `ebpf:"peers"`
-	Sockets *ebpf.Map `ebpf:"sockets"`
+	Arrivals    *ebpf.Map `ebpf:"arrivals"`
+	Chosen      *ebpf.Map `ebpf:"chosen"`
+	Connections *ebpf.Map `ebpf:"connections"`
+	Events      *ebpf.Map `ebpf:"events"`
+	Journeys    *ebpf.Map `ebpf:"journeys"`
+	Peers       *ebpf.Map `ebpf:"peers"`
+	Receivers   *ebpf.Map `ebpf:"receivers"`
+	Segments    *ebpf.Map `ebpf:"segments"`
+	Timings     *ebpf.Map `ebpf:"timings"`
+	Woken       *ebpf.Map `ebpf:"woken"`
 }
 
 func (m *traceMaps) Close() error {
 	return _TraceClose(
+		m.Arrivals,
+		m.Chosen,
+		m.Connections,
 		m.Events,
-		m.Flows,
+		m.Journeys,
 		m.Peers,
-		m.Sockets,
+		m.Receivers,
+		m.Segments,
+		m.Timings,
+		m.Woken,
 	)
 }
 
@@ -217,50 +409,97 @@ func (m *traceMaps) Close() error {
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type traceVariables struct {
-	Began           *ebpf.Variable `ebpf:"began"`
-	Clock           *ebpf.Variable `ebpf:"clock"`
-	HasConnections  *ebpf.Variable `ebpf:"has_connections"`
-	LastId          *ebpf.Variable `ebpf:"last_id"`
-	Lost            *ebpf.Variable `ebpf:"lost"`
-	OnlyDescendants *ebpf.Variable `ebpf:"only_descendants"`
-	OnlyNamespace   *ebpf.Variable `ebpf:"only_namespace"`
-	OnlyPeers       *ebpf.Variable `ebpf:"only_peers"`
-	OnlyPort        *ebpf.Variable `ebpf:"only_port"`
-	Running         *ebpf.Variable `ebpf:"running"`
-	Tracer          *ebpf.Variable `ebpf:"tracer"`
-	Unfollowed      *ebpf.Variable `ebpf:"unfollowed"`
-	UnusedOpening   *ebpf.Variable `ebpf:"unused_opening"`
+	AllMatter           *ebpf.Variable `ebpf:"all_matter"`
+	Began               *ebpf.Variable `ebpf:"began"`
+	CanCast             *ebpf.Variable `ebpf:"can_cast"`
+	Clock               *ebpf.Variable `ebpf:"clock"`
+	Devices             *ebpf.Variable `ebpf:"devices"`
+	Filter              *ebpf.Variable `ebpf:"filter"`
+	FirstArgument       *ebpf.Variable `ebpf:"first_argument"`
+	LastId              *ebpf.Variable `ebpf:"last_id"`
+	Lost                *ebpf.Variable `ebpf:"lost"`
+	Matters             *ebpf.Variable `ebpf:"matters"`
+	OnlyDescendants     *ebpf.Variable `ebpf:"only_descendants"`
+	OnlyNamespace       *ebpf.Variable `ebpf:"only_namespace"`
+	OnlyPeers           *ebpf.Variable `ebpf:"only_peers"`
+	OnlyPort            *ebpf.Variable `ebpf:"only_port"`
+	OwnNamespace        *ebpf.Variable `ebpf:"own_namespace"`
+	Running             *ebpf.Variable `ebpf:"running"`
+	SeesReturns         *ebpf.Variable `ebpf:"sees_returns"`
+	SegmentBits         *ebpf.Variable `ebpf:"segment_bits"`
+	Tracer              *ebpf.Variable `ebpf:"tracer"`
+	Unfollowed          *ebpf.Variable `ebpf:"unfollowed"`
+	UnusedDeviceFlag    *ebpf.Variable `ebpf:"unused_device_flag"`
+	UnusedDeviceTable   *ebpf.Variable `ebpf:"unused_device_table"`
+	UnusedOpening       *ebpf.Variable `ebpf:"unused_opening"`
+	UnusedOwnDeviceFlag *ebpf.Variable `ebpf:"unused_own_device_flag"`
+	UnusedQueueing      *ebpf.Variable `ebpf:"unused_queueing"`
+	UnusedStampLayout   *ebpf.Variable `ebpf:"unused_stamp_layout"`
 }
 
 // tracePrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadTraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tracePrograms struct {
-	OnCopy     *ebpf.Program `ebpf:"on_copy"`
-	OnReady    *ebpf.Program `ebpf:"on_ready"`
-	OnReceive  *ebpf.Program `ebpf:"on_receive"`
-	OnRecv     *ebpf.Program `ebpf:"on_recv"`
-	OnSegment  *ebpf.Program `ebpf:"on_segment"`
-	OnSend     *ebpf.Program `ebpf:"on_send"`
-	OnSendmsg  *ebpf.Program `ebpf:"on_sendmsg"`
-	OnSendpage *ebpf.Program `ebpf:"on_sendpage"`
-	OnState    *ebpf.Program `ebpf:"on_state"`
-	OnTransmit *ebpf.Program `ebpf:"on_transmit"`
-	ReadClock  *ebpf.Program `ebpf:"read_clock"`
+	OnCopy        *ebpf.Program `ebpf:"on_copy"`
+	OnDestroy     *ebpf.Program `ebpf:"on_destroy"`
+	OnFed         *ebpf.Program `ebpf:"on_fed"`
+	OnReady       *ebpf.Program `ebpf:"on_ready"`
+	OnReceive     *ebpf.Program `ebpf:"on_receive"`
+	OnRecv        *ebpf.Program `ebpf:"on_recv"`
+	OnSegment     *ebpf.Program `ebpf:"on_segment"`
+	OnSend        *ebpf.Program `ebpf:"on_send"`
+	OnSendmsg     *ebpf.Program `ebpf:"on_sendmsg"`
+	OnSendpages   *ebpf.Program `ebpf:"on_sendpages"`
+	OnState       *ebpf.Program `ebpf:"on_state"`
+	OnTransmit    *ebpf.Program `ebpf:"on_transmit"`
+	ProbeSend     *ebpf.Program `ebpf:"probe_send"`
+	RawlatBacklog *ebpf.Program `ebpf:"rawlat_backlog"`
+	RawlatCore    *ebpf.Program `ebpf:"rawlat_core"`
+	RawlatDirect  *ebpf.Program `ebpf:"rawlat_direct"`
+	RawlatFed     *ebpf.Program `ebpf:"rawlat_fed"`
+	RawlatFeed    *ebpf.Program `ebpf:"rawlat_feed"`
+	RawlatFrags   *ebpf.Program `ebpf:"rawlat_frags"`
+	RawlatGro     *ebpf.Program `ebpf:"rawlat_gro"`
+	RawlatIrq     *ebpf.Program `ebpf:"rawlat_irq"`
+	RawlatList    *ebpf.Program `ebpf:"rawlat_list"`
+	RawlatPoll    *ebpf.Program `ebpf:"rawlat_poll"`
+	RawlatRaise   *ebpf.Program `ebpf:"rawlat_raise"`
+	RawlatRx      *ebpf.Program `ebpf:"rawlat_rx"`
+	RawlatRxEnd   *ebpf.Program `ebpf:"rawlat_rx_end"`
+	RawlatWaking  *ebpf.Program `ebpf:"rawlat_waking"`
+	ReadClock     *ebpf.Program `ebpf:"read_clock"`
 }
 
 func (p *tracePrograms) Close() error {
 	return _TraceClose(
 		p.OnCopy,
+		p.OnDestroy,
+		p.OnFed,
 		p.OnReady,
 		p.OnReceive,
 		p.OnRecv,
 		p.OnSegment,
 		p.OnSend,
 		p.OnSendmsg,
-		p.OnSendpage,
+		p.OnSendpages,
 		p.OnState,
 		p.OnTransmit,
+		p.ProbeSend,
+		p.RawlatBacklog,
+		p.RawlatCore,
+		p.RawlatDirect,
+		p.RawlatFed,
+		p.RawlatFeed,
+		p.RawlatFrags,
+		p.RawlatGro,
+		p.RawlatIrq,
+		p.RawlatList,
+		p.RawlatPoll,
+		p.RawlatRaise,
+		p.RawlatRx,
+		p.RawlatRxEnd,
+		p.RawlatWaking,
 		p.ReadClock,
 	)
 }

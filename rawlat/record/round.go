@@ -59,6 +59,8 @@ type Batch struct {
 	// With that or with Samples, PairRows is the exchanges of each pair, if there are several.
 	Activity map[Role]*Activity `json:"activity,omitempty"`
 	PairRows []int              `json:"pair_rows,omitempty"`
+	// Delays is, by row, what the turns of a trace show of their own causes. No file holds it.
+	Delays [][]Delay `json:"-"`
 
 	// Sampled marks a batch of an instrumented round during which hosts sampled their kernels, for Plan.Stages.
 	// That disturbs its exchanges, so their times serve only to place the Samples.

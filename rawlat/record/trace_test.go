@@ -9,7 +9,7 @@ import (
 
 // The first release reads format 1, and refuses any other by its number.
 func TestOnlyATraceRaisesTheFormat(t *testing.T) {
-	for kind, want := range map[record.Kind]int{record.KindRun: 1, record.KindMesh: 1, record.KindWatch: 1, record.KindTrace: 2} {
+	for kind, want := range map[record.Kind]int{record.KindRun: 1, record.KindMesh: 1, record.KindWatch: 1, record.KindTrace: 3} {
 		var file bytes.Buffer
 		if _, err := record.NewWriter(&file, record.Header{Kind: kind}); err != nil {
 			t.Fatal(err)

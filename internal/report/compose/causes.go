@@ -18,19 +18,25 @@ var causeLooks = map[cause.Cause]struct {
 	colour uint32
 	advice string
 }{
-	cause.Task:           {0xcc3311, "keep it off the measuring core (taskset, isolcpus), or choose another core with --cpu"},
-	cause.Throttled:      {0x882255, "raise the cgroup's CPU quota, or spend less of it with --wait block"},
-	cause.Stopped:        {0xaa4499, "find what sends SIGSTOP or freezes the cgroup: a debugger, job control, a CPU limiter"},
-	cause.WakeUp:         {0x336677, "spin, or limit idle states (cpupower idle-set, /dev/cpu_dma_latency)"},
-	cause.Interrupt:      {0x5e4fc2, "steer it to another core (/proc/irq/*/smp_affinity); IPIs come from other cores' work"},
-	cause.Timer:          {0x332288, "stop the tick on the measuring core with nohz_full"},
-	cause.Softirq:        {0x117733, "steer other traffic and timers to other cores (RSS, RPS, rcu_nocbs)"},
-	cause.PageFault:      {0x8c8c26, "look for memory pressure, swap or NUMA balancing"},
-	cause.Steal:          {0x994f00, "give the guest dedicated cores"},
-	cause.Retransmission: {0xcc6677, "find the loss: see the drops, and the switches' counters"},
-	cause.Periodic:       {0x1c2128, "no hook shows it: look for a hypervisor's tick or an SMI with that period"},
-	cause.OffHost:        {0x004488, "look at the switches' queues, the links, the adapters, and a far end that was not stamped"},
-	cause.Unexplained:    {0x7d8590, "no event covers it: cold caches, a lock, a slow hook, or a host that was not traced"},
+	cause.Task:            {0xcc3311, "keep it off the measuring core (taskset, isolcpus), or choose another core with --cpu"},
+	cause.Throttled:       {0x882255, "raise the cgroup's CPU quota, or spend less of it with --wait block"},
+	cause.Stopped:         {0xaa4499, "find what sends SIGSTOP or freezes the cgroup: a debugger, job control, a CPU limiter"},
+	cause.WakeUp:          {0x336677, "spin, or limit idle states (cpupower idle-set, /dev/cpu_dma_latency)"},
+	cause.Interrupt:       {0x5e4fc2, "steer it to another core (/proc/irq/*/smp_affinity); IPIs come from other cores' work"},
+	cause.Timer:           {0x332288, "stop the tick on the measuring core with nohz_full"},
+	cause.Softirq:         {0x117733, "steer other traffic and timers to other cores (RSS, RPS, rcu_nocbs)"},
+	cause.PageFault:       {0x8c8c26, "look for memory pressure, swap or NUMA balancing"},
+	cause.Steal:           {0x994f00, "give the guest dedicated cores"},
+	cause.Retransmission:  {0xcc6677, "find the loss: see the drops, and the switches' counters"},
+	cause.Periodic:        {0x1c2128, "no hook shows it: look for a hypervisor's tick or an SMI with that period"},
+	cause.OffHost:         {0x004488, "look at the switches' queues, the links, the adapters, and a far end that was not stamped"},
+	cause.Turnaround:      {0x44aa99, "the server's own work: profile it, or read its log of slow requests"},
+	cause.OtherConnection: {0xaa7744, "it was busy with another connection: shorten that work, or add threads"},
+	cause.Nagle:           {0x771155, "Nagle's algorithm met a delayed ACK: set TCP_NODELAY, or write once"},
+	cause.ReceiveWindow:   {0x4477aa, "it was full: raise SO_RCVBUF or leave it unset, and read sooner"},
+	cause.SendBuffer:      {0x77aadd, "it was full: raise SO_SNDBUF or leave it unset"},
+	cause.SenderPause:     {0x777711, "look at what the program does between the writes of one message"},
+	cause.Unexplained:     {0x7d8590, "no event covers it: cold caches, a lock, a slow hook, or a host that was not traced"},
 }
 
 // culpritName is a cause with the name of its task or interrupt, which is quoted since it is anybody's text.

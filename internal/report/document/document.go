@@ -83,6 +83,9 @@ func (d *Document) Add(level Level, blocks ...Block) {
 	}
 }
 
+// Prepend puts the blocks of another document before this one's.
+func (d *Document) Prepend(other Document) { d.entries = slices.Concat(other.entries, d.entries) }
+
 // Section starts a topic, with an optional sentence to introduce it. Only a page
 // shows these, and only if a block follows; the other media go by captions.
 func (d *Document) Section(title, lead string) { d.Add(Page, section{title, lead}) }

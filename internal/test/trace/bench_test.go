@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/rawlat/rawlat/internal/lab/inject"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/target"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -72,49 +74,117 @@ func BenchmarkTargetTracePlantedDelays(b *testing.B) {
 		elsewhere := 0.0
 		for part := range changes {
 			if part != home {
-				elsewhere = max(elsewhere, math.Abs(median(changes[part])))
+				elsewhere = max(elsewhere, math.Abs(target.Median(changes[part])))
 			}
 		}
-		target.Between(b, name+"-in-"+home+"-us", median(changes[home]), want-2, want+2)
+		target.Between(b, name+"-in-"+home+"-us", target.Median(changes[home]), want-2, want+2)
 		target.Between(b, name+"-elsewhere-us", elsewhere, 0, 2)
 	}
 	check("server", inServer, "userspace", 50)
 	check("switch", inSwitch, "network", 20)
 }
 
-func BenchmarkTargetTraceCost(b *testing.B) {
-	const rounds = 9
-	b.Run("spinning", func(b *testing.B) {
-		p := pinned(newPingPong(b, false))
-		p.serve(pingPort, "")
-		var bare, added []float64
-		for round := range rounds {
-			command := p.ping(pingPort, "-n 10000")
-			bare = append(bare, number(b, p.start(p.Prober, "%s%s", p.core(p.Prober), command).Expect(0).Out())/1e3)
-			client, _ := p.both(pingPort, "%s", command)
-			added = append(added, number(b, client.Out())/1e3-bare[round])
-		}
-		target.Show(b, "untraced-us", median(bare))
-		target.Between(b, "added-us", median(added), 0, 5)
-	})
-	for _, connections := range []int{1, 50} {
-		b.Run(fmt.Sprint("redis-", connections), func(b *testing.B) {
-			p := pinned(newPair(b, false))
-			p.startRedis()
-			var ratios []float64
-			for range rounds {
-				command := p.redisBenchmark(fmt.Sprint("-t get -n 12000 -c ", connections))
-				bare := redisFigure(b, p.start(p.Prober, "%s%s", p.core(p.Prober), command).Expect(0), 1)
-				client, _ := p.both(redisPort, "%s", command)
-				ratios = append(ratios, redisFigure(b, client, 1)/bare)
-			}
-			target.AtLeast(b, "rate-ratio", median(ratios), 0.8)
+func BenchmarkTargetTraceDetours(b *testing.B) {
+	for name, detour := range detours {
+		b.Run(name, func(b *testing.B) {
+			const turns = 500
+			s := detour(newPingPong(b, false), turns).busiest(b)
+			target.AtLeast(b, "joined-%", 100*s.JoinedShare*float64(s.Sent)/turns, 99)
 		})
 	}
 }
 
-func peakMiB(p *rig.Process) float64 {
-	return float64(p.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+func BenchmarkTargetTraceAgainstSockperf(b *testing.B) {
+	p := pinned(newPair(b, false))
+	flags := fmt.Sprintf("--tcp --nonblocked -i %s -p %d", p.server, pingPort)
+	server := fmt.Sprintf("%s%s server %s", p.core(p.Reflector), testenv.Program(b, "sockperf"), flags)
+	client := "sockperf ping-pong -m 64 -t 1 --full-rtt " + flags
+	// A server that spins would take a core from everything in between.
+	served := func(measure func() float64) func() float64 {
+		return func() float64 {
+			defer p.start(p.Reflector, "%s", server).Kill()
+			p.awaitListener(p.Reflector, pingPort)
+			return measure()
+		}
+	}
+	reported := func() float64 {
+		_, r := p.both(pingPort, "%s", client)
+		return r.busiest(b).RTT.P50
+	}
+	own := func() float64 {
+		_, rest, _ := strings.Cut(p.start(p.Prober, "%s%s", p.core(p.Prober), client).Expect(0).Out(), "percentile 50.000 =")
+		return 1e3 * number(b, strings.Fields(rest)[0])
+	}
+	target.Between(b, "reported-to-untraced", target.Ratio(5, served(reported), served(own)), 0.9, 1.1)
+}
+
+func BenchmarkTargetTraceElapsed(b *testing.B) {
+	p := newPingPong(b, false)
+	p.serve(pingPort, "-b -e 1 -d 100000000")
+	for name, command := range map[string]string{
+		"turns": p.ping(pingPort, "-b -n 5 -t 100000000"), "start-up": "sleep 0.5; " + p.ping(pingPort, "-b -n 1"),
+	} {
+		p.write("timed", "#!/bin/bash\nstart=$EPOCHREALTIME; "+command+" >/dev/null; echo $start $EPOCHREALTIME")
+		times := strings.Fields(p.start(p.Prober, "rawlat trace --json-file out.json -- ./timed").Expect(0).Out())
+		wall := 1e9 * (number(b, times[1]) - number(b, times[0]))
+		target.Between(b, name+"-to-wall", p.jsonFile("out.json").wall()/wall, 0.98, 1.02)
+	}
+}
+
+func BenchmarkTargetTraceCauses(b *testing.B) {
+	const trials = 5
+	for name, plant := range plants {
+		b.Run(name, func(b *testing.B) {
+			p, right := newPair(b, false), 0
+			port, command := plant.prepare(p)
+			for range trials {
+				if _, r := p.both(port, "%s", command); strings.HasPrefix(r.firstCause(), plant.want) {
+					right++
+				}
+			}
+			target.AtLeast(b, "named-first-%", 100*float64(right)/trials, 90)
+		})
+	}
+}
+
+// Both hosts are traced, and share one kernel, so each message passes two traces' hooks.
+func BenchmarkTargetTraceCost(b *testing.B) {
+	for connections, requests := range map[int]int{1: 12_000, 50: 60_000} {
+		b.Run(fmt.Sprint("redis-", connections), func(b *testing.B) {
+			p := pinned(newPair(b, false))
+			p.startRedis()
+			command := p.redisBenchmark(fmt.Sprint("-t get -n ", requests, " -c ", connections))
+			traced := func() float64 {
+				client, _ := p.both(redisPort, "%s", command)
+				return redisFigure(b, client, 1)
+			}
+			bare := func() float64 {
+				return redisFigure(b, p.start(p.Prober, "%s%s", p.core(p.Prober), command).Expect(0), 1)
+			}
+			target.AtLeast(b, "rate-ratio", target.Ratio(7, traced, bare), 0.8)
+		})
+	}
+}
+
+func BenchmarkTargetTraceMemory(b *testing.B) {
+	var limit syscall.Rlimit // set explicitly, it is inherited
+	rig.Must(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	rig.Must(b, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 20000, Max: max(limit.Max, 20000)}))
+	p := pinned(newPair(b, false))
+	p.startRedis()
+	peaks := func(connections, turns int) (trace, report float64) {
+		rig.ForgetPeakMemory(b)
+		client, r := p.both(redisPort, "%s", p.redisBenchmark(fmt.Sprint("-t get -c ", connections, " -n ", turns)))
+		target.AtLeast(b, fmt.Sprint("percent-joined-of-", connections), 100*r.busiest(b).JoinedShare, 99)
+		target.AtMost(b, fmt.Sprint("lost-of-", connections), float64(r.LostEvents), 0)
+		return client.PeakMiB(), p.start(nil, "rawlat report client.rawlat server.rawlat").Expect(0).PeakMiB()
+	}
+	smallTrace, smallReport := peaks(1000, 100_000)
+	trace, report := peaks(10_000, 1_000_000)
+	target.Flat(b, "trace-growth", smallTrace, trace)
+	target.Show(b, "report-MiB-of-a-tenth", smallReport)
+	target.AtMost(b, "trace-MiB", trace, 200)
+	target.AtMost(b, "report-MiB", report, 200)
 }
 
 // eventRate returns a file's events a second, from the first to the last.
@@ -125,9 +195,9 @@ func eventRate(b *testing.B, path string) float64 {
 	file, err := record.NewReader(in)
 	rig.Must(b, err)
 	var first, last record.Stamp
-	count := 0.0
+	count, events := 0.0, event.NewUnpacker(file.Header.Format)
 	for entry, err := file.Next(); err == nil; entry, err = file.Next() {
-		rig.Must(b, event.Unpack(entry.Events.Packed, func(e event.Event) {
+		rig.Must(b, events.Unpack(entry.Events, func(e *event.Event) {
 			if count++; first == 0 {
 				first = e.At
 			}
@@ -160,7 +230,7 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		var peaks []float64
 		for _, turns := range []int{500, 2000} {
 			trace := p.start(p.Prober, "rawlat trace -o flood.rawlat --force --json-file out.json -- ./flood %d", turns).Expect(0)
-			peaks = append(peaks, peakMiB(trace))
+			peaks = append(peaks, trace.PeakMiB())
 		}
 		r := p.jsonFile("out.json")
 		r.joined(b, 2000)
@@ -168,21 +238,5 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		target.Between(b, "lost", float64(r.LostEvents), 0, 0)
 		target.Between(b, "MiB", peaks[1], 0, 200)
 		target.AtMost(b, "MiB-more-for-4-times-as-long", peaks[1]-peaks[0], 20)
-	})
-	b.Run("connections", func(b *testing.B) {
-		var limit syscall.Rlimit // set explicitly, it is inherited
-		rig.Must(b, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-		limit.Max = max(limit.Max, 20000)
-		rig.Must(b, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 20000, Max: limit.Max}))
-		p := pinned(newPair(b, false))
-		p.startRedis()
-		const turns = 100_000
-		client, r := p.both(redisPort, "%s", p.redisBenchmark(fmt.Sprint("-t get -c 10000 -n ", turns)))
-		report := p.start(nil, "rawlat report client.rawlat server.rawlat").Expect(0)
-		target.AtLeast(b, "connections", float64(r.ConnectionCount), 10000)
-		target.Between(b, "joined-%", 100*r.busiest(b).JoinedShare, 99, 100)
-		target.Between(b, "lost", float64(r.LostEvents), 0, 0)
-		target.Between(b, "trace-MiB", peakMiB(client), 0, 200)
-		target.Between(b, "report-MiB", peakMiB(report), 0, 200)
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/target"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
 
@@ -55,13 +56,17 @@ func redis(flags string) workload {
 	}
 }
 
+func (p *pair) makeCertificate() {
+	testenv.Program(p.t, "curl")
+	p.start(nil, "%s req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert",
+		testenv.Program(p.t, "openssl")).Expect(0)
+}
+
 func (p *pair) startNginx() {
-	for _, program := range []string{"nginx", "curl", "openssl"} {
-		testenv.Program(p.t, program)
-	}
+	testenv.Program(p.t, "nginx")
+	p.makeCertificate()
 	p.write("small", strings.Repeat("x", 100))
 	p.write("large", strings.Repeat("x", 100_000))
-	p.start(nil, "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert").Expect(0)
 	p.write("nginx.conf", fmt.Sprintf(`daemon off; master_process off; pid nginx.pid; error_log stderr notice; events {}
 		http { access_log off; sendfile on; keepalive_requests 1000000; ssl_protocols TLSv1.3;
 			client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
@@ -82,7 +87,7 @@ func curl(scheme string, port int, file string) workload {
 				before, total, _ := strings.Cut(line, " ")
 				times = append(times, 1e9*(number(p.t, total)-number(p.t, before)))
 			}
-			return r, median(times)
+			return r, target.Median(times)
 		}
 	}
 }

@@ -60,6 +60,18 @@ func (p *pair) core(host *netlab.Host) string {
 	return "taskset -c 1 "
 }
 
+// shell runs a script on a host, which must succeed.
+func (p *pair) shell(host *netlab.Host, format string, args ...any) {
+	p.t.Helper()
+	p.start(host, "sh -ec '%s'", fmt.Sprintf(format, args...)).Expect(0)
+}
+
+// awaitListener waits until a port of a host has one.
+func (p *pair) awaitListener(host *netlab.Host, port int) {
+	p.t.Helper()
+	p.shell(host, "until ss -Hltn sport = %d | grep -q .; do sleep 0.02; done", port)
+}
+
 func (p *pair) write(name, text string) string {
 	path := filepath.Join(p.dir, name)
 	rig.Must(p.t, os.WriteFile(path, []byte(text), 0o755))
@@ -117,24 +129,38 @@ type result struct {
 	}
 	ConnectionCount int   `json:"connection_count"`
 	LostEvents      int64 `json:"lost_events"`
+	Outages         []struct{}
+	Elapsed         map[string]float64 `json:"elapsed_ns"`
+	Causes          []cause
+	Turns           []struct {
+		RTT      float64            `json:"rtt_ns"`
+		Segments map[string]float64 `json:"segments_ns"`
+	}
 
 	text string
 }
 
 type series struct {
-	Name        string
-	Size        int `json:"size_bytes"`
-	Sent        int
-	JoinedShare float64           `json:"joined_share"`
-	RTT         stats             `json:"rtt_ns"`
-	Components  map[string]*stats `json:"components_ns"`
-	Segments    map[string]*stats `json:"segments_ns"`
-	Causes      []cause
+	Name          string
+	Size          int     `json:"size_bytes"`
+	Stamped       stats   `json:"stamped_rtt_ns"`
+	StampedShare  float64 `json:"stamped_share"`
+	Retransmitted int
+	Sent          int
+	JoinedShare   float64                    `json:"joined_share"`
+	RTT           stats                      `json:"rtt_ns"`
+	Components    map[string]*stats          `json:"components_ns"`
+	Segments      map[string]*stats          `json:"segments_ns"`
+	Spans         map[string]*stats          `json:"spans_ns"`
+	Instrument    struct{ Estimate float64 } `json:"instrument_ns"`
+	Instrumented  stats                      `json:"instrumented_rtt_ns"`
+	Bandwidth     float64                    `json:"bits_per_second"`
+	Causes        []cause
 }
 
 type cause struct {
-	Cause, Host, Name string
-	Share             float64
+	Cause, Host, Name, With string
+	Share                   float64
 }
 
 type stats struct{ Min, P50, Mean, Max float64 }
@@ -166,8 +192,8 @@ func (r result) busiest(t testing.TB) series {
 				sum += part.Mean
 			}
 		}
-		if math.Abs(sum-s.RTT.Mean) > 10 { // each is rounded
-			t.Errorf("%s: the parts add up to %.0f ns of %.0f", s.Name, sum, s.RTT.Mean)
+		if math.Abs(sum-s.Stamped.Mean) > 10 { // each is rounded
+			t.Errorf("%s: the parts add up to %.0f ns of %.0f", s.Name, sum, s.Stamped.Mean)
 		}
 	}
 	return s
@@ -177,13 +203,32 @@ func (r result) busiest(t testing.TB) series {
 func (r result) joined(t testing.TB, turns int) series {
 	t.Helper()
 	s := r.busiest(t)
-	if s.JoinedShare < 0.99 || float64(s.Sent) < 0.98*float64(turns) || s.Sent > turns+10 {
+	if s.JoinedShare < 0.99 || s.StampedShare < 0.9 || float64(s.Sent) < 0.98*float64(turns) || s.Sent > turns+10 {
 		t.Errorf("%s: %d of %d turns, joined share %v; %q", s.Name, s.Sent, turns, s.JoinedShare, r.Warnings)
 	}
-	if s.Components["network"] == nil || s.Components["transfer"] == nil || s.Components["unattributed"] != nil || len(s.Segments) != 10 {
+	const onPath, resent = 10, "wait for retransmission"
+	lost := s.Segments[resent] != nil
+	if s.Components["network"] == nil || s.Components["transfer"] == nil ||
+		!lost && (s.Components["unattributed"] != nil || len(s.Segments) != onPath) {
 		t.Fatalf("%s is not wholly split: %v", s.Name, s.Segments)
 	}
 	return s
+}
+
+// firstCause returns the cause that a report names first, with its host.
+func (r result) firstCause() string {
+	if len(r.Causes) == 0 {
+		return "none"
+	}
+	return strings.TrimSpace(r.Causes[0].Cause + " " + r.Causes[0].Host)
+}
+
+// wall returns the sum of the parts of a command's time.
+func (r result) wall() (sum float64) {
+	for _, part := range r.Elapsed {
+		sum += part
+	}
+	return sum
 }
 
 func number(t testing.TB, text string) float64 {
@@ -192,5 +237,3 @@ func number(t testing.TB, text string) float64 {
 	rig.Must(t, err)
 	return value
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

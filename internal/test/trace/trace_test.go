@@ -2,6 +2,7 @@ package tracetest
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,6 +36,7 @@ func (p *pair) ping(port int, flags string) string {
 func TestDelaysLandInTheirParts(t *testing.T) {
 	t.Parallel()
 	const inServer, aCrossing = 900e3, 200e3
+	const hooks = 10e3 // what is taken out is a typical turn's, and may be more than the quickest one had
 	p := newPingPong(t, true)
 	injector, err := inject.Into(p.Network, inject.Switch, inject.Delay{Fixed: aCrossing})
 	rig.Must(t, err)
@@ -43,7 +45,7 @@ func TestDelaysLandInTheirParts(t *testing.T) {
 	_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -n 200"))
 	for name, segment := range r.joined(t, 200).Segments {
 		want := map[string]float64{"reflector turnaround": inServer, "network": 2 * aCrossing}[name]
-		if segment.Min < want || segment.Min > want+aCrossing/2 {
+		if segment.Min < want-hooks || segment.Min > want+aCrossing/2 {
 			t.Errorf("%s takes at least %.0f ns, want %.0f", name, segment.Min, want)
 		}
 	}
@@ -51,13 +53,13 @@ func TestDelaysLandInTheirParts(t *testing.T) {
 	t.Run("each host alone", func(t *testing.T) {
 		client, server := p.report("client.rawlat"), p.report("server.rawlat")
 		c, s := client.busiest(t), server.busiest(t)
-		if rest := c.Components["unattributed"]; c.Components["network"] != nil || rest == nil || rest.Min < inServer+2*aCrossing {
+		if rest := c.Components["unattributed"]; c.Components["network"] != nil || rest == nil || rest.Min < inServer+2*aCrossing-hooks {
 			t.Errorf("the client alone: %s", client.text)
 		}
-		if s.Components["network"] != nil || *s.Segments["reflector turnaround"] != *r.Series[0].Segments["reflector turnaround"] {
+		if s.Components["network"] != nil || math.Abs(s.Segments["reflector turnaround"].Min-r.Series[0].Segments["reflector turnaround"].Min) > hooks {
 			t.Errorf("the server alone: %s", server.text)
 		}
-		if c.RTT != r.Series[0].RTT || c.JoinedShare+s.JoinedShare != 0 || !client.has(notice.OneEnd) || !server.has(notice.OneEnd) {
+		if c.Instrumented != r.Series[0].Instrumented || c.JoinedShare+s.JoinedShare != 0 || !client.has(notice.OneEnd) || !server.has(notice.OneEnd) {
 			t.Errorf("the client has %+v, and both %+v", c, r.Series[0])
 		}
 	})
@@ -106,7 +108,7 @@ func TestOnlyWhatWasAskedForIsFollowed(t *testing.T) {
 	server := p.tracePort(pingPort + 1)
 	p.start(p.Prober, "rawlat trace --port %d --duration 500ms -o client.rawlat --force", pingPort+1).Expect(0)
 	finish(server)
-	if s := p.report("client.rawlat server.rawlat").busiest(t); s.Size != 300 || s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 100e3 {
+	if s := p.report("client.rawlat server.rawlat").busiest(t); s.Size != 300 || s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 95e3 {
 		t.Errorf("%+v", s)
 	}
 }
@@ -122,7 +124,7 @@ func TestTheClientsPortLeavesItTheClient(t *testing.T) {
 	server := p.tracePort(clientPort)
 	p.start(p.Prober, "rawlat trace --port %d --duration 500ms -o client.rawlat --force", clientPort).Expect(0, "Only the client")
 	finish(server)
-	if s := p.report("client.rawlat server.rawlat").busiest(t); s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 300e3 {
+	if s := p.report("client.rawlat server.rawlat").busiest(t); s.JoinedShare < 0.9 || s.Segments["reflector turnaround"].Min < 295e3 {
 		t.Errorf("%+v", s)
 	}
 	if info, err := os.Stat(filepath.Join(p.dir, "client.rawlat")); err != nil || info.Mode().Perm() != 0o600 {
@@ -138,7 +140,7 @@ func TestRanksKeepTheirFilesAndRoles(t *testing.T) {
 	p.start(p.Prober, rank, 1, p.ping(pingPort, "-b -n 50")).Expect(0, "Only the client")
 	server.Send(syscall.SIGTERM)
 	server.Expect(-1, "Only the server")
-	if s := p.report("job.rank1.rawlat job.rawlat").joined(t, 50); s.Segments["reflector turnaround"].Min < 300e3 {
+	if s := p.report("job.rank1.rawlat job.rawlat").joined(t, 50); s.Segments["reflector turnaround"].Min < 295e3 {
 		t.Errorf("turnaround %+v", s.Segments["reflector turnaround"])
 	}
 }
@@ -179,8 +181,8 @@ func TestNATAndLoss(t *testing.T) {
 		"add rule ip t c ip length > 1000 numgen inc mod 200 == 100 drop'").Expect(0)
 	p.serve(pingPort, "-b -s 200000")
 	_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -s 200000 -n 200"))
-	if s := r.joined(t, 200); s.Segments["request transfer"].Min <= 0 {
-		t.Errorf("%+v", s.Segments["request transfer"])
+	if s := r.joined(t, 200); s.Segments["request transfer"].Min <= 0 || s.Retransmitted == 0 {
+		t.Errorf("%+v, and %d retransmitted", s.Segments["request transfer"], s.Retransmitted)
 	}
 }
 
@@ -197,7 +199,7 @@ func TestLostEventsYieldNoWrongTurn(t *testing.T) {
 	finish(server)
 	r := p.report("server.rawlat")
 	s := r.busiest(t)
-	if r.LostEvents == 0 || !r.has(notice.LostEvents) || s.Sent >= 1000 || s.Size != 500 || s.Segments["reflector turnaround"].Min < delay {
+	if r.LostEvents == 0 || !r.has(notice.LostEvents) || s.Sent >= 1000 || s.Size != 500 || s.Segments["reflector turnaround"].Min < delay-5e3 {
 		t.Error(r.text)
 	}
 }
@@ -260,6 +262,22 @@ func TestSSHTracesTheFarEnd(t *testing.T) {
 	p.start(p.Prober, "%s", p.ping(pingPort, "-b -n 50")).Expect(0)
 	rig.Must(t, syscall.Kill(-trace.Process.Pid, syscall.SIGINT))
 	trace.Expect(0)
+	p.jsonFile("out.json").joined(t, 50)
+
+	// A far end that is killed has sent what it had.
+	p.write("far", "#!/bin/sh\necho $$ >"+p.dir+"/far.pid; exec "+testenv.Binary(t)+" \"$@\"\n")
+	trace = p.start(p.Prober, "rawlat trace --ssh %s --remote-path %s/far --port %d -o killed.rawlat --json-file out.json",
+		p.server, p.dir, pingPort).Await("Tracing")
+	p.start(p.Prober, "%s", p.ping(pingPort, "-b -n 50")).Expect(0)
+	rig.Eventually(t, "the far end's events", func() bool {
+		far := p.report("killed.rawlat").Series
+		return len(far) > 0 && far[0].JoinedShare == 1 && far[0].Sent == 50
+	})
+	p.shell(nil, "kill -9 $(cat far.pid)")
+	trace.Send(syscall.SIGINT)
+	if said := trace.Expect(1, "ended early").Err(); strings.Contains(said, "proxy") {
+		t.Errorf("a proxy is blamed:\n%s", said)
+	}
 	p.jsonFile("out.json").joined(t, 50)
 
 	p.start(p.Prober, "rawlat trace --ssh %s --remote-path /no/such/rawlat -- touch ran", p.server).Expect(1, "--remote-path")

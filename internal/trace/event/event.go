@@ -2,25 +2,58 @@
 // come at some point of a host. It packs events for the result file.
 package event
 
-import (
-	"encoding/binary"
-	"errors"
-
-	"github.com/rawlat/rawlat/rawlat/record"
-)
+import "github.com/rawlat/rawlat/rawlat/record"
 
 // Point is where an event happened. The numbers are in result files and in bpf/trace.c.
 type Point uint8
 
-// The points, with what Sent and Received are at each.
+// The points. Unless it says otherwise, Sent is the bytes written so far and Received the bytes read.
 const (
-	UserSend Point = iota // bytes written before this call; bytes read
-	DevOut                // the segment's first byte; what it acknowledges
-	DevIn                 // what the segment acknowledges; its first byte
-	SocketIn              // bytes written; bytes that can be read
-	UserRecv              // bytes written; bytes read
-	Closed                // neither
+	UserSend Point = iota // a call that sends; Sent is from before it
+	DevOut                // a segment leaves; Sent is its first byte, and Received what it acknowledges
+	// DevIn is a segment coming in, with Sent and Received the other way round. Only format 2 has it
+	// as an event. Later ones have the time in the SocketIn that follows.
+	DevIn
+	SocketIn    // Received is the bytes that can be read
+	UserRecv    // a call has read
+	Closed      // the socket is gone
+	Connecting  // the SYN is about to leave
+	Established // the handshake is over, or the trace has taken up an older connection
+	Shut        // this end will send no more, but may still read
+	// Copy is where bytes are taken from the socket. It makes no event of its own, but its hook has a cost.
+	Copy
+	Points // how many there are
 )
+
+// Signs is what a socket's state showed at an event. The bits are in result files and in bpf/trace.c.
+type Signs uint16
+
+// The signs, and the points that have them.
+const (
+	// Unacknowledged, at UserSend: bytes that left earlier are not yet acknowledged.
+	Unacknowledged Signs = 1 << iota
+	// Nagle, at DevOut: Nagle's algorithm is on, the segment is short, and all before it are acknowledged.
+	Nagle
+	// NoBacklog, at DevOut: no earlier segment is waiting in a queue on the path.
+	NoBacklog
+	// WindowFull, at DevOut and SocketIn: the receiver's window has too little room for more.
+	WindowFull
+	// BufferFull, at DevOut: the socket's send buffer has no room for more.
+	BufferFull
+	// AfterDelayedACK, at SocketIn: the bytes came in answer to an ACK that this end had delayed.
+	AfterDelayedACK
+	// ReportedLate, at UserRecv: the event comes after later ones, as a read by splice does.
+	ReportedLate
+	// OtherNamespace, at SocketIn: the segment passed no device of the socket's own network namespace.
+	OtherNamespace
+	// FromThisKernel, at SocketIn: its sender runs on this kernel too, and so passes these hooks.
+	FromThisKernel
+	// AtEdge, at SocketIn: FirstIn is from where the driver handed the segment on, or earlier.
+	AtEdge
+)
+
+// Has reports whether any of some signs is set.
+func (s Signs) Has(some Signs) bool { return s&some != 0 }
 
 // Event is one observation of one end of a connection.
 type Event struct {
@@ -28,86 +61,28 @@ type Event struct {
 	Connection uint32
 	// Sent and Received are the low bits of offsets in the outgoing and the incoming stream.
 	Sent, Received uint32
-	// Length and Device are a segment's bytes of payload and the low bits of its interface's index.
-	Length uint32
-	Device uint16
-	// Thread made the call, at UserSend and UserRecv.
-	Thread uint32
-	Point  Point
-}
+	Point          Point
+	Signs          Signs
 
-func (e Event) isSegment() bool { return e.Point == DevOut || e.Point == DevIn }
+	// Device is the low bits of an interface's index, at DevOut and SocketIn.
+	Device uint16
+	// Length is a segment's bytes of payload.
+	Length uint32
+
+	// Thread made the call, at UserSend and UserRecv. Sleeps is the low bits of how often it has gone to sleep.
+	Thread uint32
+	Sleeps uint16
+
+	// The rest is of the segments that a SocketIn has queued. Acknowledged is the low bits of what the first one
+	// acknowledges, and Hops the number of this kernel's other namespaces that it came through.
+	Hops         uint8
+	Acknowledged uint32
+	// FirstIn is when the one with the first byte came in, and LastIn when the latest did. They may be Missing.
+	FirstIn, LastIn record.Stamp
+}
 
 // IsCall reports whether a program made the event itself.
-func (e Event) IsCall() bool { return e.Point == UserSend || e.Point == UserRecv }
+func (e *Event) IsCall() bool { return e.Point == UserSend || e.Point == UserRecv }
 
-// history is what the numbers of a packed event are relative to.
-type history struct {
-	at      record.Stamp
-	offsets [256]struct{ sent, received, thread uint32 } // by the connection's last byte
-}
-
-// Packer packs one stretch of events. The zero value is empty.
-type Packer struct {
-	Packed []byte
-	Count  int
-	last   history
-}
-
-// Add appends an event.
-func (p *Packer) Add(e Event) {
-	last := &p.last.offsets[uint8(e.Connection)]
-	b := binary.AppendUvarint(append(p.Packed, byte(e.Point)), uint64(e.Connection))
-	b = binary.AppendVarint(b, int64(e.At-p.last.at))
-	b = binary.AppendVarint(b, int64(int32(e.Sent-last.sent)))
-	b = binary.AppendVarint(b, int64(int32(e.Received-last.received)))
-	if e.isSegment() {
-		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(e.Length)), uint64(e.Device))
-	} else if e.IsCall() {
-		b = binary.AppendVarint(b, int64(int32(e.Thread-last.thread)))
-		last.thread = e.Thread
-	}
-	p.Packed, p.Count = b, p.Count+1
-	p.last.at, last.sent, last.received = e.At, e.Sent, e.Received
-}
-
-// Reset starts the next stretch in the same memory.
-func (p *Packer) Reset() { *p = Packer{Packed: p.Packed[:0]} }
-
-var errDamaged = errors.New("the file is corrupt: its events cannot be unpacked")
-
-// Unpack calls visit for each event of a stretch.
-func Unpack(packed []byte, visit func(Event)) error {
-	var last history
-	damaged := false
-	unsigned := func() uint64 {
-		value, n := binary.Uvarint(packed)
-		packed, damaged = packed[max(n, 0):], damaged || n <= 0
-		return value
-	}
-	signed := func() int64 {
-		value := unsigned()
-		return int64(value>>1) ^ -int64(value&1)
-	}
-	for len(packed) > 0 {
-		point := unsigned()
-		e := Event{Point: Point(point), Connection: uint32(unsigned())}
-		offsets := &last.offsets[uint8(e.Connection)]
-		last.at += record.Stamp(signed())
-		offsets.sent += uint32(signed())
-		offsets.received += uint32(signed())
-		e.At, e.Sent, e.Received = last.at, offsets.sent, offsets.received
-		if e.isSegment() {
-			e.Length = uint32(unsigned())
-			e.Device = uint16(unsigned())
-		} else if e.IsCall() {
-			offsets.thread += uint32(signed())
-			e.Thread = offsets.thread
-		}
-		if damaged || point > uint64(Closed) {
-			return errDamaged
-		}
-		visit(e)
-	}
-	return nil
-}
+// Widen returns the offset with these low bits that is nearest to a known one.
+func Widen(low uint32, near int64) int64 { return near + int64(int32(low-uint32(near))) }

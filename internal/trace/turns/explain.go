@@ -3,6 +3,7 @@ package turns
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -23,43 +24,56 @@ type cast struct {
 	resent [2]record.Stamp
 }
 
-// dealt is a turn that waits for the end of its round.
-type dealt struct {
-	row
-	cast
-	// involved is when each end's thread could have held it up.
-	involved [2]period
-}
-
-type period struct{ from, to record.Stamp }
-
-func dealtOf(c, s *turn) dealt {
-	d := dealt{row: rowOf(c, s)}
-	for end, t := range []*turn{c, s} {
-		if t == nil {
-			continue
-		}
-		d.threads[end], d.resent[end] = t.reader, t.resent
-		d.involved[end] = period{t.socketIn, t.userRecv}
-		if t.reader == t.writer {
-			d.involved[end] = period{min(t.userSend, t.devIn), max(t.userRecv, t.devOut)}
-		}
+// involved returns when the thread that read a turn could have held it up.
+func (t *turn) involved() record.Period {
+	if t.reader != t.writer {
+		return record.Period{From: t.socketIn, To: t.userRecv}
 	}
-	return d
+	return record.Period{From: min(t.userSend, cmp.Or(t.devIn, t.socketIn)), To: max(t.userRecv, t.userSend, t.devOut)}
 }
 
 // happenings is what else a side's host has done lately. An event's Pair is its thread's id.
 type happenings struct {
 	events   []record.Event
 	overflow int
+	// byTracer is, by thread and in order, the waits in which rawlat itself had the thread's CPU.
+	byTracer map[uint32][]record.Period
 }
 
-func (h *happenings) add(activity *record.Activity) {
+func (h *happenings) add(activity *record.Activity, tracer string) {
 	events, _ := activity.Decode() // damaged events explain nothing
-	if h.events = append(h.events, events...); len(h.events) > maxHeld {
-		h.events = slices.Delete(h.events, 0, len(h.events)-maxHeld/2)
+	h.events, h.overflow = append(h.events, events...), h.overflow+activity.Overflow
+	if len(h.events) > maxHeld || h.byTracer == nil {
+		h.events = slices.Delete(h.events, 0, max(0, len(h.events)-maxHeld/2))
+		events, h.byTracer = h.events, map[uint32][]record.Period{}
 	}
-	h.overflow += activity.Overflow
+	for _, e := range events {
+		if e.Kind == record.EventTask && e.Name == tracer && tracer != "" {
+			h.byTracer[uint32(e.Pair)] = append(h.byTracer[uint32(e.Pair)], record.Period{From: e.Start, To: e.End})
+		}
+	}
+}
+
+// heldUpByTracer reports whether a third of a turn was spent waiting for rawlat to leave a CPU. Such a turn is not
+// one of the program with nothing attached. Only the waits of the threads' own segments count.
+func (d *dealer) heldUpByTracer(x *exchange, one *dealt) bool {
+	var waited time.Duration
+	own := [...][]stop{client: {clientSends, replyQueued}, server: {requestQueued, serverReads, serverSends}}
+	for end, thread := range one.threads {
+		waits := d.happenings[x.reading.sideOf(end)].byTracer[thread]
+		for _, i := range own[end] {
+			from, to := one.row[i], one.row[i+1]
+			for k := firstEndingAfter(waits, from); from != record.Missing && k < len(waits) && waits[k].From < to; k++ {
+				waited += between(max(from, waits[k].From), min(to, waits[k].To))
+			}
+		}
+	}
+	return 3*waited > x.time()
+}
+
+func firstEndingAfter(periods []record.Period, at record.Stamp) int {
+	i, _ := slices.BinarySearchFunc(periods, at, func(p record.Period, at record.Stamp) int { return cmp.Compare(p.To, at) })
+	return i
 }
 
 // pairUp sorts turns by their pairs, and otherwise keeps their order. It returns those of each pair, the busiest first.
@@ -81,10 +95,10 @@ func pairUp(turns []dealt) [][]dealt {
 func (h *happenings) activity(end int, pairs [][]dealt) *record.Activity {
 	var found []record.Event
 	whole := pairs[0][0].involved[end]
-	periods, byThread := make([][]period, len(pairs)), map[int][]int{}
+	periods, byThread := make([][]record.Period, len(pairs)), map[int][]int{}
 	for pair, turns := range pairs {
 		periods[pair] = periodsOf(turns, end)
-		whole = period{min(whole.from, periods[pair][0].from), max(whole.to, periods[pair][len(periods[pair])-1].to)}
+		whole = record.Period{From: min(whole.From, periods[pair][0].From), To: max(whole.To, periods[pair][len(periods[pair])-1].To)}
 		thread := int(turns[0].threads[end])
 		byThread[thread] = append(byThread[thread], pair)
 		if at := turns[0].resent[end]; at != record.Missing {
@@ -92,15 +106,15 @@ func (h *happenings) activity(end int, pairs [][]dealt) *record.Activity {
 		}
 	}
 	for _, e := range h.events {
-		if e.End < whole.from || e.Start > whole.to || len(found) >= maxHeld {
+		if e.End < whole.From || e.Start > whole.To || len(found) >= maxHeld {
 			continue
 		}
 		if e.Pair < 0 {
 			found = append(found, e)
 		}
 		for _, pair := range byThread[e.Pair] {
-			next, _ := slices.BinarySearchFunc(periods[pair], e.Start, func(p period, at record.Stamp) int { return cmp.Compare(p.to, at) })
-			if next < len(periods[pair]) && periods[pair][next].from <= e.End {
+			next := firstEndingAfter(periods[pair], e.Start)
+			if next < len(periods[pair]) && periods[pair][next].From <= e.End {
 				own := e
 				own.Pair = pair
 				found = append(found, own)
@@ -114,16 +128,16 @@ func (h *happenings) activity(end int, pairs [][]dealt) *record.Activity {
 }
 
 // periodsOf returns the times in which an end's thread was involved in any of some turns, in order and apart.
-func periodsOf(turns []dealt, end int) []period {
-	all := make([]period, len(turns))
+func periodsOf(turns []dealt, end int) []record.Period {
+	all := make([]record.Period, len(turns))
 	for i := range turns {
 		all[i] = turns[i].involved[end]
 	}
-	slices.SortFunc(all, func(a, b period) int { return cmp.Compare(a.from, b.from) })
+	slices.SortFunc(all, func(a, b record.Period) int { return cmp.Compare(a.From, b.From) })
 	merged := all[:1]
 	for _, p := range all[1:] {
-		if last := &merged[len(merged)-1]; p.from <= last.to {
-			last.to = max(last.to, p.to)
+		if last := &merged[len(merged)-1]; p.From <= last.To {
+			last.To = max(last.To, p.To)
 		} else {
 			merged = append(merged, p)
 		}
@@ -132,17 +146,16 @@ func periodsOf(turns []dealt, end int) []period {
 }
 
 // explain adds the hosts' activity to a batch, and sorts its turns by pair.
-func (d *dealer) explain(batch *record.Batch, v view, turns []dealt) {
+func (d *dealer) explain(batch *record.Batch, s *series, turns []dealt) {
 	pairs := pairUp(turns)
 	for _, pair := range pairs {
 		batch.PairRows = append(batch.PairRows, len(pair))
 	}
 	batch.Activity = map[record.Role]*record.Activity{}
-	if v != fromServer && d.sources[client].header.Plan.Explain {
-		batch.Activity[record.Prober] = d.happenings[client].activity(client, pairs)
-	}
-	if v != fromClient && d.sources[server].header.Plan.Explain {
-		batch.Activity[record.Reflector] = d.happenings[server].activity(server, pairs)
+	for end, unseen := range [...]view{client: fromServer, server: fromClient} {
+		if side := s.reading.sideOf(end); s.view != unseen && d.sources[side].header.Plan.Explain {
+			batch.Activity[role(end)] = d.happenings[side].activity(end, pairs)
+		}
 	}
 }
 

@@ -1,59 +1,12 @@
 package turns
 
 import (
-	"slices"
-
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-const (
-	// A turn with this many sends is a stream, or one of several links that a program spreads its messages over.
-	streamingSends = 1000
-	// TLS has both ends talking at once in a connection's first turns and its last, which says nothing of the others.
-	openingTurns = 3
-)
-
-// span is a range of a stream's bytes.
-type span struct{ start, end int64 }
-
-func (s span) size() int64 { return s.end - s.start }
-
-// outgoing is the stamps of a run of bytes that a host sends.
-type outgoing struct{ userSend, devOut record.Stamp }
-
-// incoming is those of a run that it receives.
-type incoming struct{ devIn, lastIn, socketIn, userRecv record.Stamp }
-
-// turn is one host's view of a run of bytes from client to server, and then a run back.
-type turn struct {
-	request, reply span
-	outgoing
-	incoming
-	stage stage
-
-	reader, writer uint32       // the threads
-	resent         record.Stamp // when this end last sent some of its bytes again
-
-	whole      bool // it has every stamp, in order
-	overlaps   bool // both ends were talking at once
-	streams    bool
-	unsure     bool // events near it were lost, or came before the trace
-	unfinished bool // the trace ended, and more of the reply may have followed
-}
-
-func (t *turn) size() int64 { return max(t.request.size(), t.reply.size()) }
-
-func (t *turn) usable() bool { return t.whole && !t.overlaps && !t.streams && !t.unsure }
-
-// stage is where a turn stands in its connection.
-type stage uint8
-
-const (
-	middle stage = iota
-	first
-	edge // the rest of openingTurns, and the last turn
-)
+// A turn with this many sends is a stream, or one of several links that a program spreads its messages over.
+const streamingSends = 1000
 
 type phase uint8
 
@@ -65,201 +18,294 @@ const (
 
 // follower cuts the events of one end of a connection into turns.
 type follower struct {
-	client bool
-	done   func(*turn)
+	end  int
+	done func(*turn)
 
-	sent, received int64 // how far each stream has come at the device
-	phase          phase
-	turn           turn
-	hasRequest     bool // false while a server greets, and before anything
-	index          int
-	cut            bool // the trace began in this turn, which so is not counted
-	unsureNext     bool
-	lastEvent      record.Stamp
-	progress       progress
+	// How far the outgoing stream is written and has left, and the incoming one has come and is read.
+	written, departed, received, read int64
+
+	phase    phase
+	turn     *turn // nil while a server greets, and before anything
+	sender   sender
+	receiver receiver
+	// previous is held back until the turn after it is over, since that shows how it ended.
+	previous *turn
+
+	turns      int // that have begun, or openingTurns more if the trace came late
+	crossings  int
+	cut        bool // the trace began in this turn, which so is not counted
+	unsureNext bool
+	seesCalls  bool
+	lastEvent  record.Stamp
 }
 
-// progress is what is known of the run under way.
-type progress struct {
-	sends        int
-	lastSend     int64
-	device       uint16 // that sent the first byte first
-	resent       bool
-	latest       event.Event // segment to come in
-	acknowledged int64
-	queued, read int64
-	hole         bool
+// receiver is what is known of the incoming run under way.
+type receiver struct {
+	// latest is a ring of the latest arrivals, since a program may stop reading short of the last.
+	latest   [4]arrival
+	arrivals int
+	// atRead is what the reader had been doing at its latest read.
+	atRead attention
 }
 
-func newFollower(c record.Connection, client bool, done func(*turn)) *follower {
-	f := &follower{client: client, done: done, sent: c.Sent, received: c.Received}
+// arrival is some bytes becoming readable.
+type arrival struct {
+	end              int64
+	lastIn, socketIn record.Stamp
+	signs            event.Signs
+}
+
+func newFollower(c record.Connection, end int, done func(*turn)) *follower {
+	f := &follower{end: end, done: done, written: c.Sent, departed: c.Sent, received: c.Received, read: c.Received}
 	if c.Sent > 0 || c.Received > 0 {
-		f.cut, f.index = true, openingTurns
+		f.cut, f.turns = true, openingTurns
 	}
 	return f
 }
 
-// widen returns the offset with these low bits that is nearest to a known one.
-func widen(low uint32, near int64) int64 { return near + int64(int32(low-uint32(near))) }
-
-func (f *follower) out() *span {
-	if f.client {
-		return &f.turn.request
-	}
-	return &f.turn.reply
-}
-
-func (f *follower) in() *span {
-	if f.client {
-		return &f.turn.reply
-	}
-	return &f.turn.request
-}
-
 // missed says that events are lost here. They may have begun a turn, so the next one is unsure too.
-func (f *follower) missed() { f.turn.unsure, f.unsureNext = true, true }
+func (f *follower) missed() {
+	if f.turn != nil {
+		f.turn.unsure = true
+	}
+	f.unsureNext = true
+}
 
-func (f *follower) add(e event.Event) {
-	f.lastEvent = e.At
-	sent, received := widen(e.Sent, f.sent), widen(e.Received, f.received)
+// add takes the next event. For a call, thread is what else its thread has been doing.
+func (f *follower) add(e *event.Event, thread attention) {
+	f.lastEvent = max(f.lastEvent, e.At)
+	sent, received := event.Widen(e.Sent, f.written), event.Widen(e.Received, f.received)
 	switch e.Point {
 	case event.UserSend:
-		f.userSend(e, sent, received)
+		f.userSend(e, sent, received, thread)
 	case event.DevOut:
-		f.devOut(e, sent)
-	case event.DevIn:
-		f.devIn(e, received, sent)
+		f.devOut(e, span{sent, sent + int64(e.Length)})
 	case event.SocketIn:
-		f.socketIn(e.At, sent, received)
+		f.wrote(sent)
+		f.socketIn(e, received)
 	case event.UserRecv:
-		// A FIN counts as a byte, so an offset may be one past the run.
-		if read := min(received, f.received); f.phase == receiving && read > f.progress.read {
-			f.progress.read, f.turn.userRecv, f.turn.reader = read, e.At, e.Thread
-		}
+		f.userRecv(e, min(received, f.received), thread)
+	case event.Shut:
+		f.wrote(sent)
 	}
 }
 
 // enter makes sure that a run in the given direction is under way, and reports whether it is a new one.
-// An overlap spoils the turn that ends here as well as the one that begins.
-func (f *follower) enter(next phase, overlaps bool) (began bool) {
-	f.turn.overlaps = f.turn.overlaps || overlaps
-	if f.phase == next {
-		return false
+// crossing means that both ends are talking at once.
+func (f *follower) enter(next phase, crossing bool) (began bool) {
+	began = f.phase != next
+	if began && (next == sending) == (f.end == client) {
+		f.beginTurn(crossing)
 	}
-	f.endRun()
-	if (next == sending) == f.client {
-		f.endTurn()
-		f.turn = turn{whole: true, overlaps: overlaps, unsure: f.unsureNext}
-		f.hasRequest, f.unsureNext = true, false
+	f.phase = next
+	if f.turn == nil {
+		return began
 	}
-	f.phase, f.progress = next, progress{queued: f.received, read: f.received, lastSend: -1}
-	if next == sending {
-		*f.out() = span{f.sent, f.sent}
+	if crossing && !f.turn.crossed {
+		f.turn.crossed = true
+		f.crossings++
+		f.turn.overlaps = !f.forgives()
+	}
+	if began && next == sending {
+		f.sender, *f.turn.out() = sender{lastSend: -1}, span{f.written, f.written}
+	} else if began {
+		f.receiver, *f.turn.in() = receiver{}, span{f.received, f.received}
+	}
+	return began
+}
+
+// wrote takes note of how far the outgoing stream is written. A call's event says only where its bytes begin.
+func (f *follower) wrote(end int64) {
+	if end <= f.written {
+		return
+	}
+	// Bytes that come without a call of their own are of one that the other end's bytes have overtaken.
+	f.enter(sending, f.phase == receiving && f.seesCalls)
+	f.written = end
+	if f.turn != nil {
+		f.turn.out().end = end
+	}
+}
+
+func (f *follower) userSend(e *event.Event, written, read int64, thread attention) {
+	f.wrote(written)
+	f.seesCalls, f.received, f.read = true, max(f.received, read), max(f.read, read)
+	began := f.enter(sending, read < f.received)
+	t := f.turn
+	if t == nil || written <= f.sender.lastSend { // the hook may fire twice
+		return
+	}
+	if began || f.beginsTrueReply(e.At, written) {
+		t.userSend, t.writer = e.At, e.Thread
+		if t.end == server && t.writer == t.reader {
+			busy := thread.elsewhere - f.receiver.atRead.elsewhere
+			t.busyAfter = min(max(busy, 0), between(t.userRecv, t.userSend))
+			t.noteBusy(thread, t.busyAfter)
+		}
+		if f.previous != nil && t.end == client {
+			f.previous.nextSend = e.At
+		}
+	}
+	t.opening.noteSend(written, e.At)
+	f.sender.call(t, e, written, written > f.departed)
+	f.sender.read = read
+	t.streams = t.streams || f.sender.sends >= streamingSends
+}
+
+func (f *follower) devOut(e *event.Event, bytes span) {
+	fresh := bytes.end > f.departed
+	if fresh {
+		f.wrote(bytes.end)
+		f.departed = bytes.end
+	}
+	// A server's reply of the turn before may still be leaving.
+	t := f.turn
+	if t == nil || t.end == server && f.phase != sending || bytes.end <= t.out().start {
+		return
+	}
+	if fresh {
+		f.sender.depart(t, e, bytes)
 	} else {
-		*f.in() = span{f.received, f.received}
-	}
-	return true
-}
-
-func (f *follower) userSend(e event.Event, written, read int64) {
-	// A request that comes with the handshake's last ACK passes the device before its connection is followed.
-	if f.phase == idle {
-		f.received = max(f.received, read)
-	}
-	if f.enter(sending, read < f.received) && written == f.sent {
-		f.turn.userSend, f.turn.writer = e.At, e.Thread
-	}
-	if p := &f.progress; written > p.lastSend {
-		p.sends, p.lastSend = p.sends+1, written
-		f.turn.streams = f.turn.streams || p.sends >= streamingSends
+		f.sender.repeat(t, e, bytes, bytes.end == f.departed)
 	}
 }
 
-func (f *follower) devOut(e event.Event, start int64) {
-	if end := start + int64(e.Length); end > f.sent {
-		f.enter(sending, false)
-		f.sent, f.out().end = end, end
-	} else if f.phase == sending && start >= f.out().start && e.Device == f.progress.device {
-		f.turn.resent = e.At
-	}
-	if f.phase != sending || start != f.out().start {
+func (f *follower) socketIn(e *event.Event, end int64) {
+	if end <= f.received {
 		return
 	}
-	// The first byte passes a bond, bridge or VLAN and then the device under it, whose stamp
-	// is the one wanted. When it passes the upper one again, that is a retransmission.
-	switch p := &f.progress; {
-	case f.turn.devOut == record.Missing:
-		f.turn.devOut, p.device = e.At, e.Device
-	case e.Device == p.device:
-		p.resent = true
-	case !p.resent:
-		f.turn.devOut = e.At
-	}
-}
-
-func (f *follower) devIn(e event.Event, start, acknowledged int64) {
-	p, end := &f.progress, start+int64(e.Length)
-	if end > f.received {
-		f.enter(receiving, acknowledged < f.sent)
-		p.hole, p.acknowledged = p.hole || start > f.received, acknowledged
-		f.received, f.in().end = end, end
-	}
-	onUpperDevice := e.Received == p.latest.Received && e.Length == p.latest.Length && e.Device != p.latest.Device
-	if f.phase != receiving || end <= p.queued || onUpperDevice {
+	acknowledged := event.Widen(e.Acknowledged, f.written)
+	began := f.enter(receiving, acknowledged < f.written)
+	bytes := span{f.received, end}
+	f.received = end
+	t, r := f.turn, &f.receiver
+	if t == nil {
 		return
 	}
-	p.latest = e
-	if start <= f.in().start && f.turn.devIn == record.Missing {
-		f.turn.devIn = e.At
+	t.in().end = end
+	if began {
+		t.devIn, t.inDevice, t.hops, t.signs = e.FirstIn, e.Device, e.Hops, e.Signs
+	} else {
+		t.await(r.latest[(r.arrivals-1)%len(r.latest)], e)
 	}
+	r.latest[r.arrivals%len(r.latest)] = arrival{end, e.LastIn, e.At, e.Signs}
+	r.arrivals++
+	t.opening.noteArrival(bytes, e, acknowledged)
 }
 
-func (f *follower) socketIn(at record.Stamp, written, queued int64) {
-	p := &f.progress
-	if queued = min(queued, f.received); f.phase != receiving || queued <= p.queued {
+func (f *follower) userRecv(e *event.Event, read int64, thread attention) {
+	if read <= f.read {
 		return
+	}
+	f.read = read
+	t, r := f.turn, &f.receiver
+	if t == nil || t.end == client && f.phase != receiving || read <= t.in().start {
+		return
+	}
+	// What a server has sent before it has read all of a request is no answer to that.
+	if f.phase == sending {
+		f.sender.premature = true
+		t.userSend = record.Missing
 	}
 	// The transfer ends with the last segment to arrive, which after a loss is not the one with the last byte.
-	p.queued, f.turn.lastIn, f.turn.socketIn = queued, p.latest.At, at
-	// The peer spoke while this end had bytes waiting to leave. One byte may be a FIN.
-	f.turn.overlaps = f.turn.overlaps || written > p.acknowledged+1
+	for i := r.arrivals - 1; i >= max(0, r.arrivals-len(r.latest)) && r.latest[i%len(r.latest)].end >= read; i-- {
+		t.lastIn, t.socketIn = r.latest[i%len(r.latest)].lastIn, r.latest[i%len(r.latest)].socketIn
+	}
+	t.userRecv, t.reader, r.atRead = e.At, e.Thread, thread
+	t.busyBefore = between(t.socketIn, min(thread.busyUntil, e.At))
+	t.noteBusy(thread, t.busyBefore)
 }
 
-func (f *follower) endRun() {
-	// Before Linux 6.3 the segment that fills a hole reports only its own end.
-	if p := &f.progress; f.phase == receiving && (p.read < f.received || p.queued < f.received && !p.hole) {
-		f.turn.whole = false
+// beginTurn ends the turn under way. A crossing spoils that one as well as the new one.
+func (f *follower) beginTurn(crossing bool) {
+	if f.turn != nil {
+		f.turn.interrupted = crossing
+		f.endTurn()
+	}
+	f.turn = &turn{end: f.end, unsure: f.unsureNext}
+	f.unsureNext = false
+	switch f.turns++; {
+	case f.turns == 1:
+		f.turn.stage, f.turn.opening = first, &opening{}
+	case f.turns <= openingTurns:
+		f.turn.stage, f.turn.opening = edge, &opening{}
 	}
 }
 
-// endTurn hands on the turn under way, if it has a request and a reply.
+// endTurn holds back the turn under way, if it has a request and a reply, and hands on the one before.
 func (f *follower) endTurn() {
-	t := &f.turn
-	if !f.hasRequest {
+	t := f.turn
+	f.handOn()
+	if t.in().size() > 0 && f.read < t.in().end {
+		f.settleUnread(t)
+	}
+	if t.crossed && t.userSend == record.Missing {
+		t.overlaps = true
+	}
+	if !f.cut && t.request.size() > 0 && t.reply.size() > 0 {
+		f.previous = t
+	}
+	f.cut = false
+}
+
+// settleUnread deals with a turn whose incoming bytes were not all read when it ended.
+func (f *follower) settleUnread(t *turn) {
+	if t.end == client && t.userRecv != record.Missing && t.reply.end-f.read <= mostAside {
+		t.reply.end = f.read
+	} else {
+		t.userRecv = record.Missing
+	}
+}
+
+func (f *follower) handOn() {
+	t := f.previous
+	f.previous = nil
+	if t == nil {
 		return
 	}
-	counted := !f.cut && t.request.size() > 0 && t.reply.size() > 0
-	f.cut, f.hasRequest = false, false
-	if !counted {
-		return
+	if t.interrupted && !f.turn.overlaps && t.end == client && t.userRecv == record.Missing {
+		return // the client did not wait for this, so it was no reply
 	}
-	stamps := [...]record.Stamp{t.devIn, t.lastIn, t.socketIn, t.userRecv, t.userSend, t.devOut}
-	if f.client {
-		stamps = [...]record.Stamp{t.userSend, t.devOut, t.devIn, t.lastIn, t.socketIn, t.userRecv}
-	}
-	t.whole = t.whole && stamps[0] > record.Missing && slices.IsSorted(stamps[:])
-	if f.index == 0 {
-		t.stage = first
-	} else if f.index < openingTurns {
-		t.stage = edge
-	}
-	f.index++
+	t.overlaps = t.overlaps || t.interrupted && f.turn.overlaps
 	f.done(t)
 }
 
-// end is called when the connection has closed, or the trace has ended.
-func (f *follower) end(unfinished bool) {
-	f.endRun()
-	f.turn.stage, f.turn.unfinished = edge, unfinished
+// finish is called when the connection has closed, or the trace has ended.
+func (f *follower) finish(unfinished bool) {
+	t := f.turn
+	if t == nil {
+		return
+	}
+	if f.previous != nil && f.previous.stage == middle {
+		f.previous.stage = edge
+	}
+	if t.stage == middle {
+		t.stage = edge
+	}
+	// Both ends of TLS say goodbye, and neither waits for the other.
+	unheard := t.crossed || t.end == client && t.userRecv == record.Missing
+	if unheard && t.size() <= mostGoodbye && f.previous != nil && !f.previous.overlaps && !unfinished {
+		t.overlaps = false
+		f.handOn()
+		return
+	}
+	t.unfinished = unfinished
 	f.endTurn()
+	f.handOn()
+}
+
+// unanswered returns when the request was made that the connection ended on, or Missing if that had a reply.
+func (f *follower) unanswered() record.Stamp {
+	t := f.turn
+	if t == nil || t.reply.size() > 0 || t.unsure || t.streams {
+		return record.Missing
+	}
+	return f.lastAsked()
+}
+
+func (f *follower) lastAsked() record.Stamp {
+	if f.end == client {
+		return max(f.turn.userSend, f.turn.lastOut)
+	}
+	return f.receiver.latest[(f.receiver.arrivals+len(f.receiver.latest)-1)%len(f.receiver.latest)].socketIn
 }

@@ -8,73 +8,127 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// lastIn is the arrival of the last segment that a message waited for.
-const lastIn record.Point = "last_in"
+// The points that only a trace has: the last segment of a message leaves, and the last that it waited for comes in.
+const (
+	lastOut record.Point = "last_out"
+	lastIn  record.Point = "last_in"
+)
 
-// stops is the path of a turn. The client is the prober and the server the reflector.
-var stops = func() (all []record.Stop) {
-	add := func(host record.Role, d record.Direction, point record.Point, segment string, c record.Component) {
-		place := record.Place{Host: host, Direction: d, Point: point}
-		all = append(all, record.Stop{Place: place, Clock: record.HostClock, Segment: segment, Component: c})
+// betweenTurns is the span from a client's read to its next send.
+const betweenTurns = "between turns"
+
+// stop is a place on the path of a turn, and the stretch from there to the next.
+type stop int
+
+const (
+	clientSends stop = iota
+	requestLeaves
+	requestHasLeft // only for a client alone, whose own sending is no part of the far side
+	requestComes
+	requestHasCome
+	requestQueued
+	serverReads
+	serverSends
+	replyLeaves
+	replyComes
+	replyHasCome
+	replyQueued
+	clientReads
+	clientSendsAgain // which is off the path
+	stopCount
+)
+
+// stops describes them. The client is the prober and the server the reflector.
+var stops = func() (all [stopCount]record.Stop) {
+	const prober, reflector, transfer = record.Prober, record.Reflector, record.Component(analysis.Transfer)
+	add := func(i stop, host record.Role, point record.Point, segment string, c record.Component) {
+		place := record.Place{Host: host, Direction: record.Request, Point: point}
+		if i >= serverSends {
+			place.Direction = record.Reply
+		}
+		all[i] = record.Stop{Place: place, Clock: record.HostClock, Segment: segment, Component: c}
 	}
-	travel := func(d record.Direction, from, to record.Role) {
-		add(from, d, record.UserSend, string(from)+" send stack", record.Stack)
-		add(from, d, record.DevOut, "network", record.Network)
-		add(to, d, record.DevIn, string(d)+" transfer", record.Component(analysis.Transfer))
-		add(to, d, lastIn, string(to)+" receive stack", record.Stack)
-		add(to, d, record.SocketIn, string(to)+" wake-up", record.Userspace)
-		add(to, d, record.UserRecv, string(to)+" "+points.Turnaround, record.Userspace)
-	}
-	travel(record.Request, record.Prober, record.Reflector)
-	travel(record.Reply, record.Reflector, record.Prober)
-	all[len(all)-1].Segment, all[len(all)-1].Component = "", ""
-	for i := 1; i < serverEnd; i++ {
-		all[i].Within = []string{"network + far host"}
-	}
+	add(clientSends, prober, record.UserSend, "prober send stack", record.Stack)
+	add(requestLeaves, prober, record.DevOut, "network", record.Network)
+	add(requestHasLeft, prober, lastOut, "network", record.Network)
+	add(requestComes, reflector, record.DevIn, "request transfer", transfer)
+	add(requestHasCome, reflector, lastIn, "reflector receive stack", record.Stack)
+	add(requestQueued, reflector, record.SocketIn, "reflector wake-up", record.Userspace)
+	add(serverReads, reflector, record.UserRecv, "reflector "+points.Turnaround, record.Userspace)
+	add(serverSends, reflector, record.UserSend, "reflector send stack", record.Stack)
+	add(replyLeaves, reflector, record.DevOut, "network", record.Network)
+	add(replyComes, prober, record.DevIn, "reply transfer", transfer)
+	add(replyHasCome, prober, lastIn, "prober receive stack", record.Stack)
+	add(replyQueued, prober, record.SocketIn, "prober wake-up", record.Userspace)
+	add(clientReads, prober, record.UserRecv, "", "")
+	add(clientSendsAgain, prober, record.UserSend, "", "")
 	return all
 }()
 
-// The server's stops are stops[serverStart:serverEnd].
-const serverStart, serverEnd = 2, 8
+const farSide = "network + far host"
 
-// row is a turn's stamps, one for each of stops.
-type row [12]record.Stamp
+func (i stop) onServer() bool { return requestComes <= i && i <= replyLeaves }
 
-func rowOf(c, s *turn) row {
-	var none turn
-	if c == nil {
-		c = &none
-	} else if s == nil {
-		s = &none
+// row is a turn's stamps, one for each stop.
+type row [stopCount]record.Stamp
+
+func rowOf(x *exchange) (r row) {
+	if c := x.c; c != nil {
+		r[clientSends], r[requestLeaves], r[clientSendsAgain] = c.userSend, c.devOut, c.nextSend
+		r[replyComes], r[replyHasCome], r[replyQueued], r[clientReads] = c.devIn, c.lastIn, c.socketIn, c.userRecv
+		if x.view == fromClient && c.devOut != record.Missing {
+			r[requestHasLeft] = max(c.devOut, min(c.lastOut, c.devIn))
+		}
 	}
-	return row{
-		c.userSend, c.devOut, s.devIn, s.lastIn, s.socketIn, s.userRecv,
-		s.userSend, s.devOut, c.devIn, c.lastIn, c.socketIn, c.userRecv,
+	if s := x.s; s != nil {
+		r[requestComes], r[requestHasCome], r[requestQueued], r[serverReads] = s.devIn, s.lastIn, s.socketIn, s.userRecv
+		r[serverSends], r[replyLeaves] = s.userSend, s.devOut
 	}
+	return r
 }
 
-func (v view) has(stop int) bool {
-	onServer := serverStart <= stop && stop < serverEnd
-	return v == fromBoth || onServer == (v == fromServer)
+// shape is what decides the path of a series.
+type shape struct {
+	view
+	// longRequests means that some take more than one segment. A client alone then has a stop for the last.
+	longRequests bool
+}
+
+// stamps reports whether the turns have a stamp at a stop.
+func (s shape) stamps(i stop) bool {
+	if i == requestHasLeft {
+		return s.view == fromClient && s.longRequests
+	}
+	return s.view == fromBoth || i.onServer() == (s.view == fromServer)
 }
 
 // ends returns the stops at which a view's turns begin and end.
-func (v view) ends() (first, last int) {
+func (v view) ends() (first, last stop) {
 	if v == fromServer {
-		return serverStart, serverEnd - 1
+		return requestComes, replyLeaves
 	}
-	return 0, len(stops) - 1
+	return clientSends, clientReads
 }
 
-func pathOf(v view) *record.StampPath {
-	first, last := v.ends()
-	path := &record.StampPath{Stops: slices.Clone(stops[first : last+1])}
-	if v == fromServer { // a part of the far host must not take the name of all of it
-		for i := range path.Stops {
-			path.Stops[i].Within = nil
+func (s shape) path() *record.StampPath {
+	path := &record.StampPath{}
+	first, last := s.ends()
+	for i := first; i <= last; i++ {
+		next := stops[i]
+		switch {
+		case i == requestHasLeft && !s.stamps(i):
+			continue
+		case i == requestLeaves && s.stamps(requestHasLeft):
+			next.Segment, next.Component = stops[requestComes].Segment, stops[requestComes].Component
+		case s.view != fromServer && requestLeaves <= i && i <= replyLeaves:
+			next.Within = []string{farSide}
 		}
+		path.Stops = append(path.Stops, next)
 	}
-	const userRecv, userSend = 5, 6
-	path.Spans = []record.Span{{Name: points.Turnaround, From: stops[userRecv].Place, To: stops[userSend].Place}}
+	path.Stops = slices.Clip(path.Stops)
+	path.Spans = []record.Span{
+		{Name: points.Turnaround, From: stops[serverReads].Place, To: stops[serverSends].Place},
+		{Name: betweenTurns, From: stops[clientReads].Place, To: stops[clientSendsAgain].Place},
+	}
 	return path
 }

@@ -2,9 +2,12 @@ package turns
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/cause"
+	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -15,6 +18,38 @@ const (
 	smallestRound, largestRound = 20, 8192
 )
 
+// dealt is a turn that waits for the end of its round.
+type dealt struct {
+	row
+	cast
+	// involved is when each end's thread could have held it up.
+	involved [2]record.Period
+	route    route
+	// devices is each end's interfaces, out and in. That of an arrival in another namespace is left empty.
+	devices [2][2]deviceID
+	delays  []record.Delay
+}
+
+func (t *Trace) dealtOf(x *exchange) dealt {
+	d := dealt{row: rowOf(x), route: routeOf(x)}
+	if x.view == fromBoth {
+		t.drift.under(x.reading).rescale(&d.row)
+	}
+	for end, turn := range [...]*turn{x.c, x.s} {
+		if turn == nil {
+			continue
+		}
+		d.threads[end], d.resent[end], d.involved[end] = turn.reader, turn.resent, turn.involved()
+		if turn.devOut != record.Missing {
+			d.devices[end][0] = deviceID{x.namespaces[end], turn.outDevice}
+		}
+		if turn.devIn != record.Missing && !turn.signs.Has(event.OtherNamespace) {
+			d.devices[end][1] = deviceID{x.namespaces[end], turn.inDevice}
+		}
+	}
+	return d
+}
+
 // dealer is the pass that makes rounds of the turns.
 type dealer struct {
 	*Trace
@@ -23,6 +58,13 @@ type dealer struct {
 	size, held, index int
 	rows              map[*series][]dealt
 	happenings        [2]happenings
+
+	// What it finds besides.
+	causes   causeTally
+	slowest  slowestTurns
+	setAside int
+	unproven bool // some turn's network holds a host's software
+	waits    []wait
 }
 
 func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
@@ -34,18 +76,40 @@ func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
 	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}}
 }
 
-func (*dealer) seen(*link, int, *turn) {}
-func (*dealer) closed(*link)           {}
+func (*dealer) seen(*link, *turn)               {}
+func (*dealer) unanswered(*link, time.Duration) {}
+func (*dealer) closed(*link)                    {}
 
-func (d *dealer) happened(end int, activity *record.Activity) { d.happenings[end].add(activity) }
+func (d *dealer) happened(side int, activity *record.Activity) {
+	d.happenings[side].add(activity, d.sources[side].header.Trace.Tracer)
+}
 
-func (d *dealer) settled(l *link, c, s *turn) error {
-	home := d.plan.of[groupOf(l, cmp.Or(c, s))]
-	if home == nil || !l.usable(c, s) || d.census.refused[l.linkID] {
+func (d *dealer) settled(x *exchange) error {
+	g := groupOf(x)
+	if !x.usable() || d.census.refused[x.linkID] || d.plan.jumbles[g] {
 		return nil
 	}
-	d.rows[home] = append(d.rows[home], dealtOf(c, s))
-	if d.held++; d.held < d.size {
+	one, home := d.dealtOf(x), d.plan.of[g]
+	if d.explains() && d.heldUpByTracer(x, &one) {
+		d.setAside++
+		return nil
+	}
+	d.waits = waitsOf(x, d.waits[:0])
+	for _, w := range d.waits {
+		if w.cause == cause.Retransmission || d.explains() && w.isOfProgram() {
+			one.delays = append(one.delays, w.forAnalysis())
+		}
+	}
+	if x.reading == forward {
+		longest := d.causes.add(x, home, d.waits, d.costs.of(x.view, x.reading, one.route))
+		d.slowest.add(x, &one, longest)
+	}
+	if home == nil {
+		return nil
+	}
+	d.rows[home] = append(d.rows[home], one)
+	d.held++
+	if d.held < d.size {
 		return nil
 	}
 	return d.endRound()
@@ -69,25 +133,84 @@ func (d *dealer) endRound() error {
 func (d *dealer) batchOf(s *series, rows []dealt) record.Batch {
 	first, last := s.view.ends()
 	slices.SortFunc(rows, func(a, b dealt) int { return cmp.Compare(a.row[first], b.row[first]) })
-	start := rows[0].row[first]
-	end := slices.MaxFunc(rows, func(a, b dealt) int { return cmp.Compare(a.row[last], b.row[last]) }).row[last]
-	batch := record.Batch{
-		Series: s.ID, Sent: len(rows), Sources: map[record.Role]record.Source{},
-		// A server is seen alone only where the two sources are one.
-		Offset: time.Duration(start - d.sources[client].began), Elapsed: time.Duration(end - start),
+	start, end := rows[0].row[first], record.Missing
+	for i := range rows {
+		end = max(end, rows[i].row[last])
 	}
+	batch := record.Batch{Series: s.ID, Offset: time.Duration(start - d.timer(s.view, s.reading).began), Elapsed: time.Duration(end - start)}
 	if d.explains() {
-		d.explain(&batch, s.view, rows)
+		d.explain(&batch, s, rows)
 	}
-	for i, stop := range stops {
-		if !s.view.has(i) {
+	d.fill(&batch, s.shape(), s.reading, s.route.value, rows)
+	if s.view == fromBoth && d.drift.hides(&s.tally) {
+		batch.Holds = append(batch.Holds, clockDrift)
+	}
+	d.unproven = d.unproven || len(batch.Holds) > 0
+	return batch
+}
+
+// timer returns the host on whose clock the turns of a view begin.
+func (t *Trace) timer(v view, r reading) *source {
+	if v == fromServer {
+		return t.sources[r.sideOf(server)]
+	}
+	return t.sources[r.sideOf(client)]
+}
+
+// clockDrift is what network holds where the turns do not show the clocks' rates well enough.
+var clockDrift = record.Unstamped{Host: record.Reflector, Name: "clock drift"}
+
+// hides reports whether what is unknown of the rates could move some turns' network by a quarter.
+func (d drift) hides(t *tally) bool {
+	return d.uncertainty*float64(t.inServer) > math.Max(float64(t.network)+d.rate*float64(t.inServer), 0)/4
+}
+
+// fill gives a batch its turns, what the hooks cost them, and what lies outside their stamps.
+func (t *Trace) fill(batch *record.Batch, s shape, r reading, way route, rows []dealt) {
+	costs := t.costs.of(s.view, r, way)
+	batch.Sent, batch.Sources = len(rows), map[record.Role]record.Source{}
+	if t.costs.known {
+		batch.Hooks = costs.hooks(s.view)
+	}
+	for i := range stopCount {
+		if !s.stamps(i) {
 			continue
 		}
-		column := record.Column{Place: stop.Place, Stamps: make([]record.Stamp, len(rows))}
-		for r := range rows {
-			column.Stamps[r] = rows[r].row[i]
+		column := record.Column{Place: stops[i].Place, Stamps: make([]record.Stamp, len(rows))}
+		for k := range rows {
+			column.Stamps[k] = rows[k].row[i]
+			if i == clientSendsAgain && column.Stamps[k] != record.Missing { // the analysis corrects only the path
+				column.Stamps[k] = max(column.Stamps[k]-record.Stamp(costs[clientReads]), rows[k].row[clientReads])
+			}
 		}
-		batch.Columns, batch.Sources[stop.Host] = append(batch.Columns, column), record.SourceEBPF
+		batch.Columns, batch.Sources[column.Host] = append(batch.Columns, column), record.SourceEBPF
 	}
-	return batch
+	var before [2][2]deviceID
+	batch.Delays = make([][]record.Delay, len(rows))
+	for k := range rows {
+		batch.Delays[k] = rows[k].delays
+		if rows[k].resent != [2]record.Stamp{} {
+			batch.Retransmitted = append(batch.Retransmitted, k)
+		}
+		if rows[k].devices != before {
+			before = rows[k].devices
+			batch.Holds = t.addHolders(batch.Holds, r, before)
+		}
+	}
+}
+
+func (t *Trace) addHolders(holds []record.Unstamped, r reading, devices [2][2]deviceID) []record.Unstamped {
+	for end := range devices {
+		for _, id := range devices[end] {
+			if id == (deviceID{}) {
+				continue
+			}
+			for _, name := range t.sources[r.sideOf(end)].holders(id) {
+				if holder := (record.Unstamped{Host: role(end), Name: name}); !slices.Contains(holds, holder) {
+					holds = append(holds, holder)
+				}
+			}
+		}
+	}
+	return holds
 }

@@ -1,10 +1,12 @@
 package turns
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
 
+	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -27,6 +29,31 @@ func endOf(c record.Connection) ends {
 	return accepting
 }
 
+// endKey names one end of a connection.
+type endKey struct {
+	key       uint64
+	connected bool
+}
+
+// offsets is how far an end's two streams had come.
+type offsets struct{ sent, received int64 }
+
+// of returns that of the requests, for an end of the given kind.
+func (o offsets) of(end int) int64 {
+	if end == client {
+		return o.sent
+	}
+	return o.received
+}
+
+type deviceID struct {
+	namespace uint32
+	index     uint16
+}
+
+// mostDevices is above what a trace describes.
+const mostDevices = 1 << 13
+
 // source is one host's part of a trace file.
 type source struct {
 	path   string
@@ -35,7 +62,11 @@ type source struct {
 	header record.Header
 	host   record.Host
 
-	ends             map[uint64]ends // by Connection.Key
+	ends             map[uint64]ends    // by Connection.Key
+	takenUp          map[endKey]offsets // of the connections that are older than the trace
+	devices          map[deviceID]*record.Device
+	cost             *record.TraceCost
+	command          *record.Period
 	began, ended     record.Stamp
 	lost, unfollowed int64
 	unexplained      int64 // the overflow of its Activity
@@ -47,6 +78,7 @@ type reader struct {
 	*record.Reader
 	io.Closer
 	source *source
+	events *event.Unpacker
 }
 
 func (s *source) open() (*reader, error) {
@@ -59,7 +91,7 @@ func (s *source) open() (*reader, error) {
 		in.Close()
 		return nil, err
 	}
-	return &reader{file, in, s}, nil
+	return &reader{file, in, s, event.NewUnpacker(s.header.Format)}, nil
 }
 
 // next returns the next stretch of any host, or nil at the end.
@@ -98,7 +130,10 @@ func survey(path string) ([]*source, error) {
 	}
 	var sources []*source
 	for i, host := range header.Hosts {
-		sources = append(sources, &source{path: path, length: info.Size(), index: i, header: header, host: host, ends: map[uint64]ends{}})
+		sources = append(sources, &source{
+			path: path, length: info.Size(), index: i, header: header, host: host,
+			ends: map[uint64]ends{}, takenUp: map[endKey]offsets{}, devices: map[deviceID]*record.Device{},
+		})
 	}
 	for {
 		stretch, err := file.next()
@@ -129,13 +164,39 @@ func (s *source) note(stretch *record.Events) {
 	} else if stretch.Clock != record.Missing {
 		s.ended = stretch.Clock
 	}
-	for _, c := range stretch.Opened {
-		if s.ends[c.Key] != 0 || len(s.ends) < maxConnections {
-			s.ends[c.Key] |= endOf(c)
-		} else {
-			s.unfollowed++
+	s.cost, s.command = cmp.Or(stretch.Cost, s.cost), cmp.Or(stretch.Command, s.command)
+	for _, device := range stretch.Devices {
+		if len(s.devices) < mostDevices {
+			s.devices[deviceID{device.Namespace, device.Index}] = &device
 		}
 	}
+	for _, c := range stretch.Opened {
+		if s.ends[c.Key] == 0 && len(s.ends) == maxConnections {
+			s.unfollowed++
+			continue
+		}
+		s.ends[c.Key] |= endOf(c)
+		if c.Sent+c.Received > 0 && len(s.takenUp) < maxOpen {
+			s.takenUp[endKey{c.Key, c.Connected}] = offsets{c.Sent, c.Received}
+		}
+	}
+}
+
+// holders names the software between the stamps at an interface and the wire. A trace that inspects its
+// interfaces, and could not find this one, has no evidence that there is none.
+func (s *source) holders(id deviceID) []string {
+	if device := s.devices[id]; device != nil {
+		return device.Holders
+	}
+	if s.cost == nil {
+		return nil
+	}
+	return []string{"unknown device"}
+}
+
+// sharesKernel reports whether two hosts are namespaces of one machine.
+func (s *source) sharesKernel(other *source) bool {
+	return s == other || s.host.BootID != "" && s.host.BootID == other.host.BootID
 }
 
 // ofJob reports whether the trace is of a parallel job, whose connections have no client.

@@ -2,15 +2,14 @@
 // into turns, joins the two hosts' views of a turn by its bytes, and hands the
 // result to the analysis as series and rounds. docs/trace.md has the rules.
 //
-// Whether a connection can be split is known only at its end, so the files are read
-// three times: for their connections, for a census of the turns, and for the rounds.
+// Whether a connection can be split is known only at its end, so the files are read several times:
+// for their connections (source.go), for a census of the turns, for the rounds, and for where a command's time went.
 package turns
 
 import (
 	"cmp"
 	"errors"
 
-	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -19,6 +18,8 @@ type Trace struct {
 	sources [2]*source // of the clients and of the servers; one source may be both
 	census  *census
 	plan    *plan
+	costs   costs
+	drift   drift
 
 	swapped  bool    // the server was named first
 	stranger *source // a far end that has none of the connections
@@ -62,18 +63,20 @@ func Open(paths ...string) (*Trace, error) {
 	}
 	t.census.keepBusiest()
 	t.plan = newPlan(t.census, a.ofJob() || b.ofJob())
-	for _, s := range t.plan.series {
-		s.addDoubts(a.host.BootID != b.host.BootID)
+	t.costs, t.drift = costsOf(t.sources), t.census.clocks.drift()
+	if a.sharesKernel(b) { // and so a clock, unless they are clones of one virtual machine, which the turns then show
+		t.drift.uncertainty = 0
 	}
 	return t, nil
 }
 
 // Run gives handle the entries of a run whose exchanges are the turns. It may be called again.
-func (t *Trace) Run(handle func(record.Entry) error) error {
-	if err := handle(record.Entry{Header: t.header()}); err != nil {
+func (t *Trace) Run(handle func(record.Entry) error) error { return t.deal(newDealer(t, handle)) }
+
+func (t *Trace) deal(d *dealer) error {
+	if err := d.handle(record.Entry{Header: t.header()}); err != nil {
 		return err
 	}
-	d := newDealer(t, handle)
 	if err := join(t.sources, d); err != nil {
 		return err
 	}
@@ -84,7 +87,7 @@ func (t *Trace) Run(handle func(record.Entry) error) error {
 	if a == nil || b == nil {
 		return nil
 	}
-	return handle(record.Entry{Trailer: &record.Trailer{Ended: a.Ended, Stopped: cmp.Or(a.Stopped, b.Stopped)}})
+	return d.handle(record.Entry{Trailer: &record.Trailer{Ended: a.Ended, Stopped: cmp.Or(a.Stopped, b.Stopped)}})
 }
 
 func (t *Trace) header() *record.Header {
@@ -117,41 +120,11 @@ func (t *Trace) alone() bool { return t.sources[client] == t.sources[server] }
 
 func (t *Trace) has(v view) bool {
 	for _, s := range t.plan.series {
-		if s.view == v {
+		if s.view == v && s.reading == forward {
 			return true
 		}
 	}
 	return false
-}
-
-// Result is the summary of a run, with what only a trace has.
-type Result struct {
-	*analysis.Summary
-	Connections []Connection `json:"connections"`
-	// AllConnections counts those that were followed, of which Connections has the busiest.
-	AllConnections int   `json:"connection_count"`
-	LostEvents     int64 `json:"lost_events"`
-}
-
-// Summarize analyses the turns.
-func (t *Trace) Summarize() (*Result, error) {
-	summary, err := analysis.SummarizeRun(t.Run)
-	if err != nil {
-		return nil, err
-	}
-	summary.Header.Kind, summary.Header.Plan.Rounds = record.KindTrace, summary.Rounds
-	summary.Fits = nil // a program's larger replies are other work, not more of the same
-	for i, s := range t.plan.series {
-		summary.Series[i].JoinedShare = new(s.joinedShare())
-		for k := 0; s.view == fromServer && k < len(summary.Series[i].Slowest); k++ {
-			summary.Series[i].Slowest[k].Lanes = nil // those are drawn on the client's clock
-		}
-	}
-	result := &Result{Summary: summary, Connections: append([]Connection{}, t.census.busiest...), AllConnections: t.census.connections}
-	for _, s := range t.distinctSources() {
-		result.LostEvents += s.lost
-	}
-	return result, nil
 }
 
 func (t *Trace) distinctSources() []*source {

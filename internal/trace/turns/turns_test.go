@@ -1,214 +1,18 @@
 package turns
 
 import (
-	"cmp"
 	"errors"
-	"math/rand/v2"
-	"net/netip"
-	"os"
-	"path/filepath"
+	"math"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// world is a client and a server, whose true turns are known.
-type world struct {
-	*rand.Rand
-	opened [2][]record.Connection
-	events [2][]event.Event
-	truth  map[record.Stamp]row // by the first stamp
-}
-
-// The server's clock is far from the client's.
-var clocks = [2]record.Stamp{1e9, 7e15}
-
-func newWorld(seed uint64) *world {
-	return &world{Rand: rand.New(rand.NewPCG(seed, 1)), truth: map[record.Stamp]row{}}
-}
-
-// pipe is one connection of a world.
-type pipe struct {
-	*world
-	id            uint32
-	now           record.Stamp
-	written, read [2]int64
-	// stacked hosts have a bond above their device, and a lossy path drops some segments once.
-	stacked, lossy bool
-}
-
-func (w *world) connect(offset int64) *pipe {
-	p := &pipe{world: w, id: uint32(len(w.opened[client]) + 1), written: [2]int64{offset, offset}, read: [2]int64{offset, offset}}
-	p.now = record.Stamp(p.id)
-	ends := [2]netip.AddrPort{netip.AddrPortFrom(netip.IPv6Loopback(), uint16(p.id)), netip.MustParseAddrPort("192.0.2.1:80")}
-	for end := range ends {
-		w.opened[end] = append(w.opened[end], record.Connection{
-			ID: p.id, Key: uint64(p.id), Local: ends[end], Peer: ends[1-end], Connected: end == client, Sent: offset, Received: offset,
-		})
-	}
-	return p
-}
-
-func (p *pipe) emit(end int, point event.Point, sent, received, length int64, device uint16) record.Stamp {
-	p.now += 1000 * record.Stamp(1+p.IntN(20)) // which keeps the connections' stamps apart
-	at := p.now + clocks[end]
-	p.events[end] = append(p.events[end], event.Event{
-		At: at, Connection: p.id, Point: point, Sent: uint32(sent), Received: uint32(received), Length: uint32(length), Device: device,
-	})
-	return at
-}
-
-// message sends some segments from one end to the other, and returns its six stamps.
-func (p *pipe) message(from, segments int, length int64) (stamps [6]record.Stamp) {
-	to, start := 1-from, p.written[from]
-	travel := func(i int, arrives bool) (out, in record.Stamp) {
-		at := start + int64(i)*length
-		if p.stacked {
-			p.emit(from, event.DevOut, at, p.read[from], length, 9)
-		}
-		if out = p.emit(from, event.DevOut, at, p.read[from], length, 2); arrives {
-			in = p.emit(to, event.DevIn, p.read[from], at, length, 2)
-		}
-		if arrives && p.stacked {
-			p.emit(to, event.DevIn, p.read[from], at, length, 9)
-		}
-		return out, in
-	}
-	queue := func(segments int) record.Stamp {
-		return p.emit(to, event.SocketIn, p.written[to], start+int64(segments)*length, 0, 0)
-	}
-	dropped := segments
-	if p.lossy && p.IntN(3) == 0 {
-		dropped = p.IntN(segments)
-	}
-	for i := range segments {
-		call := p.emit(from, event.UserSend, p.written[from], p.read[from], 0, 0)
-		p.emit(from, event.UserSend, p.written[from], p.read[from], 0, 0) // the hook may fire twice
-		p.written[from] += length
-		out, in := travel(i, i != dropped)
-		if i == 0 {
-			stamps[0], stamps[1], stamps[2] = call, out, in
-		}
-		if i < dropped {
-			stamps[3], stamps[4] = in, queue(i+1)
-		}
-	}
-	if dropped < segments {
-		_, stamps[3] = travel(dropped, true)
-		stamps[2], stamps[4] = cmp.Or(stamps[2], stamps[3]), queue(segments)
-	}
-	p.emit(to, event.UserRecv, p.written[to], start+1, 0, 0)
-	p.read[to] = p.written[from]
-	stamps[5] = p.emit(to, event.UserRecv, p.written[to], p.read[to], 0, 0)
-	return stamps
-}
-
-func (p *pipe) turns(count int) *pipe {
-	for range count {
-		request, reply := p.message(client, 1+p.IntN(3), 100), p.message(server, 1+p.IntN(2), 1000)
-		p.truth[request[0]] = row(append(request[:], reply[:]...))
-	}
-	return p
-}
-
-// cross has a request and a reply pass each other.
-func (p *pipe) cross() {
-	for end := range 2 {
-		p.emit(end, event.UserSend, p.written[end], p.read[end], 0, 0)
-		p.emit(end, event.DevOut, p.written[end], p.read[end], 10, 2)
-	}
-	for end := range 2 {
-		p.written[end] += 10
-		p.emit(end, event.DevIn, p.read[1-end], p.read[end], 10, 2)
-		p.emit(end, event.SocketIn, p.written[end], p.read[end]+10, 0, 0)
-		p.emit(end, event.UserRecv, p.written[end], p.read[end]+10, 0, 0)
-	}
-	p.read[client], p.read[server] = p.written[server], p.written[client]
-}
-
-func (p *pipe) close() {
-	p.emit(client, event.Closed, 0, 0, 0, 0)
-	p.emit(server, event.Closed, 0, 0, 0, 0)
-}
-
-// save writes the two files, with a gap at a share of the events.
-func (w *world) save(t *testing.T, gaps float64) (paths []string) {
-	for end, events := range w.events {
-		slices.SortFunc(events, func(a, b event.Event) int { return cmp.Compare(a.At, b.At) })
-		stretches := []*record.Events{{Clock: clocks[end], Opened: w.opened[end]}}
-		var packer event.Packer
-		for i := 0; i < len(events); i++ {
-			packer.Add(events[i])
-			if lose := w.Float64() < gaps; lose || w.IntN(300) == 0 || i == len(events)-1 {
-				stretches[len(stretches)-1].Packed, packer = packer.Packed, event.Packer{}
-				stretches = append(stretches, &record.Events{})
-				if lose {
-					lost := 1 + w.IntN(1<<w.IntN(7))
-					stretches[len(stretches)-1].Lost, i = uint32(lost), i+lost
-				}
-			}
-		}
-		stretches[len(stretches)-1].Clock = events[len(events)-1].At
-		paths = append(paths, writeFile(t, stretches))
-	}
-	return paths
-}
-
-func writeFile(t *testing.T, stretches []*record.Events) string {
-	out, err := os.Create(filepath.Join(t.TempDir(), "trace.rawlat"))
-	must(t, err)
-	defer out.Close()
-	file, err := record.NewWriter(out, record.Header{Kind: record.KindTrace, Trace: &record.Trace{}, Hosts: []record.Host{{Name: "host"}}})
-	must(t, err)
-	for _, stretch := range stretches {
-		must(t, file.Write(record.Entry{Events: stretch}))
-	}
-	must(t, file.Write(record.Entry{Trailer: &record.Trailer{}}))
-	return out.Name()
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// check fails on any turn that is not a true one, and returns the result and the number of turns.
-func (w *world) check(t *testing.T, paths ...string) (*Result, int) {
-	t.Helper()
-	trace, err := Open(paths...)
-	must(t, err)
-	known, count := map[record.Stamp]row{}, 0
-	for _, r := range w.truth {
-		known[r[0]], known[r[serverStart]] = r, r
-	}
-	must(t, trace.Run(func(entry record.Entry) error {
-		for i := 0; entry.Round != nil && i < len(entry.Round.Batches); i++ {
-			batch := entry.Round.Batches[i]
-			count += batch.Sent
-			for _, column := range batch.Columns {
-				stop := slices.IndexFunc(stops, func(s record.Stop) bool { return s.Place == column.Place })
-				for r, stamp := range column.Stamps {
-					if want := known[batch.Columns[0].Stamps[r]][stop]; stamp != want {
-						t.Fatalf("%v is at %d, want %d", column.Place, stamp, want)
-					}
-				}
-			}
-		}
-		return nil
-	}))
-	result, err := trace.Summarize()
-	must(t, err)
-	return result, count
-}
-
-func (r *Result) has(c record.Code) bool {
-	return slices.ContainsFunc(slices.Concat(r.Warnings, r.Notes), func(sentence string) bool { return r.Codes[sentence] == c })
-}
 
 func TestEveryTurnIsFoundWithItsOwnStamps(t *testing.T) {
 	for seed := range uint64(8) {
@@ -241,7 +45,7 @@ func TestLostEventsNeverYieldAWrongTurn(t *testing.T) {
 		paths := w.save(t, 0.002)
 		for _, files := range [][]string{paths, paths[:1], paths[1:]} {
 			result, count := w.check(t, files...)
-			if count < len(w.truth)/4 || count == len(w.truth) || !result.has(notice.LostEvents) || result.has(notice.Pipelined) {
+			if count < len(w.truth)/4 || count == len(w.truth) || !result.Has(notice.LostEvents) || result.Has(notice.Pipelined) {
 				t.Errorf("seed %d: %d turns of %d; %q", seed, count, len(w.truth), result.Warnings)
 			}
 		}
@@ -260,7 +64,7 @@ func TestOverlapRefusesOnlyItsOwnConnection(t *testing.T) {
 	handshaken.turns(100).close()
 	result, count := w.check(t, w.save(t, 0)...)
 	refused := slices.DeleteFunc(result.Connections, func(c Connection) bool { return c.Refused == "" })
-	if count < 99 || !result.has(notice.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 || refused[0].Mean != 0 {
+	if count < 99 || !result.Has(notice.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 || refused[0].Mean != 0 {
 		t.Errorf("%d turns; refused %+v", count, refused)
 	}
 }
@@ -269,10 +73,12 @@ func TestManyShortPipelinesGiveNoFigures(t *testing.T) {
 	w := newWorld(1)
 	for range 50 {
 		p := w.connect(0)
-		p.cross()
+		for range 4 {
+			p.cross()
+		}
 		p.close()
 	}
-	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(notice.EdgeTurns) {
+	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.Has(notice.EdgeTurns) {
 		t.Errorf("%d turns; %q", count, result.Warnings)
 	}
 }
@@ -283,7 +89,7 @@ func TestAStreamIsRefused(t *testing.T) {
 	p.message(client, streamingSends, 64)
 	p.message(server, 1, 64)
 	p.close()
-	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.has(notice.Streaming) {
+	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.Has(notice.Streaming) {
 		t.Errorf("%d turns; %q", count, result.Warnings)
 	}
 }
@@ -298,19 +104,19 @@ func TestATurnThatTheTraceCutsIsNotUsed(t *testing.T) {
 	}
 }
 
-func TestAnUnseenFirstRequestCostsOnlyItsOwnTurn(t *testing.T) {
+func TestAnUnseenFirstRequestCostsOnlyItsOwnSplit(t *testing.T) {
 	w := newWorld(1)
 	w.connect(0).turns(100).close()
 	firstReply := slices.IndexFunc(w.events[server], func(e event.Event) bool { return e.Point == event.UserSend })
 	w.events[server] = slices.Delete(w.events[server], 0, firstReply)
-	if _, count := w.check(t, w.save(t, 0)...); count != 99 {
-		t.Errorf("%d turns", count)
+	if result, count := w.check(t, w.save(t, 0)...); count != 100 || result.Series[0].Unstamped+result.Series[1].Unstamped != 1 {
+		t.Errorf("%d turns; %q", count, result.Notes)
 	}
 }
 
 func TestAThreadsEventsGoToItsOwnTurns(t *testing.T) {
 	turnOf := func(thread uint32, from record.Stamp, resent record.Stamp) dealt {
-		return dealt{cast: cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}}, involved: [2]period{{from, from + 10}}}
+		return dealt{cast: cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}}, involved: [2]record.Period{{From: from, To: from + 10}}}
 	}
 	turns := []dealt{turnOf(7, 100, 0), turnOf(8, 100, 0), turnOf(8, 200, 0), turnOf(8, 300, 305)}
 	h := happenings{events: []record.Event{
@@ -332,7 +138,7 @@ func TestDamagedEventsAreRefusedOrHarmless(t *testing.T) {
 		w.connect(0).turns(100).close()
 		var packer event.Packer
 		for _, e := range w.events[client] {
-			packer.Add(e)
+			packer.Add(&e)
 		}
 		for range 1 + seed%4 {
 			packer.Packed[w.IntN(len(packer.Packed))] ^= 1 << w.IntN(8)
@@ -348,5 +154,151 @@ func TestDamagedEventsAreRefusedOrHarmless(t *testing.T) {
 	}
 	if _, err := Open(writeFile(t, []*record.Events{{Host: 1}})); err == nil || errors.Is(err, ErrNoTrace) {
 		t.Errorf("the events of a host that the header lacks: %v", err)
+	}
+}
+
+// The server's trace has all of one connection's turns, and the client's begins after most of them.
+func TestALongHeadStartIsNoDamage(t *testing.T) {
+	defer func(usual int) { maxWaiting = usual }(maxWaiting)
+	maxWaiting = 80
+	w := newWorld(1)
+	early := w.connect(0)
+	for range 1000 {
+		early.send(client, 10)
+		early.deliver(client)
+		early.take(server, 10)
+		early.send(server, 10)
+		early.deliver(server)
+		early.take(client, 10)
+		w.events[client] = w.events[client][:0]
+	}
+	late := &w.opened[client][0]
+	late.Sent, late.Received = early.written[client], early.read[client]
+	other := w.connect(0)
+	other.now = early.now
+	other.turns(100).close()
+	early.turns(101).close()
+	if result := summarize(t, w.save(t, 0)...); result.AllTurns != 200 || *result.Series[0].JoinedShare != 1 {
+		t.Errorf("%d turns, %v joined", result.AllTurns, *result.Series[0].JoinedShare)
+	}
+}
+
+func TestTurnsAfterTheServersTraceAreTheClientsOwn(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0).turns(100)
+	seen := len(w.events[server])
+	p.turns(100).close()
+	w.events[server] = w.events[server][:seen]
+	result, count := w.check(t, w.save(t, 0)...)
+	alone := slices.ContainsFunc(result.Series, func(s *analysis.Series) bool { return strings.Contains(s.Name, "from client") })
+	if count != 200 || !alone || *result.Series[0].JoinedShare > 0.7 {
+		t.Errorf("%d turns, %v joined", count, *result.Series[0].JoinedShare)
+	}
+}
+
+func TestAMissingStampIsNamedAndCostsOnlyTheSplit(t *testing.T) {
+	w := newWorld(1)
+	w.connect(0).turns(100).close()
+	for i := range w.events[server] {
+		w.events[server][i].FirstIn, w.events[server][i].LastIn = record.Missing, record.Missing
+	}
+	result := summarize(t, w.save(t, 0)...)
+	named := slices.ContainsFunc(result.Warnings, func(s string) bool { return strings.Contains(s, "server's dev_in") })
+	if s := result.Series[0]; result.AllTurns != 100 || !named || s.Components.Network != nil || s.Components.Unattributed == nil {
+		t.Errorf("%d turns; %+v; %q", result.AllTurns, s.Components, result.Warnings)
+	}
+}
+
+func TestClockRatesAreTakenOut(t *testing.T) {
+	network := func(fast float64, turns int) *Result {
+		w := newWorld(1)
+		w.fast = fast
+		p := w.connect(0)
+		for range turns {
+			p.message(client, 1, 100)
+			p.rest(100 * time.Millisecond)
+			p.message(server, 1, 100)
+		}
+		p.close()
+		return summarize(t, w.save(t, 0)...)
+	}
+	truth := network(0, 60).Series[0].Components.Network.Mean.Value
+	for _, fast := range []float64{-100e-6, 100e-6} { // each of which is 10 µs
+		r := network(fast, 60)
+		if got := r.Series[0].Components.Network.Mean.Value; math.Abs(float64(got-truth)) > 500 || math.Abs(r.ClockRate-fast*1e6) > 5 {
+			t.Errorf("at %v, network is %v for %v, and the rate %v", fast, got, truth, r.ClockRate)
+		}
+		if got := r.Connections[0].Network; (got - truth.Duration()).Abs() > 500 {
+			t.Errorf("at %v, the connection's network is %v for %v", fast, got, truth)
+		}
+	}
+	if one := network(100e-6, 1).Turns[0]; one.Components[analysis.Network] != 0 || one.Components[analysis.Unattributed] == 0 {
+		t.Errorf("one turn cannot show the rates: %+v", one)
+	}
+}
+
+func TestAWorkerIsReadBothWays(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0)
+	for range 50 {
+		p.message(server, 1, 100)
+		p.message(client, 1, 100)
+		p.rest(5 * time.Millisecond)
+	}
+	p.close()
+	paths := w.save(t, 0)
+	for _, files := range [][]string{paths, paths[:1], paths[1:]} {
+		r := summarize(t, files...)
+		if len(r.Series) != 2 || !r.Has(notice.BothReadings) || !strings.Contains(r.Series[1].Name, "backwards") {
+			t.Fatalf("%d series; %q", len(r.Series), r.Notes)
+		}
+		if ahead, back := r.Series[0].RTT, r.Series[1].RTT; ahead.Min < 5e6 || back.Max > 1e6 || back.Count != 50 {
+			t.Errorf("forwards %+v, backwards %+v", ahead, back)
+		}
+	}
+}
+
+func TestARestIsNoOutage(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0).turns(100)
+	p.rest(5 * time.Second)
+	p.turns(100).close()
+	if r := summarize(t, w.save(t, 0)...); len(r.Outages) > 0 || r.Has(notice.Outage) || r.Has(notice.Unanswered) {
+		t.Errorf("%+v; %q", r.Outages, r.Warnings)
+	}
+}
+
+func TestElapsedGivesEachMomentToItsFirstState(t *testing.T) {
+	const step = 100 * time.Millisecond
+	w := newWorld(1)
+	open := func(p *pipe) {
+		p.emit(client, event.Event{Point: event.Connecting})
+		p.rest(step)
+		p.emit(client, event.Event{Point: event.Established})
+	}
+	greeted, plain := w.connect(0), w.connect(0)
+	greeted.rest(step)
+	open(greeted) // from 1 to 2
+	greeted.rest(2 * step)
+	greeted.message(server, 1, 50) // a greeting at 4
+	greeted.rest(6 * step)
+	greeted.emit(client, event.Event{Point: event.Shut}) // at 10
+	plain.rest(2 * step)
+	open(plain) // from 2 to 3
+	plain.rest(2 * step)
+	plain.message(client, 1, 50) // at 5
+	plain.message(server, 1, 50)
+	plain.rest(3 * step)
+	plain.message(server, 1, 50) // the reply's end, at 8
+	plain.close()
+	w.command = &record.Period{From: origins[client], To: origins[client] + record.Stamp(12*step)}
+	got := summarize(t, w.save(t, 0)[client]).Elapsed
+	for name, part := range map[string][2]time.Duration{
+		"in turns": {got.InTurns, 3 * step}, "connecting": {got.Connecting, 2 * step}, "waiting": {got.Waiting, step},
+		"between": {got.Between, 3 * step}, "unconnected": {got.Unconnected, 3 * step}, "all": {got.Total(), 12 * step},
+	} {
+		if (part[0] - part[1]).Abs() > time.Millisecond {
+			t.Errorf("%s: %v, want %v", name, part[0], part[1])
+		}
 	}
 }

@@ -1,20 +1,28 @@
 // A TCP ping-pong of one connection, which prints its median round trip in nanoseconds.
 //
-//   pingpong [-s SIZE] [-n COUNT] [-d DELAY_NS] [-f IN_FLIGHT] [-p PIECE] [-b] PORT [SERVER]
+//   pingpong [OPTION...] PORT [SERVER]
 //
-// Without SERVER it is the server, and works for DELAY_NS on each request. It sends
-// and reads PIECE bytes a call, and spins unless -b makes it block.
+// Without SERVER it listens and answers. Times are in nanoseconds.
+//
+//   -s SIZE    of each message             -n COUNT   of round trips       -f COUNT   requests in flight
+//   -d TIME    to work on each request     -e COUNT   but only on one of so many, and asleep
+//   -t TIME    to rest between requests    -p SIZE    of each send and read
+//   -w TIME    send in two halves, with this pause    -B SIZE    of both socket buffers
+//   -b block, and do not spin              -N leave Nagle's algorithm on   -R the end that connects answers
+//   -S read by splice                      -H shut the socket after the last request
 #define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <errno.h>
 #include <time.h>
 #include <unistd.h>
 
-static long size = 64, piece = 1 << 30;
-static int waiting = MSG_DONTWAIT;
+static long option[128] = { ['s'] = 64, ['n'] = 1000, ['f'] = 1, ['p'] = 1 << 30, ['w'] = -1 };
+static long size, piece;
+static int waiting, spliced[2];
 static char *message;
 
 static long now(void)
@@ -32,10 +40,30 @@ static void must(int holds, const char *what)
 	}
 }
 
+static void rest(long time)
+{
+	if (time > 0)
+		nanosleep(&(struct timespec){ time / 1000000000, time % 1000000000 }, 0);
+}
+
+static void put_bytes(int fd, long left)
+{
+	for (long n; left > 0; left -= n)
+		must((n = send(fd, message, left > piece ? piece : left, left > piece ? MSG_MORE : 0)) > 0, "send");
+}
+
 static void put(int fd)
 {
-	for (long left = size, n; left > 0; left -= n)
-		must((n = send(fd, message, left > piece ? piece : left, left > piece ? MSG_MORE : 0)) > 0, "send");
+	long first = option['w'] < 0 ? size : size / 2;
+	put_bytes(fd, first);
+	rest(option['w']);
+	put_bytes(fd, size - first);
+}
+
+static long get_spliced(int fd, long left)
+{
+	long n = splice(fd, 0, spliced[1], 0, left, 0);
+	return n > 0 ? read(spliced[0], message, n) : n;
 }
 
 // Small pieces are read many to a system call, which would otherwise limit how fast events can come.
@@ -57,7 +85,7 @@ static long get_pieces(int fd, long left)
 static int get(int fd)
 {
 	for (long left = size; left > 0;) {
-		long n = left > piece ? get_pieces(fd, left) : recv(fd, message, left, waiting);
+		long n = option['S'] ? get_spliced(fd, left) : left > piece ? get_pieces(fd, left) : recv(fd, message, left, waiting);
 		if (n == 0 || (n < 0 && errno != EAGAIN))
 			return 0;
 		left -= n > 0 ? n : 0;
@@ -67,45 +95,68 @@ static int get(int fd)
 
 static int ascending(const void *a, const void *b) { return (*(long *)a > *(long *)b) - (*(long *)a < *(long *)b); }
 
-int main(int argc, char **argv)
+static void answer(int fd)
 {
-	long count = 1000, delay = 0, in_flight = 1;
-	for (int option; (option = getopt(argc, argv, "s:n:d:f:p:b")) != -1;) {
-		if (option == 'b')
-			waiting = 0;
-		else
-			*(option == 's' ? &size : option == 'n' ? &count : option == 'd' ? &delay : option == 'f' ? &in_flight : &piece) = atol(optarg);
-	}
-	char *server = argv[optind + 1];
-	struct addrinfo *at, hints = { .ai_socktype = SOCK_STREAM };
-	must(!getaddrinfo(server ? server : "::", argv[optind], &hints, &at), "address");
-	int fd = socket(at->ai_family, SOCK_STREAM, 0), on = 1;
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-	message = calloc(size, 1);
-	if (!server) {
-		must(!bind(fd, at->ai_addr, at->ai_addrlen) && !listen(fd, 8), "listen");
-		fputs("listening\n", stderr);
-		for (int peer; (peer = accept(fd, 0, 0)) >= 0; close(peer)) {
-			while (get(peer)) {
-				for (long until = now() + delay; now() < until;) {
-				}
-				put(peer);
+	for (long i = 1; get(fd); i++) {
+		if (!option['e']) {
+			for (long until = now() + option['d']; now() < until;) {
 			}
+		} else if (i % option['e'] == 0) {
+			rest(option['d']);
 		}
-		return 1;
+		put(fd);
 	}
-	must(!connect(fd, at->ai_addr, at->ai_addrlen), "connect");
-	long *times = calloc(count, sizeof *times);
-	for (long i = 1; i < in_flight; i++)
+}
+
+static void ask(int fd)
+{
+	long count = option['n'], *times = calloc(count, sizeof *times);
+	for (long i = 1; i < option['f']; i++)
 		put(fd);
 	for (long i = 0; i < count; i++) {
+		rest(i ? option['t'] : 0);
 		long start = now();
 		put(fd);
+		if (option['H'] && i == count - 1)
+			shutdown(fd, SHUT_WR);
 		must(get(fd), "recv");
 		times[i] = now() - start;
 	}
 	qsort(times, count, sizeof *times, ascending);
 	printf("%ld\n", times[count / 2]);
-	return 0;
+	fflush(stdout);
+}
+
+static void talk(int fd, int asks)
+{
+	(asks ? ask : answer)(fd);
+	close(fd);
+}
+
+int main(int argc, char **argv)
+{
+	for (int letter; (letter = getopt(argc, argv, "s:n:f:d:e:t:p:w:B:bNRSH")) != -1; optarg = 0)
+		option[letter] = optarg ? atol(optarg) : 1;
+	size = option['s'], piece = option['p'], waiting = option['b'] ? 0 : MSG_DONTWAIT;
+	char *server = argv[optind + 1];
+	struct addrinfo *at, hints = { .ai_socktype = SOCK_STREAM };
+	must(!getaddrinfo(server ? server : "::", argv[optind], &hints, &at) && !pipe(spliced), "address");
+	int fd = socket(at->ai_family, SOCK_STREAM, 0), on = 1, no_delay = !option['N'], buffer = option['B'];
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &no_delay, sizeof no_delay);
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+	if (buffer) {
+		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &buffer, sizeof buffer);
+		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof buffer);
+	}
+	message = calloc(size, 1);
+	if (server) {
+		must(!connect(fd, at->ai_addr, at->ai_addrlen), "connect");
+		talk(fd, !option['R']);
+		return 0;
+	}
+	must(!bind(fd, at->ai_addr, at->ai_addrlen) && !listen(fd, 8), "listen");
+	fputs("listening\n", stderr);
+	for (int peer; (peer = accept(fd, 0, 0)) >= 0;)
+		talk(peer, option['R']);
+	return 1;
 }
