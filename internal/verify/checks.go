@@ -32,6 +32,9 @@ func sums(run *analysis.Summary) (checks []Check) {
 			checks = append(checks, c.judge(false, "only %s of the exchanges can be split: %d lack a stamp and %d have stamps out of order",
 				units.Percent(s.StampedShare), s.Unstamped, s.OutOfOrder))
 			continue
+		case !s.StampedRTT.At(analysis.Mean).Known():
+			checks = append(checks, c.skip("its means are withheld, as some slow exchanges were not split"))
+			continue
 		}
 		var sum analysis.Nanos
 		for _, segment := range s.Segments {

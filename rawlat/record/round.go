@@ -49,7 +49,7 @@ type Batch struct {
 	Placement Placements         `json:"placement,omitempty"`
 	Load      BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	Notices
-	Doubts []Doubt `json:"doubts,omitempty"`
+	Doubts []Doubt `json:"doubts,omitempty"` // only in old files
 	// Transfers is what each end's MPI library sent and received during a batch of that layer, its warm-up included.
 	Transfers map[Role][]Transfer `json:"transfers,omitempty"`
 	// Counters holds the error counters that moved during the batch, its warm-up included.

@@ -98,7 +98,7 @@ func (c *Claim) parse(layers []record.Layer) error {
 	rest = rest[:times[0][4]] + " " + rest[times[0][5]:]
 	if words := ofSwitch.FindString(rest); words != "" && !slices.Contains(strings.Fields(rest), string(Switch)) {
 		return fmt.Errorf("is about a switch, as it says %q: write 'switch <= %s', and name runs without and with "+
-			"the switch: rawlat check DIRECT SWITCHED --claim ...", words, printed)
+			"the switch: rawlat check DIRECT SWITCHED --claim CLAIM", words, printed)
 	}
 	rest = ofSwitch.ReplaceAllString(rest, " ")
 	rest = full.ReplaceAllString(half.ReplaceAllString(rest, " half "), " full ")
@@ -167,7 +167,7 @@ func set[T comparable](field *T, value T) (conflict bool) {
 func (c Claim) AsRun() (benchlog.Run, error) {
 	if c.Part == Switch {
 		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result files of runs "+
-			"without and with the switch, as in: rawlat check DIRECT SWITCHED --claim ...", c.Text)
+			"without and with the switch, as in: rawlat check DIRECT SWITCHED --claim CLAIM", c.Text)
 	}
 	if c.Part != "" || c.AtLeast {
 		return benchlog.Run{}, fmt.Errorf("physics alone cannot judge the claim %q: name the result file of "+

@@ -158,8 +158,9 @@ func TestAnInjectedSwitchDelayIsFound(t *testing.T) {
 		"-o", file); status != 0 {
 		t.Fatal(stderr)
 	}
-	invocation{"", file + "|--claim|udp p50 half-rtt >= 190us", 0, "confirmed"}.run(t)
-	invocation{"", file + "|--claim|udp p50 half-rtt <= 150us", 3, "refuted"}.run(t)
+	// One run decides only a limit that is a quarter away from the 200 us.
+	invocation{"", file + "|--claim|udp p50 half-rtt >= 149us", 0, "confirmed"}.run(t)
+	invocation{"", file + "|--claim|udp p50 half-rtt <= 149us", 3, "refuted"}.run(t)
 }
 
 // The manual's first example is a log, a command and its output.

@@ -156,7 +156,7 @@ func wantTextInLaTeX(t *testing.T, latex string) {
 	if !strings.Contains(latex, `\textbackslash{}input\{g\}`) {
 		t.Errorf("the text is gone from the LaTeX:\n%.2000s", latex)
 	}
-	escapes := regexp.MustCompile(`\\[{}$&#%_]|\\text(backslash|asciicircum|asciitilde|asciigrave|less|greater|bar|mu)\{\}|\$\\(pm|times)\$|\{([][*]|''|)\}`)
+	escapes := regexp.MustCompile(`\\[{}$&#%_]|\\text(backslash|asciicircum|asciitilde|asciigrave|less|greater|bar|mu)\{\}|\$\\(pm|times|leq|geq)\$|\{([][*]|''|)\}`)
 	frame := regexp.MustCompile(`^(% .*|\\(begin|end)\{table\}|\\begin\{tabular\}\{([lr]|p\{[.\d]+\\linewidth\})+\}|\\end\{tabular\}|` +
 		`\\centering\\footnotesize\S*|\\(top|mid|bottom)rule|\\clearpage|\\label\{tab:[-\w]+\})$`)
 	words := regexp.MustCompile(`^(\\caption\{[^\\{}$&#%_^~]*\}|\\par\\smallskip [^\\{}$&#%_^~]*|([^\\{}$&#%_^~]* & )*[^\\{}$&#%_^~]* \\\\|)$`)
