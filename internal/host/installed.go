@@ -59,7 +59,7 @@ func tcNames(device netlink.Link, hook tcHook) (names []string, whole bool) {
 			names = append(names, programName(program.ID, ""))
 		}
 	}
-	noTCX := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) || errors.Is(err, ebpf.ErrNotSupported)
+	noTCX := errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS)
 	return names, listErr == nil && (err == nil || noTCX)
 }
 
