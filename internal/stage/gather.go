@@ -80,7 +80,7 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
 		if samples == nil {
 			continue
 		}
-		ticks, err := g.run.dictionary.ticksOf(samples)
+		ticks, err := g.run.dictionary.ticksOf(samples, batch.Placement[host].CPUs)
 		if err != nil {
 			return err
 		}
@@ -101,10 +101,7 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
 		if !batch.Sampled {
 			s.addUnsampled(interval, split, median)
 		} else if ticks := hosts[cut.Host]; ticks != nil && len(ticks.Timers) > 0 {
-			p := placer{
-				Gatherer: g, ticks: ticks, ends: endsOf(l, i), median: median,
-				receiving: batch.Placement[cut.Host].CPUs,
-			}
+			p := placer{Gatherer: g, ticks: ticks, ends: endsOf(l, i), median: median}
 			p.place(s, interval, split, pairs)
 		}
 	}

@@ -37,8 +37,7 @@ type placer struct {
 	*Gatherer
 	ticks *hostTicks
 	ends
-	median    time.Duration
-	receiving []int // the CPUs on which the host received the probes, if it knows
+	median time.Duration
 }
 
 func (p placer) place(s *segment, interval breakdown.Interval, split []bool, pairs []rows) {
@@ -101,7 +100,7 @@ func (p placer) count(into *tally, byPair [][]span, isSending func(*tick) bool) 
 // Work for another packet counts too, since the probe waits behind it.
 func (p placer) movesAnyPacket(t *tick) bool {
 	moves := p.inKernel && t.doing&(inSoftirq|carrying) != 0 || p.fromSocket && t.doing&delivering != 0
-	return moves && (len(p.receiving) == 0 || slices.Contains(p.receiving, t.cpu))
+	return moves && t.receives
 }
 
 func (p placer) add(into *weights, t *tick, c chain, times int) {

@@ -14,9 +14,9 @@ import (
 // tick is a sample, with what the analysis has found out about it.
 type tick struct {
 	record.Sample
-	cpu    int
-	period time.Duration // of its timer
-	weight float64       // the time that it stands for: the mean between two samples of its CPU
+	receives bool          // its CPU receives the probes, or the host does not know which do
+	period   time.Duration // of its timer
+	weight   float64       // the time that it stands for: the mean between two samples of its CPU
 	// halted is when the CPU stopped for it. In a virtual machine that is many microseconds before At.
 	halted record.Stamp
 	chain  chain
@@ -30,9 +30,13 @@ type hostTicks struct {
 	byPair map[int][]*tick // those of the measuring threads
 }
 
-func (d *Dictionary) ticksOf(coded *record.Samples) (*hostTicks, error) {
+func (d *Dictionary) ticksOf(coded *record.Samples, receiving []int) (*hostTicks, error) {
 	samples, err := coded.Decode()
 	h := &hostTicks{Samples: coded, byPair: map[int][]*tick{}}
+	receives := map[int]bool{}
+	for _, cpu := range receiving {
+		receives[cpu] = true
+	}
 	rates := map[int]float64{}
 	for _, timer := range coded.Timers {
 		rates[timer.CPU] += 1 / float64(timer.Period)
@@ -45,7 +49,7 @@ func (d *Dictionary) ticksOf(coded *record.Samples) (*hostTicks, error) {
 		c := chains[sample.Call]
 		timer := coded.Timers[sample.Timer]
 		t := &tick{
-			Sample: sample, cpu: timer.CPU, period: timer.Period, weight: 1 / rates[timer.CPU],
+			Sample: sample, receives: len(receiving) == 0 || receives[timer.CPU], period: timer.Period, weight: 1 / rates[timer.CPU],
 			halted: sample.At, chain: c, doing: c.doing(),
 		}
 		h.all = append(h.all, t)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/host/sampler"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/sys/privilege"
 	"github.com/rawlat/rawlat/internal/watch/packets"
@@ -26,6 +27,7 @@ type Report struct {
 	Layers     []Ability   `json:"layers"`
 	Stamps     []Ability   `json:"stamp_sources"`
 	Watch      []Ability   `json:"watch"`
+	Stages     Ability     `json:"stages"`
 	Interfaces []Interface `json:"interfaces"`
 	// Auto is the stamp source that a run gets unless it asks for another.
 	Auto record.Source `json:"auto_stamps"`
@@ -64,6 +66,7 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 	}
 	r.Stamps = []Ability{kernelStamps(stamper, r.Interfaces), socketStamps(r.Interfaces), hardwareStamps(r.Interfaces)}
 	r.Auto = automatic(r.Stamps[0], r.Stamps[1])
+	r.Stages = stages()
 	r.Watch = []Ability{ability("sockets", sockets.Available()), ability("ebpf", packets.Available())}
 	for i := range r.Watch {
 		a := &r.Watch[i]
@@ -74,6 +77,17 @@ func Examine(layers []probe.Layer, stamper probe.Stamper, names []string) (*Repo
 		}
 	}
 	return r, nil
+}
+
+// stages tries what --stages needs.
+func stages() Ability {
+	return ability("--stages", privilege.Use(func() error {
+		s, err := sampler.Open()
+		if err == nil {
+			s.Close()
+		}
+		return err
+	}))
 }
 
 // interfacesInUse prefers those with an adapter: a container host has hundreds of others.

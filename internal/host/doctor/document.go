@@ -20,7 +20,7 @@ func (r *Report) Document() document.Document {
 		Title: fmt.Sprintf("%s, Linux %s, rawlat %s", r.Host.Name, cmp.Or(r.Host.Kernel, "unknown"), r.Host.Version),
 	}
 	d.Add(document.Always, abilityList("Layers", r.Layers), abilityList("Stamp sources (a run gets "+string(r.Auto)+")", r.Stamps),
-		abilityList("Counting for watch", r.Watch))
+		abilityList("Sampling the kernel", []Ability{r.Stages}), abilityList("Counting for watch", r.Watch))
 	var fixed []string
 	fix := ""
 	for _, a := range slices.Concat(r.Layers, r.Stamps) {

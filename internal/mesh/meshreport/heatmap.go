@@ -45,17 +45,10 @@ var (
 	palette      = newPalette()
 )
 
-// newPalette runs from light to dark, so that it reads in grey and to every eye.
 func newPalette() color.Palette {
-	stops := []color.RGBA{
-		figure.RGB(0xfff3c4), figure.RGB(0xfdbb57), figure.RGB(0xe4572e), figure.RGB(0x921a4d), figure.RGB(0x1a0b2e),
-	}
 	colours := color.Palette{figure.RGB(0xffffff), figure.RGB(0xd0d7de)}
 	for i := range shades {
-		at := float64(i) / shades * float64(len(stops)-1) * shades / (shades - 0.999)
-		a, b, share := stops[int(at)], stops[int(at)+1], at-math.Floor(at)
-		mix := func(a, b uint8) uint8 { return uint8(float64(a) + share*(float64(b)-float64(a))) }
-		colours = append(colours, color.RGBA{mix(a.R, b.R), mix(a.G, b.G), mix(a.B, b.B), 255})
+		colours = append(colours, figure.Shade(float64(i)/(shades-1)))
 	}
 	return append(colours, failedColour)
 }

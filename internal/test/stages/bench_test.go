@@ -43,42 +43,35 @@ func BenchmarkTargetPlantedStage(b *testing.B) {
 	}
 }
 
-// BenchmarkTargetCompareNamesStage makes twenty comparisons of each kind, with three runs a side. No two
-// comparisons of a plant share a planted run, and the plain runs are drawn from all that were made between those.
+// BenchmarkTargetCompareNamesStage makes twenty comparisons of each kind, with one run a side, which is
+// the hardest case. Planted and plain runs take turns, and each is compared with the plain one before it.
 func BenchmarkTargetCompareNamesStage(b *testing.B) {
-	const runsASide, comparisons = 3, 20
+	const args = "--layers udp --stages --count 48000 --rounds 6"
 	n, _ := rig.Serving(b)
-	var plain []*analysis.Summary
-	named := 0
-	for i := range comparisons {
+	plain, named, falsely := n.Measure(args), 0, 0
+	for i := range 20 {
 		p := plants[i%len(plants)]
-		without, with := target.Pairs(runsASide,
-			func() *analysis.Summary { return n.Measure(shortRun) },
-			func() *analysis.Summary { return p.with(b, n, shortRun) })
-		plain = append(plain, without...)
-		first := changedStages(b, without, with)
-		if len(first) > 0 && first[0].Host == record.Reflector && first[0].Stage == p.stage &&
-			first[0].Verdict == compare.Slower {
+		changed := changedStages(b, plain, p.with(b, n, args))
+		if len(changed) > 0 && changed[0].Host == record.Reflector && changed[0].Stage == p.stage &&
+			changed[0].Verdict == compare.Slower {
 			named++
 		} else {
-			b.Logf("%s: %+v", p.name, first)
+			b.Logf("%s: %+v", p.name, changed)
 		}
-	}
-	falsely := 0
-	for i := range comparisons {
-		side := func(i int) []*analysis.Summary { return plain[i%comparisons*runsASide:][:runsASide] }
-		if changed := changedStages(b, side(i), side(i+1)); len(changed) > 0 {
+		next := n.Measure(args)
+		if changed := changedStages(b, plain, next); len(changed) > 0 {
 			falsely++
 			b.Logf("identical set-ups: %+v", changed)
 		}
+		plain = next
 	}
 	target.AtLeast(b, "named-first-of-20", float64(named), 19)
 	target.AtMost(b, "named-falsely-of-20", float64(falsely), 1)
 }
 
 // changedStages returns the stages that a comparison lists before the first without a verdict.
-func changedStages(t testing.TB, before, after []*analysis.Summary) []compare.StageDifference {
-	comparison, err := compare.Runs(before, after)
+func changedStages(t testing.TB, before, after *analysis.Summary) []compare.StageDifference {
+	comparison, err := compare.Runs([]*analysis.Summary{before}, []*analysis.Summary{after})
 	rig.Must(t, err)
 	stages := comparison.Series[0].Stages
 	return stages[:slices.IndexFunc(stages, func(d compare.StageDifference) bool {

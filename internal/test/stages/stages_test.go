@@ -17,6 +17,7 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/lab/netlab"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/stage"
@@ -84,6 +85,36 @@ func TestPlantsAreNamed(t *testing.T) {
 				t.Errorf("compare lists %v, and not %v", comparison.Settings, want)
 			}
 		})
+	}
+}
+
+// What is installed is recorded without --stages too, and on a box.
+func TestCompareListsWhatIsInstalled(t *testing.T) {
+	n, _ := rig.Serving(t)
+	n.Serve(n.Middle)
+	args := "--layers udp --count 200 --rounds 2 --via " + n.MiddleAddress.String()
+	// Its entries outlast it.
+	removeConntrack := firewall(t, n, "ct state invalid counter\n")
+	before := n.Measure(args)
+	removeConntrack()
+	n.SlowXDP(n.Reflector, netlab.HostInterface, 1)
+	n.Shell(n.Middle, "tc qdisc add dev "+netlab.ReflectorPort+" clsact",
+		"tc filter add dev "+netlab.ReflectorPort+" egress u32 match ip dst 192.0.2.1")
+	steer := rig.Command(t, "unshare --mount sh -c")
+	steer.Args = append(steer.Args, "mount -t sysfs none /sys && echo 1 >/sys/class/net/lab0/queues/rx-0/rps_cpus")
+	rig.Start(t, n.Prober, steer).Expect(0)
+	comparison, err := compare.Runs([]*analysis.Summary{before}, []*analysis.Summary{n.Measure(args)})
+	rig.Must(t, err)
+	for _, want := range []compare.Setting{
+		{Name: "reflector firewall rules", A: "1", B: "none"},
+		{Name: "reflector conntrack", A: "on", B: "none"},
+		{Name: "reflector XDP programs", A: "none", B: "BPF program on lab0"},
+		{Name: "prober receive steering", A: "none", B: "on lab0"},
+		{Name: "observer tc programs", A: "none", B: "u32 filter out of " + netlab.ReflectorPort},
+	} {
+		if !slices.Contains(comparison.Settings, want) {
+			t.Errorf("compare lists %v, and not %v", comparison.Settings, want)
+		}
 	}
 }
 
@@ -228,18 +259,15 @@ func TestWaits(t *testing.T) {
 	n, _ := rig.Serving(t)
 	mostOf := func(t *testing.T, s *analysis.Series, segment string, want stage.Name) {
 		t.Helper()
-		checkSums(t, s, record.Prober, record.Reflector)
+		checkSums(t, s, record.Prober, record.Observer, record.Reflector)
 		own := list.Where(s.Stages, func(st analysis.Stage) bool { return st.Segment == segment })
 		if len(own) == 0 || own[0].Name != want || own[0].Mean.Value < s.Segments.Named(segment).Mean.Value/2 {
 			t.Errorf("%s is not mostly %s: %+v", segment, want, own)
 		}
 	}
 	t.Run("for a CPU", func(t *testing.T) {
-		s := n.Measure("--stages --layers udp --wait block --pause 100us --count 4000 --rounds 6").Series[0]
-		if got := s.Of(record.Reflector, stage.Scheduler).Mean; !(got.Value > 0) {
-			t.Errorf("a thread that sleeps takes %v to be woken", got)
-		}
-		checkSums(t, s, record.Prober, record.Reflector)
+		lab := rig.Lab(t, "--stages --layers udp --count 8000 --rounds 6 --inject task=1ms/2ms").Expect(0)
+		mostOf(t, lab.Summary().Series[0], "reflector wake-up", stage.Scheduler)
 	})
 	t.Run("in a queue", func(t *testing.T) {
 		n.Shell(n.Prober, "tc qdisc add dev lab0 root tbf rate 4mbit burst 1600 limit 1000000")
