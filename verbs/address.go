@@ -74,7 +74,8 @@ type link struct {
 	wishes
 }
 
-var errAddress = errors.New("the peer sent an RDMA address that makes no sense: use one release of rawlat on both hosts")
+var errAddress = errors.New("the peer sent an RDMA address that makes no sense: " +
+	"use one release of rawlat on both hosts")
 
 // agree reads the peer's address and settles what both ends will use.
 func (a *address) agree(role record.Role, data []byte) (link, error) {
@@ -89,15 +90,19 @@ func (a *address) agree(role record.Role, data []byte) (link, error) {
 	most := min(a.MTU, peer.MTU)
 	switch {
 	case (a.Type == ibv.InfiniBand) != (peer.Type == ibv.InfiniBand):
-		return link{}, fmt.Errorf("this host's port is %s and the peer's is %s, which cannot talk to each other: choose ports of one kind with --device on each host", a.Type, peer.Type)
+		return link{}, fmt.Errorf("this host's port is %s and the peer's is %s, which cannot talk to each other: "+
+			"choose ports of one kind with --device on each host", a.Type, peer.Type)
 	case a.EFA != peer.EFA:
 		return link{}, errors.New("only one of the two ports is an EFA: choose ports of one kind with --device on each host")
 	case a.Key != 0 && peer.Key != 0 && !a.Key.Reaches(peer.Key):
-		return link{}, fmt.Errorf("this host's partition key %s does not reach the peer's %s: choose a partition with a full member by --pkey", a.Key, peer.Key)
+		return link{}, fmt.Errorf("this host's partition key %s does not reach the peer's %s: "+
+			"choose a partition with a full member by --pkey", a.Key, peer.Key)
 	case a.Type != peer.Type || a.GID.Is4() != peer.GID.Is4():
-		return link{}, fmt.Errorf("this host's GID (%s, %s) does not match the peer's (%s, %s): choose GIDs of one kind with --gid-index on each host", a.GID, a.Type, peer.GID, peer.Type)
+		return link{}, fmt.Errorf("this host's GID (%s, %s) does not match the peer's (%s, %s): "+
+			"choose GIDs of one kind with --gid-index on each host", a.GID, a.Type, peer.GID, peer.Type)
 	case l.MTU > most:
-		return link{}, fmt.Errorf("an RDMA MTU of %d is more than the %d that both ends can take: lower --rdma-mtu, or raise the MTU of the interfaces", l.MTU, most)
+		return link{}, fmt.Errorf("an RDMA MTU of %d is more than the %d that both ends can take: lower --rdma-mtu, "+
+			"or raise the MTU of the interfaces", l.MTU, most)
 	case l.MTU == 0:
 		l.MTU = most
 	}
@@ -107,6 +112,7 @@ func (a *address) agree(role record.Role, data []byte) (link, error) {
 func (a *address) valid() bool {
 	const firstFreeQPN = 2 // 0 and 1 are for management
 	wished := Config{MTU: a.Wishes.MTU, ServiceLevel: a.Wishes.ServiceLevel, Inline: a.Wishes.Inline}
-	return a.Type <= ibv.RoCEv2 && a.GID.IsValid() && a.GID == plain(a.GID) && !a.GID.IsMulticast() && slices.Contains(mtus, a.MTU) &&
-		a.QPN >= firstFreeQPN && a.QPN < roce.Max24 && a.PSN <= roce.Max24 && a.Reads >= 0 && wished.Validate() == nil
+	return a.Type <= ibv.RoCEv2 && a.GID.IsValid() && a.GID == plain(a.GID) && !a.GID.IsMulticast() &&
+		slices.Contains(mtus, a.MTU) && a.QPN >= firstFreeQPN && a.QPN < roce.Max24 &&
+		a.PSN <= roce.Max24 && a.Reads >= 0 && wished.Validate() == nil
 }

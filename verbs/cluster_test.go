@@ -58,9 +58,12 @@ func tryNodes(t *testing.T, near, far Config, cpus ...int) (*analysis.Summary, e
 	target := rawlat.Target{Key: rawlat.NewKey()}
 	target.Address = serveLayer(t, target.Key, far)
 	plan := rawlat.Plan{
-		Layers: []probe.Layer{New(near)}, Required: true, Count: 40, Rounds: 1, Wait: record.Block, Stamps: record.SourceNone, CPUs: cpus,
+		Layers: []probe.Layer{New(near)}, Required: true, Count: 40, Rounds: 1, Wait: record.Block,
+		Stamps: record.SourceNone, CPUs: cpus,
 	}
-	return analysis.SummarizeRun(func(handle func(record.Entry) error) error { return rawlat.Run(t.Context(), target, plan, handle) })
+	return analysis.SummarizeRun(func(handle func(record.Entry) error) error {
+		return rawlat.Run(t.Context(), target, plan, handle)
+	})
 }
 
 func betweenNodes(t *testing.T, near, far Config, cpus ...int) *analysis.Summary {
@@ -74,7 +77,8 @@ func betweenNodes(t *testing.T, near, far Config, cpus ...int) *analysis.Summary
 func wantSetting(t *testing.T, run *analysis.Summary, name, near, far string) {
 	t.Helper()
 	for _, s := range run.Series {
-		if a, b := rail.Setting(&s.Series, record.Prober, name), rail.Setting(&s.Series, record.Reflector, name); a != near || b != far {
+		if a, b := rail.Setting(&s.Series, record.Prober, name), rail.Setting(&s.Series, record.Reflector,
+			name); a != near || b != far {
 			t.Errorf("%s has the %s %q and %q, want %q and %q", s.ID, name, a, b, near, far)
 		}
 	}
@@ -126,7 +130,8 @@ func testFastestFabric(t *testing.T, c *cluster) {
 	}
 	// A port number fits every device, so it is no reason to take the slow one.
 	a.Port = 1
-	if links, err = rail.Choose(ports(a, "192.0.2.1"), ports(b, "192.0.2.2"), 0); err != nil || links[0].Near.Device != "mlx5_5" {
+	if links, err = rail.Choose(ports(a, "192.0.2.1"), ports(b, "192.0.2.2"), 0); err != nil ||
+		links[0].Near.Device != "mlx5_5" {
 		t.Errorf("with a port number it chose %v, %v", links, err)
 	}
 }
@@ -158,13 +163,15 @@ func partitioned(lid int, keys ...string) []adapter {
 
 func testPartitions(t *testing.T, c *cluster) {
 	far := slices.Concat([]string{"0x7fff", "0x0003", "0x8002"}, slices.Repeat([]string{"0x0000"}, 20), []string{"0x8004"})
-	a, b := c.node("a", partitioned(2, "0x7fff", "0x8001", "0x8002", "0x8003", "0x8004")), c.node("b", partitioned(3, far...))
+	a, b := c.node("a", partitioned(2, "0x7fff", "0x8001", "0x8002", "0x8003", "0x8004")), c.node("b",
+		partitioned(3, far...))
 	wantSetting(t, betweenNodes(t, a, b), "partition key", "0x8002", "0x8002")
 	a.PKey = 3
 	wantSetting(t, betweenNodes(t, a, b), "partition index", "3", "1")
 	a.PKey, b.PKey = 0, 0x8004
 	wantSetting(t, betweenNodes(t, a, b), "partition index", "4", "23")
-	for key, want := range map[uint16]string{0x7fff: "full member", 0x8001: "0x8001", 0x8009: "not in the partition 0x8009"} {
+	for key, want := range map[uint16]string{0x7fff: "full member", 0x8001: "0x8001",
+		0x8009: "not in the partition 0x8009"} {
 		a.PKey, b.PKey = key, 0
 		_, err := tryNodes(t, a, b)
 		wantError(t, err, want, "--pkey")
@@ -218,7 +225,8 @@ func testNUMA(t *testing.T, c *cluster) {
 	a, b := on("a", 1, 1000), on("b", 2, allowed[0])
 	c.write("a/infiniband/mlx5_0/device/numa_node", "63\n")
 	run := betweenNodes(t, a, b, allowed[1])
-	wantSetting(t, run, "CPUs", fmt.Sprint(allowed[1], ", far from the adapter"), fmt.Sprint(allowed[0], ", near the adapter"))
+	wantSetting(t, run, "CPUs", fmt.Sprint(allowed[1], ", far from the adapter"),
+		fmt.Sprint(allowed[0], ", near the adapter"))
 	for role, cpu := range map[record.Role]int{record.Prober: allowed[1], record.Reflector: allowed[0]} {
 		end := run.Series[0].RDMA[role]
 		if end.Device != "mlx5_0" || end.Port != 1 || !end.InfiniBand || end.MTU == 0 || !slices.Equal(end.CPUs, []int{cpu}) {
@@ -263,13 +271,15 @@ func testRails(t *testing.T, c *cluster) {
 			t.Errorf("%s has the counters %v", s.ID, s.Counters)
 		}
 	}
-	if got, want := strings.Join(rails, " "), "mlx5_5-mlx5_5 mlx5_7-mlx5_7 mlx5_8-mlx5_8 mlx5_11-mlx5_10 mlx5_12-mlx5_11"; got != want {
+	if got, want := strings.Join(rails,
+		" "), "mlx5_5-mlx5_5 mlx5_7-mlx5_7 mlx5_8-mlx5_8 mlx5_11-mlx5_10 mlx5_12-mlx5_11"; got != want {
 		t.Errorf("the rails are %s, want %s", got, want)
 	}
 	name, _ := os.Hostname()
 	dead := said(run, notice.DeadRail)
 	wantSaid(t, dead, "on "+name+": mlx5_6 port 1 is down", "rail mlx5_9: between mlx5_9", "no port to match mlx5_10")
-	wantSaid(t, said(run, notice.SlowRail), "rail mlx5_7 joins ports of unlike rates", "rail mlx5_8 is slow, between mlx5_8 of "+name)
+	wantSaid(t, said(run, notice.SlowRail), "rail mlx5_7 joins ports of unlike rates",
+		"rail mlx5_8 is slow, between mlx5_8 of "+name)
 	wantSaid(t, said(run, notice.PortErrors), "local_ack_timeout_err +5 on mlx5_11 of "+name)
 	if len(dead) != 3 {
 		t.Errorf("dead rails: %q", dead)
@@ -297,7 +307,8 @@ func testMeshChoice(t *testing.T, c *cluster) {
 		}
 		return members
 	}
-	wantSaid(t, meshOf(t, Config{}, key, two("hgx", hgx)).Notes, "Nodes ran verbs on mlx5_5 port 1", "mlx5_12 (InfiniBand", "--rails")
+	wantSaid(t, meshOf(t, Config{}, key, two("hgx", hgx)).Notes, "Nodes ran verbs on mlx5_5 port 1",
+		"mlx5_12 (InfiniBand", "--rails")
 
 	// Index 0 is limited, so only the coordinator's choice makes these reach each other.
 	nodes := two("ib", func(n int) []adapter { return partitioned(1+n, "0x7fff", "0x8001", fmt.Sprint(0x8001+n)) })
@@ -305,7 +316,9 @@ func testMeshChoice(t *testing.T, c *cluster) {
 		t.Errorf("in a partition: %+v", got.Series)
 	}
 	plan := rawlat.Plan{Layers: []probe.Layer{New(Config{PKey: 2})}, Wait: record.Block}
-	err := mesh.Run(t.Context(), mesh.Config{Plan: plan, Deadline: time.Minute}, key, nodes, func(record.Entry) error { return nil })
+	err := mesh.Run(t.Context(), mesh.Config{Plan: plan, Deadline: time.Minute}, key, nodes, func(record.Entry) error {
+		return nil
+	})
 	wantError(t, err, "no pair could be measured", "the partition 0x0002")
 
 	nodes = two("efa", func(int) []adapter { return []adapter{{name: "efa_0", transport: efaTransport, gigabits: 100}} })
@@ -351,7 +364,8 @@ func TestAStrayMessageIsPassedOver(t *testing.T) {
 func testPerftestSettings(t *testing.T, c *cluster) {
 	node := New(c.node("a", partitioned(2)))
 	for operation, want := range map[record.Operation][2]string{
-		RCSend: {"asked for", "asked for"}, UDSend: {"asked for", "asked for"}, RCWrite: {"off", "off"}, RCRead: {"asked for", "off"},
+		RCSend: {"asked for", "asked for"}, UDSend: {"asked for", "asked for"}, RCWrite: {"off", "off"},
+		RCRead: {"asked for", "off"},
 	} {
 		near, far := specs(operation, "192.0.2.1", "192.0.2.2")
 		f := connect(t, open(t, node, near), open(t, node, far))

@@ -55,7 +55,8 @@ func command(t testing.TB, line string) *exec.Cmd {
 	args := strings.Fields(line)
 	args[slices.Index(args, "rawlat")] = testenv.Binary(t)
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stderr = t.TempDir(), append(os.Environ(), "RAWLAT_KEY="+strings.Repeat("5e", 32)), new(bytes.Buffer)
+	cmd.Dir, cmd.Env, cmd.Stderr = t.TempDir(), append(os.Environ(),
+		"RAWLAT_KEY="+strings.Repeat("5e", 32)), new(bytes.Buffer)
 	return cmd
 }
 
@@ -111,24 +112,29 @@ func TestLabRunsEmulator(t *testing.T) {
 	must(t, err)
 	columns := entry.Round.Batches[0].Columns
 	sent := columns.At(record.Prober, record.Request, record.UserSend)[1:]
-	if gap := slices.Min(between(columns.At(record.Prober, record.Reply, record.UserRecv)[:len(sent)], sent)); gap >= injected {
+	if gap := slices.Min(between(columns.At(record.Prober, record.Reply, record.UserRecv)[:len(sent)],
+		sent)); gap >= injected {
 		t.Errorf("exchanges are at least %s apart", gap)
 	}
 
-	measure(t, "rawlat lab --layers roce-emu --count 8 --wait block --ipv6 --topology routed --pairs 2 --rate 5k").wantBreakdown(t, 1)
-	if s := measure(t, "rawlat lab --layers roce-emu --count 400 --wait block --stamps socket").Series[0]; s.StampSource != "socket" || s.StampedShare < 0.95 {
+	measure(t, "rawlat lab --layers roce-emu --count 8 --wait block --ipv6 --topology routed --pairs 2 --rate "+
+		"5k").wantBreakdown(t, 1)
+	if s := measure(t, "rawlat lab --layers roce-emu --count 400 --wait block --stamps "+
+		"socket").Series[0]; s.StampSource != "socket" || s.StampedShare < 0.95 {
 		t.Errorf("with socket timestamps: %+v", s)
 	}
 }
 
 func TestWrongUsage(t *testing.T) {
 	for flags, want := range map[string]string{
-		"--rdma-mtu 1500": "choose from 256", "--service-level 16": "0 to 15", "--traffic-class 256": "0 to 255", "--inline 1K": "0 to 512",
+		"--rdma-mtu 1500": "choose from 256", "--service-level 16": "0 to 15", "--traffic-class 256": "0 to 255",
+		"--inline 1K":          "0 to 512",
 		"--operations rc-swap": "rc-fetch-add", "--operations rc-read,rc-read": "twice", "--gid-index -1": "0 to 255",
 		"--pkey 0x8000": "no partition key", "--pkey 0": "no partition key", "--pkey 0x10000": "no partition key",
 	} {
 		cmd := command(t, "rawlat run 127.0.0.1:1 "+flags)
-		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != 2 || !strings.Contains(cmd.Stderr.(*bytes.Buffer).String(), want) {
+		_ = cmd.Run()
+		if cmd.ProcessState.ExitCode() != 2 || !strings.Contains(cmd.Stderr.(*bytes.Buffer).String(), want) {
 			t.Errorf("%s: status %d, %s", flags, cmd.ProcessState.ExitCode(), cmd.Stderr)
 		}
 	}
@@ -165,7 +171,8 @@ func summarize(t *testing.T, plan rawlat.Plan, far probe.Layer) *analysis.Summar
 		must(t, <-served)
 	}()
 
-	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = cmp.Or(plan.Count, 200), 4, cmp.Or(plan.Wait, record.Spin), true
+	plan.Count, plan.Rounds, plan.Wait, plan.Oversubscribe = cmp.Or(plan.Count, 200), 4, cmp.Or(plan.Wait,
+		record.Spin), true
 	summary, err := analysis.Summarize(recorded(t, func(handle func(record.Entry) error) error {
 		return rawlat.Run(ctx, rawlat.Target{Address: listener.Addr().String(), Key: key}, plan, handle)
 	}))
@@ -219,11 +226,13 @@ func TestBreakdownOfAnAdapter(t *testing.T) {
 	for _, segment := range rc.Segments {
 		names = append(names, segment.Name)
 	}
-	if want := "prober post, NIC + network, reflector poll, reflector turnaround, reflector post, prober poll"; strings.Join(names, ", ") != want {
+	if want := "prober post, NIC + network, reflector poll, reflector turnaround, reflector post, " +
+		"prober poll"; strings.Join(names, ", ") != want {
 		t.Errorf("without timestamps the segments are %q", names)
 	}
 	wire := ud.Segments.Named("wire + switch")
-	if t.Logf("%.0f%% of %s is split", 100*ud.StampedShare, ud.ID); ud.StampSource != "hardware" || wire == nil || (time.Duration(wire.Mean.Value)-standInWire).Abs() > 20 {
+	if t.Logf("%.0f%% of %s is split", 100*ud.StampedShare, ud.ID); ud.StampSource != "hardware" || wire == nil ||
+		(time.Duration(wire.Mean.Value)-standInWire).Abs() > 20 {
 		t.Errorf("the stand-in's wire is %+v among %+v", wire, ud.Segments)
 	}
 	says := func(texts []string, part string) bool { return strings.Contains(strings.Join(texts, "\n"), part) }
@@ -232,7 +241,8 @@ func TestBreakdownOfAnAdapter(t *testing.T) {
 	}
 
 	summary = summarize(t, rawlat.Plan{Layers: []probe.Layer{rawlat.SocketLayers()[1], on("ib0")}}, on("roce0"))
-	if skipped := summary.Header.Skipped; len(summary.Series) != 1 || len(skipped) != 1 || !strings.Contains(skipped[0].Reason, "InfiniBand") {
+	if skipped := summary.Header.Skipped; len(summary.Series) != 1 || len(skipped) != 1 ||
+		!strings.Contains(skipped[0].Reason, "InfiniBand") {
 		t.Errorf("InfiniBand against RoCE left %d series and skipped %v", len(summary.Series), skipped)
 	}
 }
@@ -250,7 +260,8 @@ func testCommand(t *testing.T) {
 		delayed.wantBreakdown(t, 5)
 		for _, s := range delayed.Series {
 			queue := cmp.Or(s.Segments["prober queue"], &stats{}).least()
-			if t.Logf("%s: the queue takes %s", s.ID, queue); queue < delay || queue >= 2*delay || s.Components["network"].least() >= delay {
+			if t.Logf("%s: the queue takes %s", s.ID, queue); queue < delay || queue >= 2*delay ||
+				s.Components["network"].least() >= delay {
 				t.Errorf("want the delay of %s in the prober's own queue, once", delay)
 			}
 			if s.Spans["prober post"] == nil || s.Spans["prober poll"] == nil {
@@ -272,7 +283,8 @@ func testCommand(t *testing.T) {
 		serve(t, "rawlat serve", rxe2+":18700")
 		r := measure(t, "ip netns exec plain rawlat run "+rxe2+" --layers roce-emu --count 6 --rounds 2 --wait block")
 		r.wantBreakdown(t, 1)
-		if s := r.Series[0]; s.Caveat != emulatorCaveat || !slices.Contains(s.Settings[record.Reflector], record.Fact{Name: "device", Value: "rxe2"}) {
+		if s := r.Series[0]; s.Caveat != emulatorCaveat ||
+			!slices.Contains(s.Settings[record.Reflector], record.Fact{Name: "device", Value: "rxe2"}) {
 			t.Errorf("against a device: %+v", s.Series)
 		}
 	})
@@ -296,7 +308,8 @@ func testCommand(t *testing.T) {
 		for _, p := range mesh.Pairs {
 			got = append(got, fmt.Sprint(p.Operation, " ", p.Size, " ", p.RTT != nil && !p.Loopback))
 		}
-		want := []string{"rc-send 64 true", "rc-send 4096 true", "ud-send 64 true", "ud-send 4096 false", "rc-fetch-add 8 true"}
+		want := []string{"rc-send 64 true", "rc-send 4096 true", "ud-send 64 true", "ud-send 4096 false",
+			"rc-fetch-add 8 true"}
 		if !slices.Equal(got, want) || !slices.Contains(mesh.Notes, "Nodes ran verbs on rxe1 port 1.") {
 			t.Errorf("got %q with the notes %q", got, mesh.Notes)
 		}
@@ -307,7 +320,8 @@ func testCommand(t *testing.T) {
 	}
 	t.Run("link lost in mid-run", func(t *testing.T) {
 		var out bytes.Buffer
-		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait block --stamps none -o cut.rawlat --json")
+		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait "+
+			"block --stamps none -o cut.rawlat --json")
 		cmd.Stdout = &out
 		must(t, cmd.Start())
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {

@@ -37,13 +37,15 @@ func (m *emulator) Open(spec probe.Spec) (probe.Endpoint, error) {
 		spec.Operation = RCSend
 		return New(device).Open(spec)
 	} else if owner != "" {
-		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: use the layer verbs from this host", owner, spec.Local)
+		return nil, fmt.Errorf("%s takes the RoCE packets that come to %s, so none would reach a socket: "+
+			"use the layer verbs from this host", owner, spec.Local)
 	}
 	if spec.Stamps == record.SourceHardware {
 		return nil, errors.New("it takes no hardware timestamps: use --stamps auto")
 	}
 	e := &emulated{spec: spec, expects: kindFor(spec.Role), own: address{
-		Type: ibv.RoCEv2, GID: plain(spec.Local), PSN: randomPSN(), QPN: 1<<16 + rand.Uint32N(1<<23), Wishes: m.wishes(spec.DSCP),
+		Type: ibv.RoCEv2, GID: plain(spec.Local), PSN: randomPSN(), QPN: 1<<16 + rand.Uint32N(1<<23),
+		Wishes: m.wishes(spec.DSCP),
 	}}
 	room := record.Size(spec.Path.MTU - roce.Overhead(e.own.GID))
 	for _, mtu := range mtus {
@@ -94,7 +96,8 @@ func (e *emulated) Connect(_ context.Context, peer []byte) (err error) {
 	}
 	switch {
 	case e.peer.GID != plain(e.spec.Peer):
-		return fmt.Errorf("the peer calls itself %s but is reached at %s: RoCE cannot cross address translation", e.peer.GID, e.spec.Peer)
+		return fmt.Errorf("the peer calls itself %s but is reached at %s: RoCE cannot cross address translation",
+			e.peer.GID, e.spec.Peer)
 	case e.peer.SourcePort == 0 && e.spec.Pair > 0:
 		return errors.New("the packets of several pairs from an RDMA device cannot be told apart by a socket: use one pair")
 	}

@@ -128,7 +128,8 @@ func (c *connection) receive(wanted bool) ([]byte, error) {
 func (c *connection) acknowledged(header *roce.BTH) error {
 	var verdict roce.AETH
 	covers := header.PSN.Since(c.oldest) + 1
-	if verdict.DecodeFromBytes(header.LayerPayload(), gopacket.NilDecodeFeedback) != nil || covers < 1 || covers > c.unacknowledged() {
+	readable := verdict.DecodeFromBytes(header.LayerPayload(), gopacket.NilDecodeFeedback) == nil
+	if !readable || covers < 1 || covers > c.unacknowledged() {
 		return nil
 	}
 	if verdict.Syndrome.Fatal() {

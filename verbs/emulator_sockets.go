@@ -41,7 +41,9 @@ type option struct{ level, name, value int }
 
 func openSockets(local netip.Addr) (s *sockets, err error) {
 	// RoCE leaves the UDP checksum zero.
-	sending := []option{{unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}, {unix.SOL_SOCKET, unix.SO_NO_CHECK, 1}}
+	sending := []option{
+		{unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}, {unix.SOL_SOCKET, unix.SO_NO_CHECK, 1},
+	}
 	receiving := []option{{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}}
 	if local.Is6() {
 		sending = []option{{unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO}}
@@ -49,7 +51,8 @@ func openSockets(local netip.Addr) (s *sockets, err error) {
 	}
 	s = &sockets{}
 	if s.in, _, err = bound(local, roce.Port, receiving); errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("UDP port %d is taken, as it is wherever rdma_rxe is loaded: use the layer verbs, or unload that module", roce.Port)
+		return nil, fmt.Errorf("UDP port %d is taken, as it is wherever rdma_rxe is loaded: use the layer verbs, "+
+			"or unload that module", roce.Port)
 	} else if err != nil {
 		return nil, err
 	}
@@ -91,7 +94,8 @@ func (s *sockets) connect(peer netip.AddrPort, trafficClass uint8) error {
 	if peer.Addr().Is6() {
 		class.level, class.name = unix.IPPROTO_IPV6, unix.IPV6_TCLASS
 	}
-	if err := errors.Join(unix.SetsockoptInt(s.out, class.level, class.name, class.value), unix.Connect(s.in, sockaddr(peer.Addr(), peer.Port()))); err != nil {
+	err := unix.SetsockoptInt(s.out, class.level, class.name, class.value)
+	if err := errors.Join(err, unix.Connect(s.in, sockaddr(peer.Addr(), peer.Port()))); err != nil {
 		return fmt.Errorf("connecting to %s: %w", peer.Addr(), err)
 	}
 	return nil
@@ -135,7 +139,8 @@ func (s *sockets) receive(into []byte) ([]byte, error) {
 
 func (s *sockets) sleep(limit time.Duration) error {
 	timeout := unix.NsecToTimespec(int64(limit))
-	if _, err := unix.Ppoll([]unix.PollFd{{Fd: int32(s.in), Events: unix.POLLIN}}, &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
+	_, err := unix.Ppoll([]unix.PollFd{{Fd: int32(s.in), Events: unix.POLLIN}}, &timeout, nil)
+	if err != nil && !errors.Is(err, unix.EINTR) {
 		return fmt.Errorf("waiting for a packet: %w", err)
 	}
 	return nil

@@ -37,7 +37,8 @@ func TestEmulator(t *testing.T) {
 			f.exchange(t, size, 20)
 		}
 		checkSchedules(t, f, 64)
-		if traits := f.prober.Traits(); traits.MaxSize != 1024 || traits.Bypass || !strings.Contains(traits.Caveat, "not RDMA latency") {
+		if traits := f.prober.Traits(); traits.MaxSize != 1024 || traits.Bypass ||
+			!strings.Contains(traits.Caveat, "not RDMA latency") {
 			t.Errorf("traits: %+v", traits)
 		}
 	}
@@ -73,7 +74,8 @@ func drop(t *testing.T, end probe.Endpoint, opcode roce.Opcode, psn roce.PSN) (l
 		{Code: unix.BPF_RET | unix.BPF_K, K: 1 << 16},
 	}
 	socket := end.(*emulated).sockets.in
-	must(t, unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))
+	must(t, unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
+		&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))
 	return func() { _ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) }
 }
 
@@ -112,7 +114,8 @@ func TestEmulatorResendsWhatIsLost(t *testing.T) {
 func TestEmulatorWithASilentPeer(t *testing.T) {
 	f := emulatedFlow(t, "127.0.0.1", record.Block)
 	near, far := f.batches(64, 100)
-	near.Timeout, near.Patience, far.Patience, far.Ready = time.Millisecond, 100*time.Millisecond, 100*time.Millisecond, func() {}
+	near.Timeout, near.Patience, far.Patience, far.Ready = time.Millisecond, 100*time.Millisecond, 100*time.Millisecond,
+		func() {}
 	wantError(t, f.reflector.Run(far), probe.ErrSilent.Error())
 	wantError(t, f.prober.Run(near), probe.ErrSilent.Error(), "UDP port 4791")
 }
@@ -146,7 +149,8 @@ func FuzzEmulatorReceives(f *testing.F) {
 		to.oldest, to.next, to.expected = roce.Max24-5, 2, from.next
 		must(t, from.sockets.send(packet[:min(len(packet), 1400)]))
 		message, _ := to.receive(true)
-		if waiting, taken := to.unacknowledged(), to.expected.Since(from.next); waiting < 0 || waiting > 8 || (taken == 1) != (message != nil) {
+		if waiting, taken := to.unacknowledged(), to.expected.Since(from.next); waiting < 0 || waiting > 8 ||
+			(taken == 1) != (message != nil) {
 			t.Fatalf("%d packets await their ACK, and %d were taken for the message %x", waiting, taken, message)
 		}
 	})

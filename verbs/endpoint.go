@@ -30,7 +30,9 @@ var defaultInline = map[record.Operation]record.Size{RCSend: 236, UDSend: 188, R
 var inlineOffers = []record.Size{512, 256, 236, 220, 188, 128, 101, 96, 64, 48, 32, 0}
 
 // remoteAccess is what each one-sided operation asks of the far end.
-var remoteAccess = map[record.Operation]ibv.Access{RCWrite: ibv.RemoteWrite, RCRead: ibv.RemoteRead, RCFetchAdd: ibv.RemoteAtomic}
+var remoteAccess = map[record.Operation]ibv.Access{
+	RCWrite: ibv.RemoteWrite, RCRead: ibv.RemoteRead, RCFetchAdd: ibv.RemoteAtomic,
+}
 
 func oneSided(operation record.Operation) bool { return remoteAccess[operation] != 0 }
 
@@ -99,7 +101,9 @@ func (e *endpoint) open(windows *windows) error {
 		PSN: randomPSN(), QKey: rand.Uint32() >> 1, Reads: e.device.Reads, // a Q_Key with the top bit set needs privilege
 		Software: e.inKernel(), Bypass: e.bypasses(), Wishes: e.config.wishes(e.spec.DSCP),
 	}
-	options := ibv.Options{Transport: ibv.RC, Port: e.port.Number, KeyIndex: uint16(index), Depth: queueDepth, QKey: e.own.QKey}
+	options := ibv.Options{
+		Transport: ibv.RC, Port: e.port.Number, KeyIndex: uint16(index), Depth: queueDepth, QKey: e.own.QKey,
+	}
 	if e.spec.Operation == UDSend {
 		options.Transport = ibv.UD
 	}
@@ -123,7 +127,8 @@ func (e *endpoint) open(windows *windows) error {
 		return explainLimit(err)
 	}
 	if e.spec.Stamps == record.SourceHardware && !e.receives.Timed() {
-		return fmt.Errorf("%s has no hardware timestamps for it, as only %s on an adapter with completion timestamps does: use --stamps auto", e.device.Name, UDSend)
+		return fmt.Errorf("%s has no hardware timestamps for it, "+
+			"as only %s on an adapter with completion timestamps does: use --stamps auto", e.device.Name, UDSend)
 	}
 	e.own.QPN = e.pair.Number
 	e.described = e.settings()
@@ -156,7 +161,8 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 	}
 	e.inline = min(defaultInline[e.spec.Operation], record.Size(e.pair.Inline))
 	if e.Inline != nil {
-		if e.inline = *e.Inline; int(e.inline) > e.pair.Inline {
+		e.inline = *e.Inline
+		if int(e.inline) > e.pair.Inline {
 			return fmt.Errorf("%s sends at most %d bytes inline: lower --inline", e.device.Name, e.pair.Inline)
 		}
 	}
@@ -168,7 +174,8 @@ func (e *endpoint) Connect(_ context.Context, peer []byte) (err error) {
 	err = e.pair.Connect(ibv.Route{
 		GID: e.peer.GID, LID: e.peer.LID, SourceGID: uint8(e.gid.Index),
 		// On InfiniBand only the global route header has room for a traffic class or another subnet.
-		Global:       e.port.Ethernet || e.device.EFA || e.own.NeedsGRH || e.peer.NeedsGRH || e.TrafficClass != 0 || !slices.Equal(ownGID[:8], peerGID[:8]),
+		Global: e.port.Ethernet || e.device.EFA || e.own.NeedsGRH || e.peer.NeedsGRH || e.TrafficClass != 0 ||
+			!slices.Equal(ownGID[:8], peerGID[:8]),
 		ServiceLevel: e.ServiceLevel, TrafficClass: e.TrafficClass, MTU: int(e.MTU), Reads: min(e.own.Reads, e.peer.Reads),
 		QPN: e.peer.QPN, QKey: e.peer.QKey, SendPSN: uint32(e.sendPSN), ReceivePSN: uint32(e.receivePSN),
 	})

@@ -57,7 +57,8 @@ func (f *fetcher) poll() (int, error) {
 		if len(done) == 0 {
 			return none, err
 		}
-		if f.unfinished--; done[0].Status != ibv.Success {
+		f.unfinished--
+		if done[0].Status != ibv.Success {
 			return none, f.failure(done[0].Status)
 		}
 		if i := int(uint32(done[0].ID) - f.batch.First); i < f.batch.Count {

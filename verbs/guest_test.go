@@ -75,10 +75,12 @@ func TestOnRXE(t *testing.T) {
 
 // testLabVM runs the guest's half of scripts/lab-vm.
 func testLabVM(t *testing.T) {
-	lab := exec.Command(filepath.Join(testenv.Module(), "scripts", "lab-vm"), "--guest", "--count", "4", "--rounds", "1", "--wait", "block", "--stamps", "none")
+	lab := exec.Command(filepath.Join(testenv.Module(), "scripts", "lab-vm"), "--guest", "--count", "4", "--rounds",
+		"1", "--wait", "block", "--stamps", "none")
 	lab.Dir, lab.Env = t.TempDir(), append(os.Environ(), "RAWLAT="+testenv.Binary(t))
 	out, err := lab.CombinedOutput()
-	if said := string(out); err != nil || !strings.Contains(said, "emulated") || !strings.Contains(said, "verbs rc-fetch-add 8") {
+	if said := string(out); err != nil || !strings.Contains(said, "emulated") ||
+		!strings.Contains(said, "verbs rc-fetch-add 8") {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }
@@ -144,7 +146,8 @@ func testOperations(t *testing.T) {
 // server sends back the bytes that it got, so its replies are still marked as requests.
 func stockServer(t *testing.T, device string, port, count int, own address, connect func(address []byte)) (wait func()) {
 	var output bytes.Buffer
-	server := exec.CommandContext(t.Context(), "ibv_rc_pingpong", "-d", device, "-g", "1", "-s", "64", "-e", "-n", strconv.Itoa(count), "-p", strconv.Itoa(port))
+	server := exec.CommandContext(t.Context(), "ibv_rc_pingpong", "-d", device, "-g", "1", "-s", "64", "-e", "-n",
+		strconv.Itoa(count), "-p", strconv.Itoa(port))
 	server.Stdout, server.Stderr = &output, &output
 	must(t, server.Start())
 	conn := dial(t, fmt.Sprintf("127.0.0.1:%d", port))

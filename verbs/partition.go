@@ -38,7 +38,8 @@ func (p place) partition(wanted rail.Key) (key rail.Key, index int, err error) {
 	const standard rail.Key = 0xffff
 	var keys []rail.Key
 	for _, whole := range []bool{false, true} {
-		if keys = p.keys(whole); len(keys) == 0 {
+		keys = p.keys(whole)
+		if len(keys) == 0 {
 			keys = []rail.Key{standard}
 		}
 		if wanted == 0 {

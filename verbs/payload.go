@@ -20,7 +20,8 @@ func payloadOf(token probe.Token, b *probe.Batch) []byte {
 	return payload
 }
 
-var errPayload = errors.New("a reply's payload differs from what was sent, so the timings cannot be trusted: look for a faulty link, adapter or memory")
+var errPayload = errors.New("a reply's payload differs from what was sent, so the timings cannot be trusted: " +
+	"look for a faulty link, adapter or memory")
 
 // verifyEcho compares the last reply of a batch, if one came, with the payload that follows the header.
 func verifyEcho(reply, payload []byte) error {

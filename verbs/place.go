@@ -131,7 +131,8 @@ func (c Config) survey(spec probe.Spec) (places []place, closeAll func(keep *ibv
 				places = append(places, c.placeAt(place{device: device, port: port, bridge: bridge}, spec))
 			}
 		}
-		fault = cmp.Or(fault, fmt.Errorf("%s has no port %d: give --device-port a number from 1 to %d", name, number, len(device.Ports)))
+		fault = cmp.Or(fault,
+			fmt.Errorf("%s has no port %d: give --device-port a number from 1 to %d", name, number, len(device.Ports)))
 	}
 	if len(places) == 0 {
 		closeAll(nil)
@@ -162,7 +163,8 @@ func (c Config) deviceNames(library *ibv.Library) ([]string, error) {
 			return nil, fmt.Errorf("there is no RDMA device %q: give --device one of %s", name, list(names))
 		}
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return len(wanted) > 0 && !slices.Contains(wanted, name) }), nil
+	unwanted := func(name string) bool { return len(wanted) > 0 && !slices.Contains(wanted, name) }
+	return slices.DeleteFunc(names, unwanted), nil
 }
 
 func whyNoDevice() error {
@@ -205,7 +207,8 @@ func (p place) whyNoGID(index *uint8) error {
 	if index != nil {
 		return fmt.Errorf("%s has no GID at index %d: leave out --gid-index, or choose from what it has: %s", p, *index, has)
 	}
-	return fmt.Errorf("%s has no RoCE v2 GID that leads to the peer: give its interface an IP address, or choose with --gid-index from what it has: %s", p, has)
+	return fmt.Errorf("%s has no RoCE v2 GID that leads to the peer: give its interface an IP address, "+
+		"or choose with --gid-index from what it has: %s", p, has)
 }
 
 func describeGID(gid ibv.GID) string {
@@ -234,7 +237,8 @@ func fitOf(gid ibv.GID, spec probe.Spec) fit {
 // carriesIPoIB relies on an IPoIB interface's hardware address ending in its port's GUID (RFC 4391).
 func carriesIPoIB(gid ibv.GID, name string) bool {
 	address := gid.Address.As16()
-	return strings.HasSuffix(strings.ReplaceAll(interfaceAttribute(name, "address"), ":", ""), hex.EncodeToString(address[8:]))
+	hardware := strings.ReplaceAll(interfaceAttribute(name, "address"), ":", "")
+	return strings.HasSuffix(hardware, hex.EncodeToString(address[8:]))
 }
 
 // plain writes an IP address as a GID holds it.

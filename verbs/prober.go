@@ -30,15 +30,19 @@ func (l *loop) probe(p *pace.Pacer) error {
 		if i != none {
 			now = at
 			p.Reply(i, at)
-			err = l.settle()
-		} else if now = probe.Now(); p.Over(now) {
-			return nil
-		} else if p.Silent(now) {
-			return probe.ErrSilent
-		} else {
-			err = l.idle(now, p.Rest(p.SendAt(now)))
+			if err := l.settle(); err != nil {
+				return err
+			}
+			continue
 		}
-		if err != nil {
+		now = probe.Now()
+		if p.Over(now) {
+			return nil
+		}
+		if p.Silent(now) {
+			return probe.ErrSilent
+		}
+		if err := l.idle(now, p.Rest(p.SendAt(now))); err != nil {
 			return err
 		}
 	}

@@ -34,7 +34,8 @@ const railsScript = `
 // testRailsOnRXE runs in a guest. One rail is sound, one is slow and loses packets, and one is dead.
 func testRailsOnRXE(t *testing.T) {
 	shell(t, railsScript)
-	defer shell(t, "for n in 0 1 2; do rdma link del a$n; rdma link del b$n; done; for n in 0 1 2; do ip link del va$n; done")
+	defer shell(t,
+		"for n in 0 1 2; do rdma link del a$n; rdma link del b$n; done; for n in 0 1 2; do ip link del va$n; done")
 	// A lost ARP packet would fail the setting up of a queue pair, and make the rail a dead one.
 	shell(t, `ip neigh replace 10.8.1.2 dev va1 lladdr $(cat /sys/class/net/vb1/address) nud permanent
 		ip neigh replace 10.8.1.1 dev vb1 lladdr $(cat /sys/class/net/va1/address) nud permanent`)
@@ -47,7 +48,8 @@ func testRailsOnRXE(t *testing.T) {
 		t.Fatalf("%d series, and the warnings %q", len(r.Series), r.Warnings)
 	}
 	for _, s := range r.Series {
-		if t.Logf("%s: %v", s.ID, s.Counters); s.Conditions.Rail == "a1" && !slices.ContainsFunc(s.Counters, counter.ShowsLoss) {
+		if t.Logf("%s: %v", s.ID, s.Counters); s.Conditions.Rail == "a1" &&
+			!slices.ContainsFunc(s.Counters, counter.ShowsLoss) {
 			t.Error("no counter shows the loss")
 		}
 	}
@@ -65,9 +67,12 @@ func testVerifyOnRXE(t *testing.T) {
 	must(t, json.Unmarshal(text, &found))
 	status := 0
 	for _, want := range []string{"sum verbs rc-send", "delay verbs rc-send", "stamps ebpf", "perftest verbs rc-send"} {
-		i := slices.IndexFunc(found.Checks, func(c verify.Check) bool { return strings.HasPrefix(c.Name+" "+c.Subject, want) })
+		i := slices.IndexFunc(found.Checks, func(c verify.Check) bool {
+			return strings.HasPrefix(c.Name+" "+c.Subject, want)
+		})
 		if i < 0 || found.Checks[i].Outcome == verify.Skipped {
-			t.Errorf("%s was not checked:\n%s", want, text[max(bytes.Index(text, []byte("perftest_output")), len(text)-3000, 0):])
+			t.Errorf("%s was not checked:\n%s", want,
+				text[max(bytes.Index(text, []byte("perftest_output")), len(text)-3000, 0):])
 		}
 	}
 	if slices.ContainsFunc(found.Checks, func(c verify.Check) bool { return c.Outcome == verify.Failed }) {

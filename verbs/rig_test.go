@@ -95,7 +95,8 @@ func connect(t testing.TB, prober, reflector probe.Endpoint) *flow {
 func (f *flow) batches(size record.Size, count int) (near, far *probe.Batch) {
 	schedule := probe.Schedule{Size: size, First: f.sequence, Count: count, Patience: 20 * time.Second}
 	f.sequence += uint32(count)
-	return &probe.Batch{Schedule: schedule, Role: record.Prober, Stamps: record.SourceUser, Timeout: 10 * time.Second, Ready: func() {}},
+	return &probe.Batch{Schedule: schedule, Role: record.Prober, Stamps: record.SourceUser, Timeout: 10 * time.Second,
+			Ready: func() {}},
 		&probe.Batch{Schedule: schedule, Role: record.Reflector, Stamps: record.SourceUser}
 }
 
@@ -152,7 +153,8 @@ func between(from, to []record.Stamp) (spans []time.Duration) {
 }
 
 func roundTrips(columns record.Columns) []time.Duration {
-	return between(columns.At(record.Prober, record.Request, record.UserSend), columns.At(record.Prober, record.Reply, record.UserRecv))
+	return between(columns.At(record.Prober, record.Request, record.UserSend),
+		columns.At(record.Prober, record.Reply, record.UserRecv))
 }
 
 func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
@@ -177,7 +179,8 @@ func checkSchedules(t *testing.T, f *flow, size record.Size) {
 	near, far := f.batches(size, 4)
 	near.Pause = step
 	columns := f.run(t, near, far)
-	if least := slices.Min(between(columns.At(record.Prober, record.Reply, record.UserRecv)[:3], sends(columns)[1:])); least < step {
+	if least := slices.Min(between(columns.At(record.Prober, record.Reply, record.UserRecv)[:3],
+		sends(columns)[1:])); least < step {
 		t.Errorf("paused for %s, want %s", least, step)
 	}
 
@@ -199,13 +202,15 @@ func checkSchedules(t *testing.T, f *flow, size record.Size) {
 	if due[38] != due[0] || time.Duration(due[39]-due[0]) != step || slices.Min(between(due, sends(columns)[2:])) < 0 {
 		t.Errorf("due at %v, sent at %v", due, sends(columns)[2:])
 	}
-	if reply := columns.At(record.Prober, record.Reply, record.UserRecv)[2:]; want > step && slices.Max(between(sends(columns)[3:], reply)) < 0 {
+	if reply := columns.At(record.Prober, record.Reply, record.UserRecv)[2:]; want > step &&
+		slices.Max(between(sends(columns)[3:], reply)) < 0 {
 		t.Errorf("the open loop always waited for its replies: sent at %v, answered at %v", sends(columns)[2:], reply)
 	}
 
 	near, far = f.batches(size, 4)
 	near.Stamps, far.Stamps = record.SourceNone, record.SourceNone
-	if columns = f.run(t, near, far); len(columns) != 2 {
+	columns = f.run(t, near, far)
+	if len(columns) != 2 {
 		t.Errorf("a bare batch has %d columns, want 2", len(columns))
 	}
 }

@@ -130,5 +130,6 @@ func (e *endpoint) failure(status ibv.Status) error {
 	if status == ibv.RetryExceeded {
 		return fmt.Errorf("%w from the peer's device", probe.ErrSilent)
 	}
-	return fmt.Errorf("%s failed a request with %q: check that the port is still up, and see dmesg on both hosts", e.place, e.device.Describe(status))
+	return fmt.Errorf("%s failed a request with %q: check that the port is still up, and see dmesg on both hosts",
+		e.place, e.device.Describe(status))
 }

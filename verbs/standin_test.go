@@ -37,8 +37,10 @@ func TestCompletionTimestampsGiveTheWire(t *testing.T) {
 }
 
 func TestRealTimeAcrossASecond(t *testing.T) {
-	for _, stamps := range [][]record.Stamp{{7<<32 | 999_999_900, record.Missing, 8<<32 | 100}, {8<<32 - 100, record.Missing, 8<<32 + 100}} {
-		if fromRealTime(stamps); stamps[2]-stamps[0] != 200 || stamps[1] != record.Missing {
+	for _, stamps := range [][]record.Stamp{{7<<32 | 999_999_900, record.Missing, 8<<32 | 100},
+		{8<<32 - 100, record.Missing, 8<<32 + 100}} {
+		fromRealTime(stamps)
+		if stamps[2]-stamps[0] != 200 || stamps[1] != record.Missing {
 			t.Errorf("got %v", stamps)
 		}
 	}
@@ -48,8 +50,10 @@ func checkWire(t *testing.T, f *flow) {
 	near, far := f.batches(64, 150)
 	far.Delay = 200 * time.Microsecond
 	columns := f.run(t, near, far)
-	outer := between(columns.At(record.Prober, record.Request, record.NICOut), columns.At(record.Prober, record.Reply, record.NICIn))
-	inner := between(columns.At(record.Reflector, record.Request, record.NICIn), columns.At(record.Reflector, record.Reply, record.NICOut))
+	outer := between(columns.At(record.Prober, record.Request, record.NICOut),
+		columns.At(record.Prober, record.Reply, record.NICIn))
+	inner := between(columns.At(record.Reflector, record.Request, record.NICIn),
+		columns.At(record.Reflector, record.Reply, record.NICOut))
 	if len(outer) != 150 || len(inner) != 150 {
 		t.Fatalf("%d and %d timestamps", len(outer), len(inner))
 	}
@@ -59,14 +63,16 @@ func checkWire(t *testing.T, f *flow) {
 			t.Fatalf("exchange %d spent %s on the wire and %s at the reflector", i, wire, inner[i])
 		}
 	}
-	if traits := f.prober.Traits(); !traits.Bypass || traits.Caveat != "" || setting(f.prober, "rate") != "100 Gbit/s" || traits.MaxSize != 4096 {
+	if traits := f.prober.Traits(); !traits.Bypass || traits.Caveat != "" ||
+		setting(f.prober, "rate") != "100 Gbit/s" || traits.MaxSize != 4096 {
 		t.Errorf("traits: %+v", traits)
 	}
 }
 
 func TestOnlyDatagramsAreTimestamped(t *testing.T) {
 	columns := standInFlow(t, standIn(t), RCSend, "ib0", "ib1").exchange(t, 64, 10)
-	if columns.At(record.Prober, record.Request, record.NICOut) != nil || columns.At(record.Reflector, record.Request, record.PollStart) == nil {
+	if columns.At(record.Prober, record.Request, record.NICOut) != nil ||
+		columns.At(record.Reflector, record.Request, record.PollStart) == nil {
 		t.Errorf("an RC SEND has the columns %v", columns)
 	}
 }
@@ -149,7 +155,8 @@ func TestChoice(t *testing.T) {
 		spec, _ := specs(RCSend, c.local, "192.0.2.7")
 		c.config.library = library
 		end := open(t, New(c.config), spec)
-		if got, want := []string{setting(end, "device"), setting(end, "GID"), setting(end, "chosen by")}, []string{c.device, c.gid, c.cause}; !slices.Equal(got, want) {
+		if got, want := []string{setting(end, "device"), setting(end, "GID"),
+			setting(end, "chosen by")}, []string{c.device, c.gid, c.cause}; !slices.Equal(got, want) {
 			t.Errorf("from %s with %+v: got %q, want %q", c.local, c.config, got, want)
 		}
 		if caveat := end.Traits().Caveat; strings.Contains(caveat, "another network") != (c.cause == "first active port") {
@@ -164,12 +171,14 @@ func TestProbersSettingsHoldForBothEnds(t *testing.T) {
 	near.DSCP = 46
 	config := Config{library: library, MTU: 512, ServiceLevel: 3, Inline: new(record.Size(20))}
 	f := connect(t, open(t, New(config), near), open(t, New(Config{library: library}), far))
-	for name, want := range map[string]string{"MTU": "512", "service level": "3", "traffic class": "184", "inline bytes": "20"} {
+	for name, want := range map[string]string{"MTU": "512", "service level": "3", "traffic class": "184",
+		"inline bytes": "20"} {
 		if setting(f.prober, name) != want || setting(f.reflector, name) != want {
 			t.Errorf("%s is %s and %s, want %s", name, setting(f.prober, name), setting(f.reflector, name), want)
 		}
 	}
-	if caveat := standInFlow(t, library, RCSend, "ib0", "ib0").prober.Traits().Caveat; !strings.Contains(caveat, "one port") {
+	if caveat := standInFlow(t, library, RCSend, "ib0", "ib0").prober.Traits().Caveat; !strings.Contains(caveat,
+		"one port") {
 		t.Errorf("two ends on one port have the caveat %q", caveat)
 	}
 }
@@ -218,7 +227,8 @@ func TestFaultsOfTwoHosts(t *testing.T) {
 		wantError(t, open(t, New(config), near).Connect(t.Context(), reflector.Address()), want)
 	}
 	for key, value := range map[string]string{
-		"mtu": "0", "qpn": "1", "psn": "16777216", "gid": `"224.0.0.1"`, "type": "3", "reads": "-1", "wishes": `{"service_level":16}`,
+		"mtu": "0", "qpn": "1", "psn": "16777216", "gid": `"224.0.0.1"`, "type": "3", "reads": "-1",
+		"wishes": `{"service_level":16}`,
 	} {
 		var fields map[string]json.RawMessage
 		must(t, json.Unmarshal(reflector.Address(), &fields))
@@ -256,7 +266,8 @@ func TestOneBufferOfASessionIsOpenToThePeer(t *testing.T) {
 		return own.Window
 	}
 	write := window(1, record.Reflector, RCWrite)
-	if write == (ibv.Remote{}) || window(1, record.Reflector, RCRead) != write || window(2, record.Reflector, RCRead) == write {
+	if write == (ibv.Remote{}) || window(1, record.Reflector, RCRead) != write ||
+		window(2, record.Reflector, RCRead) == write {
 		t.Error("a session's one-sided flows must share a window, and no other session may have it")
 	}
 	if window(1, record.Reflector, RCSend) != (ibv.Remote{}) || window(1, record.Prober, RCRead) != (ibv.Remote{}) {
@@ -280,8 +291,10 @@ func allocations(long int, run func(count int)) float64 {
 func TestNoAllocationPerExchange(t *testing.T) {
 	library := standIn(t)
 	for name, f := range map[string]*flow{
-		"RC": standInFlow(t, library, RCSend, "ib0", "ib1"), "UD with timestamps": standInFlow(t, library, UDSend, "ib0", "ib1"),
-		"roce-emu": emulatedFlow(t, "127.0.0.1", record.Spin), "blocking roce-emu": emulatedFlow(t, "127.0.0.1", record.Block),
+		"RC":                 standInFlow(t, library, RCSend, "ib0", "ib1"),
+		"UD with timestamps": standInFlow(t, library, UDSend, "ib0", "ib1"),
+		"roce-emu":           emulatedFlow(t, "127.0.0.1", record.Spin),
+		"blocking roce-emu":  emulatedFlow(t, "127.0.0.1", record.Block),
 	} {
 		if each := allocations(220, func(count int) { must(t, f.try(f.batches(64, count))) }); each > 0.25 {
 			t.Errorf("%s allocates %.2f times an exchange", name, each)
@@ -310,7 +323,8 @@ func BenchmarkTargetVerbsOverhead(b *testing.B) {
 			batch, _ := f.batches(64, count)
 			batch.Stamps, batch.Ready = mode.source, runtime.GC
 			must(b, f.prober.Run(batch))
-			elapsed := batch.Columns.At(record.Prober, record.Reply, record.UserRecv)[count-1] - batch.Columns.At(record.Prober, record.Request, record.UserSend)[0]
+			elapsed := batch.Columns.At(record.Prober, record.Reply,
+				record.UserRecv)[count-1] - batch.Columns.At(record.Prober, record.Request, record.UserSend)[0]
 			inC, above = append(inC, c), append(above, float64(elapsed)/count-c)
 		}
 		target.Show(b, mode.name+"-C-ns", median(inC))

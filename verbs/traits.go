@@ -92,7 +92,8 @@ func (e *endpoint) caveat() string {
 		caveats = append(caveats, e.netdev.Interface+" is a virtual link")
 	}
 	if e.offRoute() && !e.onOnePort() {
-		caveats = append(caveats, "the route to the peer does not cross this RDMA port, so other layers take another network (name the peer by its address on the fabric)")
+		caveats = append(caveats, "the route to the peer does not cross this RDMA port, "+
+			"so other layers take another network (name the peer by its address on the fabric)")
 	}
 	if e.spec.Wait == record.Block && !e.blocks() {
 		caveats = append(caveats, "a WRITE raises no event, so both ends spin")
@@ -107,10 +108,11 @@ func (e *endpoint) settings() []record.Fact {
 		{Name: "GID", Value: describeGID(e.gid)}, chosen, {Name: "driver", Value: e.device.Driver},
 	}
 	if !e.inKernel() {
+		relaxed := map[bool]string{true: "asked for", false: "off"}[e.inbox.memory.Relaxed]
 		facts = append(facts,
 			record.Fact{Name: "firmware", Value: e.device.Firmware},
 			record.Fact{Name: "rate", Value: units.BitRate(e.rate())},
-			record.Fact{Name: "relaxed ordering", Value: map[bool]string{true: "asked for", false: "off"}[e.inbox.memory.Relaxed]})
+			record.Fact{Name: "relaxed ordering", Value: relaxed})
 		facts = append(facts, e.numaFacts()...)
 	}
 	if e.kind() == rail.InfiniBand {
@@ -136,7 +138,10 @@ func (e *endpoint) settings() []record.Fact {
 }
 
 func (l link) facts() []record.Fact {
-	return []record.Fact{{Name: "MTU", Value: strconv.Itoa(int(l.MTU))}, {Name: "traffic class", Value: strconv.Itoa(int(l.TrafficClass))}}
+	return []record.Fact{
+		{Name: "MTU", Value: strconv.Itoa(int(l.MTU))},
+		{Name: "traffic class", Value: strconv.Itoa(int(l.TrafficClass))},
+	}
 }
 
 // netdevOf describes the network interface behind a GID, if this namespace has one.

@@ -78,14 +78,16 @@ func TestTsharkDecodesEmulator(t *testing.T) {
 	}
 
 	args := []string{"-r", file.Name(), "-T", "fields", "-E", "separator=/s"}
-	for _, field := range []string{"ip.src", "ip.dsfield.dscp", "infiniband.bth.opcode", "infiniband.bth.destqp", "infiniband.bth.psn", "infiniband.bth.padcnt", "infiniband.aeth.msn", "_ws.malformed"} {
+	for _, field := range []string{"ip.src", "ip.dsfield.dscp", "infiniband.bth.opcode", "infiniband.bth.destqp",
+		"infiniband.bth.psn", "infiniband.bth.padcnt", "infiniband.aeth.msn", "_ws.malformed"} {
 		args = append(args, "-e", field)
 	}
 	out, err := exec.Command(tshark, args...).Output()
 	must(t, err)
 	got := strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("tshark read\n%q\nwant\n%q", got, want)
 	}
 }
@@ -97,7 +99,8 @@ func checkICRC(t *testing.T, packet gopacket.Packet) {
 		netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip.DstIP)), uint16(udp.DstPort)), ip.Id)
 	must(t, err)
 	sealed := slices.Clone(udp.Payload)
-	if sealer.Seal(sealed); ip.Flags != layers.IPv4DontFragment || !slices.Equal(sealed, udp.Payload) {
+	sealer.Seal(sealed)
+	if ip.Flags != layers.IPv4DontFragment || !slices.Equal(sealed, udp.Payload) {
 		t.Errorf("wrong ICRC in %v", packet)
 	}
 }

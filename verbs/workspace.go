@@ -47,7 +47,8 @@ func explainLimit(err error) error {
 		unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
 		return err
 	}
-	return fmt.Errorf("%w: the memlock limit is %d KiB; raise it with 'ulimit -l unlimited' (memlock in /etc/security/limits.conf), or use smaller sizes", err, limit.Cur>>10)
+	return fmt.Errorf("%w: the memlock limit is %d KiB; raise it with 'ulimit -l unlimited' (memlock in "+
+		"/etc/security/limits.conf), or use smaller sizes", err, limit.Cur>>10)
 }
 
 // workspace is an open device and the buffers of the flows that use it.
@@ -148,7 +149,8 @@ func (s *windows) acquire(config Config, spec probe.Spec) (*workspace, func() er
 	return shared.workspace, func() error {
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
-		if shared.flows--; shared.flows > 0 {
+		shared.flows--
+		if shared.flows > 0 {
 			return nil
 		}
 		delete(s.open, key)

@@ -86,7 +86,9 @@ func handshake(ctx context.Context, secured *tls.Conn) (*Conn, error) {
 	}
 	if tcp, ok := secured.NetConn().(*net.TCPConn); ok {
 		// A host that crashes or is cut off sends no FIN, so only keep-alives notice.
-		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 4})
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{
+			Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 4,
+		})
 	}
 	return &Conn{Conn: secured}, nil
 }

@@ -126,7 +126,8 @@ func TestAnAgentDoesOneThingAtATime(t *testing.T) {
 	}
 	want(t, enlisted(t, a), agent.Order{Ping: true}, "part of a mesh already")
 	prober.order(agent.Order{Task: taskAgainst(b)})
-	if <-prober.alive.Done(); context.Cause(prober.alive).Error() != "a task is running" {
+	<-prober.alive.Done()
+	if context.Cause(prober.alive).Error() != "a task is running" {
 		t.Errorf("a second task ended the enlistment with %q", context.Cause(prober.alive))
 	}
 }
@@ -147,7 +148,8 @@ func TestAReflectorIsFreedWhenItsProberOrTheCoordinatorGoes(t *testing.T) {
 	}
 }
 
-// FuzzOrders gives an agent any orders, one a line, but always against a server of this test. It must stay fit for the next mesh.
+// FuzzOrders gives an agent any orders, one a line, but always against a server of this test. It must
+// stay fit for the next mesh.
 func FuzzOrders(f *testing.F) {
 	f.Add([]byte(`{"task":{"layer":"udp","size_bytes":64,"count":3,"wait":"block"}}` + "\n{\"go\":true}\n{\"ping\":true}"))
 	f.Add([]byte(`{"pin":[0]}` + "\n" + `{"task":{"layer":"tcp","operation":"x","duration_ns":-1}}` + "\n{\"cancel\":true}\n{\"drop\":true}"))
@@ -177,7 +179,9 @@ func TestTheLargestMeshFitsInAFile(t *testing.T) {
 		// A host with a dozen RDMA ports has about so many facts.
 		facts := slices.Repeat([]record.Fact{{Name: "mlx5_10 port 1 GIDs", Value: strings.Repeat("x", 80)}}, 50)
 		host := record.Host{BootID: fmt.Sprint(i), Facts: facts}
-		c.nodes[i] = &node{alive: t.Context(), address: netip.MustParseAddrPort("198.18.0.1:1"), welcome: agent.Welcome{Host: host}}
+		c.nodes[i] = &node{
+			alive: t.Context(), address: netip.MustParseAddrPort("198.18.0.1:1"), welcome: agent.Welcome{Host: host},
+		}
 		c.nodes[i].conn = &control.Conn{Conn: tls.Client(new(net.TCPConn), nil)}
 	}
 	c.handle = func(entry record.Entry) error {

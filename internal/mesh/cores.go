@@ -23,9 +23,12 @@ func (c *coordinator) assignCPUs() (wait record.Wait, why note, err error) {
 	for i, n := range live {
 		offers[i] = offer{n.welcome.Host.BootID, n.welcome.CPUs}
 		if wanted := c.Plan.CPUs; len(wanted) > 0 {
-			offers[i].cpus = slices.DeleteFunc(slices.Clone(wanted), func(cpu int) bool { return !slices.Contains(n.welcome.CPUs, cpu) })
+			offers[i].cpus = slices.DeleteFunc(slices.Clone(wanted), func(cpu int) bool {
+				return !slices.Contains(n.welcome.CPUs, cpu)
+			})
 			if len(offers[i].cpus) == 0 {
-				return "", note{}, fmt.Errorf("%s may run only on CPUs %s: choose of those with --cpu", n.name, host.FormatCPUs(n.welcome.CPUs))
+				return "", note{}, fmt.Errorf("%s may run only on CPUs %s: choose of those with --cpu", n.name,
+					host.FormatCPUs(n.welcome.CPUs))
 			}
 		}
 	}
@@ -48,9 +51,11 @@ func (c *coordinator) assignCPUs() (wait record.Wait, why note, err error) {
 	case crowded < 0:
 		return cmp.Or(c.Plan.Wait, record.Spin), note{}, nil
 	case c.Plan.Wait == "":
-		return record.Block, note{notice.CrowdedHosts, "Some hosts have more nodes than cores, so all block instead of spinning."}, nil
+		const sentence = "Some hosts have more nodes than cores, so all block instead of spinning."
+		return record.Block, note{notice.CrowdedHosts, sentence}, nil
 	case c.Plan.Wait == record.Spin && !c.Isolated && len(live) > 3:
-		return "", note{}, errors.New(live[crowded].name + " has no core to itself, so spinning would pass CPU contention off as " +
+		return "", note{}, errors.New(live[crowded].name + " has no core to itself, " +
+			"so spinning would pass CPU contention off as " +
 			"network time: use --wait block, --isolated, or fewer ranks a host")
 	}
 	return c.Plan.Wait, note{}, nil

@@ -48,7 +48,8 @@ func (c Config) Check(nodes int) error {
 	case nodes > fabric.MaxNodes:
 		return fmt.Errorf("a mesh may have at most %s nodes, not %s", units.Count(fabric.MaxNodes), units.Count(nodes))
 	case c.Plan.Count > agent.MaxCount || c.Plan.Duration > agent.MaxDuration:
-		return fmt.Errorf("--count and --duration are for each pair, and may be at most %s and %v", units.Count(agent.MaxCount), agent.MaxDuration)
+		return fmt.Errorf("--count and --duration are for each pair, and may be at most %s and %v",
+			units.Count(agent.MaxCount), agent.MaxDuration)
 	case c.Deadline < 100*time.Millisecond || c.Deadline > time.Hour:
 		return errors.New("--deadline must be from 100ms to 1h")
 	}
@@ -56,8 +57,10 @@ func (c Config) Check(nodes int) error {
 }
 
 func (c Config) checkSize(nodes, series int) error {
-	if results := series * newSchedule(nodes, c.Sample, 0).pairs(); results > fabric.MaxResults || series > fabric.MaxSeries {
-		return fmt.Errorf("that is %s results in %d series, and a mesh holds at most %s in %d: use --sample, or fewer layers and sizes",
+	results := series * newSchedule(nodes, c.Sample, 0).pairs()
+	if results > fabric.MaxResults || series > fabric.MaxSeries {
+		return fmt.Errorf("that is %s results in %d series, and a mesh holds at most %s in %d: use --sample, "+
+			"or fewer layers and sizes",
 			units.Count(results), series, units.Count(fabric.MaxResults), fabric.MaxSeries)
 	}
 	return nil

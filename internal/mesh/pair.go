@@ -51,7 +51,9 @@ func (c *coordinator) measureTogether(ctx context.Context, p *pass, pairs []pair
 }
 
 // measure returns when both nodes are free for another pair, or lost.
-func (c *coordinator) measure(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
+func (c *coordinator) measure(
+	ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{},
+) agent.Outcome {
 	var outcome agent.Outcome
 	if !client.lost() && !server.lost() {
 		task.Server = server.address
@@ -115,7 +117,9 @@ func (c *coordinator) keepPinging(ctx context.Context, n *node, over <-chan stru
 // drive takes the client through one task: it sends the task, calls ready when the
 // client is set up, and sends Go once the gate opens. It cancels the task if the
 // server is lost or time runs out, and gives up a client that ignores the cancel.
-func (c *coordinator) drive(ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{}) agent.Outcome {
+func (c *coordinator) drive(
+	ctx context.Context, task agent.Task, client, server *node, ready func(), gate <-chan struct{},
+) agent.Outcome {
 	client.order(agent.Order{Task: &task})
 	var begin <-chan struct{}
 	var stuck <-chan time.Time

@@ -120,10 +120,12 @@ func (p *pass) row(pair pairing, outcome agent.Outcome) record.Pair {
 	} else if outcome.Pair != nil {
 		row.Error = "this pair ran another size than the others"
 	}
-	if row.Rail = key.rail; row.Counters != nil {
+	row.Rail = key.rail
+	if row.Counters != nil {
 		row.Counters = new(counter.Add(nil, *row.Counters...))
 	}
-	row.Client, row.Server, row.Layer, row.Operation, row.Size = pair.client, pair.server, key.layer, key.operation, key.size
+	row.Client, row.Server = pair.client, pair.server
+	row.Layer, row.Operation, row.Size = key.layer, key.operation, key.size
 	return row
 }
 
@@ -162,10 +164,12 @@ func (p *pass) giveUp(failure string) []record.Skip {
 	if p.series.rail != "" {
 		what += " on rail " + p.series.rail
 	}
-	return []record.Skip{{Layer: p.task.Layer, Reason: fmt.Sprintf("no pair could run %s at size %s: %s", what, units.Size(p.task.Size), failure)}}
+	reason := fmt.Sprintf("no pair could run %s at size %s: %s", what, units.Size(p.task.Size), failure)
+	return []record.Skip{{Layer: p.task.Layer, Reason: reason}}
 }
 
-// passOn returns those of a pair's warnings or notes that the pass has not reported yet, and adds their codes to the step.
+// passOn returns those of a pair's warnings or notes that the pass has not reported yet, and adds their
+// codes to the step.
 func (p *pass) passOn(step *record.Step, sentences []string, codes record.Codes) (fresh []string) {
 	for _, sentence := range sentences {
 		if clipped := clip(sentence); len(p.reported) < maxReported && !slices.Contains(p.reported, clipped) {

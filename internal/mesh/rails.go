@@ -50,7 +50,8 @@ func (c *coordinator) noteOtherPorts() {
 	if wishes.All || model == nil || len(model.welcome.Ports) < 2 {
 		return
 	}
-	note := fmt.Sprintf("Each pair ran on one RDMA port a node, and %s has %s. --device picks a port, and --rails measures every rail.",
+	note := fmt.Sprintf("Each pair ran on one RDMA port a node, and %s has %s. --device picks a port, "+
+		"and --rails measures every rail.",
 		model.name, clip(rail.List(model.welcome.Ports)))
 	c.header.Note(notice.RDMAPort, note)
 }
@@ -76,7 +77,8 @@ func (c *coordinator) findRails(model *node) (names []string) {
 	// A node whose fast ports are all down shares only the management network, and that is no rail.
 	var fastest rail.Port
 	for _, port := range model.welcome.Ports {
-		if _, found := model.rails[port.Name()]; found && port.Usable() && (fastest.Device == "" || port.Rate > fastest.Rate) {
+		_, found := model.rails[port.Name()]
+		if found && port.Usable() && (fastest.Device == "" || port.Rate > fastest.Rate) {
 			fastest = port
 		}
 	}
@@ -96,7 +98,8 @@ func (c *coordinator) findRails(model *node) (names []string) {
 func (c *coordinator) planRails() error {
 	layer, wishes := c.rdmaLayer()
 	model := c.model()
-	if model != nil && !slices.ContainsFunc(model.welcome.Ports, func(p rail.Port) bool { return p.Usable() && p.Kind != rail.EFA }) {
+	connects := func(p rail.Port) bool { return p.Usable() && p.Kind != rail.EFA }
+	if model != nil && !slices.ContainsFunc(model.welcome.Ports, connects) {
 		c.passes = slices.DeleteFunc(c.passes, func(p *pass) bool {
 			return p.task.Layer == layer && p.task.Operation == wishes.Optional
 		})
@@ -137,7 +140,10 @@ func (c *coordinator) planRails() error {
 
 // passOn copies a pass for one rail, without the nodes that have no working port on it.
 func (c *coordinator) passOn(p *pass, name string) *pass {
-	own := &pass{task: p.task, series: p.series, failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{}, pace: newPace()}
+	own := &pass{
+		task: p.task, series: p.series, failures: map[int]int{}, strikes: map[int]int{}, out: map[int]string{},
+		pace: newPace(),
+	}
 	own.series.rail = name
 	for i, n := range c.nodes {
 		if port, found := n.rails[name]; !n.lost() && (!found || !port.Usable()) {
@@ -189,7 +195,8 @@ func (c *coordinator) assign(p *pass, client, server *node) (*rail.Assignment, e
 	}, link.Fault
 }
 
-// coreNear finds a core by a node's port that no other node of its machine uses. It returns nil to leave the node where it is.
+// coreNear finds a core by a node's port that no other node of its machine uses. It returns nil to leave
+// the node where it is.
 func (c *coordinator) coreNear(n *node, port rail.Port) []int {
 	if c.cores == nil {
 		c.cores = map[core]*node{}

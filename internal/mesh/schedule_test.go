@@ -18,7 +18,8 @@ func TestEveryPairOnce(t *testing.T) {
 		plan := newSchedule(nodes, sample, rapid.Uint64().Draw(t, "seed"))
 		met, probes, peers, steps := map[pairing]bool{}, make([]int, nodes), make([]int, nodes), 0
 		for step := range plan.steps(isolated) {
-			if steps++; isolated && len(step) != 1 || !isolated && len(step) != nodes/2 {
+			steps++
+			if isolated && len(step) != 1 || !isolated && len(step) != nodes/2 {
 				t.Fatalf("a step has %d pairs", len(step))
 			}
 			busy := map[int]bool{}
@@ -91,7 +92,8 @@ func TestOnlyANodeThatDragsWithEveryoneHasItsCountCut(t *testing.T) {
 			for _, pair := range step {
 				count, want, each := p.count(pair, planned), planned, usual
 				if pair.client == bad || pair.server == bad {
-					if met, each = met+1, 10*time.Millisecond; met > 2 {
+					met, each = met+1, 10*time.Millisecond
+					if met > 2 {
 						want = 100
 					}
 				}

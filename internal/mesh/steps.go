@@ -83,7 +83,8 @@ func (c *coordinator) step(ctx context.Context, p *pass, pairs []pairing, rechec
 		return nil, context.Cause(ctx)
 	}
 	if i := slices.IndexFunc(outcomes, func(o agent.Outcome) bool { return o.Pair != nil }); i >= 0 && !p.worked {
-		if c.learn(p, outcomes[i].Pair.Size); p.over {
+		c.learn(p, outcomes[i].Pair.Size)
+		if p.over {
 			return step, nil
 		}
 	}

@@ -56,7 +56,8 @@ func holdAdapter(name string) (*stampingAdapter, error) {
 func (a *stampingAdapter) release() error {
 	adapterLock.Lock()
 	defer adapterLock.Unlock()
-	if a.holders--; a.holders > 0 {
+	a.holders--
+	if a.holders > 0 {
 		return nil
 	}
 	delete(adapters, a.name)
@@ -67,7 +68,8 @@ func (a *stampingAdapter) release() error {
 func CheckHardwareStamps(name string) error { return canStamp(name, interfaceControl(name)) }
 
 func canStamp(name string, device stampControl) error {
-	const needed = unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE | unix.SOF_TIMESTAMPING_RAW_HARDWARE
+	const needed = unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_RX_HARDWARE |
+		unix.SOF_TIMESTAMPING_RAW_HARDWARE
 	info, err := device.abilities()
 	if err != nil || info.So_timestamping&needed != needed {
 		return fmt.Errorf("%s has no hardware timestamps (see 'ethtool -T %[1]s'): use --stamps auto", name)

@@ -128,8 +128,9 @@ func acceptOnly(fd int, peer netip.Addr) error {
 	const networkHeader = 1<<32 - 0x100000 // SKF_NET_OFF
 	var program []unix.SockFilter
 	for i, source := 0, peer.AsSlice(); i < len(source); i += 4 {
+		offset := uint32(networkHeader + familyOf(peer).sourceOffset + i)
 		program = append(program,
-			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: uint32(networkHeader + familyOf(peer).sourceOffset + i)},
+			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset},
 			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: binary.BigEndian.Uint32(source[i:]), Jt: 1},
 			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K})
 	}

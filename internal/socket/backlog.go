@@ -27,12 +27,14 @@ func (s *stamping) noteReceive(row int) {
 		s.merged.Store(true)
 	}
 	b.held[b.count] = heldStamp{row, s.latest.software, s.latest.hardware}
-	if b.count++; s.latest.backlog {
+	b.count++
+	if s.latest.backlog {
 		return
 	}
 	for i := range b.count {
 		held := &b.held[i]
-		if s.devIn[held.row] = held.software; s.nicIn != nil {
+		s.devIn[held.row] = held.software
+		if s.nicIn != nil {
 			s.nicIn[held.row] = held.hardware
 		}
 	}

@@ -31,7 +31,8 @@ func TestAStreamMessageGetsItsOwnStampOrNone(t *testing.T) {
 		for i := range count {
 			arrive(max(0, 1-len(queue)))
 			s.latest.software = stampOf(queue[0].last)
-			if queue[0].first++; queue[0].first > queue[0].last {
+			queue[0].first++
+			if queue[0].first > queue[0].last {
 				queue = queue[1:]
 			}
 			arrive(0)

@@ -39,7 +39,8 @@ func (e *endpoint) joinFanout() error {
 	}
 	first := members[0].fd
 	if len(members) == 2 {
-		if err := unix.SetsockoptInt(first, unix.SOL_PACKET, unix.PACKET_FANOUT, (unix.PACKET_FANOUT_CBPF|unix.PACKET_FANOUT_FLAG_UNIQUEID)<<16); err != nil {
+		const newGroup = (unix.PACKET_FANOUT_CBPF | unix.PACKET_FANOUT_FLAG_UNIQUEID) << 16
+		if err := unix.SetsockoptInt(first, unix.SOL_PACKET, unix.PACKET_FANOUT, newGroup); err != nil {
 			return err
 		}
 	}
@@ -53,8 +54,9 @@ func (e *endpoint) joinFanout() error {
 	// The program sees the payload, whose first word is half of the token.
 	program := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
 	for place, member := range members {
+		word := bits.ReverseBytes32(uint32(member.spec.Token))
 		program = append(program,
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: bits.ReverseBytes32(uint32(member.spec.Token)), Jf: 1},
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: word, Jf: 1},
 			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: uint32(place)})
 	}
 	program = append(program, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K})

@@ -90,7 +90,10 @@ func (e *tcpEndpoint) acceptKnocker(ctx context.Context) (int, error) {
 			sysPollAll(append(unproved, unix.PollFd{Fd: int32(e.fd), Events: unix.POLLIN}), longestSleep)
 		} else if addrPort(from).Addr() != e.spec.Peer.WithZone("") {
 			_ = unix.Close(fd)
-		} else if unproved = append(unproved, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}); len(unproved) > mostUnproved {
+		} else {
+			unproved = append(unproved, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+		}
+		if len(unproved) > mostUnproved {
 			drop(0)
 		}
 		for i := len(unproved) - 1; i >= 0; i-- {
@@ -105,5 +108,6 @@ func (e *tcpEndpoint) acceptKnocker(ctx context.Context) (int, error) {
 			}
 		}
 	}
-	return -1, fmt.Errorf("no connection with the flow's token came from %s: does the NAT give each connection another address?", e.spec.Peer)
+	return -1, fmt.Errorf("no connection with the flow's token came from %s: "+
+		"does the NAT give each connection another address?", e.spec.Peer)
 }

@@ -41,7 +41,8 @@ func TestBehindNATOnlyThePeerIsAnswered(t *testing.T) {
 				return // the listener's filter has dropped the SYN
 			}
 			t.Cleanup(func() { _ = conn.Close() })
-			if strangers = append(strangers, conn); knock != 0 {
+			strangers = append(strangers, conn)
+			if knock != 0 {
 				_, _ = conn.Write(messageOf(probe.HeaderSize, knock, kindKnock))
 			}
 		}
@@ -59,7 +60,8 @@ func TestBehindNATOnlyThePeerIsAnswered(t *testing.T) {
 		batch.Patience = 10 * time.Second
 		must(t, prober.Run(batch))
 		stop()
-		if received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv); received[2] == record.Missing || batch.Duplicates > 0 {
+		if received := batch.Columns.At(record.Prober, record.Reply, record.UserRecv); received[2] == record.Missing ||
+			batch.Duplicates > 0 {
 			t.Errorf("%s: the prober received %v, and %d duplicates", network, received, batch.Duplicates)
 		}
 		for _, stranger := range strangers {

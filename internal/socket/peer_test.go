@@ -81,7 +81,8 @@ func FuzzEchoReply(f *testing.F) {
 		if raw && !ipv6 {
 			packet = packet[packet[0]&0xf*4:]
 		}
-		if packet[0] != e.reply || binary.LittleEndian.Uint64(packet[8:]) != token || binary.LittleEndian.Uint32(packet[16:]) != sequence {
+		if packet[0] != e.reply || binary.LittleEndian.Uint64(packet[8:]) != token ||
+			binary.LittleEndian.Uint32(packet[16:]) != sequence {
 			t.Errorf("%x passes for reply %d", packet, sequence)
 		}
 	})
@@ -104,7 +105,8 @@ func TestEchoChecksum(t *testing.T) {
 				t.Fatal(err)
 			}
 			ours := echo.Checksum
-			err := gopacket.SerializeLayers(again, gopacket.SerializeOptions{ComputeChecksums: true}, &echo, gopacket.Payload(echo.Payload))
+			err := gopacket.SerializeLayers(again, gopacket.SerializeOptions{ComputeChecksums: true}, &echo,
+				gopacket.Payload(echo.Payload))
 			if err != nil || echo.Checksum != ours {
 				t.Errorf("%d bytes of %#x: checksum %#x, want %#x (%v)", size, fill, ours, echo.Checksum, err)
 			}

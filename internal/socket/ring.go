@@ -62,7 +62,8 @@ func (r *ring) peek() (frame []byte, arrived record.Stamp) {
 //go:nosplit
 func (r *ring) release() {
 	atomic.StoreUint32(&frameHeader(r.memory[r.next:]).Status, unix.TP_STATUS_KERNEL)
-	if r.next += r.frameSize; r.next == len(r.memory) {
+	r.next += r.frameSize
+	if r.next == len(r.memory) {
 		r.next = 0
 	}
 }

@@ -79,7 +79,8 @@ func connectedWith(t *testing.T, layer probe.Layer, token probe.Token, stamps re
 		return end
 	}
 	prober, reflector = open(record.Prober), open(record.Reflector)
-	must(t, errors.Join(prober.Connect(t.Context(), reflector.Address()), reflector.Connect(t.Context(), prober.Address())))
+	must(t,
+		errors.Join(prober.Connect(t.Context(), reflector.Address()), reflector.Connect(t.Context(), prober.Address())))
 	return prober, reflector
 }
 
@@ -160,7 +161,8 @@ func TestWaitingStreamMessagesDoNotGetALaterOnesStamp(t *testing.T) {
 		}
 	}
 	// Whether the kernel joins them depends on when it acknowledges them.
-	if dropped := slices.Contains(b.Columns.At(record.Reflector, record.Request, record.DevIn), record.Missing); dropped != (len(b.Notes) == 1) {
+	if dropped := slices.Contains(b.Columns.At(record.Reflector, record.Request, record.DevIn),
+		record.Missing); dropped != (len(b.Notes) == 1) {
 		t.Errorf("the notes are %q", b.Notes)
 	}
 }
@@ -195,7 +197,8 @@ func TestOverflowIsNotBlamedOnTheNetwork(t *testing.T) {
 				far.Stop.Store(true)
 			}
 			must(t, run(reflector, far))
-			if warned := strings.Contains(strings.Join(far.Warnings, " "), "reflector's socket overflowed"); warned != (count > 10) {
+			if warned := strings.Contains(strings.Join(far.Warnings, " "),
+				"reflector's socket overflowed"); warned != (count > 10) {
 				t.Errorf("%s: after %d requests the warnings are %q", layer.Name(), count, far.Warnings)
 			}
 		}
@@ -237,7 +240,8 @@ func controlMessage(level, kind uint32, words ...uint64) []byte {
 
 // times is struct scm_timestamping: software, a retired field, hardware.
 func times(software, hardware uint64) []byte {
-	return controlMessage(unix.SOL_SOCKET, unix.SCM_TIMESTAMPING, software/1e9, software%1e9, 9, 9, hardware/1e9, hardware%1e9)
+	return controlMessage(unix.SOL_SOCKET, unix.SCM_TIMESTAMPING, software/1e9, software%1e9, 9, 9, hardware/1e9,
+		hardware%1e9)
 }
 
 // transmitted is struct sock_extended_err.
@@ -257,7 +261,10 @@ func TestTransmitStampsReachTheirExchange(t *testing.T) {
 		{unix.SOL_IPV6, unix.IPV6_RECVERR, true, [2]uint64{10 + 63, 10 + 127}},
 	} {
 		w := &wire{stream: c.stream, packet: make([]byte, 64)}
-		s := &stamping{devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3), live: new(live.Loop), unacked: 10}
+		s := &stamping{
+			devOut: make([]record.Stamp, 3), nicOut: make([]record.Stamp, 3), exchangeOf: make([]int32, 3),
+			live: new(live.Loop), unacked: 10,
+		}
 		s.queueOut, s.latch.single = make([]record.Stamp, 3), new(atomic.Bool)
 		s.noteSend(0)
 		s.noteSend(2) // a reflector never saw request 1
@@ -275,7 +282,8 @@ func TestTransmitStampsReachTheirExchange(t *testing.T) {
 			r.decode(control)
 			s.noteTransmit(w, &r)
 		}
-		if !slices.Equal(s.devOut, []record.Stamp{5e9 + 1, 0, 6e9}) || !slices.Equal(s.nicOut, []record.Stamp{80e9 + 3, 0, 80e9 + 4}) {
+		if !slices.Equal(s.devOut, []record.Stamp{5e9 + 1, 0, 6e9}) ||
+			!slices.Equal(s.nicOut, []record.Stamp{80e9 + 3, 0, 80e9 + 4}) {
 			t.Errorf("level %d: dev_out %v, nic_out %v", c.level, s.devOut, s.nicOut)
 		}
 		if !slices.Equal(s.queueOut, []record.Stamp{2, 0, 0}) {
@@ -289,7 +297,8 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, junk []byte) {
 		var r report
 		r.decode(junk)
-		if r.decode(append(times(3e9+5, 4e9+6), junk[:min(len(junk), 15)]...)); r != (report{software: 3e9 + 5, hardware: 4e9 + 6}) {
+		r.decode(append(times(3e9+5, 4e9+6), junk[:min(len(junk), 15)]...))
+		if r != (report{software: 3e9 + 5, hardware: 4e9 + 6}) {
 			t.Errorf("got %+v", r)
 		}
 	})
@@ -302,7 +311,8 @@ func TestSteppedClockDropsSoftwareStamps(t *testing.T) {
 		sent := []record.Stamp{offset + 1e9, record.Missing}
 		var notices record.Notices
 		s.settle(record.Columns{{Place: record.Place{Point: record.DevOut}, Stamps: sent}}, 0, &notices)
-		if time.Duration(sent[0]-want).Abs() > offsetTolerance || sent[1] != record.Missing || (notices.Warnings == nil) != (step == 0) {
+		if time.Duration(sent[0]-want).Abs() > offsetTolerance || sent[1] != record.Missing ||
+			(notices.Warnings == nil) != (step == 0) {
 			t.Errorf("a step of %d gives %v and %q", step, sent, notices.Warnings)
 		}
 	}
@@ -335,10 +345,12 @@ func TestAdapterIsOnlyWidenedAndThenRestored(t *testing.T) {
 	} {
 		device := &standIn{filters: 1 << all, config: was}
 		adapter := stampingAdapter{name: "eth9", device: device}
-		if must(t, adapter.enable()); device.config != during {
+		must(t, adapter.enable())
+		if device.config != during {
 			t.Errorf("%+v became %+v", was, device.config)
 		}
-		if must(t, adapter.restore()); device.config != was {
+		must(t, adapter.restore())
+		if device.config != was {
 			t.Errorf("%+v was left as %+v", was, device.config)
 		}
 	}
@@ -347,12 +359,15 @@ func TestAdapterIsOnlyWidenedAndThenRestored(t *testing.T) {
 	adapter := stampingAdapter{name: "eth9", device: device}
 	must(t, adapter.enable())
 	device.config = oneStep // ptp4l starts meanwhile
-	if must(t, adapter.restore()); device.config != oneStep {
+	must(t, adapter.restore())
+	if device.config != oneStep {
 		t.Errorf("another program's setting became %+v", device.config)
 	}
 
-	for says, device := range map[string]*standIn{"only PTP packets": {filters: 1 << ptp}, "CAP_NET_ADMIN": {filters: 1 << all, refusal: unix.EPERM}} {
-		if err := (&stampingAdapter{name: "eth9", device: device}).enable(); err == nil || !strings.Contains(err.Error(), says) {
+	for says, device := range map[string]*standIn{"only PTP packets": {filters: 1 << ptp},
+		"CAP_NET_ADMIN": {filters: 1 << all, refusal: unix.EPERM}} {
+		if err := (&stampingAdapter{name: "eth9", device: device}).enable(); err == nil ||
+			!strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %q", err, says)
 		}
 	}

@@ -20,7 +20,8 @@ type Timestamps struct {
 // StartTimestamps adds the columns queue_out, dev_out and dev_in to a batch.
 func StartTimestamps(outFD, inFD int, b *probe.Batch, out, in record.Direction) (t *Timestamps, err error) {
 	t = &Timestamps{out: wire{fd: outFD}, in: inFD, batch: b}
-	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE); err != nil {
+	const receiving = unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_RX_SOFTWARE
+	if err := unix.SetsockoptInt(inFD, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, receiving); err != nil {
 		return nil, err
 	}
 	if t.stamping, err = startStamping(&t.out, b, out, in, stampNeeds{queueOut: true}); err != nil {

@@ -39,7 +39,8 @@ type latch struct {
 const (
 	// latestStamp is how long a transmit stamp is waited for.
 	latestStamp = 100 * time.Millisecond
-	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over before its second stamp.
+	// carefulSends are made one stamp at a time on any adapter. A short batch could otherwise be over
+	// before its second stamp.
 	carefulSends = 3
 )
 

@@ -59,7 +59,8 @@ func Load(list string) ([]Host, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, encoding.BOMOverride(encoding.UTF8.NewDecoder())), maxFile+1))
+	decoded := transform.NewReader(file, encoding.BOMOverride(encoding.UTF8.NewDecoder()))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxFile+1))
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +82,8 @@ var (
 	number  = regexp.MustCompile(`^[0-9]+$`)
 )
 
-// Parse reads hosts that are separated by commas or lines, or on a single line by spaces. A host that is named again counts once.
+// Parse reads hosts that are separated by commas or lines, or on a single line by spaces. A host that is
+// named again counts once.
 func Parse(text string) (hosts []Host, err error) {
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	seen, room := map[string]bool{}, maxHosts
@@ -110,7 +112,8 @@ func Parse(text string) (hosts []Host, err error) {
 func parseLine(line string, room int, oneOfSeveral bool) (hosts []Host, err error) {
 	line, _, _ = strings.Cut(line, "#")
 	line = strings.Map(func(r rune) rune {
-		if unicode.Is(unicode.Cf, r) || r == '"' || r == '\x1a' { // pasted marks of no width, a spreadsheet's quotes, DOS's end
+		// These are pasted marks of no width, a spreadsheet's quotes, and DOS's end of file.
+		if unicode.Is(unicode.Cf, r) || r == '"' || r == '\x1a' {
 			return -1
 		}
 		return r
@@ -123,7 +126,8 @@ func parseLine(line string, room int, oneOfSeveral bool) (hosts []Host, err erro
 			break // "node1 16 all.q": the slots, and the rest of a Grid Engine or LSF line
 		}
 		if i == 1 && oneOfSeveral && !strings.ContainsAny(line, ",;") { // a title, or a line of /etc/hosts
-			return nil, fmt.Errorf("%.80q is not one host: write one a line, and start a comment with #", strings.TrimSpace(line))
+			return nil, fmt.Errorf("%.80q is not one host: write one a line, and start a comment with #",
+				strings.TrimSpace(line))
 		}
 		if len(bracket.ReplaceAllString(text, "0")) > maxName {
 			return nil, fmt.Errorf("%.40q... is too long for a host name", text)
@@ -164,7 +168,8 @@ func parseHost(text string) (host Host, err error) {
 	if address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(host.Name, "["), "]")); err == nil {
 		host.Name = address.String()
 	} else if !name.MatchString(host.Name) || number.MatchString(host.Name) || len(host.Name) > maxName {
-		return host, fmt.Errorf("%.80q is no host name or address: write hosts as a,b or node[01-16], and start a comment with #", text)
+		return host, fmt.Errorf("%.80q is no host name or address: write hosts as a,b or node[01-16], "+
+			"and start a comment with #", text)
 	}
 	if host.User != "" && !name.MatchString(host.User) {
 		return host, fmt.Errorf("%.80q is no user name", host.User)

@@ -77,7 +77,8 @@ func TestLoadReadsFilesAsWindowsSavesThem(t *testing.T) {
 
 func TestParseUndoesFold(t *testing.T) {
 	name := rapid.Custom(func(t *rapid.T) string {
-		return fmt.Sprintf("%s%0*d%s", rapid.SampledFrom([]string{"n", "gpu-"}).Draw(t, "prefix"), rapid.IntRange(1, 2).Draw(t, "width"),
+		return fmt.Sprintf("%s%0*d%s", rapid.SampledFrom([]string{"n", "gpu-"}).Draw(t, "prefix"),
+			rapid.IntRange(1, 2).Draw(t, "width"),
 			rapid.IntRange(7, 12).Draw(t, "number"), rapid.SampledFrom([]string{"", "", "", ".ib"}).Draw(t, "suffix"))
 	})
 	rapid.Check(t, func(t *rapid.T) {

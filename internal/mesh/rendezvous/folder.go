@@ -41,7 +41,8 @@ func (f invitationFile) open() (*os.Root, error) {
 	}
 	info, err := root.Stat(".")
 	if err == nil && (int(info.Sys().(*syscall.Stat_t).Uid) != os.Getuid() || info.Mode().Perm()&0o077 != 0) {
-		err = fmt.Errorf("%s %w: remove it, run chmod 700 on it, or choose another folder with --rendezvous", f.folder, errNotPrivate)
+		err = fmt.Errorf("%s %w: remove it, run chmod 700 on it, or choose another folder with --rendezvous", f.folder,
+			errNotPrivate)
 	}
 	if err != nil {
 		return nil, errors.Join(err, root.Close())

@@ -99,7 +99,8 @@ func (j Job) invite(ctx context.Context, key control.Key, port uint16) (invitati
 	for _, address := range likely {
 		candidate := netip.AddrPortFrom(address.Unmap(), port)
 		isOwn := slices.ContainsFunc(own, func(a agent.Address) bool { return a.Addr == candidate.Addr() })
-		if isOwn && address.IsLoopback() == own[0].IsLoopback() && !slices.Contains(i.addresses, candidate) && len(i.addresses) < maxAddresses {
+		if isOwn && address.IsLoopback() == own[0].IsLoopback() && !slices.Contains(i.addresses, candidate) &&
+			len(i.addresses) < maxAddresses {
 			i.addresses = append(i.addresses, candidate)
 		}
 	}

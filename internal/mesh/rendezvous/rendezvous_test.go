@@ -67,7 +67,8 @@ func TestAThousandRanksCallAtOnce(t *testing.T) {
 		})
 	}
 	members, err := root.Gather(t.Context(), key)
-	if absent := slices.DeleteFunc(members, func(m mesh.Member) bool { return m.Absent == nil }); err != nil || len(absent) > 0 {
+	if absent := slices.DeleteFunc(members, func(m mesh.Member) bool { return m.Absent == nil }); err != nil ||
+		len(absent) > 0 {
 		t.Errorf("%d ranks are absent: %v", len(absent), err)
 	}
 }
@@ -106,7 +107,8 @@ func FuzzLauncher(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := parseInvitation(invited.String()); err != nil || again.key != invited.key || len(invited.addresses) > maxAddresses {
+		if again, err := parseInvitation(invited.String()); err != nil || again.key != invited.key ||
+			len(invited.addresses) > maxAddresses {
 			t.Errorf("%q was read as %q: %v", value, invited, err)
 		}
 	})

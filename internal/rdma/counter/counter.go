@@ -29,7 +29,8 @@ var ofLoss = []string{
 	"completer_retry_err", "out_of_seq_request", "rcvd_seq_err", "retry_exceeded_err", "send_err",
 }
 
-// others names the errors that are no fault of a link: a receiver that was not ready, a wrong partition, a failed request.
+// others names the errors that are no fault of a link: a receiver that was not ready, a wrong partition,
+// a failed request.
 var others = []string{
 	"port_rcv_constraint_errors", "port_xmit_constraint_errors",
 	"out_of_buffer", "rnr_nak_retry_err", "req_cqe_error", "resp_cqe_error",

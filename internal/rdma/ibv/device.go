@@ -138,7 +138,8 @@ func (d *Device) describe() error {
 	query := d.extension().queryDevice
 	if query == 0 || int32(native.Call(query, context, 0, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))) != 0 {
 		attr = cDeviceAttr{}
-		if err := check("querying "+d.Name, int32(native.Call(d.library.queryDevice, context, uintptr(unsafe.Pointer(&attr))))); err != nil {
+		if err := check("querying "+d.Name,
+			int32(native.Call(d.library.queryDevice, context, uintptr(unsafe.Pointer(&attr))))); err != nil {
 			return err
 		}
 	}
@@ -151,7 +152,8 @@ func (d *Device) describe() error {
 	tableSize := 0
 	for i := range attr.ports {
 		var port cPortAttr
-		if err := check("querying a port of "+d.Name, int32(native.Call(d.library.queryPort, context, uintptr(i+1), uintptr(unsafe.Pointer(&port))))); err != nil {
+		if err := check("querying a port of "+d.Name, int32(native.Call(d.library.queryPort, context, uintptr(i+1),
+			uintptr(unsafe.Pointer(&port))))); err != nil {
 			return err
 		}
 		tableSize += int(port.gids)
@@ -176,13 +178,15 @@ var (
 func (d *Device) readGIDs(tableSize int) error {
 	const mostEntries = 2047 // the kernel takes the table's length in bytes as 16 bits
 	entries := make([]cGIDEntry, min(max(tableSize, 1), mostEntries))
-	count := int32(native.Call(d.library.queryGIDs, addressOf(d.context), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, unsafe.Sizeof(entries[0])))
+	count := int32(native.Call(d.library.queryGIDs, addressOf(d.context), uintptr(unsafe.Pointer(&entries[0])),
+		uintptr(len(entries)), 0, unsafe.Sizeof(entries[0])))
 	if count < 0 {
 		return check("reading the GIDs of "+d.Name, count)
 	}
 	for _, entry := range entries[:count] {
 		port := &d.Ports[entry.port-1]
-		port.GIDs = append(port.GIDs, GID{int(entry.index), netip.AddrFrom16(entry.gid).Unmap(), GIDType(entry.kind), int(entry.ifindex)})
+		port.GIDs = append(port.GIDs,
+			GID{int(entry.index), netip.AddrFrom16(entry.gid).Unmap(), GIDType(entry.kind), int(entry.ifindex)})
 	}
 	return nil
 }
@@ -194,7 +198,8 @@ func (d *Device) Describe(status Status) string {
 
 // Close closes a device whose queues and memory are closed.
 func (d *Device) Close() error {
-	return errors.Join(release("a protection domain", d.library.freePD, d.domain), release(d.Name, d.library.closeDevice, addressOf(d.context)))
+	return errors.Join(release("a protection domain", d.library.freePD, d.domain),
+		release(d.Name, d.library.closeDevice, addressOf(d.context)))
 }
 
 // release calls a destructor, unless the object was never made.

@@ -24,7 +24,8 @@ type Remote struct {
 
 // Register makes a zeroed buffer.
 func (d *Device) Register(size int, access Access) (*Memory, error) {
-	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 	if err != nil {
 		return nil, fmt.Errorf("mapping %d bytes: %w", size, err)
 	}
@@ -33,10 +34,12 @@ func (d *Device) Register(size int, access Access) (*Memory, error) {
 		return nil, errors.Join(fmt.Errorf("keeping a buffer from child processes: %w", err), unix.Munmap(bytes))
 	}
 	what := fmt.Sprintf("registering %d bytes with %s", size, d.Name)
-	region, err := d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size), uintptr(access))
+	region, err := d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size),
+		uintptr(access))
 	if err != nil && access&RelaxedOrdering != 0 { // an older library or kernel may not know the flag
 		access &^= RelaxedOrdering
-		region, err = d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size), uintptr(access))
+		region, err = d.library.create(what, d.library.register, d.domain, addressOf(&bytes[0]), uintptr(size),
+			uintptr(access))
 	}
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(bytes))
@@ -48,7 +51,8 @@ func (d *Device) Register(size int, access Access) (*Memory, error) {
 func (m *Memory) Node() (node int, known bool) {
 	const nodeOfAddress = 1 | 2 // MPOL_F_NODE | MPOL_F_ADDR
 	var found int32
-	_, _, errno := unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&found)), 0, 0, addressOf(&m.Bytes[0]), nodeOfAddress, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&found)), 0, 0, addressOf(&m.Bytes[0]),
+		nodeOfAddress, 0)
 	return int(found), errno == 0
 }
 

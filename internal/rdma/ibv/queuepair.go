@@ -63,13 +63,17 @@ type Route struct {
 func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 	init := cQPInit{
 		sendCQ: options.Sends.queue, receiveCQ: options.Receives.queue, transport: options.Transport, signalAll: 1,
-		sends: uint32(options.Depth), receives: uint32(options.Depth), sendParts: 1, receiveParts: 1, inline: uint32(options.Inline),
+		sends: uint32(options.Depth), receives: uint32(options.Depth), sendParts: 1, receiveParts: 1,
+		inline: uint32(options.Inline),
 	}
-	pair, err := d.library.create("making a queue pair on "+d.Name, d.library.createQP, d.domain, uintptr(unsafe.Pointer(&init)))
+	pair, err := d.library.create("making a queue pair on "+d.Name, d.library.createQP, d.domain,
+		uintptr(unsafe.Pointer(&init)))
 	if err != nil {
 		return nil, err
 	}
-	q := &QueuePair{Number: at[cQP](pair).number, Inline: int(init.inline), device: d, options: options, pair: at[cQP](pair)}
+	q := &QueuePair{
+		Number: at[cQP](pair).number, Inline: int(init.inline), device: d, options: options, pair: at[cQP](pair),
+	}
 	if q.stack, err = native.NewStack(); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
@@ -82,7 +86,9 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 	if options.Transport == UD {
 		mask = setPartition | setPort | setQKey
 	}
-	attr := cQPAttr{state: stateInit, port: options.Port, keyIndex: options.KeyIndex, access: options.Access, qkey: options.QKey}
+	attr := cQPAttr{
+		state: stateInit, port: options.Port, keyIndex: options.KeyIndex, access: options.Access, qkey: options.QKey,
+	}
 	if err := q.modify(attr, mask); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
@@ -90,7 +96,8 @@ func (d *Device) NewQueuePair(options Options) (*QueuePair, error) {
 }
 
 func (q *QueuePair) modify(attr cQPAttr, mask int) error {
-	result := native.Call(q.device.library.modifyQP, addressOf(q.pair), uintptr(unsafe.Pointer(&attr)), uintptr(mask|setState))
+	result := native.Call(q.device.library.modifyQP, addressOf(q.pair), uintptr(unsafe.Pointer(&attr)),
+		uintptr(mask|setState))
 	return check("setting up a queue pair on "+q.device.Name, int32(result))
 }
 
@@ -112,7 +119,8 @@ func (q *QueuePair) Connect(route Route) (err error) {
 		receiving, sending = 0, setSendPSN
 		q.peerQPN, q.peerKey = route.QPN, route.QKey
 		l := q.device.library
-		if q.handle, err = l.create("addressing the peer from "+q.device.Name, l.createAH, q.device.domain, uintptr(unsafe.Pointer(&attr.route))); err != nil {
+		if q.handle, err = l.create("addressing the peer from "+q.device.Name, l.createAH, q.device.domain,
+			uintptr(unsafe.Pointer(&attr.route))); err != nil {
 			return err
 		}
 	}

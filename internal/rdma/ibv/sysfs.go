@@ -57,7 +57,8 @@ func (d *Device) Keys(port uint8, whole bool) (keys []uint16) {
 		if err != nil {
 			break
 		}
-		if gap++; key&0x7fff != 0 {
+		gap++
+		if key&0x7fff != 0 {
 			gap = 0
 		}
 		keys = append(keys, uint16(key))

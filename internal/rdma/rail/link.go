@@ -186,14 +186,16 @@ func Fallbacks(links []Link) (tries []Link) {
 	const most = 4
 	seen := map[string]int{links[0].Near.Class(): -1}
 	for _, l := range links {
-		if seen[l.Near.Class()]++; seen[l.Near.Class()] > 1 && l.Reason != ByRoute || len(tries) == most {
+		seen[l.Near.Class()]++
+		if seen[l.Near.Class()] > 1 && l.Reason != ByRoute || len(tries) == most {
 			continue
 		}
 		if len(tries) > 0 {
 			l.Reason = ByReply
 		}
 		// A port that was asked for is never replaced by another.
-		if tries = append(tries, l); l.Reason == ByFlags {
+		tries = append(tries, l)
+		if l.Reason == ByFlags {
 			break
 		}
 	}

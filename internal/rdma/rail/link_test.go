@@ -58,7 +58,8 @@ func TestRoCERailsArePairedBySubnet(t *testing.T) {
 		for i, subnet := range subnets {
 			gid := netip.AddrFrom4([4]byte{10, subnet, 0, last})
 			h.Ports = append(h.Ports, Port{
-				Device: fmt.Sprint("mlx5_", i), Number: 1, Kind: RoCE, Rate: 400e9, GID: gid, Subnet: netip.PrefixFrom(gid, 16).Masked(),
+				Device: fmt.Sprint("mlx5_", i), Number: 1, Kind: RoCE, Rate: 400e9, GID: gid,
+				Subnet: netip.PrefixFrom(gid, 16).Masked(),
 			})
 		}
 		return h

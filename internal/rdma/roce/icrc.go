@@ -50,7 +50,8 @@ func NewSealer(from, to netip.AddrPort, id uint16) (*Sealer, error) {
 	udp := &layers.UDP{SrcPort: layers.UDPPort(from.Port()), DstPort: layers.UDPPort(to.Port()), Checksum: 0xffff}
 	routing := gopacket.Payload{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 	buffer := gopacket.NewSerializeBuffer()
-	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{}, routing, ip, udp, make(gopacket.Payload, BTHSize)); err != nil {
+	header := make(gopacket.Payload, BTHSize)
+	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{}, routing, ip, udp, header); err != nil {
 		return nil, err
 	}
 	return &Sealer{covered: buffer.Bytes(), udp: len(buffer.Bytes()) - BTHSize - udpSize}, nil
@@ -69,5 +70,6 @@ func (s *Sealer) Seal(packet []byte) {
 	copy(bth, packet)
 	bth[4] = 0xff // the congestion marks
 	end := len(packet) - ICRCSize
-	binary.LittleEndian.PutUint32(packet[end:], crc32.Update(crc32.ChecksumIEEE(s.covered), crc32.IEEETable, packet[BTHSize:end]))
+	sum := crc32.Update(crc32.ChecksumIEEE(s.covered), crc32.IEEETable, packet[BTHSize:end])
+	binary.LittleEndian.PutUint32(packet[end:], sum)
 }

@@ -44,7 +44,8 @@ func TestICRCAgreesWithRXE(t *testing.T) {
 		}
 		ours := slices.Clone(udp.Payload)
 		clear(ours[len(ours)-ICRCSize:])
-		if sealer.Seal(ours); !bytes.Equal(ours, udp.Payload) {
+		sealer.Seal(ours)
+		if !bytes.Equal(ours, udp.Payload) {
 			t.Errorf("packet %d:\n got %x\nwant %x", i+1, ours, udp.Payload)
 		}
 	}
@@ -68,17 +69,22 @@ func TestDecodesRXE(t *testing.T) {
 func TestWrittenPacketsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		number := rapid.Uint32Range(0, Max24)
-		want := BTH{Opcode: SendOnly, QPN: number.Draw(t, "QPN"), PSN: PSN(number.Draw(t, "PSN")), AckRequest: rapid.Bool().Draw(t, "ack")}
+		want := BTH{
+			Opcode: SendOnly, QPN: number.Draw(t, "QPN"), PSN: PSN(number.Draw(t, "PSN")),
+			AckRequest: rapid.Bool().Draw(t, "ack"),
+		}
 		message := rapid.SliceOf(rapid.Byte()).Draw(t, "message")
 		buffer := gopacket.NewSerializeBuffer()
-		if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{}, &want, gopacket.Payload(message)); err != nil {
+		if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{}, &want,
+			gopacket.Payload(message)); err != nil {
 			t.Fatal(err)
 		}
 		var got BTH
 		if err := got.DecodeFromBytes(buffer.Bytes(), gopacket.NilDecodeFeedback); err != nil || len(buffer.Bytes())%4 != 0 {
 			t.Fatalf("%x: %v", buffer.Bytes(), err)
 		}
-		if got.QPN != want.QPN || got.PSN != want.PSN || got.AckRequest != want.AckRequest || !bytes.Equal(got.LayerPayload(), message) {
+		if got.QPN != want.QPN || got.PSN != want.PSN || got.AckRequest != want.AckRequest ||
+			!bytes.Equal(got.LayerPayload(), message) {
 			t.Fatalf("got %+v", got)
 		}
 	})
@@ -106,7 +112,8 @@ func FuzzDecode(f *testing.F) {
 		if !ok {
 			return
 		}
-		if spare := len(data) - BTHSize - ICRCSize - len(bth.LayerPayload()); spare < 0 || spare > 3 || bth.QPN > Max24 || bth.PSN > Max24 {
+		if spare := len(data) - BTHSize - ICRCSize - len(bth.LayerPayload()); spare < 0 || spare > 3 ||
+			bth.QPN > Max24 || bth.PSN > Max24 {
 			t.Fatalf("%x reads as %+v", data, bth)
 		}
 	})

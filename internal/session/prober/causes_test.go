@@ -19,9 +19,10 @@ func TestAResendIsPutDownToTheExchangesThatWaited(t *testing.T) {
 		resends []live.Resend
 		want    []int
 	}{
-		"one among fast ones":        {[]record.Stamp{fast, fast, rto, fast}, []live.Resend{among(0, 3, 1)}, []int{2}},
-		"one message three times":    {[]record.Stamp{fast, rto, fast, fast}, []live.Resend{among(0, 3, 3)}, []int{1}},
-		"both halves of an exchange": {[]record.Stamp{fast, rto, fast}, []live.Resend{among(1, 1, 1), among(0, 2, 1)}, []int{1}},
+		"one among fast ones":     {[]record.Stamp{fast, fast, rto, fast}, []live.Resend{among(0, 3, 1)}, []int{2}},
+		"one message three times": {[]record.Stamp{fast, rto, fast, fast}, []live.Resend{among(0, 3, 3)}, []int{1}},
+		"both halves of an exchange": {[]record.Stamp{fast, rto, fast}, []live.Resend{among(1, 1, 1), among(0, 2, 1)},
+			[]int{1}},
 		"a request, and then a reply": {
 			[]record.Stamp{rto, fast, probe, fast}, []live.Resend{among(0, 0, 1), among(0, 3, 1)}, []int{0, 2},
 		},
@@ -48,7 +49,8 @@ func TestOnlyALossWithoutAKnownCauseIsThePaths(t *testing.T) {
 		{From: 10, To: 12, Cause: record.Unsent, Error: unreachable.Error()},
 		{From: 12, To: 13, Cause: record.Refused, Error: refused.Error()},
 	}
-	if !slices.Equal(batch.Failures, want) || !slices.Equal(batch.LostRequests, []int{14}) || !slices.Equal(batch.LostReplies, []int{15}) {
+	if !slices.Equal(batch.Failures, want) || !slices.Equal(batch.LostRequests, []int{14}) ||
+		!slices.Equal(batch.LostReplies, []int{15}) {
 		t.Errorf("got %+v", batch)
 	}
 }

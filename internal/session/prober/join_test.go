@@ -44,11 +44,15 @@ func TestAPairMayHaveNoHandshakeInARound(t *testing.T) {
 }
 
 func TestAnAdapterThatStampsNothingIsNamed(t *testing.T) {
-	hosts := []record.Host{{Role: record.Prober, Name: "near"}, {Role: record.Reflector, Name: "far"}, {Role: record.Observer}}
+	hosts := []record.Host{
+		{Role: record.Prober, Name: "near"}, {Role: record.Reflector, Name: "far"}, {Role: record.Observer},
+	}
 	var columns record.Columns
 	for _, place := range []record.Place{
-		{Host: record.Prober, Direction: record.Request, Point: record.NICOut}, {Host: record.Prober, Direction: record.Reply, Point: record.NICIn},
-		{Host: record.Reflector, Direction: record.Request, Point: record.NICIn}, {Host: record.Reflector, Direction: record.Reply, Point: record.NICOut},
+		{Host: record.Prober, Direction: record.Request, Point: record.NICOut},
+		{Host: record.Prober, Direction: record.Reply, Point: record.NICIn},
+		{Host: record.Reflector, Direction: record.Request, Point: record.NICIn},
+		{Host: record.Reflector, Direction: record.Reply, Point: record.NICOut},
 	} {
 		want := map[record.Role]string{record.Prober: "near offers", record.Reflector: "far offers"}[place.Host]
 		if err := checkNICs(hosts, columns); err == nil || !strings.Contains(err.Error(), want) {
@@ -62,7 +66,8 @@ func TestAnAdapterThatStampsNothingIsNamed(t *testing.T) {
 // FuzzJoin checks that whatever a server returns makes an error or a batch that can be written.
 func FuzzJoin(f *testing.F) {
 	f.Add([]byte(`{"pairs":[{"own":[{"host":"reflector","direction":"reply","point":"user_send","deltas":[1]}],
-		"watched":{"keys":[5],"columns":[{"host":"reflector","direction":"request","point":"dev_in","deltas":[1,2]}]}}]}`), true)
+		"watched":{"keys":[5],
+			"columns":[{"host":"reflector","direction":"request","point":"dev_in","deltas":[1,2]}]}}]}`), true)
 	f.Fuzz(func(t *testing.T, text []byte, handshake bool) {
 		var far wire.Result
 		if json.Unmarshal(text, &far) != nil {

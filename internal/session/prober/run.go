@@ -79,7 +79,9 @@ func Run(ctx context.Context, target Target, plan Plan, options Options, handle 
 		hosts: &hosts{}, random: rand.New(rand.NewPCG(seed, 0)),
 		out: &output{handle: handle, started: probe.Now(), header: record.Header{
 			Format: record.FormatVersion, Kind: record.KindRun, Version: version.String(), Started: time.Now(),
-			Plan:  record.Plan{Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed, Explain: plan.Explain, Stages: plan.Stages},
+			Plan: record.Plan{
+				Duration: plan.Duration, Stamps: plan.Stamps, Seed: seed, Explain: plan.Explain, Stages: plan.Stages,
+			},
 			Paths: map[record.PathID]*record.StampPath{},
 		}},
 	}

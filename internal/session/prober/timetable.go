@@ -108,7 +108,8 @@ func (t timetable) instrumented(round int) bool { return !t.bare || round%2 == 0
 // even when it has fewer exchanges than there are rounds.
 func (t timetable) count(series, round int) int {
 	total := t.counts[series]
-	if round %= t.rounds; !t.bare {
+	round %= t.rounds
+	if !t.bare {
 		return share(total, t.rounds, round)
 	}
 	half := total / 2

@@ -21,7 +21,10 @@ func TestTimetableSendsExactlyTheCountInBoundedRounds(t *testing.T) {
 		}.withDefaults()
 		all := make([]*series, rapid.IntRange(1, 60).Draw(t, "series"))
 		for i := range all {
-			all[i] = &series{set: &flowSet{}, Series: record.Series{Size: 64}, roundTrip: time.Duration(rapid.IntRange(1000, 1e6).Draw(t, "round trip"))}
+			all[i] = &series{
+				set: &flowSet{}, Series: record.Series{Size: 64},
+				roundTrip: time.Duration(rapid.IntRange(1000, 1e6).Draw(t, "round trip")),
+			}
 		}
 		table := newTimetable(plan, all)
 		sent, instrumented := make([]int, len(all)), make([]int, len(all))
@@ -32,7 +35,8 @@ func TestTimetableSendsExactlyTheCountInBoundedRounds(t *testing.T) {
 				if count > wire.MaxBatch {
 					t.Fatalf("a batch of %d", count)
 				}
-				if sent[i], inRound = sent[i]+count, inRound+count; table.instrumented(round) {
+				sent[i], inRound = sent[i]+count, inRound+count
+				if table.instrumented(round) {
 					instrumented[i] += count
 				}
 			}
@@ -75,7 +79,8 @@ func TestSchedulesKeepTheirRate(t *testing.T) {
 				short++
 			}
 		}
-		if off := (due[count-1] - count*gap).Abs(); off > count*gap/50 || 100*short/count < wantShort-1 || 100*short/count > wantShort {
+		if off := (due[count-1] - count*gap).Abs(); off > count*gap/50 || 100*short/count < wantShort-1 ||
+			100*short/count > wantShort {
 			t.Errorf("poisson=%v: ends at %v, with %d short gaps", poisson, due[count-1], short)
 		}
 	}
@@ -84,7 +89,8 @@ func TestSchedulesKeepTheirRate(t *testing.T) {
 func TestEveryBatchKeepsAllItsPairsBusy(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pairs := rapid.IntRange(2, wire.MaxPairs).Draw(t, "pairs")
-		plan := Plan{Count: rapid.IntRange(2*pairs, 3000).Draw(t, "count"), NoBareRounds: rapid.Bool().Draw(t, "no bare")}.withDefaults()
+		plan := Plan{Count: rapid.IntRange(2*pairs, 3000).Draw(t, "count"),
+			NoBareRounds: rapid.Bool().Draw(t, "no bare")}.withDefaults()
 		table := newTimetable(plan, []*series{
 			{set: &flowSet{}}, {set: &flowSet{}, Series: record.Series{Conditions: record.Conditions{Pairs: pairs}}},
 		})
@@ -99,8 +105,10 @@ func TestEveryBatchKeepsAllItsPairsBusy(t *testing.T) {
 func TestDurationIsNotOutlastedByTheRoundsOfALargeCount(t *testing.T) {
 	const roundTrip = 5 * time.Millisecond
 	plan := Plan{Count: 1_000_000, Duration: time.Second}.withDefaults()
-	table := newTimetable(plan, []*series{{set: &flowSet{}, roundTrip: roundTrip}, {set: &flowSet{}, roundTrip: roundTrip}})
-	if spent := fewestRounds * time.Duration(table.count(0, 0)+table.count(1, 0)) * roundTrip; spent > plan.Duration || spent < plan.Duration/4 {
+	table := newTimetable(plan,
+		[]*series{{set: &flowSet{}, roundTrip: roundTrip}, {set: &flowSet{}, roundTrip: roundTrip}})
+	if spent := fewestRounds * time.Duration(table.count(0, 0)+table.count(1, 0)) * roundTrip; spent > plan.Duration ||
+		spent < plan.Duration/4 {
 		t.Errorf("the rounds that are always made take %v", spent)
 	}
 }

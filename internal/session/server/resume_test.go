@@ -43,7 +43,8 @@ func TestResumingNeedsTheKeyAndTheSession(t *testing.T) {
 	if again := talk(second, open); again.Error != "" || string(again.Address) != string(opened.Address) {
 		t.Errorf("the answer was %+v, and is now %+v", opened, again)
 	}
-	if open.Number++; talk(second, open).Error == "" {
+	open.Number++
+	if talk(second, open).Error == "" {
 		t.Error("the session has forgotten its flow")
 	}
 }

@@ -47,13 +47,16 @@ func wantError(t *testing.T, err error, phrase string) {
 func onLoopback(t testing.TB, layers ...probe.Layer) prober.Target {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server, ended := Server{Key: control.NewKey(), Layers: layers, Ports: probe.Ports{First: 23000, Last: 23999}}, make(chan error)
+	server, ended := Server{Key: control.NewKey(), Layers: layers,
+		Ports: probe.Ports{First: 23000, Last: 23999}}, make(chan error)
 	go func() { ended <- server.Serve(t.Context(), listener) }()
 	t.Cleanup(func() { must(t, <-ended) })
 	return prober.Target{Address: listener.Addr().String(), Key: server.Key}
 }
 
-var quick = prober.Plan{Layers: []probe.Layer{socket.UDP{}}, Count: 20, Rounds: 2, Wait: record.Block, Stamps: record.SourceNone}
+var quick = prober.Plan{
+	Layers: []probe.Layer{socket.UDP{}}, Count: 20, Rounds: 2, Wait: record.Block, Stamps: record.SourceNone,
+}
 
 func discard(record.Entry) error { return nil }
 
@@ -84,15 +87,19 @@ func (c client) must(q wire.Request) wire.Response {
 }
 
 func greeting(stamps record.Source) wire.Request {
-	return wire.Request{Hello: &wire.Hello{Release: wire.OwnRelease(), Name: "first", Role: record.Reflector, Stamps: stamps, Threads: 1}}
+	return wire.Request{
+		Hello: &wire.Hello{Release: wire.OwnRelease(), Name: "first", Role: record.Reflector, Stamps: stamps, Threads: 1},
+	}
 }
 
 const token = 0x1234
 
 // openUDP returns the port of a flow whose peer is the given socket.
 func (c client) openUDP(peer net.PacketConn) uint16 {
-	opened := c.must(wire.Request{Open: &wire.Open{Flow: 1, Layer: record.UDP, Token: token, MaxSize: 64, Wait: record.Block}})
-	c.must(wire.Request{Connect: &wire.Connect{Flow: 1, Address: socket.PortAddress(peer.LocalAddr().(*net.UDPAddr).AddrPort().Port())}})
+	opened := c.must(wire.Request{Open: &wire.Open{Flow: 1, Layer: record.UDP, Token: token, MaxSize: 64,
+		Wait: record.Block}})
+	c.must(wire.Request{Connect: &wire.Connect{Flow: 1,
+		Address: socket.PortAddress(peer.LocalAddr().(*net.UDPAddr).AddrPort().Port())}})
 	return binary.BigEndian.Uint16(opened.Address)
 }
 
@@ -151,7 +158,8 @@ func TestServerAnswersOnlyTheKey(t *testing.T) {
 func strangersCertificate(t *testing.T) tls.Certificate {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)
-	der, err := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: big.NewInt(1)}, &x509.Certificate{}, public, private)
+	der, err := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: big.NewInt(1)}, &x509.Certificate{}, public,
+		private)
 	must(t, err)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
 }
@@ -204,7 +212,8 @@ func TestOnlyThePeersProbesAreAnswered(t *testing.T) {
 	c.must(greeting(record.SourceNone))
 	peer := udpSocket(t, "127.0.0.1:0")
 	reflector := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), c.openUDP(peer))
-	strangers := []*net.UDPConn{udpSocket(t, "127.0.0.1:0"), udpSocket(t, strings.Replace(peer.LocalAddr().String(), ".1:", ".2:", 1))}
+	strangers := []*net.UDPConn{udpSocket(t, "127.0.0.1:0"),
+		udpSocket(t, strings.Replace(peer.LocalAddr().String(), ".1:", ".2:", 1))}
 	listener := c.must(wire.Request{Open: &wire.Open{Flow: 2, Layer: record.Handshake, MaxSize: 64}})
 	c.must(oneBatch(func(*probe.Schedule) {}))
 	send := func(from *net.UDPConn, size int, token probe.Token, sequence uint32, kind probe.Kind) {
@@ -238,7 +247,8 @@ func TestOnlyThePeersProbesAreAnswered(t *testing.T) {
 	testenv.Root(t) // recent kernels let nobody else filter a TCP socket
 	for source, answered := range map[string]bool{"127.0.0.1:0": true, "127.0.0.2:0": false} {
 		dialer := net.Dialer{Timeout: 500 * time.Millisecond}
-		conn, err := dialer.DialTCP(t.Context(), "tcp", netip.MustParseAddrPort(source), netip.AddrPortFrom(reflector.Addr(), binary.BigEndian.Uint16(listener.Address)))
+		conn, err := dialer.DialTCP(t.Context(), "tcp", netip.MustParseAddrPort(source),
+			netip.AddrPortFrom(reflector.Addr(), binary.BigEndian.Uint16(listener.Address)))
 		if err == nil {
 			_ = conn.Close()
 		}
@@ -295,10 +305,13 @@ func TestSessionsLeaveNothingOnTheHeap(t *testing.T) {
 func FuzzSession(f *testing.F) {
 	var seed bytes.Buffer
 	for _, q := range []wire.Request{
-		{Open: &wire.Open{Flow: 1, Layer: record.UDP, MaxSize: 64, Wait: record.Block}}, {Connect: &wire.Connect{Flow: 1, Address: []byte{0, 9}}},
+		{Open: &wire.Open{Flow: 1, Layer: record.UDP, MaxSize: 64, Wait: record.Block}},
+		{Connect: &wire.Connect{Flow: 1, Address: []byte{0, 9}}},
 		{Attach: &wire.Attach{}}, oneBatch(func(*probe.Schedule) {}), {Collect: &wire.Collect{Last: true}}, {Detach: true},
-		{Start: &wire.Start{Window: 64, Pairs: oneBatch(func(*probe.Schedule) {}).Start.Pairs}}, {Watch: &wire.Watch{Rows: []wire.Rows{{To: 9}}}},
-		{Collect: &wire.Collect{Rows: []wire.Rows{{To: 9}}, Stamped: true}}, {Collect: &wire.Collect{Last: true}}, {Release: []wire.FlowID{1}},
+		{Start: &wire.Start{Window: 64, Pairs: oneBatch(func(*probe.Schedule) {}).Start.Pairs}},
+		{Watch: &wire.Watch{Rows: []wire.Rows{{To: 9}}}},
+		{Collect: &wire.Collect{Rows: []wire.Rows{{To: 9}}, Stamped: true}}, {Collect: &wire.Collect{Last: true}},
+		{Release: []wire.FlowID{1}},
 	} {
 		must(f, json.NewEncoder(&seed).Encode(q))
 	}

@@ -136,7 +136,8 @@ func (w *world) call(takes time.Duration) error {
 	}
 	if w.controlDown.holds(w.time()) {
 		w.pass(min(w.controlDown.to-w.time(), 3*time.Second))
-		if w.behind = w.controlDown.holds(w.time()); w.behind {
+		w.behind = w.controlDown.holds(w.time())
+		if w.behind {
 			return wire.ErrUnanswered
 		}
 	}
@@ -295,7 +296,8 @@ func TestABatchOfOneKindHasNoOther(t *testing.T) {
 		w, c := &world{}, configFor(100, 20*time.Second)
 		c.Instrumented, c.Bare = instrumented, !instrumented
 		w.mustRun(t, c)
-		wantBetween(t, "rows of that kind", w.count(func(e exchange) bool { return e.instrumented == instrumented }), 2000, 2000)
+		wantBetween(t, "rows of that kind", w.count(func(e exchange) bool { return e.instrumented == instrumented }),
+			2000, 2000)
 	}
 }
 

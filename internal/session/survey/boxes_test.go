@@ -24,7 +24,8 @@ func surveyed(random *rand.Rand, path []*Box, beyond time.Duration, drift float6
 		pass := func(b *Box, d record.Direction) {
 			for _, point := range []record.Point{record.DevIn, record.QueueOut} {
 				now += 500 + 2000*random.ExpFloat64()
-				columnAt(&batch, record.Place{Host: b.Role(), Direction: d, Point: point})[row] = record.Stamp(offsets[b] + rates[b]*now)
+				columnAt(&batch, record.Place{Host: b.Role(), Direction: d,
+					Point: point})[row] = record.Stamp(offsets[b] + rates[b]*now)
 			}
 		}
 		for _, b := range path {

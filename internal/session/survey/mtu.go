@@ -46,8 +46,9 @@ func (m *MTU) Explain(size record.Size, flow probe.Traits, passes func(record.Si
 	if m.found%10 == vlanTag {
 		mtu = fmt.Sprintf("%d (%d with the room for a VLAN tag)", m.found-vlanTag, m.found)
 	}
-	return notice.Errorf(notice.MTU, "it gets no reply at %s bytes: %d bytes pass and %d do not, so the path's MTU is %s, "+
-		"under the hosts' own: raise it on the port in between, or lower the hosts'", asked, largest, largest+1, mtu)
+	return notice.Errorf(notice.MTU, "it gets no reply at %s bytes: %d bytes pass and %d do not, "+
+		"so the path's MTU is %s, under the hosts' own: raise it on the port in between, or lower the hosts'",
+		asked, largest, largest+1, mtu)
 }
 
 // bisect returns the largest size that passes, between one that does and one that does not.

@@ -38,11 +38,16 @@ func headersOf(data []byte, link layers.LinkType) (h headers) {
 	}
 	from, _ := netip.AddrFromSlice(network.NetworkFlow().Src().Raw())
 	to, _ := netip.AddrFromSlice(network.NetworkFlow().Dst().Raw())
+	between := func(source, destination uint16) headers {
+		return headers{from: netip.AddrPortFrom(from, source), to: netip.AddrPortFrom(to, destination)}
+	}
 	switch t := transport.(type) {
 	case *layers.UDP:
-		h = headers{from: netip.AddrPortFrom(from, uint16(t.SrcPort)), to: netip.AddrPortFrom(to, uint16(t.DstPort)), udp: true, payload: t.Payload}
+		h = between(uint16(t.SrcPort), uint16(t.DstPort))
+		h.udp, h.payload = true, t.Payload
 	case *layers.TCP:
-		h = headers{from: netip.AddrPortFrom(from, uint16(t.SrcPort)), to: netip.AddrPortFrom(to, uint16(t.DstPort)), tcp: t, payload: t.Payload}
+		h = between(uint16(t.SrcPort), uint16(t.DstPort))
+		h.tcp, h.payload = t, t.Payload
 	}
 	return h
 }
@@ -107,7 +112,9 @@ func handshakes(all []headers, server netip.AddrPort) func(headers) bool {
 	clients := map[[2]netip.AddrPort]history{}
 	for _, h := range all {
 		if was := clients[h.connection()]; h.tcp != nil && h.to == server {
-			clients[h.connection()] = history{was.opened || h.tcp.SYN, was.used || len(h.payload) > 0 || h.tcp.FIN, was.reset || h.tcp.RST}
+			clients[h.connection()] = history{
+				was.opened || h.tcp.SYN, was.used || len(h.payload) > 0 || h.tcp.FIN, was.reset || h.tcp.RST,
+			}
 		} else if h.tcp != nil && h.from == server && h.tcp.RST {
 			was.reset = true // the server was quicker
 			clients[h.connection()] = was

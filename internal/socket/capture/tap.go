@@ -72,7 +72,8 @@ func listen(flow probe.Flow, spec probe.Spec) (*tap, error) {
 	// Only a socket for all protocols sees what is sent.
 	if err := errors.Join(
 		unix.SetsockoptInt(t.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 8<<20),
-		unix.SetsockoptSockFprog(t.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+		unix.SetsockoptSockFprog(t.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
+			&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
 		unix.Bind(t.fd, &unix.SockaddrLinklayer{Protocol: bits.ReverseBytes16(unix.ETH_P_ALL), Ifindex: link.Index}),
 	); err != nil {
 		return nil, errors.Join(err, t.close())
@@ -85,7 +86,8 @@ func listen(flow probe.Flow, spec probe.Spec) (*tap, error) {
 func filterFor(peer netip.Addr) []unix.SockFilter {
 	// Offsets of linux/filter.h, which hold on any kind of link.
 	const protocol, network = 1<<32 - 0x1000, 1<<32 - 0x100000
-	const load, equals, done = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+	const load, equals = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	const done = unix.BPF_RET | unix.BPF_K
 	address := peer.As16()
 	ending, source, destination := binary.BigEndian.Uint32(address[12:]), uint32(12), uint32(16)
 	if peer.Is6() {
@@ -114,11 +116,13 @@ func (t *tap) drain() (packets []packet, dropped int, err error) {
 			continue
 		}
 		var at unix.Timespec
-		if _, err := binary.Decode(control[min(unix.SizeofCmsghdr, controlLength):controlLength], binary.NativeEndian, &at); err != nil {
+		timestamp := control[min(unix.SizeofCmsghdr, controlLength):controlLength]
+		if _, err := binary.Decode(timestamp, binary.NativeEndian, &at); err != nil {
 			return packets, 0, fmt.Errorf("a packet has no timestamp: %w", err)
 		}
 		kept := min(length, snapLength)
-		packets = append(packets, packet{gopacket.CaptureInfo{Timestamp: time.Unix(at.Unix()), CaptureLength: kept, Length: length}, slices.Clone(data[:kept])})
+		info := gopacket.CaptureInfo{Timestamp: time.Unix(at.Unix()), CaptureLength: kept, Length: length}
+		packets = append(packets, packet{info, slices.Clone(data[:kept])})
 	}
 	statistics, err := unix.GetsockoptTpacketStats(t.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	if err != nil {

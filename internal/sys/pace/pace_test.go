@@ -90,12 +90,15 @@ func TestRingsNeverMixExchanges(t *testing.T) {
 }
 
 func TestAStoppedProberDoesNotTakeItsPeerForSilent(t *testing.T) {
-	b := &probe.Batch{Role: record.Prober, Timeout: time.Second, Schedule: probe.Schedule{Count: 2, Patience: 4 * time.Second}}
+	b := &probe.Batch{
+		Role: record.Prober, Timeout: time.Second, Schedule: probe.Schedule{Count: 2, Patience: 4 * time.Second},
+	}
 	p, now := New(b, true), probe.Now()
 	p.SendAt(now)
 	p.Send(now)
 	now += record.Stamp(10 * time.Second)
-	if p.SendAt(now); p.Silent(now) || b.Live.TakeStopped() != 10*time.Second {
+	p.SendAt(now)
+	if p.Silent(now) || b.Live.TakeStopped() != 10*time.Second {
 		t.Error("the stop was not noticed")
 	}
 	for range 41 {

@@ -180,12 +180,15 @@ func TestAnOutageCostsNoOtherExchangeItsSplit(t *testing.T) {
 func TestRetransmissionsAreCountedAndAreTheSlowExchanges(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, c := range map[string]struct{ flags, port, match string }{
-		"requests":                  {"--layers tcp --count 400", netlab.ProberPort, "tcp dport 18701 meta length > 100"},
-		"replies, without eBPF":     {"--layers tcp --count 400 --stamps socket", "port1", "tcp sport 18701 meta length > 100"},
-		"requests of an open loop":  {"--layers tcp --count 400 --rate 100", netlab.ProberPort, "tcp dport 18701 meta length > 100"},
-		"replies of an open loop":   {"--layers tcp --count 400 --rate 100", "port1", "tcp sport 18701 meta length > 100"},
-		"requests on several flows": {"--layers tcp --count 400 --flows 4", netlab.ProberPort, "tcp dport > 18700 meta length > 100"},
-		"SYNs":                      {"--layers handshake --count 200", netlab.ProberPort, "tcp dport 18701 tcp flags syn"},
+		"requests": {"--layers tcp --count 400", netlab.ProberPort, "tcp dport 18701 meta length > 100"},
+		"replies, without eBPF": {"--layers tcp --count 400 --stamps socket", "port1",
+			"tcp sport 18701 meta length > 100"},
+		"requests of an open loop": {"--layers tcp --count 400 --rate 100", netlab.ProberPort,
+			"tcp dport 18701 meta length > 100"},
+		"replies of an open loop": {"--layers tcp --count 400 --rate 100", "port1", "tcp sport 18701 meta length > 100"},
+		"requests on several flows": {"--layers tcp --count 400 --flows 4", netlab.ProberPort,
+			"tcp dport > 18700 meta length > 100"},
+		"SYNs": {"--layers handshake --count 200", netlab.ProberPort, "tcp dport 18701 tcp flags syn"},
 	} {
 		tests[name] = func(t *testing.T) {
 			n, _ := rig.Serving(t)

@@ -39,7 +39,8 @@ func BenchmarkTargetOverloadedLink(b *testing.B) {
 			Loss float64 `json:"packet_loss_percent"`
 		}
 	}
-	out := rig.Start(b, n.Prober, rig.Command(b, "irtt client -Q -i 1ms -l 1024 -d 8s --timer=busy -o -", n.ReflectorAddress.String())).Expect(0).Out()
+	out := rig.Start(b, n.Prober, rig.Command(b, "irtt client -Q -i 1ms -l 1024 -d 8s --timer=busy -o -",
+		n.ReflectorAddress.String())).Expect(0).Out()
 	rig.Must(b, json.Unmarshal([]byte(out), &irtt))
 	run := n.Run("--layers udp --sizes 1K --duration 8s --wait block --rate", fmt.Sprint(irtt.Stats.Sent/8)).Expect(0)
 	s := run.Summary().Series[0]
@@ -61,7 +62,8 @@ func BenchmarkTargetLoadedPath(b *testing.B) {
 	rig.Start(b, n.Prober, rig.Command(b, "iperf3 -t 19 -c", far))
 	time.Sleep(2 * time.Second)
 	var pings []time.Duration
-	for _, reply := range regexp.MustCompile(`time=([\d.]+) ms`).FindAllStringSubmatch(n.Shell(n.Prober, "ping -i 0.005 -w 15 "+far), -1) {
+	for _, reply := range regexp.MustCompile(`time=([\d.]+) ms`).FindAllStringSubmatch(n.Shell(n.Prober,
+		"ping -i 0.005 -w 15 "+far), -1) {
 		ms, _ := strconv.ParseFloat(reply[1], 64)
 		pings = append(pings, time.Duration(ms*1e6))
 	}

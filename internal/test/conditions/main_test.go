@@ -26,7 +26,8 @@ func exchanges(run *rig.Process, layer record.Layer) (all []exchange) {
 	id := header.Series[slices.IndexFunc(header.Series, func(s record.Series) bool { return s.Layer == layer })].ID
 	for _, round := range rounds {
 		for _, b := range round.Batches {
-			due, sent := b.Columns.At(record.Prober, record.Request, record.Due), b.Columns.At(record.Prober, record.Request, record.UserSend)
+			due, sent := b.Columns.At(record.Prober, record.Request, record.Due), b.Columns.At(record.Prober,
+				record.Request, record.UserSend)
 			if due == nil {
 				due = sent
 			}

@@ -50,7 +50,8 @@ func wantStallSeen(flags string, stopsProber bool) func(*testing.T) {
 		summary := run.Expect(0).Summary()
 		s := summary.Series[0]
 		// A closed loop may be stopped between two batches, when no probe is under way.
-		if longest := slices.Max(roundTrips(exchanges(run, s.Layer))); s.Lost > 0 || longest < 1400*time.Millisecond && s.Conditions.Rate > 0 {
+		if longest := slices.Max(roundTrips(exchanges(run, s.Layer))); s.Lost > 0 || longest < 1400*time.Millisecond &&
+			s.Conditions.Rate > 0 {
 			t.Errorf("%d were lost, and the longest took %v", s.Lost, longest)
 		}
 		if stopsProber && !warns(summary, notice.Stopped) {
@@ -114,7 +115,8 @@ func TestARunOutlivesTrouble(t *testing.T) {
 				rig.Must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
 				run.Send(syscall.SIGINT)
 				run.Expect(1, "interrupted")
-				if all := exchanges(run, record.UDP); len(all) == 0 || time.Duration(now.Nano()-int64(all[len(all)-1].sent)) > 500*time.Millisecond {
+				if all := exchanges(run, record.UDP); len(all) == 0 ||
+					time.Duration(now.Nano()-int64(all[len(all)-1].sent)) > 500*time.Millisecond {
 					t.Errorf("with %s, %d exchanges were kept, and not the last", pacing, len(all))
 				}
 			}
@@ -133,7 +135,8 @@ func TestARunOutlivesTrouble(t *testing.T) {
 			var listener net.Listener
 			rig.Must(t, n.Reflector.Do(func() (err error) { listener, err = net.Listen("tcp4", ":8080"); return err }))
 			defer listener.Close()
-			run := begun(t, rig.Start(t, n.Prober, rig.Rawlat(t, "run --peer tcp 198.18.0.2:8080 --rate 100 --count 400 --wait block")))
+			run := begun(t, rig.Start(t, n.Prober,
+				rig.Rawlat(t, "run --peer tcp 198.18.0.2:8080 --rate 100 --count 400 --wait block")))
 			rig.Must(t, listener.Close())
 			if s := run.Expect(0).Summary().Series[0]; s.Sent != 400 || s.Lost == 0 {
 				t.Errorf("sent %d, lost %d", s.Sent, s.Lost)
@@ -151,12 +154,14 @@ func TestARunOutlivesTrouble(t *testing.T) {
 						time.Sleep(600 * time.Millisecond)
 					}
 					conn, err := listener.Accept()
-					if open = err == nil; open {
+					open = err == nil
+					if open {
 						_ = conn.Close()
 					}
 				}
 			}()
-			run := rig.Start(t, n.Prober, rig.Rawlat(t, "run --peer tcp 198.18.0.2:8080 --count 24 --rounds 2 --wait block")).Expect(0)
+			run := rig.Start(t, n.Prober,
+				rig.Rawlat(t, "run --peer tcp 198.18.0.2:8080 --count 24 --rounds 2 --wait block")).Expect(0)
 			if times := roundTrips(exchanges(run, record.Handshake)); len(times) != 24 || slices.Max(times) < time.Second {
 				t.Errorf("the handshakes took %v", times)
 			}
@@ -177,13 +182,17 @@ func TestLongSilences(t *testing.T) {
 		return n, server, n.Run("--layers udp --wait block --count 1M", flags).AwaitRounds(1)
 	}
 	wantKept := func(t *testing.T, run *rig.Process, says string) {
-		if summary := run.Expect(1, says, "are kept").Summary(); !summary.Partial || summary.Series[0].Lost == summary.Series[0].Sent {
+		if summary := run.Expect(1, says, "are kept").Summary(); !summary.Partial ||
+			summary.Series[0].Lost == summary.Series[0].Sent {
 			t.Errorf("partial is %v, and %d of %d were lost", summary.Partial, summary.Series[0].Lost, summary.Series[0].Sent)
 		}
 	}
 	rig.Together(t, map[string]func(*testing.T){
 		// The kernel gives up on the control connection after 13 s.
-		"a duration outlasts one": func(t *testing.T) { wantOutageCounted(t, "meta protocol ip", 33*time.Second, "--duration 39s") },
+		"a duration outlasts one": func(t *testing.T) {
+			wantOutageCounted(t, "meta protocol ip", 33*time.Second,
+				"--duration 39s")
+		},
 		"so does a closed loop": func(t *testing.T) {
 			n, _ := rig.Serving(t)
 			run := n.Run("--layers udp,tcp --pause 5ms --duration 39s --wait block").AwaitRounds(1)
@@ -220,15 +229,18 @@ func TestLongSilences(t *testing.T) {
 		"NAT forgets the flow": func(t *testing.T) {
 			n := rig.New(t, netlab.Routed, false)
 			n.Serve(n.Reflector)
-			n.Shell(n.Middle, "nft add table ip nat { chain c { type nat hook postrouting priority 100 ; masquerade fully-random ; } ; }")
+			n.Shell(n.Middle, "nft add table ip nat { chain c { type nat hook postrouting priority 100 ; "+
+				"masquerade fully-random ; } ; }")
 			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout", "1"))
 			rig.Must(t, n.Middle.Sysctl("netfilter/nf_conntrack_udp_timeout_stream", "1"))
 			run := probing(t, n, n.Run("--layers udp --rate 100 --duration 39s --wait block"))
-			n.Shell(n.Middle, "nft add table ip cut { chain c { type filter hook prerouting priority -300 ; meta l4proto udp drop ; } ; }")
+			n.Shell(n.Middle, "nft add table ip cut { chain c { type filter hook prerouting priority -300 ; "+
+				"meta l4proto udp drop ; } ; }")
 			time.Sleep(3 * time.Second)
 			n.Shell(n.Middle, "nft delete table ip cut")
 			summary := run.Expect(0).Summary()
-			if all := exchanges(run, record.UDP); all[len(all)-1].received == record.Missing || !warns(summary, notice.Reopened) {
+			if all := exchanges(run, record.UDP); all[len(all)-1].received == record.Missing ||
+				!warns(summary, notice.Reopened) {
 				t.Errorf("the run ended in silence, or the warnings lack the cause: %q", summary.Warnings)
 			}
 		},

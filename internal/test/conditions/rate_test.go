@@ -29,8 +29,10 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 				}
 			}
 			s := run.Summary().Series[0]
-			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil || s.InstrumentedRTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
-				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost, s.InstrumentedRTT, s.StampedShare, s.BareRTT)
+			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil ||
+				s.InstrumentedRTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
+				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost,
+					s.InstrumentedRTT, s.StampedShare, s.BareRTT)
 			}
 			if observed := name == "udp"; observed != (s.Switch != nil) || s.Components.Network == nil {
 				t.Errorf("the components are %+v, and the switch %+v", s.Components, s.Switch)
@@ -48,7 +50,8 @@ func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {
 			n.Shell(n.Middle, "tc qdisc add dev port1 root tbf rate 4mbit burst 3k limit 64k")
 			run := n.Run("--layers udp --sizes 1K --rate 1k --count 5000 --wait block").Expect(0)
 			s, p50 := run.Summary().Series[0], median(roundTrips(exchanges(run, record.UDP)))
-			if lost := float64(s.Lost) / float64(s.Sent); s.Sent != 5000 || lost < 0.48 || lost > 0.62 || p50 < 110*time.Millisecond {
+			if lost := float64(s.Lost) / float64(s.Sent); s.Sent != 5000 || lost < 0.48 || lost > 0.62 ||
+				p50 < 110*time.Millisecond {
 				t.Errorf("of %d, %d were lost, and the median is %v", s.Sent, s.Lost, p50)
 			}
 		},
@@ -85,7 +88,8 @@ func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {
 			n, _ := rig.Serving(t)
 			n.Shell(n.Middle, "tc qdisc add dev port1 root tbf rate 500kbit burst 3k limit 256k")
 			// It takes 2.1 s, which is more than the pilot's patience.
-			if s := n.Measure("--layers tcp --sizes 128K --count 1 --stamps none --wait block").Series[0]; s.RTT.Min.Duration() < 2*time.Second {
+			if s := n.Measure("--layers tcp --sizes 128K --count 1 --stamps none --wait " +
+				"block").Series[0]; s.RTT.Min.Duration() < 2*time.Second {
 				t.Errorf("%+v", s.RTT)
 			}
 		},
