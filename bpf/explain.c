@@ -121,7 +121,8 @@ SEC("raw_tp") int rawlat_enrol(__u64 *args)
 	__u32 pair = args[0], id = bpf_get_current_pid_tgid();
 	struct thread thread = { .pair = pair, .cpu = bpf_get_smp_processor_id() };
 
-	return bpf_map_update_elem(&threads, &id, &thread, BPF_ANY) || bpf_map_update_elem(&thread_ids, &pair, &id, BPF_ANY);
+	return bpf_map_update_elem(&threads, &id, &thread, BPF_ANY) ||
+	       bpf_map_update_elem(&thread_ids, &pair, &id, BPF_ANY);
 }
 
 /* The scheduler */
@@ -339,7 +340,8 @@ SEC("tp_btf/local_timer_exit") int rawlat_timer_end(__u64 *args) { return end_in
 
 #define VECTOR(tracepoint, program, label) \
 	SEC("tp_btf/" tracepoint "_entry") int program(__u64 *args) { return begin_interrupt(false); } \
-	SEC("tp_btf/" tracepoint "_exit") int program##_end(__u64 *args) { return end_interrupt(KIND_INTERRUPT, label, false); }
+	SEC("tp_btf/" tracepoint "_exit") int program##_end(__u64 *args) \
+	{ return end_interrupt(KIND_INTERRUPT, label, false); }
 
 VECTOR("reschedule", rawlat_resched, "reschedule IPI")
 VECTOR("call_function", rawlat_call, "function call IPI")
@@ -395,7 +397,9 @@ SEC("tp_btf/softirq_exit") int rawlat_softirq_end(__u64 *args)
 	if (!cpu->softirq_start)
 		return 0;
 
-	struct event event = { cpu->softirq_start, bpf_ktime_get_ns(), args[0], .kind = KIND_SOFTIRQ, .pair = held_up(cpu) };
+	struct event event = {
+		cpu->softirq_start, bpf_ktime_get_ns(), args[0], .kind = KIND_SOFTIRQ, .pair = held_up(cpu),
+	};
 
 	cpu->softirq_start = 0;
 	/* One softirq may raise the next, but a chain of NET_RX would be the probes themselves. */

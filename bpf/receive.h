@@ -142,7 +142,8 @@ SEC("tp_btf/sched_waking") int rawlat_waking(__u64 *args)
 	if (!(task->flags & PF_KTHREAD))
 		return 0;
 
-	bool interrupts = task->comm[0] == 'i' && task->comm[3] == '/', polls = task->comm[0] == 'n' && task->comm[4] == '/';
+	bool interrupts = task->comm[0] == 'i' && task->comm[3] == '/';
+	bool polls = task->comm[0] == 'n' && task->comm[4] == '/';
 	struct woken *thread = interrupts || polls ? woken_of(task->pid) : NULL;
 
 	if (thread)
@@ -281,7 +282,7 @@ SEC("tp_btf/napi_gro_frags_entry") int rawlat_frags(__u64 *args) { return hand_o
 SEC("tp_btf/netif_receive_skb_entry") int rawlat_direct(__u64 *args) { return hand_on((void *)args[0]); }
 SEC("tp_btf/netif_receive_skb_list_entry") int rawlat_list(__u64 *args) { return hand_on((void *)args[0]); }
 
-/* Generic XDP may move a packet to another skb. It runs between this tracepoint and tc, with no other packet between. */
+/* Generic XDP may move a packet to another skb. It runs between this tracepoint and tc, one packet at a time. */
 SEC("tp_btf/netif_receive_skb") int rawlat_core(__u64 *args)
 {
 	struct sk_buff *skb = (void *)args[0];

@@ -152,7 +152,8 @@ static __always_inline __u32 slot_by_echo(struct __sk_buff *skb, __u32 icmp, boo
 static __always_inline __u32 slot_by_ports(struct __sk_buff *skb, __u32 udp, __be16 from, __be16 to, bool ingress)
 {
 	__be32 word = 0;
-	struct leg_key key = { .id = (__u32)bpf_ntohs(from) << 16 | bpf_ntohs(to), .match = MATCH_STAMP, .ingress = ingress };
+	__u32 ports = (__u32)bpf_ntohs(from) << 16 | bpf_ntohs(to);
+	struct leg_key key = { .id = ports, .match = MATCH_STAMP, .ingress = ingress };
 	struct leg *leg = bpf_map_lookup_elem(&legs, &key);
 
 	if (!leg || bpf_skb_load_bytes(skb, udp + UDP_HLEN + leg->size, &word, sizeof word))

@@ -65,7 +65,8 @@ static __always_inline bool pass_ethernet(struct __sk_buff *skb, __u32 offset, s
 }
 
 /* Passes the tunnel's header that starts a UDP payload, and the Ethernet header behind it. */
-static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct tunnel tunnel, struct payload *inner)
+static __always_inline bool enter_tunnel(struct __sk_buff *skb, __u32 offset, struct tunnel tunnel,
+					 struct payload *inner)
 {
 	__u32 length = tunnel_length(tunnel);
 

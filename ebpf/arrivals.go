@@ -16,7 +16,8 @@ import (
 func (h *hooks) followArrivals(edge host.Edge) (program string, at host.Arrival) {
 	const plain = "rawlat_in"
 	if edge.Kind == host.PolledVeth {
-		if h.trace(arrival.FeedPrograms...) != nil || h.mark(device{0, edge.PeerIndex, stampDeviceFlagDEVICE_FEEDS}) != nil {
+		otherEnd := device{index: edge.PeerIndex, flags: stampDeviceFlagDEVICE_FEEDS}
+		if h.trace(arrival.FeedPrograms...) != nil || h.mark(otherEnd) != nil {
 			return plain, host.AtTC
 		}
 		return "rawlat_veth", host.AtRing

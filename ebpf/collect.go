@@ -69,8 +69,9 @@ func (w *watch) collectIn(l leg, slots []stampSlot, interfaces []string) (at hos
 	devIn := w.unpack(l, record.DevIn, slots, func(slot *stampSlot) uint64 { return slot.At })
 	socketIn := w.unpack(l, record.SocketIn, slots, func(slot *stampSlot) uint64 { return slot.After })
 	if w.flow.Completion == 0 && bypassed(devIn.Stamps, socketIn.Stamps) {
-		w.stamps.Warnf(notice.OtherInterface, "probes reached the %s's socket without being seen on %s, so their network "+
-			"is not isolated: they come in by another interface (check the routes), in fragments or encrypted",
+		w.stamps.Warnf(notice.OtherInterface,
+			"probes reached the %s's socket without being seen on %s, so their network "+
+				"is not isolated: they come in by another interface (check the routes), in fragments or encrypted",
 			w.site.Role, strings.Join(w.site.Interfaces, ","))
 	}
 	for _, name := range interfaces {

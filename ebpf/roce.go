@@ -11,7 +11,8 @@ import (
 func (w *watch) listRoCE(l leg, ingress uint16, value stampLeg) error {
 	if l.ingress && w.flow.Completion != 0 && w.completions() {
 		value.First = uint32(w.flow.Completion)
-		if err := w.list(stampLegKey{Id: w.flow.Completion >> 32, Match: uint16(stampMatchMATCH_COMPLETION)}, value); err != nil {
+		key := stampLegKey{Id: w.flow.Completion >> 32, Match: uint16(stampMatchMATCH_COMPLETION)}
+		if err := w.list(key, value); err != nil {
 			return err
 		}
 	}

@@ -63,7 +63,9 @@ func (w *watch) listSTAMP(l leg, ingress uint16, value stampLeg) error {
 		if l.direction == record.Reply {
 			source, destination, value.Size = destination, source, senderSequence
 		}
-		key := stampLegKey{Id: uint64(source)<<16 | uint64(destination), Match: uint16(stampMatchMATCH_STAMP), Ingress: ingress}
+		key := stampLegKey{
+			Id: uint64(source)<<16 | uint64(destination), Match: uint16(stampMatchMATCH_STAMP), Ingress: ingress,
+		}
 		if err := w.list(key, value); err != nil {
 			return err
 		}

@@ -47,7 +47,8 @@ func TestTheVerifierAcceptsEveryProgram(t *testing.T) {
 	rig.Must(t, err)
 	for name, program := range spec.Programs {
 		_, err := attached.(*hooks).object.Program(name)
-		if refusal, ok := errors.AsType[*cilium.VerifierError](err); ok && program.AttachType != cilium.AttachTraceFEntry {
+		refusal, ok := errors.AsType[*cilium.VerifierError](err)
+		if ok && program.AttachType != cilium.AttachTraceFEntry {
 			t.Errorf("%s: %v\n%-25v", name, err, refusal)
 		}
 	}

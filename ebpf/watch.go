@@ -59,7 +59,9 @@ func (h *hooks) Watch(flow probe.Flow) (probe.Watch, error) {
 }
 
 func (w *watch) addLeg(l leg) (err error) {
-	key := stampLegKey{Id: uint64(w.flow.Token), Match: uint16(stampMatchMATCH_HEADER), Kind: uint32(stampKindKIND_REQUEST)}
+	key := stampLegKey{
+		Id: uint64(w.flow.Token), Match: uint16(stampMatchMATCH_HEADER), Kind: uint32(stampKindKIND_REQUEST),
+	}
 	if l.direction == record.Reply {
 		key.Kind = uint32(stampKindKIND_REPLY)
 	}

@@ -19,8 +19,9 @@ import (
 
 func tracing(tracepoint string, body ...asm.Instruction) *ebpf.ProgramSpec {
 	return &ebpf.ProgramSpec{
-		Type: ebpf.Tracing, AttachType: ebpf.AttachTraceRawTp, AttachTo: tracepoint, SectionName: "tp_btf/" + tracepoint,
-		License: "GPL", Instructions: append(body, asm.Mov.Imm(asm.R0, 0), asm.Return()),
+		Type: ebpf.Tracing, AttachType: ebpf.AttachTraceRawTp, AttachTo: tracepoint,
+		SectionName: "tp_btf/" + tracepoint,
+		License:     "GPL", Instructions: append(body, asm.Mov.Imm(asm.R0, 0), asm.Return()),
 	}
 }
 

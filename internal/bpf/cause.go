@@ -50,8 +50,9 @@ func explain(err error, spec *ebpf.CollectionSpec, program *ebpf.ProgramSpec) er
 	}
 	switch {
 	case errors.Is(err, unix.EMFILE) || !hasDescriptors(descriptors):
-		return refused(errors.Join(err, unix.EMFILE), "eBPF ran out of file descriptors, of which this process may have %d: "+
-			"raise that with ulimit -n", limit(unix.RLIMIT_NOFILE))
+		return refused(errors.Join(err, unix.EMFILE),
+			"eBPF ran out of file descriptors, of which this process may have %d: "+
+				"raise that with ulimit -n", limit(unix.RLIMIT_NOFILE))
 	case errors.Is(err, unix.ENFILE):
 		return refused(err, "eBPF ran out of file descriptors, as the whole machine has: raise the sysctl fs.file-max")
 	case spec == nil:

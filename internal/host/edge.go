@@ -10,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
 // Inspection is the devices that carry this host's traffic with a peer, from the route's interface down.
@@ -71,7 +73,7 @@ func Inspect(peer netip.Addr, ifaces ...string) *Inspection {
 			in.descend(link, target{address: peer})
 		}
 	}
-	slices.SortStableFunc(in.Edges, func(a, b Edge) int { return cmp.Compare(min(a.Kind, PolledVeth), min(b.Kind, PolledVeth)) })
+	slices.SortStableFunc(in.Edges, func(a, b Edge) int { return cmp.Compare(a.Kind, b.Kind) })
 	for i := range in.Edges {
 		// A bond's program runs in the drivers of its ports, which do not show it.
 		in.Edges[i].NativeXDP = slices.ContainsFunc(in.devices, func(link netlink.Link) bool {
@@ -236,6 +238,6 @@ func underlay(remote netip.Addr) (links []netlink.Link) {
 // Through narrows an inspection to the edges of some names, for a caller who has seen which the packets took.
 func (in *Inspection) Through(names ...string) *Inspection {
 	narrowed := *in
-	narrowed.Edges = slices.DeleteFunc(slices.Clone(in.Edges), func(e Edge) bool { return !slices.Contains(names, e.Name) })
+	narrowed.Edges = list.Where(in.Edges, func(e Edge) bool { return slices.Contains(names, e.Name) })
 	return &narrowed
 }

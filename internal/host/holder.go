@@ -222,7 +222,8 @@ func mayRedirect(filter netlink.Filter) bool { return !tc.IsOwn(filter) }
 
 // Threaded reports whether the kernel hands an edge's interrupts or polls to a thread, or may do so.
 func (e Edge) Threaded() bool {
-	return machine.threadsInterrupts() || slices.ContainsFunc(pollingOf(e.link), func(n napi) bool { return n.threaded || !n.known })
+	mayBe := func(n napi) bool { return n.threaded || !n.known }
+	return machine.threadsInterrupts() || slices.ContainsFunc(pollingOf(e.link), mayBe)
 }
 
 var deviceNames = map[string]HolderKind{

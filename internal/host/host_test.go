@@ -57,7 +57,8 @@ func factsOf(trees ...map[string]string) map[string]record.Fact {
 		}
 	}
 	f, facts := files{tree}, map[string]record.Fact{}
-	for _, fact := range slices.Concat(f.cpuFacts(), f.networkFacts(), f.rdmaFacts(), []record.Fact{f.numa("nic"), f.interrupts("nic", "eth0")}) {
+	for _, fact := range slices.Concat(f.cpuFacts(), f.networkFacts(), f.rdmaFacts(),
+		[]record.Fact{f.numa("nic"), f.interrupts("nic", "eth0")}) {
 		facts[fact.Name] = fact
 	}
 	delete(facts, "memlock") // of this process, not of the tree
@@ -77,7 +78,8 @@ func TestAnUntunedServer(t *testing.T) {
 		"RDMA mlx5_0/1 GIDs": {"0: fe80::2:c903:1:1", ""},
 		"RDMA mlx5_1/1":      {"INIT, link layer unknown", "opensm"},
 	} {
-		if got := facts[name]; got.Value != want[0] || !strings.Contains(got.Concern, want[1]) || want[1] == "" && got.Concern != "" {
+		if got := facts[name]; got.Value != want[0] || !strings.Contains(got.Concern, want[1]) ||
+			want[1] == "" && got.Concern != "" {
 			t.Errorf("%s: %+v, want %q", name, got, want)
 		}
 	}
@@ -166,7 +168,8 @@ func TestLinksOfTheThreadsNamespace(t *testing.T) {
 		t.Fatal(err)
 	}
 	batch := exec.Command(ip, "-batch", "-")
-	batch.Stdin = strings.NewReader("link add sw type bridge\nlink add va mtu 9000 type veth peer name vb\nlink set va master sw\n")
+	batch.Stdin = strings.NewReader("link add sw type bridge\nlink add va mtu 9000 type veth peer name vb\n" +
+		"link set va master sw\n")
 	if out, err := batch.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

@@ -177,7 +177,8 @@ func inSysfs(device netlink.Link, read func(dir files)) {
 		dir := files{os.DirFS(root + "/class/net/" + attrs.Name)}
 		address := dir.text("address")
 		noAddress := len(attrs.HardwareAddr) == 0 && strings.Trim(address, "0:") == ""
-		same := dir.text("ifindex") == strconv.Itoa(attrs.Index) && (noAddress || address == attrs.HardwareAddr.String())
+		same := dir.text("ifindex") == strconv.Itoa(attrs.Index) &&
+			(noAddress || address == attrs.HardwareAddr.String())
 		if same {
 			read(dir)
 		}

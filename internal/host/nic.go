@@ -55,7 +55,9 @@ func physicalLink(link record.Path, halfDuplex bool) record.Fact {
 	if link.Speed > 0 {
 		speed = units.BitRate(link.Speed)
 	}
-	fact := record.Fact{Name: "link", Value: fmt.Sprintf("%s, %s, MTU %d", cmp.Or(link.Driver, "driver unknown"), speed, link.MTU)}
+	fact := record.Fact{
+		Name: "link", Value: fmt.Sprintf("%s, %s, MTU %d", cmp.Or(link.Driver, "driver unknown"), speed, link.MTU),
+	}
 	if halfDuplex {
 		fact.Value += ", half duplex"
 		fact.Concern = "frames collide and wait: check the cable and the auto-negotiation at both ends"
@@ -124,7 +126,8 @@ func (f files) numa(bus string) record.Fact {
 	near := f.text(nodeDir + "/node" + home + "/cpulist")
 	fact.Value = fmt.Sprintf("adapter on node %s (CPUs %s), allowed CPUs at distance up to %d", home, near, farthest)
 	if !within(allowed, ParseCPUs(near)) {
-		fact.Concern = "a thread on another node reaches the adapter through the interconnect: pass --cpu with one of " + near
+		fact.Concern = "a thread on another node reaches the adapter through the interconnect: " +
+			"pass --cpu with one of " + near
 	}
 	return fact
 }

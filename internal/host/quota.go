@@ -50,7 +50,9 @@ func (f files) quotaOf(memberships string) (tightest Quota) {
 	for mount := range strings.Lines(f.text("proc/self/mountinfo")) {
 		for _, group := range groupsUnder(mount, memberships) {
 			q := f.quotaAt(group)
-			if cores := q.Cores(); cores > 0 && (online == 0 || cores < online) && (tightest == Quota{} || cores < tightest.Cores()) {
+			cores := q.Cores()
+			limits := cores > 0 && (online == 0 || cores < online)
+			if limits && (tightest == Quota{} || cores < tightest.Cores()) {
 				tightest = q
 			}
 		}
@@ -80,7 +82,8 @@ func groupsUnder(mount, memberships string) (folders []string) {
 			continue
 		}
 		for group := path.Clean("/" + below); ; group = path.Dir(group) {
-			if folders = append(folders, path.Join(top, group)); group == "/" {
+			folders = append(folders, path.Join(top, group))
+			if group == "/" {
 				break
 			}
 		}
@@ -110,7 +113,8 @@ func (f files) quotaFacts() []record.Fact {
 	}
 	return []record.Fact{{
 		Name: "CPU quota", Value: units.Time(q.Limit) + " in every " + units.Time(q.Period),
-		Concern: "once it is spent, every thread stands still for the rest of the period, which looks like network latency: " +
+		Concern: "once it is spent, every thread stands still for the rest of the period, " +
+			"which looks like network latency: " +
 			"raise it in the cgroup " + q.Group + ", or do not spin",
 	}}
 }

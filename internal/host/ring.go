@@ -57,7 +57,8 @@ func keepWorse(facts []record.Fact, fact record.Fact) []record.Fact {
 
 // adaptiveAt lists the values of rx-usecs that Intel's older drivers take for a mode, and not for a time.
 var adaptiveAt = map[string][]uint32{
-	"e1000": {1, 3, 4}, "e1000e": {1, 3, 4}, "igb": {1, 3}, "igbvf": {1, 3}, "igc": {1, 3}, "ixgbe": {1}, "ixgbevf": {1},
+	"e1000": {1, 3, 4}, "e1000e": {1, 3, 4}, "igb": {1, 3}, "igbvf": {1, 3}, "igc": {1, 3}, "ixgbe": {1},
+	"ixgbevf": {1},
 }
 
 func coalescing(e ethtool.Coalesce, adapter, driver string) record.Fact {

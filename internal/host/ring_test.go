@@ -21,7 +21,8 @@ func TestIntelsModesAreNotTakenForTimes(t *testing.T) {
 		{"e1000e", 3, "adaptive"}, {"igb", 3, "adaptive"}, {"ixgbe", 1, "adaptive"},
 		{"ixgbe", 3, "rx-usecs 3, rx-frames 0"}, {"mlx5_core", 1, "rx-usecs 1, rx-frames 0"},
 	} {
-		if fact := coalescing(ethtool.Coalesce{RxCoalesceUsecs: c.micros}, "x", c.driver); fact.Value != c.want || fact.Concern == "" {
+		fact := coalescing(ethtool.Coalesce{RxCoalesceUsecs: c.micros}, "x", c.driver)
+		if fact.Value != c.want || fact.Concern == "" {
 			t.Errorf("%s at %d: %+v", c.driver, c.micros, fact)
 		}
 	}
@@ -44,7 +45,8 @@ func TestVirtioHasTheCPUsOfItsPCIFunction(t *testing.T) {
 	function, class := filepath.Join(root, "sys/devices/pci0/0000:00:03.0"), filepath.Join(root, "sys/class/net/eth0")
 	for _, err := range []error{
 		os.MkdirAll(function+"/virtio0", 0o755), os.MkdirAll(class, 0o755),
-		os.WriteFile(function+"/local_cpulist", []byte("4-5\n"), 0o644), os.Symlink(function+"/virtio0", class+"/device"),
+		os.WriteFile(function+"/local_cpulist", []byte("4-5\n"), 0o644),
+		os.Symlink(function+"/virtio0", class+"/device"),
 	} {
 		if err != nil {
 			t.Fatal(err)

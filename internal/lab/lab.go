@@ -131,7 +131,8 @@ func (l *Lab) plant(plants map[inject.Plant]inject.Cycle) error {
 	return nil
 }
 
-// Aim sets the plants to work, once a run has chosen the reflector's CPUs. Before that they would only slow its setting up.
+// Aim sets the plants to work, once a run has chosen the reflector's CPUs.
+// Before that they would only slow its setting up.
 func (l *Lab) Aim(cpus []int) (err error) {
 	if l.quota != nil {
 		err = l.quota.Enter()

@@ -37,7 +37,8 @@ func Choose(threads int, wanted, taken []int, iface string) (cpus []int, crowded
 	isTaken := func(cpu int) bool { return slices.Contains(taken, cpu) }
 	if len(wanted) > 0 {
 		cpus = wanted[:min(threads, len(wanted))]
-		return cpus, len(slices.Compact(slices.Sorted(slices.Values(cpus)))) < threads || slices.ContainsFunc(cpus, isTaken)
+		distinct := len(slices.Compact(slices.Sorted(slices.Values(cpus))))
+		return cpus, distinct < threads || slices.ContainsFunc(cpus, isTaken)
 	}
 	free := slices.DeleteFunc(Allowed(), isTaken)
 	if len(free) < threads {

@@ -134,7 +134,8 @@ func setcapLine() string {
 	if self == raisedCopy {
 		return setcap
 	}
-	return shell.Join([]string{"sudo", "install", "-m", "750", "-g", group, cmp.Or(self, "rawlat"), raisedCopy}) + " && " + setcap
+	install := shell.Join([]string{"sudo", "install", "-m", "750", "-g", group, cmp.Or(self, "rawlat"), raisedCopy})
+	return install + " && " + setcap
 }
 
 // open makes and closes one end of a flow on loopback, and never connects it.

@@ -78,7 +78,8 @@ func socketStamps(interfaces []Interface) Ability {
 	if err == nil {
 		defer unix.Close(fd)
 		// Asking for receive stamps too would turn them on for the whole host meanwhile.
-		const flags = unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SCHED
+		const flags = unix.SOF_TIMESTAMPING_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE |
+			unix.SOF_TIMESTAMPING_TX_SCHED
 		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, flags)
 	}
 	if err != nil {
@@ -122,8 +123,9 @@ func hardwareStamps(interfaces []Interface) Ability {
 		on := "on " + strings.Join(able, ", ") + ", by the driver's word"
 		return Ability{Name: name, Available: true, Detail: strings.Join(append([]string{on}, restarts...), "; ")}
 	case barred != nil:
-		return ability(name, notice.Errorf(notice.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN",
-			strings.Join(barred, ", ")))
+		return ability(name,
+			notice.Errorf(notice.Privilege, "%s can stamp, but turning that on needs root or CAP_NET_ADMIN",
+				strings.Join(barred, ", ")))
 	}
 	return ability(name, notice.Errorf(notice.NoHardwareStamps, "%s", append(faults, "no interface is up")[0]))
 }

@@ -38,7 +38,8 @@ func complete(getenv func(string) string, rank, size *int) (Rank, error) {
 	case self.Size < 0:
 		return self, errors.New("no launcher says how many ranks there are: give --size")
 	case self.Rank >= self.Size || self.Size > MaxSize:
-		return self, fmt.Errorf("there is no rank %d among %d: --rank counts from 0, and is less than --size", self.Rank, self.Size)
+		return self, fmt.Errorf("there is no rank %d among %d: --rank counts from 0, and is less than --size",
+			self.Rank, self.Size)
 	}
 	return self, nil
 }

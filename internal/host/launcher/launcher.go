@@ -80,7 +80,8 @@ func candidates(getenv func(string) string) []Rank {
 	pmi := Rank{Launcher: MPICH, Rank: number("PMI_RANK"), Size: number("PMI_SIZE"), Local: number("MPI_LOCALNRANKS")}
 	if rank := number("PALS_RANKID"); rank >= 0 { // it has a size only when it speaks Cray's PMI
 		candidates = append(candidates, Rank{
-			Launcher: PALS, Rank: rank, Size: pmi.Size, Local: number("PALS_LOCAL_SIZE"), Job: digest(getenv("PALS_APID")),
+			Launcher: PALS, Rank: rank, Size: pmi.Size, Local: number("PALS_LOCAL_SIZE"),
+			Job: digest(getenv("PALS_APID")),
 		})
 	}
 	if pmi.Rank < 0 && getenv("PMI_PORT") != "" { // mpiexec -pmi-port gives no size

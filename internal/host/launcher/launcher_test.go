@@ -76,7 +76,8 @@ func TestFlagsFillInWhatTheLauncherLeavesOut(t *testing.T) {
 			value, _, _ := strings.Cut(rest, " ")
 			return value
 		}, c.rank, c.size)
-		if c.fault == "" && (err != nil || got != c.want) || c.fault != "" && (err == nil || !strings.Contains(err.Error(), c.fault)) {
+		if c.fault == "" && (err != nil || got != c.want) ||
+			c.fault != "" && (err == nil || !strings.Contains(err.Error(), c.fault)) {
 			t.Errorf("%q: got %+v, %v; want %+v, %q", c.environ, got, err, c.want, c.fault)
 		}
 	}

@@ -50,7 +50,8 @@ func Parse(setting string) (Place, Delay, error) {
 	name, terms, _ := strings.Cut(setting, "=")
 	place := Place(name)
 	if place != Switch && place != Stack && place != Userspace && place != Drop {
-		return "", Delay{}, fmt.Errorf("%q is no place to inject a delay: write switch=20us, stack=20us or userspace=20us, "+
+		return "", Delay{}, fmt.Errorf("%q is no place to inject a delay: write switch=20us, "+
+			"stack=20us or userspace=20us, "+
 			"or plant a cause as task=200us/10ms, throttle=8ms/10ms, stop=2ms/50ms or drop=1/1000", name)
 	}
 	var delay Delay
@@ -74,7 +75,8 @@ func Parse(setting string) (Place, Delay, error) {
 		d, err := time.ParseDuration(text)
 		switch {
 		case err != nil || d < 0 || perByte && !strings.HasSuffix(term, "ns/B"):
-			return "", Delay{}, fmt.Errorf("%q is no delay: write it as 20us, 8ns/B or 1us+8ns/B, or as 100us/200 for one packet in 200", terms)
+			return "", Delay{}, fmt.Errorf("%q is no delay: write it as 20us, 8ns/B or 1us+8ns/B, "+
+				"or as 100us/200 for one packet in 200", terms)
 		case perByte && place == Userspace:
 			return "", Delay{}, errors.New("a delay in userspace cannot grow with the size")
 		case d > maxFixed:

@@ -48,7 +48,8 @@ func ParsePlant(setting string) (Plant, Cycle, error) {
 	period, periodErr := time.ParseDuration(periodText)
 	switch {
 	case lengthErr != nil || periodErr != nil:
-		return "", Cycle{}, fmt.Errorf("%q is no time in every period: write task=200us/10ms, throttle=8ms/10ms or stop=2ms/50ms", times)
+		return "", Cycle{}, fmt.Errorf("%q is no time in every period: write task=200us/10ms, "+
+			"throttle=8ms/10ms or stop=2ms/50ms", times)
 	case period < time.Millisecond || period > time.Second:
 		return "", Cycle{}, errors.New("the period of a plant must be from 1ms to 1s")
 	case plant == Throttle && (length < time.Millisecond || length >= period):
@@ -80,7 +81,8 @@ func Start(plant Plant, cycle Cycle, process int) (*Planter, error) {
 		p.thread = unix.Gettid()
 		name := []byte(TaskName + "\x00")
 		_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0)
-		err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0)
+		err := unix.SchedSetAttr(0,
+			&unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0)
 		// A stop is only less punctual without the priority.
 		if err != nil && plant == Task {
 			started <- fmt.Errorf("a planted task needs real-time priority, which takes root (%w)", err)
@@ -173,7 +175,7 @@ type Quota struct {
 
 // NewQuota makes the cgroup, which is empty until Enter.
 func NewQuota(process int, quota Cycle) (*Quota, error) {
-	length, period := strconv.FormatInt(quota.Length.Microseconds(), 10), strconv.FormatInt(quota.Period.Microseconds(), 10)
+	length, period := fmt.Sprint(quota.Length.Microseconds()), fmt.Sprint(quota.Period.Microseconds())
 	// Version 2 allows no group under one that holds processes, so the new one goes under the root.
 	root, settings := "/sys/fs/cgroup", [][2]string{{"cpu.max", length + " " + period}}
 	if _, err := os.Stat("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"); err == nil {
@@ -188,7 +190,8 @@ func NewQuota(process int, quota Cycle) (*Quota, error) {
 	}
 	if err != nil {
 		q.Remove()
-		return nil, fmt.Errorf("a planted throttle needs root, and the cpu controller turned on under %s (%w)", root, err)
+		return nil, fmt.Errorf("a planted throttle needs root, and the cpu controller turned on under %s (%w)", root,
+			err)
 	}
 	return q, nil
 }

@@ -90,7 +90,9 @@ var nextIndex atomic.Int32
 
 // Cable joins two hosts by a veth pair, and returns when it carries traffic.
 func Cable(a *Host, aName string, b *Host, bName string) error {
-	veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: bName, PeerNamespace: netlink.NsFd(b.ns), PeerTxQLen: -1}
+	veth := &netlink.Veth{
+		LinkAttrs: netlink.NewLinkAttrs(), PeerName: bName, PeerNamespace: netlink.NsFd(b.ns), PeerTxQLen: -1,
+	}
 	veth.Name, veth.Index = aName, 10_000+1000*int(nextIndex.Add(1))
 	err := a.Do(func() error {
 		if err := netlink.LinkAdd(veth); err != nil {

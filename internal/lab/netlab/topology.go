@@ -48,7 +48,9 @@ func Build(topology Topology, prober *Host, ipv6 bool) (*Network, error) {
 		farSubnet = 1
 	}
 	near, far, nearGate, farGate := prefix(0, 1), prefix(farSubnet, 2), prefix(0, 254), prefix(farSubnet, 254)
-	n := &Network{Prober: prober, ProberAddress: near.Addr(), ReflectorAddress: far.Addr(), MiddleAddress: nearGate.Addr()}
+	n := &Network{
+		Prober: prober, ProberAddress: near.Addr(), ReflectorAddress: far.Addr(), MiddleAddress: nearGate.Addr(),
+	}
 	if topology == Overlay {
 		return n, n.buildOverlay(prefix)
 	}

@@ -52,8 +52,10 @@ func attachClsact(hook Hook, program *ebpf.Program) (io.Closer, error) {
 		name += ownQdisc
 	}
 	filter := &netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{LinkIndex: hook.Interface, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL, Priority: 1},
-		Fd:          program.FD(), Name: name, DirectAction: true,
+		FilterAttrs: netlink.FilterAttrs{
+			LinkIndex: hook.Interface, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL, Priority: 1,
+		},
+		Fd: program.FD(), Name: name, DirectAction: true,
 	}
 	if hook.Egress {
 		filter.Parent = netlink.HANDLE_MIN_EGRESS

@@ -25,7 +25,9 @@ var ErrNoEgress = errors.New("its ingress qdisc has no egress hook, and this ker
 // Attach uses tcx, which ends with the process, or clsact on kernels before
 // 6.6. The program must return TC_ACT_UNSPEC.
 func Attach(hook Hook, program *ebpf.Program) (io.Closer, error) {
-	options := link.TCXOptions{Interface: hook.Interface, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head()}
+	options := link.TCXOptions{
+		Interface: hook.Interface, Program: program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
+	}
 	if hook.Egress {
 		options.Attach = ebpf.AttachTCXEgress
 	}

@@ -45,7 +45,7 @@ func withoutRoot(t *testing.T, n *rig.Net, flags ...string) *rig.Process {
 	t.Helper()
 	server := n.StartAsUser(n.Reflector, "serve --listen :19000").Await("Listening")
 	defer server.Kill()
-	return n.StartAsUser(n.Prober, append([]string{"run", n.ReflectorAddress.String() + ":19000"}, flags...)...).Expect(0)
+	return n.StartAsUser(n.Prober, "run", n.ReflectorAddress.String()+":19000", strings.Join(flags, " ")).Expect(0)
 }
 
 func TestTimeInAnEndHostIsNeverNetwork(t *testing.T) {
@@ -65,7 +65,8 @@ func TestTimeInAnEndHostIsNeverNetwork(t *testing.T) {
 					continue
 				}
 				wantShare(t, s, record.SourceEBPF, 0.9)
-				if isBound(s) || p50(s.Components.Network) > most || p50(s.Components.Stack) < most || s.Components.Unattributed != nil {
+				if isBound(s) || p50(s.Components.Network) > most || p50(s.Components.Stack) < most ||
+					s.Components.Unattributed != nil {
 					t.Errorf("%s has the segments %s", s.ID, segmentsOf(s))
 				}
 			}
@@ -139,7 +140,8 @@ func TestADetourThroughAProgramIsNotNetwork(t *testing.T) {
 
 func TestAConnectionToALocalProgramEndsHere(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
-	for server, address := range map[*netlab.Host]netip.Addr{n.Prober: n.ProberAddress, n.Reflector: n.ReflectorAddress} {
+	servers := map[*netlab.Host]netip.Addr{n.Prober: n.ProberAddress, n.Reflector: n.ReflectorAddress}
+	for server, address := range servers {
 		var listener net.Listener
 		rig.Must(t, server.Do(func() (err error) {
 			listener, err = net.Listen("tcp", netip.AddrPortFrom(address, 0).String())
@@ -249,7 +251,8 @@ func overWireGuard(t *testing.T, n *rig.Net) {
 			"wg set top0 listen-port 51820 private-key "+file, "wg show top0 public-key"))
 	}
 	for i, host := range hosts {
-		n.Shell(host, fmt.Sprintf("wg set top0 peer %s allowed-ips 0.0.0.0/0 endpoint %s:51820", public[1-i], addresses[1-i]))
+		n.Shell(host,
+			fmt.Sprintf("wg set top0 peer %s allowed-ips 0.0.0.0/0 endpoint %s:51820", public[1-i], addresses[1-i]))
 	}
 	n.Over("top0")
 }
@@ -277,7 +280,8 @@ func TestFurtherRealTimeKernel(t *testing.T) {
 		n.Serve(n.Reflector)
 		starveInterruptThreads(t, 1, 20*time.Millisecond)
 		s := n.Measure("--layers udp --wait block --rounds 2 --count 400 --pause 3ms --timeout 1s").Series[0]
-		waited := s.Segments.Named("reflector receive driver").Mean.Value + s.Segments.Named("prober receive driver").Mean.Value
+		far, near := s.Segments.Named("reflector receive driver"), s.Segments.Named("prober receive driver")
+		waited := far.Mean.Value + near.Mean.Value
 		if waited.Duration() < time.Millisecond || s.Components.Network.Mean.Value > waited/2 {
 			t.Errorf("the threads were waited for %v, and the network took %v", waited, s.Components.Network.Mean.Value)
 		}

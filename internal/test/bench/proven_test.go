@@ -24,7 +24,9 @@ func BenchmarkTargetPlantedInAnEndHost(b *testing.B) {
 			measure := func() (all []*analysis.Series) {
 				const flags = "--layers udp,tcp --rounds 2 --count 600"
 				far := n.ReflectorAddress.String()
-				for _, run := range []*exec.Cmd{rig.Rawlat(b, "run", far, flags), rig.Nobody(rig.Rawlat(b, "run", far+":19000", flags))} {
+				asRoot := rig.Rawlat(b, "run", far, flags)
+				asUser := rig.Nobody(rig.Rawlat(b, "run", far+":19000", flags))
+				for _, run := range []*exec.Cmd{asRoot, asUser} {
 					all = append(all, rig.Start(b, n.Prober, run).Expect(0).Summary().Series...)
 				}
 				return all

@@ -45,7 +45,10 @@ var Plants = []Plant{
 	{Name: "tap", Put: func(n *Net) { n.holdInTap(n.Reflector) }},
 	{Name: "firewall", Put: func(n *Net) { n.slowFirewall(n.Reflector) }},
 	{Name: "generic-xdp", Put: func(n *Net) { n.HoldInXDP(n.Reflector, lab0, link.XDPGenericMode) }},
-	{Name: "native-xdp", Holder: "XDP program", Put: func(n *Net) { n.HoldInXDP(n.Reflector, lab0, link.XDPDriverMode) }},
+	{
+		Name: "native-xdp", Holder: "XDP program",
+		Put: func(n *Net) { n.HoldInXDP(n.Reflector, lab0, link.XDPDriverMode) },
+	},
 	{
 		Name: "deferred-interrupts", Holder: "deferred interrupts",
 		Setting: func(n *Net) {
@@ -68,7 +71,10 @@ var Plants = []Plant{
 		Name: "vxlan-xdp", Holder: "VXLAN tunnel", Setting: (*Net).OverVXLAN,
 		Put: func(n *Net) { n.HoldInXDP(n.Reflector, lab0, link.XDPGenericMode) },
 	},
-	{Name: "vxlan-firewall", Holder: "VXLAN tunnel", Setting: (*Net).OverVXLAN, Put: func(n *Net) { n.slowFirewall(n.Reflector) }},
+	{
+		Name: "vxlan-firewall", Holder: "VXLAN tunnel", Setting: (*Net).OverVXLAN,
+		Put: func(n *Net) { n.slowFirewall(n.Reflector) },
+	},
 	{
 		Name: "tun", Holder: "tun device", Opaque: true, Setting: (*Net).OverTun,
 		Put: func(n *Net) { n.forwarding.Store(int64(PlantedTime / 2)) },

@@ -74,14 +74,16 @@ func (n *Net) Serve(host *netlab.Host, args ...string) *Process {
 // StartAsUser starts rawlat on a host without privilege, and with that host's own /sys, as a user there has it.
 func (n *Net) StartAsUser(host *netlab.Host, args ...string) *Process {
 	n.t.Helper()
-	cmd := Command(n.t, "setpriv --reuid 65534 --regid 65534 --clear-groups", testenv.Binary(n.t), strings.Join(args, " "))
+	cmd := Command(n.t, "setpriv --reuid 65534 --regid 65534 --clear-groups", testenv.Binary(n.t),
+		strings.Join(args, " "))
 	return Start(n.t, host, WithOwnSysfs(n.t, cmd))
 }
 
 // WithOwnSysfs makes a command see the interfaces of the host that it is started on in /sys.
 func WithOwnSysfs(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
 	cmd.Path = testenv.Program(t, "unshare")
-	cmd.Args = append([]string{cmd.Path, "--mount", "sh", "-ec", `mount -t sysfs sysfs /sys; exec "$@"`, "sh"}, cmd.Args...)
+	cmd.Args = append([]string{cmd.Path, "--mount", "sh", "-ec", `mount -t sysfs sysfs /sys; exec "$@"`, "sh"},
+		cmd.Args...)
 	return cmd
 }
 
