@@ -139,7 +139,7 @@ func (b *steadyBatch) call(server *wire.Client, request wire.Request) (wire.Resp
 	return server.Call(ctx, request)
 }
 
-func (b *steadyBatch) Stamp(period int, rows func() []wire.Rows) error {
+func (b *steadyBatch) HooksOn(period int, rows func() []wire.Rows) error {
 	if _, err := b.hosts.attach(b.call, hooksFor(b.series), b.plan.Explain); err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (b *steadyBatch) Stamp(period int, rows func() []wire.Rows) error {
 	return err
 }
 
-func (b *steadyBatch) Unstamp() error {
+func (b *steadyBatch) HooksOff() error {
 	_, err := b.hosts.everywhere(b.call, wire.Request{Detach: true}, func() error {
 		return errors.Join(b.job.Unwatch(), b.hosts.local.Detach())
 	})

@@ -10,7 +10,7 @@ import (
 type pair struct {
 	*probe.Batch
 	sends, replies []record.Stamp
-	written        int // the first row that is not
+	written        int // the first row that is not yet written
 }
 
 func newPair(b *probe.Batch) *pair {

@@ -35,16 +35,20 @@ func PeriodFor(length time.Duration, rate float64, every time.Duration) time.Dur
 	// Two periods of each kind let drift cancel. But switching hooks takes some tens of milliseconds, so a
 	// short batch has one of each, rather than periods of under a second.
 	period := max(length/4, min(length/2, time.Second))
-	// One watch must cover a period, with some room for a late switch.
+	// The hooks stamp at most MaxRows exchanges in a period. Some of that room is kept for a late switch.
 	watchable := time.Duration(0.7 * wire.MaxRows / rate * float64(time.Second))
 	return min(period, longestPeriod, watchable, cmp.Or(every, period))
 }
 
-// WindowFor returns the rows of each pair's rings, which is a power of two. They hold those of the longest silence
-// and of the periods around it several times over, as far as a server allows.
+// WindowFor returns how many exchanges each pair's rings hold, which is a power of two. They hold those of the
+// longest silence and of the periods around it several times over, as far as a server allows.
 func WindowFor(count int, rate float64, pairs int) int {
-	needed := min(float64(count+1), 2*rate*(wire.SilenceLimit+3*longestPeriod).Seconds())
-	return min(1<<bits.Len(uint(2*needed)+64), wire.MaxWindow>>bits.Len(uint(pairs-1)))
+	// Rows stay unwritten for at most about this long.
+	const longestUnwritten = wire.SilenceLimit + 3*longestPeriod
+	needed := min(float64(count+1), 2*rate*longestUnwritten.Seconds())
+	// Twice that, so that not even a ring that holds the whole batch is ever crowded.
+	const spare = 64
+	return min(1<<bits.Len(uint(2*needed)+spare), wire.MaxWindow>>bits.Len(uint(pairs-1)))
 }
 
 func (d *driver) current() *period { return d.periods[len(d.periods)-1] }
@@ -52,7 +56,8 @@ func (d *driver) current() *period { return d.periods[len(d.periods)-1] }
 // advancePeriod goes on to the next period, if it is time to. sentBefore is what sent returned a tick ago.
 func (d *driver) advancePeriod(sentBefore []int) {
 	p, elapsed := d.current(), d.elapsed()
-	// A server did not answer when this period began, and now it does.
+	// A server did not answer when this period began, and now it does. Nothing in the period can be split, so it
+	// ends early.
 	recovered := p.instrumented && p.stamped == nil && !d.hosts.Behind()
 	if elapsed < d.nextSwitch && !recovered {
 		return
@@ -77,7 +82,8 @@ func (d *driver) advancePeriod(sentBefore []int) {
 	}
 }
 
-// switchPeriod ends the current period, and begins one of the other kind if it can.
+// switchPeriod ends the current period, and begins one of the other kind if it can. So a stall that begins in a bare
+// period may stay bare to its end, and its exchanges are then not split.
 func (d *driver) switchPeriod() {
 	p := d.current()
 	d.endPeriod()
@@ -87,7 +93,7 @@ func (d *driver) switchPeriod() {
 		d.beginPeriod(p.number+1, d.Instrumented && !d.hosts.Behind())
 	case !d.Bare:
 		d.beginPeriod(p.number+1, true)
-	case d.unstamp():
+	case d.hooksOff():
 		d.beginPeriod(p.number+1, false)
 	default: // a server may still have its hooks on
 		d.periods = append(d.periods, &period{number: p.number + 1, instrumented: true})
@@ -100,10 +106,10 @@ func (d *driver) beginPeriod(number int, instrumented bool) {
 	if !instrumented {
 		return
 	}
-	// The watch has room for a period that runs to twice its length, and then waits for replies.
+	// The hooks get room for a period that runs to twice its length, and then waits for replies.
 	room := min(int(d.Rate*(2*d.Period+quietLimit).Seconds())+100, wire.MaxRows/len(d.pairs))
 	var watched []wire.Rows
-	err := d.hosts.Stamp(number, func() []wire.Rows {
+	err := d.hosts.HooksOn(number, func() []wire.Rows {
 		for _, pair := range d.pairs {
 			from := pair.next()
 			watched = append(watched, wire.Rows{From: from, To: min(from+room, pair.Count)})
@@ -132,13 +138,13 @@ func (d *driver) endPeriod() {
 	p.end, p.ended, p.load = d.sent(), d.clock.Now(), d.hosts.LoadRate()
 }
 
-// unstamp takes the hooks off after a period has ended, and reports whether they are known to be off.
-func (d *driver) unstamp() bool {
+// hooksOff takes the hooks off after a period has ended, and reports whether they are known to be off.
+func (d *driver) hooksOff() bool {
 	p := d.current()
 	if !p.instrumented {
 		return true
 	}
-	off := d.succeeded(d.hosts.Unstamp())
+	off := d.succeeded(d.hosts.HooksOff())
 	p.end = d.sent() // what was sent while they came off is not bare
 	return off
 }

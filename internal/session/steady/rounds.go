@@ -84,8 +84,9 @@ func (d *driver) roundEnd(p *period) []int {
 	for i, pair := range d.pairs {
 		left += p.end[i] - pair.written
 	}
-	// Rounding up each pair's share may add a row for each pair.
+	// A server collects at most MaxRows at once, and rounding up each pair's share may add a row for each pair.
 	fewest := divideUp(left, wire.MaxRows-wire.MaxPairs)
+	// A remainder under a quarter of RoundSize is spread over the other rounds.
 	rounds := max((left+d.RoundSize*3/4)/d.RoundSize, fewest, 1)
 	end := make([]int, len(d.pairs))
 	for i, pair := range d.pairs {
@@ -105,6 +106,7 @@ func (d *driver) roundOf(p *period, end []int) Round {
 }
 
 // write writes a round of the oldest period, and frees its rows. It reports false if the round is kept back.
+// After any other error the rows are freed all the same, since Hosts.Write has written what it could.
 func (d *driver) write(round Round) bool {
 	if slices.ContainsFunc(round.Rows, func(rows wire.Rows) bool { return rows.Len() > 0 }) {
 		err := d.hosts.Write(round)

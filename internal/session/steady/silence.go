@@ -9,7 +9,8 @@ import (
 
 // Replies stay away for two reasons, which must be counted differently. If probes are being dropped, they are lost.
 // If the reflector or the whole path is stalled, the replies may yet come, and their wait is latency. The control
-// channel tells the two apart: a reflector that answers there at once is not stalled.
+// channel tells the two apart: a reflector that answers there at once is not stalled. An outage that takes the
+// control channel with it looks like a stall, until a later reply comes or wire.SilenceLimit has passed.
 
 const (
 	// overdue, plus two round trips, is the wait for a reply or for a ping's answer that is cause for concern.
@@ -21,7 +22,7 @@ const (
 // silence is what is known of why replies might stay away.
 type silence struct {
 	troubled record.Stamp // when a server last seemed stalled or out of reach, or the prober was stopped
-	stopped  record.Stamp // when the prober last was
+	stopped  record.Stamp // when the prober was last found to have been stopped, as by SIGSTOP
 }
 
 // quiet returns how long the series has gone without a reply, in this batch and those before it.
@@ -56,11 +57,13 @@ func (d *driver) watchSilence() {
 		d.silence.troubled = d.clock.Now()
 	}
 	// At a low rate a few losses in a row take long, and are no reason to give up.
-	fewLosses := time.Duration(20 / d.Rate * float64(time.Second))
+	const few = 20 // exchanges
+	fewLosses := time.Duration(few / d.Rate * float64(time.Second))
 	switch {
 	case d.GiveUpAfter > 0 && quiet >= d.GiveUpAfter+fewLosses:
 		d.ending = GaveUp
 	// A flow that was opened during an outage is dead too, so a later batch tries again, after half that time.
+	// The silence is read again, since a reply may have come during the ping.
 	case d.ReopenAfter > 0 && there && min(quiet, d.quiet()) >= d.ReopenAfter && d.elapsed() >= d.ReopenAfter/2:
 		d.ending = Reopen
 	}
@@ -75,7 +78,7 @@ func (d *driver) noteStops() {
 	}
 }
 
-// lossWait is the wait of settled in mid-batch.
+// lossWait is how long a silence must last, in mid-batch, before its exchanges count as lost.
 func (d *driver) lossWait() time.Duration { return max(quietLimit, d.Timeout) }
 
 // settled reports whether every unwritten exchange before each pair's end has its reply, or counts as lost.
@@ -89,6 +92,9 @@ func (d *driver) settled(end []int, wait time.Duration) bool {
 	return true
 }
 
+// pairSettled is settled for one pair. An exchange without a reply counts as lost if the rings are nearly full, or
+// after wire.SilenceLimit. Unless the flow is reliable, it also does once a later one has been answered, or once
+// there has been neither a reply nor a sign of a stall for the time wait.
 func (d *driver) pairSettled(p *pair, end int, wait time.Duration) bool {
 	// It is enough to judge the latest exchange without a reply: any earlier one has waited longer.
 	row := end - 1

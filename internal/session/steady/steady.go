@@ -1,15 +1,23 @@
 // Package steady drives a steady batch: an open loop that keeps its rate for any length of time.
 //
-// The timed loops, one for each pair, send on their schedule from the first probe to the last and never wait for
-// anything here. They stamp into columns that are rings (package live). Beside them Run wakes a few times a second,
-// and does three things:
+// A pair is one ping-pong between prober and reflector. Each has a timed loop on a thread of its own, which sends on
+// its schedule from the first probe to the last. It stamps into columns that are rings (package live), and waits for
+// this package only if they are full. Run is an ordinary goroutine beside the loops, and makes every call to the
+// servers. It wakes a few times a second, and does three things:
 //
 //   - It cuts time into periods, instrumented and bare by turns, and has every host's hooks go on and off (periods.go).
 //   - It watches for silence, and asks after the reflector to tell a stall from loss (silence.go).
 //   - It has the exchanges of periods that have ended written as rounds, once each has its reply or is known to be
 //     lost. That frees their rows of the rings (rounds.go).
 //
-// An exchange is named by its row: its number within its pair, from 0, warm-up included.
+// The words that it uses:
+//
+//   - A row is an exchange's number within its pair, from 0, warm-up included. Rows never wrap round; only packages
+//     live and pace mean a place in the ring by that word.
+//   - The window is how many exchanges a pair's rings hold. It is a count, not a time.
+//   - A period is a few seconds with the hooks on (instrumented) or off (bare).
+//   - A round is consecutive rows of one period that has ended: what is collected and written at once.
+//   - An exchange is settled once it has its reply or counts as lost. pairSettled has the rules.
 //
 // The package reads no clock and no socket of its own, so its tests run hours of outages in milliseconds.
 package steady
@@ -45,11 +53,11 @@ type Loops interface {
 // Hosts is every host of the session, the prober included. A server that does not answer within a few seconds gives
 // wire.ErrUnanswered, and the batch goes on. Any other error ends it.
 type Hosts interface {
-	// Stamp puts every host's hooks on, and has them watch the rows of a period. It calls rows once the hooks
-	// are on, since attaching takes long and the loops go on meanwhile.
-	Stamp(period int, rows func() []wire.Rows) error
-	// Unstamp takes every host's hooks off. The hosts keep the period's stamps until its rounds are written.
-	Unstamp() error
+	// HooksOn attaches every host's hooks, and tells them which rows to stamp in this period. It calls rows once
+	// they are attached, since that takes long and the loops go on meanwhile.
+	HooksOn(period int, rows func() []wire.Rows) error
+	// HooksOff takes every host's hooks off. The hosts keep the period's stamps until its rounds are written.
+	HooksOff() error
 	// Ping asks whether the reflector is running and within reach.
 	Ping() error
 	// Behind reports whether some server has yet to answer an earlier request.
@@ -65,7 +73,7 @@ type Hosts interface {
 // Config describes a steady batch.
 type Config struct {
 	Rate   float64       // exchanges a second of each pair
-	Length time.Duration // that its count takes at that rate
+	Length time.Duration // how long the batch takes if it keeps that rate
 	// Deadline, if set, is how long after its beginning a loop that has fallen behind may still send.
 	Deadline time.Duration
 
@@ -73,6 +81,7 @@ type Config struct {
 	Period             time.Duration // see PeriodFor
 	RoundSize          int           // exchanges over all pairs
 	// ServerWait is how long a round is kept back for the stamps of a server that is out of reach.
+	// After that it is written without them.
 	ServerWait time.Duration
 
 	// Reliable means that replies come in order, and that none is lost while the connection lasts.
@@ -136,7 +145,7 @@ func Run(config Config, clock Clock, loops Loops, hosts Hosts) (Outcome, error) 
 		d.pairs = append(d.pairs, newPair(b))
 	}
 	d.beginPeriod(0, config.Instrumented)
-	hosts.LoadRate()
+	hosts.LoadRate() // starts the first period's reading
 	d.began = clock.Now()
 	loops.Begin()
 	for d.err == nil && d.ending == Finished {
@@ -183,7 +192,7 @@ func (d *driver) finish() {
 	d.loops.Halt()
 	d.noteStops()
 	d.endPeriod()
-	d.unstamp()
+	d.hooksOff()
 	d.writeRest(underWay)
 }
 

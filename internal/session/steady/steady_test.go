@@ -150,7 +150,7 @@ func (w *world) Ping() error                         { return w.call(roundTrip) 
 func (w *world) LoadRate() record.BitRate            { return 0 }
 func (w *world) ProberStopped(stopped time.Duration) { w.stopped += stopped }
 
-func (w *world) Stamp(_ int, rows func() []wire.Rows) error {
+func (w *world) HooksOn(_ int, rows func() []wire.Rows) error {
 	if err := w.call(attachTime); err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (w *world) Stamp(_ int, rows func() []wire.Rows) error {
 	return w.call(roundTrip)
 }
 
-func (w *world) Unstamp() error {
+func (w *world) HooksOff() error {
 	err := w.call(0)
 	if n := len(w.hooks); err == nil && n > 0 {
 		w.hooks[n-1].to = min(w.hooks[n-1].to, w.time())
