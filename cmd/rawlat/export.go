@@ -21,15 +21,16 @@ func newExport() *cobra.Command {
 	var mesh report.MeshOptions
 	var format string
 	cmd := &cobra.Command{
-		Use:   "export FILE",
+		Use:   "export FILE|FOLDER",
 		Short: "Print every exchange of a result file, with its segments",
 		Long: `Print one row for each exchange of a result file, with its round trip, components
-and segments in nanoseconds. What was not measured is left empty. Of a mesh, print a
-row for each pair, or a matrix. Of a run with --stages, print its call chains.`,
+and segments in nanoseconds. What was not measured is left empty. A folder gives all
+its runs, with a column that names each. Of a mesh, print a row for each pair, or a
+matrix. Of a run with --stages, print its call chains.`,
 		Example: `  rawlat export run.rawlat --format csv > run.csv
   rawlat export run.rawlat --format pprof > run.pb.gz
   rawlat export mesh.rawlat --matrix bandwidth --format gnuplot > bandwidth.dat`,
-		Args: orSay(cobra.ExactArgs(1), "name one result file, as in: rawlat export run.rawlat"),
+		Args: orSay(cobra.ExactArgs(1), "name one result file or folder, as in: rawlat export run.rawlat"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if format == "folded" || format == "pprof" {
 				return exportStacks(cmd, args[0], format, mesh)
@@ -71,10 +72,15 @@ func exportFile(cmd *cobra.Command, path string, mesh report.MeshOptions) (err e
 	switch kind := store.KindOf(path); {
 	case kind == record.KindMesh:
 		warnings, err = report.ExportMesh(cmd.OutOrStdout(), path, mesh)
-	case kind != "" && mesh != (report.MeshOptions{}):
+	case (kind != "" || isFolder(path)) && mesh != (report.MeshOptions{}):
 		return usageError{errors.New("--matrix, --series and --format gnuplot are for the result of a mesh")}
 	default:
 		warnings, err = report.ExportExchanges(cmd.OutOrStdout(), path)
 	}
 	return errors.Join(err, text.Warn(cmd.ErrOrStderr(), warnings))
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

@@ -45,6 +45,7 @@ The manual is installed beside the program, in share/doc/rawlat.`,
 	for _, command := range commands {
 		root.AddCommand(command())
 	}
+	groupHelp(root)
 	return root
 }
 

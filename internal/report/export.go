@@ -14,7 +14,8 @@ import (
 	"github.com/rawlat/rawlat/internal/trace/turns"
 )
 
-// ExportExchanges writes a row for each exchange of a run or a trace. The path may be a folder with a trace's two ends.
+// ExportExchanges writes a row for each exchange of a run or a trace. The path may be a folder of runs, or one with
+// a trace's two ends.
 func ExportExchanges(out io.Writer, path string) (warnings []string, err error) {
 	files, err := store.Results(path)
 	if err != nil {
@@ -25,6 +26,9 @@ func ExportExchanges(out io.Writer, path string) (warnings []string, err error) 
 	case err == nil:
 		warnings, err = export.Trace(out, trace.Run)
 	case errors.Is(err, turns.ErrNoTrace), errors.Is(err, turns.ErrApart):
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return export.Folder(out, path, files)
+		}
 		var in *os.File
 		if in, err = os.Open(path); err != nil {
 			return nil, err

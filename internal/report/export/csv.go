@@ -34,36 +34,58 @@ var (
 // warned of. It reads the file twice, since the columns come first and the
 // hooks' cost is known last. So a corrupt file gives no row at all.
 func CSV(out io.Writer, in io.ReadSeeker) (warnings []string, err error) {
-	if _, err := in.Seek(0, io.SeekStart); err != nil {
-		return nil, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
+	t := newTable(out, components)
+	run, err := t.survey(in)
+	if err != nil {
+		return nil, err
 	}
-	t := table{Writer: bufio.NewWriterSize(out, 1<<16), components: components}
+	t.writeHead()
+	if err := t.writeRun(run, in); err != nil {
+		return nil, err
+	}
+	return run.warnings, t.Flush()
+}
+
+// surveyed is what the first reading of a run's file has found.
+type surveyed struct {
+	name        string // in the column "run", if the table has that
+	corrections map[record.SeriesID]*breakdown.Correction
+	causes      *cause.Explainer
+	warnings    []string
+	length      int64 // a run that is still going may have added rounds since
+}
+
+// survey reads a file for the first time, and adds the columns that it needs.
+func (t *table) survey(in io.ReadSeeker) (surveyed, error) {
+	if _, err := in.Seek(0, io.SeekStart); err != nil {
+		return surveyed{}, errors.New("an export reads its file twice, so it cannot read a pipe: save the result first")
+	}
+	t.surveyed = surveyed{corrections: map[record.SeriesID]*breakdown.Correction{}}
 	var file *record.Reader
 	summary, err := analysis.SummarizeRun(func(handle func(record.Entry) error) (err error) {
 		file, err = eachBatch(in, handle, t.learn)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return surveyed{}, err
 	}
-	t.corrections = map[record.SeriesID]*breakdown.Correction{}
 	for _, s := range summary.Series {
 		t.corrections[s.ID] = &breakdown.Correction{Total: s.Instrument.Value, Segments: s.Segments}
 	}
-	// A run that is still going may have added rounds since.
-	length, err := in.Seek(0, io.SeekCurrent)
-	if err == nil {
-		_, err = in.Seek(0, io.SeekStart)
+	t.warnings = warningsOf(file)
+	t.length, err = in.Seek(0, io.SeekCurrent)
+	return t.surveyed, err
+}
+
+// writeRun reads a file for the second time, and writes its rows.
+func (t *table) writeRun(run surveyed, in io.ReadSeeker) error {
+	if _, err := in.Seek(0, io.SeekStart); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
-	}
-	t.writeHead()
+	t.surveyed = run
 	ignore := func(record.Entry) error { return nil }
-	if _, err := eachBatch(io.LimitReader(in, length), ignore, t.writeBatch); err != nil {
-		return nil, err
-	}
-	return warningsOf(file), t.Flush()
+	_, err := eachBatch(io.LimitReader(in, run.length), ignore, t.writeBatch)
+	return err
 }
 
 type visitor func(*record.Header, *record.Series, *record.Round, *record.Batch) error
@@ -121,10 +143,14 @@ func warningsOf(file *record.Reader) []string {
 // table has, after the leading columns, the components, the switch, the segments and the cause.
 type table struct {
 	*bufio.Writer
-	components  []analysis.Component
-	segments    []string
-	corrections map[record.SeriesID]*breakdown.Correction
-	causes      *cause.Explainer
+	components []analysis.Component
+	segments   []string
+	named      bool // a last column names each row's run
+	surveyed        // the run that is being read
+}
+
+func newTable(out io.Writer, components []analysis.Component) *table {
+	return &table{Writer: bufio.NewWriterSize(out, 1<<16), components: components}
 }
 
 // learn is the first pass, which finds the columns and what the causes rest on.
@@ -155,6 +181,9 @@ func (t *table) writeHead() {
 		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
 	}
 	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause")
+	if t.named {
+		head = append(head, "run")
+	}
 	fmt.Fprintln(t, strings.Join(head, ","))
 }
 
@@ -175,7 +204,10 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 		}
 	}
 	row := batchFields(series, round, batch)
-	common := len(row)
+	common, end := len(row), []byte("\n")
+	if t.named {
+		end = append(csvLine("", inert(t.name)), '\n')
+	}
 	culprits, index := t.causes.Explain(series, round, batch), 0
 	for exchange := range exchanges {
 		row = strconv.AppendInt(row[:common], int64(exchange.Start), 10)
@@ -203,7 +235,7 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 		} else {
 			row = append(row, ",,,"...)
 		}
-		row, index = append(row, '\n'), index+1
+		row, index = append(row, end...), index+1
 		if _, err := t.Write(row); err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package export
 
 import (
-	"bufio"
 	"io"
 	"slices"
 
@@ -28,7 +27,7 @@ func Trace(out io.Writer, run func(handle func(record.Entry) error) error) (warn
 			return nil
 		})
 	}
-	t := table{Writer: bufio.NewWriterSize(out, 1<<16), components: append(slices.Clone(components), analysis.Transfer)}
+	t := newTable(out, append(slices.Clone(components), analysis.Transfer))
 	if err := eachBatch(t.learn); err != nil {
 		return nil, err
 	}

@@ -104,3 +104,29 @@ func TestExportOfABadFileGivesNoRow(t *testing.T) {
 		}
 	}
 }
+
+func TestExportOfAFolderNamesEachRun(t *testing.T) {
+	dir := t.TempDir()
+	for name, path := range map[string][]synth.Leg{"=direct.rawlat": synth.Software(), "switched.rawlat": synth.Observed()} {
+		udp := synth.Layer(record.UDP, 64)
+		udp.Path, udp.Vary = path, synth.Exact
+		synth.Run{Series: []synth.Series{udp}, Rounds: 2, PerRound: 4, Cut: true}.File(t, dir, name)
+	}
+	rig.Must(t, os.WriteFile(filepath.Join(dir, "junk.rawlat"), []byte("junk"), 0o600))
+	export := rawlat(t, "export", dir).Expect(0, "skipped", "junk.rawlat")
+	rows := rowsOf(t, export)
+	if len(rows) != 16 || strings.Count(export.Err(), "partial result") != 1 {
+		t.Fatalf("two runs of 8 exchanges gave:\n%s%s", export.Out(), export.Err())
+	}
+	if first := rows[0]; first["run"] != "'=direct.rawlat" || first["switch_ns"] != "" {
+		t.Errorf("the first run's first row is %v", first)
+	}
+	for i, alone := range rowsOf(t, rawlat(t, "export", filepath.Join(dir, "switched.rawlat"))) {
+		alone["run"] = "switched.rawlat"
+		maps.DeleteFunc(rows[8+i], func(column, cell string) bool { return cell == "" && alone[column] == "" })
+		maps.DeleteFunc(alone, func(_, cell string) bool { return cell == "" })
+		if !maps.Equal(rows[8+i], alone) {
+			t.Errorf("in the folder a row is %v, and alone it is %v", rows[8+i], alone)
+		}
+	}
+}
