@@ -9,8 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/target"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -99,4 +102,22 @@ func BenchmarkTargetSteadyRate(b *testing.B) {
 	target.Near(b, "sent/s-of-50000", float64(len(all)-1)/elapsed.Seconds(), 50_000, 500)
 	target.Show(b, "lost", float64(len(all)-len(roundTrips(all))))
 	target.Show(b, "run-MiB", run.PeakMiB())
+}
+
+// The lab runs on two cores, each of which has a spinning loop, so its stamps are collected on those too.
+func BenchmarkTargetCollectingMakesNoTail(b *testing.B) {
+	allowed := cpu.Allowed()
+	if len(allowed) < 2 {
+		testenv.Skip(b, "it needs two cores")
+	}
+	p99 := func(flags string) func() float64 {
+		return func() float64 {
+			lab := rig.Command(b, "taskset -c", host.FormatCPUs(allowed[:2]), testenv.Binary(b),
+				"lab --layers udp --rate 10k --duration 4s --wait spin", flags)
+			microseconds := float64(rig.Start(b, nil, lab).Expect(0).Summary().Series[0].RTT.P99.Value) / 1e3
+			b.Logf("p99 is %.0f us with %s", microseconds, flags)
+			return microseconds
+		}
+	}
+	target.AtMost(b, "p99-to-unstamped", target.Ratio(5, p99("--stamps auto"), p99("--stamps none")), 1.3)
 }
