@@ -109,7 +109,8 @@ func (s *Service) handle(ctx context.Context, conn *control.Conn) error {
 	if s.clients.Add(1) > maxClients {
 		return fmt.Errorf("more than %d probers are waiting: try again later", maxClients)
 	}
-	_ = conn.SetReadDeadline(time.Now().Add(control.HandshakeLimit))
+	// A prober loads its BPF programs before it says hello, which on a busy host takes seconds.
+	_ = conn.SetReadDeadline(time.Now().Add(wire.SilenceLimit))
 	first, err := control.Receive[wire.Request](conn, wire.MaxRequest)
 	switch {
 	case err != nil:

@@ -128,8 +128,7 @@ func TestOnRealDriversTCPInOpenLoopIsSplitWhole(t *testing.T) {
 	n := rig.OnDriver(t, rig.E1000e)
 	n.Serve(n.Reflector)
 	const flags = "--layers tcp --rate 500 --poisson --wait block --rounds 2 --count 2000"
-	// One stall of 35 ms touches over 1% of these exchanges. Socket stamps miss about a quarter.
-	wantShare(t, n.Measure(flags).Series[0], record.SourceEBPF, 0.95)
+	wantShare(t, n.Measure(flags).Series[0], record.SourceEBPF, 0.99)
 
 	// Socket stamps lose the messages that the receiver's kernel joins, and must say so.
 	summary := n.Measure(flags, "--stamps socket")
