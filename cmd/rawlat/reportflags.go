@@ -35,6 +35,8 @@ func (f *reportFlags) registerMedia(cmd *cobra.Command) {
 	flags.Var(flagOf(&f.Files.Folder, "DIR", parsePath), "figures", "also write the page's figures into this folder")
 	flags.Var(flagOf(&f.Files.Formats, "LIST", listOf(oneOf(figure.SVG, figure.PDF, figure.PNG))), "figure-format",
 		"svg, pdf or png, or several (default svg)")
+	flags.Var(flagOf(&f.Files.Width, "WIDTH", figure.ParseWidth), "figure-width",
+		"lay the figures out to be printed this wide: column, or as 8.5cm or 3.5in (default 7.5in)")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
 }
 
@@ -47,8 +49,10 @@ func parsePath(path string) (string, error) {
 }
 
 func (f *reportFlags) check(cmd *cobra.Command) error {
-	if cmd.Flags().Changed("figure-format") && f.Files.Folder == "" {
-		return usageError{errors.New("--figure-format needs --figures DIR")}
+	for _, name := range []string{"figure-format", "figure-width"} {
+		if cmd.Flags().Changed(name) && f.Files.Folder == "" {
+			return usageError{errors.New("--" + name + " needs --figures DIR")}
+		}
 	}
 	return f.Files.Prepare()
 }

@@ -135,6 +135,7 @@ func (l *Layout) leaveOutOptional() {
 // cut makes a segment between each two neighbouring marks of one clock, and one
 // for both directions together between each clock and the next one inside it.
 func (l *Layout) cut(domains []domain) {
+	depth := 0
 	add := func(t Term, ends ...Mark) {
 		l.directions = append(l.directions, l.Path.Stops[ends[0].Index].Direction)
 		var covered []int
@@ -147,6 +148,7 @@ func (l *Layout) cut(domains []domain) {
 		segment := describe(l.Path.Stops, covered)
 		held := l.holdsIn(segment, covered, ends)
 		segment = segment.holding(held)
+		segment.Depth, segment.BothWays = depth, len(ends) > 2
 		if held != nil {
 			l.Key, l.bounds = l.Key+segment.Name, l.bounds+segment.Name
 		}
@@ -164,6 +166,7 @@ func (l *Layout) cut(domains []domain) {
 		}
 	}
 	for i, d := range domains {
+		depth = i
 		along(d.request...)
 		out, back := d.request[len(d.request)-1], d.reply[0]
 		if i == len(domains)-1 {
@@ -175,7 +178,8 @@ func (l *Layout) cut(domains []domain) {
 		outside, inside := Interval{From: out.Stamps, To: back.Stamps}, Interval{From: enter.Stamps, To: leave.Stamps}
 		add(Term{Outer: outside, Inner: inside}, out, enter, leave, back)
 	}
-	for _, d := range slices.Backward(domains) {
+	for i, d := range slices.Backward(domains) {
+		depth = i
 		along(d.reply...)
 		l.marks = slices.Concat(l.marks, d.request, d.reply)
 	}

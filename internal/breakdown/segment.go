@@ -56,6 +56,10 @@ type Segment struct {
 	Stats     *stats.Stats `json:"-"`
 	// Untimed is what is taken out of it besides the time that the hooks measured of themselves.
 	Untimed stats.Nanos `json:"-"`
+	// Depth counts the clocks between the prober's outermost and the segment's own.
+	Depth int `json:"-"`
+	// BothWays means that it lies between its clock and the next, and so is passed before and after all deeper ones.
+	BothWays bool `json:"-"`
 
 	holds componentSet // that an unattributed one may have time of
 }

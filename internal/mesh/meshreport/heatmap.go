@@ -73,6 +73,7 @@ func (r reporter) addMaps(d *document.Document) {
 }
 
 type heatMap struct {
+	figure.FullWidth
 	*fabric.Series
 	names     []string
 	order     []int // the node at each place
@@ -139,7 +140,7 @@ func (h *heatMap) picture() image.Image {
 	return picture
 }
 
-func (h *heatMap) Height() vg.Length { return mapTop + mapSide + 24 }
+func (h *heatMap) Height(vg.Length) vg.Length { return mapTop + mapSide + 24 }
 
 // offset is the distance from the map's corner of a place, or of a part of one.
 func (h *heatMap) offset(place float64) vg.Length {

@@ -2,9 +2,7 @@ package compose
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/list"
@@ -13,15 +11,12 @@ import (
 	"github.com/rawlat/rawlat/internal/units"
 )
 
-const (
-	maxRows     = 44 // of a figure, so that it fits a printed page
-	maxJourneys = 6
-)
+const maxRows = 44 // of a figure, so that it fits a printed page
 
 // inSwitch is the part of analysis.Network that an observed switch took.
 const inSwitch = analysis.Switch
 
-// part is one colour of a bar. The colours are Okabe and Ito's, which suit colour-blind readers.
+// part is one colour of a bar. Neighbours differ in lightness, so that a bar reads in grey and to every eye.
 type part struct {
 	component analysis.Component
 	colour    uint32
@@ -33,12 +28,12 @@ type part struct {
 var (
 	// parts is in the order of a bar.
 	parts = []part{
-		{inSwitch, 0x0072b2, 25, "█", "in the switch"},
-		{analysis.Network, 0x56b4e9, 74, "▓", "in the network"},
-		{analysis.Transfer, 0xcc79a7, 175, "▚", "in the transfer of long messages"},
-		{analysis.Stack, 0xe69f00, 214, "▒", "in the kernel stack"},
-		{analysis.Userspace, 0x009e73, 36, "░", "in userspace"},
-		{analysis.Unattributed, 0xbbbbbb, 245, "·", "where the stamps cannot tell the components apart"},
+		{inSwitch, 0x0b3c6f, 25, "█", "in the switch"},
+		{analysis.Network, 0x4a9fd8, 74, "▓", "in the network"},
+		{analysis.Transfer, 0xd999bd, 175, "▚", "in the transfer of long messages"},
+		{analysis.Stack, 0xf5c451, 214, "▒", "in the kernel stack"},
+		{analysis.Userspace, 0x00704f, 36, "░", "in userspace"},
+		{analysis.Unattributed, 0xb4b4b4, 245, "·", "where the stamps cannot tell the components apart"},
 	}
 	// components leaves out the switch, which is within the network.
 	components = parts[1:]
@@ -57,7 +52,10 @@ func partOf(segment analysis.Segment) part {
 }
 
 func (p part) key() figure.Key {
-	return figure.Key{Label: string(p.component), Colour: figure.RGB(p.colour), Glyph: p.glyph, ANSI: p.ansi}
+	return figure.Key{
+		Label: string(p.component), Colour: figure.RGB(p.colour), Glyph: p.glyph, ANSI: p.ansi,
+		Hatched: p.component == analysis.Transfer || p.component == analysis.Unattributed,
+	}
 }
 
 // indent sets the switch off under the network, where parts are the rows of a table.
@@ -113,9 +111,32 @@ func barsOf(all []*analysis.Series, near analysis.Statistic) figure.Bars {
 				bar.Parts = append(bar.Parts, figure.Part{Key: p.key(), Value: us(time)})
 			}
 		}
+		if near == analysis.P50 {
+			bar.Intervals = componentIntervals(s)
+		}
 		bars.Bars = append(bars.Bars, bar)
 	}
 	return bars
+}
+
+// componentIntervals returns the interval of each component's median, laid off from where it begins in a bar.
+func componentIntervals(s *analysis.Series) (intervals [][2]float64) {
+	var start analysis.Nanos
+	for _, p := range parts {
+		if e := p.stats(s).At(analysis.P50); e.Bounded() {
+			intervals = append(intervals, [2]float64{us(start + e.Low), us(start + e.High)})
+		}
+		if p.component != inSwitch { // the network begins where its switch does
+			start += p.in(s.Typical)
+		}
+	}
+	return intervals
+}
+
+// whiskers is what a caption says of the intervals of typical bars.
+func whiskers(d *document.Document) string {
+	return " Whiskers give " + interval(d) + ": on a bar, of the median round trip; under it, of each component's " +
+		"median, laid off from where that component begins."
 }
 
 // journeyTable has each series' journey by component, and then more cells that only a page has room for.
@@ -220,7 +241,7 @@ func addTail(d *document.Document, run *analysis.Summary) {
 	tailed := where(run.Series, hasTail)
 	shown := spread(tailed, maxRows)
 	bars := barsOf(shown, analysis.P99)
-	bars.Title = "mean " + rttAxis + " near p99; whiskers: " + intervalName(run.Runs) + " of p99"
+	bars.Title = "mean " + rttAxis + " near p99"
 	for i, s := range shown {
 		if most, ok := tailSource(s); ok {
 			bars.Bars[i].Note = wholePercent(most.share) + " " + string(most.component)
@@ -241,46 +262,4 @@ func addTail(d *document.Document, run *analysis.Summary) {
 		}
 	})
 	d.Add(document.Long, t)
-}
-
-func addJourneys(d *document.Document, run *analysis.Summary) {
-	split := where(run.Series, hasTypical)
-	d.Section("The journey of an exchange", "Read each from the top down. The hosts' clocks are never compared, "+
-		"so a segment between two hosts holds both directions, and is drawn once.")
-	// Each layer comes first in its plainest form; then come its other conditions.
-	var plainest, others []*analysis.Series
-	for _, family := range list.Groups(split, familyOf) {
-		plainest = append(plainest, family[0])
-		if last := family[len(family)-1]; last.Conditions != family[0].Conditions {
-			others = append(others, last)
-		}
-	}
-	shown := slices.Concat(plainest, others)
-	for _, s := range shown[:min(len(shown), maxJourneys)] {
-		addFigure(d, fmt.Sprint("journey-", slices.Index(run.Series, s)+1), waterfallOf(s), seriesList{s}, 1,
-			s.Name+ofStamped(s)+", segment by segment, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
-				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the "+
-					"component that does")+".")
-	}
-}
-
-func waterfallOf(s *analysis.Series) figure.Waterfall {
-	w := figure.Waterfall{Title: nameOf(s), Unit: "µs", Keys: keysOf(s)}
-	most, tailed := tailSource(s)
-	for i, segment := range s.Segments {
-		place := cmp.Or(when(!segment.InSwitch(), string(segment.Host)), "between")
-		key := figure.Key{Label: strings.TrimPrefix(segment.Name, place+" "), Colour: partOf(segment).key().Colour}
-		w.Steps = append(w.Steps, figure.Step{Key: key, Place: place, Strong: tailed && i == most.step})
-	}
-	add := func(title string, j *analysis.Journey) {
-		times := make([]float64, len(j.Steps))
-		for i, step := range j.Steps {
-			times[i] = us(step.Mean)
-		}
-		w.Journeys = append(w.Journeys, figure.Journey{Title: title, Times: times})
-	}
-	if add("typical", s.Typical); s.Tail != nil {
-		add("near p99", s.Tail)
-	}
-	return w
 }

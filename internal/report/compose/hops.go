@@ -67,7 +67,7 @@ func hopTable(name string, all seriesList) document.Table {
 
 func routeOf(h *record.Header, s *analysis.Series) figure.Route {
 	request := figure.Key{Label: "request in a box", Colour: parts[0].key().Colour}
-	reply := figure.Key{Label: "reply in a box", Colour: figure.RGB(0xcc79a7)}
+	reply := figure.Key{Label: "reply in a box", Colour: request.Colour, Hatched: true}
 	link := figure.Key{
 		Label: "link, both ways", Colour: partOf(analysis.Segment{Component: analysis.Network}).key().Colour,
 	}

@@ -15,7 +15,9 @@ import (
 )
 
 // libraryKey is that of the one part of a bar that no stamps bound.
-var libraryKey = figure.Key{Label: "library (a difference)", Colour: figure.RGB(0xcc79a7), Glyph: "/", ANSI: 175}
+var libraryKey = figure.Key{
+	Label: "library (a difference)", Colour: figure.RGB(0xd999bd), Hatched: true, Glyph: "/", ANSI: 175,
+}
 
 func isMPI(s *analysis.Series) bool { return s.Carriage != nil }
 
@@ -168,10 +170,10 @@ func addMPISplit(d *document.Document, run *analysis.Summary, all seriesList) {
 		t.Rows[i] = append(t.Rows[i], number("library", signed(s.Library.Value)))
 	}
 	bars := t.Bars
-	bars.Title = "typical " + rttAxis + "; whiskers: " + intervalName(run.Runs) + " of p50"
+	bars.Title = "typical " + rttAxis
 	bars.Bars = spread(bars.Bars, maxRows)
 	addFigure(d, "mpi", bars, spread(carriers, maxRows), len(split),
 		"The split of the layer that carries MPI, with the library's part on top. "+
-			"No stamp lies inside the library: its part is the difference of two medians.")
+			"No stamp lies inside the library: its part is the difference of two medians."+whiskers(d))
 	d.Add(document.Always, t)
 }

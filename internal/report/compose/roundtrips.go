@@ -89,9 +89,9 @@ func addOpeningFigure(d *document.Document, run *analysis.Summary) {
 		for i, s := range shown {
 			bars.Bars[i].Note = lostNote(s)
 		}
-		bars.Title = "typical " + rttAxis + "; whiskers: " + intervalName(run.Runs) + " of p50"
+		bars.Title = "typical " + rttAxis
 		addFigure(d, "breakdown", bars, shown, len(split), "The mean of the exchanges near the median"+
-			ofStamped(shown...)+", by component. The whisker is "+interval(d)+" of the median.")
+			ofStamped(shown...)+", by component."+whiskers(d))
 		return
 	}
 	measured := where(run.Series, hasMedian)

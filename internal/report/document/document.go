@@ -18,8 +18,11 @@ import (
 // Document is the report on one result: an opening, and then blocks in the order in which they were added.
 type Document struct {
 	Title    string
+	Short    string // replaces Title on a terminal, if it is set
 	Subtitle string
-	Findings []string // sentences, the most important first
+	// Conditions says what was measured where. It ends the caption of whatever may be taken into a paper.
+	Conditions string
+	Findings   []string // sentences, the most important first
 	// Warnings are left out by Terminal, because a command writes them to stderr.
 	Warnings []string
 	// TitleLevel is the level of Title, and FindingsLevel that of Subtitle and Findings. Only Terminal heeds them.
@@ -29,6 +32,10 @@ type Document struct {
 	// Repeated means that the intervals come from repeated runs. Only those are called confidence
 	// intervals: one run's says nothing of the next. Set it before adding a table.
 	Repeated bool
+	// Overall marks a first document that sums up those after it. They alone are numbered.
+	Overall bool
+	// Screen, if set, is the most lines that a terminal should get without --detail. Spare blocks give way to it.
+	Screen int
 
 	entries []entry
 }
@@ -43,6 +50,7 @@ const (
 	Long         // a terminal needs --detail for it
 	Detail       // every medium needs --detail for it, except a page, which folds it away
 	Page         // never on a terminal
+	Spare        // as Short, while there is room on the Document's Screen
 )
 
 // view is what a medium asks of a document.
@@ -50,7 +58,7 @@ type view struct{ terminal, detail bool }
 
 func (v view) shows(level Level) bool {
 	switch level {
-	case Short:
+	case Short, Spare:
 		return v.terminal && !v.detail
 	case Long:
 		return !v.terminal || v.detail
@@ -147,5 +155,17 @@ func (f Figure) empty() bool   { return f.Chart == nil }
 
 // prefix keeps apart the anchors and files of several documents.
 func prefix(documents []Document, i int) string {
-	return text.When(len(documents) > 1, fmt.Sprintf("%d-", i+1))
+	number := i + 1
+	if documents[0].Overall {
+		number--
+	}
+	return text.When(len(documents) > 1 && number > 0, fmt.Sprintf("%d-", number))
+}
+
+// underConditions ends a caption with the document's conditions.
+func (d Document) underConditions(caption string) string {
+	if d.Conditions == "" {
+		return caption
+	}
+	return strings.TrimSuffix(caption, ".") + ". " + d.Conditions
 }

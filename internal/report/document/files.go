@@ -1,22 +1,30 @@
 package document
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
+
+	"gonum.org/v1/plot/vg"
 
 	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/store"
 )
 
-var pageKind = store.Marked("a page of rawlat's", "<!DOCTYPE html>", "<p>Written by rawlat ")
+var (
+	pageKind     = store.Marked("a page of rawlat's", "<!DOCTYPE html>", "<p>Written by rawlat ")
+	captionsKind = store.Marked("the captions of rawlat's figures", figureFloatsStart)
+)
 
 // Files says where a report's page and figures go. Either may be empty.
 type Files struct {
 	Page    string
 	Folder  string
 	Formats []figure.Format
-	Private bool // as in store.Target
+	Width   vg.Length // at which the figures are to be printed; 0 for figure.Width
+	Private bool      // as in store.Target
 
 	page *store.Document
 }
@@ -66,25 +74,27 @@ func (f *Files) writeFigures(documents []Document) (count int, err error) {
 	}
 	var images []image
 	for i, d := range documents {
-		for _, e := range d.entries {
-			drawing, ok := e.Block.(Figure)
-			if !ok {
-				continue
-			}
+		for _, drawing := range d.figures() {
 			count++
 			for _, format := range f.Formats {
 				path := filepath.Join(f.Folder, prefix(documents, i)+drawing.Name+"."+string(format))
-				kind := store.Marked("a figure of rawlat's", format.Start(), format.Marks()...)
-				file, err := store.Prepare(store.Target{Path: path, Flag: "--figures", Kind: kind, Private: f.Private})
+				file, err := f.prepareInFolder(path, figureKind(format))
 				if err != nil {
 					return 0, err
 				}
-				images = append(images, image{figure.Figure(drawing), format, file})
+				images = append(images, image{drawing, format, file})
 			}
 		}
 	}
+	if count == 0 {
+		return 0, nil
+	}
+	captions, err := f.prepareInFolder(filepath.Join(f.Folder, "captions.tex"), captionsKind)
+	if err != nil {
+		return 0, err
+	}
 	for _, image := range images {
-		encoded, err := image.Encode(image.format)
+		encoded, err := image.Encode(image.format, cmp.Or(f.Width, figure.Width))
 		if err == nil {
 			err = image.file.WriteBytes(encoded)
 		}
@@ -92,5 +102,26 @@ func (f *Files) writeFigures(documents []Document) (count int, err error) {
 			return 0, err
 		}
 	}
-	return count, nil
+	return count, captions.WriteBytes(figureFloats(documents))
+}
+
+func (f *Files) prepareInFolder(path string, kind store.Kind) (*store.Document, error) {
+	return store.Prepare(store.Target{Path: path, Flag: "--figures", Kind: kind, Private: f.Private})
+}
+
+func figureKind(format figure.Format) store.Kind {
+	const largest = 16 << 20
+	return store.Kind{Name: "a figure of rawlat's", Matches: func(in io.Reader) bool {
+		file, _ := io.ReadAll(io.LimitReader(in, largest))
+		return format.IsOwn(string(file))
+	}}
+}
+
+func (d Document) figures() (all []figure.Figure) {
+	for _, e := range d.entries {
+		if drawing, ok := e.Block.(Figure); ok {
+			all = append(all, figure.Figure(drawing))
+		}
+	}
+	return all
 }

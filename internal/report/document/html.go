@@ -149,6 +149,7 @@ func (p *page) blocks(d Document, prefix string) {
 			p.each(captionMarkup, block.Caption)
 			p.ifRoom(func() { p.WriteString("<pre>" + html.EscapeString(block.lines("")) + "</pre>\n") })
 		case Figure:
+			block.Caption = d.underConditions(block.Caption)
 			p.ifRoom(func() { p.figure(figure.Figure(block), prefix) })
 		case Table:
 			p.ifRoom(func() { p.table(block, prefix, e.level == Detail) })
@@ -172,7 +173,7 @@ func (p *page) ifRoom(write func()) {
 }
 
 func (p *page) figure(f figure.Figure, prefix string) {
-	svg, err := f.Encode(figure.SVG)
+	svg, err := f.Encode(figure.SVG, figure.Width)
 	if err != nil {
 		p.err = err
 	}

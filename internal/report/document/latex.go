@@ -43,6 +43,7 @@ func LaTeX(documents []Document, detail bool) string {
 			case Verbatim:
 				comment("", strings.Split(block.Text, "\n")...)
 			case Table:
+				block.Caption = d.underConditions(block.Caption)
 				for _, float := range floats(block, v, prefix(documents, i)) {
 					if waiting == mostWaitingFloats {
 						out.WriteString("\n\\clearpage\n")
@@ -57,6 +58,31 @@ func LaTeX(documents []Document, detail bool) string {
 	return out.String()
 }
 
+// figureFloatsStart begins the file of the figures' captions.
+const figureFloatsStart = "% Each figure of rawlat's in this folder, with its caption."
+
+// figureFloats returns a float for each figure of some documents.
+func figureFloats(documents []Document) []byte {
+	out := []byte(figureFloatsStart + "\n% Needs \\usepackage{graphicx}, \\graphicspath{{THIS-FOLDER/}}, " +
+		"and --figure-format pdf or png.\n")
+	count := 0
+	for i, d := range documents {
+		for _, f := range d.figures() {
+			if count++; count%mostWaitingFloats == 0 {
+				out = append(out, "\n\\clearpage\n"...)
+			}
+			out = fmt.Appendf(out, "\n\\begin{figure}\n\\includegraphics[width=\\linewidth]{%[1]s}\n"+
+				"\\caption{%[2]s}\n\\label{fig:%[1]s}\n\\end{figure}\n",
+				prefix(documents, i)+f.Name, sentence(d.underConditions(f.Caption)))
+		}
+	}
+	return out
+}
+
+func sentence(words string) string {
+	return latexEscapes.Replace(shorten(latinize(words), maxSentence))
+}
+
 // floats returns a table as one float, or as several if it is long.
 func floats(table Table, v view, prefix string) (all []string) {
 	columns, rows := table.grid(v)
@@ -65,7 +91,6 @@ func floats(table Table, v view, prefix string) (all []string) {
 			row[i] = shorten(latinize(row[i]), maxCell)
 		}
 	}
-	sentence := func(words string) string { return latexEscapes.Replace(shorten(latinize(words), maxSentence)) }
 	caption := fmt.Sprintf("\\caption{%s}\n\\label{tab:%s}", sentence(table.Caption), prefix+table.Name)
 	for some := range slices.Chunk(rows[1:], rowsPerFloat) {
 		var out strings.Builder

@@ -17,6 +17,8 @@ type Table struct {
 	Footnotes []string // a terminal writes each only once, under the first table that has it
 	// Bars has a bar for each row or none at all. A terminal, which shows no figures, draws them beside the rows.
 	Bars figure.Bars
+	// Whole keeps the table in one piece on a terminal, where it can: without its Spare columns, and then set tighter.
+	Whole bool
 
 	repeated bool // as its Document
 }
@@ -48,6 +50,15 @@ func (c Cell) At(level Level) Cell {
 func (t *Table) Add(cells ...Cell) { t.Rows = append(t.Rows, cells) }
 
 func (t Table) empty() bool { return len(t.Rows) == 0 }
+
+func (t Table) withoutSpare() Table {
+	rows := t.Rows
+	t.Rows = nil
+	for _, row := range rows {
+		t.Add(slices.DeleteFunc(slices.Clone(row), func(c Cell) bool { return c.Level == Spare })...)
+	}
+	return t
+}
 
 // column is what a medium needs to know to lay out a column.
 type column struct{ left, interval bool }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/term"
@@ -30,15 +31,52 @@ type terminal struct {
 	strings.Builder
 	view
 	colour, unwrapped bool
+	gutter            int             // of the table being written
 	footnotes         map[string]bool // those already written
 }
 
 // Terminal writes a document for 80 columns, without its figures and warnings.
 func Terminal(out io.Writer, d Document, detail bool) error {
-	t := &terminal{view: view{true, detail}, colour: wantsColour(out), unwrapped: d.Unwrapped}
+	var warnings strings.Builder
+	_ = text.Warn(&warnings, d.Warnings) // they share the screen
+	for {
+		t := &terminal{view: view{true, detail}, colour: wantsColour(out), unwrapped: d.Unwrapped}
+		t.document(d)
+		lines := strings.Count(t.String()+warnings.String(), "\n")
+		if detail || d.Screen == 0 || lines <= d.Screen || !d.dropSpare() {
+			_, err := io.WriteString(out, t.String())
+			return err
+		}
+	}
+}
+
+// dropSpare leaves out the last spare table or, if there is none, the last item of a spare list.
+// It reports false if nothing is spare.
+func (d *Document) dropSpare() bool {
+	d.entries = slices.Clone(d.entries)
+	for i, e := range slices.Backward(d.entries) {
+		if _, isTable := e.Block.(Table); isTable && e.level == Spare {
+			d.entries = slices.Delete(d.entries, i, i+1)
+			return true
+		}
+	}
+	for i, e := range slices.Backward(d.entries) {
+		if l, isList := e.Block.(List); isList && e.level == Spare {
+			l.Items = l.Items[:min(len(l.Items)-1, d.Screen)]
+			d.entries[i].Block = l
+			if l.empty() {
+				d.entries = slices.Delete(d.entries, i, i+1)
+			}
+			return true
+		}
+	}
+	return false
+}
+
+func (t *terminal) document(d Document) {
 	t.footnotes = map[string]bool{}
 	if t.shows(d.TitleLevel) {
-		t.caption(d.Title)
+		t.caption(cmp.Or(d.Short, d.Title))
 	}
 	if t.shows(d.FindingsLevel) {
 		t.paragraph("", d.Subtitle, 0)
@@ -64,8 +102,6 @@ func Terminal(out io.Writer, d Document, detail bool) error {
 			t.table(block)
 		}
 	}
-	_, err := io.WriteString(out, t.String())
-	return err
 }
 
 func wantsColour(out io.Writer) bool {
@@ -116,17 +152,39 @@ func (t *terminal) paragraph(label, words string, indent int) {
 	}
 }
 
+// widthsOf makes the cells plain, and returns the width of each column.
+func widthsOf(rows [][]string) []int {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i := range row {
+			row[i] = plain(row[i])
+			widths[i] = max(widths[i], text.Columns(row[i]))
+		}
+	}
+	return widths
+}
+
+// span returns the width of a table.
+func span(widths []int, gutter int) int {
+	total := -gutter
+	for _, width := range widths {
+		total += gutter + width
+	}
+	return total
+}
+
 // table spreads columns that are too wide for the terminal over several tables, each with the names.
 func (t *terminal) table(table Table) {
 	columns, rows := table.grid(t.view)
 	if len(columns) == 0 {
 		return
 	}
-	widths := make([]int, len(columns))
-	for _, row := range rows {
-		for i := range row {
-			row[i] = plain(row[i])
-			widths[i] = max(widths[i], text.Columns(row[i]))
+	widths := widthsOf(rows)
+	if t.gutter = gutter; table.Whole && span(widths, gutter) > text.Width {
+		columns, rows = table.withoutSpare().grid(t.view)
+		widths = widthsOf(rows)
+		if span(widths, gutter) > text.Width && span(widths, 1) <= text.Width {
+			t.gutter = 1
 		}
 	}
 	room := text.Width - min(widths[0], minName)
@@ -134,16 +192,16 @@ func (t *terminal) table(table Table) {
 	t.caption(cmp.Or(table.Short, table.Caption))
 	from, used := 1, 0
 	for i := 1; i < len(columns); i++ {
-		needs := gutter + widths[i]
+		needs := t.gutter + widths[i]
 		if i+1 < len(columns) && columns[i+1].interval {
-			needs += gutter + widths[i+1] // an interval stays beside its figure
+			needs += t.gutter + widths[i+1] // an interval stays beside its figure
 		}
 		if i > from && used+needs > room && !columns[i].interval && !t.unwrapped {
 			t.rows(rows, columns, widths[:i], from, used, figure.Bars{})
 			t.blank()
 			from, used = i, 0
 		}
-		used += gutter + widths[i]
+		used += t.gutter + widths[i]
 	}
 	t.rows(rows, columns, widths, from, used, table.Bars)
 	for _, footnote := range table.Footnotes {
@@ -159,12 +217,12 @@ func (t *terminal) table(table Table) {
 func (t *terminal) rows(rows [][]string, columns []column, widths []int, from, used int, bars figure.Bars) {
 	names, room := widths[0], text.Width-used
 	if bars.Bars != nil {
-		room -= gutter + minBar
+		room -= t.gutter + minBar
 	}
 	if !t.unwrapped {
 		names = min(names, max(minName, room))
 	}
-	barWidth := max(1, min(maxBar, text.Width-names-used-gutter))
+	barWidth := max(1, min(maxBar, text.Width-names-used-t.gutter))
 	for j, row := range rows {
 		line := row[0] + text.Spaces(names-text.Columns(row[0]))
 		if text.Columns(row[0]) > names {
@@ -173,9 +231,9 @@ func (t *terminal) rows(rows [][]string, columns []column, widths []int, from, u
 		}
 		for i := from; i < len(widths); i++ {
 			pad := text.Spaces(widths[i] - text.Columns(row[i]))
-			line += text.Spaces(gutter)
+			line += text.Spaces(t.gutter)
 			if columns[i].left {
-				line = t.wrap(line, row[i], names+gutter) + pad
+				line = t.wrap(line, row[i], names+t.gutter) + pad
 			} else {
 				line += pad + row[i]
 			}
@@ -183,11 +241,11 @@ func (t *terminal) rows(rows [][]string, columns []column, widths []int, from, u
 		if j == 0 {
 			line = t.paint(faint, strings.TrimRight(line, " "))
 		} else if bars.Bars != nil {
-			line += text.Spaces(gutter) + t.bar(bars.Bars[j-1], float64(barWidth)/bars.Longest())
+			line += text.Spaces(t.gutter) + t.bar(bars.Bars[j-1], float64(barWidth)/bars.Longest())
 		}
 		t.line(line)
 	}
-	t.legend(bars.Keys, names+used+gutter+barWidth)
+	t.legend(bars.Keys, names+used+t.gutter+barWidth)
 }
 
 // bar rounds the running total, so that the rounding errors of the parts do not add up.

@@ -8,10 +8,7 @@ import (
 	"github.com/rawlat/rawlat/internal/units"
 )
 
-const (
-	legendHeight vg.Length = 22
-	maxLabel     vg.Length = 170
-)
+const maxLabel vg.Length = 170
 
 // Part is a stretch of a bar.
 type Part struct {
@@ -26,6 +23,8 @@ type Bar struct {
 	// Low and High are an interval around the bar's end, or NaN.
 	Low, High float64
 	Note      string // follows the total
+	// Intervals are those of single parts, each as two places on the axis. They are drawn under the bar.
+	Intervals [][2]float64
 }
 
 func total(parts []Part) (sum float64) {
@@ -53,26 +52,27 @@ func (b Bars) Longest() (longest float64) {
 // rowHeight is tighter where there are many rows.
 func rowHeight(rows int) vg.Length {
 	if rows > 12 {
-		return 15
+		return 17
 	}
 	return 25
 }
 
 // Height implements Chart.
-func (b Bars) Height() vg.Length {
-	return legendHeight + vg.Length(len(b.Bars))*rowHeight(len(b.Bars)) + axisHeight
+func (b Bars) Height(width vg.Length) vg.Length {
+	return keysHeight(b.Keys, width) + 2 + vg.Length(len(b.Bars))*rowHeight(len(b.Bars)) + axisHeight
 }
 
 // Draw implements Chart.
 func (b Bars) Draw(c Canvas) {
-	left := margin + widest(Plain, b.Bars, maxLabel, func(bar Bar) string { return bar.Label }) + 8
-	notes := widest(Small, b.Bars, maxLabel, func(bar Bar) string { return bar.Note })
-	totals := Width - margin
+	left := margin + widest(Plain, b.Bars, labelRoom(c.Width), func(bar Bar) string { return bar.Label }) + 8
+	noteRoom := 0.7 * labelRoom(c.Width)
+	notes := widest(Small, b.Bars, noteRoom, func(bar Bar) string { return bar.Note })
+	totals := c.Width - margin
 	if notes > 0 {
 		totals -= notes + 8
 	}
 	totalOf := func(bar Bar) string { return units.Digits(total(bar.Parts)) }
-	right := totals - widest(Strong, b.Bars, maxLabel, totalOf) - 10
+	right := totals - widest(Strong, b.Bars, labelRoom(c.Width), totalOf) - 10
 	longest := b.Longest()
 	reaches := []float64{longest}
 	for _, bar := range b.Bars {
@@ -80,22 +80,27 @@ func (b Bars) Draw(c Canvas) {
 		reaches = append(reaches, min(bar.High, 1.25*longest))
 	}
 	s, row := Axis{Title: b.Title}.over(reaches, left, right), rowHeight(len(b.Bars))
-	c.Legend(left, legendHeight/2-1, b.Keys)
-	c.xAxis(s, legendHeight, b.Height()-axisHeight)
+	top := keysHeight(b.Keys, c.Width) + 2
+	drawKeys(c, 2, b.Keys)
+	c.xAxis(s, top, b.Height(c.Width)-axisHeight)
 	for i, bar := range b.Bars {
-		y, half, sum := legendHeight+(vg.Length(i)+0.5)*row-1, 0.32*row, 0.0
-		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, maxLabel))
+		y, half, sum := top+(vg.Length(i)+0.5)*row-1, 0.32*row, 0.0
+		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, labelRoom(c.Width)))
 		for _, part := range bar.Parts {
 			from, to := s.place(sum), s.place(sum+part.Value)
 			sum += part.Value
-			c.Box(from, y-half, max(to-0.6, (from+to)/2), y+half, part.Colour)
+			c.fill(from, y-half, max(to-0.6, (from+to)/2), y+half, part.Key)
 			if label := units.Digits(part.Value); Small.Width(label)+3 < to-from {
 				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
 			}
 		}
-		c.whisker(s, bar.Low, bar.High, y+half+2.2, muted)
+		for _, interval := range bar.Intervals {
+			c.whisker(s, interval[0], interval[1], y+half+2.2, ink)
+		}
+		// The whole bar's runs along its upper edge, clear of the parts' labels and intervals.
+		c.whisker(s, bar.Low, bar.High, y-half+1.8, ink)
 		c.Text(Strong.Right(), totals, y, units.Digits(sum))
-		c.Text(Small, totals+8, y, Small.Fit(bar.Note, maxLabel))
+		c.Text(Small, totals+8, y, Small.Fit(bar.Note, noteRoom))
 	}
 }
 

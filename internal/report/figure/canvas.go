@@ -115,6 +115,7 @@ func (s Style) wrap(words string, width vg.Length) []string {
 // Canvas is a figure being drawn. Its origin is the top left corner.
 type Canvas struct {
 	target draw.Canvas
+	Width  vg.Length
 	height vg.Length
 }
 
@@ -144,6 +145,30 @@ func (c Canvas) Box(left, top, right, bottom vg.Length, colour color.Color) {
 	c.target.FillPolygon(colour, []vg.Point{c.at(left, top), c.at(right, top), c.at(right, bottom), c.at(left, bottom)})
 }
 
+// fill is Box in a key's colour and pattern.
+func (c Canvas) fill(left, top, right, bottom vg.Length, key Key) {
+	c.Box(left, top, right, bottom, key.Colour)
+	if !key.Hatched {
+		return
+	}
+	const pitch = 4
+	style, rise := draw.LineStyle{Color: white, Width: 0.7}, bottom-top
+	for foot := left - rise + pitch/2; foot < right; foot += pitch {
+		from, to := max(foot, left), min(foot+rise, right)
+		c.target.StrokeLines(style, []vg.Point{c.at(from, bottom-(from-foot)), c.at(to, bottom-(to-foot))})
+	}
+}
+
+// labelRoom is the most that a name beside a chart may take.
+func labelRoom(width vg.Length) vg.Length { return min(maxLabel, 0.36*width) }
+
+// caption writes a centred text, which moves or shortens to stay within the figure.
+func (c Canvas) caption(s Style, x, y vg.Length, words string) {
+	words = s.Fit(words, c.Width-2*margin)
+	half := s.Width(words)/2 + margin
+	c.Text(s.Centred(), min(max(x, half), c.Width-half), y, words)
+}
+
 // Image stretches a picture between two corners. Viewers smooth it, so give a cell several pixels.
 func (c Canvas) Image(left, top, right, bottom vg.Length, picture image.Image) {
 	c.target.DrawImage(vg.Rectangle{Min: c.at(left, bottom), Max: c.at(right, top)}, picture)
@@ -158,6 +183,8 @@ func (c Canvas) Rule(x0, y0, x1, y1 vg.Length, colour color.Color) {
 type Key struct {
 	Label  string
 	Colour color.RGBA
+	// Hatched tells the key, in grey, from another that is about as dark.
+	Hatched bool
 	// A terminal draws a bar with Glyph, which tells the keys apart without colour, in this one of its 256 colours.
 	Glyph string
 	ANSI  uint8
@@ -166,7 +193,7 @@ type Key struct {
 // Legend writes keys in one row from x on.
 func (c Canvas) Legend(x, y vg.Length, keys []Key) {
 	for _, key := range keys {
-		c.Box(x, y-4, x+8, y+4, key.Colour)
+		c.fill(x, y-4, x+8, y+4, key)
 		c.Text(Plain, x+11, y, key.Label)
 		x += 23 + Plain.Width(key.Label)
 	}

@@ -28,7 +28,7 @@ type Dots struct {
 const dotRow vg.Length = 14
 
 // Height implements Chart.
-func (d Dots) Height() vg.Length { return margin + vg.Length(len(d.Dots))*dotRow + axisHeight }
+func (d Dots) Height(vg.Length) vg.Length { return margin + vg.Length(len(d.Dots))*dotRow + axisHeight }
 
 // limit is how far from zero the scale follows an interval. A few very wide ones
 // run off it, rather than squeezing every dot onto one line.
@@ -48,14 +48,14 @@ func (d Dots) limit() (limit float64) {
 
 // Draw implements Chart.
 func (d Dots) Draw(c Canvas) {
-	left := margin + widest(Strong, d.Dots, maxLabel, func(dot Dot) string { return dot.Label }) + 12
-	notes := Width - margin - widest(Small, d.Dots, maxLabel, func(dot Dot) string { return dot.Note })
+	left := margin + widest(Strong, d.Dots, labelRoom(c.Width), func(dot Dot) string { return dot.Label }) + 12
+	notes := c.Width - margin - widest(Small, d.Dots, labelRoom(c.Width), func(dot Dot) string { return dot.Note })
 	var values []float64
 	limit := d.limit()
 	for _, dot := range d.Dots {
 		values = append(values, dot.Value, max(dot.Low, -limit), min(dot.High, limit))
 	}
-	s, bottom := d.Axis.over(values, left, notes-14).rounded(), d.Height()-axisHeight
+	s, bottom := d.Axis.over(values, left, notes-14).rounded(), d.Height(c.Width)-axisHeight
 	c.xAxis(s, margin, bottom)
 	if !d.Axis.Log {
 		c.Rule(s.place(0), margin, s.place(0), bottom, muted)
@@ -65,8 +65,8 @@ func (d Dots) Draw(c Canvas) {
 		if dot.Strong {
 			style = Strong
 		}
-		c.Text(style.Right(), left-12, y, Strong.Fit(dot.Label, maxLabel))
-		c.Text(Small, notes, y, Small.Fit(dot.Note, maxLabel))
+		c.Text(style.Right(), left-12, y, Strong.Fit(dot.Label, labelRoom(c.Width)))
+		c.Text(Small, notes, y, Small.Fit(dot.Note, labelRoom(c.Width)))
 		if d.Axis.shows(dot.Value) {
 			c.whisker(s, dot.Low, dot.High, y, colour)
 			c.target.DrawGlyphNoClip(draw.GlyphStyle{Color: colour, Radius: 2.8, Shape: draw.CircleGlyph{}},

@@ -78,8 +78,8 @@ func (s strip) height() vg.Length {
 }
 
 // Height implements Chart.
-func (f Flame) Height() vg.Length {
-	height := keysHeight(f.Keys)
+func (f Flame) Height(width vg.Length) vg.Length {
+	height := keysHeight(f.Keys, width)
 	for _, s := range f.strips() {
 		height += s.height() + axisHeight + margin
 	}
@@ -90,10 +90,10 @@ func (f Flame) Height() vg.Length {
 func (f Flame) Draw(c Canvas) {
 	const edge = 2 * margin
 	drawKeys(c, 2, f.Keys)
-	strips, top := f.strips(), keysHeight(f.Keys)+margin
+	strips, top := f.strips(), keysHeight(f.Keys, c.Width)+margin
 	longest := max(strips[0].total, strips[len(strips)-1].total)
 	for _, s := range strips {
-		axis := Axis{Title: f.Title}.over([]float64{longest}, edge, Width-edge)
+		axis := Axis{Title: f.Title}.over([]float64{longest}, edge, c.Width-edge)
 		axis.low, axis.high = axis.low+s.start, axis.high+s.start
 		c.xAxis(axis, top, top+s.height())
 		s.visit(func(frame *Frame, before float64, depth int) {

@@ -37,21 +37,23 @@ func Shade(share float64) color.RGBA {
 }
 
 // Height implements Chart.
-func (h Heat) Height() vg.Length { return heatTop + vg.Length(len(h.Rows))*heatRow + axisHeight }
+func (h Heat) Height(vg.Length) vg.Length {
+	return heatTop + vg.Length(len(h.Rows))*heatRow + axisHeight
+}
 
 // Draw implements Chart.
 func (h Heat) Draw(c Canvas) {
-	const right = Width - 2*margin
-	left := margin + widest(Plain, h.Rows, maxLabel, func(row HeatRow) string { return row.Label }) + 6
-	bottom, columns := h.Height()-axisHeight, len(h.Rows[0].Values)
-	shades := h.shades(right-160, right)
+	right := c.Width - 2*margin
+	left := margin + widest(Plain, h.Rows, labelRoom(c.Width), func(row HeatRow) string { return row.Label }) + 6
+	bottom, columns := h.Height(c.Width)-axisHeight, len(h.Rows[0].Values)
+	shades := h.shades(right-0.3*c.Width, right)
 	h.drawScale(c, shades)
 	across := scale{Axis{Title: h.Title, Ticks: h.Ticks}, -0.5, float64(columns) - 0.5, left, right}
 	c.xAxis(across, bottom, bottom)
 	c.Box(left, heatTop, right, bottom, band)
 	for i, row := range h.Rows {
 		y := heatTop + vg.Length(i)*heatRow
-		c.Text(Plain.Right(), left-6, y+heatRow/2, Plain.Fit(row.Label, maxLabel))
+		c.Text(Plain.Right(), left-6, y+heatRow/2, Plain.Fit(row.Label, labelRoom(c.Width)))
 		for column, value := range row.Values {
 			if value >= shades.low {
 				share := float64((shades.place(value) - shades.from) / (shades.to - shades.from))
@@ -73,7 +75,7 @@ func (h Heat) shades(from, to vg.Length) scale {
 }
 
 func (h Heat) drawScale(c Canvas, s scale) {
-	c.Text(Plain.Right(), s.from-8, 9, h.Scale)
+	c.Text(Plain.Right(), s.from-8, 9, Plain.Fit(h.Scale, s.from-8-margin))
 	step := (s.to - s.from) / heatShades
 	for i := range heatShades {
 		c.Box(s.from+vg.Length(i)*step, 5, s.from+vg.Length(i+1)*step, 13, Shade((float64(i)+0.5)/heatShades))

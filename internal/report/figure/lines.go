@@ -23,6 +23,8 @@ type Panel struct {
 	Lines []Line
 	// Dodge shifts the lines a little against each other, so that intervals at one X do not overlap.
 	Dodge bool
+	// Limit, if it has a label, is a dashed line across the panel.
+	Limit Tick
 }
 
 // Panels is one panel across the figure, or several in two columns. Those whose
@@ -51,25 +53,40 @@ const (
 	titleRoom  vg.Length = 44 // for the y axis' title and labels
 )
 
-func (p Panels) columns() int { return min(2, len(p)) }
+// narrow reports whether a width has no room for two plots side by side.
+func narrow(width vg.Length) bool { return width < 420 }
 
-func (p Panels) width() vg.Length { return Width / vg.Length(p.columns()) }
+func (p Panels) columns(width vg.Length) int {
+	if narrow(width) {
+		return 1
+	}
+	return min(2, len(p))
+}
 
 // head is the room above every plot, for the title and the keys.
-func (p Panels) head() (height vg.Length) {
+func (p Panels) head(width vg.Length) (height vg.Length) {
 	for _, panel := range p {
-		places := panel.keyPlaces(p.width())
+		places := panel.keyPlaces(width / vg.Length(p.columns(width)))
 		height = max(height, places[len(places)-1].Y+lineHeight)
 	}
 	return height
 }
 
-func (p Panels) rowHeight() vg.Length {
-	return p.head() + plotHeight + vg.Length(2-p.columns())*40 + axisHeight + 6
+func (p Panels) rowHeight(width vg.Length) vg.Length {
+	plot := plotHeight
+	if narrow(width) {
+		plot -= 20
+	} else if len(p) == 1 {
+		plot += 40
+	}
+	return p.head(width) + plot + axisHeight + 6
 }
 
 // Height implements Chart.
-func (p Panels) Height() vg.Length { return vg.Length((len(p)+1)/2) * p.rowHeight() }
+func (p Panels) Height(width vg.Length) vg.Length {
+	columns := p.columns(width)
+	return vg.Length((len(p)+columns-1)/columns) * p.rowHeight(width)
+}
 
 // keyPlaces flows the keys into rows, after the title.
 func (p Panel) keyPlaces(width vg.Length) []vg.Point {
@@ -93,6 +110,9 @@ func (p Panel) keyPlaces(width vg.Length) []vg.Point {
 func (p Panels) Draw(c Canvas) {
 	ys := map[string][]float64{}
 	for _, panel := range p {
+		if panel.Limit.Label != "" { // with room for its label
+			ys[panel.Y.Title] = append(ys[panel.Y.Title], panel.Limit.Value, 1.15*panel.Limit.Value)
+		}
 		for _, line := range panel.Lines {
 			for _, point := range line.Points {
 				// A wide interval runs off the scale rather than flattening every line.
@@ -101,9 +121,10 @@ func (p Panels) Draw(c Canvas) {
 			}
 		}
 	}
-	head, height := p.head(), p.rowHeight()
+	head, height, columns := p.head(c.Width), p.rowHeight(c.Width), p.columns(c.Width)
+	width := c.Width / vg.Length(columns)
 	for i, panel := range p {
-		left, top := vg.Length(i%2)*p.width(), vg.Length(i/2)*height
+		left, top := vg.Length(i%columns)*width, vg.Length(i/columns)*height
 		var xs []float64
 		for _, line := range panel.Lines {
 			for _, point := range line.Points {
@@ -113,7 +134,7 @@ func (p Panels) Draw(c Canvas) {
 		y := panel.Y.over(ys[panel.Y.Title], top+height-axisHeight-6, top+head).rounded()
 		tickRoom := widest(Small, y.ticks(), maxLabel, func(tick Tick) string { return tick.Label })
 		edge := left + max(titleRoom, 22+tickRoom)
-		right, inset := left+p.width()-12, vg.Length(6)
+		right, inset := left+width-12, vg.Length(6)
 		if panel.Dodge {
 			inset = 14
 		}
@@ -122,9 +143,10 @@ func (p Panels) Draw(c Canvas) {
 		c.xAxis(x, y.to, y.from)
 		c.Rule(edge, y.from, right, y.from, muted)
 		c.Upwards(Plain.Centred(), left+margin+5, (y.from+y.to)/2, panel.Y.Title)
+		c.limit(panel.Limit, y, edge, right)
 
-		places := panel.keyPlaces(p.width())
-		c.Text(Strong, left+places[0].X, top+places[0].Y, Strong.Fit(panel.Title, p.width()-titleRoom-margin))
+		places := panel.keyPlaces(width)
+		c.Text(Strong, left+places[0].X, top+places[0].Y, Strong.Fit(panel.Title, width-titleRoom-margin))
 		for j, line := range panel.Lines {
 			keyX, keyY := left+places[j+1].X, top+places[j+1].Y
 			c.stroke(j, []vg.Point{c.at(keyX, keyY), c.at(keyX+keyWidth-4, keyY)})
@@ -138,6 +160,15 @@ func (p Panels) Draw(c Canvas) {
 			c.line(j, line, shifted, y)
 		}
 	}
+}
+
+func (c Canvas) limit(limit Tick, y scale, left, right vg.Length) {
+	if limit.Label == "" {
+		return
+	}
+	at, dashed := y.place(limit.Value), draw.LineStyle{Color: ink, Width: 0.9, Dashes: []vg.Length{4, 3}}
+	c.target.StrokeLines(dashed, []vg.Point{c.at(left, at), c.at(right, at)})
+	c.Text(Strong.Right(), right, at-7, Strong.Fit(limit.Label, right-left))
 }
 
 func (c Canvas) line(pen int, line Line, x, y scale) {

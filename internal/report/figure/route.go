@@ -37,8 +37,8 @@ func (s RouteStop) height() vg.Length {
 }
 
 // Height implements Chart.
-func (r Route) Height() vg.Length {
-	height := legendHeight + axisHeight
+func (r Route) Height(width vg.Length) vg.Length {
+	height := headHeight(r.Keys, width) + axisHeight
 	for _, stop := range r.Stops {
 		height += stop.height()
 	}
@@ -50,26 +50,25 @@ func (r Route) Draw(c Canvas) {
 	if len(r.Stops) == 0 {
 		return
 	}
-	const line, labels, widestLabel, numbers = margin + 12, margin + 26, 190, 84
+	const line, labels, numbers = margin + 12, margin + 26, 64
+	widestLabel, head := labelRoom(c.Width), headHeight(r.Keys, c.Width)
 	left := labels + 12 + max(widest(Strong, r.Stops, widestLabel, func(s RouteStop) string { return s.Label }),
 		widest(Small, r.Stops, widestLabel, func(s RouteStop) string { return s.Detail }))
-	title := Strong.Fit(r.Title, 110)
-	c.Text(Strong, margin+4, legendHeight/2-1, title)
-	c.Legend(margin+20+Strong.Width(title), legendHeight/2-1, r.Keys)
+	c.head(r.Title, r.Keys)
 
 	totals, middles := make([]float64, len(r.Stops)), make([]vg.Length, len(r.Stops))
-	top := legendHeight
+	top := head
 	for i, stop := range r.Stops {
 		for _, part := range stop.Parts {
 			totals[i] += part.Value
 		}
 		if stop.Label != "" {
-			c.Box(margin, top, Width-margin, top+stopRow, band)
+			c.Box(margin, top, c.Width-margin, top+stopRow, band)
 		}
 		middles[i], top = top+stop.height()/2, top+stop.height()
 	}
-	s := Axis{Title: "time in a round trip (" + r.Unit + ")"}.over(totals, left, Width-margin-numbers)
-	c.xAxis(s, legendHeight, top)
+	s := Axis{Title: "time in a round trip (" + r.Unit + ")"}.over(totals, left, c.Width-margin-numbers)
+	c.xAxis(s, head, top)
 	c.Box(line-0.75, middles[0], line+0.75, middles[len(middles)-1], muted)
 	for i, stop := range r.Stops {
 		y := middles[i]
@@ -84,7 +83,7 @@ func (r Route) Draw(c Canvas) {
 		for k, part := range stop.Parts {
 			from := s.place(sum)
 			sum += part.Value
-			c.Box(from, y-4.5, max(s.place(sum), from+0.6), y+4.5, part.Colour)
+			c.fill(from, y-4.5, max(s.place(sum), from+0.6), y+4.5, part.Key)
 			if k > 0 {
 				values += " + "
 			}

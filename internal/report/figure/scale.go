@@ -181,7 +181,7 @@ func (c Canvas) xAxis(s scale, top, bottom vg.Length) {
 		c.Rule(x, top, x, bottom+2, grid)
 		c.Text(Small.Centred(), x, bottom+8, tick.Label)
 	}
-	c.Text(Plain.Centred(), (s.from+s.to)/2, bottom+21, s.Title)
+	c.caption(Plain, (s.from+s.to)/2, bottom+21, s.Title)
 }
 
 // yAxis draws grid lines from left to right, and the labels left of them.

@@ -15,26 +15,23 @@ const (
 	stackLabel         vg.Length = 130
 )
 
-func (s Stacks) left() vg.Length {
-	return margin + widest(Plain, s.Bars, stackLabel, func(bar Bar) string { return bar.Label }) + 8
-}
-
 // Height implements Chart.
-func (s Stacks) Height() vg.Length {
-	return keysHeight(s.Keys) + vg.Length(len(s.Bars))*(stackRow+stackGap) + axisHeight
+func (s Stacks) Height(width vg.Length) vg.Length {
+	return keysHeight(s.Keys, width) + vg.Length(len(s.Bars))*(stackRow+stackGap) + axisHeight
 }
 
 // Draw implements Chart.
 func (s Stacks) Draw(c Canvas) {
-	left := s.left()
+	room := min(stackLabel, labelRoom(c.Width))
+	left := margin + widest(Plain, s.Bars, room, func(bar Bar) string { return bar.Label }) + 8
 	totals := widest(Strong, s.Bars, maxLabel, func(bar Bar) string { return units.Digits(total(bar.Parts)) })
-	axis := Axis{Title: s.Title}.over([]float64{Bars(s).Longest()}, left, Width-margin-totals-6)
-	top := keysHeight(s.Keys)
+	axis := Axis{Title: s.Title}.over([]float64{Bars(s).Longest()}, left, c.Width-margin-totals-6)
+	top := keysHeight(s.Keys, c.Width)
 	drawKeys(c, 2, s.Keys)
-	c.xAxis(axis, top, s.Height()-axisHeight)
+	c.xAxis(axis, top, s.Height(c.Width)-axisHeight)
 	for i, bar := range s.Bars {
 		y, sum := top+(vg.Length(i)+0.5)*(stackRow+stackGap), 0.0
-		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, stackLabel))
+		c.Text(Plain.Right(), left-8, y, Plain.Fit(bar.Label, room))
 		for _, part := range bar.Parts {
 			from, to := axis.place(sum), axis.place(sum+part.Value)
 			sum += part.Value

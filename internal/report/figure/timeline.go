@@ -49,7 +49,7 @@ func (p Plot) labels() (labels []string) {
 }
 
 // keyPlaces is where the keys of the ith plot go. It has none if the plot above has the same.
-func (t Timeline) keyPlaces(i int) []vg.Point {
+func (t Timeline) keyPlaces(i int, width vg.Length) []vg.Point {
 	labels := t.Plots[i].labels()
 	if i > 0 && slices.Equal(labels, t.Plots[i-1].labels()) {
 		return nil
@@ -58,42 +58,39 @@ func (t Timeline) keyPlaces(i int) []vg.Point {
 	for _, label := range labels {
 		panel.Lines = append(panel.Lines, Line{Label: label})
 	}
-	return panel.keyPlaces(Width)[1:]
+	return panel.keyPlaces(width - 14)[1:]
 }
 
-func (t Timeline) head(i int) vg.Length {
-	if places := t.keyPlaces(i); len(places) > 0 {
+func (t Timeline) head(i int, width vg.Length) vg.Length {
+	if places := t.keyPlaces(i, width); len(places) > 0 {
 		return places[len(places)-1].Y + lineHeight
 	}
 	return lineHeight + 2
 }
 
 // Height implements Chart.
-func (t Timeline) Height() vg.Length {
+func (t Timeline) Height(width vg.Length) vg.Length {
 	height := axisHeight + 2*margin
 	for i, plot := range t.Plots {
-		height += t.head(i) + plot.height()
+		height += t.head(i, width) + plot.height()
 	}
-	if len(t.Bands) > 0 {
-		height += lineHeight + margin
-	}
-	return height
+	return height + keysHeight(t.keys(), width)
 }
 
 // Draw implements Chart.
 func (t Timeline) Draw(c Canvas) {
-	const left, right = titleRoom + 14, Width - 22
+	left, right := titleRoom+14, c.Width-22
 	x := scale{t.X, t.From, max(t.To, math.Nextafter(t.From, math.Inf(1))), left + 4, right - 4}
 	var top vg.Length
 	for i, plot := range t.Plots {
-		for j, place := range t.keyPlaces(i) {
+		for j, place := range t.keyPlaces(i, c.Width) {
 			at := c.at(place.X+14, top+place.Y)
 			c.stroke(j, []vg.Point{at, at.Add(vg.Point{X: keyWidth - 4})})
 			c.mark(j, at.Add(vg.Point{X: keyWidth/2 - 2}))
 			c.Text(Style{Size: Small.Size, Colour: ink}, place.X+14+keyWidth, top+place.Y,
 				Small.Fit(plot.Lines[j].Label, maxLabel))
 		}
-		top += t.head(i)
+		top += t.head(i, c.Width)
 		bottom := top + plot.height()
 		for _, band := range t.Bands {
 			// A moment of a long run must not vanish.
@@ -117,13 +114,16 @@ func (t Timeline) Draw(c Canvas) {
 		}
 		top = bottom
 	}
-	var keys []Key
+	drawKeys(c, top+axisHeight+2*margin, t.keys())
+}
+
+func (t Timeline) keys() (keys []Key) {
 	for _, band := range t.Bands {
 		if !slices.Contains(keys, band.Key) {
 			keys = append(keys, band.Key)
 		}
 	}
-	c.Legend(left, top+axisHeight+2*margin+lineHeight/2, keys)
+	return keys
 }
 
 func (p Plot) values() (ys []float64) {

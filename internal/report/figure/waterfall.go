@@ -7,9 +7,8 @@ import (
 	"github.com/rawlat/rawlat/internal/units"
 )
 
-// Waterfall lays consecutive steps out in time, one a row. Its journeys take
-// the same steps, and stand side by side, each on its own scale: a tail can be
-// a hundred times as long as a typical exchange.
+// Waterfall lays consecutive steps out in time, one a row. Its journeys take the same steps, and stand side by side,
+// each on its own scale: a tail can be a hundred times as long as a typical exchange.
 type Waterfall struct {
 	Title    string
 	Unit     string
@@ -23,6 +22,7 @@ type Step struct {
 	Key
 	Place  string // neighbours in one place share a band
 	Strong bool
+	Mark   string // precedes each of its times
 }
 
 // Journey is the time that each Step takes.
@@ -33,28 +33,35 @@ type Journey struct {
 
 const (
 	stepRow   vg.Length = 14
-	stepsTop            = legendHeight + 16
-	valueRoom vg.Length = 38 // right of a journey's last bar
+	valueRoom vg.Length = 28 // right of a journey's last bar
 )
 
+// top is where the first step's row begins.
+func (w Waterfall) top(width vg.Length) vg.Length { return headHeight(w.Keys, width) + 16 }
+
 // Height implements Chart.
-func (w Waterfall) Height() vg.Length { return stepsTop + vg.Length(len(w.Steps))*stepRow + axisHeight }
+func (w Waterfall) Height(width vg.Length) vg.Length {
+	return w.top(width) + vg.Length(len(w.Steps))*stepRow + axisHeight
+}
 
 // Draw implements Chart.
 func (w Waterfall) Draw(c Canvas) {
-	labels := margin + 4 + widest(Small, w.Steps, 80, func(step Step) string { return step.Place }) + 10
-	left := labels + widest(Strong, w.Steps, maxLabel, func(step Step) string { return step.Label }) + 10
-	title := Strong.Fit(w.Title, maxLabel)
-	c.Text(Strong, margin+4, legendHeight/2-1, title)
-	c.Legend(max(left, margin+20+Strong.Width(title)), legendHeight/2-1, w.Keys)
+	labels := margin + 2 + widest(Small, w.Steps, 80, func(step Step) string { return step.Place }) + 6
+	left := labels + widest(Strong, w.Steps, labelRoom(c.Width), func(step Step) string { return step.Label }) + 6
+	c.head(w.Title, w.Keys)
 	w.drawLabels(c, labels)
 
-	width := (Width - margin - left) / vg.Length(len(w.Journeys))
+	width, axis := (c.Width-margin-left)/vg.Length(len(w.Journeys)), "time so far ("+w.Unit+")"
 	for _, journey := range w.Journeys {
 		total := floats.Sum(journey.Times)
-		c.Text(Strong, left, stepsTop-9, journey.Title+": "+units.Digits(total)+" "+w.Unit)
-		w.drawJourney(c, journey,
-			Axis{Title: "time spent so far (" + w.Unit + ")"}.over([]float64{total}, left, left+width-valueRoom))
+		title := journey.Title + ": " + units.Digits(total)
+		if narrow(c.Width) {
+			axis = w.Unit
+		} else {
+			title += " " + w.Unit
+		}
+		c.Text(Strong, left, w.top(c.Width)-9, Strong.Fit(title, width-3))
+		w.drawJourney(c, journey, Axis{Title: axis}.over([]float64{total}, left, left+width-valueRoom))
 		left += width
 	}
 }
@@ -66,12 +73,12 @@ func (w Waterfall) drawLabels(c Canvas, x vg.Length) {
 		for end < len(w.Steps) && w.Steps[end].Place == w.Steps[first].Place {
 			end++
 		}
-		top := stepsTop + vg.Length(first)*stepRow
+		top := w.top(c.Width) + vg.Length(first)*stepRow
 		shaded = !shaded
 		if shaded {
-			c.Box(margin, top, Width-margin, stepsTop+vg.Length(end)*stepRow, band)
+			c.Box(margin, top, c.Width-margin, w.top(c.Width)+vg.Length(end)*stepRow, band)
 		}
-		c.Text(Small, margin+4, top+stepRow/2, Small.Fit(w.Steps[first].Place, 80))
+		c.Text(Small, margin+2, top+stepRow/2, Small.Fit(w.Steps[first].Place, 80))
 		first = end
 	}
 	for i, step := range w.Steps {
@@ -79,18 +86,18 @@ func (w Waterfall) drawLabels(c Canvas, x vg.Length) {
 		if step.Strong {
 			style = Strong
 		}
-		c.Text(style, x, stepsTop+(vg.Length(i)+0.5)*stepRow, Strong.Fit(step.Label, maxLabel))
+		c.Text(style, x, w.top(c.Width)+(vg.Length(i)+0.5)*stepRow, Strong.Fit(step.Label, labelRoom(c.Width)))
 	}
 }
 
 func (w Waterfall) drawJourney(c Canvas, journey Journey, s scale) {
-	c.xAxis(s, stepsTop, w.Height()-axisHeight)
+	c.xAxis(s, w.top(c.Width), w.Height(c.Width)-axisHeight)
 	sum := 0.0
 	for i, time := range journey.Times {
-		y, from := stepsTop+(vg.Length(i)+0.5)*stepRow, s.place(sum)
+		y, from := w.top(c.Width)+(vg.Length(i)+0.5)*stepRow, s.place(sum)
 		sum += time
 		to := max(s.place(sum), from+0.6)
-		c.Box(from, y-4.5, to, y+4.5, w.Steps[i].Colour)
-		c.Text(Style{Size: Small.Size, Colour: ink}, to+3, y, units.Digits(time))
+		c.fill(from, y-4.5, to, y+4.5, w.Steps[i].Key)
+		c.Text(Style{Size: Small.Size, Colour: ink}, to+3, y, w.Steps[i].Mark+units.Digits(time))
 	}
 }
