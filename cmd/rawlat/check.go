@@ -49,18 +49,21 @@ func newCheck() *cobra.Command {
 FILE is another benchmark's output, even inside an e-mail, or a table of size
 and latency. With --claim it is a result file or a folder of them, or nothing
 for a bare figure. For a claim about a switch, name the direct runs and then
-the switched ones.
+the switched ones. --html and --format make a ticket of the verdict, with the
+hosts, the date and the commands that repeat it.
 
 Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 4 doubtful or inconclusive.`,
 		Example: `  rawlat check osu.txt --link 10G --transport tcp
   rawlat check --claim '1.2us half-rtt' --size 8 --link EDR
   rawlat check runs/ --claim 'verbs p50 half-rtt <= 1.2us' --claim 'udp p99 rtt <= 30us'
+  rawlat check runs/ --claim 'verbs half-rtt <= 1.2us' --html ticket.html
   rawlat check direct/ switched/ --claim 'switch <= 400ns'
   rawlat check osu.txt --against run.rawlat --transport tcp`,
 		RunE: flags.run,
 	}
 	set := cmd.Flags()
+	set.SortFlags = false
 	set.StringVar(&flags.link, "link", "",
 		"the `LINK` that was said to be used, such as 1GbE, 25Gb/s, QDR, HDR100 or 2x10G")
 	set.StringVar(&flags.transport, "transport", "",
@@ -76,7 +79,7 @@ Exit status: 0 plausible, confirmed or unjudged; 3 impossible or refuted;
 	set.StringVar(&flags.unit, "unit", "", "the `UNIT` of a table's times, where it has none: ns, us, ms or s")
 	set.StringVar(&flags.against, "against", "",
 		"set the log beside this result `FILE`, or folder of them, from the same path")
-	set.BoolVar(&flags.output.JSON, "json", false, "print one JSON document instead of text")
+	flags.output.registerMedia(cmd)
 	return cmd
 }
 
@@ -86,6 +89,9 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	err := c.parse()
 	if err != nil && (!errors.Is(err, claim.ErrUnknownWord) || !slices.ContainsFunc(paths, isResult)) {
 		return usageError{err}
+	}
+	if err := c.output.check(cmd); err != nil {
+		return err
 	}
 	var log benchlog.Log
 	switch {
@@ -110,15 +116,15 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 		return usageError{errors.New("--cable and --hops add to a link: give --link too")}
 	}
 	judged := physics.Judge(log, c.path)
-	var measured []*analysis.Summary
+	measured := report.Side{Name: c.against}
 	if c.against != "" {
-		if measured, err = report.Runs(c.against); err != nil {
+		if measured.Runs, err = report.Runs(c.against); err != nil {
 			return err
 		}
-		judged.SetBeside(measured)
+		judged.SetBeside(measured.Runs)
 	}
 	statuses := map[physics.Verdict]status{physics.Impossible: statusAgainst, physics.Doubtful: statusDoubtful}
-	return cmp.Or[error](c.output.show(cmd, report.Of(judged, measured)), statuses[judged.Verdict])
+	return cmp.Or[error](c.output.show(cmd, report.OfCheck(judged, ownCommand(), measured)), statuses[judged.Verdict])
 }
 
 func (c *checker) parse() (err error) {
@@ -243,5 +249,9 @@ func (c *checker) checkMeasurement(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	statuses := map[claim.Verdict]status{claim.Refuted: statusAgainst, claim.Inconclusive: statusDoubtful}
-	return cmp.Or[error](c.output.show(cmd, report.Of(judged, sides...)), statuses[judged.Verdict])
+	named := make([]report.Side, len(paths))
+	for i, path := range paths {
+		named[i] = report.Side{Name: path, Runs: sides[i]}
+	}
+	return cmp.Or[error](c.output.show(cmd, report.OfCheck(judged, ownCommand(), named...)), statuses[judged.Verdict])
 }

@@ -46,12 +46,14 @@ func (f *outputFlags) labelled(produce store.Producer) store.Producer {
 	return func(ctx context.Context, handle func(record.Entry) error) error {
 		return produce(ctx, func(entry record.Entry) error {
 			if h := entry.Header; h != nil {
-				h.Label, h.Command = f.label, store.PublicCommand(h.Kind, append([]string{"rawlat"}, os.Args[1:]...))
+				h.Label, h.Command = f.label, store.PublicCommand(h.Kind, ownCommand())
 			}
 			return handle(entry)
 		})
 	}
 }
+
+func ownCommand() []string { return append([]string{"rawlat"}, os.Args[1:]...) }
 
 // checkOutputsDiffer refuses a command line on which two flags name one file.
 func checkOutputsDiffer(cmd *cobra.Command) error {

@@ -20,7 +20,7 @@ import (
 
 // Open reports on result files and folders of them. The two ends of a trace make one report, as do the ranks of a job.
 func Open(paths ...string) ([]Report, error) {
-	in, err := list(paths...)
+	in, err := listInputs(paths...)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func Open(paths ...string) ([]Report, error) {
 
 // Runs summarises the result files of runs, and folders of them. A trace counts as a run.
 func Runs(paths ...string) ([]*analysis.Summary, error) {
-	in, err := list(paths...)
+	in, err := listInputs(paths...)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ type inputs struct {
 	record.Notices
 }
 
-func list(paths ...string) (*inputs, error) {
+func listInputs(paths ...string) (*inputs, error) {
 	files, err := store.Results(paths...)
 	in := &inputs{named: paths, files: files}
 	for _, path := range files {

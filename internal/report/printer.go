@@ -9,6 +9,10 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/text"
 )
@@ -48,6 +52,9 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 		r.Document.Title = text.When(r.Name != "", r.Name+": ") + r.Document.Title
 		documents = append(documents, r.Document)
 	}
+	if setUps := setUpsOf(reports); pooled == nil && len(setUps) > 1 {
+		documents = slices.Insert(documents, 0, compose.SetUps(setUps))
+	}
 	// The files come first, as a reader such as head may end this process.
 	p.Files.Private = slices.ContainsFunc(reports, func(r Report) bool { return r.Private })
 	written, unwritten := p.Files.Write(documents)
@@ -60,8 +67,11 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 			}
 			err = document.Terminal(stdout, r.Document, p.Detail)
 		}
-		err = cmp.Or(err, text.Warn(stderr, r.Document.Warnings))
 	}
+	if pooled != nil {
+		shown = shown[:1] // it has the warnings of all
+	}
+	err = cmp.Or(err, text.Warn(stderr, warningsOf(shown)))
 	switch {
 	case p.JSON:
 		err = cmp.Or(WriteJSON(stdout, jsonOf(reports, pooled)), err)
@@ -77,6 +87,25 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 		err = nil
 	}
 	return errors.Join(err, unwritten)
+}
+
+// warningsOf returns each warning of some reports once, with the files that raise it unless all do.
+func warningsOf(reports []Report) []string {
+	if len(reports) == 1 {
+		return reports[0].Document.Warnings
+	}
+	runs := list.Map(reports, func(r Report) *analysis.Summary {
+		warned := &analysis.Summary{}
+		if run, ok := r.Result.(*analysis.Summary); ok {
+			warned.Codes, warned.Concerns = run.Codes, run.Concerns
+		}
+		warned.Warnings = r.Document.Warnings
+		return warned
+	})
+	return list.Map(compare.Warnings(runs), func(w compare.Warning) string {
+		names := list.Map(w.Runs, func(i int) string { return reports[i].Name })
+		return text.When(len(names) < len(reports), list.Names(names)+": ") + w.Sentence
+	})
 }
 
 // jsonOf returns the one document that --json prints.

@@ -3,12 +3,20 @@
 package report
 
 import (
+	"cmp"
+	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/trace/turns"
 	"github.com/rawlat/rawlat/internal/watch/findings"
 	"github.com/rawlat/rawlat/internal/watch/watchreport"
@@ -37,9 +45,17 @@ func ofJob(job *findings.Job) Report { return Report{Result: job, Document: watc
 
 // OfComparison returns the report on how the runs b differ from the runs a.
 func OfComparison(comparison *compare.Comparison, a, b Side) Report {
-	return Report{
-		Result: comparison, Document: compose.Comparison(comparison, a.Name, b.Name), Private: anyTrace(a.Runs, b.Runs),
-	}
+	d := compose.Comparison(comparison, a.Name, b.Name)
+	compose.AddSetUps(&d, slices.Concat(a.setUps(), b.setUps()))
+	return Report{Result: comparison, Document: d, Private: anyTrace(a.Runs, b.Runs)}
+}
+
+// OfCheck returns the report on a check: its verdict, and for every medium but a terminal what that rests on.
+func OfCheck(verdict Result, command []string, sides ...Side) Report {
+	r := Of(verdict, list.Map(sides, func(s Side) []*analysis.Summary { return s.Runs })...)
+	compose.AddEvidence(&r.Document, command, time.Now(),
+		list.Map(sides, func(s Side) compose.Evidence { return compose.Evidence(s) })...)
+	return r
 }
 
 // OfSwitch returns the report on the switch that the runs b crossed and the runs a did not.
@@ -51,6 +67,41 @@ func OfSwitch(latency *compare.SwitchLatency, a, b Side) Report {
 type Side struct {
 	Name string
 	Runs []*analysis.Summary
+}
+
+// setUps returns the side's runs pooled or, if they are not repeats, each alone.
+func (s Side) setUps() (all []compose.SetUp) {
+	if len(s.Runs) == 1 {
+		return []compose.SetUp{{Name: s.Name, Summary: s.Runs[0]}}
+	}
+	if pooled := compare.Pool(s.Runs); pooled != nil {
+		return []compose.SetUp{{Name: s.Name, Summary: pooled}}
+	}
+	for i, run := range s.Runs {
+		all = append(all, compose.SetUp{Name: fmt.Sprint(s.Name, " #", i+1), Summary: run})
+	}
+	return all
+}
+
+// setUpsOf sorts the runs among some reports into set-ups: the repeats that share a folder and a label, and
+// otherwise each file. A set-up is named by its label, or else by that folder or file.
+func setUpsOf(reports []Report) (all []compose.SetUp) {
+	reports = list.Where(reports, func(r Report) bool { _, isRun := r.Result.(*analysis.Summary); return isRun })
+	runOf := func(r Report) *analysis.Summary { return r.Result.(*analysis.Summary) }
+	kin := func(r Report) [2]string { return [2]string{filepath.Dir(r.Name), runOf(r).Header.Label} }
+	for _, group := range list.Groups(reports, kin) {
+		label := runOf(group[0]).Header.Label
+		if pooled := pool(group); pooled != nil {
+			name := cmp.Or(label, filepath.Base(filepath.Dir(group[0].Name)))
+			all = append(all, compose.SetUp{Name: name, Summary: runOf(*pooled)})
+			continue
+		}
+		for _, r := range group {
+			name := cmp.Or(text.When(len(group) == 1, label), strings.TrimSuffix(r.Name, store.Extension))
+			all = append(all, compose.SetUp{Name: name, Summary: runOf(r)})
+		}
+	}
+	return all
 }
 
 func anyTrace(sides ...[]*analysis.Summary) bool {

@@ -22,8 +22,12 @@ func (r *Report) Document() document.Document {
 		}
 	}
 	lines.Add("note:", r.Notes...)
-	d := document.Document{Title: string(r.Verdict), Warnings: r.Warnings, Unwrapped: true}
-	d.Add(document.Always, lines)
+	d := document.Document{
+		Title: "Latency claim: " + string(r.Verdict), Short: string(r.Verdict), FindingsLevel: document.Page,
+		Warnings: r.Warnings, Unwrapped: true,
+	}
+	d.Add(document.Short, lines)
+	r.addTicket(&d)
 	return d
 }
 

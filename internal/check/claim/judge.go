@@ -59,6 +59,10 @@ type Judgment struct {
 	Series  []Finding `json:"series"`
 	// where no series could be judged, or one that the claim covers was silent
 	Needs string `json:"needs,omitempty"`
+
+	claim Claim
+	// bySize is the claim's figure at every size that was measured, also those that it does not cover.
+	bySize []Finding
 }
 
 // Finding is a claim set against one series. Its times follow the claim's convention.
@@ -81,6 +85,7 @@ type Finding struct {
 	Doubts [0]struct{} `json:"doubts"`
 
 	least, most analysis.Estimate // that the figure can be
+	sweep       string            // Name without the size
 	gap         string            // what would close the gap between those
 }
 
@@ -98,17 +103,18 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 		if mixed := Mixture(evidence.Runs); mixed != "" {
 			report.Warn(notice.MixedRuns, mixed)
 		}
-		for _, run := range evidence.Runs {
-			for _, warning := range run.Warnings {
-				if len(report.Warnings) < maxWarnings {
-					report.Warn(run.Codes[warning], warning)
-				}
+		for _, warning := range compare.Warnings(evidence.Runs) {
+			if len(report.Warnings) < maxWarnings {
+				report.Warn(warning.Code, warning.Sentence)
 			}
 		}
 	}
 	measured := gather(evidence.Runs, func(s *analysis.Series) bool { return s.Sent > 0 })
 	for _, c := range claims {
-		judgment := Judgment{Claim: c.Text, Verdict: Confirmed, Limit: c.Limit.Value, Series: []Finding{}}
+		judgment := Judgment{Claim: c.Text, Verdict: Confirmed, Limit: c.Limit.Value, Series: []Finding{}, claim: c}
+		for _, repeats := range list.Where(measured, c.namesAtAnySize) {
+			judgment.bySize = append(judgment.bySize, c.find(repeats, crossings))
+		}
 		for _, repeats := range c.pick(measured, packetSize(evidence.Runs)) {
 			finding := c.find(repeats, crossings)
 			judgment.Series, judgment.Verdict = append(judgment.Series, finding),
@@ -163,13 +169,18 @@ func packetSize(runs []*analysis.Summary) record.Size {
 	return record.Size(slices.Min(mtus))
 }
 
+func (c Claim) namesAtAnySize(r Repeats) bool {
+	s := r[0]
+	return (c.Layer == "" || s.Layer == c.Layer) && (c.Operation == "" || s.Conditions.Operation == c.Operation) &&
+		(c.Wait == "" || s.Conditions.Wait == c.Wait)
+}
+
 // pick returns the series that a claim names. Without a size, those are all that
 // fit a packet, or else a layer's smallest.
 func (c Claim) pick(measured []Repeats, packet record.Size) []Repeats {
 	named := slices.DeleteFunc(slices.Clone(measured), func(r Repeats) bool {
 		s := r[0]
-		return c.Layer != "" && s.Layer != c.Layer || c.Operation != "" && s.Conditions.Operation != c.Operation ||
-			c.Wait != "" && s.Conditions.Wait != c.Wait ||
+		return !c.namesAtAnySize(r) ||
 			c.Size != nil && s.Size != *c.Size && (*c.Size >= probe.HeaderSize || s.Size != probe.HeaderSize)
 	})
 	return list.Where(named, func(r Repeats) bool {
@@ -192,7 +203,7 @@ const distant = 0.25
 
 func (c Claim) find(repeats Repeats, crossings *compare.SwitchLatency) Finding {
 	s := repeats[0]
-	f := Finding{Name: s.Name, Layer: s.Layer, Size: s.Size, Caveat: s.Caveat, Verdict: Inconclusive}
+	f := Finding{Name: s.Name, Layer: s.Layer, Size: s.Size, Caveat: s.Caveat, Verdict: Inconclusive, sweep: s.Sweep}
 	for _, run := range repeats {
 		f.LostShare += run.LostShare() / float64(len(repeats))
 	}

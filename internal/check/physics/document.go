@@ -5,7 +5,9 @@ import (
 	"strings"
 
 	"github.com/rawlat/rawlat/internal/check/benchlog"
+	"github.com/rawlat/rawlat/internal/report/compose"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/stats"
 )
 
 // maxShown is how many runs of each kind, adverse or not, the text shows.
@@ -58,8 +60,28 @@ func (r *Report) Document() document.Document {
 	lines.Add("note:", r.Notes...)
 	lines.Add("next:", r.Next...)
 	d := document.Document{Title: string(r.Verdict) + r.describe(), Warnings: r.Warnings, Unwrapped: true}
+	d.Short, d.Title = d.Title, "Latency claim: "+d.Title
 	d.Add(document.Always, lines)
+	compose.AddAgainstSize(&d, r.againstSize())
 	return d
+}
+
+// againstSize has the round trips of the runs that give several sizes, and say what their times are.
+func (r *Report) againstSize() compose.AgainstSize {
+	sizes := compose.AgainstSize{
+		Name: "size", What: "full round trip", Caption: "The log's own times, as full round trips.",
+	}
+	for i, run := range r.Runs {
+		for _, p := range run.Points {
+			if len(run.Points) > 1 && p.Size != nil && p.RTT != nil {
+				time := stats.Across(nil) // with no interval
+				time.Value = stats.Nanos(*p.RTT)
+				sizes.Times = append(sizes.Times,
+					compose.SizedTime{Line: fmt.Sprintf("run %d: %s", i+1, run.Test), Size: *p.Size, Time: time})
+			}
+		}
+	}
+	return sizes
 }
 
 var conversions = map[benchlog.Convention]string{

@@ -28,11 +28,11 @@ type part struct {
 var (
 	// parts is in the order of a bar.
 	parts = []part{
-		{inSwitch, 0x0b3c6f, 25, "█", "in the switch"},
+		{inSwitch, 0x08284d, 25, "█", "in the switch"},
 		{analysis.Network, 0x4a9fd8, 74, "▓", "in the network"},
 		{analysis.Transfer, 0xd999bd, 175, "▚", "in the transfer of long messages"},
 		{analysis.Stack, 0xf5c451, 214, "▒", "in the kernel stack"},
-		{analysis.Userspace, 0x00704f, 36, "░", "in userspace"},
+		{analysis.Userspace, 0x008a62, 36, "░", "in userspace"},
 		{analysis.Unattributed, 0xb4b4b4, 245, "·", "where the stamps cannot tell the components apart"},
 	}
 	// components leaves out the switch, which is within the network.
@@ -139,6 +139,21 @@ func whiskers(d *document.Document) string {
 		"median, laid off from where that component begins."
 }
 
+// cell returns the part's time in a journey of a series, or its bounds. It is empty if the series has no such part.
+func (p part) cell(s *analysis.Series, j *analysis.Journey) document.Cell {
+	cell := number(string(p.component), micros(p.in(j)))
+	bounded := p.component == analysis.Network && s.AtMost[p.component] != nil
+	switch {
+	case p.component == inSwitch: // in brackets, since it does not add to the total
+		cell = number("("+cell.Head+")", "("+when(s.AtMost[inSwitch] != nil, "≥")+cell.Text+")")
+	case bounded && p.stats(s) == nil:
+		cell.Text = "≤" + micros(j.AtMost(p.component))
+	case bounded:
+		cell.Text += "–" + micros(j.AtMost(p.component))
+	}
+	return only(p.stats(s) != nil || bounded, cell)
+}
+
 // journeyTable has each series' journey by component, and then more cells that only a page has room for.
 func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 	more func(*analysis.Series) row,
@@ -148,17 +163,7 @@ func journeyTable(name, caption string, all seriesList, near analysis.Statistic,
 		j := journeyOf(s, near)
 		cells := row{number("total", micros(j.RTT)).At(document.Page)}
 		for _, p := range tableParts {
-			cell := number(string(p.component), micros(p.in(j)))
-			bounded := p.component == analysis.Network && s.AtMost[p.component] != nil
-			switch {
-			case p.component == inSwitch: // in brackets, since it does not add to the total
-				cell = number("("+cell.Head+")", "("+when(s.AtMost[inSwitch] != nil, "≥")+cell.Text+")")
-			case bounded && p.stats(s) == nil:
-				cell.Text = "≤" + micros(j.AtMost(p.component))
-			case bounded:
-				cell.Text += "–" + micros(j.AtMost(p.component))
-			}
-			cells = append(cells, only(p.stats(s) != nil || bounded, cell))
+			cells = append(cells, p.cell(s, j))
 		}
 		for _, cell := range more(s) {
 			cells = append(cells, cell.At(document.Page))
@@ -195,12 +200,20 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 		when(run.Header.Trace != nil, "Transfer runs from a message's first segment to its last. ")+"Their means "+
 		"add up to the total.")
 	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
-		return row{number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare))}
+		wakeUp := glanceParts[2]
+		return row{
+			only(wakeUp.isIn(s), number("(wake-ups)", "("+micros(wakeUp.in(s.Typical))+")")),
+			number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare)),
+		}
 	})
 	if len(split) > 0 {
 		means.Footnotes = append(means.Footnotes, takenOut(split))
 	}
-	d.Add(document.Always, means)
+	if hasGlance(run) {
+		d.Add(document.Long, means)
+	} else {
+		d.Add(document.Always, means)
+	}
 	caption := "Medians of the components" + ofStamped(split...) + ", µs, which do not add up"
 	d.Add(document.Page, seriesTable("components", caption, split, func(s *analysis.Series) (cells row) {
 		for _, p := range tableParts {

@@ -54,7 +54,7 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 	}
 	d.Section("Differences", "Series that share their rounds are compared batch by batch, so that drift cancels out. "+
 		"Each has "+interval(d)+" of its own.")
-	if len(nearest) <= mostShort {
+	if len(nearest) <= mostShort && (!oneTable(run) || severalWaits(run)) {
 		d.Add(document.Short, table(nearest))
 	}
 	long := table(all[:min(len(all), mostLong)])

@@ -20,6 +20,6 @@ func addCounters(d *document.Document, run *analysis.Summary) {
 	}
 	if len(t.Rows) > 0 {
 		d.Section("Errors at the RDMA ports", "")
-		d.Add(document.Always, t)
+		addIfRoom(d, t)
 	}
 }

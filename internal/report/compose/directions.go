@@ -37,9 +37,8 @@ func hasQueued(s *analysis.Series) bool {
 // addDirections is detail, unless something was lost or stood in a queue.
 func addDirections(d *document.Document, run *analysis.Summary) {
 	shown := where(run.Series, func(s *analysis.Series) bool { return hasPlacedLosses(s) || hasQueued(s) })
-	level := document.Always
-	if len(shown) == 0 {
-		level = document.Detail
+	uneventful := len(shown) == 0
+	if uneventful {
 		shown = where(run.Series, func(s *analysis.Series) bool { return s.Directions.Request.Excess != nil })
 	}
 	t := document.Table{
@@ -65,7 +64,11 @@ func addDirections(d *document.Document, run *analysis.Summary) {
 	}
 	d.Section("Each direction", "The clocks are not synchronised, so there is no one-way delay here: "+
 		"only how far each direction rose above its own fastest packets, with the clocks' drift removed.")
-	d.Add(level, t)
+	if uneventful {
+		d.Add(document.Detail, t)
+	} else {
+		addIfRoom(d, t)
+	}
 }
 
 // lossDirection follows the finding about loss.

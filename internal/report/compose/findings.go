@@ -21,10 +21,7 @@ func findings(s *analysis.Summary) []string {
 				units.Count(s.Header.Plan.Rounds)))),
 	}
 	sentences = append(sentences, outageFindings(s)...)
-	measured := where(s.Series, hasMedian)
-	if sound := where(measured, func(s *analysis.Series) bool { return s.Caveat == "" }); len(sound) > 0 {
-		measured = sound
-	}
+	measured := quotable(s)
 	if len(measured) == 0 {
 		sentences = append(sentences, fmt.Sprintf("No series has the %d answered exchanges that a median needs.",
 			analysis.P50.Needs()), lossFinding(s))
@@ -43,6 +40,15 @@ func findings(s *analysis.Summary) []string {
 			queueDirection(measured))
 	}
 	return where(sentences, isSet)
+}
+
+// quotable returns the series that have a median and no caveat or, if there are none, those with one.
+func quotable(run *analysis.Summary) seriesList {
+	measured := where(run.Series, hasMedian)
+	if sound := where(measured, func(s *analysis.Series) bool { return s.Caveat == "" }); len(sound) > 0 {
+		return sound
+	}
+	return measured
 }
 
 // leadOf picks the series that a reader is most likely to have come for, under its plainest conditions.

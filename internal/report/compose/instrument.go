@@ -28,7 +28,7 @@ func takenOut(split []*analysis.Series) string {
 		costs[i] = s.Instrument.Value
 	}
 	least, most := micros(slices.Min(costs)), micros(slices.Max(costs))
-	return "Taken out of every figure: " + when(least != most, least+" to ") + most + " µs of rawlat's own hooks."
+	return "Taken out of every figure: " + when(least != most, least+" to ") + most + " µs of rawlat's own timing hooks."
 }
 
 func addInstrument(d *document.Document, run *analysis.Summary) {

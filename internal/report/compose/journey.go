@@ -32,7 +32,7 @@ func addJourneys(d *document.Document, run *analysis.Summary) {
 			s.Name+ofStamped(s)+", segment by segment in the order of time, in µs: the mean of the exchanges near p50"+when(s.Tail != nil,
 				" and of those near p99, each on its own scale. In bold is the segment that grows most, of the "+
 					"component that does")+". "+
-				"A time marked ~ is half of one that was measured for both directions together.")
+				"A segment marked ½ was measured for both directions together, and is drawn half each way.")
 	}
 }
 
@@ -63,10 +63,8 @@ func waterfallOf(s *analysis.Series) figure.Waterfall {
 	for _, i := range order {
 		segment := s.Segments[i]
 		place, key := cmp.Or(when(!segment.InSwitch(), string(segment.Host)), "between"), partOf(segment).key()
-		key.Label = strings.TrimPrefix(segment.Name, place+" ")
-		w.Steps = append(w.Steps, figure.Step{
-			Key: key, Place: place, Strong: tailed && i == most.step, Mark: when(segment.BothWays, "~"),
-		})
+		key.Label = strings.TrimPrefix(segment.Name, place+" ") + when(segment.BothWays, " ½")
+		w.Steps = append(w.Steps, figure.Step{Key: key, Place: place, Strong: tailed && i == most.step})
 	}
 	add := func(title string, j *analysis.Journey) {
 		w.Journeys = append(w.Journeys, figure.Journey{Title: title, Times: list.Map(order, func(i int) float64 {

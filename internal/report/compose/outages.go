@@ -37,7 +37,7 @@ func addOutages(d *document.Document, run *analysis.Summary) {
 		return t
 	}
 	const onATerminal = 10
-	d.Add(document.Short, table(onATerminal))
+	d.Add(document.Spare, table(onATerminal))
 	d.Add(document.Long, table(len(run.Outages)))
 }
 

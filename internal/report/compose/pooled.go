@@ -10,10 +10,10 @@ import (
 // Pooled returns the report on repeats of one set-up, with each run's own medians so that an odd one shows.
 func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) document.Document {
 	const mostColumns = 5
-	d := Run(pooled)
+	d := withoutNext(pooled)
 	shown := spread(pooled.Series, mostColumns)
 	t := document.Table{
-		Name: "runs", Caption: "Each run's p50, as in the first table, µs" + selection(len(shown), len(pooled.Series)),
+		Name: "runs", Caption: "Each run's p50, as in the first table, µs." + selection(len(shown), len(pooled.Series)),
 		Footnotes: []string{"--detail adds each run's own report, with what cannot be pooled."},
 	}
 	for i, run := range runs {
@@ -26,5 +26,6 @@ func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) 
 	}
 	d.Section("The runs", "")
 	d.Add(document.Always, t)
+	addNext(&d, pooled)
 	return d
 }

@@ -17,6 +17,8 @@ import (
 // bulk is the size from which a round trip is more a matter of bandwidth than of latency.
 const bulk = 1024
 
+const ofAnswered = "Percentiles are of the answered exchanges; one that the loss reaches is lost."
+
 func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	all := run.Series
 	d.Section("Round trips", "")
@@ -40,15 +42,21 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 	})
 	t.Footnotes = append(t.Footnotes, whyWithheld(all)...)
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.RTT.Withheld(analysis.P999) == stats.Lost }) {
-		t.Footnotes = append(t.Footnotes,
-			"The percentiles are of the answered exchanges. One that the loss reaches is lost.")
+		t.Footnotes = append(t.Footnotes, ofAnswered)
 	}
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return median(s).Bounded() }) {
 		t.Footnotes = append(t.Footnotes, cmp.Or(when(run.Runs > 0, "95%: from the spread between the runs."),
 			"prec.: this run's precision; the next may differ by more"+when(run.Header.Trace == nil,
 				", as --repeat shows")+"."))
 	}
-	d.Add(document.Always, t)
+	if d.Screen > 0 && !hasGlance(run) {
+		t.Footnotes = append(t.Footnotes, percentileTerms)
+	}
+	if oneTable(run) && hasGlance(run) {
+		d.Add(document.Long, t)
+	} else {
+		d.Add(document.Always, t)
+	}
 }
 
 var tabulated = []analysis.Statistic{analysis.P50, analysis.P99, analysis.P999}
@@ -110,7 +118,7 @@ func addIrregular(d *document.Document, run *analysis.Summary) {
 		return s.Lost+s.Retransmitted+s.Unsent+s.Late+s.Duplicates+s.Unstamped+s.OutOfOrder > 0
 	})
 	d.Section("Losses", "")
-	d.Add(document.Always, seriesTable("irregular", "Irregular exchanges", irregular, func(s *analysis.Series) row {
+	addIfRoom(d, seriesTable("irregular", "Irregular exchanges", irregular, func(s *analysis.Series) row {
 		return row{
 			count("sent", s.Sent), count("lost", s.Lost), count("retransmitted", s.Retransmitted),
 			count("not sent", s.Unsent), count("late", s.Late), count("duplicate", s.Duplicates),

@@ -17,14 +17,21 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addAnswer, addOverview, addMPI,
-	addOpeningFigure, addRoundTrips, addBreakdown, addHops, addContrasts, addJourneys, addStages, addTail, addSlowest, addCauses,
-	addSizes, addConditions, addSchedule, addIrregular, addOutages, addDirections, addFlows, addTimeline,
+	addHeadline, addAnswer, addOverview, addMPI,
+	addOpeningFigure, addRoundTrips, addGlance, addBreakdown, addIrregular, addOutages, addDirections,
+	addHops, addContrasts, addJourneys, addStages, addTail, addSlowest, addCauses,
+	addSizes, addConditions, addSchedule, addFlows, addTimeline,
 	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,
 }
 
 // Run returns the report on one run.
 func Run(run *analysis.Summary) document.Document {
+	d := withoutNext(run)
+	addNext(&d, run)
+	return d
+}
+
+func withoutNext(run *analysis.Summary) document.Document {
 	h := &run.Header
 	d := document.Document{
 		Title: cmp.Or(h.Label, titleOf(h)),
@@ -33,7 +40,7 @@ func Run(run *analysis.Summary) document.Document {
 			"Started " + h.Started.UTC().Format("2 January 2006, 15:04:05 MST") +
 			". Every time is a full round trip or a part of one.",
 		Findings: append(mpiFindings(run), findings(run)...), FindingsLevel: document.Long, Warnings: run.Warnings,
-		Repeated: run.Runs > 1,
+		Repeated: run.Runs > 1, Screen: screenOf(run), Conditions: conditionsOf(run),
 	}
 	if run.Runs > 0 {
 		d.Title += fmt.Sprintf(", over %d runs", run.Runs)
@@ -61,6 +68,7 @@ func titleOf(h *record.Header) string {
 // addOverview has a line for each host, and one for the run.
 func addOverview(d *document.Document, run *analysis.Summary) {
 	overview := document.List{Indent: len("reflector ")}
+	var labBoxes []string // the lab's note tells of them
 	for _, host := range run.Header.Hosts {
 		path := host.Path
 		facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
@@ -69,6 +77,9 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 			link = " on " + used
 		}
 		overview.Add(string(host.Role), host.Name+when(path.Interface != "", link))
+		if run.Header.Lab != nil && host.Role.Observes() {
+			labBoxes = append(labBoxes, string(host.Role))
+		}
 	}
 	overview.Add("library", describeLibraries(&run.Header)...)
 	var sources []string
@@ -88,7 +99,9 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 		counted(sent, "exchange"), counted(run.Rounds, "round"), cmp.Or(when(lost > 0, units.Count(lost)), "none"),
 		when(resent > 0, ", "+units.Count(resent)+" retransmitted"), when(len(waits) == 1, strings.Join(waits, "")),
 		stamps))
-	d.Add(document.Always, overview)
+	d.Add(document.Long, overview)
+	overview.Items = where(overview.Items, func(i document.Item) bool { return !slices.Contains(labBoxes, i.Label) })
+	d.Add(document.Spare, overview)
 }
 
 // AddCommand adds the command that repeats a run or a mesh.
@@ -101,7 +114,6 @@ func addSetUp(d *document.Document, run *analysis.Summary) {
 	for _, skip := range run.Header.Skipped {
 		notes.Add("", "Skipped "+string(skip.Layer)+": "+skip.Reason)
 	}
-	notes.Add("", run.Notes...)
 	settings := document.Table{Name: "settings", Caption: "What each end chose for a series"}
 	for _, s := range run.Series {
 		for _, role := range slices.Sorted(maps.Keys(s.Settings)) {
@@ -112,14 +124,9 @@ func addSetUp(d *document.Document, run *analysis.Summary) {
 		}
 	}
 	d.Section("Hosts and path", pathOf(&run.Header))
-	const hostsPerTable = 4
-	tables := 0
-	for hosts := range slices.Chunk(run.Header.Hosts, hostsPerTable) {
-		d.Add(document.Long, hostTable("hosts"+when(tables > 0, fmt.Sprint("-", tables+1)), hosts))
-		tables++
-	}
+	d.Add(document.Long, hostTables("hosts", "The hosts", &run.Header)...)
 	d.Add(document.Detail, settings, placementTable(run))
-	d.Add(document.Always, notes)
+	addNotes(d, run, notes)
 	AddCommand(d, &run.Header)
 }
 
@@ -132,8 +139,16 @@ func pathOf(h *record.Header) string {
 		" → ")+", and back. The prober sends, and the reflector answers.")
 }
 
+func hostTables(name, caption string, h *record.Header) (tables []document.Block) {
+	const hostsPerTable = 4
+	for hosts := range slices.Chunk(h.Hosts, hostsPerTable) {
+		tables = append(tables, hostTable(name+when(len(tables) > 0, fmt.Sprint("-", len(tables)+1)), caption, hosts))
+	}
+	return tables
+}
+
 // hostTable has a column for each host and a row for each fact that any host has.
-func hostTable(name string, hosts []record.Host) document.Table {
+func hostTable(name, caption string, hosts []record.Host) document.Table {
 	type hostFact struct {
 		record.Fact
 		host int
@@ -144,7 +159,7 @@ func hostTable(name string, hosts []record.Host) document.Table {
 			facts = append(facts, hostFact{fact, i})
 		}
 	}
-	t := document.Table{Name: name, Caption: "The hosts"}
+	t := document.Table{Name: name, Caption: caption}
 	t.Footnotes = distinct(facts, func(f hostFact) string { return when(f.Concern != "", "* "+f.Name+": "+f.Concern) })
 	for _, same := range list.Groups(facts, func(f hostFact) string { return f.Name }) {
 		cells := row{words("", same[0].Name)}

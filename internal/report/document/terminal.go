@@ -50,27 +50,29 @@ func Terminal(out io.Writer, d Document, detail bool) error {
 	}
 }
 
-// dropSpare leaves out the last spare table or, if there is none, the last item of a spare list.
-// It reports false if nothing is spare.
+// dropSpare leaves out a spare table, or else the first of several spare lists, or else the last item of the
+// only one. It reports false if nothing is spare.
 func (d *Document) dropSpare() bool {
+	var tables, lists []int
+	for i, e := range d.entries {
+		if _, isList := e.Block.(List); isList && e.level == Spare {
+			lists = append(lists, i)
+		} else if e.level == Spare {
+			tables = append(tables, i)
+		}
+	}
+	spare := slices.Concat(tables, lists)
+	if len(spare) == 0 {
+		return false
+	}
 	d.entries = slices.Clone(d.entries)
-	for i, e := range slices.Backward(d.entries) {
-		if _, isTable := e.Block.(Table); isTable && e.level == Spare {
-			d.entries = slices.Delete(d.entries, i, i+1)
-			return true
-		}
+	if l, isList := d.entries[spare[0]].Block.(List); isList && len(spare) == 1 && len(l.Items) > 1 {
+		l.Items = l.Items[:min(len(l.Items)-1, d.Screen)]
+		d.entries[spare[0]].Block = l
+	} else {
+		d.entries = slices.Delete(d.entries, spare[0], spare[0]+1)
 	}
-	for i, e := range slices.Backward(d.entries) {
-		if l, isList := e.Block.(List); isList && e.level == Spare {
-			l.Items = l.Items[:min(len(l.Items)-1, d.Screen)]
-			d.entries[i].Block = l
-			if l.empty() {
-				d.entries = slices.Delete(d.entries, i, i+1)
-			}
-			return true
-		}
-	}
-	return false
+	return true
 }
 
 func (t *terminal) document(d Document) {

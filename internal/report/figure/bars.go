@@ -4,6 +4,7 @@ import (
 	"image/color"
 
 	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
 
 	"github.com/rawlat/rawlat/internal/units"
 )
@@ -91,6 +92,9 @@ func (b Bars) Draw(c Canvas) {
 			sum += part.Value
 			c.fill(from, y-half, max(to-0.6, (from+to)/2), y+half, part.Key)
 			if label := units.Digits(part.Value); Small.Width(label)+3 < to-from {
+				if reach := Small.Width(label)/2 + 1; part.Hatched { // a plain ground for the label
+					c.stripe((from+to)/2-reach, (from+to)/2+reach, y, Small.Size, part.Colour)
+				}
 				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
 			}
 		}
@@ -98,10 +102,18 @@ func (b Bars) Draw(c Canvas) {
 			c.whisker(s, interval[0], interval[1], y+half+2.2, ink)
 		}
 		// The whole bar's runs along its upper edge, clear of the parts' labels and intervals.
-		c.whisker(s, bar.Low, bar.High, y-half+1.8, ink)
+		if known(bar.Low) && known(bar.High) {
+			c.stripe(s.place(bar.Low)-0.8, s.place(bar.High), y-half+0.8, 2.2, white)
+		}
+		c.whisker(s, bar.Low, bar.High, y-half+0.8, ink)
 		c.Text(Strong.Right(), totals, y, units.Digits(sum))
 		c.Text(Small, totals+8, y, Small.Fit(bar.Note, noteRoom))
 	}
+}
+
+// stripe draws a level line of some thickness.
+func (c Canvas) stripe(left, right, y, thickness vg.Length, colour color.Color) {
+	c.target.StrokeLines(draw.LineStyle{Color: colour, Width: thickness}, []vg.Point{c.at(left, y), c.at(right, y)})
 }
 
 // whisker draws an interval. An end that lies off the scale is an arrow.

@@ -119,7 +119,7 @@ func (s scale) length() float64 { return math.Abs(float64(s.to - s.from)) }
 
 func (s scale) step() float64 {
 	const room = 36
-	return roundUp((s.high - s.low) / min(8, max(1.5, s.length()/room)))
+	return roundUp((s.high - s.low) / min(8, max(2.5, s.length()/room)))
 }
 
 func (s scale) ticks() (ticks []Tick) {

@@ -22,7 +22,6 @@ type Step struct {
 	Key
 	Place  string // neighbours in one place share a band
 	Strong bool
-	Mark   string // precedes each of its times
 }
 
 // Journey is the time that each Step takes.
@@ -98,6 +97,6 @@ func (w Waterfall) drawJourney(c Canvas, journey Journey, s scale) {
 		sum += time
 		to := max(s.place(sum), from+0.6)
 		c.fill(from, y-4.5, to, y+4.5, w.Steps[i].Key)
-		c.Text(Style{Size: Small.Size, Colour: ink}, to+3, y, w.Steps[i].Mark+units.Digits(time))
+		c.Text(Style{Size: Small.Size, Colour: ink}, to+3, y, units.Digits(time))
 	}
 }

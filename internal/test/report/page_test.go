@@ -125,8 +125,8 @@ func wantFiguresOfJSON(t *testing.T, b *browser, document string) {
 }
 
 var colours = map[string]string{
-	"switch": "rgb(11, 60, 111)", "network": "rgb(74, 159, 216)", "stack": "rgb(245, 196, 81)",
-	"userspace": "rgb(0, 112, 79)", "unattributed": "rgb(180, 180, 180)",
+	"switch": "rgb(8, 40, 77)", "network": "rgb(74, 159, 216)", "stack": "rgb(245, 196, 81)",
+	"userspace": "rgb(0, 138, 98)", "unattributed": "rgb(180, 180, 180)",
 }
 
 // wantBar reads a bar as a person does: by its label, its colours and the axis under it.
