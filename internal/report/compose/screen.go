@@ -69,7 +69,8 @@ func addHeadline(d *document.Document, run *analysis.Summary) {
 		}
 		sentence += "."
 	}
-	d.Add(document.Short, document.List{Items: []document.Item{{Text: sentence}}})
+	// The table may have no room for the slowest exchange, and its percentiles hide a stall.
+	d.Add(document.Short, document.List{Items: []document.Item{{Text: sentence + " " + slowestFinding(run)}}})
 }
 
 // glancePart is a column of the first screen's split. Those are the components, with userspace in two.
@@ -137,7 +138,7 @@ func addGlance(d *document.Document, run *analysis.Summary) {
 		const caption = "Full round trips, µs, and where a typical one's time goes"
 		t = seriesTable("glance", caption, run.Series, func(s *analysis.Series) row {
 			p50, p99 := percentile(s.RTT, analysis.P50), percentile(s.RTT, analysis.P99)
-			return append(row{noMargin(p50), noMargin(p99), lostCell(s)}, glanceCells(s)...)
+			return append(row{noMargin(p50), noMargin(p99), slowest(s).At(document.Spare), lostCell(s)}, glanceCells(s)...)
 		})
 		terms = percentileTerms + " "
 		t.Footnotes = append(t.Footnotes, whyNoPercentile(run.Series)...)
