@@ -171,14 +171,15 @@ func stageOfUnknown(f, caller *function) Name {
 
 // stageOfProgram tells by its callers where a BPF program is attached. tcx and a driver call theirs directly.
 func stageOfProgram(program *function, callers chain) Name {
-	if len(callers) > 0 && callers[0].module != "bpf" {
-		switch stage := callers.innermostWork().stage; stage {
-		case TC, XDP, Netfilter:
-			return stage
-		case Device:
-			return TC
-		case Driver:
+	known := slices.IndexFunc(callers, func(f *function) bool { return f.stage != "" && f.stage != helper })
+	if known >= 0 && callers[0].module != "bpf" {
+		switch caller := callers[known]; {
+		case caller.callees == TC, caller.callees == XDP, caller.callees == Netfilter:
+			return caller.callees
+		case caller.callees == Driver:
 			return XDP
+		case caller.stage == Device:
+			return TC
 		}
 	}
 	return Name("bpf " + strings.TrimSuffix(program.name, " [bpf]"))

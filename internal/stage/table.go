@@ -65,6 +65,8 @@ var table = [...]row{
 	{stage: hook, functions: `traceiter_* bpf_trace_* bpf_prog_enter* bpf_prog_exit* bpf_prog_run_clear_cb
 		skb_tstamp_tx skb_complete_tx_timestamp sock_queue_err_skb sock_recv_errqueue sock_dequeue_err_skb
 		ip_recv_error ipv6_recv_error sock_recv_timestamp`},
+	// Before Linux 6.6 it takes all these to reach rawlat's tc programs.
+	{stage: hook, callees: TC, functions: `tc_run tcx_run tcf_classify cls_bpf_classify sch_handle_*`},
 	// Later rows would take these by their prefixes.
 	{stage: helper, functions: `raw_spin_* raw_read_* raw_write_* raw_callee_save_* nf_ip_checksum nf_ip6_checksum
 		nf_checksum nf_reset_ct rt_spin_* rt_mutex_*`},
@@ -79,8 +81,7 @@ var table = [...]row{
 		ipip* gre* ipgre* ip_gre ip6gre* ip6_gre wg_* wireguard tun tun_* fou fou_* l2tp* ovpn*`},
 	{stage: Bridge, functions: `br_* bridge fdb_* nbp_* ovs_* openvswitch macvlan* ipvlan*`},
 	{stage: XDP, functions: `xdp_* *_xdp *_xdp_generic generic_xdp_tx bpf_xdp_* xsk_* veth_xdp_rcv_*`},
-	{stage: TC, functions: `tc_run tcx_run tcf_* tc_classify sch_handle_* cls_* act_* u32_classify fl_classify
-		mall_classify skb_do_redirect`},
+	{stage: TC, functions: `tcf_* tc_classify cls_* act_* u32_classify fl_classify mall_classify skb_do_redirect`},
 	{stage: Device, callees: Other, functions: `qdisc_pkt_len* *_gro_receive *_gro_complete`},
 	{stage: Qdisc, functions: `qdisc_* sch_* dev_qdisc_enqueue dev_xmit_skb pfifo_* bfifo_* fq_* codel_* htb_* hfsc_*
 		tbf_* netem_* cake_* sfq_* prio_* mqprio_* taprio_* etf_* net_tx_action netif_schedule*`},
@@ -118,13 +119,15 @@ var table = [...]row{
 
 	{stage: Interrupt, functions: `asm_sysvec_* sysvec_* asm_common_interrupt common_interrupt irq_exit* irqentry_*
 		el0_interrupt el1_interrupt el1h_64_irq* el0t_64_irq* gic_handle_irq run_timer_softirq hrtimer_run_softirq
-		rcu_core* tasklet_action* tasklet_hi_action sched_balance_softirq run_rebalance_domains blk_done_softirq`},
+		rcu_core* tasklet_action* tasklet_hi_action sched_balance_softirq run_rebalance_domains blk_done_softirq
+		run_timers rebalance_domains`},
 	{stage: Scheduler, functions: `schedule* preempt_schedule* cond_resched* finish_task_switch try_to_wake_up ttwu_*
 		wake_up* *_wake_function pollwake ep_poll_callback prepare_to_wait* finish_wait wait_woken sk_wait_data
 		skb_wait_for_more_packets do_sched_yield *_sys_sched_yield ret_from_fork*`},
 	{stage: Socket, functions: `sock_* sk_* lock_sock* release_sock inet_* inet6_* sockfd_* datagram_poll*
 		skb_recv_datagram skb_try_recv_* move_addr_to_* cgroup_bpf_run_*`},
-	{stage: Syscall, functions: `do_sys_poll do_poll do_epoll_* ep_* poll_* io_* do_accept do_recvmmsg`},
+	{stage: Syscall, functions: `do_sys_poll do_poll do_epoll_* ep_* poll_* io_* do_accept *_sys_clock_gettime
+		do_recvmmsg`},
 	{stage: Syscall, callees: Other, functions: `entry_SYS* do_syscall_64 x64_sys_* se_sys_* do_sys_* sys_* ksys_*
 		vfs_* arm64_sys_* el0_svc* el0t_64_sync* do_el0_svc invoke_syscall syscall_* exit_to_user_mode* fdget* fget*
 		fput* import_ubuf import_iovec import_single_range iovec_from_user copy_msghdr* rw_verify_area get_timespec64
@@ -137,8 +140,8 @@ var table = [...]row{
 		memcmp bcmp pi_* rep_movs_* rep_stos_* copy_user_* copy_to_user copy_from_user arch_copy_* get_user_*
 		put_user_* check_object_size check_heap_object check_stack_object virt_addr_valid kmalloc* kfree kmem_cache_*
 		slab_* memcg_* mod_memcg_* skb_* pskb_* csum_* do_csum jhash* siphash* get_random_* find_*_bit list_*
-		refcount_* percpu_counter_* mod_timer timer_* static_call*
-		pcs_* barn_* obj_cgroup_* account_obj_stock copy_skb_header`},
+		refcount_* percpu_counter_* mod_timer timer_* static_call* pcs_* barn_* obj_cgroup_* account_obj_stock
+		copy_skb_header read_hpet acpi_pm_read* arch_counter_* cache_from_obj lock_timer_base put_timespec64`},
 }
 
 // These mark what a whole chain is doing.

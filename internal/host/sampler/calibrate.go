@@ -12,48 +12,60 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// calibrate finds how long a sample halts its CPU, which is far longer in a virtual machine than
-// on bare metal. It reads the clock in a loop, and looks for the gaps that hold a sample.
+// calibrate finds how long a sample halts its CPU, which is far longer in a virtual machine than on bare metal.
 func (s *Sampler) calibrate() error {
-	const period, lasting = time.Millisecond, 25 * time.Millisecond
+	// On a busy host a try may hardly get the CPU.
+	const enough, mostTries = 12, 40
 	core := cpu.Allowed()[0]
 	r, err := s.openRing(core, smallestRing)
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	var readings []record.Stamp
-	thread := 0
+	var costs []time.Duration
 	err = cpu.On(core, func() error {
-		thread = unix.Gettid()
-		if err := errors.Join(r.UpdatePeriod(uint64(period)), r.Enable()); err != nil {
-			return err
+		for try := 0; try < mostTries && len(costs) < enough; try++ {
+			more, err := s.timeSamples(r)
+			if err != nil {
+				return err
+			}
+			costs = append(costs, more...)
 		}
-		readings = readClock(lasting)
-		return r.Disable()
+		return nil
 	})
-	samples, _ := r.drain(s.clock, 0)
-	var costs []record.Stamp
-	for _, sample := range samples {
-		after, _ := slices.BinarySearch(readings, sample.at)
-		if sample.thread == thread && after > 0 && after < len(readings) {
-			costs = append(costs, readings[after]-readings[after-1])
-		}
+	if err != nil {
+		return err
 	}
-	if costs != nil {
-		// On a busy host many gaps also hold another task's turn.
-		slices.Sort(costs)
-		s.cost = time.Duration(costs[len(costs)/4])
+	if len(costs) == 0 {
+		return errors.New("the kernel's cpu-clock event gives no samples")
 	}
-	return err
+	// Many of the gaps also hold another task's turn.
+	slices.Sort(costs)
+	s.cost = costs[len(costs)/4]
+	return nil
 }
 
-// readClock reads the clock over and over, with a system call between, so that samples have a chain to unwind.
-func readClock(lasting time.Duration) []record.Stamp {
-	readings := append(make([]record.Stamp, 0, 1<<18), probe.Now())
-	for time.Duration(readings[len(readings)-1]-readings[0]) < lasting && len(readings) < cap(readings) {
-		unix.Getppid()
-		readings = append(readings, probe.Now())
+// timeSamples reads the clock over and over on the ring's CPU, and returns the gaps that hold a sample.
+func (s *Sampler) timeSamples(r *ring) (gaps []time.Duration, err error) {
+	const period, lasting = time.Millisecond, record.Stamp(25 * time.Millisecond)
+	readings := make([]record.Stamp, 0, 1<<18)
+	if err := errors.Join(r.UpdatePeriod(uint64(period)), r.Enable()); err != nil {
+		return nil, err
 	}
-	return readings
+	for began := probe.Now(); len(readings) < cap(readings); {
+		unix.Getppid() // so that samples have a chain to unwind
+		readings = append(readings, probe.Now())
+		if readings[len(readings)-1]-began > lasting {
+			break
+		}
+	}
+	err = r.Disable()
+	samples, _ := r.drain(s.clock, 0)
+	for _, sample := range samples {
+		after, _ := slices.BinarySearch(readings, sample.at)
+		if sample.thread == unix.Gettid() && after > 0 && after < len(readings) {
+			gaps = append(gaps, time.Duration(readings[after]-readings[after-1]))
+		}
+	}
+	return gaps, err
 }

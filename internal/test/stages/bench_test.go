@@ -128,9 +128,9 @@ func BenchmarkTargetQuotedMedianWithStages(b *testing.B) {
 // BenchmarkTargetStagesAtLength runs for ten times as long.
 func BenchmarkTargetStagesAtLength(b *testing.B) {
 	type costs struct{ runMiB, reportMiB, reportSeconds, exchanges float64 }
-	measure := func(duration string) (c costs) {
+	measure := func(length string) (c costs) {
 		rig.ForgetPeakMemory(b)
-		run := rig.Lab(b, "--layers udp --stages --duration", duration).Expect(0)
+		run := rig.Lab(b, "--layers udp --stages", length).Expect(0)
 		c.runMiB, c.reportSeconds = run.PeakMiB(), math.Inf(1)
 		for range 3 {
 			began := time.Now()
@@ -140,8 +140,8 @@ func BenchmarkTargetStagesAtLength(b *testing.B) {
 		c.exchanges = float64(run.Summary().Series[0].Sent)
 		return c
 	}
-	// Rounds grow with the duration until they are full, which they are at the shorter of these.
-	short, long := measure("10s"), measure("100s")
+	// A long run's rounds are all of the largest size, so these two have rounds of one size too.
+	short, long := measure("--duration 3s --rounds 6"), measure("--duration 30s --rounds 60")
 	target.Flat(b, "run-MiB", short.runMiB, long.runMiB)
 	target.Flat(b, "report-MiB", short.reportMiB, long.reportMiB)
 	target.AtMost(b, "report-time-per-exchange-ratio",

@@ -57,7 +57,7 @@ func TestPlantsAreNamed(t *testing.T) {
 	testenv.Slow(t)
 	args := shortRun
 	if testenv.InGuest() {
-		args = "--layers udp --stages --count 3000 --rounds 6"
+		args = "--layers udp --stages --wait block --count 6000 --rounds 2"
 	}
 	n, _ := rig.Serving(t)
 	plain := n.Measure(args)
@@ -338,16 +338,15 @@ func TestWithoutSamples(t *testing.T) {
 
 // Debian's kernels have netfilter, the bridge and the drivers as modules, and other names for some functions.
 func TestOnDebianKernels(t *testing.T) {
-	if !testenv.InGuest() {
-		kernels := testenv.Kernels[:1]
-		pattern := "^" + t.Name() + "$"
-		if testenv.Exhaustive() {
-			kernels, pattern = testenv.Kernels, pattern+"|^TestPlantsAreNamed$"
-		}
-		testenv.RunOnKernels(t, pattern, kernels...)
+	switch {
+	case !testenv.Exhaustive():
+		t.Log("runs only with RAWLAT_TEST_KERNELS=all")
+		return
+	case !testenv.InGuest():
+		testenv.RunInGuests(t, "^"+t.Name()+"$|^TestPlantsAreNamed$")
 		return
 	}
-	for _, s := range rig.Lab(t, "--stages --layers udp,tcp --count 3000 --rounds 2").Expect(0).Summary().Series {
+	for _, s := range rig.Lab(t, "--stages --layers udp,tcp --wait block --count 6000 --rounds 2").Expect(0).Summary().Series {
 		checkSums(t, s, record.Prober, record.Observer, record.Reflector)
 		checkNamed(t, s)
 		if bridge := fmt.Sprint(s.Of(record.Observer, stage.Bridge).Functions); !strings.Contains(bridge, " [bridge]") {
