@@ -116,7 +116,7 @@ func (g *Gatherer) segment(l *breakdown.Layout, i int) *segment {
 		return nil
 	}
 	if g.segments[cut.Name] == nil && len(g.segments) < maxSegments {
-		s, e := &segment{rest: Waiting, unsampled: Other}, endsOf(l, i)
+		s, e := &segment{rest: Waiting, unsampled: Unsampled}, endsOf(l, i)
 		if e.toThread {
 			s.rest = Scheduler
 		}

@@ -37,12 +37,14 @@ const (
 	Scheduler Name = "scheduler" // also a thread's wait for a CPU
 	Waiting   Name = "waiting"   // a packet's time in which no CPU worked on it
 	Other     Name = "other"
+	Unsampled Name = "unsampled" // a segment so short, for the length of the run, that no sample fell in it
 )
 
 // Order lists the stages for a report.
 var Order = [...]Name{
 	Program, Syscall, Socket, Security, Copy, Memory, TCP, UDP, Packet, RDMA, IP, Route, Netfilter, Conntrack, XFRM,
 	Tunnel, Neighbour, Bridge, TC, Qdisc, Tap, Device, XDP, Driver, Softirq, Interrupt, Scheduler, Waiting, Other,
+	Unsampled,
 }
 
 // Two names of the table are no stages.
@@ -139,7 +141,7 @@ var table = [...]row{
 		x86_* *_thunk its_* native_* pv_* kvm_* pvclock_* read_tsc ktime_* sched_clock* memcpy* memset* memmove*
 		memcmp bcmp pi_* rep_movs_* rep_stos_* copy_user_* copy_to_user copy_from_user arch_copy_* get_user_*
 		put_user_* check_object_size check_heap_object check_stack_object virt_addr_valid kmalloc* kfree kmem_cache_*
-		slab_* memcg_* mod_memcg_* skb_* pskb_* csum_* do_csum jhash* siphash* get_random_* find_*_bit list_*
+		slab_* memcg_* mod_memcg_* skb_* pskb_* csum_* do_csum bitmap_* jhash* siphash* get_random_* find_*_bit list_*
 		refcount_* percpu_counter_* mod_timer timer_* static_call* pcs_* barn_* obj_cgroup_* account_obj_stock
 		copy_skb_header read_hpet acpi_pm_read* arch_counter_* cache_from_obj lock_timer_base put_timespec64`},
 }

@@ -15,7 +15,7 @@ import (
 // calibrate finds how long a sample halts its CPU, which is far longer in a virtual machine than on bare metal.
 func (s *Sampler) calibrate() error {
 	// On a busy host a try may hardly get the CPU.
-	const enough, mostTries = 12, 40
+	const enough, mostTries = 8, 20
 	core := cpu.Allowed()[0]
 	r, err := s.openRing(core, smallestRing)
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Sampler) calibrate() error {
 
 // timeSamples reads the clock over and over on the ring's CPU, and returns the gaps that hold a sample.
 func (s *Sampler) timeSamples(r *ring) (gaps []time.Duration, err error) {
-	const period, lasting = time.Millisecond, record.Stamp(25 * time.Millisecond)
+	const period, lasting = 2 * time.Millisecond, record.Stamp(25 * time.Millisecond)
 	readings := make([]record.Stamp, 0, 1<<18)
 	if err := errors.Join(r.UpdatePeriod(uint64(period)), r.Enable()); err != nil {
 		return nil, err

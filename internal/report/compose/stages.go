@@ -28,7 +28,6 @@ const (
 // These parts of a bar are no stages.
 const (
 	smallerStages stage.Name = "smaller"
-	notSampled    stage.Name = "not sampled"
 	betweenHosts  stage.Name = "between hosts"
 )
 
@@ -43,7 +42,7 @@ func stageKey(name stage.Name) figure.Key {
 		stage.TC: 0xaa3377, stage.Qdisc: 0xe3a5c7, stage.Tap: 0x6a3d9a, stage.XDP: 0xc77cd6,
 		stage.Bridge: 0x0072b2, stage.Device: 0x9fb6e0, stage.Driver: 0x33488c, stage.Softirq: 0x7f8fc9,
 		stage.Interrupt: 0x4d4d66, stage.Waiting: 0x8a7f72, stage.Other: 0x777777,
-		smallerStages: 0xd0d0d0, notSampled: 0xeeeeee, betweenHosts: 0x56b4e9,
+		smallerStages: 0xd0d0d0, stage.Unsampled: 0xeeeeee, betweenHosts: 0x56b4e9,
 	}[name]
 	if !known {
 		colour = 0xee3377 // a program or a module
@@ -141,7 +140,7 @@ func undivided(segment breakdown.Segment) stage.Name {
 	case segment.Host == "":
 		return betweenHosts
 	}
-	return notSampled
+	return stage.Unsampled
 }
 
 func isDivided(s *analysis.Series, segment breakdown.Segment) bool {
@@ -150,7 +149,7 @@ func isDivided(s *analysis.Series, segment breakdown.Segment) bool {
 
 func roundTripBar(s *analysis.Series) figure.Bar {
 	bar := figure.Bar{Label: s.Name, Parts: stageParts(s, s.HostStages)}
-	for _, name := range []stage.Name{stage.Waiting, notSampled, betweenHosts} {
+	for _, name := range []stage.Name{stage.Waiting, stage.Unsampled, betweenHosts} {
 		rest := figure.Part{Key: stageKey(name)}
 		for _, segment := range s.Segments {
 			if !isDivided(s, segment) && undivided(segment) == name {
@@ -175,7 +174,7 @@ func stageKeys(names []stage.Name) []figure.Key {
 	const most = 48
 	names = list.Distinct(names)
 	last := func(name stage.Name) int {
-		return slices.Index([]stage.Name{smallerStages, notSampled, betweenHosts}, name)
+		return slices.Index([]stage.Name{smallerStages, betweenHosts}, name)
 	}
 	slices.SortFunc(names, func(a, b stage.Name) int { return cmp.Or(last(a)-last(b), stage.Compare(a, b)) })
 	return list.Map(names[:min(len(names), most)], stageKey)

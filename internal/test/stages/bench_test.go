@@ -86,7 +86,7 @@ func namedStack(s *analysis.Series) (share float64, names []stage.Name) {
 		func(s analysis.Segment) bool { return s.Component == analysis.Stack }) {
 		all += segment.Stats.Mean.Value
 		for _, st := range s.Stages {
-			if st.Segment == segment.Name && st.Name != stage.Other {
+			if st.Segment == segment.Name && st.Name != stage.Other && st.Name != stage.Unsampled {
 				named, names = named+st.Mean.Value, append(names, st.Name)
 			}
 		}
