@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
@@ -51,11 +52,28 @@ func moved(verdict compare.Verdict) bool {
 	return verdict == compare.Slower || verdict == compare.Faster
 }
 
+// ofBothSides makes one warning of two that say the same of A and of B.
+func ofBothSides(warnings []string) []string {
+	split := func(warning string) (side, concern string) {
+		side, concern, _ = strings.Cut(warning, ": ")
+		if name, _, _ := strings.Cut(side, ","); name != "A" && name != "B" {
+			return "", warning
+		}
+		return side, concern
+	}
+	alike := list.Groups(warnings, func(warning string) string { _, concern := split(warning); return concern })
+	return list.Map(alike, func(same []string) string {
+		sides := distinct(same, func(warning string) string { side, _ := split(warning); return side })
+		_, concern := split(same[0])
+		return when(len(sides) > 0, strings.Join(sides, " and ")+": ") + concern
+	})
+}
+
 // twoSided starts the report on a comparison. A terminal leaves out its title and findings.
 func twoSided(title string, findings []string, s *compare.Sides, a, b string) document.Document {
 	d := document.Document{
-		Title: title, TitleLevel: document.Page, Findings: findings, FindingsLevel: document.Page, Warnings: s.Warnings,
-		Repeated: min(s.RunsA, s.RunsB) > 1,
+		Title: title, TitleLevel: document.Page, Findings: findings, FindingsLevel: document.Page,
+		Warnings: ofBothSides(s.Warnings), Repeated: min(s.RunsA, s.RunsB) > 1,
 	}
 	d.Add(document.Always, document.List{Indent: 3, Items: []document.Item{
 		{Label: "A", Text: a + ", " + counted(s.RunsA, "run")}, {Label: "B", Text: b + ", " + counted(s.RunsB, "run")},

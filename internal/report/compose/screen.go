@@ -32,13 +32,14 @@ func severalWaits(run *analysis.Summary) bool {
 }
 
 // screenOf returns the most lines that a run's first screen may have, or 0 if a flag has asked for more.
+// An old file's split, which includes the hooks, needs a table of its own.
 func screenOf(run *analysis.Summary) int {
 	plan := run.Header.Plan
 	asked := plan.Explain || plan.Stages || run.MPI != nil || severalWaits(run) ||
 		slices.ContainsFunc(run.Series, func(s *analysis.Series) bool {
 			return s.Conditions.Flows > 0 || len(s.Hops) > 1 || s.Conditions.Rail != ""
 		})
-	if asked || !oneTable(run) {
+	if asked || !oneTable(run) || slices.ContainsFunc(run.Series, asStamped) {
 		return 0
 	}
 	return screenLines
@@ -146,10 +147,7 @@ func addGlance(d *document.Document, run *analysis.Summary) {
 	for _, p := range glanceParts {
 		terms += when(slices.ContainsFunc(split, p.isIn), p.head+": "+p.meaning+". ")
 	}
-	if hiding := distinct(split, hidingNetwork); len(hiding) > 0 {
-		terms += "A range or ≤ is a bound: some network may lie in " + hiding[0] +
-			when(len(hiding) > 1, " and the like") + "."
-	}
+	terms += when(len(distinct(split, hidingNetwork)) > 0, "A range or ≤ is a bound: some network is unattributed.")
 	t.Whole, t.Footnotes = true, append(t.Footnotes, terms, takenOut(split))
 	d.Add(document.Short, t)
 }
@@ -181,7 +179,9 @@ var background = []record.Code{
 func addNotes(d *document.Document, run *analysis.Summary, first document.List) {
 	short, long := document.List{Items: slices.Clone(first.Items)}, first
 	long.Add("", run.Notes...)
-	short.Add("", where(run.Notes, func(note string) bool {
+	// A full screen loses its last notes first. The run's own say what it could not do, such as for want of root.
+	own := where(run.Notes, func(note string) bool { return slices.Contains(run.Header.Notes, note) })
+	short.Add("", where(list.Distinct(slices.Concat(own, run.Notes)), func(note string) bool {
 		code := run.Codes[note]
 		plainLab := code == notice.Lab && run.Header.Lab != nil && len(run.Header.Lab.Injected) == 0
 		return !hasGlance(run) || !slices.Contains(background, code) && !plainLab
@@ -197,14 +197,18 @@ func addNext(d *document.Document, run *analysis.Summary) {
 	}
 	_, lost := totals(run.Series)
 	plan := run.Header.Plan
+	// Only these stamps show that the user may load what --stages and --explain need.
+	privileged := slices.ContainsFunc(run.Series, func(s *analysis.Series) bool {
+		return strings.Contains(s.StampSource, string(record.SourceEBPF))
+	})
 	steps := where([]string{
-		when(lost > 0 && !plan.Explain, "--explain finds which host drops probes"),
+		when(privileged && lost > 0 && !plan.Explain, "--explain finds which host drops probes"),
 		when(run.Header.Lab != nil, "'rawlat run HOST' measures a real path"),
-		when(!plan.Stages && slices.ContainsFunc(run.Series, glanceParts[1].isIn), "--stages divides the stack"),
-		when(lost == 0 && !plan.Explain, "--explain says why the slowest were slow"),
+		when(privileged && !plan.Stages, "--stages divides the stack"),
+		when(privileged && lost == 0 && !plan.Explain, "--explain says why the slowest were slow"),
 		when(run.Runs == 0, "--repeat 5 shows how runs differ"),
 	}, isSet)
-	steps = append([]string{"'rawlat report FILE --detail' has every figure"}, steps[:min(len(steps), 2)]...)
+	steps = append([]string{"'rawlat report FILE --detail' has the rest"}, steps[:min(len(steps), 2)]...)
 	d.Add(document.Short, document.List{Indent: len("Next: "), Items: []document.Item{
 		{Label: "Next:", Text: strings.Join(steps, "; ") + "."},
 	}})

@@ -98,8 +98,8 @@ func (b Bars) Draw(c Canvas) {
 				c.Text(Style{Size: Small.Size, Colour: legibleOn(part.Colour)}.Centred(), (from+to)/2, y, label)
 			}
 		}
-		for _, interval := range bar.Intervals {
-			c.whisker(s, interval[0], interval[1], y+half+2.2, ink)
+		for k, interval := range bar.Intervals { // on two levels by turns, since wide ones overlap
+			c.whisker(s, interval[0], interval[1], y+half+1.9+vg.Length(k%2)*row/8, ink)
 		}
 		// The whole bar's runs along its upper edge, clear of the parts' labels and intervals.
 		if known(bar.Low) && known(bar.High) {

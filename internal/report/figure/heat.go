@@ -46,7 +46,7 @@ func (h Heat) Draw(c Canvas) {
 	right := c.Width - 2*margin
 	left := margin + widest(Plain, h.Rows, labelRoom(c.Width), func(row HeatRow) string { return row.Label }) + 6
 	bottom, columns := h.Height(c.Width)-axisHeight, len(h.Rows[0].Values)
-	shades := h.shades(right-0.3*c.Width, right)
+	shades := h.shades(right-0.3*c.Width-12, right-12) // its last label reaches past it
 	h.drawScale(c, shades)
 	across := scale{Axis{Title: h.Title, Ticks: h.Ticks}, -0.5, float64(columns) - 0.5, left, right}
 	c.xAxis(across, bottom, bottom)

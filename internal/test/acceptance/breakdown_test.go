@@ -61,7 +61,7 @@ func TestKernelSegmentsAddUp(t *testing.T) {
 			n.Serve(n.Reflector)
 			flags := fmt.Sprint(layers, " --sizes 16,1400 --rounds 2 --count 100 --oversubscribe --wait ", c.wait)
 
-			run := n.Run(flags, "--stamps ebpf").Expect(0, "never left this host", "lab0 (veth")
+			run := n.Run(flags, "--stamps ebpf --detail").Expect(0, "never left this host", "lab0 (veth")
 			wantExactSums(t, run)
 			for _, s := range run.Summary().Series {
 				if wantSplit(t, s); s.Sent != 100 || s.Lost != 0 || s.BareRTT.Count != 50 {

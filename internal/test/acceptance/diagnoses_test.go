@@ -196,6 +196,6 @@ func TestBadFilesInAFolderAreNamedAndSkipped(t *testing.T) {
 	for _, command := range []string{"report", "report --json", "compare " + dir, "check --claim rtt<=1s"} {
 		rig.Start(t, nil, rig.Rawlat(t, command, dir)).Expect(0, "a-empty.rawlat: it is empty", "b-text.rawlat: not a rawlat result file")
 	}
-	rig.Start(t, nil, rig.Rawlat(t, "report", dir+"/c-zeroed.rawlat")).Expect(0, "PARTIAL", "4 whole rounds", "damaged")
+	rig.Start(t, nil, rig.Rawlat(t, "report --detail", dir+"/c-zeroed.rawlat")).Expect(0, "PARTIAL", "4 whole rounds", "damaged")
 	rig.Start(t, nil, rig.Rawlat(t, "report", dir+"/d-good.rawlat", dir+"/a-empty.rawlat")).Expect(1, "a-empty.rawlat")
 }

@@ -15,7 +15,7 @@ func TestLossIsPlacedInItsDirection(t *testing.T) {
 		n, _ := rig.Serving(t)
 		n.DropComingIn(map[bool]*netlab.Host{false: n.Reflector, true: n.Prober}[replies], "meta l4proto udp numgen inc mod 20 == 13")
 		for _, flags := range []string{"--count 200 --rounds 2", "--count 2400 --rate 2k --stamps socket", "--count 600 --rate 2k --stamps none"} {
-			run := n.Run("--wait block --layers udp", flags).Expect(0, "Each direction")
+			run := n.Run("--wait block --layers udp --detail", flags).Expect(0, "Each direction")
 			s := run.Summary().Series[0]
 			there, other := *s.Directions.Request.Lost, *s.Directions.Reply.Lost
 			if replies {

@@ -18,6 +18,9 @@ import (
 func TestReportPrintsWhatTheLabDid(t *testing.T) {
 	run := rig.Lab(t, brief).Expect(0, "Saved to lab-")
 	again := rig.Start(t, nil, rig.Rawlat(t, "report", run.File())).Expect(0)
+	if screen := run.Out() + run.Err(); strings.Count(screen, "\n") > 30 {
+		t.Errorf("the first screen has over 30 lines:\n%s", screen)
+	}
 	if !strings.HasPrefix(run.Out(), again.Out()) || !strings.Contains(again.Out(), "handshake") {
 		t.Errorf("lab printed:\n%s\nreport printed:\n%s", run.Out(), again.Out())
 	}
@@ -132,7 +135,7 @@ func TestOneUsableCore(t *testing.T) {
 	onOneCore := func(flags string) *rig.Process {
 		return rig.Start(t, nil, rig.Command(t, "taskset -c 0", testenv.Binary(t), "lab --layers udp --rounds 2 --count 200", flags))
 	}
-	if s := onOneCore("").Expect(0, "block instead of spinning").Summary().Series[0]; s.Conditions.Wait != record.Block {
+	if s := onOneCore("--detail").Expect(0, "block instead of spinning").Summary().Series[0]; s.Conditions.Wait != record.Block {
 		t.Errorf("the conditions are %+v", s.Conditions)
 	}
 	onOneCore("--wait spin").Expect(1, "2 spinning threads need a core each", "--wait block")

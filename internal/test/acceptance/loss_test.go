@@ -25,7 +25,7 @@ func TestARetransmissionIsCountedAndItsWaitIsNoNetwork(t *testing.T) {
 	n, _ := rig.Serving(t)
 	// A probe of 100 bytes, and nothing of the control channel, has this length.
 	n.Drop("ip length 152 numgen inc mod 60 59")
-	run := n.Run("--layers tcp --sizes 100 --wait block --rounds 2 --count 240 --timeout 2s").Expect(0, "retransmitted")
+	run := n.Run("--layers tcp --sizes 100 --wait block --rounds 2 --count 240 --timeout 2s --detail").Expect(0, "retransmitted")
 	s := run.Summary().Series[0]
 	wait := s.Segments.Named(breakdown.Retransmission.Name)
 	if s.Retransmitted < 2 || s.Lost > 0 || wait == nil || s.Components.Network.Max > wait.Max/2 {

@@ -103,7 +103,7 @@ func TestAQueueThatCannotBeStampedLeavesABound(t *testing.T) {
 	// Tracepoints take CAP_PERFMON, and tc does not.
 	run := rig.Start(t, n.Prober, rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
 		n.ReflectorAddress.String(), spaced, "--wait block --rounds 8 --count 200 --timeout 1s --layers udp --stamps ebpf"))
-	run.Expect(0, "Network is only bounded")
+	run.Expect(0, "A range or ≤ is a bound")
 	if s := run.Summary().Series[0]; !isBound(s) {
 		t.Errorf("the segments are %v", s.Segments)
 	}
