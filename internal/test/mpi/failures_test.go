@@ -14,7 +14,7 @@ import (
 
 const (
 	// endless would run for longer than a test waits.
-	endless = rawlat + "--layers tcp --count 3000000 --rounds 10000 "
+	endless = rawlat + "--layers tcp --count 500000 --rounds 10000 "
 	// rankOne goes before a rank's command, and has rank 1 leave its PID in the job's folder.
 	rankOne = `sh -c '[ $(hostname) = nodea ] || echo $$ >pid; exec "$@"' sh `
 )
@@ -63,7 +63,8 @@ func TestAJobThatBreaksEndsAndKeepsItsRounds(t *testing.T) {
 	testenv.Slow(t)
 	c := newCluster(t)
 	planted, launch := c.shim(t), twoHosts+yielding+onFast
-	for name, test := range map[string]func(*testing.T){
+	// These mostly wait, for a limit or for the launcher.
+	rig.Together(t, map[string]func(*testing.T){
 		"the library dies": func(t *testing.T) {
 			c.start(t, nobody, launch+planted("crash")+endless).exits(1).says("rank 1 on nodeb",
 				"MPI library has ended (signal: killed)").kept()
@@ -83,11 +84,6 @@ func TestAJobThatBreaksEndsAndKeepsItsRounds(t *testing.T) {
 			rig.Must(t, j.cmd.Process.Signal(syscall.SIGINT))
 			j.exits(anyStatus).says("interrupted").kept() // MPICH's launcher then gives 0
 		},
-	} {
-		t.Run(name, test)
-	}
-	// These mostly wait.
-	rig.Together(t, map[string]func(*testing.T){
 		"the library stalls": func(t *testing.T) {
 			c.start(t, nobody,
 				launch+planted("stall")+endless).exits(1).says("MPI_Recv has not returned for 10s").kept()
