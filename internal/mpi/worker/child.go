@@ -35,7 +35,7 @@ func Serve(libraryName string) error {
 	runtime.LockOSThread() // MPI_Init promises that one thread makes all calls
 	// Launchers signal the whole process group. The parent decides what follows, and takes this process with it.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
-	debug.SetGCPercent(-1) // each batch collects before it starts
+	debug.SetGCPercent(-1)                                       // each batch collects before it starts
 	_ = os.WriteFile("/proc/self/comm", []byte("rawlat-mpi"), 0) // or ps would call it "exe"
 	channel := os.Stdin
 	c := &child{parent: json.NewEncoder(channel)}

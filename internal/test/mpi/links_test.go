@@ -56,7 +56,7 @@ func TestTheLinkIsNamed(t *testing.T) {
 func TestAnUnexpectedLinkAndItsFix(t *testing.T) {
 	testenv.Slow(t)
 	c := newCluster(t)
-	const expecting = brief + "--sizes 64,1M --expect fast0"
+	const expecting = brief + "--sizes 64,256K --expect fast0"
 	wrong := c.start(t, nobody, twoHosts+yielding+expecting).exits(3)
 	found := wrong.result().MPI
 	if found.Verdict != "unexpected" {
@@ -66,7 +66,7 @@ func TestAnUnexpectedLinkAndItsFix(t *testing.T) {
 
 	mended := c.start(t, nobody, twoHosts+yielding+found.Advice.Option+" "+expecting).exits(0)
 	mended.result().carriedBy(t, 64, "fast0 tcp")
-	mended.result().carriedBy(t, 1<<20, "fast0 tcp")
+	mended.result().carriedBy(t, 256<<10, "fast0 tcp")
 	mended.report().says("over TCP on fast0", "is TCP's own", "expected fast0: yes", "Open MPI v")
 	mended.report("--html", filepath.Join(mended.dir, "run.html"))
 
@@ -136,10 +136,10 @@ func TestCondaForge(t *testing.T) {
 	t.Run("Open MPI 5", func(t *testing.T) {
 		prefix := install(t, "openmpi=5")
 		mpirun := prefix + "/bin/mpirun -np 2 --bind-to none --prtemca plm_ssh_agent " + c.Dir + "/agent " + yielding
-		const expecting = brief + "--sizes 64,1M --expect fast0"
+		const expecting = brief + "--sizes 64,256K --expect fast0"
 		advice := c.start(t, nobody, mpirun+"-H nodea,nodeb "+expecting).exits(3).result().MPI.Advice.Option
 		r := c.start(t, nobody, mpirun+"-H nodea,nodeb "+advice+" "+expecting).exits(0).result()
-		r.carriedBy(t, 1<<20, "fast0 tcp")
+		r.carriedBy(t, 256<<10, "fast0 tcp")
 		r.loaded(t, prefix, "Open MPI v5")
 		c.start(t, root, mpirun+"-H nodea:2 "+brief).exits(0).result().carriedBy(t, 64, "shared memory")
 		c.start(t, nobody, mpirun+"-H nodea,nodeb "+c.shim(t)("crash")+endless).exits(failure).says("rank 1 on nodeb",

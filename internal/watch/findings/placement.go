@@ -97,7 +97,6 @@ func mostAtOnce(threads []waiter) (most int) {
 	return most
 }
 
-// some lists the first few names.
 // Some lists the first few names, and counts the rest.
 func Some(names []string) string {
 	const few = 4
