@@ -54,7 +54,7 @@ func (s *Summary) warnOfLateSends() {
 	}
 	s.warnOf(notice.LateSends, warning, func(series *Series) (string, bool) {
 		schedule := series.Schedule
-		if schedule == nil {
+		if schedule == nil || series.fellBehind() { // which has a warning of its own
 			return "", false
 		}
 		harmless := harmlessLag * series.AllRTT.At(P50).Value
@@ -68,4 +68,13 @@ func (s *Summary) warnOfLateSends() {
 		return units.Percent(1-schedule.OnTime) + " by over a tenth of the interval", schedule.OnTime < enoughOnTime &&
 			high > harmless
 	})
+}
+
+// fellBehind reports whether an open loop could not keep its rate.
+func (s *Series) fellBehind() bool {
+	asked := s.Conditions.Rate * float64(max(1, s.Conditions.Pairs))
+	answered := float64(s.Sent-s.Lost) / float64(s.Sent)
+	// A short Poisson schedule may be slow by chance, but then no send is late.
+	late := float64(s.Spans.Named(points.SendLag).At(Mean).Value)*s.Conditions.Rate > 1e9
+	return late && s.Rate < keptUp*asked*answered
 }

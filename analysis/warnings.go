@@ -6,7 +6,6 @@ import (
 
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
-	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -55,11 +54,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		})
 	s.warnOf(notice.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog",
 		func(series *Series) (string, bool) {
-			asked := series.Conditions.Rate * float64(max(1, series.Conditions.Pairs))
-			answered := float64(series.Sent-series.Lost) / float64(series.Sent)
-			// A short Poisson schedule may be slow by chance, but then no send is late.
-			late := float64(series.Spans.Named(points.SendLag).At(Mean).Value)*series.Conditions.Rate > 1e9
-			return units.Count(int(series.Rate)) + "/s", late && series.Rate < keptUp*asked*answered
+			return units.Count(int(series.Rate)) + "/s", series.fellBehind()
 		})
 	s.warnOfLateSends()
 	if link := s.Header.LinkSpeed(); link > 0 {

@@ -3,6 +3,7 @@ package cause
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -13,6 +14,7 @@ import (
 
 // queued is the latest exchange of one pair that was judged.
 type queued struct {
+	verdict Culprit
 	row     int // -1 once its batch is over
 	end     record.Stamp
 	excess  int64
@@ -30,11 +32,23 @@ func (q *inquiry) findAhead(row int) {
 	}
 }
 
+// follows reports whether a row is so close behind the exchange ahead, deep in a backlog, that it must have the same
+// verdict. It is then not weighed. Its events go to the next row that is, which waited through them too.
+func (q *inquiry) follows(row int) bool {
+	const closeBehind, longestStride = 50, int64(time.Millisecond) // a fiftieth of the delay
+	if q.ahead == nil || q.ahead.row < 0 {
+		return false
+	}
+	near := min(q.ahead.excess/closeBehind, longestStride)
+	later, longer := int64(q.Whole.To[row]-q.ahead.end), q.Whole.At(row)-q.Whole.At(q.ahead.row)
+	return max(later, -later, longer, -longer) < near
+}
+
 // remember makes a row, whose credits are final, the one that the next may wait behind.
-func (q *inquiry) remember(row int) {
+func (q *inquiry) remember(row int, verdict Culprit) {
 	slices.SortStableFunc(q.credits, func(a, b credit) int { return cmp.Compare(b.time, a.time) })
 	latest := &queued{
-		row: row, end: q.Whole.To[row], credits: slices.Clone(q.credits[:min(len(q.credits), maxInherited)]),
+		verdict: verdict, row: row, end: q.Whole.To[row], credits: slices.Clone(q.credits[:min(len(q.credits), maxInherited)]),
 	}
 	for _, one := range q.credits {
 		latest.excess += one.time

@@ -5,19 +5,11 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
-
-// verdict is a SlowExchange while the analysis goes on.
-type verdict struct {
-	SlowExchange
-	start record.Stamp
-	row   int // in its batch
-}
 
 const (
 	maxCulprits  = 200
@@ -69,49 +61,59 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch, instrumented bo
 		g.addDrops(batch)
 		return
 	}
-	var open map[int]*verdict
+	var judged judgedBatch
 	if g.explains && instrumented {
-		open = g.addVerdicts(l, batch)
+		judged = g.addVerdicts(l, batch)
 		g.addDrops(batch)
 	}
-	g.finder.add(l.Whole, batch.Sent, open)
+	g.finder.add(l.Whole, batch.Sent, judged.unexplained)
 }
 
-// addVerdicts returns those that found no cause, by row.
-func (g *Gatherer) addVerdicts(l *breakdown.Layout, batch *record.Batch) (open map[int]*verdict) {
+// addVerdicts judges the exchanges that may turn out to be above p99.
+func (g *Gatherer) addVerdicts(l *breakdown.Layout, batch *record.Batch) judgedBatch {
 	for row := range batch.Sent {
 		if l.Whole.Stamped(row) && l.Whole.At(row) >= 0 {
 			g.rtt.Add(l.Whole.At(row))
 		}
 	}
 	if g.rtt.Count == 0 {
-		return nil
+		return judgedBatch{}
 	}
 	// An exchange stays below p99 if a hundredth of all that there will be are slower already.
 	// A run that goes by the clock may make more than it planned.
 	beyond := max(3*float64(g.planned)/100/float64(g.rtt.Count), 0.03)
 	floor := stats.Bucket(int64(g.rtt.Quantile(max(1-beyond, 0))))
 	maps.DeleteFunc(g.tallies, func(bucket int, _ map[Culprit]subtotal) bool { return bucket < floor })
-	open = map[int]*verdict{}
 	q := g.judge.open(l, batch)
+	judged := judgedBatch{inquiry: q, verdicts: map[int]*verdict{}}
 	q.each(func(rtt int64) bool { return stats.Bucket(rtt) >= floor }, func(row int, culprit Culprit) {
-		if len(g.culprits) >= maxCulprits && !g.culprits[culprit] {
-			culprit.Name = ""
+		bucket := stats.Bucket(l.Whole.At(row))
+		if n := len(judged.runs); n == 0 || !judged.runs[n-1].continuesWith(row, bucket, culprit) {
+			judged.runs = append(judged.runs, run{Culprit: culprit, first: row, bucket: bucket})
 		}
-		g.culprits[culprit] = true
-		v := &verdict{row: row, start: l.Whole.From[row], SlowExchange: SlowExchange{
-			Culprit: culprit, RTT: time.Duration(l.Whole.At(row)),
-			Offset: batch.Offset + time.Duration(l.Whole.From[row]-q.first),
-		}}
-		g.count(v, +1)
-		if culprit.Cause == Unexplained {
-			open[row] = v
-		}
-		place, _ := slices.BinarySearchFunc(g.slowest, v, func(a, b *verdict) int { return cmp.Compare(b.RTT, a.RTT) })
-		if place < maxSlowest {
-			g.slowest = slices.Insert(g.slowest[:min(len(g.slowest), maxSlowest-1)], place, v)
-		}
+		last := &judged.runs[len(judged.runs)-1]
+		last.count, last.sum = last.count+1, last.sum+float64(l.Whole.At(row))
 	})
+	for i := range judged.runs {
+		r := &judged.runs[i]
+		if len(g.culprits) >= maxCulprits && !g.culprits[r.Culprit] {
+			r.Name = ""
+		}
+		g.culprits[r.Culprit] = true
+		g.tally(r.bucket, r.Culprit, r.subtotal)
+	}
+	// Backwards, so that in a backlog that grows, all but the last few are turned away at once.
+	for _, r := range slices.Backward(judged.runs) {
+		for row := r.first + r.count - 1; row >= r.first; row-- {
+			if len(g.slowest) == maxSlowest && l.Whole.At(row) <= int64(g.slowest[maxSlowest-1].RTT) {
+				continue
+			}
+			v := judged.verdict(row, r.Culprit)
+			g.slowest = g.slowest[:min(len(g.slowest), maxSlowest-1)]
+			place, _ := slices.BinarySearchFunc(g.slowest, v, func(a, b *verdict) int { return cmp.Compare(b.RTT, a.RTT) })
+			g.slowest = slices.Insert(g.slowest, place, v)
+		}
+	}
 	for place, v := range g.slowest {
 		if place >= maxDrawn {
 			v.Lanes = nil
@@ -119,16 +121,15 @@ func (g *Gatherer) addVerdicts(l *breakdown.Layout, batch *record.Batch) (open m
 			v.Lanes = q.lanes(v.row)
 		}
 	}
-	return open
+	return judged
 }
 
-func (g *Gatherer) count(v *verdict, change int) {
-	bucket := stats.Bucket(int64(v.RTT))
+func (g *Gatherer) tally(bucket int, culprit Culprit, more subtotal) {
 	if g.tallies[bucket] == nil {
 		g.tallies[bucket] = map[Culprit]subtotal{}
 	}
-	before := g.tallies[bucket][v.Culprit]
-	g.tallies[bucket][v.Culprit] = subtotal{before.count + change, before.sum + float64(change)*float64(v.RTT)}
+	before := g.tallies[bucket][culprit]
+	g.tallies[bucket][culprit] = subtotal{before.count + more.count, before.sum + more.sum}
 }
 
 // findPeriodic changes a verdict. A period names no host: it shows on all that share a hypervisor.
@@ -136,9 +137,10 @@ func (g *Gatherer) findPeriodic(v *verdict) {
 	if g.tallies[stats.Bucket(int64(v.RTT))][v.Culprit].count == 0 {
 		return // it has fallen below p99 since
 	}
-	g.count(v, -1)
+	bucket := stats.Bucket(int64(v.RTT))
+	g.tally(bucket, v.Culprit, subtotal{-1, -float64(v.RTT)})
 	v.Culprit = Culprit{Cause: Periodic}
-	g.count(v, +1)
+	g.tally(bucket, v.Culprit, subtotal{1, float64(v.RTT)})
 	if g.periodic != nil {
 		g.periodic[v.start] = true
 	}

@@ -195,6 +195,9 @@ func (q *inquiry) each(wanted func(rtt int64) bool, found func(row int, culprit 
 // verdict returns the culprit with the most credit, unless more of the delay is unexplained.
 func (q *inquiry) verdict(row int) Culprit {
 	q.findAhead(row)
+	if q.follows(row) {
+		return q.ahead.verdict
+	}
 	q.weigh(row)
 	q.creditRetransmission(row)
 	q.creditSteal(row)
@@ -225,7 +228,7 @@ func (q *inquiry) verdict(row int) Culprit {
 		}
 	}
 	if q.openLoop {
-		q.remember(row)
+		q.remember(row, best.Culprit)
 	}
 	return best.Culprit
 }

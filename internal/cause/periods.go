@@ -55,8 +55,8 @@ type periodFinder struct {
 	periodic func(*verdict) // is told of each open verdict that keeps to a period
 }
 
-// add takes a batch's stalls. Its open verdicts are by row.
-func (f *periodFinder) add(whole breakdown.Interval, rows int, open map[int]*verdict) {
+// add takes a batch's stalls. open returns the verdict on a row that has no cause yet, or nil.
+func (f *periodFinder) add(whole breakdown.Interval, rows int, open func(row int) *verdict) {
 	var rtts, gaps []int64
 	for row := 1; row < rows; row += 1 + rows/sampleRows {
 		if whole.Stamped(row) && whole.From[row-1] != record.Missing {
@@ -99,7 +99,7 @@ func (f *periodFinder) add(whole breakdown.Interval, rows int, open map[int]*ver
 		}
 		// The bands end at 8 us, 64 us and so on.
 		band := min(max(bits.Len64(uint64(whole.At(slowest)-median)/1000)-1, 0)/3, bands-1)
-		f.stalls[band] = append(f.stalls[band], stall{whole.From[first], row - first + 1, open[slowest]})
+		f.stalls[band] = append(f.stalls[band], stall{whole.From[first], row - first + 1, open(slowest)})
 	}
 	for band := range bands {
 		if len(f.stalls[band]) >= stallsAtOnce {

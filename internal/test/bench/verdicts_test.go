@@ -16,7 +16,7 @@ import (
 // BenchmarkTargetIdenticalRuns judges each of 40 runs of one lab alone, against a limit at their median.
 func BenchmarkTargetIdenticalRuns(b *testing.B) {
 	const runs = 40
-	lab := rig.Lab(b, "--layers udp --count 10000 -o runs --repeat", fmt.Sprint(runs)).Expect(0)
+	lab := rig.Lab(b, "--layers udp --count 4000 --rounds 10 -o runs --repeat", fmt.Sprint(runs)).Expect(0)
 	files, _ := filepath.Glob(filepath.Join(lab.Dir, "runs", "*.rawlat"))
 	if len(files) != runs {
 		b.Fatalf("there are %d files", len(files))
