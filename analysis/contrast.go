@@ -53,18 +53,14 @@ func contrastsOf(header *record.Header, gatherers map[record.SeriesID]*gatherer)
 
 // differences counts the respects in which two series differ. An operation is a part of
 // the layer, and a schedule is one condition.
-func differences(a, b record.Series) (count int) {
+func differences(a, b record.Series) int {
 	x, y := a.Conditions, b.Conditions
-	for _, differs := range []bool{
-		a.Layer != b.Layer || x.Operation != y.Operation, x.Wait != y.Wait, x.Load != y.Load, x.DSCP != y.DSCP,
-		x.Rate != y.Rate || x.Poisson != y.Poisson || x.Pause != y.Pause, max(x.Pairs, 1) != max(y.Pairs, 1),
-		x.Rail != y.Rail && a.Layer == b.Layer, // another layer has no rail
-	} {
-		if differs {
-			count++
-		}
+	x.Flows = y.Flows // a run has one number, and a layer without ports has none
+	if a.Layer == b.Layer {
+		return len(x.Differences(y))
 	}
-	return count
+	x.Operation, x.Rail = y.Operation, y.Rail // another layer has neither
+	return 1 + len(x.Differences(y))
 }
 
 // addContrasts takes the differences within one bare round.

@@ -33,6 +33,7 @@ type gatherer struct {
 	flows              flowGatherer
 	slowest            breakdown.SlowestGatherer
 	stages             *stage.Gatherer
+	usage              usageGatherer
 
 	slowUnsplit bool
 	backwards   int // round trips that end before they start
@@ -86,6 +87,7 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	if batch.Sampled {
 		return g.addSampled(batch, layout)
 	}
+	g.usage.add(batch, instrumented)
 	g.addSpans(layout, batch)
 	g.causes.Add(layout, batch, instrumented)
 	g.instrument.Add(layout, batch, instrumented)
@@ -147,6 +149,7 @@ func (g *gatherer) finish() *Series {
 	}
 	g.finishRates()
 	g.finishSchedule()
+	g.usage.finish(g.Series)
 	g.Explanation = g.causes.Finish()
 	g.Flows, g.FlowGroups = g.flows.finish()
 	g.withhold(g.slowUnsplit)

@@ -81,6 +81,12 @@ type Series struct {
 	Load record.BitRate `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	// Schedule is nil for a closed loop.
 	Schedule *Schedule `json:"schedule,omitempty"`
+	// CPU is the measuring thread's CPU time for one exchange, on each end. It is nil for a file that does not say.
+	CPU map[record.Role]Nanos `json:"cpu_ns"`
+	// CPUWithHooks means that the series has no bare round, so that CPU includes the hooks and is an upper bound.
+	CPUWithHooks bool `json:"cpu_includes_hooks,omitempty"`
+	// Polled is, for record.BusyPoll, the packets in each exchange that a host took from its driver by polling.
+	Polled map[record.Role]float64 `json:"polled_packets,omitempty"`
 	// RunQueue is the share of the time that each host's threads were runnable but kept off the CPU.
 	RunQueue map[record.Role]float64 `json:"run_queue_share,omitempty"`
 

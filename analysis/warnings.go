@@ -50,7 +50,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 		func(series *Series) (string, bool) {
 			share := max(series.RunQueue[record.Prober], series.RunQueue[record.Reflector])
 			return units.Percent(share) + " of the time", share > contendedBlocking ||
-				share > contendedSpinning && series.Conditions.Wait != record.Block
+				share > contendedSpinning && !series.Conditions.Wait.Sleeps()
 		})
 	s.warnOf(notice.BehindRate, "the open loop fell behind its rate, so its round trips include the backlog",
 		func(series *Series) (string, bool) {
@@ -70,7 +70,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 // adviceOnWaiting names a CPU quota as the cause only where one spinning thread must spend it.
 func (s *Summary) adviceOnWaiting() string {
 	advice := "use idle cores (--cpu) or fewer pairs"
-	spins := slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Conditions.Wait == record.Spin })
+	spins := slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Conditions.Wait.Spins() })
 	for _, host := range s.Header.Hosts {
 		switch quota := units.Cores(host.CPUQuota); {
 		case host.CPUQuota <= 0 || host.Role.Observes():

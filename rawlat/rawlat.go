@@ -43,6 +43,10 @@ func ParseKey(text string) (Key, error) { return control.ParseKey(text) }
 // SocketLayers returns the built-in layers: eth, udp, tcp and handshake.
 func SocketLayers() []probe.Layer { return socket.Layers() }
 
+// XDPLayer returns the layer afxdp. It attaches an XDP program, which may restart a port,
+// so it runs only if both the Plan and the Server list it.
+func XDPLayer() probe.Layer { return socket.AFXDP{} }
+
 // PeerLayers returns the layers that measure only against a Target that is Foreign: icmp and stamp.
 // Give a plan one of them, and a Pause or a rate that the far end's owner would not mind.
 func PeerLayers() []probe.Layer { return socket.PeerLayers() }

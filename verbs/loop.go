@@ -201,6 +201,9 @@ func (l *loop) reflect() error {
 			if err := l.answer(i); err != nil || i == b.Count-1 {
 				return err
 			}
+			if i == b.Warmup-1 {
+				b.Live.Warm.Mark()
+			}
 			b.Live.Claim(i+1, b.Columns) // now, so that the next turnaround need not
 			silentSince = record.Missing
 			continue

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -79,6 +80,7 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 		return fmt.Errorf("a drop, or a delay in the switch or the stack, is injected by eBPF, and %w; userspace= needs none", noEBPF)
 	}
 	f.config.Observe = noEBPF == nil && !f.noSwitch && (plan.Stamps == "" || plan.Stamps == record.SourceAuto || plan.Stamps == record.SourceEBPF)
+	f.config.Rings = slices.Contains(plan.Waits, record.BusyPoll)
 	network, err := lab.Start(ctx, f.config)
 	if errors.Is(err, lab.ErrNoNamespaces) {
 		return status(lab.NoNamespaces)
@@ -130,5 +132,8 @@ func (f *labFlags) annotate(header *record.Header) {
 	if f.config.Topology != lab.Loopback {
 		// The report says of every lab that it is inside one machine.
 		header.Withdraw(notice.SameHost)
+		if f.config.Rings {
+			header.Note(notice.LabRings, "For busy-poll the hosts' veths have GRO on, and their peers TSO off, in every series.")
+		}
 	}
 }

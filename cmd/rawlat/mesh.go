@@ -61,6 +61,7 @@ or mpiexec, or on one host with --hosts. What stands out is measured again alone
 	flags.Var(flagOf(&f.config.Sample, "N", parseCount), "sample", "have each node meet only N peers, drawn at random")
 	flags.DurationVar(&f.config.Deadline, "deadline", 10*time.Second, "give up on a node that is silent for this `TIME`")
 	f.place.register(flags)
+	f.inMesh = true
 	f.register(cmd)
 	f.output.register(cmd)
 	f.report.register(cmd)

@@ -19,21 +19,27 @@ type planFlags struct {
 	layers  []record.Layer
 	// laterLayers is further names that --layers takes, of layers that the command adds to the plan itself.
 	laterLayers []record.Layer
+	// inMesh leaves out what a mesh cannot do: afxdp, and any way of waiting but one of spin and block.
+	inMesh bool
 	rawlat.Plan
 }
 
 func (f *planFlags) register(cmd *cobra.Command) {
 	var names []record.Layer
-	for _, layer := range f.plugins.layers() {
+	for _, layer := range f.offered() {
 		names = append(names, layer.Name())
 	}
 	names = append(names, f.laterLayers...)
+	byName := "roce-emu only in lab, afxdp only if named"
+	if f.inMesh {
+		byName = "roce-emu only if named"
+	}
 	sources := oneOf(record.SourceAuto, record.SourceEBPF, record.SourceSocket, record.SourceHardware,
 		record.SourceNone)
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(flagOf(&f.layers, "LIST", listOf(oneOf(names...))), "layers",
-		"layers that must run, of "+joinWords(names)+" (default: all that can; roce-emu only in lab)")
+		"layers that must run, of "+joinWords(names)+" (default: all that can; "+byName+")")
 	flags.Var(flagOf(&f.Sizes, "LIST", units.ParseSizes), "sizes",
 		"payload sizes, such as 64,1K or 16..4M (default 64)")
 	flags.Var(flagOf(&f.Count, "N", parseCount), "count",
@@ -41,11 +47,24 @@ func (f *planFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.Duration, "duration", 0,
 		"measure for this `TIME`, such as 30s; with --count, whichever ends first")
 	flags.Var(flagOf(&f.Stamps, "SOURCE", sources), "stamps", "auto, ebpf, socket, hardware or none (default auto)")
-	flags.Var(flagOf(&f.Wait, "HOW", oneOf(record.Spin, record.Block)), "wait", "spin or block (default spin)")
+	if f.inMesh {
+		flags.Var(flagOf(&f.Wait, "HOW", oneOf(record.Spin, record.Block)), "wait", "spin or block (default spin)")
+	} else {
+		flags.Var(flagOf(&f.Waits, "LIST", listOf(oneOf(record.Waits()...))), "wait",
+			"ways of waiting, of "+joinWords(record.Waits())+": a series for each (default spin)")
+	}
 	flags.Var(flagOf(&f.CPUs, "N", parseCPUs), "cpu", "pin the prober to this CPU, or to a list for several pairs")
 	flags.DurationVar(&f.Timeout, "timeout", 0, "`TIME` to wait for a reply (default: ten round trips, at least 20ms)")
 	flags.Uint8Var(&f.DSCP, "dscp", 0, "mark IP probes with this `DSCP`, 0 to 63")
 	f.plugins.register(flags, record.Prober)
+}
+
+// offered lists the layers that --layers may name.
+func (f *planFlags) offered() []probe.Layer {
+	if f.inMesh {
+		return f.plugins.layers()
+	}
+	return f.plugins.withXDP()
 }
 
 // registerConditions adds the flags that put a path under real conditions.
@@ -79,7 +98,7 @@ func strayLoad(cmd *cobra.Command, args []string, wanted int) error {
 // plan returns what the flags ask for, or a usageError.
 func (f *planFlags) plan() (rawlat.Plan, error) {
 	plan := f.Plan
-	plan.Stamper, plan.Layers, plan.Required = stamper, f.plugins.layers(), f.layers != nil
+	plan.Stamper, plan.Layers, plan.Required = stamper, f.offered(), f.layers != nil
 	if plan.Required {
 		plan.Layers = slices.DeleteFunc(plan.Layers, func(layer probe.Layer) bool {
 			return !slices.Contains(f.layers, layer.Name())

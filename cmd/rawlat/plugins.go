@@ -27,7 +27,12 @@ func (f *pluginFlags) layers() []probe.Layer {
 	return append(rawlat.SocketLayers(), f.rdma.layers()...)
 }
 
+// withXDP adds afxdp, for the commands that can run it. Merely opening it may restart a port.
+func (f *pluginFlags) withXDP() []probe.Layer {
+	return append(f.layers(), rawlat.XDPLayer())
+}
+
 // onlyByName reports whether a layer is left out unless --layers names it.
 func (f *pluginFlags) onlyByName(layer probe.Layer) bool {
-	return layer.Name() == record.RoCEEmu && !f.inLab
+	return layer.Name() == record.AFXDP || layer.Name() == record.RoCEEmu && !f.inLab
 }

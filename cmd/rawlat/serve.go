@@ -68,7 +68,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	server.Layers, server.Stamper = f.plugins.layers(), stamper
+	server.Layers, server.Stamper = f.plugins.withXDP(), stamper
 	var keySource string
 	var err error
 	if f.child {

@@ -42,7 +42,7 @@ type usual struct {
 }
 
 func newJudge(header *record.Header, series *record.Series) judge {
-	j := judge{spinning: series.Conditions.Wait == record.Spin, openLoop: series.Conditions.Rate > 0}
+	j := judge{spinning: series.Conditions.Wait.Spins(), openLoop: series.Conditions.Rate > 0}
 	j.previous = map[int]*queued{}
 	const mostHosts = 64
 	for _, host := range header.Hosts[:min(len(header.Hosts), mostHosts)] {

@@ -74,9 +74,9 @@ type Difference struct {
 }
 
 // Runs sets the runs of one set-up against those of another. It fails if
-// they have no series in common.
+// they have no series in common, and none that differ in just one condition.
 func Runs(a, b []*analysis.Summary) (*Comparison, error) {
-	sides, pairs, err := pairUp(a, b)
+	sides, pairs, err := pairUp(a, b, sameOrAcross)
 	if err != nil {
 		return nil, err
 	}

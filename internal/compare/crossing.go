@@ -57,7 +57,7 @@ type Crossing struct {
 // IsolateSwitch works out one crossing of a switch from runs over a direct
 // cable and runs of the same hosts through the switch.
 func IsolateSwitch(direct, switched []*analysis.Summary, options SwitchOptions) (*SwitchLatency, error) {
-	sides, pairs, err := pairUp(direct, switched)
+	sides, pairs, err := pairUp(direct, switched, sameSeries)
 	if err != nil {
 		return nil, err
 	}

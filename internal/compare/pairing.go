@@ -34,6 +34,8 @@ type Compared struct {
 	Size       record.Size       `json:"size_bytes"`
 	Conditions record.Conditions `json:"conditions"`
 	Caveat     string            `json:"caveat,omitempty"`
+	// ConditionsA is set if A's series differs in one condition. The other fields are then B's.
+	ConditionsA *record.Conditions `json:"conditions_a,omitempty"`
 }
 
 type seriesKey struct {
@@ -50,14 +52,19 @@ func keyOf(series *analysis.Series) seriesKey {
 
 // pair is one series in every run of each side that measured it.
 type pair struct {
-	a, b []*analysis.Series
+	match match
+	a, b  []*analysis.Series
 	// alike means that the components of all runs are cut at the same points.
 	alike bool
 }
 
 func (p pair) compared() Compared {
 	s := p.b[0]
-	return Compared{s.ID, s.Name, s.Layer, s.Size, s.Conditions, s.Caveat}
+	c := Compared{ID: s.ID, Name: s.Name, Layer: s.Layer, Size: s.Size, Conditions: s.Conditions, Caveat: s.Caveat}
+	if p.match.a != p.match.b {
+		c.Name, c.ConditionsA = p.match.name(), &p.a[0].Conditions
+	}
+	return c
 }
 
 // figure picks one figure from a series.
@@ -74,8 +81,8 @@ func medianOf(component breakdown.Component) figure {
 	return func(s *analysis.Series) stats.Estimate { return s.Components.Of(component).At(stats.P50) }
 }
 
-// pairUp finds the series that both sides measured.
-func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
+// pairUp finds the series to compare.
+func pairUp(a, b []*analysis.Summary, choose matcher) (Sides, []pair, error) {
 	sides := Sides{Notices: record.NoNotices()}
 	if len(a) == 0 || len(b) == 0 {
 		return sides, nil, errors.New("a comparison needs at least one run on each side")
@@ -87,17 +94,15 @@ func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
 	var pairs []pair
 	var unlike []string
 	anyAnswer := false
-	for _, key := range keysA {
-		if inB[key] == nil {
-			continue
-		}
-		p := pair{a: inA[key], b: inB[key]}
+	matches := choose(keysA, keysB)
+	for _, m := range matches {
+		p := pair{match: m, a: inA[m.a], b: inB[m.b]}
 		answered := list.Where(slices.Concat(p.a, p.b), func(series *analysis.Series) bool { return series.RTT != nil })
 		anyAnswer = anyAnswer || len(answered) > 0
 		cuts := list.Keys(answered, func(series *analysis.Series) string { return series.Bounds })
 		p.alike = len(cuts) <= 1
 		if !p.alike {
-			unlike = append(unlike, p.a[0].Name)
+			unlike = append(unlike, p.compared().Name)
 		}
 		pairs = append(pairs, p)
 	}
@@ -108,8 +113,12 @@ func pairUp(a, b []*analysis.Summary) (Sides, []pair, error) {
 	if !anyAnswer {
 		return sides, nil, errors.New("neither side holds an answered exchange of a series that both measured")
 	}
-	sides.warnOfUnpaired("A", keysA, inB)
-	sides.warnOfUnpaired("B", keysB, inA)
+	sides.warnOfUnpaired("A", keysA, list.Map(matches, func(m match) seriesKey { return m.a }))
+	sides.warnOfUnpaired("B", keysB, list.Map(matches, func(m match) seriesKey { return m.b }))
+	if across := conditionsAcross(matches); across != nil {
+		sides.Notef(notice.AcrossCondition, "The sides have no series in common, so those are compared that differ only "+
+			"in their %s.", strings.Join(across, ", or only in their "))
+	}
 	if unlike != nil {
 		sides.Warnf(notice.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips "+
 			"are compared; use the same --stamps on both sides, or eBPF where a host's software lies beyond the stamps",
@@ -157,8 +166,8 @@ func (s *Sides) admit(side string, runs []*analysis.Summary) []*analysis.Summary
 	return kept
 }
 
-func (s *Sides) warnOfUnpaired(side string, keys []seriesKey, other map[seriesKey][]*analysis.Series) {
-	alone := slices.DeleteFunc(slices.Clone(keys), func(key seriesKey) bool { return other[key] != nil })
+func (s *Sides) warnOfUnpaired(side string, keys, matched []seriesKey) {
+	alone := slices.DeleteFunc(slices.Clone(keys), func(key seriesKey) bool { return slices.Contains(matched, key) })
 	if len(alone) > 0 {
 		s.Warnf(notice.Unpaired, "measured only in %s, and left out: %s", side,
 			list.Names(list.Keys(alone, seriesKey.name)))

@@ -83,6 +83,21 @@ func poolWithSilent(runs []*analysis.Summary, id record.SeriesID) *analysis.Seri
 	return p
 }
 
+// meanByRole returns each role's mean over the runs that have a figure for it, or nil if none has any.
+func meanByRole[T ~float64](runs []*analysis.Series, of func(*analysis.Series) map[record.Role]T) map[record.Role]T {
+	means, counts := map[record.Role]T{}, map[record.Role]T{}
+	for _, s := range runs {
+		for role, value := range of(s) {
+			counts[role]++
+			means[role] += (value - means[role]) / counts[role]
+		}
+	}
+	if len(means) == 0 {
+		return nil
+	}
+	return means
+}
+
 func poolSeries(runs []*analysis.Series) *analysis.Series {
 	runs = withWaits(runs)
 	first := runs[0]
@@ -105,6 +120,9 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 	p.BareRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.BareRTT })
 	p.AllRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.AllRTT })
 	p.Schedule = poolSchedules(runs)
+	p.CPU = meanByRole(runs, func(s *analysis.Series) map[record.Role]stats.Nanos { return s.CPU })
+	p.Polled = meanByRole(runs, func(s *analysis.Series) map[record.Role]float64 { return s.Polled })
+	p.CPUWithHooks = slices.ContainsFunc(runs, func(s *analysis.Series) bool { return s.CPUWithHooks })
 	p.InstrumentedRTT = stats.Pool(runs, func(s *analysis.Series) *stats.Stats { return s.InstrumentedRTT })
 	p.Instrument = stats.BySpread(figure(func(s *analysis.Series) stats.Estimate { return s.Instrument }).of(runs))
 	p.ProbeEffect = stats.BySpread(figure(func(s *analysis.Series) stats.Estimate { return s.ProbeEffect }).of(runs))

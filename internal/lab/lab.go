@@ -30,6 +30,7 @@ type Config struct {
 	Delays   map[inject.Place]inject.Delay // at inject.Switch, inject.Stack and inject.Drop
 	Plants   map[inject.Plant]inject.Cycle
 	Observe  bool // stamp in the middle too
+	Rings    bool // give the ends receive rings, which busy polling needs
 }
 
 // Lab is a network with its servers running.
@@ -76,6 +77,11 @@ func (l *Lab) start(ctx context.Context, config Config) (err error) {
 		return fmt.Errorf("%w: %w", ErrNoNamespaces, err)
 	}
 	l.cleanup = append(l.cleanup, func() { _ = network.Close() })
+	if config.Rings {
+		if err := network.UseRings(); err != nil {
+			return fmt.Errorf("turning on GRO for busy-poll: %w", err)
+		}
+	}
 	for place, delay := range config.Delays {
 		injector, err := inject.Into(network, place, delay)
 		if err != nil {

@@ -25,7 +25,7 @@ const (
 // For returns the paths of a series through the given boxes, the better one first.
 func For(series *record.Series, boxes []record.Role) []*record.StampPath {
 	paths := []*record.StampPath{build(series, boxes, false)}
-	if series.Answerer != record.ByKernel && series.Answerer != record.ByPeer {
+	if series.Answerer != record.ByKernel && series.Answerer != record.ByPeer && series.Layer != record.AFXDP {
 		paths = append(paths, build(series, boxes, true))
 	}
 	return paths
@@ -124,6 +124,11 @@ func (b *builder) send(host record.Role, d record.Direction, step int) {
 		sent.Basic, sent.InReply = true, true
 		// STAMP does not say where its stamps are taken.
 		sent.Holds = []record.Unstamped{{Host: host, Name: "stack"}}
+	case b.Layer == record.AFXDP:
+		// The kernel hands such a frame to the driver by a way that has neither tc nor a tracepoint.
+		b.zone += step
+		sent := b.driver(host, d, record.UserSend)
+		sent.Basic, sent.Holds = true, []record.Unstamped{{Host: host, Name: "AF_XDP send"}}
 	case !b.polled:
 		if b.runsProgram(host) {
 			b.add(host, d, record.UserSend, "send stack", record.Stack).Basic = true
@@ -151,7 +156,7 @@ func (b *builder) receive(host record.Role, d record.Direction, step int) {
 		received.Basic, received.InReply = true, true
 		return
 	}
-	if !b.polled {
+	if !b.polled && b.Layer != record.AFXDP {
 		b.add(host, d, record.DriverIn, "receive driver", record.Stack).Optional = true
 	}
 	switch {
@@ -160,6 +165,8 @@ func (b *builder) receive(host record.Role, d record.Direction, step int) {
 			b.add(host, d, record.DevIn, "kernel answer", record.Stack)
 		}
 		return
+	case b.Layer == record.AFXDP:
+		b.add(host, d, record.SocketIn, "wake-up", record.Userspace)
 	case b.polled:
 		b.add(host, d, record.PollStart, "poll", record.Userspace)
 	case b.Answerer == record.ByKernel:

@@ -40,6 +40,7 @@ type endpoint struct {
 	refusal unix.Errno // the latest batch's last error
 
 	ring    *ring
+	xdp     *xdpPort
 	peerMAC [macSize]byte
 	stampNeeds
 	start atomic.Pointer[streamStart] // while a steady batch runs on a stream
@@ -127,7 +128,9 @@ func (e *endpoint) Run(b *probe.Batch) error {
 			w.sent, w.received = b.Column(out, record.UserSend), b.Column(in, record.UserRecv)
 		}
 	}
-	if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
+	if e.xdp != nil {
+		w.xdp = newXDPWire(*e.xdp, b)
+	} else if b.Stamps == record.SourceSocket || b.Stamps == record.SourceHardware {
 		if w.stamps, err = startStamping(w, b, out, in, e.stampNeeds); err != nil {
 			return err
 		}
@@ -137,6 +140,11 @@ func (e *endpoint) Run(b *probe.Batch) error {
 		return err
 	}
 	defer w.set.close()
+	waiting, err := beginWaiting(w, waitOf(e.spec, b))
+	if err != nil {
+		return err
+	}
+	defer waiting.end()
 	b.Placement = e.placement() // a steady batch's rows are written while it runs, and have only this
 	for _, flow := range e.further {
 		b.Placement.Add(flow.placement())
@@ -185,7 +193,7 @@ func timed(w *wire, b *probe.Batch, pacer *pace.Pacer) (end outcome) {
 func (e *endpoint) newWire(b *probe.Batch) (*wire, error) {
 	size := int(b.Size)
 	w := &wire{
-		fd: e.fd, token: e.spec.Token, blocks: e.spec.Wait == record.Block,
+		fd: e.fd, token: e.spec.Token,
 		stream: e.match == probe.MatchStream, ring: e.ring, peerMAC: e.peerMAC, live: &b.Live, latest: -1,
 	}
 	if w.stream {

@@ -29,19 +29,33 @@ type Eth struct{}
 // Name implements probe.Layer.
 func (Eth) Name() record.Layer { return record.Eth }
 
+// Traits returns the layer's. The kernel cannot busy-poll for a packet socket.
+func (Eth) Traits() probe.LayerTraits { return probe.LayerTraits{Waits: allButBusyPoll} }
+
+const frameHint = "check whether something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do"
+
+// ethernetDevice returns the interface of a path that raw frames can take.
+func ethernetDevice(path record.Path) (netlink.Link, error) {
+	if path.Gateway.IsValid() {
+		return nil, fmt.Errorf("raw frames cannot cross the router %s", path.Gateway)
+	}
+	device, err := netlink.LinkByName(path.Interface)
+	if err != nil {
+		return nil, fmt.Errorf("finding %s: %w", path.Interface, err)
+	}
+	if kind := device.Attrs().EncapType; kind != "ether" && kind != "loopback" {
+		return nil, fmt.Errorf("%s carries no Ethernet frames (its link type is %s)", path.Interface, kind)
+	}
+	return device, nil
+}
+
 // Open implements probe.Layer.
 func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
-	if gateway := spec.Path.Gateway; gateway.IsValid() {
-		return nil, fmt.Errorf("raw frames cannot cross the router %s", gateway)
-	}
-	found, err := netlink.LinkByName(spec.Path.Interface)
+	device, err := ethernetDevice(spec.Path)
 	if err != nil {
-		return nil, fmt.Errorf("finding %s: %w", spec.Path.Interface, err)
+		return nil, err
 	}
-	link := found.Attrs()
-	if link.EncapType != "ether" && link.EncapType != "loopback" {
-		return nil, fmt.Errorf("%s carries no Ethernet frames (its link type is %s)", link.Name, link.EncapType)
-	}
+	link := device.Attrs()
 	// Protocol 0 receives nothing until the ring is there and the socket is bound.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|newSocketFlags, 0)
 	if errors.Is(err, unix.EPERM) {
@@ -53,8 +67,7 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 	copy(own, link.HardwareAddr)
 	e := &ethEndpoint{endpoint{
 		spec: spec, fd: fd, match: probe.MatchFrame, address: own, title: "raw Ethernet", transport: record.OverEthernet,
-		maxSize:    record.Size(link.MTU),
-		filterHint: "check whether something between the hosts drops EtherType 0x88B5, as cloud networks and Wi-Fi do",
+		maxSize: record.Size(link.MTU), filterHint: frameHint,
 	}}
 	// A ring frame has room for one stamp, and hardware stamps come in addition to software ones.
 	if spec.Stamps == record.SourceHardware {
@@ -77,7 +90,9 @@ func (Eth) Open(spec probe.Spec) (probe.Endpoint, error) {
 
 type ethEndpoint struct{ endpoint }
 
-func (e *ethEndpoint) Connect(_ context.Context, peer []byte) error {
+func (e *ethEndpoint) Connect(_ context.Context, peer []byte) error { return e.setPeerMAC(peer) }
+
+func (e *endpoint) setPeerMAC(peer []byte) error {
 	if len(peer) != macSize || peer[0]&1 != 0 {
 		return errors.New("the peer's address is not a unicast MAC address")
 	}

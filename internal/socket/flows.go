@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // With several flows, one loop and one pacer serve a socket for each. The flows change
@@ -58,7 +59,12 @@ type wireSet struct {
 	wires []*wire
 	epoll int
 	event unix.EpollEvent
+	woken bool // event is that of a sleep, and has yet to be served
 	polls [2]unix.PollFd
+
+	// Only a receive polls a driver. So with busyPolls the wires get one in turn, while none has a message.
+	busyPolls bool
+	polled    int
 }
 
 // wireFurther gives the first flow's wire the others. If it succeeds, w.set must be closed.
@@ -66,10 +72,7 @@ func (e *endpoint) wireFurther(w *wire, b *probe.Batch) (err error) {
 	if e.further == nil {
 		return nil
 	}
-	set := &wireSet{wires: []*wire{w}}
-	if set.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
-		return fmt.Errorf("waiting for several flows: %w", err)
-	}
+	set := &wireSet{wires: []*wire{w}, epoll: -1}
 	for _, flow := range e.further {
 		var other *wire
 		if other, err = flow.newWire(b); err != nil {
@@ -83,9 +86,12 @@ func (e *endpoint) wireFurther(w *wire, b *probe.Batch) (err error) {
 			}
 		}
 	}
-	for k := 0; k < len(set.wires) && err == nil; k++ {
-		set.wires[k].flows = len(set.wires)
-		err = unix.EpollCtl(set.epoll, unix.EPOLL_CTL_ADD, set.wires[k].fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(k)})
+	for _, flow := range set.wires {
+		flow.flows = len(set.wires)
+	}
+	// An io_uring tells by itself which flow has a message.
+	if err == nil && waitOf(e.spec, b) != record.Uring {
+		set.epoll, err = newEpoll(set.wires...)
 	}
 	w.set = set
 	if err != nil {
@@ -171,22 +177,27 @@ func (w *wire) followed() *wire {
 	if w.stamps != nil {
 		w.stamps.follow(w)
 	}
+	if w.xdp != nil {
+		w.xdp.follow()
+	}
 	return w
 }
 
 // ready returns a wire that may have a message, or nil.
 //
 //go:nosplit
-func (w *wire) ready() *wire {
-	s := w.set
-	if s == nil {
-		return w
+func (s *wireSet) ready() *wire {
+	if !s.woken {
+		// Part of a message is read on its own wire, and epoll puts a wire last once it has returned it: so none is starved.
+		n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.epoll), uintptr(unsafe.Pointer(&s.event)), 1, 0, 0, 0)
+		if n != 1 && s.busyPolls {
+			s.polled = (s.polled + 1) % len(s.wires)
+			return s.wires[s.polled]
+		} else if n != 1 {
+			return nil
+		}
 	}
-	// Part of a message is read on its own wire, and epoll puts a wire last once it has returned it: so none is starved.
-	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.epoll), uintptr(unsafe.Pointer(&s.event)), 1, 0, 0, 0)
-	if n != 1 {
-		return nil
-	}
+	s.woken = false
 	found := s.wires[s.event.Fd]
 	if s.event.Events&unix.EPOLLIN == 0 && found.stamps != nil {
 		found.stamps.drain(found)
@@ -194,22 +205,15 @@ func (w *wire) ready() *wire {
 	return found
 }
 
-// restAll is rest for a loop that may get a message on any flow, and is sending on one at most.
+// poll sleeps in ppoll until any flow has a message, or the sender has the events.
 //
 //go:nosplit
-func (w *wire) restAll(sender *wire, events int16, timeout time.Duration) {
-	s := w.set
-	if s == nil || events&unix.POLLIN == 0 {
-		sender.rest(events, timeout)
-		return
-	}
+func (s *wireSet) poll(sender *wire, events int16, timeout time.Duration) {
 	s.polls[0], s.polls[1] = unix.PollFd{Fd: int32(s.epoll), Events: unix.POLLIN}, unix.PollFd{Fd: -1}
 	if events&unix.POLLOUT != 0 {
 		s.polls[1] = unix.PollFd{Fd: int32(sender.fd), Events: unix.POLLOUT}
 	}
-	if w.blocks {
-		sysPollAll(s.polls[:], timeout)
-	}
+	sysPollAll(s.polls[:], timeout)
 }
 
 // spread gives the prober so many source ports. An idle socket holds each, so that nothing else takes it

@@ -24,7 +24,7 @@ func (Handshake) Name() record.Layer { return record.Handshake }
 // Traits returns the layer's.
 func (Handshake) Traits() probe.LayerTraits {
 	foreign := func(port uint16) []byte { return append(PortAddress(port), foreignMark) }
-	return probe.LayerTraits{NoMessage: true, ForeignAddress: foreign}
+	return probe.LayerTraits{NoMessage: true, ForeignAddress: foreign, Waits: []record.Wait{record.Spin, record.Block}}
 }
 
 // foreignMark follows the port of a server that is no rawlat.
@@ -38,7 +38,7 @@ func (Handshake) Open(spec probe.Spec) (probe.Endpoint, error) {
 			return nil, err
 		}
 	}
-	h := &handshake{spec: spec, family: familyOf(spec.Local), listener: -1, blocks: spec.Wait == record.Block}
+	h := &handshake{spec: spec, family: familyOf(spec.Local), listener: -1}
 	if spec.Role == record.Prober {
 		h.inspections = 3
 		return h, nil
@@ -117,6 +117,7 @@ func (h *handshake) Close() error {
 }
 
 func (h *handshake) Run(b *probe.Batch) error {
+	h.blocks = waitOf(h.spec, b).Sleeps()
 	var c *connector
 	if b.Role == record.Prober {
 		b.Timeout = max(b.Timeout, shortestHandshakeTimeout)

@@ -30,7 +30,7 @@ func (ICMP) Name() record.Layer { return record.ICMP }
 
 // Traits returns the layer's. An echo has no port, so the default one serves only to look up the route.
 func (ICMP) Traits() probe.LayerTraits {
-	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: 7}
+	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: 7, Waits: allButBusyPoll}
 }
 
 // Open implements probe.Layer. It prefers a ping socket, which needs no privilege and gets only its own replies.

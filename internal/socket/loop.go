@@ -62,6 +62,9 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 			if first && in.farRecv != nil {
 				in.farRecv[p.Row(i)], in.farReply[p.Row(i)] = stampTimes(in.in)
 			}
+			if first && in.xdp != nil {
+				in.xdp.noteArrival(p.Row(i))
+			}
 			if first && in.stamps != nil {
 				in.stamps.noteReceive(p.Row(i))
 				in.drain()
@@ -90,9 +93,7 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 			p.Hear(now)
 		}
 		if w.blocks {
-			if rest := p.Rest(sendAt); rest > 0 {
-				w.restAll(out, events, rest)
-			}
+			w.rest(out, events, p.Rest(sendAt))
 		}
 	}
 	return finished
@@ -148,6 +149,9 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 		if in.sending() {
 			if result = in.send(index); result == finished {
 				b.Live.See(index)
+				if index == b.Warmup-1 {
+					b.Live.Warm.Mark()
+				}
 				in.drain()
 				if in.stamps != nil {
 					in.stamps.letDriverRun(in, longestSleep)
@@ -178,7 +182,9 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 					in.countResends(b, in.latest, now)
 				}
 			}
-			w.restAll(in, events, longestSleep)
+			if w.blocks {
+				w.rest(in, events, longestSleep)
+			}
 		default:
 			return result
 		}
@@ -214,6 +220,9 @@ func (w *wire) answer(b *probe.Batch) int {
 		w.received[row] = arrived
 		if w.stamps != nil {
 			w.stamps.noteReceive(row)
+		}
+		if w.xdp != nil {
+			w.xdp.noteArrival(row)
 		}
 		w.sent[row] = probe.Now()
 	}

@@ -43,7 +43,7 @@ func (STAMP) Name() record.Layer { return record.STAMP }
 
 // Traits returns the layer's.
 func (STAMP) Traits() probe.LayerTraits {
-	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: stampPort}
+	return probe.LayerTraits{ForeignAddress: PortAddress, DefaultPort: stampPort, Waits: record.Waits()}
 }
 
 // Open implements probe.Layer.

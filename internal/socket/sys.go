@@ -11,14 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sysSend marks the end of a record, which only TCP heeds. In spite of TCP_NODELAY it would otherwise
+// sendFlags mark the end of a record, which only TCP heeds. In spite of TCP_NODELAY it would otherwise
 // hold messages back while an earlier one is in the driver (tcp_should_autocork), and send them as
 // one packet with one stamp.
+const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL | unix.MSG_EOR
+
+// addressOf is for buffers on the heap, which do not move.
 //
+//go:nosplit
+func addressOf(buffer []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(buffer))) }
+
 //go:nosplit
 func sysSend(fd int, data []byte) (int, unix.Errno) {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))),
-		uintptr(len(data)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL|unix.MSG_EOR, 0, 0)
+		uintptr(len(data)), sendFlags, 0, 0)
 	return int(n), errno
 }
 
@@ -40,13 +46,20 @@ type message struct {
 	space               [256]byte
 }
 
+// aimAt readies the message for a receive.
+//
+//go:nosplit
+func (m *message) aimAt(into []byte) {
+	m.base, m.length = addressOf(into), uintptr(len(into))
+	m.iov, m.iovLen = uintptr(unsafe.Pointer(&m.base)), 1
+	m.control, m.controlLen = uintptr(unsafe.Pointer(&m.space)), uintptr(len(m.space))
+}
+
 // sysRecvmsg also returns the control messages, which are valid until the next call.
 //
 //go:nosplit
 func sysRecvmsg(fd int, m *message, into []byte, flags uintptr) (int, []byte, unix.Errno) {
-	m.base, m.length = uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into))
-	m.iov, m.iovLen = uintptr(unsafe.Pointer(&m.base)), 1
-	m.control, m.controlLen = uintptr(unsafe.Pointer(&m.space)), uintptr(len(m.space))
+	m.aimAt(into)
 	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(m)), flags|unix.MSG_DONTWAIT, 0, 0, 0)
 	return int(n), m.space[:m.controlLen], errno
 }

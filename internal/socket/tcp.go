@@ -22,6 +22,9 @@ type TCP struct{}
 // Name implements probe.Layer.
 func (TCP) Name() record.Layer { return record.TCP }
 
+// Traits returns the layer's.
+func (TCP) Traits() probe.LayerTraits { return probe.LayerTraits{Waits: record.Waits()} }
+
 // Open implements probe.Layer.
 func (TCP) Open(spec probe.Spec) (probe.Endpoint, error) {
 	fd, port, err := openPort(spec, unix.SOCK_STREAM)

@@ -18,6 +18,9 @@ type UDP struct{}
 // Name implements probe.Layer.
 func (UDP) Name() record.Layer { return record.UDP }
 
+// Traits returns the layer's.
+func (UDP) Traits() probe.LayerTraits { return probe.LayerTraits{Waits: record.Waits()} }
+
 // Open implements probe.Layer.
 func (UDP) Open(spec probe.Spec) (probe.Endpoint, error) {
 	fd, port, err := openPort(spec, unix.SOCK_DGRAM)

@@ -1,8 +1,6 @@
 package socket
 
 import (
-	"time"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/sys/live"
@@ -14,8 +12,8 @@ import (
 type wire struct {
 	fd     int
 	token  probe.Token
-	blocks bool
 	stream bool
+	waiter
 
 	packet  []byte // what is sent: out, in a frame for eth
 	out, in []byte // the payloads
@@ -25,10 +23,12 @@ type wire struct {
 
 	frame   []byte // eth only: where a frame is received when there is no ring
 	ring    *ring
+	xdp     *xdpWire
 	peerMAC [macSize]byte
 
 	set   *wireSet // of the first flow's wire, where there are several
 	flows int      // in the rotation
+	place int      // of this one among them
 	peerWire
 	resends resendCounter
 
@@ -59,11 +59,11 @@ func (w *wire) sending() bool { return w.written < len(w.packet) }
 //
 //go:nosplit
 func (w *wire) send(index int) outcome {
-	n, errno := sysSend(w.fd, w.packet[w.written:])
+	n, errno := w.transmit(w.packet[w.written:])
 	if !w.stream && (errno == unix.ECONNREFUSED || errno == unix.EHOSTUNREACH) {
 		// That may be an ICMP error about an earlier datagram, which has kept this one from being sent.
 		w.noteError(errno)
-		n, errno = sysSend(w.fd, w.packet)
+		n, errno = w.transmit(w.packet)
 	}
 	w.latest = index
 	switch {
@@ -92,6 +92,35 @@ func (w *wire) send(index int) outcome {
 	return finished
 }
 
+//go:nosplit
+func (w *wire) transmit(data []byte) (int, unix.Errno) {
+	switch {
+	case w.xdp != nil:
+		return w.xdp.send(data)
+	case w.uring != nil:
+		return w.uring.send(data)
+	}
+	return sysSend(w.fd, data)
+}
+
+// mapped reports whether messages arrive in memory that the kernel shares, and need no system call.
+//
+//go:nosplit
+func (w *wire) mapped() bool { return w.ring != nil || w.xdp != nil }
+
+// receiveBuffer returns where the next receive goes, and its flags.
+//
+//go:nosplit
+func (w *wire) receiveBuffer() (into []byte, flags uintptr) {
+	switch {
+	case w.frame != nil:
+		return w.frame, 0
+	case w.stream:
+		return w.in[w.read:], 0
+	}
+	return w.in, unix.MSG_TRUNC // to learn the real length
+}
+
 // noteError puts an error down to the latest message sent.
 //
 //go:nosplit
@@ -104,6 +133,9 @@ func (w *wire) noteError(errno unix.Errno) {
 //
 //go:nosplit
 func (w *wire) receive() outcome {
+	if w.xdp != nil {
+		return w.receiveXDP()
+	}
 	if w.ring != nil {
 		frame, arrived := w.ring.peek()
 		if frame == nil {
@@ -116,18 +148,19 @@ func (w *wire) receive() outcome {
 		w.ring.release()
 		return result
 	}
-	into, flags := w.in[w.read:], uintptr(0)
-	if w.frame != nil {
-		into = w.frame
-	} else if !w.stream {
-		flags = unix.MSG_TRUNC // to learn the real length
-	}
+	into, flags := w.receiveBuffer()
 	var n int
 	var control []byte
 	var errno unix.Errno
-	if w.stamps == nil {
+	switch {
+	case w.uring != nil:
+		n, control, errno = w.uring.receive()
+	case w.stamps != nil:
+		n, control, errno = sysRecvmsg(w.fd, &w.stamps.message, into, flags)
+	default:
 		n, errno = sysRecv(w.fd, into, flags)
-	} else if n, control, errno = sysRecvmsg(w.fd, &w.stamps.message, into, flags); errno == 0 {
+	}
+	if w.stamps != nil && errno == 0 {
 		w.stamps.latest.decode(control)
 	}
 	switch {
@@ -172,22 +205,4 @@ func (w *wire) unframe(frame []byte) outcome {
 	}
 	copy(w.in, frame[frameHeaderSize:])
 	return finished
-}
-
-// rest sleeps, if the endpoint blocks, until there is work or the timeout is over.
-//
-//go:nosplit
-func (w *wire) rest(events int16, timeout time.Duration) {
-	if !w.blocks || sysPoll(w.fd, events, timeout)&unix.POLLERR == 0 {
-		return
-	}
-	if w.stamps != nil {
-		w.stamps.drain(w)
-	}
-	// Nothing else reads a ring's socket, so its error would wake every poll.
-	if w.ring != nil {
-		if errno := unix.Errno(sysSocketOption(w.fd, unix.SO_ERROR)); errno != 0 {
-			w.errno = errno
-		}
-	}
 }

@@ -29,8 +29,8 @@ const (
 	polling
 )
 
-// The lab's delay stands for somebody else's program.
-const ownPrograms, plantedProgram = "rawlat_", "rawlat_delay"
+// The lab's delay stands for somebody else's program, and afxdp's is a part of its path. Neither is a hook.
+const ownPrograms, pathPrograms = "rawlat_", "rawlat_delay rawlat_steer"
 
 func lookUp(name string) *function {
 	symbol, module, _ := strings.Cut(strings.TrimSuffix(name, "]"), " [")
@@ -38,7 +38,7 @@ func lookUp(name string) *function {
 	// The kernel also files its own trampolines under "bpf".
 	if module == "bpf" && !matches("bpf_trampoline* bpf_dispatcher*", symbol) {
 		f.program = true
-		if strings.HasPrefix(symbol, ownPrograms) && symbol != plantedProgram {
+		if strings.HasPrefix(symbol, ownPrograms) && !matches(pathPrograms, symbol) {
 			f.stage = hook
 		}
 		return f

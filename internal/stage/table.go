@@ -158,7 +158,7 @@ const (
 	senders    = `*_sys_sendto *_sys_sendmsg *_sys_sendmmsg *_sys_write *_sys_writev *_sys_connect sock_sendmsg
 		io_send*`
 	pollers = `*_sys_recvfrom *_sys_recvmsg *_sys_recvmmsg *_sys_read *_sys_poll *_sys_ppoll *_sys_epoll_pwait
-		*_sys_sched_yield sock_recvmsg`
+		*_sys_epoll_pwait2 io_cqring_wait* *_sys_sched_yield sock_recvmsg`
 )
 
 // matches reports whether a name fits one of the patterns.

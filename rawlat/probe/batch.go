@@ -13,6 +13,8 @@ import (
 // Schedule is the part of a batch that both ends know.
 type Schedule struct {
 	Size record.Size `json:"size"`
+	// Wait is the way of this batch, for a layer that lists some in its LayerTraits.
+	Wait record.Wait `json:"wait,omitempty"`
 	// First is the sequence number of the first exchange. It grows from batch
 	// to batch and wraps, so a straggler from an earlier batch can be told apart.
 	First uint32 `json:"first"`
@@ -64,8 +66,9 @@ type Batch struct {
 	Placement record.Placement
 	// Transfers is where the bytes went, of a layer that chooses its own links.
 	Transfers []record.Transfer
-	// Scheduled is set by an endpoint whose loop runs on another thread than Run, and says how that one fared.
+	// Scheduled and Usage are set by an endpoint whose loop runs on another thread than Run, and are of that one.
 	Scheduled *record.Scheduled
+	Usage     *record.Usage
 	// Cookies holds, for a flow matched by MatchHandshake, the cookie of each exchange's socket.
 	Cookies []uint64
 }

@@ -25,6 +25,11 @@ type LayerTraits struct {
 	Operations []record.Operation
 	// NoMessage means that its exchanges carry none, and so have the size 0.
 	NoMessage bool
+	// Waits lists its ways of waiting, if one endpoint can take any of them from each Batch. Without
+	// it the layer has record.Spin and record.Block, and is opened once for each with Spec.Wait.
+	Waits []record.Wait
+	// Alone means that an open endpoint changes the path of other layers. It is then closed while they are measured.
+	Alone bool
 
 	// ForeignAddress is set if it can measure against a server that runs no rawlat. It returns what the
 	// prober's Connect gets for such a server's port. DefaultPort, unless 0, is their usual port.
@@ -124,8 +129,10 @@ type Traits struct {
 	// The rest is for rawlat's own layers.
 
 	// Steady means that its loops can run a steady batch: see Batch.Live.
-	Steady  bool
-	Adapter *rail.Adapter `json:"-"` // of a flow on an RDMA port
+	Steady bool
+	// OwnStamps means that its packets pass no hook of the end hosts, so only the boxes attach any.
+	OwnStamps bool
+	Adapter   *rail.Adapter `json:"-"` // of a flow on an RDMA port
 	// A flow that can rotate over several source ports has Join or Spread. Join takes over a further endpoint of its
 	// layer, which was connected with the same token. Spread makes so many flows without the peer's knowing.
 	Join   func(further Endpoint) error `json:"-"`

@@ -71,6 +71,7 @@ type Lab struct {
 // Skip is a layer that did not run, and why.
 type Skip struct {
 	Layer  Layer  `json:"layer"`
+	Wait   Wait   `json:"wait,omitempty"` // set if the layer ran, but not in this way
 	Reason string `json:"reason"`
 	Code   Code   `json:"code,omitempty"`
 }

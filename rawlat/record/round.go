@@ -46,6 +46,7 @@ type Batch struct {
 
 	Sources   map[Role]Source    `json:"sources,omitempty"`
 	CPU       map[Role]Scheduled `json:"cpu,omitempty"`
+	Usage     map[Role]Usage     `json:"usage,omitempty"`
 	Placement Placements         `json:"placement,omitempty"`
 	Load      BitRate            `json:"load_bits_per_second,omitempty"` // achieved by the bulk streams
 	Notices

@@ -15,19 +15,17 @@ const (
 	RoCEEmu   Layer = "roce-emu"
 	ICMP      Layer = "icmp"
 	STAMP     Layer = "stamp"
+	AFXDP     Layer = "afxdp"
+)
+
+// The names of the Settings of the layer AFXDP.
+const (
+	XDPMode = "AF_XDP mode" // copy or zero-copy
+	XDPHook = "XDP hook"    // native or generic
 )
 
 // Operation tells apart the exchanges of a layer that has several, such as "rc-write".
 type Operation string
-
-// Wait is how an endpoint waits for a message.
-type Wait string
-
-// The ways of waiting.
-const (
-	Spin  Wait = "spin"
-	Block Wait = "block"
-)
 
 // Answerer is what turns a request into its reply.
 type Answerer string
@@ -101,4 +99,22 @@ type Conditions struct {
 	Flows     int           `json:"flows,omitempty"`        // source ports that take turns; 0 is one
 	DSCP      uint8         `json:"dscp,omitempty"`
 	Rail      string        `json:"rail,omitempty"` // the prober's RDMA port, where a run has every rail
+}
+
+// Differences names the conditions in which two series differ. A rate, its spacing and a pause are one, the schedule.
+func (c Conditions) Differences(other Conditions) (names []string) {
+	add := func(differs bool, name string) {
+		if differs {
+			names = append(names, name)
+		}
+	}
+	add(c.Operation != other.Operation, "operation")
+	add(c.Wait != other.Wait, "way of waiting")
+	add(c.Rate != other.Rate || c.Poisson != other.Poisson || c.Pause != other.Pause, "schedule")
+	add(c.Load != other.Load, "load")
+	add(max(c.Pairs, 1) != max(other.Pairs, 1), "number of pairs")
+	add(max(c.Flows, 1) != max(other.Flows, 1), "number of flows")
+	add(c.DSCP != other.DSCP, "DSCP")
+	add(c.Rail != other.Rail, "rail")
+	return names
 }

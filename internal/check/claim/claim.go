@@ -129,7 +129,7 @@ func (c *Claim) parse(layers []record.Layer) error {
 			twice = set(&c.Part, analysis.Component(word))
 		case slices.Contains([]Framing{FIFO, FILO, LIFO}, Framing(word)):
 			twice = set(&c.Framing, Framing(word))
-		case word == string(record.Spin), word == string(record.Block):
+		case slices.Contains(record.Waits(), record.Wait(word)):
 			twice = set(&c.Wait, record.Wait(word))
 		case operation.MatchString(word):
 			twice = set(&c.Operation, record.Operation(word))

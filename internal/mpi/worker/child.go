@@ -106,7 +106,7 @@ func (c *child) answer(requests <-chan request) error {
 		case r.Begin:
 			l := c.loop.Load()
 			err = l.run(func() { c.send(reply{Progress: true}) })
-			answer.Columns, answer.Scheduled = l.batch.Columns, l.batch.Scheduled
+			answer.Columns, answer.Scheduled, answer.Usage = l.batch.Columns, l.batch.Scheduled, l.batch.Usage
 		case r.Finalize:
 			return c.library.Finalize()
 		}

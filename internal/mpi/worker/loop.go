@@ -71,6 +71,7 @@ func (x *loop) run(progressed func()) error {
 	thread := cpu.Thread()
 	before, known := cpu.RunQueue(thread)
 	began := time.Now()
+	meter := cpu.NewMeter()
 	var result outcome
 	hot.Enter()
 	if x.pacer != nil {
@@ -79,6 +80,8 @@ func (x *loop) run(progressed func()) error {
 		result = x.reflect()
 	}
 	hot.Exit()
+	meter.SkipTo(x.batch.Live.Warm)
+	x.batch.Usage = new(meter.Take())
 	if waited, _ := cpu.RunQueue(thread); known {
 		x.batch.Scheduled = &record.Scheduled{Wall: time.Since(began), RunQueue: waited - before}
 	}

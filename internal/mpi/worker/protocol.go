@@ -49,6 +49,7 @@ type reply struct {
 	// These two answer Begin.
 	Columns   record.Columns `json:",omitempty"`
 	Scheduled *record.Scheduled
+	Usage     *record.Usage
 	// Progress is no answer. It says, once a second, that a prober's loop has made more exchanges.
 	Progress bool
 }

@@ -182,7 +182,7 @@ func (w *Worker) Run(ctx context.Context, token probe.Token, b *probe.Batch) err
 	done := make(chan error)
 	go func() {
 		r, err := w.await(ctx, "MPI_Recv", StallLimit+time.Duration(b.Size)*timeForAByte, due)
-		b.Columns, b.Scheduled = r.Columns, r.Scheduled
+		b.Columns, b.Scheduled, b.Usage = r.Columns, r.Scheduled, r.Usage
 		done <- err
 	}()
 	return <-done

@@ -84,6 +84,9 @@ func addConditions(d *document.Document, run *analysis.Summary) {
 	for _, c := range conditions {
 		if sweeps := c.sweeps(run.Series); len(sweeps) > 0 {
 			c.addFigure(d, sweeps)
+			if c.name == "pairs" {
+				addTailAgainstThroughput(d, sweeps)
+			}
 		}
 	}
 	const caption = "Throughput, and each host's run-queue wait as a share of its time"

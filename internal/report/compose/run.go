@@ -19,7 +19,7 @@ import (
 var sections = []func(*document.Document, *analysis.Summary){
 	addHeadline, addAnswer, addOverview, addMPI,
 	addOpeningFigure, addRoundTrips, addGlance, addBreakdown, addIrregular, addOutages, addDirections,
-	addHops, addContrasts, addJourneys, addStages, addTail, addSlowest, addCauses,
+	addHops, addContrasts, addPrice, addJourneys, addStages, addTail, addSlowest, addCauses,
 	addSizes, addConditions, addSchedule, addFlows, addTimeline,
 	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,
 }
@@ -91,7 +91,7 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 	slices.Sort(sources)
 	stamps := cmp.Or(strings.Join(where(slices.Compact(sources), isSet), " and "), "no")
 	waits := distinct(run.Series, func(s *analysis.Series) string {
-		return map[record.Wait]string{record.Spin: ", spinning", record.Block: ", blocking"}[s.Conditions.Wait]
+		return waitWords[s.Conditions.Wait]
 	})
 	sent, lost := totals(run.Series)
 	resent := retransmissions(run.Series)
@@ -111,9 +111,7 @@ func AddCommand(d *document.Document, h *record.Header) {
 
 func addSetUp(d *document.Document, run *analysis.Summary) {
 	var notes document.List
-	for _, skip := range run.Header.Skipped {
-		notes.Add("", "Skipped "+string(skip.Layer)+": "+skip.Reason)
-	}
+	notes.Add("", skipped(run.Header.Skipped)...)
 	settings := document.Table{Name: "settings", Caption: "What each end chose for a series"}
 	for _, s := range run.Series {
 		for _, role := range slices.Sorted(maps.Keys(s.Settings)) {

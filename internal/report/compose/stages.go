@@ -98,7 +98,12 @@ func hostLabel(host record.Role) string {
 
 // hostsOnPath returns those with stages, from the prober to the reflector.
 func hostsOnPath(s *analysis.Series) []record.Role {
-	return list.Keys(s.Stages, func(st stage.Stage) record.Role { return st.Host })
+	hosts := list.Keys(s.Stages, func(st stage.Stage) record.Role { return st.Host })
+	// A prober that has no stage on the way out, as with afxdp, appears last.
+	if i := slices.Index(hosts, record.Prober); i > 0 {
+		hosts = slices.Insert(slices.Delete(hosts, i, i+1), 0, record.Prober)
+	}
+	return hosts
 }
 
 // stageTotals sums some stages by name, in the order of a report. It also returns the sum of those that

@@ -88,6 +88,7 @@ func (j *Job) Watch(request wire.Watch) error {
 	} else if len(flows) > len(request.Rows) {
 		return errors.New("there are more flows than pairs")
 	}
+	j.locked(func() { j.usage.switchTo(instrumented) })
 	for _, l := range j.loops {
 		l.batch.Live.Stamping.Store(true)
 	}
@@ -114,6 +115,7 @@ func (j *Job) Watch(request wire.Watch) error {
 
 // Unwatch ends an instrumented period, and keeps its stamps until they are collected.
 func (j *Job) Unwatch() (errs error) {
+	j.locked(func() { j.usage.switchTo(bare) })
 	for _, l := range j.loops {
 		l.batch.Live.Stamping.Store(false)
 	}
@@ -158,6 +160,7 @@ func (j *Job) Collect(request wire.Collect) (*wire.Result, error) {
 			l.report.Notices = record.Notices{} // each is said once
 		}
 		result.CPU, j.cpu = j.cpu, nil
+		result.Usage = j.takeUsage(request)
 	})
 	for pair, l := range j.loops {
 		if err := copyRows(&result.Pairs[pair], l.batch, request.Rows[pair], request.Stamped); err != nil {

@@ -35,7 +35,7 @@ func (j *Job) addHooks(result *wire.Result) {
 		add(endpointHook(column.Place))
 	}
 	if j.stamps.explainer.traces() && len(j.loops) > 0 {
-		addRecorder(result.Hooks, j.loops[0].flow.Spec.Wait)
+		addRecorder(result.Hooks, j.loops[0].batch.Wait)
 	}
 }
 
@@ -60,10 +60,11 @@ func endpointHook(place record.Place) record.Hook {
 	case place.Point == record.QueueOut, place.Point == record.DevOut:
 		// The kernel makes a packet for a transmit timestamp, reads the clock, and queues the packet on the socket.
 		hook.Before.Untimed, hook.After.Untimed = 1, 1
-	case points.InKernel(place.Point):
+	case points.InKernel(place.Point) && place.Point != record.SocketIn:
 		// A receive timestamp comes as a control message, and the transmit ones are read before the next receive.
 		hook.After.Untimed = 2
 	default:
+		// One reading of the clock. That goes for socket_in too, which afxdp's program takes as it steers the frame.
 		hook.Before.Timed, hook.After.Timed = clockReading()/2, clockReading()/2
 	}
 	return hook
@@ -99,7 +100,7 @@ func addRecorder(hooks []record.Hook, wait record.Wait) {
 	if i := at(record.DevIn); i >= 0 {
 		hooks[i].Before.Untimed += runsOfReceive * stepsOfRecorder
 	}
-	if i := at(record.UserRecv); i >= 0 && wait != record.Spin {
+	if i := at(record.UserRecv); i >= 0 && wait.Sleeps() {
 		hooks[i].Before.Untimed += runsOfWakeUp * stepsOfRecorder
 	}
 }

@@ -127,7 +127,7 @@ func (h *Host) Attach(request wire.Attach) error {
 	if err := h.explainer.attach(); err != nil {
 		return err
 	}
-	if h.hooks != nil || len(request.Matches) == 0 {
+	if h.hooks != nil || len(request.Matches) == 0 || request.BoxesOnly && !h.Role.Observes() {
 		return nil
 	}
 	site := probe.Site{

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -30,6 +31,7 @@ type Job struct {
 
 	lock    sync.Mutex // for the fields below, and those of each loop that say so
 	running int
+	usage   usageMeter
 	cpu     *record.Scheduled // not yet collected
 	err     error             // the first of any loop
 }
@@ -78,6 +80,7 @@ func (h *Host) NewJob(start wire.Start) (*Job, error) {
 		exchanges += pair.Count - pair.Warmup
 		bytes += pair.Size * record.Size(max(len(traits.Ports), 1))
 		b := &probe.Batch{Schedule: pair.Schedule, Role: h.Role, Stamps: j.source}
+		b.Wait = cmp.Or(b.Wait, f.Spec.Wait)
 		b.Live.MakeRing(start.Window)
 		b.Live.Rotation = pair.Rotation
 		j.loops = append(j.loops, &loop{flow: f, batch: b})
@@ -131,6 +134,7 @@ func (j *Job) Prepare() error {
 		}
 	}
 	j.stamps.readCounters()
+	j.usage.beginPolls(j.loops)
 	var ready sync.WaitGroup
 	j.running = len(j.loops)
 	for pair := range j.loops {
@@ -155,11 +159,12 @@ func (j *Job) run(pair int, ready func()) {
 		j.locked(func() { l.threadID = threadID(thread) })
 		ready()
 		<-j.gate
-		if l.flow.Spec.Wait == record.Spin {
+		if l.batch.Wait.Spins() {
 			cpu.Settle()
 		}
 		waited, _ := cpu.RunQueue(thread)
 		j.locked(func() { l.thread, l.counted, l.waited = thread, time.Now(), waited })
+		j.locked(func() { j.usage.enter(l) })
 	}
 	where := cpu.Anywhere
 	if cpus := l.flow.CPUs; len(cpus) > 0 {
@@ -170,6 +175,7 @@ func (j *Job) run(pair int, ready func()) {
 			return err
 		}
 		defer j.locked(func() {
+			j.usage.leave(l)
 			j.countTime(l)
 			l.thread = ""
 			if own := l.batch.Scheduled; own != nil {

@@ -83,7 +83,8 @@ func (b *batcher) startRequest(s *series, spec batchSpec) wire.Start {
 		start.Pairs = append(start.Pairs, wire.Pair{
 			Flow: id, Rotation: set.rotation.draw(b.random, spec.count, spec.warmup),
 			Schedule: probe.Schedule{
-				Size: s.Size, First: set.sequence, Count: spec.warmup + share(spec.count, pairs, i), Warmup: spec.warmup,
+				Size: s.Size, Wait: s.Conditions.Wait, First: set.sequence,
+				Count: spec.warmup + share(spec.count, pairs, i), Warmup: spec.warmup,
 				Patience: min(spec.patience, wire.MaxPatience/2), Delay: b.plan.Delay,
 			},
 		})

@@ -69,7 +69,7 @@ func (f *flowSet) openFlow(ctx context.Context, open wire.Open, joins wire.FlowI
 	h.lastFlow++
 	f.flows = append(f.flows, h.lastFlow)
 	open.Flow, open.Layer, open.Operation = h.lastFlow, f.layer.Name(), f.operation
-	open.Wait, open.DSCP, open.MaxSize = f.plan.Wait, f.plan.DSCP, max(slices.Max(f.plan.Sizes), probe.HeaderSize)
+	open.Wait, open.DSCP, open.MaxSize = f.waits[0], f.plan.DSCP, max(slices.Max(f.plan.Sizes), probe.HeaderSize)
 	foreignAddress := probe.TraitsOf(f.layer).ForeignAddress
 	if h.reflector == nil && foreignAddress == nil {
 		return errors.New("it needs 'rawlat serve' at the far end")

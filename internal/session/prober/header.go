@@ -63,6 +63,22 @@ func describeSeries(header *record.Header, plan *Plan, s *series) {
 		}
 	}
 	warnOfSlowStart(header, s)
+	if s.Layer == record.AFXDP {
+		noteXDPMode(header, s)
+	}
+}
+
+// noteXDPMode says how each end's AF_XDP socket works, since that decides what its figures mean.
+func noteXDPMode(header *record.Header, s *series) {
+	modeOf := func(role record.Role) string {
+		return fmt.Sprintf("in %s mode on %s XDP",
+			rail.Setting(&s.Series, role, record.XDPMode), rail.Setting(&s.Series, role, record.XDPHook))
+	}
+	if near, far := modeOf(record.Prober), modeOf(record.Reflector); near == far {
+		header.Notef(notice.XDPMode, "afxdp ran %s, at both ends.", near)
+	} else {
+		header.Notef(notice.XDPMode, "afxdp ran %s at the prober, and %s at the reflector.", near, far)
+	}
 }
 
 // addPaths gives a series the paths that its stamps may lie on, with the points of every plugin.
@@ -163,7 +179,7 @@ func noteSpareCore(header *record.Header, h *hosts, plan *Plan, all []*series) {
 		busy = slices.Concat(busy, h.reflector.Host.CPUs)
 	}
 	spare := slices.ContainsFunc(cpu.Allowed(), func(core int) bool { return !slices.Contains(busy, core) })
-	if !spare && plan.Wait == record.Spin && slices.ContainsFunc(all, (*series).steady) {
+	if !spare && plan.spins() && slices.ContainsFunc(all, (*series).steady) {
 		header.Notef(notice.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps delays some probes.",
 			h.local.Name)
 	}

@@ -36,7 +36,8 @@ const stepsOfCall = 2
 func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 	sharing := func(role record.Role) (hosts int) {
 		for other, source := range batch.Sources {
-			if source == record.SourceEBPF && sameKernel(header, role, other) {
+			// An end whose layer takes its own stamps has no programs on the tracepoints.
+			if source == record.SourceEBPF && stampsDevice(batch, other) && sameKernel(header, role, other) {
 				hosts++
 			}
 		}
@@ -64,6 +65,10 @@ func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 			hook.After.Untimed += 2 * 2 * stepsOfCall
 		}
 	}
+}
+
+func stampsDevice(batch *record.Batch, role record.Role) bool {
+	return slices.ContainsFunc(batch.Columns, func(c record.Column) bool { return c.Host == role && c.Point == record.DevIn })
 }
 
 func sameKernel(header *record.Header, a, b record.Role) bool {

@@ -134,6 +134,12 @@ func addHost(batch *record.Batch, role record.Role, result *wire.Result) {
 		change.Host = role
 		batch.Counters = counter.Add(batch.Counters, change)
 	}
+	if result.Usage != (record.Usage{}) {
+		if batch.Usage == nil {
+			batch.Usage = map[record.Role]record.Usage{}
+		}
+		batch.Usage[role] = result.Usage
+	}
 	if result.CPU != nil {
 		if batch.CPU == nil {
 			batch.CPU = map[record.Role]record.Scheduled{}

@@ -185,18 +185,18 @@ func (m *meeting) heedQuotas(far record.Host) {
 	if far.BootID == own.BootID && far.CPUQuota == own.CPUQuota {
 		threads *= 2 // they may be in one cgroup
 	}
-	asked := m.plan.Wait
+	asked := *m.plan
 	for _, h := range []record.Host{own, far} {
 		has := fmt.Sprintf("%s %s has a CPU quota of %s", h.Role, h.Name, units.Cores(h.CPUQuota))
 		switch {
 		case h.CPUQuota == 0:
-		case asked == record.Block || !host.StopsSpinning(h.CPUQuota, threads):
+		case asked.sleeps() || !host.StopsSpinning(h.CPUQuota, threads):
 			m.header.Notef(notice.CPUQuota, "The %s.", has)
-		case asked == record.Spin:
+		case asked.spins():
 			m.header.Warnf(notice.CPUQuota,
-				"the %s, which spinning spends, so the figures include standing still: leave out --wait spin", has)
+				"the %s, which spinning spends, so the figures include standing still: leave out --wait spin and busy-poll", has)
 		default:
-			m.plan.Wait = record.Block
+			m.plan.Waits = []record.Wait{record.Block}
 			m.header.Warnf(notice.CPUQuota,
 				"the %s, which spinning would spend, so both ends block and the figures include their wake-ups", has)
 		}
@@ -215,11 +215,11 @@ func (m *meeting) placeThreads(far wire.Welcome) error {
 	own.CPUs, crowded = cpu.Choose(threads, m.plan.CPUs, taken, own.Path.Interface)
 	own.Pinned = len(m.plan.CPUs) > 0
 	switch {
-	case !crowded && !far.Crowded || m.plan.Wait == record.Block:
+	case !crowded && !far.Crowded || m.plan.sleeps():
 	case m.plan.Oversubscribe:
 		m.header.Warn(notice.WaitForCPU, "more threads spin than there are cores, so the figures include waiting for a CPU")
-	case m.plan.Wait == "" && threads == 1:
-		m.plan.Wait = record.Block
+	case len(m.plan.Waits) == 0 && threads == 1:
+		m.plan.Waits = []record.Wait{record.Block}
 		m.header.Note(notice.SharedCore, "Both ends share one core, so they block instead of spinning.")
 	default:
 		if m.sharesKernel() {
@@ -229,8 +229,8 @@ func (m *meeting) placeThreads(far wire.Welcome) error {
 			"contention would pass for network time: use --wait block, fewer --pairs or another --cpu, "+
 			"or insist with --oversubscribe", threads, host.FormatCPUs(cpu.Allowed()))
 	}
-	if m.plan.Wait == "" {
-		m.plan.Wait = record.Spin
+	if len(m.plan.Waits) == 0 {
+		m.plan.Waits = []record.Wait{record.Spin}
 	}
 	return nil
 }

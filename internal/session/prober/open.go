@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/session/survey"
@@ -39,7 +40,8 @@ func openSeries(ctx context.Context, b *batcher, options Options) ([]*series, er
 			v.operation = options.Operation // the layer refuses one that it lacks
 		}
 		v.ports = options.Ports
-		if slices.ContainsFunc(o.series, func(s *series) bool { return s.set.String() == v.String() }) {
+		same := func(s *series) bool { return s.set.String() == v.String() && slices.Equal(s.set.waits, v.waits) }
+		if slices.ContainsFunc(o.series, same) {
 			continue
 		}
 		err := o.addOnPorts(ctx, v)
@@ -47,13 +49,14 @@ func openSeries(ctx context.Context, b *batcher, options Options) ([]*series, er
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case err == nil:
+			o.skipMissingWaits(v.layer)
 			continue
+		case notice.Of(err) == notice.WaitRefused:
+			return nil, err
 		case o.plan.Required:
 			return nil, fmt.Errorf("%s cannot run: %w", v, err)
 		}
-		skip := record.Skip{Layer: v.layer.Name(), Reason: err.Error(), Code: notice.Of(err)}
-		if header := &o.out.header; !slices.Contains(header.Skipped, skip) {
-			header.Skipped = append(header.Skipped, skip)
+		if o.skip(v.layer, "", err) {
 			reasons = append(reasons, fmt.Errorf("  %s: %w", v, err))
 		}
 	}
@@ -99,10 +102,17 @@ func (o *opener) addVariant(ctx context.Context, v variant) error {
 		return err
 	}
 	var added []*series
+	waits := v.waits
 	for _, size := range o.sizesFor(set) {
 		var atSize []*series
-		if atSize, err = o.tryAt(ctx, set, size); err != nil {
+		if atSize, err = o.tryAt(ctx, set, size, waits); err != nil {
 			break
+		}
+		if added == nil { // before a larger size can leave the flow stuck
+			if atSize, err = o.keepPolling(ctx, atSize); err != nil {
+				break
+			}
+			waits = list.Keys(atSize, func(s *series) record.Wait { return s.Conditions.Wait })
 		}
 		added = append(added, atSize...)
 	}
@@ -141,11 +151,15 @@ func (o *opener) sizesFor(set *flowSet) (sizes []record.Size) {
 }
 
 // tryAt returns a flow set's series at one size, if the trial of each succeeds.
-func (o *opener) tryAt(ctx context.Context, set *flowSet, size record.Size) (all []*series, err error) {
+func (o *opener) tryAt(ctx context.Context, set *flowSet, size record.Size, waits []record.Wait) ([]*series, error) {
+	var all []*series
+	var err error
 	for _, rate := range o.plan.Rates {
 		for _, load := range o.plan.Loads {
 			for _, pairs := range o.plan.Pairs {
-				all = append(all, newSeries(set, size, rate, load, pairs))
+				for _, wait := range waits {
+					all = append(all, newSeries(set, size, wait, rate, load, pairs))
+				}
 			}
 		}
 	}
@@ -247,7 +261,7 @@ func (o *opener) sizeTester(ctx context.Context, set *flowSet) func(record.Size)
 		if failure != nil {
 			return false
 		}
-		s := newSeries(set, size, 0, 0, 1)
+		s := newSeries(set, size, set.waits[0], 0, 0, 1)
 		s.Conditions.Pause = 0
 		// That allows for the message at 1 Mbit/s, each way.
 		timeout := 30*time.Millisecond + 2*roundTrip + time.Duration(size)*16*time.Microsecond

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/control"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/internal/socket"
@@ -18,7 +19,7 @@ import (
 
 // Plan says what to measure. The zero Plan measures the socket layers at 64
 // bytes for a few seconds each. There is a series for every combination of
-// layer, size, rate, load and number of pairs.
+// layer, size, way of waiting, rate, load and number of pairs.
 type Plan struct {
 	Layers []probe.Layer // nil means the socket layers
 	// Required makes a layer that cannot run an error. Otherwise it is skipped, with the reason.
@@ -46,7 +47,9 @@ type Plan struct {
 
 	// Wait is by default record.Spin, or record.Block if one pair has to share a core.
 	Wait record.Wait
-	CPUs []int // for the prober's threads; chosen if empty
+	// Waits is further ways of waiting, with a series for each.
+	Waits []record.Wait
+	CPUs  []int // for the prober's threads; chosen if empty
 	// Oversubscribe allows more spinning threads than cores.
 	Oversubscribe bool
 
@@ -94,9 +97,13 @@ func (p Plan) timed() bool { return p.Count == 0 && p.Duration > 0 }
 // threads is the most loops that run at once on each end.
 func (p Plan) threads() int { return slices.Max(p.Pairs) }
 
-// seriesPerVariant is how many series each variant may have.
-func (p Plan) seriesPerVariant() int {
-	return len(p.Sizes) * len(p.Rates) * len(p.Loads) * len(p.Pairs)
+// seriesOf is how many series some variants may have.
+func (p Plan) seriesOf(variants ...variant) int {
+	waits := 0
+	for _, v := range variants {
+		waits += len(v.waits)
+	}
+	return waits * len(p.Sizes) * len(p.Rates) * len(p.Loads) * len(p.Pairs)
 }
 
 // The limits of a plan, besides those of package wire.
@@ -116,6 +123,7 @@ func (p Plan) Check() error {
 	p = p.withDefaults()
 	largest, pairs := slices.Max(p.Sizes), slices.Max(p.Pairs)
 	badRate := func(rate float64) bool { return rate != 0 && !(rate >= minRate && rate <= maxRate) }
+	badWait := slices.IndexFunc(p.Waits, func(wait record.Wait) bool { return !slices.Contains(record.Waits(), wait) })
 	switch {
 	case slices.Min(p.Sizes) < 0 || largest > wire.MaxSize:
 		return fmt.Errorf("a size must be from 0 to %s", units.Size(wire.MaxSize))
@@ -143,8 +151,8 @@ func (p Plan) Check() error {
 		return errors.New("stages cannot be found without stamps: choose another source")
 	case p.Explain && p.Stamps == record.SourceNone:
 		return errors.New("slow exchanges cannot be explained without stamps: choose another source")
-	case p.Wait != "" && p.Wait != record.Spin && p.Wait != record.Block:
-		return fmt.Errorf("%q is no way of waiting: choose spin or block", p.Wait)
+	case badWait >= 0:
+		return fmt.Errorf("%q is no way of waiting: choose %s", p.Waits[badWait], nameWaits(record.Waits()))
 	case slices.ContainsFunc(p.Rates, badRate):
 		return fmt.Errorf("a rate must be from %v to %s a second", minRate, units.Count(int(maxRate)))
 	case p.Poisson && slices.Max(p.Rates) == 0:
@@ -161,7 +169,7 @@ func (p Plan) Check() error {
 		return fmt.Errorf("the timeout must be from 0 to %v", maxTimeout)
 	case p.Delay < 0 || p.Delay > wire.MaxDelay:
 		return fmt.Errorf("the delay must be from 0 to %v", wire.MaxDelay)
-	case len(p.variants())*p.seriesPerVariant() > maxSeries:
+	case p.seriesOf(p.variants()...) > maxSeries:
 		return fmt.Errorf("the plan has more than %s series: split it into several runs", units.Count(maxSeries))
 	}
 	return wire.CheckSource(p.Stamps)
@@ -177,6 +185,10 @@ func (p Plan) withDefaults() Plan {
 	if p.Rounds == 0 {
 		p.Rounds = 20
 	}
+	if p.Wait != "" { // from here on only Waits counts
+		p.Wait, p.Waits = "", append([]record.Wait{p.Wait}, p.Waits...)
+	}
+	p.Waits = list.Distinct(p.Waits)
 	p.Sizes, p.Rates = setOr(p.Sizes, 64), setOr(p.Rates, 0)
 	p.Loads, p.Pairs = setOr(p.Loads, 0), setOr(p.Pairs, 1)
 	return p
@@ -194,15 +206,20 @@ func setOr[T record.Size | int | float64](values []T, fallback T) []T {
 type variant struct {
 	layer     probe.Layer
 	operation record.Operation
+	waits     []record.Wait    // those that its flows serve
 	ports     *rail.Assignment // nil leaves the choice of RDMA ports to each end
 }
 
 func (p Plan) variants() (variants []variant) {
 	for _, layer := range p.Layers {
 		for _, operation := range probe.TraitsOf(layer).Operations {
-			variants = append(variants, variant{layer: layer, operation: operation})
+			for _, waits := range p.waitSets(layer) {
+				variants = append(variants, variant{layer: layer, operation: operation, waits: waits})
+			}
 		}
 	}
+	// Those that must be alone come last, so that they do not change the others' trials either.
+	variants = slices.Concat(list.Where(variants, func(v variant) bool { return !v.alone() }), list.Where(variants, variant.alone))
 	return variants
 }
 
@@ -212,6 +229,8 @@ func (v variant) String() string {
 	}
 	return string(v.layer.Name()) + "/" + string(v.operation)
 }
+
+func (v variant) alone() bool { return probe.TraitsOf(v.layer).Alone }
 
 // rail names the one that a variant runs on, if the run has several.
 func (v variant) rail() string {

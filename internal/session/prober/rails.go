@@ -52,6 +52,9 @@ func (o *opener) fabricOf(ctx context.Context, layer probe.Layer, wishes rail.Wi
 
 // addOnPorts is addVariant for any layer: it first chooses the RDMA ports of one that runs on some.
 func (o *opener) addOnPorts(ctx context.Context, v variant) error {
+	if len(v.waits) == 0 {
+		return lacksWait(v.layer)
+	}
 	traits := probe.TraitsOf(v.layer)
 	if traits.RDMAPorts == nil || v.ports != nil || o.hosts.reflector == nil {
 		return o.addVariant(ctx, v)
@@ -107,7 +110,7 @@ func (o *opener) addRails(ctx context.Context, v variant, f *fabric) error {
 	for i := range f.links {
 		link := &f.links[i]
 		err := link.Fault
-		if err == nil && len(o.series)+o.plan.seriesPerVariant() > maxSeries {
+		if err == nil && len(o.series)+o.plan.seriesOf(v) > maxSeries {
 			return fmt.Errorf("on every rail the plan has more than %d series: split it into several runs", maxSeries)
 		} else if err == nil {
 			v.ports = &rail.Assignment{Rail: link.Near.Name(), Ends: link.Ends()}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/notice"
+	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/session/steady"
 	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -23,7 +24,8 @@ type scheduler struct {
 }
 
 // group is the series that can alternate without a change of conditions: all closed loops under one load,
-// or one steady open loop. It has the path to itself for a slot at a time.
+// or one steady open loop. A layer that must be alone has groups of its own. A group has the path to itself for a
+// slot at a time.
 type group struct {
 	series []*series
 	// Closed loops follow a timetable, of which round is the next.
@@ -41,13 +43,17 @@ func (g *group) load() int { return g.series[0].Conditions.Load }
 
 func (g *group) steady() bool { return g.series[0].steady() }
 
+// admits reports whether a series can share the group's rounds.
+func (g *group) admits(s *series) bool {
+	set := g.series[0].set
+	return !s.steady() && !g.steady() && g.load() == s.Conditions.Load && (s.set == set || !s.set.alone() && !set.alone())
+}
+
 // newScheduler also sets each series' count, and the rounds that the header promises.
 func newScheduler(b *batcher, all []*series) *scheduler {
 	sc := &scheduler{batcher: b, boxes: boxCheck{}}
 	for _, s := range all {
-		i := slices.IndexFunc(sc.groups, func(g *group) bool {
-			return !s.steady() && !g.steady() && g.load() == s.Conditions.Load
-		})
+		i := slices.IndexFunc(sc.groups, func(g *group) bool { return g.admits(s) })
 		if i < 0 {
 			i, sc.groups = len(sc.groups), append(sc.groups, &group{})
 		}
@@ -173,6 +179,7 @@ func (sc *scheduler) runSlots() error {
 
 // runSlot gives a group one of the slots that it has left, which ends by until if that is set.
 func (sc *scheduler) runSlot(g *group, until time.Time, slotsLeft int) error {
+	sc.switchTo(g)
 	if err := sc.setLoad(g.load(), until); err != nil {
 		return err
 	}
@@ -181,6 +188,25 @@ func (sc *scheduler) runSlot(g *group, until time.Time, slotsLeft int) error {
 		return nil
 	}
 	return sc.runRounds(g, until, slotsLeft)
+}
+
+// switchTo opens a group's flows if they must be alone on the path, and closes any others of that kind. That may restart
+// a port. Each of those steps ends with a call across the path, so the path is back when this returns.
+func (sc *scheduler) switchTo(g *group) {
+	sc.warnOfControl()
+	own := g.series[0].set
+	for _, other := range sc.groups {
+		if set := other.series[0].set; set != own && set.alone() && set.flows != nil {
+			set.release(sc.deadline.servers)
+			set.state = stale
+		}
+	}
+	if own.alone() {
+		_ = own.refresh(sc.deadline.sending, local.ConnectLimit) // the slot tries again, and deals with the error
+	}
+	for _, server := range sc.hosts.servers() {
+		server.Silences() // a restart of rawlat's own making is no fault of the path
+	}
 }
 
 // runSteadySlot keeps a steady series' schedule for one slot. That takes one batch, unless its connection fails.

@@ -31,10 +31,10 @@ type series struct {
 }
 
 // newSeries returns the series of a flow set at one size, under some conditions besides those of its plan.
-func newSeries(set *flowSet, size record.Size, rate float64, load, pairs int) *series {
+func newSeries(set *flowSet, size record.Size, wait record.Wait, rate float64, load, pairs int) *series {
 	plan, traits := set.plan, set.traits
 	c := record.Conditions{
-		Operation: set.operation, Rail: set.rail(), Wait: plan.Wait, DSCP: traits.DSCP,
+		Operation: set.operation, Rail: set.rail(), Wait: wait, DSCP: traits.DSCP,
 		Rate: rate, Poisson: plan.Poisson && rate > 0, Load: load,
 	}
 	if rate == 0 {
@@ -60,7 +60,7 @@ func seriesID(v variant, size record.Size, c record.Conditions) record.SeriesID 
 			parts = append(parts, part)
 		}
 	}
-	add(c.Wait == record.Block, "block")
+	add(c.Wait != record.Spin, string(c.Wait))
 	add(c.Rate > 0, fmt.Sprint("rate=", strconv.FormatFloat(c.Rate, 'f', -1, 64)))
 	add(c.Poisson, "poisson")
 	add(c.Pause > 0, "pause="+strings.Replace(c.Pause.String(), "µ", "u", 1))
@@ -115,6 +115,7 @@ func hooksFor(all ...*series) (attach wire.Attach) {
 		}
 		if packets, ok := s.set.first().Packets(&probe.Batch{Role: record.Prober}); ok {
 			attach.Matches = append(attach.Matches, packets.Match)
+			attach.BoxesOnly = s.set.traits.OwnStamps && (attach.BoxesOnly || len(attach.Matches) == 1)
 		}
 	}
 	slices.Sort(attach.Matches)

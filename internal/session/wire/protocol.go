@@ -186,6 +186,8 @@ type Connect struct {
 // Attach puts a host's hooks on.
 type Attach struct {
 	Matches []probe.Match `json:"matches"`
+	// BoxesOnly means that the packets pass no hook of the two ends, which then attach none.
+	BoxesOnly bool `json:"boxes_only,omitempty"`
 	// Survey has a box look at all its interfaces, and from the next Detach on hook those that the probes took.
 	Survey bool `json:"survey,omitempty"`
 }

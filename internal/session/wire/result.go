@@ -17,6 +17,7 @@ import (
 type Result struct {
 	Source   record.Source          `json:"source"`
 	CPU      *record.Scheduled      `json:"cpu,omitempty"`
+	Usage    record.Usage           `json:"usage,omitzero"`
 	Pairs    []PairResult           `json:"pairs"`
 	Activity *Activity              `json:"activity,omitempty"`
 	Counters []record.CounterChange `json:"counters,omitempty"`

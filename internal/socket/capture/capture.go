@@ -48,7 +48,7 @@ func Run(ctx context.Context, target rawlat.Target, plan rawlat.Plan) (*Capture,
 	defer early.close()
 	short := rawlat.Plan{
 		Required: plan.Required, Count: 1, Rounds: 1, Stamps: record.SourceNone,
-		Wait: plan.Wait, CPUs: plan.CPUs, Oversubscribe: plan.Oversubscribe, DSCP: plan.DSCP, Timeout: plan.Timeout,
+		Wait: waitOf(plan), CPUs: plan.CPUs, Oversubscribe: plan.Oversubscribe, DSCP: plan.DSCP, Timeout: plan.Timeout,
 	}
 	if len(plan.Sizes) > 0 {
 		short.Sizes = []record.Size{min(slices.Min(plan.Sizes), maxSize)}
@@ -68,6 +68,14 @@ func Run(ctx context.Context, target rawlat.Target, plan rawlat.Plan) (*Capture,
 		return nil, errors.New(strings.Join(c.Warnings, "; "))
 	}
 	return c, nil
+}
+
+// waitOf returns a way that every layer has. The packets are the same in all.
+func waitOf(plan rawlat.Plan) record.Wait {
+	if plan.Wait == record.Spin || plan.Wait == "" && len(plan.Waits) == 0 {
+		return plan.Wait
+	}
+	return record.Block
 }
 
 // Len returns the number of packets.
@@ -156,6 +164,8 @@ func (e *tappedEndpoint) Run(b *probe.Batch) error {
 		e.warn("the capture failed: %v", err)
 	case dropped > 0:
 		e.warn("other traffic overran the capture, so packets may be missing")
+	case len(own) == 0 && e.Traits().OwnStamps:
+		e.warn("not captured, as its packets bypass the kernel's taps")
 	case len(own) == 0:
 		e.warn("not captured, as none of its packets crossed %s", t.described.Name)
 	}

@@ -27,18 +27,21 @@ type Loop struct {
 	// Rows are copied out once the loop has ended, or from a steady one while it runs.
 	Settle func(rows record.Columns, first int, notices *record.Notices)
 
+	// Warm is marked by a prober before its first exchange after the warm-up, and by a reflector after its last within it.
+	Warm Warm
+
 	// The driver sets these.
 	Stamping atomic.Bool  // a steady loop is in an instrumented period
 	Last     atomic.Bool  // send no more, and end when the replies are in
-	Hold     atomic.Bool  // the peer may only be stalled, so give up on no reply
+	Hold     atomic.Bool  // the peer may only be stalled, so give up on no reply; not for a steady loop
 	Freed    atomic.Int64 // the exchanges before this one have been copied out
 
 	// The loop sets these.
-	Begun      atomic.Int64 // exchanges that a steady loop has sent, or seen
-	Heard      atomic.Int64 // when it last got a message, if it says
+	Begun      atomic.Int64 // exchanges that a steady loop has sent, or as a reflector received
+	Heard      atomic.Int64 // when it last got a message; only a steady loop is sure to say
 	Duplicates atomic.Int64
 	Late       atomic.Int64 // replies to exchanges that were already written as lost
-	Owing      atomic.Bool  // a reply is overdue
+	Owing      atomic.Bool  // a reply is overdue; not of a steady loop
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
 	seen              seen

@@ -128,6 +128,9 @@ func (p *Pacer) Send(now record.Stamp) int {
 		p.heard = now
 	}
 	i := p.Next
+	if i == p.batch.Warmup {
+		p.live.Warm.Mark()
+	}
 	p.live.Claim(i, p.batch.Columns)
 	p.Next++
 	p.freeAt = now + max(p.timeout, record.Stamp(p.batch.Pause)) // loss must not quicken the pace

@@ -67,3 +67,29 @@ func (n *Net) SlowXDP(host *netlab.Host, iface string, readings int32) {
 		return err
 	}))
 }
+
+// ForwardByQueue has a box send what comes in by a port out by one of its transmit queues. It marks each
+// packet as received by that queue, which the kernel then keeps to.
+func (n *Net) ForwardByQueue(box *netlab.Host, port string, queue int32) {
+	n.t.Helper()
+	const queueMapping, nextProgram = 12, -1 // in struct __sk_buff; TCX_NEXT
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{
+		asm.Mov.Imm(asm.R2, queue+1),
+		asm.StoreMem(asm.R1, queueMapping, asm.R2, asm.Word),
+		asm.Mov.Imm(asm.R0, nextProgram),
+		asm.Return(),
+	}})
+	Must(n.t, err)
+	defer program.Close()
+	Must(n.t, box.Do(func() error {
+		device, err := net.InterfaceByName(port)
+		if err != nil {
+			return err
+		}
+		attached, err := link.AttachTCX(link.TCXOptions{Program: program, Interface: device.Index, Attach: ebpf.AttachTCXIngress})
+		if err == nil {
+			n.t.Cleanup(func() { _ = attached.Close() })
+		}
+		return err
+	}))
+}
