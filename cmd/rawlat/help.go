@@ -17,8 +17,8 @@ type flagGroup struct{ title, names string }
 
 var flagGroups = []flagGroup{
 	{"The simulated network", "topology inject ipv6 no-switch-stamps"},
-	{"The other hosts", "ssh remote-path via peer mpi mpi-library hosts rendezvous interface rank size port"},
-	{"What to measure", "verify layers sizes wait isolated sample expect"},
+	{"The other hosts", "ssh remote-path via peer mpi mpi-library expect hosts rendezvous interface rank size port"},
+	{"What to measure", "verify layers sizes wait isolated sample"},
 	{"For how long", "count duration deadline rounds repeat setup every"},
 	{"Under what conditions", "rate poisson pause load pairs cpu oversubscribe dscp timeout"},
 	{"Looking closer", "explain stages flows stamps pcap"},

@@ -21,7 +21,7 @@ type reportFlags struct {
 }
 
 func (f *reportFlags) register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.Detail, "detail", false, "show every segment, interval and host fact")
+	cmd.Flags().BoolVar(&f.Detail, "detail", false, "show every table, note, segment and host fact")
 	f.registerMedia(cmd)
 }
 

@@ -39,7 +39,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 		first, last := started[0].Format(moment), started[len(started)-1].Format(moment)
 		d.Subtitle = titleOf(&runs[0].Header) + ": " + counted(len(runs), "run") + ", started " + first +
 			when(last != first, " to "+last) + ". " + d.Subtitle
-		d.Conditions = "Measured from " + first + "."
+		d.Conditions = "rawlat's runs began on " + first + "."
 		d.Section("Hosts and path", pathOf(&runs[0].Header))
 	}
 	if slices.ContainsFunc(runs, func(run *analysis.Summary) bool { return run.Header.Lab != nil }) {

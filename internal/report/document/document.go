@@ -109,6 +109,8 @@ type List struct {
 	Caption string
 	// Indent is the column of a terminal at which the items' texts start, right of their labels.
 	Indent int
+	// Joined has it follow a list before it with no blank line, on a terminal.
+	Joined bool
 	Items  []Item
 }
 

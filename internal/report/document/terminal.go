@@ -87,10 +87,12 @@ func (t *terminal) document(d Document) {
 			t.paragraph("-", finding, 2)
 		}
 	}
+	afterList := false
 	for i, e := range d.shown(t.view) {
 		switch block := e.Block.(type) {
 		case List:
-			if i > 0 || len(d.Findings) > 0 { // a first list goes on from the title
+			goesOn := i == 0 && len(d.Findings) == 0 || block.Joined && afterList // from the title, or that list
+			if !goesOn {
 				t.blank()
 			}
 			t.caption(block.Caption)
@@ -103,6 +105,7 @@ func (t *terminal) document(d Document) {
 		case Table:
 			t.table(block)
 		}
+		_, afterList = e.Block.(List)
 	}
 }
 

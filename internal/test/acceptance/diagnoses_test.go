@@ -72,7 +72,7 @@ func TestADeadIPv6AddressIsPassedOverAndNamed(t *testing.T) {
 	hosts := filepath.Join(rig.OpenDir(t), "hosts")
 	rig.Must(t, os.WriteFile(hosts, []byte("2001:2::2 far\n"+n.ReflectorAddress.String()+" far\n"), 0o644))
 	for _, target := range []string{"far --layers udp", "--peer tcp far:18700 --pause 1ms"} {
-		cmd := under(t, "mount --bind "+hosts+" /etc/hosts", rig.Rawlat(t, "run --wait block --rounds 2 --count 20", target))
+		cmd := under(t, "mount --bind "+hosts+" /etc/hosts", rig.Rawlat(t, "run --detail --wait block --rounds 2 --count 20", target))
 		rig.Start(t, n.Prober, cmd).Expect(0, "IPv6 address 2001:2::2 did not answer", "IPv4 address 198.18.0.2 was measured")
 	}
 }

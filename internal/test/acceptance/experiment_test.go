@@ -49,7 +49,7 @@ func TestSetUpsTakeTurnsAndAreCompared(t *testing.T) {
 func TestAClaimThatCoversABlockedLayerIsInconclusive(t *testing.T) {
 	n, _ := rig.Serving(t)
 	n.Shell(n.Reflector, "nft add table inet t { chain c { type filter hook input priority 0 ; meta l4proto udp drop ; } ; }")
-	file := n.Run("--wait block --count 600 --rounds 10").Expect(0, "Skipped udp").File()
+	file := n.Run("--wait block --count 600 --rounds 10 --detail").Expect(0, "Skipped udp").File()
 	for claim, status := range map[string]int{"rtt <= 1s": 4, "tcp rtt <= 1s": 0, "rtt <= 1ns": 3} {
 		check := rig.Rawlat(t, "check", file, "--claim")
 		check.Args = append(check.Args, claim)

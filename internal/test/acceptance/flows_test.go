@@ -107,7 +107,7 @@ func TestTheFlowsOfADeadRouteAreNamed(t *testing.T) {
 
 func TestOneFlowOverSeveralNextHopsSaysSo(t *testing.T) {
 	n, _ := rig.TwoRoutes(t)
-	if !hasCode(n.Run(brief, "--layers udp").Expect(0, "2 next hops", "--flows").Summary(), notice.NextHops) {
+	if !hasCode(n.Run(brief, "--layers udp --detail").Expect(0, "2 next hops", "--flows").Summary(), notice.NextHops) {
 		t.Error("the warning has no code")
 	}
 	if hasCode(n.Measure(brief, "--layers udp --flows 2"), notice.NextHops) {

@@ -75,7 +75,7 @@ func TestLabWithoutRoot(t *testing.T) {
 	if rig.Nobody(exec.Command(unshare, "-Urn", ip, "link", "set", "lo", "up")).Run() != nil {
 		testenv.Skip(t, "needs user namespaces")
 	}
-	summary := rig.Start(t, nil, rig.Nobody(rig.Rawlat(t, "lab", brief))).Expect(0, "In the simulated lab", "eBPF needs root").Summary()
+	summary := rig.Start(t, nil, rig.Nobody(rig.Rawlat(t, "lab --detail", brief))).Expect(0, "Linux bridge", "eBPF needs root").Summary()
 	if eth := rig.Series(t, summary, record.Eth); eth.StampSource != "socket" || eth.Components.Network == nil || !hasLayers(summary, socketLayers...) {
 		t.Errorf("eth has stamps from %q and components %+v", eth.StampSource, eth.Components)
 	}

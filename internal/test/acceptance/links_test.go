@@ -85,7 +85,7 @@ func TestKernelGuestOnly(t *testing.T) {
 	}
 	t.Run("stepped clock", func(t *testing.T) {
 		n, _ := rig.Serving(t)
-		run := n.Run("--layers udp --stamps socket --wait block --rounds 6 --count 600 --pause 5ms").AwaitRounds(2)
+		run := n.Run("--layers udp --stamps socket --wait block --rounds 6 --count 600 --pause 5ms --detail").AwaitRounds(2)
 		// Steps that follow each other closely cannot all miss the next instrumented batch.
 		for _, rounds := run.Rounds(); len(rounds) < 3; _, rounds = run.Rounds() {
 			ahead := unix.NsecToTimeval(time.Now().Add(time.Second).UnixNano())
@@ -130,7 +130,7 @@ func TestOwnAddressIsCalledLoopback(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	n.Serve(n.Prober)
 	n.ReflectorAddress = n.ProberAddress
-	for _, s := range n.Run(brief, layers).Expect(0, "never left this host", "loopback carried it").Summary().Series {
+	for _, s := range n.Run(brief, layers, "--detail").Expect(0, "never left this host", "loopback carried it").Summary().Series {
 		wantSplit(t, s)
 	}
 }

@@ -70,7 +70,7 @@ func TestAPeerIsSparedAndItsPaceIsShown(t *testing.T) {
 	t.Parallel()
 	n := rig.New(t, netlab.Direct, false)
 	n.DropComingIn(n.Reflector, "icmp type echo-request numgen inc mod 2 == 1")
-	run := n.Run("--peer icmp --wait block --rounds 2 --count 20").Expect(0, "pause=50ms", "follows a pause of")
+	run := n.Run("--peer icmp --wait block --rounds 2 --count 20 --detail").Expect(0, "pause=50ms", "follows a pause of")
 	_, rounds := run.Rounds()
 	for _, round := range rounds {
 		sent := round.Batches[0].Columns.At(record.Prober, record.Request, record.UserSend)

@@ -48,7 +48,7 @@ func TestTheInterfaceThatASeriesUsedIsReported(t *testing.T) {
 				t.Fatalf("%s: every run is reported on the route's own interface", stamps)
 			}
 			before := sentOn(t, n.Prober, "lab0")
-			run := n.Run("--wait block --rounds 2 --count 1000 --layers udp", stamps).Expect(0)
+			run := n.Run("--wait block --rounds 2 --count 1000 --layers udp --detail", stamps).Expect(0)
 			used := map[bool]string{true: "lab0", false: "lab1"}[sentOn(t, n.Prober, "lab0")-before >= 1000]
 			summary := run.Summary()
 			s, prober := summary.Series[0], summary.Header.Host(record.Prober)

@@ -148,7 +148,7 @@ func TestSecondClientIsToldWhoIsMeasuring(t *testing.T) {
 func TestWithoutPerfmonOnlyTheTracepointsAreMissing(t *testing.T) {
 	n, _ := rig.Serving(t)
 	cmd := rig.Command(t, "setpriv --bounding-set -perfmon,-sys_admin", testenv.Binary(t), "run",
-		n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf")
+		n.ReflectorAddress.String(), brief, "--layers udp,tcp,handshake --stamps ebpf --detail")
 	rig.WithOwnSysfs(t, cmd)
 	summary := rig.Start(t, n.Prober, cmd).Expect(0, "TCP's receive stack", "a handshake's receive stack", "CAP_PERFMON").Summary()
 	wantSplit(t, rig.Series(t, summary, record.UDP))
