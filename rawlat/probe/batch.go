@@ -61,7 +61,6 @@ type Batch struct {
 	Late       int
 	Duplicates int
 	record.Notices
-	Doubts    []record.Doubt
 	Holds     []record.Unstamped // software of this host beyond its outermost stamps
 	Placement record.Placement
 	// Transfers is where the bytes went, of a layer that chooses its own links.

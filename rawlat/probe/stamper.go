@@ -128,7 +128,6 @@ type Stamps struct {
 	// Cookies is, on the prober, the socket of each such row. For such a flow it is never nil.
 	Cookies []uint64 `json:"-"`
 	record.Notices
-	Doubts []record.Doubt `json:"doubts,omitempty"`
 	// Holds is this host's software that lies between the outermost of these stamps and the wire.
 	Holds     []record.Unstamped `json:"holds,omitempty"`
 	Placement record.Placement   `json:"placement,omitzero"`

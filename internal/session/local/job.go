@@ -205,7 +205,7 @@ func (j *Job) locked(work func()) {
 
 // takeReport copies what the endpoint has said of its batch, so that it can be collected while the endpoint runs.
 func (l *loop) takeReport() {
-	l.report = wire.Report{Doubts: slices.Clone(l.batch.Doubts), Holds: slices.Clone(l.batch.Holds), Placement: l.batch.Placement}
+	l.report = wire.Report{Holds: slices.Clone(l.batch.Holds), Placement: l.batch.Placement}
 	l.report.Transfers = l.batch.Transfers
 	l.report.Merge(l.batch.Notices)
 }

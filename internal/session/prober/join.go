@@ -82,7 +82,6 @@ func isStamped(stamp record.Stamp) bool { return stamp != record.Missing }
 func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys []uint64) record.Columns {
 	columns := pair.Own
 	batch.Merge(pair.Notices)
-	addOnce(&batch.Doubts, pair.Doubts)
 	addOnce(&batch.Holds, pair.Holds)
 	if pair.Transfers != nil {
 		if batch.Transfers == nil {
@@ -93,7 +92,6 @@ func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys [
 	for _, watched := range append(pair.Further, pair.Watched) {
 		columns = slices.Concat(columns, byExchange(watched, keys))
 		batch.Merge(watched.Notices)
-		addOnce(&batch.Doubts, watched.Doubts)
 		addOnce(&batch.Holds, watched.Holds)
 	}
 	for _, hook := range slices.Concat(pair.Watched.Hooks, hooksOf(pair.Further)) {

@@ -52,7 +52,6 @@ type PairResult struct {
 // Report is what an endpoint says of a batch as a whole.
 type Report struct {
 	record.Notices
-	Doubts    []record.Doubt     `json:"doubts,omitempty"`
 	Holds     []record.Unstamped `json:"holds,omitempty"`
 	Placement record.Placement   `json:"placement,omitzero"`
 	Transfers []record.Transfer  `json:"transfers,omitempty"`

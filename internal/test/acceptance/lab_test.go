@@ -42,6 +42,7 @@ func TestJSONKeepsTheContract(t *testing.T) {
 			Share      float64           `json:"stamped_share"`
 			RTT        stats             `json:"rtt_ns"`
 			Bare       stats             `json:"bare_rtt_ns"`
+			Stamped    stats             `json:"stamped_rtt_ns"`
 			Components map[string]*stats `json:"components_ns"`
 			Switch     *stats            `json:"switch_ns"`
 			Segments   map[string]stats  `json:"segments_ns"`
@@ -59,7 +60,7 @@ func TestJSONKeepsTheContract(t *testing.T) {
 	for _, segment := range s.Segments {
 		segments += *segment.Mean
 	}
-	if mean := *s.RTT.Mean; max(components, segments)-mean > 1 || mean-min(components, segments) > 1 {
+	if mean := *s.Stamped.Mean; max(components, segments)-mean > 1 || mean-min(components, segments) > 1 {
 		t.Errorf("the mean is %v, its components add up to %v and its segments to %v", mean, components, segments)
 	}
 }
