@@ -49,7 +49,8 @@ func (d *Dictionary) ticksOf(coded *record.Samples, receiving []int) (*hostTicks
 		c := chains[sample.Call]
 		timer := coded.Timers[sample.Timer]
 		t := &tick{
-			Sample: sample, receives: len(receiving) == 0 || receives[timer.CPU], period: timer.Period, weight: 1 / rates[timer.CPU],
+			Sample: sample, receives: len(receiving) == 0 || receives[timer.CPU],
+			period: timer.Period, weight: 1 / rates[timer.CPU],
 			halted: sample.At, chain: c, doing: c.doing(),
 		}
 		h.all = append(h.all, t)

@@ -107,7 +107,8 @@ func readSymbols(from io.Reader) (table, error) {
 		hex, rest, _ := strings.Cut(lines.Text(), " ")
 		kind, name, _ := strings.Cut(rest, " ")
 		start, _ := strconv.ParseUint(hex, 16, 64)
-		isPadding := strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_") || strings.HasPrefix(name, "$")
+		isPadding := strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_") ||
+			strings.HasPrefix(name, "$")
 		if start != 0 && name != "" && strings.Contains("tTwW", kind) && !isPadding {
 			functions = append(functions, symbol{start, start + longest, plainName(name)})
 		}

@@ -346,7 +346,8 @@ func TestOnDebianKernels(t *testing.T) {
 		testenv.RunInGuests(t, "^"+t.Name()+"$|^TestPlantsAreNamed$")
 		return
 	}
-	for _, s := range rig.Lab(t, "--stages --layers udp,tcp --wait block --count 6000 --rounds 2").Expect(0).Summary().Series {
+	lab := rig.Lab(t, "--stages --layers udp,tcp --wait block --count 6000 --rounds 2").Expect(0)
+	for _, s := range lab.Summary().Series {
 		checkSums(t, s, record.Prober, record.Observer, record.Reflector)
 		checkNamed(t, s)
 		if bridge := fmt.Sprint(s.Of(record.Observer, stage.Bridge).Functions); !strings.Contains(bridge, " [bridge]") {
