@@ -19,7 +19,9 @@ func (u usage) plus(used record.Usage, batch *record.Batch) usage {
 	if used.Exchanges > 0 {
 		u.counted = u.counted.Plus(used)
 	} else {
-		u.shared, u.sharedSent, u.sharedElapsed = u.shared.Plus(used), u.sharedSent+batch.Sent, u.sharedElapsed+batch.Elapsed
+		u.shared = u.shared.Plus(used)
+		u.sharedSent += batch.Sent
+		u.sharedElapsed += batch.Elapsed
 	}
 	return u
 }

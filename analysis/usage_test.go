@@ -28,7 +28,8 @@ func TestCPUTimeIsOfTheBareRounds(t *testing.T) {
 	}}
 	seriesOf := func(run synth.Run) *analysis.Series { return summarize(t, run).Series[0] }
 	s := seriesOf(run)
-	if s.CPU[record.Prober].Duration() != own || !near(s.CPU[record.Reflector], float64(s.RTT.Min)/2, 20) || s.CPUWithHooks {
+	if s.CPU[record.Prober].Duration() != own || !near(s.CPU[record.Reflector], float64(s.RTT.Min)/2, 20) ||
+		s.CPUWithHooks {
 		t.Errorf("the CPU time is %v, beside a round trip of %v", s.CPU, s.RTT.Min)
 	}
 	run.Rounds = 1
@@ -64,11 +65,13 @@ func TestSidesThatDifferInOneConditionAreCompared(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if len(c.Series) != 1 || c.Series[0].Name != want || c.Series[0].ConditionsA == nil || !c.Has(notice.AcrossCondition) {
+		if len(c.Series) != 1 || c.Series[0].Name != want || c.Series[0].ConditionsA == nil ||
+			!c.Has(notice.AcrossCondition) {
 			t.Errorf("want %q, got %+v", want, c.Series)
 		}
 	}
-	if c, err := compare.Runs(under(spin), under(spin, block)); err != nil || len(c.Series) != 1 || c.Series[0].ConditionsA != nil {
+	if c, err := compare.Runs(under(spin), under(spin, block)); err != nil || len(c.Series) != 1 ||
+		c.Series[0].ConditionsA != nil {
 		t.Errorf("sides with a series in common give %+v, %v", c, err)
 	}
 	if _, err := compare.Runs(under(block), under(loaded)); err == nil {

@@ -46,8 +46,9 @@ the same code as 'rawlat run'. Nothing leaves this machine, and nothing is left 
 	flags := cmd.Flags()
 	flags.Var(flagOf(&f.config.Topology, "NAME", oneOf(netlab.Switched, netlab.Direct, netlab.Routed, netlab.Overlay)),
 		"topology", "switched, direct, routed or overlay (default switched)")
-	flags.StringSliceVar(&f.injected, "inject", nil, "delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace; "+
-		"or plant a cause: task=200us/10ms, throttle=8ms/10ms, stop=2ms/50ms, switch=100us/200, drop=1/1000")
+	flags.StringSliceVar(&f.injected, "inject", nil,
+		"delay request and reply once each, as `PLACE=20us`, in switch, stack or userspace; "+
+			"or plant a cause: task=200us/10ms, throttle=8ms/10ms, stop=2ms/50ms, switch=100us/200, drop=1/1000")
 	flags.BoolVar(&f.config.IPv6, "ipv6", false, "use IPv6")
 	flags.BoolVar(&f.noSwitch, "no-switch-stamps", false, "leave the switch unstamped, as a real one is")
 	f.register(cmd)
@@ -77,9 +78,11 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 	}
 	noEBPF := privilege.Use(stamper.Load)
 	if len(f.config.Delays) > 0 && noEBPF != nil {
-		return fmt.Errorf("a drop, or a delay in the switch or the stack, is injected by eBPF, and %w; userspace= needs none", noEBPF)
+		return fmt.Errorf("a drop, or a delay in the switch or the stack, is injected by eBPF, and %w; "+
+			"userspace= needs none", noEBPF)
 	}
-	f.config.Observe = noEBPF == nil && !f.noSwitch && (plan.Stamps == "" || plan.Stamps == record.SourceAuto || plan.Stamps == record.SourceEBPF)
+	f.config.Observe = noEBPF == nil && !f.noSwitch &&
+		(plan.Stamps == "" || plan.Stamps == record.SourceAuto || plan.Stamps == record.SourceEBPF)
 	f.config.Rings = slices.Contains(plan.Waits, record.BusyPoll)
 	network, err := lab.Start(ctx, f.config)
 	if errors.Is(err, lab.ErrNoNamespaces) {
@@ -94,7 +97,8 @@ func (f *labFlags) run(cmd *cobra.Command) error {
 			header.Warn(notice.Lab, "a plant could not be put on the reflector: "+err.Error())
 		}
 	}
-	return f.measure(ctx, cmd, measurement{target: network.Target, plan: plan, annotate: annotate, farEnds: network.Servers})
+	return f.measure(ctx, cmd,
+		measurement{target: network.Target, plan: plan, annotate: annotate, farEnds: network.Servers})
 }
 
 func (f *labFlags) parseDelays() error {
@@ -133,7 +137,8 @@ func (f *labFlags) annotate(header *record.Header) {
 		// The report says of every lab that it is inside one machine.
 		header.Withdraw(notice.SameHost)
 		if f.config.Rings {
-			header.Note(notice.LabRings, "For busy-poll the hosts' veths have GRO on, and their peers TSO off, in every series.")
+			header.Note(notice.LabRings,
+				"For busy-poll the hosts' veths have GRO on, and their peers TSO off, in every series.")
 		}
 	}
 }

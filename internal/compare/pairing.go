@@ -116,8 +116,9 @@ func pairUp(a, b []*analysis.Summary, choose matcher) (Sides, []pair, error) {
 	sides.warnOfUnpaired("A", keysA, list.Map(matches, func(m match) seriesKey { return m.a }))
 	sides.warnOfUnpaired("B", keysB, list.Map(matches, func(m match) seriesKey { return m.b }))
 	if across := conditionsAcross(matches); across != nil {
-		sides.Notef(notice.AcrossCondition, "The sides have no series in common, so those are compared that differ only "+
-			"in their %s.", strings.Join(across, ", or only in their "))
+		sides.Notef(notice.AcrossCondition,
+			"The sides have no series in common, so those are compared that differ only "+
+				"in their %s.", strings.Join(across, ", or only in their "))
 	}
 	if unlike != nil {
 		sides.Warnf(notice.UnlikeStamps, "%s: the runs were not stamped alike (A: %s; B: %s), so only round trips "+

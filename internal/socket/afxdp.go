@@ -23,7 +23,9 @@ func (AFXDP) Name() record.Layer { return record.AFXDP }
 
 // Traits returns the layer's. Its XDP program sees every packet of the interface, and changes how the driver works.
 func (AFXDP) Traits() probe.LayerTraits {
-	return probe.LayerTraits{Waits: []record.Wait{record.Spin, record.Block, record.Epoll, record.BusyPoll}, Alone: true}
+	return probe.LayerTraits{
+		Waits: []record.Wait{record.Spin, record.Block, record.Epoll, record.BusyPoll}, Alone: true,
+	}
 }
 
 // Open implements probe.Layer.

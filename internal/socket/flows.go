@@ -20,7 +20,8 @@ func (e *endpoint) shared() *endpoint { return e }
 
 func (e *endpoint) join(further probe.Endpoint) error {
 	other, ok := further.(interface{ shared() *endpoint })
-	if !ok || other.shared().match != e.match || other.shared().spec.Token != e.spec.Token || other.shared().further != nil {
+	if !ok || other.shared().match != e.match || other.shared().spec.Token != e.spec.Token ||
+		other.shared().further != nil {
 		return errors.New("only single flows of one layer and token can be joined")
 	}
 	e.further = append(e.further, other.shared())
@@ -46,7 +47,8 @@ func (e *endpoint) sockets(b *probe.Batch) *probe.Sockets {
 	for k, flow := range e.all() {
 		socket := probe.Socket{Port: near[k], FD: flow.fd, Interface: flow.outgoing()}
 		if start := flow.start.Load(); start != nil {
-			socket.Received = start.received + uint64(start.rotation.Count(k, int(b.First-start.sequence)))*uint64(b.Size)
+			socket.Received = start.received + uint64(start.rotation.Count(k,
+				int(b.First-start.sequence)))*uint64(b.Size)
 		}
 		sockets.List = append(sockets.List, socket)
 	}
@@ -136,7 +138,8 @@ func (w *wire) lastError() unix.Errno {
 func (s *stamping) addSocket(w *wire, flows int) (*stamping, error) {
 	other := &stamping{
 		devOut: s.devOut, devIn: s.devIn, queueOut: s.queueOut, nicOut: s.nicOut, nicIn: s.nicIn,
-		exchangeOf: make([]int32, len(s.exchangeOf)/flows+4), live: s.live, flags: s.flags, latch: latch{single: s.latch.single},
+		exchangeOf: make([]int32, len(s.exchangeOf)/flows+4), live: s.live, flags: s.flags,
+		latch: latch{single: s.latch.single},
 	}
 	s.further = append(s.further, other)
 	return other, other.enable(w)
@@ -188,8 +191,10 @@ func (w *wire) followed() *wire {
 //go:nosplit
 func (s *wireSet) ready() *wire {
 	if !s.woken {
-		// Part of a message is read on its own wire, and epoll puts a wire last once it has returned it: so none is starved.
-		n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.epoll), uintptr(unsafe.Pointer(&s.event)), 1, 0, 0, 0)
+		// Part of a message is read on its own wire, and epoll puts a wire last once it has returned it:
+		// so none is starved.
+		n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s.epoll), uintptr(unsafe.Pointer(&s.event)), 1, 0,
+			0, 0)
 		if n != 1 && s.busyPolls {
 			s.polled = (s.polled + 1) % len(s.wires)
 			return s.wires[s.polled]

@@ -17,7 +17,8 @@ func (c Claim) unanswered(runs []*analysis.Summary) (names []string) {
 			// A file without codes does not say why. Every host has UDP and TCP, so those can only have been blocked.
 			transport := points.Describe(skip.Layer).Transport
 			everywhere := transport == record.OverUDP || transport == record.OverTCP || skip.Layer == record.Handshake
-			if skip.Wait == "" && (isSilence(skip.Code) || skip.Code == "" && everywhere) && (c.Layer == "" || c.Layer == skip.Layer) {
+			if skip.Wait == "" && (isSilence(skip.Code) || skip.Code == "" && everywhere) &&
+				(c.Layer == "" || c.Layer == skip.Layer) {
 				names = append(names, string(skip.Layer))
 			}
 		}

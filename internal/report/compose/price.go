@@ -17,7 +17,8 @@ func waitOf(s *analysis.Series) record.Wait { return s.Conditions.Wait }
 
 // waitWords is how the overview says that a whole run waited in one way.
 var waitWords = map[record.Wait]string{
-	record.Spin: ", spinning", record.Block: ", blocking", record.Epoll: ", in epoll", record.Uring: ", through io_uring",
+	record.Spin: ", spinning", record.Block: ", blocking", record.Epoll: ", in epoll",
+	record.Uring:    ", through io_uring",
 	record.BusyPoll: ", busy polling",
 }
 
@@ -32,7 +33,8 @@ func addPrice(d *document.Document, run *analysis.Summary) {
 	if len(priced) == 0 {
 		return
 	}
-	d.Section("Latency and CPU time", "CPU time is that of the measuring thread. It leaves out interrupts that run beside it.")
+	d.Section("Latency and CPU time",
+		"CPU time is that of the measuring thread. It leaves out interrupts that run beside it.")
 	waits, level := list.Keys(priced, waitOf), document.Detail
 	if len(waits) > 1 || waits[0] == record.BusyPoll {
 		level = document.Always
@@ -53,8 +55,10 @@ func addPrice(d *document.Document, run *analysis.Summary) {
 			only(len(polled) > 0, number("packets polled", strings.Join(polled, " + "))),
 		}
 	})
-	if slices.ContainsFunc(priced, func(s *analysis.Series) bool { return s.Conditions.Rate > 0 && waitOf(s).Sleeps() }) {
-		t.Footnotes = append(t.Footnotes, "To keep a rate, a prober that sleeps wakes up to 100 µs early and spins; its CPU time includes that.")
+	if slices.ContainsFunc(priced,
+		func(s *analysis.Series) bool { return s.Conditions.Rate > 0 && waitOf(s).Sleeps() }) {
+		t.Footnotes = append(t.Footnotes,
+			"To keep a rate, a prober that sleeps wakes up to 100 µs early and spins; its CPU time includes that.")
 	}
 	d.Add(level, t)
 }
@@ -67,12 +71,14 @@ func addPriceFigure(d *document.Document, priced []*analysis.Series) {
 	var chart figure.Panels
 	panels, shown := panelled(priced)
 	for _, some := range panels {
-		chart = append(chart, panelOf(x, figure.Axis{Title: "median " + rttAxis}, some, func(s *analysis.Series) []figure.Point {
-			return []figure.Point{pointOf(us(bothEnds(s)), median(s))}
-		}))
+		chart = append(chart,
+			panelOf(x, figure.Axis{Title: "median " + rttAxis}, some, func(s *analysis.Series) []figure.Point {
+				return []figure.Point{pointOf(us(bothEnds(s)), median(s))}
+			}))
 	}
 	addFigure(d, "cpu", chart, shown, len(priced),
-		"Median round trip, with "+interval(d)+", against the CPU time that it takes. Lower and further left is better.")
+		"Median round trip, with "+interval(d)+", against the CPU time that it takes. "+
+			"Lower and further left is better.")
 }
 
 // addTailAgainstThroughput has a line through each sweep of pairs.
@@ -98,10 +104,12 @@ func addTailAgainstThroughput(d *document.Document, sweeps []seriesList) {
 
 // skipped has a line for each layer that was left out, and one for the ways that it lacks for one reason.
 func skipped(all []record.Skip) (lines []string) {
-	for _, alike := range list.Groups(all, func(s record.Skip) [2]string { return [2]string{string(s.Layer), s.Reason} }) {
+	for _, alike := range list.Groups(all,
+		func(s record.Skip) [2]string { return [2]string{string(s.Layer), s.Reason} }) {
 		waits := where(list.Map(alike, func(s record.Skip) string { return string(s.Wait) }), isSet)
-		lines = append(lines, "Skipped "+string(alike[0].Layer)+when(len(waits) > 0, " with "+strings.Join(waits, ", "))+
-			": "+alike[0].Reason)
+		lines = append(lines,
+			"Skipped "+string(alike[0].Layer)+when(len(waits) > 0, " with "+strings.Join(waits, ", "))+
+				": "+alike[0].Reason)
 	}
 	return lines
 }

@@ -49,7 +49,8 @@ func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 		near.Veth != nil && far.Veth != nil && (near.Veth.Peer != far.Veth.Index || far.Veth.Peer != near.Veth.Index)
 	for i := range batch.Hooks {
 		hook := &batch.Hooks[i]
-		if batch.Sources[hook.Host] != record.SourceEBPF || hook.Point != record.DevOut && hook.Point != record.DriverIn {
+		if batch.Sources[hook.Host] != record.SourceEBPF || hook.Point != record.DevOut &&
+			hook.Point != record.DriverIn {
 			continue
 		}
 		// Nothing shows whether the others come before or after this host's own.
@@ -60,7 +61,8 @@ func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 			hook.After.Untimed += 2 * hosts * stepsOfCall
 		}
 		// With --explain, both ends also have a program called as a box's softirq begins and ends.
-		inBox := unseenBox && hook.Point == record.DevOut || hook.Host.Observes() && hook.Point == record.DriverIn && hosts > 1
+		inBox := unseenBox && hook.Point == record.DevOut || hook.Host.Observes() && hook.Point == record.DriverIn &&
+			hosts > 1
 		if inBox && header.Plan.Explain {
 			hook.After.Untimed += 2 * 2 * stepsOfCall
 		}
@@ -68,7 +70,9 @@ func addNeighbours(batch *record.Batch, header *record.Header, all results) {
 }
 
 func stampsDevice(batch *record.Batch, role record.Role) bool {
-	return slices.ContainsFunc(batch.Columns, func(c record.Column) bool { return c.Host == role && c.Point == record.DevIn })
+	return slices.ContainsFunc(batch.Columns, func(c record.Column) bool {
+		return c.Host == role && c.Point == record.DevIn
+	})
 }
 
 func sameKernel(header *record.Header, a, b record.Role) bool {

@@ -146,8 +146,9 @@ func (m *meeting) answeringAddress(ctx context.Context, name, address string) st
 func (m *meeting) warnPassedOver(preferred, used netip.Addr) {
 	family := map[bool]string{true: "IPv4", false: "IPv6"}
 	if preferred.IsValid() {
-		m.header.Warnf(notice.OtherAddress, "the name's %s address %s did not answer in time, so its %s address %s was "+
-			"measured: give an address to insist on it", family[preferred.Is4()], preferred, family[used.Is4()], used)
+		m.header.Warnf(notice.OtherAddress,
+			"the name's %s address %s did not answer in time, so its %s address %s was "+
+				"measured: give an address to insist on it", family[preferred.Is4()], preferred, family[used.Is4()], used)
 	}
 }
 
@@ -194,7 +195,8 @@ func (m *meeting) heedQuotas(far record.Host) {
 			m.header.Notef(notice.CPUQuota, "The %s.", has)
 		case asked.spins():
 			m.header.Warnf(notice.CPUQuota,
-				"the %s, which spinning spends, so the figures include standing still: leave out --wait spin and busy-poll", has)
+				"the %s, which spinning spends, so the figures include standing still: "+
+					"leave out --wait spin and busy-poll", has)
 		default:
 			m.plan.Waits = []record.Wait{record.Block}
 			m.header.Warnf(notice.CPUQuota,
@@ -217,7 +219,8 @@ func (m *meeting) placeThreads(far wire.Welcome) error {
 	switch {
 	case !crowded && !far.Crowded || m.plan.sleeps():
 	case m.plan.Oversubscribe:
-		m.header.Warn(notice.WaitForCPU, "more threads spin than there are cores, so the figures include waiting for a CPU")
+		m.header.Warn(notice.WaitForCPU,
+			"more threads spin than there are cores, so the figures include waiting for a CPU")
 	case len(m.plan.Waits) == 0 && threads == 1:
 		m.plan.Waits = []record.Wait{record.Block}
 		m.header.Note(notice.SharedCore, "Both ends share one core, so they block instead of spinning.")

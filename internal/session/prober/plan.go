@@ -219,8 +219,8 @@ func (p Plan) variants() (variants []variant) {
 		}
 	}
 	// Those that must be alone come last, so that they do not change the others' trials either.
-	variants = slices.Concat(list.Where(variants, func(v variant) bool { return !v.alone() }), list.Where(variants, variant.alone))
-	return variants
+	alone := list.Where(variants, variant.alone)
+	return append(slices.DeleteFunc(variants, variant.alone), alone...)
 }
 
 func (v variant) String() string {

@@ -46,7 +46,8 @@ func (g *group) steady() bool { return g.series[0].steady() }
 // admits reports whether a series can share the group's rounds.
 func (g *group) admits(s *series) bool {
 	set := g.series[0].set
-	return !s.steady() && !g.steady() && g.load() == s.Conditions.Load && (s.set == set || !s.set.alone() && !set.alone())
+	together := s.set == set || !s.set.alone() && !set.alone()
+	return together && !s.steady() && !g.steady() && g.load() == s.Conditions.Load
 }
 
 // newScheduler also sets each series' count, and the rounds that the header promises.
@@ -190,7 +191,8 @@ func (sc *scheduler) runSlot(g *group, until time.Time, slotsLeft int) error {
 	return sc.runRounds(g, until, slotsLeft)
 }
 
-// switchTo opens a group's flows if they must be alone on the path, and closes any others of that kind. That may restart
+// switchTo opens a group's flows if they must be alone on the path, and closes any others of that kind.
+// That may restart
 // a port. Each of those steps ends with a call across the path, so the path is back when this returns.
 func (sc *scheduler) switchTo(g *group) {
 	sc.warnOfControl()
@@ -249,8 +251,9 @@ func (sc *scheduler) runSteadyBatches(s *series, count int, until time.Time, dow
 		case steady.GaveUp:
 			err = sc.silenceError(outcome.Silence)
 		case steady.Reopen:
-			sc.out.next.Warnf(notice.Reopened, "%s was silent for so long that its flow may have died, so it was opened "+
-				"anew: the outage may have been shorter than its losses show", s.set)
+			sc.out.next.Warnf(notice.Reopened,
+				"%s was silent for so long that its flow may have died, so it was opened "+
+					"anew: the outage may have been shorter than its losses show", s.set)
 		}
 		if err != nil {
 			sc.fail(s, err)

@@ -109,15 +109,17 @@ func (s *series) closedLoop() *series {
 
 // hooksFor lists how a Stamper can recognise those of some series that it is to stamp.
 func hooksFor(all ...*series) (attach wire.Attach) {
+	onEnds := false
 	for _, s := range all {
 		if s.set.state != ready || !s.onePacket() {
 			continue
 		}
 		if packets, ok := s.set.first().Packets(&probe.Batch{Role: record.Prober}); ok {
 			attach.Matches = append(attach.Matches, packets.Match)
-			attach.BoxesOnly = s.set.traits.OwnStamps && (attach.BoxesOnly || len(attach.Matches) == 1)
+			onEnds = onEnds || !s.set.traits.OwnStamps
 		}
 	}
+	attach.BoxesOnly = !onEnds
 	slices.Sort(attach.Matches)
 	attach.Matches = slices.Compact(attach.Matches)
 	return attach

@@ -128,7 +128,8 @@ func (s *Socket) mapRings() error {
 		{&s.fill, unix.XDP_UMEM_FILL_RING, receiveChunks, address, unix.XDP_UMEM_PGOFF_FILL_RING, offsets.Fr},
 		{&s.rx, unix.XDP_RX_RING, receiveChunks, descriptor, unix.XDP_PGOFF_RX_RING, offsets.Rx},
 		{&s.tx, unix.XDP_TX_RING, sendChunks, descriptor, unix.XDP_PGOFF_TX_RING, offsets.Tx},
-		{&s.completion, unix.XDP_UMEM_COMPLETION_RING, sendChunks, address, unix.XDP_UMEM_PGOFF_COMPLETION_RING, offsets.Cr},
+		{&s.completion, unix.XDP_UMEM_COMPLETION_RING, sendChunks, address, unix.XDP_UMEM_PGOFF_COMPLETION_RING,
+			offsets.Cr},
 	} {
 		if err := unix.SetsockoptInt(s.FD, unix.SOL_XDP, r.option, r.length); err != nil {
 			return fmt.Errorf("making an AF_XDP socket's rings: %w", err)

@@ -24,8 +24,10 @@ func awaitNoXDP(t *testing.T, n *rig.Net) {
 // wantXDP checks that a series of afxdp is whole and split, and how both of its ends say that they ran.
 func wantXDP(t *testing.T, s *analysis.Series, hook string) {
 	t.Helper()
-	if s.Sent != s.Count || s.Lost > 0 || s.StampedShare < 0.98 || s.Segments.Named("reflector wake-up") == nil || len(s.CPU) != 2 {
-		t.Errorf("%s: sent %d of %d, lost %d, split %v into %+v", s.ID, s.Sent, s.Count, s.Lost, s.StampedShare, s.Segments)
+	if s.Sent != s.Count || s.Lost > 0 || s.StampedShare < 0.98 || s.Segments.Named("reflector wake-up") == nil ||
+		len(s.CPU) != 2 {
+		t.Errorf("%s: sent %d of %d, lost %d, split %v into %+v", s.ID, s.Sent, s.Count, s.Lost, s.StampedShare,
+			s.Segments)
 	}
 	for _, role := range []record.Role{record.Prober, record.Reflector} {
 		if !slices.Contains(s.Settings[role], record.Fact{Name: record.XDPHook, Value: hook}) {
@@ -37,7 +39,8 @@ func wantXDP(t *testing.T, s *analysis.Series, hook string) {
 func TestAFXDPFindsAKnownDelay(t *testing.T) {
 	testenv.Root(t)
 	for _, pacing := range []string{"--wait spin,block,epoll --sizes 16,1500", "--wait block --rate 200"} {
-		run := rig.Lab(t, "--layers afxdp --oversubscribe --rounds 2 --count 100 --timeout 1s --inject switch="+unit().String(), pacing)
+		run := rig.Lab(t, "--layers afxdp --oversubscribe --rounds 2 --count 100 --timeout 1s --inject "+
+			"switch="+unit().String(), pacing)
 		for _, s := range run.Expect(0, "afxdp ran in copy mode on native XDP").Summary().Series {
 			wantXDP(t, s, "native")
 			near(t, string(s.ID)+"'s least time in the switch", least(s.Switch), 2*unit(), unit()/5)
@@ -94,7 +97,8 @@ func TestAFXDPFallsBackToGenericXDP(t *testing.T) {
 		n.Shell(host, "ip link set lab0 mtu 9000")
 	}
 	n.Serve(n.Reflector)
-	for _, s := range n.Run(brief, "--layers afxdp --sizes 64,3000,8000").Expect(0, "afxdp carries at most 3826").Summary().Series {
+	for _, s := range n.Run(brief, "--layers afxdp --sizes 64,3000,8000").Expect(0,
+		"afxdp carries at most 3826").Summary().Series {
 		wantXDP(t, s, "generic")
 	}
 }

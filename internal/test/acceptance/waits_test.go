@@ -36,18 +36,22 @@ func TestEveryWayOfWaitingIsSplitAndPriced(t *testing.T) {
 	testenv.Root(t)
 	delay := unit() / 5
 	for _, source := range []record.Source{record.SourceEBPF, record.SourceSocket} {
-		run := rig.Lab(t, layers, everyWay, "--rounds 2 --count 200 --timeout 1s --html page.html --stamps", string(source),
+		run := rig.Lab(t, layers, everyWay, "--rounds 2 --count 200 --timeout 1s --html page.html --stamps",
+			string(source),
 			"--inject userspace="+delay.String())
-		summary := run.Expect(0, "prober CPU", "Skipped eth with busy-poll", "Skipped handshake with epoll, uring, busy-poll").Summary()
+		summary := run.Expect(0, "prober CPU", "Skipped eth with busy-poll",
+			"Skipped handshake with epoll, uring, busy-poll").Summary()
 		if len(summary.Series) != 4+5+5+2 || len(summary.Contrasts) == 0 {
-			t.Errorf("%d series, %d contrasts; skipped: %v", len(summary.Series), len(summary.Contrasts), summary.Header.Skipped)
+			t.Errorf("%d series, %d contrasts; skipped: %v", len(summary.Series), len(summary.Contrasts),
+				summary.Header.Skipped)
 		}
 		for _, s := range summary.Series {
 			if s.Layer == record.Handshake {
 				continue
 			}
 			wantShare(t, s, source, 0.98)
-			if s.Lost > 0 || least(s.RTT) < 2*delay || source == record.SourceEBPF && least(s.Components.Userspace) < 2*delay*9/10 {
+			if s.Lost > 0 || least(s.RTT) < 2*delay || source == record.SourceEBPF &&
+				least(s.Components.Userspace) < 2*delay*9/10 {
 				t.Errorf("%s lost %d, and has %+v in userspace", s.ID, s.Lost, s.Components.Userspace)
 			}
 			for _, role := range []record.Role{record.Prober, record.Reflector} {
@@ -89,9 +93,11 @@ func TestCPUTimeIsWhatAnExchangeTakes(t *testing.T) {
 	summary := rig.Lab(t, "--layers udp --wait spin,uring --oversubscribe --rounds 2 --count 60 --timeout 1s",
 		"--pause", pause.String(), "--inject userspace="+work.String()).Expect(0).Summary()
 	for _, role := range []record.Role{record.Prober, record.Reflector} {
-		spinning, sleeping := seriesOf(t, summary, "udp/64/pause=4ms").CPU[role], seriesOf(t, summary, "udp/64/uring/pause=4ms").CPU[role]
+		spinning, sleeping := seriesOf(t, summary, "udp/64/pause=4ms").CPU[role], seriesOf(t, summary,
+			"udp/64/uring/pause=4ms").CPU[role]
 		if sleeping.Duration() < work*3/4 || sleeping.Duration() > 2*work || spinning < sleeping*3/2 {
-			t.Errorf("the %s used %v spinning and %v sleeping, for %v of work", role, spinning.Duration(), sleeping.Duration(), work)
+			t.Errorf("the %s used %v spinning and %v sleeping, for %v of work", role, spinning.Duration(),
+				sleeping.Duration(), work)
 		}
 	}
 }
@@ -116,10 +122,12 @@ func TestWaysOfWaitingUnderConditions(t *testing.T) {
 			merges := s.Layer == record.TCP && s.Conditions.Rate > 0 && s.StampSource == string(record.SourceSocket)
 			split := s.StampedShare > 0.5 || merges && s.StampedShare > 0 || s.Size > 64
 			if s.Sent != s.Count || s.Lost+s.Duplicates > 0 || len(s.CPU) != 2 || !split {
-				t.Errorf("%s: sent %d of %d, lost %d, split %v, CPU %v", s.ID, s.Sent, s.Count, s.Lost, s.StampedShare, s.CPU)
+				t.Errorf("%s: sent %d of %d, lost %d, split %v, CPU %v", s.ID, s.Sent, s.Count, s.Lost, s.StampedShare,
+					s.CPU)
 			}
 		}
-		if slices.ContainsFunc(summary.Header.Skipped, func(skip record.Skip) bool { return skip.Code != notice.NoSuchWait }) {
+		if slices.ContainsFunc(summary.Header.Skipped,
+			func(skip record.Skip) bool { return skip.Code != notice.NoSuchWait }) {
 			t.Errorf("%s: skipped %v", flags, summary.Header.Skipped)
 		}
 	}
@@ -127,7 +135,8 @@ func TestWaysOfWaitingUnderConditions(t *testing.T) {
 
 func TestWaysOfWaitingCountLoss(t *testing.T) {
 	testenv.Root(t)
-	summary := rig.Lab(t, "--layers eth,udp --wait epoll,uring --rounds 2 --count 400 --timeout 5ms --inject drop=1/50").Expect(0).Summary()
+	summary := rig.Lab(t, "--layers eth,udp --wait epoll,uring --rounds 2 --count 400 --timeout 5ms --inject "+
+		"drop=1/50").Expect(0).Summary()
 	for _, s := range summary.Series {
 		if s.Sent != 400 || s.Lost < 2 || s.Lost > 40 {
 			t.Errorf("%s lost %d of %d, where one in 25 was dropped", s.ID, s.Lost, s.Sent)
@@ -140,7 +149,8 @@ func TestBusyPollCountsWhatTheKernelDoes(t *testing.T) {
 	rig.Must(t, n.UseRings())
 	n.Serve(n.Reflector)
 	polled := func() (count int) {
-		_, err := fmt.Sscanf(n.Shell(n.Prober, "nstat -asz TcpExtBusyPollRxPackets"), "#kernel\nTcpExtBusyPollRxPackets %d", &count)
+		_, err := fmt.Sscanf(n.Shell(n.Prober, "nstat -asz TcpExtBusyPollRxPackets"),
+			"#kernel\nTcpExtBusyPollRxPackets %d", &count)
 		rig.Must(t, err)
 		return count
 	}
@@ -158,8 +168,10 @@ func TestBusyPollCountsWhatTheKernelDoes(t *testing.T) {
 func TestBusyPollWithoutAQueueIsSkipped(t *testing.T) {
 	n, _ := rig.Serving(t)
 	const flags = "--layers udp --oversubscribe --rounds 2 --count 40 --wait"
-	summary := n.Run(flags, "block,busy-poll").Expect(0, "Skipped udp with busy-poll", "no receive queue to poll").Summary()
-	if skips := summary.Header.Skipped; len(summary.Series) != 1 || len(skips) != 1 || skips[0].Code != notice.NotPolled {
+	summary := n.Run(flags, "block,busy-poll").Expect(0, "Skipped udp with busy-poll",
+		"no receive queue to poll").Summary()
+	if skips := summary.Header.Skipped; len(summary.Series) != 1 || len(skips) != 1 ||
+		skips[0].Code != notice.NotPolled {
 		t.Errorf("%d series; skipped: %v", len(summary.Series), skips)
 	}
 	n.Run(flags, "busy-poll").Expect(1, "could not busy-poll")
@@ -176,7 +188,8 @@ func forbid(t *testing.T, call uint32, errno unix.Errno) {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(program))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
+		uintptr(unsafe.Pointer(program))); errno != 0 {
 		t.Fatal(errno)
 	}
 }
@@ -196,14 +209,16 @@ func TestForbiddenWayIsRefusedByName(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			forbid(t, c.call, c.errno)
-			rig.Lab(t, "--stamps none --wait block,"+string(c.wait)).Expect(1, "--wait "+string(c.wait)+" is refused", c.want)
+			rig.Lab(t, "--stamps none --wait block,"+string(c.wait)).Expect(1, "--wait "+string(c.wait)+" is refused",
+				c.want)
 		})
 	}
 }
 
 func TestAClaimNamesAWay(t *testing.T) {
 	run := rig.Lab(t, "--layers udp --wait block,uring --stamps none --count 1000 --timeout 1s").Expect(0)
-	if said := checkClaim(t, run, "udp uring p50 <= 1s rtt").Expect(0, "udp 64 uring").Out(); strings.Contains(said, "block, p50") {
+	if said := checkClaim(t, run, "udp uring p50 <= 1s rtt").Expect(0, "udp 64 uring").Out(); strings.Contains(said,
+		"block, p50") {
 		t.Errorf("a claim on uring was held against block:\n%s", said)
 	}
 	checkClaim(t, run, "block p50 <= 100ns rtt").Expect(3, "udp 64 block")
@@ -213,6 +228,7 @@ func TestCompareSetsTwoWaysSideBySide(t *testing.T) {
 	n, _ := rig.Serving(t)
 	file := func(flags string) string { return n.Run("--layers udp --rounds 2 --count 100", flags).Expect(0).File() }
 	block := file("--wait block")
-	rig.Start(t, nil, rig.Rawlat(t, "compare", block, file("--wait epoll"))).Expect(0, "udp 64 block → epoll", "their way of waiting")
+	rig.Start(t, nil, rig.Rawlat(t, "compare", block, file("--wait epoll"))).Expect(0, "udp 64 block → epoll",
+		"their way of waiting")
 	rig.Start(t, nil, rig.Rawlat(t, "compare", block, file("--wait epoll --pairs 2"))).Expect(1, "no series in common")
 }

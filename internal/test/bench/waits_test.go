@@ -33,7 +33,8 @@ func countFor(wait record.Wait) int {
 	return 6000
 }
 
-// againstC holds a layer to a C program of testdata. That takes some arguments, and then its own address and its peer's.
+// againstC holds a layer to a C program of testdata. That takes some arguments, and then its own address
+// and its peer's.
 func againstC(b *testing.B, n *rig.Net, layer record.Layer, wait record.Wait, command string, near, far any) {
 	name, arguments, _ := strings.Cut(command, " ")
 	program := filepath.Join(b.TempDir(), name)
@@ -41,14 +42,16 @@ func againstC(b *testing.B, n *rig.Net, layer record.Layer, wait record.Wait, co
 	rig.Must(b, err)
 	n.Shell(nil, "cc -O2 -o "+program+" "+source)
 	ours := func() float64 {
-		flags := fmt.Sprintf("--cpu 0 --stamps none --rounds 2 --layers %s --wait %s --count %d", layer, wait, countFor(wait))
+		flags := fmt.Sprintf("--cpu 0 --stamps none --rounds 2 --layers %s --wait %s --count %d", layer, wait,
+			countFor(wait))
 		return float64(n.Measure(flags).Series[0].RTT.P50.Value)
 	}
 	theirs := func() float64 {
 		server := rig.Start(b, n.Reflector, rig.Command(b, "taskset -c 1", fmt.Sprintln(program, arguments, far, near)))
 		defer server.Kill()
 		server.Await("serving")
-		return scan(b, n.Shell(n.Prober, fmt.Sprintln("taskset -c 0", program, arguments, near, far, countFor(wait))), `p50=(\d+)`)
+		return scan(b, n.Shell(n.Prober, fmt.Sprintln("taskset -c 0", program, arguments, near, far, countFor(wait))),
+			`p50=(\d+)`)
 	}
 	target.AtMost(b, "p50-ratio", target.Ratio(11, ours, theirs), 1.05)
 }
@@ -65,7 +68,8 @@ func BenchmarkTargetWaitsAgainstC(b *testing.B) {
 		n, _ := servingFor(b, record.Spin)
 		macOf := func(host *netlab.Host) string {
 			var link netlink.Link
-			rig.Must(b, host.Do(func() (err error) { link, err = netlink.LinkByName(netlab.HostInterface); return err }))
+			rig.Must(b,
+				host.Do(func() (err error) { link, err = netlink.LinkByName(netlab.HostInterface); return err }))
 			return link.Attrs().HardwareAddr.String()
 		}
 		againstC(b, n, record.AFXDP, record.Spin, "afxdp "+netlab.HostInterface, macOf(n.Prober), macOf(n.Reflector))
@@ -124,14 +128,16 @@ func BenchmarkTargetCPUTime(b *testing.B) {
 	for _, wait := range record.Waits() {
 		b.Run(string(wait), func(b *testing.B) {
 			n, server := servingFor(b, wait)
-			run := n.Run(fmt.Sprint("--cpu 0 --stamps none --rounds 1 --layers udp --wait ", wait, " --count ", 8*countFor(wait)))
+			run := n.Run(fmt.Sprint("--cpu 0 --stamps none --rounds 1 --layers udp --wait ", wait, " --count ",
+				8*countFor(wait)))
 			near, far := &pinnedTime{pid: run.Process.Pid}, &pinnedTime{pid: server.Process.Pid}
 			for near.look(0) && far.look(1) {
 				time.Sleep(5 * time.Millisecond)
 			}
 			s := run.Expect(0).Summary().Series[0]
 			for role, kernel := range map[record.Role]*pinnedTime{record.Prober: near, record.Reflector: far} {
-				target.Between(b, string(role)+"-ratio", float64(s.CPU[role])*float64(s.Sent)/float64(kernel.total), 0.95, 1.05)
+				target.Between(b, string(role)+"-ratio", float64(s.CPU[role])*float64(s.Sent)/float64(kernel.total),
+					0.95, 1.05)
 			}
 		})
 	}

@@ -86,7 +86,8 @@ func (n *Net) ForwardByQueue(box *netlab.Host, port string, queue int32) {
 		if err != nil {
 			return err
 		}
-		attached, err := link.AttachTCX(link.TCXOptions{Program: program, Interface: device.Index, Attach: ebpf.AttachTCXIngress})
+		attached, err := link.AttachTCX(link.TCXOptions{Program: program, Interface: device.Index,
+			Attach: ebpf.AttachTCXIngress})
 		if err == nil {
 			n.t.Cleanup(func() { _ = attached.Close() })
 		}
