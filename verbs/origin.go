@@ -17,8 +17,8 @@ type numbers struct {
 // cannot be told the connection's own, which are moving.
 type origin struct{ atomic.Pointer[numbers] }
 
-// mark notes the numbers of a batch's first exchange if it is steady, until clear is called.
-func (o *origin) mark(b *probe.Batch, send, receive roce.PSN) (clear func()) {
+// mark notes the numbers of a batch's first exchange if it is steady, until unmark is called.
+func (o *origin) mark(b *probe.Batch, send, receive roce.PSN) (unmark func()) {
 	if b.Live.Window > 0 {
 		o.Store(&numbers{b.First, send, receive})
 	}

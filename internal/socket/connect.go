@@ -54,10 +54,13 @@ func (c *connector) run() (end outcome) {
 		}
 		var sleep time.Duration
 		// A source port of a rotation can have only one handshake under way.
-		if now >= sendAt && (c.pending == 0 || c.sources == nil) {
+		switch {
+		case now >= sendAt && (c.pending == 0 || c.sources == nil):
 			end = c.connect(now)
-		} else if c.blocks {
+		case c.blocks:
 			sleep = c.Rest(sendAt)
+		default:
+			sleep = c.Lendable(now, sendAt)
 		}
 		if end == finished {
 			end = c.reap(sleep)

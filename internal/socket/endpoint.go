@@ -64,7 +64,8 @@ func (e *endpoint) Address() []byte { return e.address }
 func (e *endpoint) Traits() probe.Traits {
 	traits := probe.Traits{
 		MinSize: probe.HeaderSize, MaxSize: e.maxSize, PacketSize: e.packetSize(),
-		Title: e.title, Transport: e.transport, Headers: e.headers, Answerer: record.ByProgram, Steady: true,
+		Title: e.title, Transport: e.transport, Headers: e.headers, Answerer: record.ByProgram,
+		Steady: true, Lends: true,
 	}
 	if e.match != probe.MatchFrame { // a raw frame has neither ports nor an IP header
 		traits.Ports, traits.FarPorts = e.ports()

@@ -94,7 +94,8 @@ func (h *handshake) Connect(_ context.Context, peer []byte) error {
 func (h *handshake) Traits() probe.Traits {
 	traits := probe.Traits{
 		Title: "TCP handshake", Headers: IPHeader(h.spec.Local) + synHeaderSize, Answerer: record.ByKernel,
-		DSCP: h.spec.DSCP, Steady: true, Spread: h.spread, Ports: h.ports,
+		DSCP: h.spec.DSCP, Steady: true, Lends: true,
+		Spread: h.spread, Ports: h.ports,
 	}
 	for range h.ports {
 		traits.FarPorts = append(traits.FarPorts, h.server.Port())
@@ -187,7 +188,7 @@ func (h *handshake) reflect(b *probe.Batch) (end outcome) {
 	held := -1
 	for heard := probe.Now(); !b.Stop.Load(); {
 		var sleep time.Duration
-		if h.blocks {
+		if h.blocks || b.Live.Lend.Load() { // the kernel answers, so this loop is not timed
 			sleep = longestSleep
 		}
 		// Unlike accept, poll does not take the listener's lock.

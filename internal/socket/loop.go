@@ -1,6 +1,8 @@
 package socket
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/rawlat/rawlat/internal/sys/hot"
@@ -94,6 +96,8 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 		}
 		if w.blocks {
 			w.rest(out, events, p.Rest(sendAt))
+		} else if lent := p.Lendable(now, sendAt); lent > 0 {
+			w.rest(out, events, lent)
 		}
 	}
 	return finished
@@ -184,6 +188,8 @@ func (w *wire) reflect(b *probe.Batch) outcome {
 			}
 			if w.blocks {
 				w.rest(in, events, longestSleep)
+			} else if b.Live.Lend.Load() {
+				w.rest(in, events, pace.LendableAfter(&b.Live, time.Duration(probe.Now()-heard)))
 			}
 		default:
 			return result

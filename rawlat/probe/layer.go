@@ -128,8 +128,8 @@ type Traits struct {
 
 	// The rest is for rawlat's own layers.
 
-	// Steady means that its loops can run a steady batch: see Batch.Live.
-	Steady bool
+	// Steady means that its loops can run a steady batch: see Batch.Live. Lends means that they heed Live.Lend.
+	Steady, Lends bool
 	// OwnStamps means that its packets pass no hook of the end hosts, so only the boxes attach any.
 	OwnStamps bool
 	Adapter   *rail.Adapter `json:"-"` // of a flow on an RDMA port

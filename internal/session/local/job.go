@@ -24,6 +24,7 @@ type Job struct {
 	source record.Source
 	loops  []*loop
 	stamps stampState
+	aside  aside
 
 	gate    chan struct{} // closed to let the threads into their loops
 	done    chan struct{} // closed when the last loop has returned
@@ -82,9 +83,9 @@ func (h *Host) NewJob(start wire.Start) (*Job, error) {
 		b := &probe.Batch{Schedule: pair.Schedule, Role: h.Role, Stamps: j.source}
 		b.Wait = cmp.Or(b.Wait, f.Spec.Wait)
 		b.Live.MakeRing(start.Window)
-		b.Live.Rotation = pair.Rotation
+		b.Live.Rotation, b.Live.Gap = pair.Rotation, float64(start.Gap)
 		j.loops = append(j.loops, &loop{flow: f, batch: b})
-		j.stamps.adapter = traits.Adapter
+		j.stamps.adapter, j.aside.possible = traits.Adapter, CanLend(traits, b.Wait, start.Gap)
 	}
 	if exchanges > wire.MaxBatch && !j.Steady() || bytes > wire.MaxInFlight {
 		return nil, errors.New("the batch is past this host's limits on exchanges or bytes")
@@ -279,6 +280,7 @@ func (j *Job) Halt() {
 // Close ends the job. The hooks of a steady one come off too, since they went on during it.
 func (j *Job) Close() error {
 	j.Halt()
+	j.aside.close()
 	err := errors.Join(j.Unwatch(), j.stamps.explainer.forget())
 	j.host.sampling.forget()
 	if j.Steady() {

@@ -100,6 +100,7 @@ type running struct {
 	job     *local.Job
 	started []*wire.Client // the reflector first
 	drops   laterDrops
+	lending bool // the first loop lends its CPU to the work that is going on
 }
 
 // start sets a batch up on every host, and leaves this host's loops waiting to begin. pace fills in how each is paced.
@@ -141,13 +142,35 @@ func (r *running) collectFar(call caller, request wire.Collect) (results, error)
 		if !wanted && !request.Last {
 			continue
 		}
-		answer, err := call(server, wire.Request{Collect: &request})
-		if wanted && answer.Result != nil {
-			all[server.Role()] = answer.Result
+		var answer wire.Response
+		ask := func() (err error) {
+			answer, err = call(server, wire.Request{Collect: &request})
+			return err
 		}
-		errs = append(errs, err)
+		if server != r.hosts.reflector && server.Host.BootID == r.hosts.local.BootID {
+			errs = append(errs, r.aside(ask)) // such a box has no loop of its own to borrow a CPU from
+		} else {
+			errs = append(errs, ask())
+		}
+		errs = append(errs, r.aside(func() error {
+			result, err := server.Result(answer)
+			if wanted && result != nil {
+				all[server.Role()] = result
+			}
+			return err
+		}))
 	}
 	return all, joinErrors(errs)
+}
+
+// aside keeps work from holding up the loops of a steady batch.
+func (r *running) aside(work func() error) (err error) {
+	r.job.Aside(false, func(lending bool) {
+		r.lending = lending
+		err = work()
+		r.lending = false
+	})
+	return err
 }
 
 // collectOwn adds this host's rows to those of the servers, and joins them all into a batch of the result.

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
-	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
+	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -28,7 +28,7 @@ func describeRun(header *record.Header, h *hosts, plan *Plan, all []*series) {
 	}
 	warnOfSameHost(header, h, all)
 	warnOfNextHops(header, plan, all)
-	noteSpareCore(header, h, plan, all)
+	noteSpareCore(header, h, all)
 	notePlainBuild(header)
 	if h.reflector == nil && plan.Pause > time.Millisecond {
 		header.Notef(notice.Paced, "To spare the far end, each exchange follows a pause of %s. Caches and cores go cold "+
@@ -172,16 +172,14 @@ func warnOfNextHops(header *record.Header, plan *Plan, all []*series) {
 	}
 }
 
-// noteSpareCore says when an open loop's stamps have to be collected on the cores that send and answer its probes.
-func noteSpareCore(header *record.Header, h *hosts, plan *Plan, all []*series) {
-	busy := h.local.CPUs
-	if h.sharesKernel() {
-		busy = slices.Concat(busy, h.reflector.Host.CPUs)
+// noteSpareCore says when an open loop's stamps have to be collected on its own core, which it cannot lend for that.
+func noteSpareCore(header *record.Header, h *hosts, all []*series) {
+	cannotLend := func(s *series) bool {
+		return s.steady() && s.Conditions.Wait.Spins() && !local.CanLend(s.set.traits, s.Conditions.Wait, s.interval())
 	}
-	spare := slices.ContainsFunc(cpu.Allowed(), func(core int) bool { return !slices.Contains(busy, core) })
-	if !spare && plan.spins() && slices.ContainsFunc(all, (*series).steady) {
-		header.Notef(notice.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps delays some probes.",
-			h.local.Name)
+	if slices.ContainsFunc(all, cannotLend) && !local.HasSpareCPU(h.local.CPUs, h.takenFor(h.local.Host)) {
+		header.Notef(notice.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps "+
+			"delays some probes.", h.local.Name)
 	}
 }
 

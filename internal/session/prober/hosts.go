@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/session/survey"
 	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/rawlat/probe"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // hosts is everyone who takes part in a run.
@@ -48,6 +49,20 @@ func (h *hosts) controlRoundTrip() time.Duration {
 // sharesKernel reports whether the reflector runs on this host's kernel, and so on its CPUs.
 func (h *hosts) sharesKernel() bool {
 	return h.reflector != nil && h.reflector.Host.BootID == h.local.BootID
+}
+
+// takenFor returns the CPUs on which the loops of other hosts run, if a host shares the prober's kernel.
+func (h *hosts) takenFor(host record.Host) (cpus []int) {
+	if host.BootID != h.local.BootID {
+		return nil
+	}
+	if host.Role != record.Prober {
+		cpus = h.local.CPUs
+	}
+	if host.Role != record.Reflector && h.sharesKernel() {
+		cpus = slices.Concat(cpus, h.reflector.Host.CPUs)
+	}
+	return cpus
 }
 
 // caller makes a request of a server, and decides how long to wait for it.
@@ -123,7 +138,11 @@ func (h *hosts) start(ctx context.Context, request wire.Start, job *local.Job) (
 	errs := make([]error, len(h.boxes))
 	var calls sync.WaitGroup
 	for i, b := range h.boxes {
-		calls.Go(func() { _, errs[i] = b.Call(ctx, wire.Request{Start: &forBoxes}) })
+		calls.Go(func() {
+			start := forBoxes
+			start.Taken = h.takenFor(b.Host)
+			_, errs[i] = b.Call(ctx, wire.Request{Start: &start})
+		})
 	}
 	calls.Wait()
 	for i, b := range h.boxes {
@@ -135,7 +154,7 @@ func (h *hosts) start(ctx context.Context, request wire.Start, job *local.Job) (
 		return started, err
 	}
 	// The reflector comes last, so that it does not spin while others set up.
-	request.Pairs = slices.Clone(request.Pairs)
+	request.Pairs, request.Taken = slices.Clone(request.Pairs), h.takenFor(h.reflector.Host)
 	for i := range request.Pairs {
 		pair := &request.Pairs[i]
 		// It outwaits the prober, which can better say what went wrong in a silence.

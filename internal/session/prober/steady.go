@@ -68,6 +68,7 @@ func (b *batcher) runSteady(s *series, spec steadySpec, boxes boxCheck) (steady.
 	usual.warmup = min(usual.warmup, 20) // a lost one costs a timeout
 	request := b.startRequest(s, usual)
 	request.Window = steady.WindowFor(request.Pairs[0].Count, s.Conditions.Rate, len(request.Pairs))
+	request.Gap, request.Taken = s.interval(), b.hosts.takenFor(b.hosts.local.Host)
 	r, err := b.start(s, request, func(loop *probe.Batch) {
 		loop.Timeout = usual.timeout
 		loop.Live.Gap, loop.Live.Poisson, loop.Live.Seed = 1e9/s.Conditions.Rate, s.Conditions.Poisson, b.random.Uint64()
@@ -128,6 +129,7 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 // call waits only briefly for a server while the loops run, because their rows must go on being written.
 func (b *steadyBatch) call(server *wire.Client, request wire.Request) (wire.Response, error) {
 	const briefly = 3 * time.Second
+	request.Lending = b.lending
 	if !b.job.Running() {
 		return server.Call(b.deadline.servers, request)
 	}
@@ -140,6 +142,10 @@ func (b *steadyBatch) call(server *wire.Client, request wire.Request) (wire.Resp
 }
 
 func (b *steadyBatch) HooksOn(period int, rows func() []wire.Rows) error {
+	return b.aside(func() error { return b.hooksOn(period, rows) })
+}
+
+func (b *steadyBatch) hooksOn(period int, rows func() []wire.Rows) error {
 	if _, err := b.hosts.attach(b.call, hooksFor(b.series), b.plan.Explain); err != nil {
 		return err
 	}
@@ -149,7 +155,9 @@ func (b *steadyBatch) HooksOn(period int, rows func() []wire.Rows) error {
 	return err
 }
 
-func (b *steadyBatch) HooksOff() error {
+func (b *steadyBatch) HooksOff() error { return b.aside(b.hooksOff) }
+
+func (b *steadyBatch) hooksOff() error {
 	_, err := b.hosts.everywhere(b.call, wire.Request{Detach: true}, func() error {
 		return errors.Join(b.job.Unwatch(), b.hosts.local.Detach())
 	})
@@ -184,6 +192,11 @@ func (b *steadyBatch) Write(round steady.Round) error {
 	if round.CanWait && errors.Is(farErr, wire.ErrUnanswered) {
 		return farErr
 	}
+	return b.aside(func() error { return b.writeRound(round, request, all, farErr) })
+}
+
+// writeRound joins this host's rows to those of the servers, and writes them.
+func (b *steadyBatch) writeRound(round steady.Round, request wire.Collect, all results, farErr error) error {
 	batch, err := b.collectOwn(request, all)
 	if batch.Sent == 0 {
 		return cmp.Or(err, farErr)
@@ -191,7 +204,7 @@ func (b *steadyBatch) Write(round steady.Round) error {
 	// Stamps that a server did not deliver are missing, and must lower the share that is split.
 	if round.Stamped != nil && farErr == nil {
 		leaveUnstamped(&batch, round)
-		b.boxes.add(s, batch)
+		b.boxes.add(b.series, batch)
 		b.boxes.warn(&b.out.next)
 		if err := checkSYNsLeft(batch, all); err != nil {
 			return err

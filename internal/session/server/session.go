@@ -83,7 +83,11 @@ func (s *session) answer(ctx context.Context, r wire.Request) (answer wire.Respo
 	switch {
 	case r.Ping:
 	case s.job != nil:
-		err = s.answerInBatch(r, &answer)
+		if r.Collect != nil && r.Collect.Last { // which closes the job
+			err = s.answerInBatch(r, &answer)
+		} else {
+			s.job.Aside(r.Lending, func(bool) { err = s.answerInBatch(r, &answer) })
+		}
 	default:
 		err = s.answerBetweenBatches(ctx, r, &answer)
 	}

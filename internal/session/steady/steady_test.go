@@ -270,7 +270,7 @@ func (w *world) longest() (longest time.Duration) {
 
 func wantBetween[T int | float64 | time.Duration](t *testing.T, what string, got, least, most T) {
 	t.Helper()
-	if !(got >= least && got <= most) {
+	if within := got >= least && got <= most; !within {
 		t.Errorf("%s: %v, want from %v to %v", what, got, least, most)
 	}
 }

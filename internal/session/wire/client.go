@@ -86,12 +86,6 @@ func (c *Client) Call(ctx context.Context, request Request) (Response, error) {
 	c.asked = time.Now()
 	c.channel.ask(request)
 	answer, err := c.await(ctx)
-	if err == nil && answer.Packed != nil {
-		err = answer.unpack()
-	}
-	if answer.Result != nil && c.Role().Observes() {
-		answer.Result.relabel(c.Role())
-	}
 	if answer.Host != nil && c.Role().Observes() {
 		answer.Host.Role = c.Role()
 		c.Host = *answer.Host
@@ -100,6 +94,19 @@ func (c *Client) Call(ctx context.Context, request Request) (Response, error) {
 		err = notice.Errorf(answer.Code, "on %s: %s", c.Name, answer.Error)
 	}
 	return answer, err
+}
+
+// Result returns the rows in an answer to Collect, or nil.
+func (c *Client) Result(answer Response) (*Result, error) {
+	if answer.Packed != nil {
+		if err := answer.unpack(); err != nil {
+			return nil, err
+		}
+	}
+	if answer.Result != nil && c.Role().Observes() {
+		answer.Result.relabel(c.Role())
+	}
+	return answer.Result, nil
 }
 
 func (c *Client) await(ctx context.Context) (Response, error) {

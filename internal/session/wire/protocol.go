@@ -52,10 +52,13 @@ func (r Release) Check(caller string) error {
 		version.String(), Version, caller, r.Version, r.Protocol)
 }
 
-// Request has exactly one field set, besides its Number.
+// Request has exactly one field set, besides its Number and Lending.
 type Request struct {
 	// Number rises with each request, so that one which is sent again over a new connection is carried out once.
 	Number uint64 `json:"number,omitempty"`
+
+	// Lending means that the prober's first loop lends its CPU until the answer comes: see local.Job.Aside.
+	Lending bool `json:"lending,omitempty"`
 
 	// A connection begins with one of these three.
 	Hello  *Hello          `json:"hello,omitempty"`
@@ -208,6 +211,10 @@ type Start struct {
 	Pairs []Pair `json:"pairs"` // none for a box
 	// Window, if set, makes it a steady batch, whose columns are rings of so many rows.
 	Window int `json:"window,omitempty"`
+	// Gap is the mean time between a pair's exchanges in a steady batch.
+	Gap time.Duration `json:"gap,omitempty"`
+	// Taken is the CPUs on which the loops of other hosts on this kernel run, the prober's first.
+	Taken []int `json:"taken,omitempty"`
 	// Watch, if set, is carried out before the loops begin.
 	Watch *Watch `json:"watch,omitempty"`
 }

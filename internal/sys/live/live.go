@@ -33,7 +33,8 @@ type Loop struct {
 	// The driver sets these.
 	Stamping atomic.Bool  // a steady loop is in an instrumented period
 	Last     atomic.Bool  // send no more, and end when the replies are in
-	Hold     atomic.Bool  // the peer may only be stalled, so give up on no reply; not for a steady loop
+	Hold     atomic.Bool  // not steady: the peer may only be stalled, so give up on no reply; not for a steady loop
+	Lend     atomic.Bool  // a spinning loop is to sleep between exchanges, so that its CPU can do other work
 	Freed    atomic.Int64 // the exchanges before this one have been copied out
 
 	// The loop sets these.
@@ -41,7 +42,7 @@ type Loop struct {
 	Heard      atomic.Int64 // when it last got a message; only a steady loop is sure to say
 	Duplicates atomic.Int64
 	Late       atomic.Int64 // replies to exchanges that were already written as lost
-	Owing      atomic.Bool  // a reply is overdue; not of a steady loop
+	Owing      atomic.Bool  // not steady: a reply is overdue; not of a steady loop
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
 	seen              seen
@@ -55,7 +56,7 @@ func (l *Loop) MakeRing(window int) { l.Window, l.owners = window, make([]atomic
 // Rows returns the length of the columns of a batch of count exchanges.
 func (l *Loop) Rows(count int) int { return cmp.Or(l.Window, count) }
 
-// Row returns the row of the columns that exchange i uses. Without a window the mask has every bit set.
+// Row returns the place in the ring of exchange i. Without a window the mask has every bit set.
 //
 //go:nosplit
 func (l *Loop) Row(i int) int { return i & (l.Window - 1) }

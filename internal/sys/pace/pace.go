@@ -68,6 +68,7 @@ func New(b *probe.Batch, reliable bool) *Pacer {
 func (p *Pacer) Row(i int) int { return p.live.Row(i) }
 
 // Open reports whether the next send keeps to a schedule, and so may fall due while replies are owed.
+// It is false during an open loop's warm-up, which is a closed loop.
 //
 //go:nosplit
 func (p *Pacer) Open() bool { return p.origin != record.Missing }
@@ -118,6 +119,42 @@ func (p *Pacer) Rest(sendAt record.Stamp) time.Duration {
 		rest -= wakeUp
 	}
 	return rest
+}
+
+// Lendable returns how long a spinning loop is to sleep now, until a message comes, so as to lend its CPU.
+// It spins for a reply that may be about to come, and before a send.
+//
+//go:nosplit
+func (p *Pacer) Lendable(now, sendAt record.Stamp) time.Duration {
+	if !p.live.Lend.Load() || p.Owed() && now-p.Sent[p.Row(p.Next-1)] < record.Stamp(wakeUp/2) {
+		return 0
+	}
+	return worthSleeping(time.Duration(sendAt - now))
+}
+
+// LendableAfter is Pacer.Lendable for a reflector whose latest request was answered some time ago.
+//
+//go:nosplit
+func LendableAfter(l *live.Loop, ago time.Duration) time.Duration {
+	switch gap := time.Duration(l.Gap); {
+	case !l.Lend.Load():
+		return 0
+	case ago > gap+lendMargin: // the request is late, and may be long in coming
+		return gap
+	default:
+		return worthSleeping(gap - ago - lendMargin/2) // the latest request came before its answer went
+	}
+}
+
+// lendMargin is the time that a loop takes to wake on a CPU that is at work, with room to spare.
+const lendMargin = 24 * time.Microsecond
+
+//go:nosplit
+func worthSleeping(until time.Duration) time.Duration {
+	if until < lendMargin*3/2 {
+		return 0
+	}
+	return until - lendMargin
 }
 
 // Send begins the next exchange, and returns its number.
