@@ -60,8 +60,10 @@ goes to stderr.`,
 	}
 	set := cmd.Flags()
 	set.SetInterspersed(false)
-	set.Uint16Var(&flags.port, "port", 0, "follow the connections that have port `N` at either end; with a command, only its own")
-	set.DurationVar(&flags.duration, "duration", 0, "stop tracing after this `TIME` (default: when the command ends, or at Ctrl-C)")
+	set.Uint16Var(&flags.port, "port", 0,
+		"follow the connections that have port `N` at either end; with a command, only its own")
+	set.DurationVar(&flags.duration, "duration", 0,
+		"stop tracing after this `TIME` (default: when the command ends, or at Ctrl-C)")
 	set.StringVar(&flags.far.Login, "ssh", "", "trace the far end too, as root on `[USER@]HOST`")
 	set.StringVar(&flags.far.Program, "remote-path", "", "with --ssh: the `PATH` of rawlat on the far host")
 	flags.jsonFile.register(cmd)
@@ -98,7 +100,8 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 		return err
 	}
 	if f.farEnd {
-		return trace.ServeFar(trace.Filter{Port: f.port, Peers: f.peers, Explain: f.explain}, cmd.InOrStdin(), cmd.OutOrStdout())
+		return trace.ServeFar(trace.Filter{Port: f.port, Peers: f.peers, Explain: f.explain}, cmd.InOrStdin(),
+			cmd.OutOrStdout())
 	}
 	subject := f.subject(command)
 	if err := cmp.Or(f.report.check(cmd), f.jsonFile.prepare(traceJSON, subject.Rank)); err != nil {
@@ -122,7 +125,8 @@ func (f *traceFlags) run(cmd *cobra.Command, command []string) error {
 		ctx, stop = process.Interruptible(ctx)
 		defer stop()
 		options.Began = func() {
-			fmt.Fprintf(cmd.ErrOrStderr(), "Tracing port %d%s; Ctrl-C ends it.\n", f.port, text.When(f.duration > 0, " for "+f.duration.String()))
+			fmt.Fprintf(cmd.ErrOrStderr(), "Tracing port %d%s; Ctrl-C ends it.\n", f.port,
+				text.When(f.duration > 0, " for "+f.duration.String()))
 		}
 	}
 	outcome, err := trace.Record(ctx, file, header, options)

@@ -80,7 +80,8 @@ func (p *pingPong) connect() error {
 		return err
 	}
 	defer unix.Close(listener)
-	if err := cmp.Or(unix.Bind(listener, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}), unix.Listen(listener, 1)); err != nil {
+	loopback := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}
+	if err := cmp.Or(unix.Bind(listener, loopback), unix.Listen(listener, 1)); err != nil {
 		return err
 	}
 	address, err := unix.Getsockname(listener)

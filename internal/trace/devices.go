@@ -109,7 +109,8 @@ func (d *devices) within(namespace uint32, work func()) error {
 // search looks where a namespace may be held: by a process in it, by a mount, and last of all by a descriptor.
 func (d *devices) search(wanted uint32) {
 	d.namespaces = map[uint32]string{}
-	for _, pattern := range []string{"/proc/[0-9]*/ns/net", "/run/netns/*", "/run/docker/netns/*", "/proc/[0-9]*/fd/*"} {
+	for _, pattern := range []string{"/proc/[0-9]*/ns/net", "/run/netns/*", "/run/docker/netns/*",
+		"/proc/[0-9]*/fd/*"} {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
 			// Only a link's text is read, since a look at any file that some process has open might hang.

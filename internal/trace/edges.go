@@ -17,7 +17,8 @@ func (t *deviceTable) mark(namespace uint32, index int, flag uint8) {
 }
 
 // attachToEdges has arrivals stamped as far out as a run stamps them, on the interfaces of this network namespace.
-// It returns how far that is on each. Any other is stamped at host.AtCore, and its inspection names what that leaves out.
+// It returns how far that is on each. Any other is stamped at host.AtCore, and its inspection names what that
+// leaves out.
 func (h *hooks) attachToEdges() map[deviceID]host.Arrival {
 	namespace, err := bpf.Namespace()
 	if err != nil {

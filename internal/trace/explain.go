@@ -43,7 +43,8 @@ func newExplainer() (*explainer, error) {
 		recorder.Close()
 		return nil, err
 	}
-	return &explainer{recorder: recorder, offset: clock.Offset, places: map[uint32]int{}, waiting: map[uint32]bool{}}, nil
+	return &explainer{recorder: recorder, offset: clock.Offset, places: map[uint32]int{},
+		waiting: map[uint32]bool{}}, nil
 }
 
 func (x *explainer) called(id uint32) {

@@ -88,7 +88,8 @@ type Far struct {
 
 // StartFar traces the filter's port on another host, or without one the new connections between that host and this.
 func StartFar(ctx context.Context, remote process.Remote, filter Filter) (*Far, error) {
-	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", filter.Port), fmt.Sprint("--explain=", filter.Explain)}
+	args := []string{"trace", "--" + FarFlag, fmt.Sprint("--port=", filter.Port),
+		fmt.Sprint("--explain=", filter.Explain)}
 	if filter.Port == 0 {
 		peers, err := ownAddresses()
 		if err != nil {

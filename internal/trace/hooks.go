@@ -47,7 +47,8 @@ func Allowed() error {
 			"since that shows other people's traffic: run a plain copy as root")
 	}
 	if os.Geteuid() != 0 {
-		return notice.Errorf(notice.Privilege, "trace needs root, since it can show other people's traffic: run it with sudo")
+		return notice.Errorf(notice.Privilege,
+			"trace needs root, since it can show other people's traffic: run it with sudo")
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ func TestKernelTraces(t *testing.T) {
 	}
 	// nginx sends a file with sendfile, which on the oldest kernel takes a way of its own.
 	rig.Start(t, n.Reflector, rig.Command(t, "nginx -e stderr -c nginx.conf -p", dir)).Await("getrlimit")
-	n.Shell(n.Prober, fmt.Sprintf("curl -sSf --noproxy * -o /dev/null http://%s:%d/file?[1-%d]", n.ReflectorAddress, port, requests))
+	n.Shell(n.Prober,
+		fmt.Sprintf("curl -sSf --noproxy * -o /dev/null http://%s:%d/file?[1-%d]", n.ReflectorAddress, port, requests))
 
 	client.Send(syscall.SIGINT)
 	client.Expect(0)
@@ -57,8 +58,10 @@ func TestKernelTraces(t *testing.T) {
 		t.Fatalf("%d series; %s", len(result.Series), strings.Join(append(result.Warnings, result.Notes...), "\n"))
 	}
 	for _, s := range result.Series {
-		if s.Sent != requests || *s.JoinedShare != 1 || len(s.Segments) != 10 || s.StampedShare != 1 || !s.Instrument.Known() {
-			t.Errorf("%d turns of %d bytes, %v joined, %d segments; %q", s.Sent, s.Size, *s.JoinedShare, len(s.Segments), result.Warnings)
+		if s.Sent != requests || *s.JoinedShare != 1 || len(s.Segments) != 10 || s.StampedShare != 1 ||
+			!s.Instrument.Known() {
+			t.Errorf("%d turns of %d bytes, %v joined, %d segments; %q", s.Sent, s.Size, *s.JoinedShare,
+				len(s.Segments), result.Warnings)
 		}
 	}
 }
@@ -81,8 +84,9 @@ func connect(t *testing.T, n *rig.Net, port int) (ends [2]*stream) {
 	client, listener := socket(n.Prober), socket(n.Reflector)
 	defer unix.Close(listener)
 	address := &unix.SockaddrInet4{Addr: n.ReflectorAddress.As4(), Port: port}
-	rig.Must(t, cmp.Or(unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(listener, address),
-		unix.Listen(listener, 1), unix.Connect(client, address)))
+	rig.Must(t,
+		cmp.Or(unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(listener, address),
+			unix.Listen(listener, 1), unix.Connect(client, address)))
 	server, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
 	rig.Must(t, err)
 	return [2]*stream{{fd: client}, {fd: server}}
@@ -98,7 +102,8 @@ func (s *stream) encrypt() error {
 	const transmit, receive = 1, 2
 	key := "\x04\x03\x33\x00" + strings.Repeat("\x00", 36) // struct tls12_crypto_info_aes_gcm_128, for TLS 1.3
 	return cmp.Or(unix.SetsockoptString(s.fd, unix.IPPROTO_TCP, unix.TCP_ULP, "tls"),
-		unix.SetsockoptString(s.fd, unix.SOL_TLS, transmit, key), unix.SetsockoptString(s.fd, unix.SOL_TLS, receive, key))
+		unix.SetsockoptString(s.fd, unix.SOL_TLS, transmit, key), unix.SetsockoptString(s.fd, unix.SOL_TLS, receive,
+			key))
 }
 
 // pass sends a message of one segment, and has the other end read it.

@@ -64,7 +64,8 @@ func BenchmarkTargetTracePlantedDelays(b *testing.B) {
 	}
 	inServer, inSwitch := map[string][]float64{}, map[string][]float64{}
 	for range rounds {
-		slowServer, plain, slowSwitch := measure(pingPort+1, 0), measure(pingPort, 0), measure(pingPort, 10*time.Microsecond)
+		slowServer, plain, slowSwitch := measure(pingPort+1, 0), measure(pingPort, 0), measure(pingPort,
+			10*time.Microsecond)
 		for _, part := range []string{"network", "stack", "userspace", "transfer"} {
 			inServer[part] = append(inServer[part], (slowServer.Components[part].P50-plain.Components[part].P50)/1e3)
 			inSwitch[part] = append(inSwitch[part], (slowSwitch.Components[part].P50-plain.Components[part].P50)/1e3)
@@ -112,7 +113,8 @@ func BenchmarkTargetTraceAgainstSockperf(b *testing.B) {
 		return r.busiest(b).RTT.P50
 	}
 	own := func() float64 {
-		_, rest, _ := strings.Cut(p.start(p.Prober, "%s%s", p.core(p.Prober), client).Expect(0).Out(), "percentile 50.000 =")
+		_, rest, _ := strings.Cut(p.start(p.Prober, "%s%s", p.core(p.Prober), client).Expect(0).Out(),
+			"percentile 50.000 =")
 		return 1e3 * number(b, strings.Fields(rest)[0])
 	}
 	target.Between(b, "reported-to-untraced", target.Ratio(5, served(reported), served(own)), 0.9, 1.1)
@@ -211,8 +213,10 @@ func eventRate(b *testing.B, path string) float64 {
 func flooding(b *testing.B, work time.Duration) *pair {
 	p := newPingPong(b, false)
 	const flags = "-b -s 900 -p 1"
-	p.write("flood", fmt.Sprintf("#!/bin/sh\nfor port in %d %d; do pingpong %s -d %d $port & servers=\"$servers $!\"; done; sleep 0.2\n"+
-		"pingpong %[3]s -n $1 %[1]d ::1 & pingpong %[3]s -n $1 %[2]d ::1; wait $!; kill $servers", pingPort, pingPort+1, flags, work.Nanoseconds()))
+	p.write("flood", fmt.Sprintf("#!/bin/sh\nfor port in %d %d; "+
+		"do pingpong %s -d %d $port & servers=\"$servers $!\"; done; sleep 0.2\n"+
+		"pingpong %[3]s -n $1 %[1]d ::1 & pingpong %[3]s -n $1 %[2]d ::1; wait $!; "+
+		"kill $servers", pingPort, pingPort+1, flags, work.Nanoseconds()))
 	return p
 }
 
@@ -229,7 +233,8 @@ func BenchmarkTargetTraceScale(b *testing.B) {
 		p := flooding(b, 2*time.Millisecond)
 		var peaks []float64
 		for _, turns := range []int{500, 2000} {
-			trace := p.start(p.Prober, "rawlat trace -o flood.rawlat --force --json-file out.json -- ./flood %d", turns).Expect(0)
+			trace := p.start(p.Prober, "rawlat trace -o flood.rawlat --force --json-file out.json -- ./flood %d",
+				turns).Expect(0)
 			peaks = append(peaks, trace.PeakMiB())
 		}
 		r := p.jsonFile("out.json")

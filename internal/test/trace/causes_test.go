@@ -43,8 +43,9 @@ var plants = map[string]plant{
 	"other-connection": {"other-connection reflector", []string{onServer}, blockedRedis},
 	"Nagle-in-reply":   {"nagle reflector", []string{onClient, onServer}, pingPongWith("-N -w 0", "-n 15")},
 	"Nagle-in-request": {"nagle prober", []string{onClient, onServer}, pingPongWith("", "-N -w 0 -n 15")},
-	"receive-window":   {"receive-window", []string{onClient, onServer}, pingPongWith("-B 8192 -s 200000", "-B 8192 -s 200000 -n 3")},
-	"pause":            {"sender-pause reflector", []string{onServer}, pingPongWith("-w 20000000", "-n 25")},
+	"receive-window": {"receive-window", []string{onClient, onServer},
+		pingPongWith("-B 8192 -s 200000", "-B 8192 -s 200000 -n 3")},
+	"pause": {"sender-pause reflector", []string{onServer}, pingPongWith("-w 20000000", "-n 25")},
 }
 
 func TestThePlantedCauseIsNamedFirst(t *testing.T) {
@@ -59,7 +60,8 @@ func TestThePlantedCauseIsNamedFirst(t *testing.T) {
 					t.Errorf("%s: %+v", files, r.Causes)
 				}
 			}
-			p.start(nil, "rawlat report %s %s", onClient, onServer).Expect(0, "What the turns waited for", "What to try")
+			p.start(nil, "rawlat report %s %s", onClient, onServer).Expect(0, "What the turns waited for",
+				"What to try")
 		})
 	}
 }

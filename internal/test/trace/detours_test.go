@@ -22,7 +22,8 @@ const servicePort, proxyPort = 80, 7001
 func (p *pair) nat(host *netlab.Host, hook, rule string, args ...any) {
 	p.t.Helper()
 	testenv.Program(p.t, "nft")
-	p.start(host, "nft 'add table ip t; add chain ip t %[1]s { type nat hook %[1]s priority -100; }; add rule ip t %[1]s %s'",
+	p.start(host,
+		"nft 'add table ip t; add chain ip t %[1]s { type nat hook %[1]s priority -100; }; add rule ip t %[1]s %s'",
 		hook, fmt.Sprintf(rule, args...)).Expect(0)
 }
 
@@ -70,7 +71,8 @@ var detours = map[string]detour{
 		const flags = "-b -s 30000"
 		p.serve(pingPort, flags)
 		p.write("haproxy.cfg", fmt.Sprintf("global\n nbthread 1\n maxconn 100\nlisten relay\n mode tcp\n bind :%d\n"+
-			" option splice-request\n option splice-response\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n"+
+			" option splice-request\n option splice-response\n timeout connect 1m\n timeout client 1m\n timeout "+
+			"server 1m\n"+
 			" server one 127.0.0.1:%d\n", proxyPort, pingPort))
 		p.start(p.Reflector, "%s -db -f haproxy.cfg", testenv.Program(p.t, "haproxy"))
 		p.awaitListener(p.Reflector, proxyPort)
@@ -83,7 +85,8 @@ var detours = map[string]detour{
 		return p.pingVia(p.server, pingPort, turns)
 	},
 	"VXLAN": func(p *pair, turns int) result {
-		const tunnel = "ip link add vx type vxlan id 1 remote %s dstport 4789; ip addr add 192.0.2.%d/24 dev vx; ip link set vx up"
+		const tunnel = "ip link add vx type vxlan id 1 remote %s dstport 4789; ip addr add 192.0.2.%d/24 dev vx; " +
+			"ip link set vx up"
 		p.shell(p.Prober, tunnel, p.ReflectorAddress, 1)
 		p.shell(p.Reflector, tunnel, p.ProberAddress, 2)
 		return p.pingVia("192.0.2.2", pingPort, turns)
@@ -126,7 +129,8 @@ func (p *pair) addPod() *netlab.Host {
 			return err
 		}
 		// The pod answers to the node's hardware address, so the program need not rewrite the frame.
-		p.shell(pod, "ip link set eth0 address %s; ip addr add 192.0.2.2/24 dev eth0; ip route add default via 192.0.2.1",
+		p.shell(pod,
+			"ip link set eth0 address %s; ip addr add 192.0.2.2/24 dev eth0; ip route add default via 192.0.2.1",
 			uplink.HardwareAddr)
 		const protocol, networkOrderIP = 16, 0x0008 // in struct __sk_buff
 		program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{
@@ -142,7 +146,8 @@ func (p *pair) addPod() *netlab.Host {
 			return err
 		}
 		defer program.Close()
-		attached, err := link.AttachTCX(link.TCXOptions{Program: program, Interface: uplink.Index, Attach: ebpf.AttachTCXIngress})
+		attached, err := link.AttachTCX(link.TCXOptions{Program: program, Interface: uplink.Index,
+			Attach: ebpf.AttachTCXIngress})
 		if err == nil {
 			p.t.Cleanup(func() { _ = attached.Close() })
 		}
@@ -179,7 +184,8 @@ func TestAHostsOwnTimeIsNotNetwork(t *testing.T) {
 			p := newPingPong(t, false)
 			plant(p)
 			s := p.pingVia(p.server, pingPort, 100).joined(t, 100)
-			if network, stack := s.Components["network"].P50, s.Segments["reflector receive stack"].P50; network > held/4 || stack < held {
+			if network, stack := s.Components["network"].P50, s.Segments["reflector receive "+
+				"stack"].P50; network > held/4 || stack < held {
 				t.Errorf("network is %.0f ns, and the server's receive stack %.0f", network, stack)
 			}
 		})
@@ -189,11 +195,13 @@ func TestAHostsOwnTimeIsNotNetwork(t *testing.T) {
 		p := newPingPong(t, false)
 		const forwarder = "socat -d -d UDP:%s:4000,sourceport=4000 TUN:192.0.2.%d/24,iff-up,iff-no-pi"
 		for i, host := range []*netlab.Host{p.Prober, p.Reflector} {
-			p.shell(host, "echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6") // whose first packets the other end would refuse
+			p.shell(host, "echo 1 "+
+				">/proc/sys/net/ipv6/conf/default/disable_ipv6") // whose first packets the other end would refuse
 			p.start(host, forwarder, []any{p.ReflectorAddress, p.ProberAddress}[i], i+1).Await("starting data transfer")
 		}
 		r := p.pingVia("192.0.2.2", pingPort, 100)
-		if s := r.busiest(t); s.JoinedShare != 1 || s.Components["network"] != nil || !strings.Contains(r.text, "tun device") {
+		if s := r.busiest(t); s.JoinedShare != 1 || s.Components["network"] != nil ||
+			!strings.Contains(r.text, "tun device") {
 			t.Errorf("%v", s.Segments)
 		}
 	})
@@ -205,7 +213,8 @@ func TestAHostsOwnTimeIsNotNetwork(t *testing.T) {
 			"add rule bridge t c tcp dport %d tcp flags & psh == psh numgen inc mod 20 == 10 drop'", pingPort).Expect(0)
 		r := p.pingVia(p.server, pingPort, 100)
 		s := r.joined(t, 100)
-		if wait := s.Segments["wait for retransmission"]; s.Retransmitted < 5 || wait.Mean < 1e6 || s.Components["network"].Mean > wait.Mean/4 {
+		if wait := s.Segments["wait for retransmission"]; s.Retransmitted < 5 || wait.Mean < 1e6 ||
+			s.Components["network"].Mean > wait.Mean/4 {
 			t.Errorf("%d retransmitted; that took %+v, and network %+v", s.Retransmitted, wait, s.Components["network"])
 		}
 	})
@@ -215,7 +224,8 @@ func TestAHostsOwnTimeIsNotNetwork(t *testing.T) {
 		p.serve(pingPort, "-b")
 		p.start(p.Prober, "rawlat trace --json-file out.json -- %s", p.ping(pingPort, "-b -n 30 -w 20000000")).Expect(0)
 		s := p.jsonFile("out.json").busiest(t)
-		if own, far := s.Segments["request transfer"], s.Segments["network + far host"]; own == nil || own.Min < 19e6 || far.Min > 5e6 {
+		if own, far := s.Segments["request transfer"], s.Segments["network + far host"]; own == nil || own.Min < 19e6 ||
+			far.Min > 5e6 {
 			t.Errorf("its own %+v, and the far side's %+v", own, far)
 		}
 	})

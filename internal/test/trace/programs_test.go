@@ -13,7 +13,8 @@ import (
 
 const redisPort, httpPort, tlsPort, h2Port, pingPort = 7379, 7080, 7443, 7082, 7000
 
-// workload starts a program's server, and returns what traces some turns of it. That gives the program's own median too.
+// workload starts a program's server, and returns what traces some turns of it. That gives the program's
+// own median too.
 type workload func(p *pair) func(turns int) (r result, own float64)
 
 var workloads = []struct {
@@ -26,8 +27,10 @@ var workloads = []struct {
 	{"curl-100KB", curl("http", httpPort, "large")},
 	{"curl-TLS", curl("https", tlsPort, "small")},
 	{"curl-TLS-100KB", curl("https", tlsPort, "large")},
-	{"OpenMPI", mpi("openmpi", "-H %[1]s,%[2]s --mca plm_rsh_agent %[3]s --bind-to none --mca pml ob1 --mca btl tcp,self")},
-	{"MPICH", mpi("mpich", "-hosts %[1]s,%[2]s -launcher rsh -launcher-exec %[3]s -iface lab0 -genv UCX_TLS tcp,self -genv UCX_NET_DEVICES lab0")},
+	{"OpenMPI",
+		mpi("openmpi", "-H %[1]s,%[2]s --mca plm_rsh_agent %[3]s --bind-to none --mca pml ob1 --mca btl tcp,self")},
+	{"MPICH", mpi("mpich", "-hosts %[1]s,%[2]s -launcher rsh -launcher-exec %[3]s -iface lab0 -genv UCX_TLS tcp,self "+
+		"-genv UCX_NET_DEVICES lab0")},
 }
 
 func (p *pair) startRedis() {
@@ -79,7 +82,8 @@ func curl(scheme string, port int, file string) workload {
 	return func(p *pair) func(int) (result, float64) {
 		p.startNginx()
 		return func(turns int) (result, float64) {
-			client, r := p.both(port, `curl -sSfk --noproxy '*' -o /dev/null -w '%%{time_pretransfer} %%{time_total}\n' '%s://%s:%d/%s?[1-%d]' >times`,
+			client, r := p.both(port,
+				`curl -sSfk --noproxy '*' -o /dev/null -w '%%{time_pretransfer} %%{time_total}\n' '%s://%s:%d/%s?[1-%d]' >times`,
 				scheme, p.server, port, file, turns)
 			client.Expect(0)
 			var times []float64
@@ -101,8 +105,9 @@ func mpi(flavour, options string) workload {
 		agent := p.write("agent", fmt.Sprintf("#!/bin/sh\nwhile [ \"${1#-}\" != \"$1\" ]; do shift; done\n"+
 			"pid=%d; [ $1 = %s ] && pid=%d; shift\nexec nsenter -t $pid -n unshare -um sh -c \"hostname host$pid; "+
 			"mount -t sysfs sys /sys; $*\"\n", near, p.server, far))
-		p.write("rank", fmt.Sprintf("#!/bin/sh\n[ $OMPI_COMM_WORLD_RANK$PMI_RANK = 0 ] && exec %s./mpi $1\nexec %s./mpi $1\n",
-			p.core(p.Prober), p.core(p.Reflector)))
+		p.write("rank",
+			fmt.Sprintf("#!/bin/sh\n[ $OMPI_COMM_WORLD_RANK$PMI_RANK = 0 ] && exec %s./mpi $1\nexec %s./mpi $1\n",
+				p.core(p.Prober), p.core(p.Reflector)))
 		return func(turns int) (result, float64) {
 			job := p.start(nil, "./agent here mpirun.%s -np 2 %s %s trace -o ranks --force -- ./rank %d",
 				flavour, fmt.Sprintf(options, p.ProberAddress, p.server, agent), testenv.Binary(p.t), turns).Expect(0)
@@ -125,7 +130,8 @@ func TestRealProgramsAreJoined(t *testing.T) {
 			if s.RTT.P50 > 1.25*own+8e3 && !strings.HasPrefix(w.name, "curl") {
 				t.Errorf("p50 is %.0f ns, and the program's own %.0f", s.RTT.P50, own)
 			}
-			if large := strings.HasSuffix(w.name, "KB"); large != (s.Size >= 100_000) || large && s.Components["transfer"].P50 <= 0 {
+			if large := strings.HasSuffix(w.name, "KB"); large != (s.Size >= 100_000) || large &&
+				s.Components["transfer"].P50 <= 0 {
 				t.Errorf("size %d, transfer %+v", s.Size, s.Components["transfer"])
 			}
 		})
@@ -135,12 +141,14 @@ func TestRealProgramsAreJoined(t *testing.T) {
 var pipelines = map[string]func(*pair) result{
 	"HTTP2": func(p *pair) result {
 		p.startNginx()
-		_, r := p.both(h2Port, "%s -n 2000 -c 1 -m 10 http://%s:%d/large", testenv.Program(p.t, "h2load"), p.server, h2Port)
+		_, r := p.both(h2Port, "%s -n 2000 -c 1 -m 10 http://%s:%d/large", testenv.Program(p.t, "h2load"), p.server,
+			h2Port)
 		return r
 	},
 	"HTTP2-small": func(p *pair) result {
 		p.startNginx()
-		_, r := p.both(h2Port, "%s -n 5000 -c 1 -m 10 http://%s:%d/small", testenv.Program(p.t, "h2load"), p.server, h2Port)
+		_, r := p.both(h2Port, "%s -n 5000 -c 1 -m 10 http://%s:%d/small", testenv.Program(p.t, "h2load"), p.server,
+			h2Port)
 		return r
 	},
 	// The client alone would take this one for clean, with half its true round trip.
@@ -174,7 +182,8 @@ func TestAConnectionForEachRequest(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, false)
 	p.startNginx()
-	_, r := p.both(httpPort, "curl -sSf --noproxy '*' -H 'Connection: close' -o /dev/null 'http://%s:%d/small?[1-200]'", p.server, httpPort)
+	_, r := p.both(httpPort, "curl -sSf --noproxy '*' -H 'Connection: close' -o /dev/null 'http://%s:%d/small?[1-200]'",
+		p.server, httpPort)
 	if s := r.joined(t, 200); !strings.Contains(s.Name, "first") || r.ConnectionCount != 200 {
 		t.Errorf("%s, of %d connections", s.Name, r.ConnectionCount)
 	}

@@ -4,7 +4,7 @@ package event
 
 import "github.com/rawlat/rawlat/rawlat/record"
 
-// Point is where an event happened. The numbers are in result files and in bpf/trace.c.
+// Point is where an event happened. The numbers are in result files and in bpf/trace/state.h.
 type Point uint8
 
 // The points. Unless it says otherwise, Sent is the bytes written so far and Received the bytes read.
@@ -25,7 +25,7 @@ const (
 	Points // how many there are
 )
 
-// Signs is what a socket's state showed at an event. The bits are in result files and in bpf/trace.c.
+// Signs is what a socket's state showed at an event. The bits are in result files and in bpf/trace/state.h.
 type Signs uint16
 
 // The signs, and the points that have them.

@@ -17,7 +17,7 @@ import (
 // This file says what a trace's turns waited for. Each turn goes to its longest wait.
 
 const (
-	// Every turn is woken and crosses a stack and a network. Below this that is no finding.
+	// Every turn is woken and crosses a stack and a network, and every send takes time. Below this that is no finding.
 	longWait = 200 * time.Microsecond
 	// A cause is named if it has this share of the time of all turns.
 	leastShare = 0.02
@@ -87,7 +87,8 @@ func (c *causeTally) add(x *exchange, home *series, waits []wait, costs stretchC
 		key.server = netip.AddrPort{}
 	}
 	c.turns[key]++
-	if longest.time == 0 || !longest.isOfProgram() && longest.time < longWait {
+	isEveryTurns := !longest.isOfProgram() || longest.cause == cause.SenderPause
+	if longest.time == 0 || isEveryTurns && longest.time < longWait {
 		return wait{}
 	}
 	key.cause, key.end = longest.cause, longest.end
@@ -103,7 +104,8 @@ func (c *causeTally) add(x *exchange, home *series, waits []wait, costs stretchC
 // named returns the causes that are worth a reader's time, the largest first.
 func (c *causeTally) named() []Cause {
 	sums := slices.SortedFunc(maps.Values(c.sums), func(a, b *causeSum) int {
-		return cmp.Or(cmp.Compare(b.time, a.time), cmp.Compare(a.cause, b.cause), a.end-b.end, a.server.Compare(b.server), b.turns-a.turns)
+		return cmp.Or(cmp.Compare(b.time, a.time), cmp.Compare(a.cause, b.cause), a.end-b.end,
+			a.server.Compare(b.server), b.turns-a.turns)
 	})
 	sums = slices.DeleteFunc(sums, func(s *causeSum) bool { return float64(s.time) < leastShare*float64(c.time) })
 	// A slow request and one that it holds up wait about as long. The wait is what says that there are two.
@@ -159,7 +161,8 @@ func wordsFor(c cause.Cause, end int, with netip.AddrPort) (what, advice string)
 	switch c {
 	case cause.Turnaround:
 		return "The server's own work, in its turnaround from reading a request to answering it",
-			"profile the server, or read its log of slow requests; its waits for disks, locks and other servers are in this too"
+			"profile the server, or read its log of slow requests; its waits for disks, " +
+				"locks and other servers are in this too"
 	case cause.OtherConnection:
 		what = "The " + who + " was busy with another connection"
 		if with.IsValid() {
@@ -171,22 +174,26 @@ func wordsFor(c cause.Cause, end int, with netip.AddrPort) (what, advice string)
 			"set TCP_NODELAY on the " + who + "'s socket, or have it send each message in one write"
 	case cause.ReceiveWindow:
 		return "The " + who + "'s receive window was full",
-			"raise SO_RCVBUF on the " + who + ", or leave it unset so that the kernel tunes it (tcp_rmem), and have it read sooner"
+			"raise SO_RCVBUF on the " + who + ", or leave it unset so that the kernel tunes it (tcp_rmem), " +
+				"and have it read sooner"
 	case cause.SendBuffer:
 		return "The " + who + "'s send buffer was full",
 			"raise SO_SNDBUF on the " + who + ", or leave it unset so that the kernel tunes it (tcp_wmem)"
 	case cause.SenderPause:
 		return "The " + who + " paused between the sends of one message",
-			"look at what the " + who + " does between its writes, such as reading a file, encrypting or waiting for another server"
+			"look at what the " + who + " does between its writes, such as reading a file, " +
+				"encrypting or waiting for another server"
 	case cause.Retransmission:
 		return "The " + who + " had to retransmit", "find the loss in the counters of the hosts and the switches"
 	case cause.WakeUp:
 		return "The " + who + " was slow to read what had come",
 			"--explain says whether it waited for a CPU; if not, it was at work on something that was not traced"
 	case inStack:
-		return "The " + who + "'s own network stack", "look at its queues, firewall and eBPF programs; 'rawlat doctor' lists them"
+		return "The " + who + "'s own network stack", "look at its queues, firewall and eBPF programs; " +
+			"'rawlat doctor' lists them"
 	case inTransfer:
-		return "The transfer of the " + who + "'s long messages", "send less, or look at the slowest link; a new connection also starts slowly"
+		return "The transfer of the " + who + "'s long messages", "send less, or look at the slowest link; " +
+			"a new connection also starts slowly"
 	case inNetwork:
 		return "The way between the two hosts", "'rawlat run' measures that by itself"
 	}

@@ -198,6 +198,8 @@ func (c *census) addGroups(groups []groupTally) {
 }
 
 func (c *census) keepBusiest() {
-	slices.SortStableFunc(c.busiest, func(a, b Connection) int { return cmp.Or(b.Turns-a.Turns, a.Client.Compare(b.Client)) })
+	slices.SortStableFunc(c.busiest, func(a, b Connection) int {
+		return cmp.Or(b.Turns-a.Turns, a.Client.Compare(b.Client))
+	})
 	c.busiest = c.busiest[:min(listed, len(c.busiest))]
 }

@@ -3,6 +3,7 @@ package turns
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,7 @@ func (r *Result) Document() document.Document {
 	if few {
 		r.addTurns(&d, document.Always)
 	}
+	d.Section("The trace", "")
 	run := compose.Run(r.Summary)
 	run.Findings = slices.Concat(d.Findings, run.Findings)
 	run.Prepend(d)
@@ -54,10 +56,13 @@ func (r *Result) elapsedParts() []elapsedPart {
 	}
 	otherPorts := text.When(r.command.Port != 0, "connections on other ports, ")
 	return []elapsedPart{
-		{key("connecting", 0xd55e00, 166, "▚"), e.Connecting, "A lost SYN or a full listen queue costs a second or more" + failed + "."},
-		{key("waiting for a greeting", 0xf0e442, 185, "▞"), e.Waiting, "The server had accepted the connection, and not yet spoken."},
+		{key("connecting", 0xd55e00, 166, "▚"), e.Connecting,
+			"A lost SYN or a full listen queue costs a second or more" + failed + "."},
+		{key("waiting for a greeting", 0xf0e442, 185, "▞"), e.Waiting,
+			"The server had accepted the connection, and not yet spoken."},
 		{key("in turns", 0x0072b2, 25, "█"), e.InTurns, ""},
-		{key("between turns", 0x8c8c26, 100, "▒"), e.Between, "That is the program's own work or rest, with a connection open."},
+		{key("between turns", 0x8c8c26, 100, "▒"), e.Between,
+			"That is the program's own work or rest, with a connection open."},
 		{key("with no connection", 0xbbbbbb, 245, "·"), e.Unconnected,
 			"That is starting up, looking up names (DNS), " + otherPorts + "and the program's own work or rest."},
 	}
@@ -68,7 +73,8 @@ func (r *Result) addElapsed(d *document.Document) {
 		return
 	}
 	total, parts := r.Elapsed.Total(), r.elapsedParts()
-	bar, cells := figure.Bar{Label: r.command.Program}, []document.Cell{document.Words("command", r.command.Program)}
+	bar := figure.Bar{Label: r.command.Program, Low: math.NaN(), High: math.NaN()}
+	cells := []document.Cell{document.Words("command", r.command.Program)}
 	bars := figure.Bars{Title: "wall time, ms"}
 	for _, p := range parts {
 		if p.time > 0 {
@@ -83,8 +89,9 @@ func (r *Result) addElapsed(d *document.Document) {
 		units.Percent(float64(most.time)/float64(total)), most.Label, most.hint))
 	d.Findings = append(d.Findings, finding)
 	d.Section("Where the command's time went", "")
-	d.Add(document.Page, document.Figure{Name: "elapsed", Chart: bars, Caption: "The command's wall time. Each moment " +
-		"goes to the first that applies of: in turns, connecting, waiting for a greeting, between turns."})
+	d.Add(document.Page,
+		document.Figure{Name: "elapsed", Chart: bars, Caption: "The command's wall time. Each moment " +
+			"goes to the first that applies of: in turns, connecting, waiting for a greeting, between turns."})
 	d.Add(document.Short, document.List{Items: []document.Item{{Text: finding}}})
 	d.Add(document.Always, document.Table{
 		Name: "elapsed", Caption: "Where the command's time went", Rows: [][]document.Cell{cells}, Bars: bars,
@@ -97,9 +104,9 @@ func (r *Result) addCauses(d *document.Document) {
 		l := document.List{Caption: "What the turns waited for"}
 		for i, c := range causes {
 			isSaid := slices.ContainsFunc(causes[:i], func(earlier Cause) bool { return earlier.Advice == c.Advice })
-			l.Add(fmt.Sprint(i+1, "."), c.Text+"."+text.When(!isSaid, " What to try: "+c.Advice+"."))
+			l.Add(fmt.Sprint(i+1, ":"), c.Text+"."+text.When(!isSaid, " What to try: "+c.Advice+"."))
 		}
-		l.Indent = len("1. ")
+		l.Indent = len("1: ")
 		return l
 	}
 	if len(r.Causes) > 0 {
@@ -119,10 +126,13 @@ func (r *Result) addTurns(d *document.Document, level document.Level) {
 	if len(r.Turns) < r.AllTurns {
 		t.Caption += fmt.Sprintf(": the slowest %d of %s", len(r.Turns), units.Count(r.AllTurns))
 	}
+	several := slices.ContainsFunc(r.Turns, func(turn Turn) bool { return turn.Server != r.Turns[0].Server })
 	for _, turn := range r.Turns {
 		of := func(c analysis.Component) document.Cell { return micros(string(c), turn.Components[c]) }
 		turnaround := turn.Segments[stops[serverReads].Segment]
-		t.Add(document.Words("at", units.Time(turn.Start)), document.Words("server", turn.Server.String()).At(document.Long),
+		t.Add(document.Words("at", units.Time(turn.Start)),
+			document.Words("server", text.When(several, turn.Server.String())),
+
 			document.Number("bytes", units.Count(turn.Request)+"/"+units.Count(turn.Reply)),
 			micros("total", turn.RTT), of(analysis.Network), of(analysis.Transfer), of(analysis.Stack),
 			micros("wake-ups", turn.Components[analysis.Userspace]-turnaround), micros("turnaround", turnaround),
@@ -157,7 +167,8 @@ func (r *Result) addConnections(d *document.Document) {
 	const onTerminal = 5
 	d.Section("Connections", "")
 	d.Add(document.Long, r.connectionTable(r.Connections))
-	if len(r.Connections) > 1 || slices.ContainsFunc(r.Connections, func(c Connection) bool { return c.Refused != "" }) {
+	if len(r.Connections) > 1 ||
+		slices.ContainsFunc(r.Connections, func(c Connection) bool { return c.Refused != "" }) {
 		d.Add(document.Short, r.connectionTable(r.Connections[:min(onTerminal, len(r.Connections))]))
 	}
 }
@@ -169,8 +180,10 @@ func (r *Result) connectionTable(connections []Connection) document.Table {
 	}
 	for _, c := range connections {
 		t.Add(document.Words("client", c.Client.String()), document.Words("server", c.Server.String()),
-			document.Number("turns", units.Count(c.Turns)), document.Number("used", units.Count(c.Used)).At(document.Long),
-			micros("round trip", c.Mean), micros("network", c.Network).At(document.Long), micros("turnaround", c.Turnaround),
+			document.Number("turns", units.Count(c.Turns)),
+			document.Number("used", units.Count(c.Used)).At(document.Long),
+			micros("round trip", c.Mean), micros("network", c.Network).At(document.Long),
+			micros("turnaround", c.Turnaround),
 			micros("slowest", c.Max).At(document.Long), document.Words("refused", string(c.Refused)))
 	}
 	return t

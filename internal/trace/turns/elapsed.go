@@ -38,7 +38,7 @@ const (
 
 // moments is how many evenly spaced instants stand for the wall time. What a connection was doing may show only much
 // later, and a bit for each instant keeps that open in fixed memory. A part is right to about a millionth of the whole.
-const moments = 1 << 21
+const moments = 1 << 20
 
 // calendar marks the instants of a period at which some connection was in each state.
 type calendar struct {
@@ -58,6 +58,9 @@ func (c *calendar) mark(s state, from, to record.Stamp) {
 		n := min(64-i%64, end-i)
 		c.marks[s][i/64] |= ^uint64(0) >> (64 - n) << (i % 64)
 		i += n
+		for ; i+64 <= end; i += 64 {
+			c.marks[s][i/64] = ^uint64(0)
+		}
 	}
 }
 
@@ -72,7 +75,9 @@ func (c *calendar) elapsed() *Elapsed {
 	}
 	whole := time.Duration(c.To - c.From)
 	part := func(s state) time.Duration { return time.Duration(float64(whole) * float64(counts[s]) / moments) }
-	e := &Elapsed{InTurns: part(inTurn), Connecting: part(isConnecting), Waiting: part(isWaiting), Between: part(isOpen)}
+	e := &Elapsed{
+		InTurns: part(inTurn), Connecting: part(isConnecting), Waiting: part(isWaiting), Between: part(isOpen),
+	}
 	e.Unconnected = whole - e.Total()
 	return e
 }
@@ -85,6 +90,9 @@ type life struct {
 	since record.Stamp
 	// owed means that a request has had no reply yet, and spoke that this end has sent something.
 	owed, spoke bool
+	queued      uint32 // how far the incoming stream has come
+	// leaving means that the latest bytes to come were a goodbye.
+	leaving bool
 }
 
 func (l *life) add(c *calendar, e *event.Event) {
@@ -107,6 +115,10 @@ func (l *life) add(c *calendar, e *event.Event) {
 
 func (l *life) ask(c *calendar, e *event.Event) {
 	switch {
+	case e.Point == event.SocketIn:
+		l.leaving = !l.owed && l.spoke && isLateGoodbye(int64(e.Received-l.queued), between(l.since, e.At))
+		l.queued = e.Received
+	case e.Point == event.UserRecv && l.leaving:
 	case e.Point == event.UserSend && !l.owed:
 		l.since, l.owed, l.spoke = e.At, true, true
 	case e.Point == event.UserRecv && l.spoke:
@@ -174,9 +186,11 @@ func elapsedOf(s *source) (*Elapsed, error) {
 		stretch, err := file.next()
 		if err != nil {
 			return nil, err
-		} else if stretch == nil {
+		}
+		if stretch == nil {
 			break
-		} else if stretch.Host != s.index {
+		}
+		if stretch.Host != s.index {
 			continue
 		}
 		for _, opened := range stretch.Opened {

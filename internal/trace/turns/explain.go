@@ -63,7 +63,8 @@ func (d *dealer) heldUpByTracer(x *exchange, one *dealt) bool {
 		waits := d.happenings[x.reading.sideOf(end)].byTracer[thread]
 		for _, i := range own[end] {
 			from, to := one.row[i], one.row[i+1]
-			for k := firstEndingAfter(waits, from); from != record.Missing && k < len(waits) && waits[k].From < to; k++ {
+			for k := firstEndingAfter(waits, from); from != record.Missing && k < len(waits) &&
+				waits[k].From < to; k++ {
 				waited += between(max(from, waits[k].From), min(to, waits[k].To))
 			}
 		}
@@ -72,7 +73,9 @@ func (d *dealer) heldUpByTracer(x *exchange, one *dealt) bool {
 }
 
 func firstEndingAfter(periods []record.Period, at record.Stamp) int {
-	i, _ := slices.BinarySearchFunc(periods, at, func(p record.Period, at record.Stamp) int { return cmp.Compare(p.To, at) })
+	i, _ := slices.BinarySearchFunc(periods, at, func(p record.Period, at record.Stamp) int {
+		return cmp.Compare(p.To, at)
+	})
 	return i
 }
 
@@ -98,7 +101,9 @@ func (h *happenings) activity(end int, pairs [][]dealt) *record.Activity {
 	periods, byThread := make([][]record.Period, len(pairs)), map[int][]int{}
 	for pair, turns := range pairs {
 		periods[pair] = periodsOf(turns, end)
-		whole = record.Period{From: min(whole.From, periods[pair][0].From), To: max(whole.To, periods[pair][len(periods[pair])-1].To)}
+		whole = record.Period{
+			From: min(whole.From, periods[pair][0].From), To: max(whole.To, periods[pair][len(periods[pair])-1].To),
+		}
 		thread := int(turns[0].threads[end])
 		byThread[thread] = append(byThread[thread], pair)
 		if at := turns[0].resent[end]; at != record.Missing {

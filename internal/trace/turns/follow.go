@@ -1,6 +1,8 @@
 package turns
 
 import (
+	"time"
+
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -44,20 +46,23 @@ type receiver struct {
 	// latest is a ring of the latest arrivals, since a program may stop reading short of the last.
 	latest   [4]arrival
 	arrivals int
-	// atRead is what the reader had been doing at its latest read.
-	atRead attention
+	signs    event.Signs // of the last
+	// elsewhere is that of the reader's attention, at its latest read.
+	elsewhere time.Duration
 }
 
 // arrival is some bytes becoming readable.
 type arrival struct {
 	end              int64
 	lastIn, socketIn record.Stamp
-	signs            event.Signs
 }
 
-func newFollower(c record.Connection, end int, done func(*turn)) *follower {
-	f := &follower{end: end, done: done, written: c.Sent, departed: c.Sent, received: c.Received, read: c.Received}
-	if c.Sent > 0 || c.Received > 0 {
+func (r *receiver) last() arrival { return r.latest[(r.arrivals+len(r.latest)-1)%len(r.latest)] }
+
+func newFollower(from offsets, end int, done func(*turn)) *follower {
+	f := &follower{end: end, done: done}
+	f.written, f.departed, f.received, f.read = from.sent, from.sent, from.received, from.received
+	if from != (offsets{}) {
 		f.cut, f.turns = true, openingTurns
 	}
 	return f
@@ -138,7 +143,7 @@ func (f *follower) userSend(e *event.Event, written, read int64, thread attentio
 	if began || f.beginsTrueReply(e.At, written) {
 		t.userSend, t.writer = e.At, e.Thread
 		if t.end == server && t.writer == t.reader {
-			busy := thread.elsewhere - f.receiver.atRead.elsewhere
+			busy := thread.elsewhere - f.receiver.elsewhere
 			t.busyAfter = min(max(busy, 0), between(t.userRecv, t.userSend))
 			t.noteBusy(thread, t.busyAfter)
 		}
@@ -147,7 +152,7 @@ func (f *follower) userSend(e *event.Event, written, read int64, thread attentio
 		}
 	}
 	t.opening.noteSend(written, e.At)
-	f.sender.call(t, e, written, written > f.departed)
+	f.sender.call(e, written, written > f.departed)
 	f.sender.read = read
 	t.streams = t.streams || f.sender.sends >= streamingSends
 }
@@ -182,14 +187,17 @@ func (f *follower) socketIn(e *event.Event, end int64) {
 	if t == nil {
 		return
 	}
+	if t.end == client && !began && f.read == bytes.start && isLateGoodbye(bytes.size(), between(t.userRecv, e.At)) {
+		return
+	}
 	t.in().end = end
 	if began {
 		t.devIn, t.inDevice, t.hops, t.signs = e.FirstIn, e.Device, e.Hops, e.Signs
 	} else {
-		t.await(r.latest[(r.arrivals-1)%len(r.latest)], e)
+		t.await(r, e)
 	}
-	r.latest[r.arrivals%len(r.latest)] = arrival{end, e.LastIn, e.At, e.Signs}
-	r.arrivals++
+	r.latest[r.arrivals%len(r.latest)] = arrival{end, e.LastIn, e.At}
+	r.arrivals, r.signs = r.arrivals+1, e.Signs
 	t.opening.noteArrival(bytes, e, acknowledged)
 }
 
@@ -199,7 +207,7 @@ func (f *follower) userRecv(e *event.Event, read int64, thread attention) {
 	}
 	f.read = read
 	t, r := f.turn, &f.receiver
-	if t == nil || t.end == client && f.phase != receiving || read <= t.in().start {
+	if t == nil || t.end == client && f.phase != receiving || read <= t.in().start || read > t.in().end {
 		return
 	}
 	// What a server has sent before it has read all of a request is no answer to that.
@@ -211,7 +219,7 @@ func (f *follower) userRecv(e *event.Event, read int64, thread attention) {
 	for i := r.arrivals - 1; i >= max(0, r.arrivals-len(r.latest)) && r.latest[i%len(r.latest)].end >= read; i-- {
 		t.lastIn, t.socketIn = r.latest[i%len(r.latest)].lastIn, r.latest[i%len(r.latest)].socketIn
 	}
-	t.userRecv, t.reader, r.atRead = e.At, e.Thread, thread
+	t.userRecv, t.reader, r.elsewhere = e.At, e.Thread, thread.elsewhere
 	t.busyBefore = between(t.socketIn, min(thread.busyUntil, e.At))
 	t.noteBusy(thread, t.busyBefore)
 }
@@ -307,5 +315,5 @@ func (f *follower) lastAsked() record.Stamp {
 	if f.end == client {
 		return max(f.turn.userSend, f.turn.lastOut)
 	}
-	return f.receiver.latest[(f.receiver.arrivals+len(f.receiver.latest)-1)%len(f.receiver.latest)].socketIn
+	return f.receiver.last().socketIn
 }

@@ -57,7 +57,7 @@ type connection struct {
 // socket is one end of a connection.
 type socket struct {
 	customer
-	record.Connection
+	id uint32
 	// connection is nil for a bystander, which is followed only for the time that it takes of the host's threads.
 	connection *connection
 	followers  [2]*follower // by reading
@@ -175,7 +175,7 @@ func (j *joiner) chooseReadings(s *side, end *socket, e *event.Event) {
 	greets := s.index == server && e.Point == event.UserSend && e.Received == 0
 	isGreeted := s.index == client && e.Point == event.SocketIn
 	if (greets || isGreeted) && s.gaps == 0 {
-		end.followers[backward] = j.follow(l, s, end.Connection)
+		end.followers[backward] = j.follow(l, s, offsets{})
 		end.connection.links[forward].greeted = true
 		return
 	}
@@ -191,8 +191,8 @@ func (j *joiner) abandon(l *link) {
 	l.waiting = [2][]*turn{}
 }
 
-func (j *joiner) follow(l *link, s *side, c record.Connection) *follower {
-	return newFollower(c, l.reading.sideOf(s.index), func(t *turn) {
+func (j *joiner) follow(l *link, s *side, from offsets) *follower {
+	return newFollower(from, l.reading.sideOf(s.index), func(t *turn) {
 		if l.void {
 			return
 		}
@@ -245,7 +245,7 @@ func (j *joiner) open(s *side, c record.Connection) {
 	if s.open[c.ID] != nil || !p.belongs && !p.bystander {
 		return
 	}
-	end := &socket{customer: customer{peer: c.Peer}, Connection: c, gaps: s.gaps}
+	end := &socket{customer: customer{peer: c.Peer}, id: c.ID, gaps: s.gaps}
 	if p.bystander {
 		s.open[c.ID] = end
 		return
@@ -269,7 +269,7 @@ func (j *joiner) open(s *side, c record.Connection) {
 			l.client, l.server = c.Peer, c.Local
 		}
 	}
-	end.connection, end.followers[forward] = both, j.follow(&both.links[forward], s, c)
+	end.connection, end.followers[forward] = both, j.follow(&both.links[forward], s, offsets{c.Sent, c.Received})
 	s.open[c.ID] = end
 }
 
@@ -291,7 +291,7 @@ func (j *joiner) newConnection(id connectionID, s *side, c record.Connection, p 
 
 // close ends a socket at some time, or with the trace if that is Missing.
 func (j *joiner) close(s *side, end *socket, at record.Stamp) {
-	delete(s.open, end.ID)
+	delete(s.open, end.id)
 	both := end.connection
 	if both == nil {
 		return

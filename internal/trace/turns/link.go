@@ -18,7 +18,8 @@ const (
 )
 
 // reading is which end of a connection is taken to ask. Where the end that accepted it speaks first, that may be a
-// server's greeting, or a master's first order to a worker that has dialled in. The bytes cannot tell, so both are read.
+// server's greeting, or a master's first order to a worker that has dialled in.
+// The bytes cannot tell, so both are read.
 type reading uint8
 
 const (

@@ -50,7 +50,8 @@ func (s *slowestTurns) add(x *exchange, one *dealt, longest wait) {
 	}
 	t, tally := x.lead(), tallyOf(x)
 	s.kept = append(s.kept, keptTurn{
-		Turn{Client: x.client, Server: x.server, Request: t.request.size(), Reply: t.reply.size(), Cause: longest.cause},
+		Turn{Client: x.client, Server: x.server, Request: t.request.size(), Reply: t.reply.size(),
+			Cause: longest.cause},
 		*one, shape{x.view, tally.longRequests}, tally,
 	})
 	if len(s.kept) == 2*listed {

@@ -25,8 +25,10 @@ func (n *incidents) String() string {
 // warn adds what kept turns out of the figures.
 func (t *Trace) warn(h *record.Header) {
 	if r := t.census.refusals[Pipelined]; r.count > 0 {
-		h.Warnf(notice.Pipelined, "refused %s as pipelined or multiplexed: in %s of the turns requests and replies overlap, "+
-			"so the bytes do not say which reply answers which request; trace with one request in flight on a connection",
+		h.Warnf(notice.Pipelined,
+			"refused %s as pipelined or multiplexed: in %s of the turns requests and replies overlap, "+
+				"so the bytes do not say which reply answers which request; "+
+				"trace with one request in flight on a connection",
 			r, units.Percent(r.shares/float64(r.count)))
 	}
 	if r := t.census.refusals[Streaming]; r.count > 0 {
@@ -34,8 +36,9 @@ func (t *Trace) warn(h *record.Header) {
 			"share the messages, and not a request and its reply", r, units.Count(streamingSends))
 	}
 	if p := t.plan; p.jumbled.turns > 0 {
-		h.Warnf(notice.EdgeTurns, "left out %s at the starts and ends of connections, as to %s: in %s of them both ends "+
-			"talk at once, as with pipelining", turnsOf(p.jumbled.turns), p.jumbleAt,
+		h.Warnf(notice.EdgeTurns,
+			"left out %s at the starts and ends of connections, as to %s: in %s of them both ends "+
+				"talk at once, as with pipelining", turnsOf(p.jumbled.turns), p.jumbleAt,
 			units.Percent(float64(p.jumbled.overlapped)/float64(p.jumbled.turns)))
 	}
 	for _, s := range t.distinctSources() {
@@ -43,8 +46,9 @@ func (t *Trace) warn(h *record.Header) {
 	}
 	t.warnOfBlindSpots(h)
 	if t.stranger != nil && t.stranger.ended != record.Missing { // else the trailer says why it has nothing
-		h.Warnf(notice.NotJoined, "%s saw none of this host's connections, so only this host is reported; a proxy between "+
-			"them makes connections of its own, and behind NAT the far end needs --port", t.stranger.host.Name)
+		h.Warnf(notice.NotJoined,
+			"%s saw none of this host's connections, so only this host is reported; a proxy between "+
+				"them makes connections of its own, and behind NAT the far end needs --port", t.stranger.host.Name)
 	}
 	switch {
 	case len(t.plan.series) > 0 || len(t.census.refused) > 0 || t.plan.jumbled.turns > 0:
@@ -101,22 +105,25 @@ func (t *Trace) note(h *record.Header) {
 		h.Notef(notice.NotTraced, "Only one host was traced with --explain, so what held up the other is unexplained.")
 	}
 	if t.swapped {
-		h.Notef(notice.Direction, "The client is the host that was named second, %s, since it made every connection.", a.host.Name)
+		h.Notef(notice.Direction, "The client is the host that was named second, %s, since it made every connection.",
+			a.host.Name)
 	} else if back := b.madeTo(a); back > 0 && !t.alone() && !a.ofJob() && !b.ofJob() && a.madeTo(a) == 0 {
 		h.Notef(notice.Direction, "Left out: %s that the server made to the client. To see those, take the hosts "+
 			"the other way round.", connectionsOf(back))
 	}
 	if slices.ContainsFunc(t.plan.series, func(s *series) bool { return s.reading == backward }) {
-		h.Notef(notice.BothReadings, "The end that accepted spoke first on %s, so there are two readings. If that was a "+
-			"server's greeting, ignore the series named backwards. If the end that connected does the answering, as "+
-			"a worker does, only those are its turns.", &t.census.greeted)
+		h.Notef(notice.BothReadings,
+			"The end that accepted spoke first on %s, so there are two readings. If that was a "+
+				"server's greeting, ignore the series named backwards. If the end that connected answers, as "+
+				"a worker does, only those are its turns.", &t.census.greeted)
 	}
 	if t.drift.rate != 0 {
 		h.Notef(notice.ClockRates, "The turns show that the server's clock runs %+.1f ppm against the client's, "+
 			"and its times are put on the client's rate.", t.drift.rate*1e6)
 	}
 	if silences := &t.census.silences; silences.count > 0 {
-		h.Notef(notice.Unanswered, "The client's last bytes on %s had no reply, for up to %s.", silences, units.Time(silences.longest))
+		h.Notef(notice.Unanswered, "The client's last bytes on %s had no reply, for up to %s.", silences,
+			units.Time(silences.longest))
 	}
 	t.noteLeftOut(h)
 }
@@ -129,20 +136,23 @@ func (t *Trace) noteViews(h *record.Header) {
 		}
 	}
 	if all := joined.turns + joined.unjoined; all > 0 {
-		h.Notef(notice.Joined, "An exchange is a turn of the program: bytes from the client (prober), then bytes back from the "+
-			"server (reflector). Both ends saw %s of %s whole (%s).", units.Count(joined.served), turnsOf(all),
+		h.Notef(notice.Joined,
+			"An exchange is a turn of the program: bytes from the client (prober), then bytes back from the "+
+				"server (reflector). Both ends saw %s of %s whole (%s).", units.Count(joined.served), turnsOf(all),
 			units.Percent(float64(joined.served)/float64(all)))
 	}
 	switch {
 	case t.has(fromClient) && !t.alone():
 		h.Notef(notice.OneEnd, "Turns that the server's trace does not cover are given as the client alone saw them.")
 	case t.has(fromClient) && t.stranger == nil:
-		h.Notef(notice.OneEnd, "Only the client was traced. A trace of the server, by --ssh or joined by 'rawlat report', "+
-			"would add the network, the server's stack, wake-up and turnaround, and a sure check for pipelining.")
+		h.Notef(notice.OneEnd,
+			"Only the client was traced. A trace of the server, by --ssh or joined by 'rawlat report', "+
+				"would add the network, the server's stack, wake-up and turnaround, and a sure check for pipelining.")
 	}
 	if t.has(fromServer) {
-		h.Notef(notice.OneEnd, "Only the server was traced. A trace of the client, by --ssh or joined by 'rawlat report', "+
-			"would add the round trip, the network, and the client's stack and wake-up.")
+		h.Notef(notice.OneEnd,
+			"Only the server was traced. A trace of the client, by --ssh or joined by 'rawlat report', "+
+				"would add the round trip, the network, and the client's stack and wake-up.")
 	}
 }
 
@@ -177,10 +187,13 @@ func (t *Trace) noteCost(r *Result, setAside int) {
 		}
 	}
 	if len(r.Series) > 0 && r.Series[0].Instrument.Known() {
-		r.Notef(notice.TraceCost, "While it was traced, each of the program's turns took some %s longer than is shown, "+
-			"in rawlat's hooks. Its own figures and its wall time include that.", units.Time(r.Series[0].Instrument.Value.Duration()))
+		r.Notef(notice.TraceCost,
+			"While it was traced, each of the program's turns took some %s longer than is shown, "+
+				"in rawlat's hooks. "+
+				"Its own figures and its wall time include that.", units.Time(r.Series[0].Instrument.Value.Duration()))
 	}
 	if setAside > 0 {
-		r.Notef(notice.LeftOut, "Left out: %s that rawlat itself held up, by taking a CPU to write the file.", turnsOf(setAside))
+		r.Notef(notice.LeftOut, "Left out: %s that rawlat itself held up, by taking a CPU to write the file.",
+			turnsOf(setAside))
 	}
 }

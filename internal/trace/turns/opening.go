@@ -22,6 +22,13 @@ const (
 	mostMarks   = 16
 )
 
+// isLateGoodbye reports whether some bytes that follow a silence are the alert with which TLS closes an idle
+// connection. Taken for the end of the last reply, it would make that turn as long as the server's patience.
+func isLateGoodbye(size int64, silence time.Duration) bool {
+	const chaCha, version13, gcm = 23, 24, 31 // the sizes of that record
+	return silence >= time.Second && (size == chaCha || size == version13 || size == gcm)
+}
+
 // opening is the first sends, departures and arrivals of one of a connection's first turns.
 // Its methods do nothing on nil, which the other turns have.
 type opening struct{ sends, departures, arrivals []mark }

@@ -1,10 +1,13 @@
 package turns
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/trace/event"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 const work = 20 * time.Millisecond
@@ -53,7 +56,8 @@ func (p *pipe) play(scripts [2][]int64) {
 
 func TestTheRequestAfterAHandshakeIsFoundInAnyOrderOfEvents(t *testing.T) {
 	for name, scripts := range map[string][2][]int64{
-		"plain": tlsScripts(false, false), "read ahead": tlsScripts(true, false), "early tickets": tlsScripts(false, true),
+		"plain": tlsScripts(false, false), "read ahead": tlsScripts(true, false),
+		"early tickets": tlsScripts(false, true),
 	} {
 		const connections = 300
 		w := newWorld(1)
@@ -73,12 +77,33 @@ func TestTheRequestAfterAHandshakeIsFoundInAnyOrderOfEvents(t *testing.T) {
 					inServer = s.Segments.Named(farSide)
 				}
 				if inServer.Min < analysis.Nanos(work) || s.RTT.Max > analysis.Nanos(work+time.Millisecond) {
-					t.Errorf("%s, %d files: %s takes %+v, and in the server %+v", name, len(files), s.Name, s.RTT, inServer)
+					t.Errorf("%s, %d files: %s takes %+v, and in the server %+v", name, len(files), s.Name, s.RTT,
+						inServer)
 				}
 			}
 			if found != connections {
-				t.Errorf("%s, %d files: %d of %d requests; %q %q", name, len(files), found, connections, r.Warnings, r.Notes)
+				t.Errorf("%s, %d files: %d of %d requests; %q %q", name, len(files), found, connections, r.Warnings,
+					r.Notes)
 			}
+		}
+	}
+}
+
+func TestTheCloseOfAnIdleConnectionIsNoPartOfItsLastTurn(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0)
+	p.emit(client, event.Event{Point: event.Established})
+	p.turns(10).rest(time.Minute)
+	p.message(server, 1, 24)
+	p.message(client, 1, 24)
+	p.close()
+	w.command = &record.Period{From: origins[client], To: origins[client] + p.now}
+	paths := w.save(t, 0)
+	for _, files := range [][]string{paths, paths[:1], paths[1:]} {
+		r, count := w.check(t, files...)
+		paused := slices.ContainsFunc(r.Causes, func(c Cause) bool { return c.Mean > time.Second })
+		if count != 10 || paused || r.Elapsed != nil && r.Elapsed.InTurns > time.Second {
+			t.Errorf("%d turns; %+v; %+v", count, r.Causes, r.Elapsed)
 		}
 	}
 }

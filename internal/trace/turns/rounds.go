@@ -137,7 +137,10 @@ func (d *dealer) batchOf(s *series, rows []dealt) record.Batch {
 	for i := range rows {
 		end = max(end, rows[i].row[last])
 	}
-	batch := record.Batch{Series: s.ID, Offset: time.Duration(start - d.timer(s.view, s.reading).began), Elapsed: time.Duration(end - start)}
+	batch := record.Batch{
+		Series: s.ID, Offset: time.Duration(start - d.timer(s.view, s.reading).began),
+		Elapsed: time.Duration(end - start),
+	}
 	if d.explains() {
 		d.explain(&batch, s, rows)
 	}
@@ -206,7 +209,8 @@ func (t *Trace) addHolders(holds []record.Unstamped, r reading, devices [2][2]de
 				continue
 			}
 			for _, name := range t.sources[r.sideOf(end)].holders(id) {
-				if holder := (record.Unstamped{Host: role(end), Name: name}); !slices.Contains(holds, holder) {
+				if holder := (record.Unstamped{Host: role(end), Name: name}); len(holds) < mostHolders &&
+					!slices.Contains(holds, holder) {
 					holds = append(holds, holder)
 				}
 			}

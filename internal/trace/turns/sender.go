@@ -34,7 +34,8 @@ type sender struct {
 	// while earlier ones were not acknowledged.
 	waitingSince record.Stamp
 	behindOthers bool
-	signs        event.Signs // of the latest segment
+	signs        event.Signs   // of the latest segment
+	pause        time.Duration // before the next was written
 
 	// A segment passes a bond, bridge, VLAN or tunnel, and then the device under it, whose stamp is the one wanted.
 	upperDevice uint16
@@ -42,20 +43,26 @@ type sender struct {
 }
 
 // call takes a send that begins at an offset. backlog means that earlier bytes have still to leave.
-func (s *sender) call(t *turn, e *event.Event, offset int64, backlog bool) {
+func (s *sender) call(e *event.Event, offset int64, backlog bool) {
 	s.sends, s.lastSend = s.sends+1, offset
 	switch {
 	case s.waitingSince == record.Missing:
 		s.waitingSince, s.behindOthers = e.At, e.Signs.Has(event.Unacknowledged)
 	// A call that has waited for room goes on as if it were a new one.
 	case !backlog && !s.signs.Has(event.BufferFull):
-		t.held[byPause] += between(s.waitingSince, e.At)
+		s.pause = between(s.waitingSince, e.At)
 		s.waitingSince, s.behindOthers = e.At, e.Signs.Has(event.Unacknowledged)
 	}
 }
 
 // depart takes a segment with new bytes.
 func (s *sender) depart(t *turn, e *event.Event, bytes span) {
+	pause := s.pause
+	s.pause = 0
+	if t.end == server && isLateGoodbye(bytes.size(), pause) {
+		return
+	}
+	t.held[byPause] += pause
 	isFirst := t.devOut == record.Missing && bytes.contains(t.out().start)
 	if why, known := s.holder(e); known {
 		waited := between(s.waitingSince, e.At)
@@ -103,8 +110,8 @@ func (s *sender) repeat(t *turn, e *event.Event, bytes span, newest bool) {
 }
 
 // await takes the gap between two arrivals of a run, as far as the receiver can tell its cause.
-func (t *turn) await(before arrival, e *event.Event) {
-	gap := between(before.lastIn, e.FirstIn)
+func (t *turn) await(before *receiver, e *event.Event) {
+	gap := between(before.last().lastIn, e.FirstIn)
 	switch {
 	case before.signs.Has(event.WindowFull):
 		t.awaited[byWindow] += gap

@@ -46,7 +46,9 @@ func compareGroups(a, b group) int {
 func newPlan(c *census, ofJob bool) *plan {
 	p := &plan{of: map[group]*series{}, jumbles: map[group]bool{}, rare: c.ungrouped}
 	all := p.gather(c.groups)
-	slices.SortStableFunc(all, func(a, b *series) int { return cmp.Or(cmp.Compare(a.reading, b.reading), b.used-a.used) })
+	slices.SortStableFunc(all, func(a, b *series) int {
+		return cmp.Or(cmp.Compare(a.reading, b.reading), b.used-a.used)
+	})
 	hasMany := slices.ContainsFunc(all, func(s *series) bool { return s.used >= fewestTurns })
 	nothingElse := !hasMany && c.refusals[Pipelined].count+c.refusals[Streaming].count+p.jumbled.turns == 0
 	for _, s := range all {
@@ -105,9 +107,10 @@ func (p *plan) operationOf(s *series, ofJob bool) string {
 		}
 	}
 	name := fmt.Sprint(":", s.server.Port())
+	sharesPort := func(other netip.AddrPort) bool { return other != s.server && other.Port() == s.server.Port() }
 	if ofJob { // ranks listen on ports of chance
 		name = fmt.Sprint("peer#", slices.Index(servers, s.server)+1)
-	} else if slices.ContainsFunc(servers, func(other netip.AddrPort) bool { return other != s.server && other.Port() == s.server.Port() }) {
+	} else if slices.ContainsFunc(servers, sharesPort) {
 		name = s.server.String()
 	}
 	if s.reading == backward {
@@ -136,7 +139,8 @@ func (s *series) describe(operation string) {
 	case fromClient:
 		caveats = append(caveats, "seen from the client alone, which cannot rule out pipelining")
 	case fromServer:
-		caveats = append(caveats, "not a round trip, but the time from a request's arrival at the server to its reply's departure")
+		caveats = append(caveats,
+			"not a round trip, but the time from a request's arrival at the server to its reply's departure")
 	}
 	size, used := s.typicalSize(s.class), int64(s.used)
 	s.Series = record.Series{
@@ -148,7 +152,8 @@ func (s *series) describe(operation string) {
 		Settings: map[record.Role][]record.Fact{
 			record.Prober: {{Name: "mean request", Value: units.Count(s.requests/used) + " B"}},
 			record.Reflector: {
-				{Name: "mean reply", Value: units.Count(s.replies/used) + " B"}, {Name: "address", Value: s.server.String()},
+				{Name: "mean reply", Value: units.Count(s.replies/used) + " B"},
+				{Name: "address", Value: s.server.String()},
 			},
 		},
 	}

@@ -51,8 +51,8 @@ type deviceID struct {
 	index     uint16
 }
 
-// mostDevices is above what a trace describes.
-const mostDevices = 1 << 13
+// These are above what a trace describes.
+const mostDevices, mostHolders = 1 << 13, 16
 
 // source is one host's part of a trace file.
 type source struct {
@@ -167,6 +167,7 @@ func (s *source) note(stretch *record.Events) {
 	s.cost, s.command = cmp.Or(stretch.Cost, s.cost), cmp.Or(stretch.Command, s.command)
 	for _, device := range stretch.Devices {
 		if len(s.devices) < mostDevices {
+			device.Holders = device.Holders[:min(len(device.Holders), mostHolders)]
 			s.devices[deviceID{device.Namespace, device.Index}] = &device
 		}
 	}

@@ -127,7 +127,8 @@ func (c *Connection) finish(t *Trace) {
 	}
 	c.Used, c.Turnaround = all.used, mean(all.turnaround, all.served, serverReads, serverSends)
 	if c.view != fromServer {
-		c.Mean, c.Max = mean(all.time, all.used, clientSends, clientReads), mean(all.slowest, 1, clientSends, clientReads)
+		c.Mean, c.Max = mean(all.time, all.used, clientSends, clientReads), mean(all.slowest, 1, clientSends,
+			clientReads)
 	}
 	if !t.drift.hides(all) {
 		gained := time.Duration(t.drift.rate * float64(all.inServer))

@@ -93,7 +93,8 @@ func (all threads) called(c *customer, e *event.Event) attention {
 
 // noteBusy names the other connection, if one job of it makes up most of a wait.
 func (t *turn) noteBusy(thread attention, waited time.Duration) {
-	if other := thread.longest; waited > 0 && other.customer != nil && other.end > t.socketIn && 2*other.length > waited {
+	if other := thread.longest; waited > 0 && other.customer != nil && other.end > t.socketIn &&
+		2*other.length > waited {
 		t.busyWith = &other.customer.peer
 	}
 }

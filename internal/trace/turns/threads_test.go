@@ -49,7 +49,8 @@ func TestTheTimeForAnotherConnectionIsThatOnes(t *testing.T) {
 		// Only the victim is the traced client's.
 		w.opened[client] = w.opened[client][:1]
 		got := summarize(t, w.save(t, 0)...).Causes[0]
-		if got.Cause != c.want || (got.Mean-work).Abs() > time.Millisecond || (got.With.Port() == 2) != (c.want == cause.OtherConnection) {
+		if got.Cause != c.want || (got.Mean-work).Abs() > time.Millisecond ||
+			(got.With.Port() == 2) != (c.want == cause.OtherConnection) {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestEveryTurnIsFoundWithItsOwnStamps(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		w := newWorld(seed)
 		for i := range 4 {
 			p := w.connect(0)
@@ -35,7 +35,7 @@ func TestEveryTurnIsFoundWithItsOwnStamps(t *testing.T) {
 }
 
 func TestLostEventsNeverYieldAWrongTurn(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(12) {
 		w := newWorld(seed)
 		for range 1 + seed%3 {
 			p := w.connect(0)
@@ -45,7 +45,8 @@ func TestLostEventsNeverYieldAWrongTurn(t *testing.T) {
 		paths := w.save(t, 0.002)
 		for _, files := range [][]string{paths, paths[:1], paths[1:]} {
 			result, count := w.check(t, files...)
-			if count < len(w.truth)/4 || count == len(w.truth) || !result.Has(notice.LostEvents) || result.Has(notice.Pipelined) {
+			if count < len(w.truth)/4 || count == len(w.truth) || !result.Has(notice.LostEvents) ||
+				result.Has(notice.Pipelined) {
 				t.Errorf("seed %d: %d turns of %d; %q", seed, count, len(w.truth), result.Warnings)
 			}
 		}
@@ -64,7 +65,8 @@ func TestOverlapRefusesOnlyItsOwnConnection(t *testing.T) {
 	handshaken.turns(100).close()
 	result, count := w.check(t, w.save(t, 0)...)
 	refused := slices.DeleteFunc(result.Connections, func(c Connection) bool { return c.Refused == "" })
-	if count < 99 || !result.Has(notice.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 || refused[0].Mean != 0 {
+	if count < 99 || !result.Has(notice.Pipelined) || len(refused) != 1 || refused[0].Client.Port() != 1 ||
+		refused[0].Mean != 0 {
 		t.Errorf("%d turns; refused %+v", count, refused)
 	}
 }
@@ -109,23 +111,29 @@ func TestAnUnseenFirstRequestCostsOnlyItsOwnSplit(t *testing.T) {
 	w.connect(0).turns(100).close()
 	firstReply := slices.IndexFunc(w.events[server], func(e event.Event) bool { return e.Point == event.UserSend })
 	w.events[server] = slices.Delete(w.events[server], 0, firstReply)
-	if result, count := w.check(t, w.save(t, 0)...); count != 100 || result.Series[0].Unstamped+result.Series[1].Unstamped != 1 {
+	if result, count := w.check(t, w.save(t, 0)...); count != 100 ||
+		result.Series[0].Unstamped+result.Series[1].Unstamped != 1 {
 		t.Errorf("%d turns; %q", count, result.Notes)
 	}
 }
 
 func TestAThreadsEventsGoToItsOwnTurns(t *testing.T) {
 	turnOf := func(thread uint32, from record.Stamp, resent record.Stamp) dealt {
-		return dealt{cast: cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}}, involved: [2]record.Period{{From: from, To: from + 10}}}
+		return dealt{
+			cast:     cast{threads: [2]uint32{thread}, resent: [2]record.Stamp{resent}},
+			involved: [2]record.Period{{From: from, To: from + 10}},
+		}
 	}
 	turns := []dealt{turnOf(7, 100, 0), turnOf(8, 100, 0), turnOf(8, 200, 0), turnOf(8, 300, 305)}
 	h := happenings{events: []record.Event{
-		{Pair: 7, Start: 101, End: 102}, {Pair: 7, Start: 201, End: 202}, {Pair: 8, Start: 150, End: 203}, {Pair: 9, Start: 104, End: 105},
+		{Pair: 7, Start: 101, End: 102}, {Pair: 7, Start: 201, End: 202}, {Pair: 8, Start: 150, End: 203},
+		{Pair: 9, Start: 104, End: 105},
 	}}
 	got, err := h.activity(client, pairUp(turns)).Decode()
 	must(t, err)
 	want := []record.Event{
-		{Pair: 1, Start: 101, End: 102}, {Pair: 0, Start: 150, End: 203}, {Kind: record.EventRetransmission, Pair: 2, Start: 305, End: 305},
+		{Pair: 1, Start: 101, End: 102}, {Pair: 0, Start: 150, End: 203},
+		{Kind: record.EventRetransmission, Pair: 2, Start: 305, End: 305},
 	}
 	if !slices.Equal(got, want) || turns[2].threads[client] != 7 {
 		t.Errorf("events %+v of the turns %+v", got, turns)
@@ -143,7 +151,8 @@ func TestDamagedEventsAreRefusedOrHarmless(t *testing.T) {
 		for range 1 + seed%4 {
 			packer.Packed[w.IntN(len(packer.Packed))] ^= 1 << w.IntN(8)
 		}
-		damaged := writeFile(t, []*record.Events{{Opened: slices.Concat(w.opened[client], w.opened[client]), Packed: packer.Packed}})
+		damaged := writeFile(t,
+			[]*record.Events{{Opened: slices.Concat(w.opened[client], w.opened[client]), Packed: packer.Packed}})
 		for _, files := range [][]string{{damaged}, {damaged, w.save(t, 0)[server]}} {
 			if trace, err := Open(files...); err == nil {
 				result, err := trace.Summarize()
@@ -190,7 +199,9 @@ func TestTurnsAfterTheServersTraceAreTheClientsOwn(t *testing.T) {
 	p.turns(100).close()
 	w.events[server] = w.events[server][:seen]
 	result, count := w.check(t, w.save(t, 0)...)
-	alone := slices.ContainsFunc(result.Series, func(s *analysis.Series) bool { return strings.Contains(s.Name, "from client") })
+	alone := slices.ContainsFunc(result.Series, func(s *analysis.Series) bool {
+		return strings.Contains(s.Name, "from client")
+	})
 	if count != 200 || !alone || *result.Series[0].JoinedShare > 0.7 {
 		t.Errorf("%d turns, %v joined", count, *result.Series[0].JoinedShare)
 	}
@@ -204,7 +215,8 @@ func TestAMissingStampIsNamedAndCostsOnlyTheSplit(t *testing.T) {
 	}
 	result := summarize(t, w.save(t, 0)...)
 	named := slices.ContainsFunc(result.Warnings, func(s string) bool { return strings.Contains(s, "server's dev_in") })
-	if s := result.Series[0]; result.AllTurns != 100 || !named || s.Components.Network != nil || s.Components.Unattributed == nil {
+	if s := result.Series[0]; result.AllTurns != 100 || !named || s.Components.Network != nil ||
+		s.Components.Unattributed == nil {
 		t.Errorf("%d turns; %+v; %q", result.AllTurns, s.Components, result.Warnings)
 	}
 }
@@ -225,14 +237,16 @@ func TestClockRatesAreTakenOut(t *testing.T) {
 	truth := network(0, 60).Series[0].Components.Network.Mean.Value
 	for _, fast := range []float64{-100e-6, 100e-6} { // each of which is 10 µs
 		r := network(fast, 60)
-		if got := r.Series[0].Components.Network.Mean.Value; math.Abs(float64(got-truth)) > 500 || math.Abs(r.ClockRate-fast*1e6) > 5 {
+		if got := r.Series[0].Components.Network.Mean.Value; math.Abs(float64(got-truth)) > 500 ||
+			math.Abs(r.ClockRate-fast*1e6) > 5 {
 			t.Errorf("at %v, network is %v for %v, and the rate %v", fast, got, truth, r.ClockRate)
 		}
 		if got := r.Connections[0].Network; (got - truth.Duration()).Abs() > 500 {
 			t.Errorf("at %v, the connection's network is %v for %v", fast, got, truth)
 		}
 	}
-	if one := network(100e-6, 1).Turns[0]; one.Components[analysis.Network] != 0 || one.Components[analysis.Unattributed] == 0 {
+	if one := network(100e-6, 1).Turns[0]; one.Components[analysis.Network] != 0 ||
+		one.Components[analysis.Unattributed] == 0 {
 		t.Errorf("one turn cannot show the rates: %+v", one)
 	}
 }

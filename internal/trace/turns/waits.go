@@ -97,7 +97,8 @@ func waitsOf(x *exchange, all []wait) []wait {
 	}
 	if s := x.s; s != nil {
 		add(wait{cause: cause.OtherConnection, end: server, in: serverReads, time: s.busyAfter, with: s.busyWith})
-		add(wait{cause: cause.Turnaround, end: server, in: serverReads, time: between(s.userRecv, s.userSend) - s.busyAfter})
+		add(wait{cause: cause.Turnaround, end: server, in: serverReads,
+			time: between(s.userRecv, s.userSend) - s.busyAfter})
 	}
 	if x.s == nil {
 		add(wait{cause: cause.OffHost, end: noEnd, in: replyLeaves, time: beyond})

@@ -47,12 +47,17 @@ type pipe struct {
 }
 
 func (w *world) connect(offset int64) *pipe {
-	p := &pipe{world: w, id: uint32(len(w.opened[client]) + 1), written: [2]int64{offset, offset}, read: [2]int64{offset, offset}, queued: [2]int64{offset, offset}}
+	p := &pipe{
+		world: w, id: uint32(len(w.opened[client]) + 1), written: [2]int64{offset, offset},
+		read: [2]int64{offset, offset}, queued: [2]int64{offset, offset},
+	}
 	p.now = record.Stamp(p.id)
-	ends := [2]netip.AddrPort{netip.AddrPortFrom(netip.IPv6Loopback(), uint16(p.id)), netip.MustParseAddrPort("192.0.2.1:80")}
+	ends := [2]netip.AddrPort{netip.AddrPortFrom(netip.IPv6Loopback(), uint16(p.id)),
+		netip.MustParseAddrPort("192.0.2.1:80")}
 	for end := range ends {
 		w.opened[end] = append(w.opened[end], record.Connection{
-			ID: p.id, Key: uint64(p.id), Local: ends[end], Peer: ends[1-end], Connected: end == client, Sent: offset, Received: offset,
+			ID: p.id, Key: uint64(p.id), Local: ends[end], Peer: ends[1-end], Connected: end == client, Sent: offset,
+			Received: offset,
 		})
 	}
 	return p
@@ -73,12 +78,14 @@ func (p *pipe) emit(end int, e event.Event) record.Stamp {
 }
 
 func (p *pipe) call(end int, point event.Point, read int64) record.Stamp {
-	return p.emit(end, event.Event{Point: point, Sent: uint32(p.written[end]), Received: uint32(read), Thread: 1, Sleeps: p.sleeps})
+	return p.emit(end,
+		event.Event{Point: point, Sent: uint32(p.written[end]), Received: uint32(read), Thread: 1, Sleeps: p.sleeps})
 }
 
 func (p *pipe) depart(end int, bytes span, device uint16) record.Stamp {
 	return p.emit(end, event.Event{
-		Point: event.DevOut, Sent: uint32(bytes.start), Received: uint32(p.queued[end]), Length: uint32(bytes.size()), Device: device,
+		Point: event.DevOut, Sent: uint32(bytes.start), Received: uint32(p.queued[end]), Length: uint32(bytes.size()),
+		Device: device,
 	})
 }
 
@@ -153,7 +160,8 @@ func (p *pipe) rest(d time.Duration) { p.now += record.Stamp(d) }
 func (p *pipe) turns(count int) *pipe {
 	for range count {
 		request, reply := p.message(client, 1+p.IntN(3), 100), p.message(server, 1+p.IntN(2), 1000)
-		p.truth[request[0]] = row(slices.Concat(request[:2], []record.Stamp{0}, request[2:], reply[:], []record.Stamp{0}))
+		p.truth[request[0]] = row(slices.Concat(request[:2], []record.Stamp{0}, request[2:], reply[:],
+			[]record.Stamp{0}))
 	}
 	return p
 }
@@ -204,7 +212,8 @@ func writeFile(t *testing.T, stretches []*record.Events) string {
 	out, err := os.Create(filepath.Join(t.TempDir(), "trace.rawlat"))
 	must(t, err)
 	defer out.Close()
-	file, err := record.NewWriter(out, record.Header{Kind: record.KindTrace, Trace: &record.Trace{}, Hosts: []record.Host{{Name: "host"}}})
+	file, err := record.NewWriter(out,
+		record.Header{Kind: record.KindTrace, Trace: &record.Trace{}, Hosts: []record.Host{{Name: "host"}}})
 	must(t, err)
 	for _, stretch := range stretches {
 		must(t, file.Write(record.Entry{Events: stretch}))
@@ -236,7 +245,8 @@ func (w *world) check(t *testing.T, paths ...string) (*Result, int) {
 			for _, column := range batch.Columns {
 				stop := slices.IndexFunc(stops[:], func(s record.Stop) bool { return s.Place == column.Place })
 				for r, stamp := range column.Stamps {
-					if want := known[batch.Columns[0].Stamps[r]][stop]; stamp != want && stamp != record.Missing && column.Point != lastOut && stop != int(clientSendsAgain) {
+					if want := known[batch.Columns[0].Stamps[r]][stop]; stamp != want && stamp != record.Missing &&
+						column.Point != lastOut && stop != int(clientSendsAgain) {
 						t.Fatalf("%v is at %d, want %d", column.Place, stamp, want)
 					}
 				}

@@ -5,8 +5,8 @@
  * and its network namespace. Its sequence number stays, so the table goes by that alone. */
 #pragma once
 
-#include "address.h"
-#include "tunnel.h"
+#include "../address.h"
+#include "../tunnel.h"
 
 #include <bpf/bpf_core_read.h>
 
@@ -32,7 +32,7 @@ struct segment {
 	__u32 sequence, acknowledged, length;
 	__u32 namespace, device;
 	__u8 hops; /* how many other namespaces of this kernel forwarded it */
-	bool at_edge; /* its time is from receive.h */
+	bool at_edge; /* its time is from ../receive.h */
 	bool local; /* it was sent on this kernel */
 };
 
