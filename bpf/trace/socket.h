@@ -18,9 +18,12 @@ static __always_inline __u8 signs_of_arrival(struct connection *c, struct tcp_so
 	__u64 round_trip = tcp->rtt_min.s[0].v * 1000ull;
 	__u8 signs = 0;
 
-	if (before(tcp->rcv_wup + tcp->rcv_wnd, end + tcp->advmss))
+	/* Half of it has come since the last ACK, so the sender cannot keep the path busy. */
+	if (before(tcp->rcv_wup + tcp->rcv_wnd, end + tcp->advmss) || !before(end, tcp->rcv_wup + tcp->rcv_wnd / 2))
 		signs |= WINDOW_FULL;
-	if (c->delayed_ack_at > c->arrived_at && now - c->delayed_ack_at < 2 * round_trip + MILLISECOND)
+	/* Nagle's algorithm holds back only what is less than a segment. */
+	if (c->delayed_ack_at > c->arrived_at && now - c->delayed_ack_at < 2 * round_trip + MILLISECOND &&
+	    end - c->arrived < tcp->advmss)
 		signs |= AFTER_DELAYED_ACK;
 	return signs;
 }

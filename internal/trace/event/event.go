@@ -40,7 +40,7 @@ const (
 	WindowFull
 	// BufferFull, at DevOut: the socket's send buffer has no room for more.
 	BufferFull
-	// AfterDelayedACK, at SocketIn: the bytes came in answer to an ACK that this end had delayed.
+	// AfterDelayedACK, at SocketIn: less than a segment came in answer to an ACK that this end had delayed.
 	AfterDelayedACK
 	// ReportedLate, at UserRecv: the event comes after later ones, as a read by splice does.
 	ReportedLate

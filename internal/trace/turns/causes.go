@@ -136,7 +136,8 @@ func (s *causeSum) describe(outOf int, allTime time.Duration) Cause {
 	}
 	where := ""
 	if s.home != nil {
-		c.Series, where = s.home.ID, " of "+units.Count(int64(s.home.Size))+" B"
+		varies := text.When(int64(s.home.Size) != s.home.size.value, "up to ")
+		c.Series, where = s.home.ID, " of "+varies+units.Count(int64(s.home.Size))+" B"
 	}
 	if s.server.IsValid() {
 		where += " to " + s.server.String()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -90,7 +91,8 @@ func (d *dealer) settled(x *exchange) error {
 		return nil
 	}
 	one, home := d.dealtOf(x), d.plan.of[g]
-	if d.explains() && d.heldUpByTracer(x, &one) {
+	// A series without a tail gets no causes, and every one of a few turns is wanted.
+	if d.explains() && home != nil && home.used >= analysis.P99.Needs() && d.heldUpByTracer(x, &one) {
 		d.setAside++
 		return nil
 	}
