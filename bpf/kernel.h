@@ -77,7 +77,7 @@ struct minmax {
 struct tcp_sock {
 	__u32 rcv_nxt, copied_seq, snd_nxt, snd_una, write_seq;
 	__u64 bytes_received, bytes_acked;
-	__u32 snd_wnd, rcv_wnd, rcv_wup, mss_cache, srtt_us;
+	__u32 snd_wnd, snd_cwnd, rcv_wnd, rcv_wup, mss_cache, srtt_us;
 	__u16 advmss;
 	__u8 nonagle : 4;
 	struct minmax rtt_min;

@@ -95,8 +95,7 @@ static __always_inline __s64 own_header(struct sk_buff *skb, __u16 offset, struc
 /* What may have held a segment back, and what may hold the next one. */
 static __always_inline __u8 signs_of_departure(struct sock *sk, struct tcp_sock *tcp, __u32 start, __u32 length)
 {
-	/* TCP would rather wait than send into the last third of the window. */
-	__u32 least_room = tcp->snd_wnd / 3 > tcp->mss_cache ? tcp->snd_wnd / 3 : tcp->mss_cache;
+	__u32 in_flight = start + length - tcp->snd_una;
 	__u32 smoothed = tcp->srtt_us >> 3, shortest = tcp->rtt_min.s[0].v;
 	bool all_acknowledged = start == tcp->snd_una;
 	__u8 signs = 0;
@@ -105,7 +104,9 @@ static __always_inline __u8 signs_of_departure(struct sock *sk, struct tcp_sock 
 		signs |= NAGLE;
 	if (all_acknowledged || smoothed <= shortest + shortest / 2)
 		signs |= NO_BACKLOG;
-	if (before(tcp->snd_una + tcp->snd_wnd, start + length + least_room))
+	/* TCP may wait sooner than send into what is left. The smaller of its two windows is the one that holds it. */
+	if (in_flight + tcp->mss_cache > tcp->snd_wnd ||
+	    (in_flight >= tcp->snd_wnd / 2 && tcp->snd_wnd <= (__u64)tcp->snd_cwnd * tcp->mss_cache))
 		signs |= WINDOW_FULL;
 	if (sk->sk_wmem_queued >= sk->sk_sndbuf)
 		signs |= BUFFER_FULL;
