@@ -92,6 +92,9 @@ static __always_inline __s64 own_header(struct sk_buff *skb, __u16 offset, struc
 	return c.length - header_length(header);
 }
 
+/* Round trips vary by this much with no queue on the path. */
+#define HOSTS_JITTER_US 100
+
 /* What may have held a segment back, and what may hold the next one. */
 static __always_inline __u8 signs_of_departure(struct sock *sk, struct tcp_sock *tcp, __u32 start, __u32 length)
 {
@@ -102,7 +105,7 @@ static __always_inline __u8 signs_of_departure(struct sock *sk, struct tcp_sock 
 
 	if (all_acknowledged && length < tcp->mss_cache && !(BPF_CORE_READ_BITFIELD(tcp, nonagle) & NAGLE_OFF_OR_CORKED))
 		signs |= NAGLE;
-	if (all_acknowledged || smoothed <= shortest + shortest / 2)
+	if (all_acknowledged || smoothed <= shortest + shortest / 2 + HOSTS_JITTER_US)
 		signs |= NO_BACKLOG;
 	/* TCP may wait sooner than send into what is left. The smaller of its two windows is the one that holds it. */
 	if (in_flight + tcp->mss_cache > tcp->snd_wnd ||
