@@ -1,6 +1,6 @@
 // Package analysis turns the raw stamps of result files into figures: the
 // breakdown, percentiles with their intervals, and fits. It prints
-// nothing, and its warnings travel with its results. docs/method.md explains
+// nothing, and its warnings travel with its results. docs/reference/method.md explains
 // the arithmetic.
 package analysis
 

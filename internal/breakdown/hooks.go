@@ -7,7 +7,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// This file finds the segment in which each hook's cost lies. docs/method.md explains the arithmetic.
+// This file finds the segment in which each hook's cost lies. docs/reference/method.md explains the arithmetic.
 
 // placedHook is a hook with the segments on the two sides of its stamp, or offPath.
 type placedHook struct {

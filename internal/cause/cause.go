@@ -1,5 +1,5 @@
 // Package cause finds why exchanges were slow, from the events that their hosts recorded and from
-// the periods at which they recur. docs/explain.md gives the rule and its reasons.
+// the periods at which they recur. docs/reference/explain.md gives the rule and its reasons.
 package cause
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Cause is what made an exchange slow. docs/explain.md has the rule.
+// Cause is what made an exchange slow. docs/reference/explain.md has the rule.
 type Cause string
 
 // The causes.
@@ -30,7 +30,7 @@ const (
 	Unexplained    Cause = "unexplained"
 )
 
-// The causes that only a traced program has. docs/trace.md explains them.
+// The causes that only a traced program has. docs/reference/trace.md explains them.
 const (
 	Turnaround      Cause = "turnaround"
 	OtherConnection Cause = "other-connection"

@@ -11,7 +11,7 @@ import (
 
 // The rule that finds an exchange's culprit: each segment's time above its usual one
 // is credited to the events that could have held that segment up, and the largest credit is the
-// verdict, unless more is left unexplained. docs/explain.md gives the reasons.
+// verdict, unless more is left unexplained. docs/reference/explain.md gives the reasons.
 
 const (
 	// interruptCost is what an interrupt may take outside its tracepoints: the way in and

@@ -1,5 +1,5 @@
 // Package compare works on several runs: it pools repeats, sets two set-ups against each other,
-// and isolates a switch. docs/compare.md has the rules.
+// and isolates a switch. docs/reference/verdicts.md has the rules.
 package compare
 
 import (

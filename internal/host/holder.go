@@ -14,7 +14,7 @@ import (
 )
 
 // Holder is software of this host that can hold or redirect a packet.
-// A stretch is network only if it has none: see docs/method.md.
+// A stretch is network only if it has none: see docs/reference/method.md.
 type Holder struct {
 	Kind   HolderKind
 	Device string // empty for what applies to the whole host

@@ -16,13 +16,13 @@ func TestEveryCodeIsDocumented(t *testing.T) {
 		}
 		return string(text)
 	}
-	pages := read("../../docs/codes.md") + read("../../docs/doctor.md")
+	pages := read("../../docs/reference/codes.md")
 	files, _ := filepath.Glob("*.go")
 	found := 0
 	for _, file := range files {
 		for _, match := range regexp.MustCompile(`record\.Code = "([^"]+)"`).FindAllStringSubmatch(read(file), -1) {
 			if found++; !strings.Contains(pages, "`"+match[1]+"`") {
-				t.Errorf("docs/codes.md lacks %s, of %s", match[1], file)
+				t.Errorf("docs/reference/codes.md lacks %s, of %s", match[1], file)
 			}
 		}
 	}

@@ -1,6 +1,6 @@
 // Package stage divides each segment of a round trip among the parts of the kernel that took its time. The
-// stamps say how long a segment is, and samples of the kernel's call chains say in what shares. docs/stages.md
-// explains the rules.
+// stamps say how long a segment is, and samples of the kernel's call chains say in what shares.
+// docs/reference/stages.md explains the rules.
 package stage
 
 import (

@@ -1,5 +1,5 @@
 // Package stats gives percentiles and means with their intervals, in memory that does not grow
-// with the number of samples. It knows nothing of networks. docs/method.md explains the intervals.
+// with the number of samples. It knows nothing of networks. docs/reference/method.md explains the intervals.
 package stats
 
 import (

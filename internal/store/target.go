@@ -5,7 +5,7 @@
 //   - Measured data (a File) replaces its like only with --force. What can be made again (a Document) needs none.
 //   - Nothing is written over. The new file grows beside the old one, and takes its name when it is finished.
 //
-// docs/reports.md states the rule for users.
+// docs/reference/reports.md states the rule for users.
 package store
 
 import (

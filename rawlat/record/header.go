@@ -1,6 +1,6 @@
 // Package record is the result file: its types, its reader and its writer.
 // A file holds what was measured and nothing derived, so a better analysis
-// improves old files. docs/result-file.md specifies the format.
+// improves old files. docs/reference/result-file.md specifies the format.
 package record
 
 import "time"

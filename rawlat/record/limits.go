@@ -10,7 +10,7 @@ import (
 const MaxRoundExchanges = 1 << 16
 
 // The limits of one line bound the memory that reading takes. A file has no
-// limit on its length. docs/result-file.md states them all.
+// limit on its length. docs/reference/result-file.md states them all.
 const (
 	maxLine    = 32 << 20
 	maxWindow  = 8 << 20

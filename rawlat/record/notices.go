@@ -7,7 +7,7 @@ import (
 )
 
 // Code names a kind of warning, note or error. Its sentence may be reworded in
-// any release, but a Code keeps its meaning. docs/codes.md lists rawlat's own.
+// any release, but a Code keeps its meaning. docs/reference/codes.md lists rawlat's own.
 type Code string
 
 // Codes gives the Code of each sentence. One from an old file, or from a plugin, may have none.

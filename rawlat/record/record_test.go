@@ -242,7 +242,7 @@ func TestAFileRewrittenByOtherToolsReadsTheSame(t *testing.T) {
 	}
 }
 
-// The example of docs/result-file.md.
+// The example of docs/reference/result-file.md.
 func TestDeltasRunAlongEachClock(t *testing.T) {
 	var columns record.Columns
 	err := json.Unmarshal([]byte(`[

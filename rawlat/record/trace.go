@@ -41,7 +41,7 @@ type Events struct {
 	Unfollowed uint32 `json:"unfollowed,omitempty"`
 
 	Opened []Connection `json:"opened,omitempty"`
-	// Packed holds the events, as docs/result-file.md specifies.
+	// Packed holds the events, as docs/reference/result-file.md specifies.
 	Packed []byte `json:"packed,omitempty"`
 	// Activity is what else the host did, with Plan.Explain. The Pair of each of its events is a thread's id.
 	Activity *Activity `json:"activity,omitempty"`

@@ -11,7 +11,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// Nanoseconds. Only light's is a limit; docs/check.md gives the records' sources.
+// Nanoseconds. Only light's is a limit; docs/reference/check.md gives the records' sources.
 const (
 	lightPerMetre = 1e9 / 299_792_458
 	cablePerMetre = 4.3 // the fastest copper; fibre takes 4.9

@@ -120,7 +120,7 @@ func ability(name string, err error) Ability {
 	return a
 }
 
-// raisedCopy is where docs/security.md puts the copy of rawlat that has capabilities.
+// raisedCopy is where docs/reference/security.md puts the copy of rawlat that has capabilities.
 const raisedCopy = "/usr/local/bin/rawlat-ebpf"
 
 // setcapLine makes a copy for this user's group. On the installed program, the capabilities would be every user's.

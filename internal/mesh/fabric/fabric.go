@@ -1,5 +1,5 @@
 // Package fabric analyses a mesh: which nodes are near each other, which nodes
-// and pairs are slow, and whether they are slow alone too. docs/cluster.md has the rules.
+// and pairs are slow, and whether they are slow alone too. docs/reference/mesh.md has the rules.
 package fabric
 
 import (

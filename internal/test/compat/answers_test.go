@@ -73,7 +73,7 @@ func (r release) answers(t testing.TB) []answer {
 	t.Helper()
 	packed, err := os.ReadFile(filepath.Join(r.data(), answersFile))
 	if err != nil {
-		t.Fatalf("%v: record release %s as docs/compatibility.md says", err, r)
+		t.Fatalf("%v: record release %s as docs/reference/compatibility.md says", err, r)
 	}
 	text, err := unpack(packed)
 	rig.Must(t, err)

@@ -22,7 +22,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// The file is read twice: by package record, and here by the rules of docs/result-file.md alone.
+// The file is read twice: by package record, and here by the rules of docs/reference/result-file.md alone.
 func TestEveryValueAndStampIsRead(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r release) {
 		files, stamps := 0, 0

@@ -1,4 +1,4 @@
-// Package compat holds this checkout to what earlier releases promised. See docs/compatibility.md.
+// Package compat holds this checkout to what earlier releases promised. See docs/reference/compatibility.md.
 package compat
 
 import (

@@ -1,4 +1,5 @@
-// Package filestest holds the real program to the rule in docs/reports.md: it destroys no file, and leaks nothing.
+// Package filestest holds the real program to the rule in docs/reference/reports.md:
+// it destroys no file, and leaks nothing.
 package filestest
 
 import (

@@ -29,7 +29,7 @@ func anchors(page []byte) (names []string) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	links := 0
-	for _, page := range Pages(t) {
+	for _, page := range append(Pages(t), "CHANGELOG.md") {
 		path := filepath.Join(testenv.Module(), page)
 		text, err := os.ReadFile(path)
 		rig.Must(t, err)

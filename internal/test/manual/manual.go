@@ -2,6 +2,7 @@
 package manual
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -21,13 +22,13 @@ type Command struct {
 // Pages lists the README and every page under docs.
 func Pages(t testing.TB) []string {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(testenv.Module(), "docs", "*.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
 	pages := []string{"README.md"}
-	for _, path := range paths {
-		pages = append(pages, "docs/"+filepath.Base(path))
+	for _, pattern := range []string{"docs/*.md", "docs/reference/*.md"} {
+		paths, err := fs.Glob(os.DirFS(testenv.Module()), pattern)
+		if err != nil || len(paths) == 0 {
+			t.Fatalf("no page matches %s: %v", pattern, err)
+		}
+		pages = append(pages, paths...)
 	}
 	return pages
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// This file is the coding that docs/result-file.md specifies.
+// This file is the coding that docs/reference/result-file.md specifies.
 
 // history is what the numbers of a packed event are relative to.
 type history struct {

@@ -1,6 +1,6 @@
 // Package turns makes a run of the events in trace files. It cuts each connection
 // into turns, joins the two hosts' views of a turn by its bytes, and hands the
-// result to the analysis as series and rounds. docs/trace.md has the rules.
+// result to the analysis as series and rounds. docs/reference/trace.md has the rules.
 //
 // Whether a connection can be split is known only at its end, so the files are read several times:
 // for their connections (source.go), for a census of the turns, for the rounds, and for where a command's time went.
