@@ -1,12 +1,18 @@
 package benchlog
 
 import (
-	"net/netip"
+	"cmp"
 	"strings"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
-var verbsAddress = pattern(`(local|remote) address: ?LID (\w+)(?:,? (?:QPN|PSN|OUT|RKey|VAddr|SRQn) \w+)*` +
-	`(?:[,:]? GID:? ([0-9a-f:.]+))?`)
+var (
+	verbsAddress = pattern(`(local|remote) address: ?LID (\w+)(?:,? (?:QPN|PSN|OUT|RKey|VAddr|SRQn) \w+)*` +
+		`(?:[,:]? GID:? ([0-9a-f:.]+))?`)
+	ownHost  = verbatim(`^\[?(?:(?:::ffff:)?127(?:\.\d+){3}|::1|(?:ip6-)?localhost(?:\.localdomain)?)(?:\]?:\d+)?$`)
+	mpiHosts = verbatim(`\s-(?:H|-?hosts?)[ =]([\w.-]+)(?::\d+)?,([\w.-]+)(?::\d+)?\s`)
+)
 
 // sameVerbsAddress returns the address of a preamble that has only one, both as local
 // and as remote. Both ends may have printed into it. RoCE has no LIDs, and prints zero.
@@ -29,13 +35,7 @@ func sameVerbsAddress(preamble string) (same string) {
 }
 
 // loopback returns an address if it names the sender's own host.
-func loopback(address string) string {
-	host, _, _ := strings.Cut(address, ":")
-	if parsed, _ := netip.ParseAddr(host); parsed.IsLoopback() || host == "localhost" || address == "::1" {
-		return address
-	}
-	return ""
-}
+func loopback(address string) string { return ownHost().FindString(address) }
 
 // sameEnds returns the remote address if it is the local one, or loopback.
 func sameEnds(local, remote string) string {
@@ -45,15 +45,18 @@ func sameEnds(local, remote string) string {
 	return loopback(remote)
 }
 
-// loopbackInCommand returns a loopback address on the tool's last command line in a text.
-func loopbackInCommand(text string, tool Tool) string {
-	if start := strings.LastIndex(text, string(tool)+" "); start >= 0 && tool != Table {
-		command, _, _ := strings.Cut(text[start:], "\n")
-		for word := range strings.FieldsSeq(command) {
-			if loopback(word) != "" {
-				return word
-			}
+// sameInCommand returns the one host that a program's last command line in a text gives to both ends.
+func sameInCommand(text, program string) string {
+	command := ""
+	for line := range strings.Lines(text) {
+		if containsAny(line, program+" ", "NPtcp ", "mpirun ", "mpiexec ") {
+			command = line
 		}
 	}
-	return ""
+	if hosts := mpiHosts().FindStringSubmatch(command); hosts != nil && hosts[1] == hosts[2] {
+		return hosts[1]
+	} else if containsAny(command, "mpirun ", "mpiexec ") || program == string(Table) {
+		return ""
+	}
+	return cmp.Or(list.Map(strings.Fields(command), loopback)...)
 }

@@ -36,7 +36,9 @@ var pingLikes = []foreign{
 var strangers = []foreign{
 	{" avg, ", `bytes, NUM ms \(NUM avg,`, fpingMissing},
 	{" : ", `(?m)^\S+ :(?: (?:\d+\.\d+|\d{3}|-)){3,}\s*$`, fpingMissing},
-	{"percentile", `percentile 50\.0+ =`, "sockperf's Summary line is missing, which tells half from full"},
+	{"percentile", `percentile \d\d\.\d+ =`, "sockperf's Summary line is missing, which tells half from full"},
+	{"No messages", `No messages were received from the server`, "sockperf got no reply from its server"},
+	{"netperf ", `netperf [^\n]*-P ?0`, "netperf's headings are missing: run it without -P 0"},
 	{"received", `\d+ packets transmitted, \d+`, "ping's line of min/avg/max is missing: it got no reply, or is cut"},
 	{"latency", `\blatency = NUM (?:ns|us|ms)\b`, "qperf's name of the test, such as tcp_lat:, is missing"},
 	{"onnect", iperfBanner, "iperf's rows of Interval, Transfer and Bitrate are missing"},

@@ -18,8 +18,10 @@ const (
 var (
 	iperf = format{[]string{"onnect", "listening", "s/sec"}, pattern(iperfBanner + `|` + iperfEnds + `|` + iperfRow), readIperf}
 
+	iperfUnits     = map[string]string{"bits": "bps", "Bytes": "iB/s"}
 	iperfCells     = pattern(iperfRow)
 	iperfAddresses = pattern(iperfEnds)
+	iperfHost      = pattern(`^(?:Connecting to host|Client connecting to|Accepted connection from) ([^\s,]+)`)
 	iperfLabel     = pattern(`^(?: (?:[\d(][^\s-]*|ms|[KMG]?Bytes))* \(?(sender|receiver|omitted)\b`)
 	iperfLoss      = pattern(`^ NUM ms (\d{1,15})/ ?([1-9]\d{0,14}) \(`)
 )
@@ -29,7 +31,7 @@ type iperfFlow struct {
 	at                   mark
 	id, direction, label string
 	rate                 Figure
-	seconds, lost        float64
+	seconds, lost, sent  float64
 	rows                 int
 	whole                bool // its last row covered the whole test
 }
@@ -58,7 +60,7 @@ func readIperf(d *document, marks []mark) {
 		if cells == nil {
 			finish()
 			if ends := iperfAddresses().FindStringSubmatch(m.text); ends == nil {
-				banner, setup = squeeze(m.text), Run{}
+				banner, setup = squeeze(m.text), Run{SameEnds: loopback(last(iperfHost, m.text+d.after(m)))}
 			} else {
 				setup.SameEnds = sameEnds(ends[1], ends[2])
 			}
@@ -66,10 +68,7 @@ func readIperf(d *document, marks []mark) {
 		}
 		start, end := figure(cells[3]).Value, figure(cells[4]).Value
 		row := iperfFlow{at: m, id: cells[1], direction: cells[2], label: last(iperfLabel, d.after(m)), seconds: max(end-start, 0),
-			rate: figure(cells[5]).times(rateUnit(cells[6] + "bps")), rows: 1}
-		if cells[7] == "Bytes" {
-			row.rate = figure(cells[5]).times(8 * prefixed(cells[6], true))
-		}
+			rate: figure(cells[5]).times(rateUnit(cells[6] + iperfUnits[cells[7]])), rows: 1}
 		setup.Tool = Iperf
 		if row.label != "" || containsAny(banner, "host", "Accepted") && !strings.HasPrefix(banner, "Client") || banner == "" && decimals(cells[4]) == 2 {
 			setup.Tool = Iperf3
@@ -79,13 +78,14 @@ func readIperf(d *document, marks []mark) {
 			setup.Transport = UDP
 		}
 		if loss != nil {
-			row.lost = min(figure(loss[1]).Value/figure(loss[2]).Value, 1)
+			row.lost, row.sent = figure(loss[1]).Value, figure(loss[2]).Value
 		}
 		if setup.Tool == Iperf && loss != nil { // iperf 2 shows loss only as its receiver counted
 			row.label = "receiver"
 		}
-		// An end that did not report, as after Ctrl-C, is printed as zeros.
-		if row.label == "omitted" || row.label != "" && row.rate.Value == 0 {
+		// An end that did not report, as after Ctrl-C, is printed as zeros. In a test that ended well they are true.
+		isTrue := row.label == "receiver" && strings.Contains(d.after(m), "iperf Done")
+		if row.label == "omitted" || row.label != "" && row.rate.Value == 0 && !isTrue {
 			continue
 		}
 		i := slices.IndexFunc(flows, func(f *iperfFlow) bool { return f.id == row.id && f.direction == row.direction && f.label == row.label })
@@ -96,7 +96,7 @@ func readIperf(d *document, marks []mark) {
 			f := flows[i]
 			share := row.seconds / (f.seconds + row.seconds)
 			f.rate = Figure{f.rate.Value + share*(row.rate.Value-f.rate.Value), max(f.rate.Slack, row.rate.Slack)}
-			f.seconds, f.lost, f.rows = f.seconds+row.seconds, f.lost+share*(row.lost-f.lost), f.rows+1
+			f.seconds, f.lost, f.sent, f.rows = f.seconds+row.seconds, f.lost+row.lost, f.sent+row.sent, f.rows+1
 		case i >= 0 && start > 0: // a last interval of no length
 		case i >= 0 && !flows[i].whole && flows[i].rows > 1 && end >= 0.9*flows[i].seconds:
 			row.whole, flows[i] = true, &row
@@ -123,8 +123,12 @@ func (d *document) addIperf(setup Run, banner string, flows []*iperfFlow) {
 	for _, f := range flows {
 		run := setup
 		run.Test, run.Convention, run.Basis = strings.TrimSpace(string(run.Tool)+" "+f.direction), Stream, "what was received"
-		run.Transport, run.Lost, run.Points = cmp.Or(run.Transport, TCP), f.lost, []Point{{Rate: f.rate}}
-		if f.label != "receiver" && !strings.HasPrefix(banner, "Server") {
+		run.Transport, run.Lost, run.Points = cmp.Or(run.Transport, TCP), min(f.lost/max(f.sent, 1), 1), []Point{{Rate: f.rate}}
+		if f.label == "receiver" && f.rate.Value == 0 {
+			run.Void = "nothing arrived"
+		}
+		// Only a receiver's intervals show loss.
+		if f.label != "receiver" && !strings.HasPrefix(banner, "Server") && (f.rows == 1 || f.sent == 0) {
 			run.Basis, run.MayBeSent = "what one end counted, perhaps the sender", true
 			if run.Transport == UDP || f.rate.Value*f.seconds < drownsBuffer {
 				run.Caveat = senderCaveat

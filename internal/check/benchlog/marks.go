@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
 // format is one tool's output. Its marks are the titles, headings and result
@@ -16,14 +18,7 @@ type format struct {
 
 var formats = slices.Concat(
 	[]format{osu, imb, perftest, perftestJSON, sockperf, netperf, qperf, netpipe, ucx, iperf, ping, fpingLists},
-	formatsOf(sweeps), formatsOf(summaries), formatsOf(lookalikes))
-
-func formatsOf[T interface{ format() format }](described []T) (formats []format) {
-	for _, tool := range described {
-		formats = append(formats, tool.format())
-	}
-	return formats
-}
+	list.Map(sweeps, sweep.format), list.Map(summaries, summary.format), list.Map(lookalikes, foreign.format))
 
 // mark is one match of a format's pattern. The marks of all formats cut the
 // text into pieces, so no reader strays into another tool's table.

@@ -19,7 +19,7 @@ var netperf = format{
 var (
 	netperfBanner  = pattern(` TEST(?: from| to)?$`)
 	netperfBurst   = pattern(`first burst (\d{1,6})`)
-	netperfEnds    = pattern(`^ (\S+) (?:\(\S*\) port \d+ \w+ to (\S+))?`)
+	netperfEnds    = pattern(`^ (\S+) (?:\(\S*\) port \d+ \w+ to (\S+)(?: \((\S+)\))?)?`)
 	netperfClassic = pattern(`(?s)Socket Size Request Resp\.(.{1,400}?)(?:^|\s)\d+ \d+ (\d{1,15}) (\d{1,15}) \d+[.,]\d\d (\d{1,15}[.,]\d\d)\b`)
 	netperfRow     = pattern(`\b\d+ \d+ \d+ \d+[.,]\d\d \d+[.,]\d\d\b`)
 	netperfVerbose = pattern(`(?s)usec/Tran per sec Outbound Inbound.{0,400}?\s\d+ \d+ \d+ \d+ (\d{1,15}[.,]\d{3})\b`)
@@ -82,11 +82,9 @@ func (d *document) readNetperfTest(m mark) {
 		banner, _, _ = strings.Cut(squeeze(m.text), " TEST")
 		run.Test += " " + banner
 		if ends := netperfEnds().FindStringSubmatch(d.after(m)); ends != nil {
-			run.SameEnds = cmp.Or(sameEnds(ends[1], ends[2]), loopback(cmp.Or(ends[2], ends[1])))
+			run.SameEnds = cmp.Or(sameEnds(ends[1], ends[2]), loopback(cmp.Or(ends[2], ends[1])), loopback(ends[3]))
 		}
-		if protocol := strings.ToLower(banner[:3]); protocol == "tcp" || protocol == "udp" {
-			run.Transport = Transport(protocol)
-		}
+		run.Transport = transports[strings.ToLower(banner[:3])]
 	}
 	values, more := netperfLayout(text)
 	if more || len(netperfRow().FindAllStringIndex(text, 2)) > 1 {
@@ -129,6 +127,9 @@ func (d *document) readNetperfTest(m mark) {
 	} else if median := values.figure("P50_LATENCY"); median.Value > 0 {
 		// The histogram's buckets are up to a tenth wide.
 		point.Time, run.Statistic = Figure{median.Value, 1 + median.Value/10}.times(microsecond), Median
+	} else if values["THROUGHPUT"] == "0.00" {
+		d.omit(m.start, "%s completed no transaction: its first request or reply was lost", run.Test)
+		return
 	} else {
 		d.omit(m.start, "%s shows no mean, median or rate with its unit: keep its headings on their own lines, or run it with -- -k RT_LATENCY", run.Test)
 		return
@@ -150,6 +151,9 @@ func (d *document) readNetperfStream(m mark, run Run, values netperfValues) {
 		run.Lost = max(1-figure(row[4]).Value/figure(row[3]).Value, 0)
 	} else if row := netperfStream().FindStringSubmatch(d.after(m)); row != nil && run.Transport != UDP {
 		point = Point{Size: size(row[2]), Rate: figure(row[3]).times(netperfRate(row[1]))}
+	} else if received := values.figure("REMOTE_RECV_THROUGHPUT"); received.Value > 0 && run.Transport == UDP {
+		point.Rate, run.Basis = received.times(netperfRate(values["THROUGHPUT_UNITS"])), "what was received"
+		run.Lost = max(1-received.Most()/values.figure("LOCAL_SEND_THROUGHPUT").Value, 0)
 	} else if run.Transport != TCP {
 		run.Basis, run.MayBeSent, run.Caveat = "netperf's throughput, perhaps the sender's", true, senderCaveat
 	}

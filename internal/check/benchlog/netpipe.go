@@ -14,8 +14,8 @@ var netpipe = format{
 
 var (
 	netpipeSize = pattern(`: (NUM) ([KMG]?)(bytes|B)`)
-	// Under MPI each rank prints "0: HOST". Cleaning has taken the rank for a label.
-	netpipeHost   = verbatim(`(?m)^[ \t]*([A-Za-z][\w.-]*)[ \t]*$`)
+	// Under MPI each rank prints "0: HOST". Cleaning has taken the rank for a label. Version 5 has words.
+	netpipeHost   = verbatim(`(?m)^[ \t]*(?:Proc \d+ is on host )?([A-Za-z][\w.-]*)[ \t]*$`)
 	netpipeResult = pattern(`(?:^|\s)(NUM) ([KMGT]?bps) in (NUM) ([num]?sec)`)
 )
 

@@ -85,7 +85,8 @@ func (d *document) readOSUTable(m mark, test, heading, senders string) {
 		d.omit(m.start, "tables stand side by side: put one under the other")
 		return
 	}
-	run := Run{Test: test, OnGPU: containsAny(d.text[max(0, m.start-300):m.start], "DEVICE (D)", "MANAGED (M)")}
+	above := d.text[max(0, m.start-300):m.start] // with the title, and the command before that
+	run := Run{Test: test, OnGPU: containsAny(above, "DEVICE (D)", "MANAGED (M)"), SameEnds: sameInCommand(above, "mpirun")}
 	isTime := strings.Contains(heading, "Latency")
 	switch known := !containsAny(heading, "Min Latency", "Messages/s", "Transmit"); {
 	case known && isTime && strings.HasPrefix(test, "osu_latency"), known && isTime && test == "osu_multi_lat":

@@ -86,18 +86,15 @@ func readPerftest(d *document, marks []mark) {
 			d.omit(m.start, perftestInCycles)
 			continue
 		}
-		rows = slices.DeleteFunc(rows, func(r row) bool {
-			shifted := names[2] == "t_min[usec]" && figure(r.cells[column]).Most() < figure(r.cells[2]).Least()
-			if shifted {
-				d.Omitted = append(d.Omitted, Omission{r.line, "this row's mean is below its minimum, so a cell is missing or cut"})
-			}
-			return shifted
-		})
 		for _, r := range rows {
-			run.Points = append(run.Points, r.timed(column, microsecond))
+			if names[2] == "t_min[usec]" && figure(r.cells[column]).Most() < figure(r.cells[2]).Least() {
+				d.Omitted = append(d.Omitted, Omission{r.line, "this row's mean is below its minimum, so a cell is missing or cut"})
+			} else {
+				run.Points = append(run.Points, r.timed(column, microsecond))
+			}
 		}
 		var perSecond Figure
-		if rate := slices.Index(names, "tps average"); rate >= 0 && len(rows) > 0 {
+		if rate := slices.Index(names, "tps average"); rate >= 0 && len(run.Points) > 0 {
 			perSecond = figure(rows[0].cells[rate])
 		}
 		perftestConvention(&run, preamble, perSecond)

@@ -31,6 +31,7 @@ var (
 	pingPeer     = pattern(`^(?:PING|Pinging) (?:\S+ [(\[])?([\w.:-]+)`)
 	pingSource   = pattern(`^(?:\d+ bytes|Reply) from (\S+?):?(?: bytes=\d+|\s|$)`)
 	pingLoss     = pattern(`(?:\d\D{0,40}?[,(][^\d,%()\n]{0,24}|\(s\) received )(NUM ?%|%NUM)`)
+	pingCounts   = pattern(`([1-9]\d{0,14}) packets transmitted, (\d{1,15}) (?:packets )?received`)
 	pingSuccess  = pattern(`Success rate is (100|\d\d?) percent`) // Cisco's
 	pingSequence = pattern(`(?:seq|req)[=\s](\d{1,9})\b`)
 	pingFailure  = pattern(`(?i)request time(?:d )?out|(?:host|net|port) unreachable`)
@@ -94,6 +95,9 @@ func readPing(d *document, marks []mark) {
 		if share := last(pingSuccess, d.before(m)); share != "" {
 			lost = 1 - figure(share).Value/100
 		}
+		if counts := pingCounts().FindStringSubmatch(d.before(m)); counts != nil { // older pings cut 0.9% to 0%
+			lost = max(1-figure(counts[2]).Value/figure(counts[1]).Value, 0)
+		}
 		source := squeeze(pingSource().FindString(m.text))
 		// Replies with no banner between them may be excerpts of several pings.
 		if begins || failed || p.replies > 0 && source != "" && source != p.source && !strings.HasPrefix(p.first.text, "P") ||
@@ -115,7 +119,9 @@ func readPing(d *document, marks []mark) {
 		p.end = m.to
 		if summary != nil {
 			run := p.run(d.text[min(p.first.start, m.from):m.end], mean, slowest.Value, "ping does not halve")
-			if lost < 1 {
+			if text := d.text[p.first.start:m.end]; strings.Contains(text, "unreachable.") && p.replies > 0 {
+				run.Lost = max(lost, p.lostIn(text)) // Windows counts a router's refusal as received
+			} else if lost < 1 {
 				run.Lost = lost
 			}
 			d.add(*p.first, run)

@@ -27,28 +27,21 @@ var (
 func readQperf(d *document, marks []mark) {
 	for _, m := range marks {
 		test, stanza := strings.TrimSuffix(m.text, ":"), d.after(m)
-		run := Run{Tool: Qperf, Test: "qperf " + test}
-		switch protocol, _, _ := strings.Cut(test, "_"); protocol {
-		case "tcp", "udp":
-			run.Transport = Transport(protocol)
-		case "rc", "uc", "ud", "xrc":
-			run.Transport = RDMA
-		}
+		protocol, _, _ := strings.Cut(test, "_")
+		run := Run{Tool: Qperf, Test: "qperf " + test, Transport: transports[protocol]}
 		if nodes := qperfNodes().FindStringSubmatch(nearby(d.before(m)) + stanza); nodes != nil {
 			run.SameEnds = sameEnds(nodes[1], nodes[2])
 		}
 		var point Point
 		if size := qperfSize().FindStringSubmatch(stanza); size != nil {
-			point.Size = sized(figure(ungroup(size[1])).Value * prefixed(size[2], size[3] != ""))
-			if size[4] != "" {
-				point.Size = sized(figure(ungroup(size[4])).Value)
-			}
+			bytes := figure(ungroup(size[1])).Value * prefixed(size[2], size[3] != "")
+			point.Size = sized(cmp.Or(figure(ungroup(size[4])).Value, bytes))
 		}
 		if latency := qperfLatency().FindStringSubmatch(stanza); latency != nil && strings.HasSuffix(test, "_lat") {
 			point.Time = qperfFigure(latency[1]).times(timeUnit(latency[2]))
 			// The figure is the test's length, by default 2 s, over its messages, and none that is lost is sent again.
 			length := figure(cmp.Or(last(qperfLength, stanza), "2")).Value * second
-			if isUnreliable := test[0] == 'u'; isUnreliable && point.Time.Most() >= length/2 {
+			if t := point.Time; t.Value == 0 || t.Value == length || test[0] == 'u' && t.Most() >= length/2 {
 				point.Time, run.Void = Figure{}, "it stopped at its start, probably on a lost message"
 			}
 			run.Convention, run.Basis = HalfRTT, "qperf halves the round trip"

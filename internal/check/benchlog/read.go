@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
 // MaxBytes is the size of the largest text that Read takes.
@@ -103,7 +105,7 @@ func (d *document) add(m mark, run Run) {
 		return
 	}
 	run.Line, run.Statistic = d.line(m.start), cmp.Or(run.Statistic, Mean)
-	run.SameEnds = cmp.Or(run.SameEnds, loopbackInCommand(nearby(d.before(m)), run.Tool))
+	run.SameEnds = cmp.Or(run.SameEnds, sameInCommand(nearby(d.before(m)), firstWord(run.Test)))
 	if run.Convention == Unsaid {
 		d.assume(&run, Unsaid)
 	}
@@ -132,11 +134,8 @@ func (d *document) whyEmpty() error {
 			"fping or ping, with its headings, " +
 			"or a table, one row a line, under a heading such as \"size,latency (us)\"")
 	}
-	causes := []string{"no results could be read"}
-	for _, omission := range d.Omitted[:min(len(d.Omitted), 5)] {
-		causes = append(causes, omission.String())
-	}
-	return errors.New(strings.Join(causes, "\n  "))
+	causes := list.Map(d.Omitted[:min(len(d.Omitted), 5)], Omission.String)
+	return errors.New("no results could be read\n  " + strings.Join(causes, "\n  "))
 }
 
 // squeeze makes every gap one space.

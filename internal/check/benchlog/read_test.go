@@ -302,7 +302,9 @@ var forms = []example{
 
 const (
 	udpStream = "Size Size Time Okay Errors Throughput\nbytes bytes secs # # 10^6bits/sec\n\n212992 1000 10.00 1000000 0 800.00\n"
-	mailHead  = "Subject: slow\nContent-Type: text/plain; charset="
+	udpKeys   = "UDP STREAM TEST to h\nTHROUGHPUT=800.00\nTHROUGHPUT_UNITS=10^6bits/s\n" +
+		"LOCAL_SEND_THROUGHPUT=800.00\nREMOTE_RECV_THROUGHPUT=600.00\n"
+	mailHead = "Subject: slow\nContent-Type: text/plain; charset="
 )
 
 // incomplete has texts that lack something. Each is read if that can be done, or else refused for the true cause.
@@ -327,6 +329,18 @@ var incomplete = []example{
 	{"perftest, addresses", " local address: LID 0x04 QPN 0x1\n", "!results are missing"},
 	{"Latte", "Latency(usec) 41.20\nCPU(%) 3.0\n\nInterval(usec) Frequency\n40 9\n41 30\n", "!Latte"},
 	{"a histogram", "Latency (us)   Number of samples\n------\n40 9\n41 30\n", "!does not head a size and a time"},
+	{"a histogram with no heading", "40 9\n45 3000\n50 12\n", "!look like a histogram"},
+	{"numbered samples", "Times of each request:\n1 0.21\n2 0.22\n3 0.20\n4 0.25\n", "!numbered samples"},
+	{"a histogram's bins", "bin size   latency count\n1 20\n2 4000\n3 900\n", "!does not head a size and a time"},
+	{"netperf, nothing answered", "UDP REQUEST/RESPONSE TEST to h\nSocket Size Request Resp. Elapsed Trans.\n" +
+		"212992 212992 1 1 10.00 0.00\n", "!completed no transaction"},
+	{"netperf, -P 0", "$ netperf -t TCP_RR -P 0\n16384 131072 1 1 10.00 21234.11\n", "!without -P 0"},
+	{"netperf, keys of both ends", udpKeys, "netperf stream ?=600"},
+	{"sockperf, no reply", "sockperf: No messages were received from the server. Is the server down?\n", "!no reply"},
+	{"sockperf, a tail", "sockperf: ---> percentile 99.000 =    1.500\n", "!Summary line"},
+	{"qperf, one message over TCP", "tcp_lat:\n latency = 5 sec\n time = 5 sec\n", "qperf half-rtt ?=0"},
+	{"iperf3, nothing arrived", "[  5] 0.00-2.00 sec 24.0 MBytes 100 Mbits/sec 0.000 ms 0/900 (0%) sender\n" +
+		"[  5] 0.00-2.04 sec 0.00 Bytes 0.00 bits/sec 0.000 ms 0/0 (0%) receiver\n\niperf Done.\n", "iperf3 stream ?=0"},
 	{"another pair of columns", "size,MB/s\n1024,9\n2048,30\n", "!does not head a size and a time"},
 
 	{"a lost micro sign in a heading", "size,rtt (\xb5s)\n8,1.5\n", "!save the text as UTF-8"},
@@ -360,6 +374,13 @@ func TestLoss(t *testing.T) {
 		reply(0) + "Request timeout for icmp_seq 1\n":                         0.5,
 		reply(1) + strings.Replace(reply(1), "ms", "ms (DUP!)", 1) + reply(4): 0.5,
 		windows + "Request timed out.\n":                                      0.5,
+
+		udpKeys: 0.25,
+		windows + "Reply from g: Destination host unreachable.\nPackets: Sent = 2, Received = 2, Lost = 0 (0% loss),\n" +
+			"Minimum = 2ms, Maximum = 2ms, Average = 2ms\n": 0.5,
+		"1000 packets transmitted, 991 received, 0% packet loss\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n": 0.009,
+		"[  5] 0.00-1.00 sec 1.00 MBytes 8.39 Mbits/sec 0.1 ms 200/300 (67%)\n" +
+			"[  5] 1.00-2.00 sec 1.00 MBytes 8.39 Mbits/sec 0.1 ms 0/100 (0%)\n": 0.5,
 
 		"fping -C 4 a\na : 1.00 - 3.00 2.00\n":                                                            0.25,
 		udpStream + "212992 10.00 750000 600.00\n":                                                        0.25,
@@ -446,7 +467,11 @@ func TestOptionsFillGapsOnly(t *testing.T) {
 }
 
 func TestSameEnds(t *testing.T) {
-	const result = "\n100 iters in 0.01 seconds = 5.00 usec/iter\n"
+	const (
+		result   = "\n100 iters in 0.01 seconds = 5.00 usec/iter\n"
+		osuRow   = "# OSU MPI Latency Test\n# Size Latency (us)\n0 1.21\n"
+		iperfRow = "[  5] 0.00-2.00 sec 24.0 MBytes 100 Mbits/sec receiver\n"
+	)
 	for text, want := range map[string]string{
 		"local address: LID 0x04, QPN 0x1, PSN 0x2\nremote address: LID 0x04, QPN 0x3, PSN 0x4" + result:             "LID 0x04",
 		"local address: LID 0x0000, QPN 0x1, GID fe80::1\nremote address: LID 0x0000, QPN 0x3, GID fe80::1" + result: "GID fe80::1",
@@ -467,6 +492,16 @@ func TestSameEnds(t *testing.T) {
 		"--- localhost ping statistics ---\nrtt min/avg/max/mdev = 0.1/0.100/0.1/0.0 ms\n":                 "localhost",
 		"[Connecting] connecting to 127.0.0.1:2112\nMin Mean Median Max Stddev\nRTT 1ms 2ms 2ms 3ms 1ms\n": "127.0.0.1:2112",
 		"$ fi_pingpong -p tcp 127.0.0.1\n" + fiHead + "64 10 =10 1.2k 0.00s 6.40 10.00 0.10\n":             "127.0.0.1",
+
+		"$ ib_send_lat localhost\n" + perftestHead + "2 1000 1.10 5.20 1.21\n":                                      "localhost",
+		"$ NPtcp -h 127.0.0.1\n0: 1 bytes 9 times --> 0.76 Mbps in 10.00 usec\n":                                    "127.0.0.1",
+		"$ mpirun -H n1,n1 osu_latency\n" + osuRow:                                                                  "n1",
+		"$ mpirun -H n1,localhost osu_latency\n" + osuRow:                                                           "",
+		"$ mpirun -H n1,n1 hostname\n$ mpirun -H n1:1,n2:1 osu_latency\n" + osuRow:                                  "",
+		"Proc 0 is on host n1\n\nProc 1 is on host n1\n1: 1 B 9 times --> 8.000 Mbps in 1.000 usecs\n":              "n1",
+		"Connecting to host localhost, port 5201\n" + iperfRow:                                                      "localhost",
+		"[  5] local ::ffff:127.0.0.2 port 1 connected to ::ffff:127.0.0.1 port 2\n" + iperfRow:                     "::ffff:127.0.0.1",
+		"TCP REQUEST/RESPONSE TEST from ::0 (::) port 0 AF_INET6 to me (::1) port 0 AF_INET6\nMEAN_LATENCY=30.00\n": "::1",
 
 		"TCP REQUEST/RESPONSE TEST from (null) (0.0.0.0) port 0 AF_INET to (null) () port 0 AF_INET\nMEAN_LATENCY=30.00\n": "",
 	} {

@@ -77,6 +77,9 @@ const (
 	Bypass Transport = "bypass" // Onload, VMA, DPDK and the like
 )
 
+// transports has the tools' own names for them.
+var transports = map[string]Transport{"tcp": TCP, "udp": UDP, "rc": RDMA, "uc": RDMA, "ud": RDMA, "xrc": RDMA}
+
 // Statistic is how a tool reduces its exchanges to one figure.
 type Statistic string
 

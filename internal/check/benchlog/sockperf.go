@@ -16,6 +16,7 @@ var (
 	sockperfProtocol = pattern(`PORT = \d+ # (UDP|TCP)`)
 	sockperfTotals   = pattern(`\[Total Run\] RunTime=(NUM) sec\b[^\n]{0,40}?SentMessages=(\d{1,15}) ReceivedMessages=([1-9]\d{0,14})\b`)
 	sockperfDropped  = pattern(`# dropped messages = (\d{1,15})\b`)
+	sockperfTwice    = pattern(`# duplicated messages = [1-9]`)
 	sockperfAnswered = pattern(`\[Valid Duration\][^\n]{0,80}?ReceivedMessages=(\d{1,15})\b`)
 	bypassLibrary    = pattern(`(VMA|XLIO) (?:INFO|WARNING)|lib(?:vma|xlio|onload)|\b[Oo]nload\b`)
 )
@@ -56,6 +57,7 @@ func readSockperf(d *document, marks []mark) {
 // sockperfTraffic reads a run's loss and pace from its counts, since sockperf prints neither its mode nor --mps.
 func sockperfTraffic(run *Run, before, after string) {
 	dropped, answered := figure(last(sockperfDropped, after)).Value, figure(last(sockperfAnswered, before)).Value
+	run.Duplicates = sockperfTwice().MatchString(after)
 	if answered > 0 {
 		run.Lost = dropped / (dropped + answered)
 	}

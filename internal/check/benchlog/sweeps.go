@@ -99,9 +99,9 @@ func settleSfnt(d *document, m mark, run *Run, _ []row) bool {
 		d.assume(run, HalfRTT)
 	}
 	if command := sfntCommand().FindStringSubmatch(preamble); command != nil {
-		run.Transport, run.SameEnds = Transport(command[1]), loopback(command[2])
-		if run.Transport != TCP && run.Transport != UDP {
-			run.Transport, run.SameEnds = "", command[1]
+		run.Transport, run.SameEnds = transports[command[1]], loopback(command[2])
+		if run.Transport == "" { // a pipe, or a Unix socket
+			run.SameEnds = command[1]
 		}
 	}
 	if bypassLibrary().MatchString(preamble) {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
 var (
@@ -183,11 +185,7 @@ func (d *document) readCollapsed(m mark) {
 	for range columns[1:] {
 		cells = append(cells, plainCell)
 	}
-	var rows []tableRow
-	for _, r := range d.rows(m, cells) {
-		rows = append(rows, tableRow{offset: m.start, cells: r.cells})
-	}
-	d.addTable(m, columns, rows)
+	d.addTable(m, columns, list.Map(d.rows(m, cells), func(r row) tableRow { return tableRow{offset: m.start, cells: r.cells} }))
 }
 
 func isWord(cell string) bool { return !quantity().MatchString(cell) }
@@ -226,17 +224,26 @@ func (d *document) readHeadless() {
 	case d.readNetpipeFile(rows):
 	case countsSamples().MatchString(above), len(parseHeading(above, delimiterOf(above), width)) == width:
 		d.omit(m.start, `%.60q does not head a size and a time, as "size,latency (us)" does`, squeeze(above))
+	case width == 2 && countsSomething(rows):
+		d.omit(m.start, `these look like a histogram or numbered samples: if not, head them "size,latency (us)"`)
 	case width == 2:
-		var whole []tableRow
-		for _, r := range rows {
-			if len(r.cells) == 2 {
-				whole = append(whole, r)
-			} else {
-				d.omit(r.offset, "this row does not have two cells")
-			}
+		for _, r := range list.Where(rows, func(r tableRow) bool { return len(r.cells) != 2 }) {
+			d.omit(r.offset, "this row does not have two cells")
 		}
+		whole := list.Where(rows, func(r tableRow) bool { return len(r.cells) == 2 })
 		d.addTable(m, []column{parseColumn("size"), parseColumn("time")}, whole)
 	default:
 		d.omit(m.start, "these columns have no heading: add one, such as \"size latency(us) bandwidth(MB/s)\"")
 	}
+}
+
+// countsSomething is true of rows that are numbered one by one, and of whole numbers that fall far from their peak.
+func countsSomething(rows []tableRow) bool {
+	numbered, whole, peak, latest := len(rows) > 3, len(rows) > 2, 0.0, 0.0
+	for i, r := range rows {
+		latest = figure(r.cells[len(r.cells)-1]).Value
+		numbered = numbered && figure(r.cells[0]).Value == figure(rows[0].cells[0]).Value+float64(i)
+		whole, peak = whole && wholeCell.MatchString(r.cells[len(r.cells)-1]), max(peak, latest)
+	}
+	return numbered || whole && latest < peak/4
 }

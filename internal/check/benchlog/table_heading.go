@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/rawlat/rawlat/internal/list"
 )
 
 // column is what a heading says of the cells under it.
@@ -48,11 +50,7 @@ func parseHeading(text string, delimiter rune, cells int) []column {
 	for len(names) > cells && cells > 0 && names[len(names)-1] == "" {
 		names = names[:len(names)-1]
 	}
-	columns := make([]column, len(names))
-	for i, name := range names {
-		columns[i] = parseColumn(name)
-	}
-	return columns
+	return list.Map(names, parseColumn)
 }
 
 // groupWords splits a heading whose spaces were squeezed, such as "Size Latency (usec) Bandwidth (Mbps)".
@@ -88,7 +86,7 @@ func parseColumn(name string) column {
 	}
 	if c.has("size", "sizes", "msgsize", "len", "length", "payload", "bytes", "nbytes") {
 		c.rateUnit = 0
-		c.isSize = !c.has("total", "window", "world", "comm", "batch", "socket", "per")
+		c.isSize = !c.has("total", "window", "world", "comm", "batch", "socket", "per", "bin", "bucket")
 		for _, word := range c.words {
 			if unit := sizeUnit().FindStringSubmatch(word); unit != nil {
 				c.sizePrefix = unit[1]

@@ -56,9 +56,9 @@ func (t *trial) arithmetic(p benchlog.Point) string {
 		share = 0.5
 	}
 	wire, light := share*8e9*float64(bytes)/float64(t.Link.Rate), share*t.light()
-	sum := fmt.Sprintf("%s bytes x 8 / %s = %s", units.Count(int64(share*float64(bytes))), rate, nanos(wire))
+	sum := fmt.Sprintf("%s x 8 / %s = %s", plural(int(share*float64(bytes)), "byte"), rate, nanos(wire))
 	if p.Size != nil && share == 1 && bytes == 2**p.Size {
-		sum = fmt.Sprintf("2 x %s bytes x 8 / %s = %s", units.Count(int64(*p.Size)), rate, nanos(wire))
+		sum = fmt.Sprintf("2 x %s x 8 / %s = %s", plural(int(*p.Size), "byte"), rate, nanos(wire))
 	}
 	if light > 0 {
 		travel := fmt.Sprintf("light over %s%g m = %s", when(share == 1, "2 x "), t.CableMetres, nanos(light))

@@ -60,7 +60,7 @@ func (r *Report) Document() document.Document {
 	lines.Add("note:", r.Notes...)
 	lines.Add("next:", r.Next...)
 	d := document.Document{Title: string(r.Verdict) + r.describe(), Warnings: r.Warnings, Unwrapped: true}
-	d.Short, d.Title = d.Title, "Latency claim: "+d.Title
+	d.Short, d.Title, d.FindingsLevel = d.Title, "Latency claim: "+d.Title, document.Page
 	d.Add(document.Always, lines)
 	compose.AddAgainstSize(&d, r.againstSize())
 	return d

@@ -34,7 +34,8 @@ type trial struct {
 func (p Path) judge(run benchlog.Run, convention benchlog.Convention, codes *record.Codes) Reading {
 	t := trial{p, run, convention, Reading{Convention: convention, Verdict: Unjudged, Reasons: []string{}}, codes}
 	if run.Void != "" {
-		t.because(notice.LogStall, "its figure is no latency: %s", run.Void)
+		t.because(notice.LogStall, "its figure is no %s: %s",
+			cmp.Or(when(convention == benchlog.Stream, "rate"), "latency"), run.Void)
 		return t.Reading
 	}
 	if p.Link != nil {

@@ -54,6 +54,9 @@ func (r *Report) remark(number int, run benchlog.Run) {
 		r.Notef(notice.DelayedACK, "run %d, line %d: a round trip of %s looks like TCP's 40 ms delayed ACK "+
 			"meeting Nagle's algorithm; set TCP_NODELAY, or send each message in one write",
 			number, waiting.Line, nanos(waiting.RTT(run.Convention).Value))
+	} else if stopsAtLoss(run) {
+		r.Notef(notice.LogStall, "run %d probably stopped at a lost datagram: its ping-pong sends none again, "+
+			"and still divides the whole test's time by its messages", number)
 	} else if times := r.timesRecord(run); times > 0 {
 		r.Notef(notice.FarAboveRecord, "run %d: even its fastest row takes %s times the record: possible, "+
 			"but not what this link costs within a site",
@@ -71,6 +74,13 @@ func (r *Report) remark(number int, run benchlog.Run) {
 			"a stall, or a row that is cut, merged or in another unit",
 			number, p.Line, t.row(p), units.Digits(ratio), word)
 	}
+}
+
+// stopsAtLoss reports whether a ping-pong over UDP that has no timeout took longer than any path on Earth does.
+func stopsAtLoss(run benchlog.Run) bool {
+	const viaSatellite = 700e6 // nanoseconds there and back
+	return (run.Tool == benchlog.Netperf || run.Tool == benchlog.Qperf) && run.Transport == benchlog.UDP &&
+		run.Points[0].RTT(run.Convention).Value > viaSatellite
 }
 
 // arrived is the part of a stream's rate that is sure to have crossed the link.
@@ -122,7 +132,7 @@ func offNeighbours(points []benchlog.Point, i int) float64 {
 // the link, or else 0. Tools such as ping are left out, since they mostly cross more than the link named.
 func (p Path) timesRecord(run benchlog.Run) float64 {
 	if p.Link == nil || p.Link.Rate < 1e9 || run.Convention == benchlog.Stream || run.Transport == benchlog.ICMP ||
-		run.Tool == benchlog.IRTT || run.Tool == benchlog.Claim {
+		run.Tool == benchlog.IRTT || run.Tool == benchlog.Claim || stopsAtLoss(run) {
 		return 0
 	}
 	t := trial{Path: p, run: run}

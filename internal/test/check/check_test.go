@@ -101,6 +101,9 @@ func TestNotesOnWhatALogShows(t *testing.T) {
 		{reply + "1.00 ms\n" + reply + "1.00 ms (DUP!)\n", "-", 0, "several replies to one request"},
 		{reply + "9900000000000 ms\n", "-", 0, "no network holds a packet for 9900000000 s"},
 		{"udp_lat:\n latency = 2 sec\n", "-|--link|1G", 0, "no latency: it stopped at its start"},
+		{"udp_lat:\n latency = 0 ns\n", "-|--link|1G", 0, "no latency"},
+		{"UDP REQUEST/RESPONSE TEST to h\nRT_LATENCY=3333333.33\n", "-|--link|1G", 0, "stopped at a lost datagram"},
+		{"avg-latency=9.950 (std-dev=1.1)\n# dropped messages = 0; # duplicated messages = 2\n", "-", 0, "several replies"},
 		{"tcp_lat:\n latency = 20 us\nudp_lat:\n latency = 5 ms\n", "-", 0, "stops at a lost datagram"},
 	} {
 		c.run(t)
