@@ -50,7 +50,16 @@ const maxLength = 200
 
 var (
 	timePattern = regexp.MustCompile(`(^|[^\w.,])((?:\d[\d.,]*|\.\d+) ?(?:[num]?s|[num]?secs?|(?:nano|micro|milli)?seconds?))\b`)
-	sizePattern = regexp.MustCompile(`\b(?:size[= ] ?(\d+ ?(?:[kmg]i?)?b?)|(\d+ ?(?:[kmg]i?b?|b))|(\d+) ?bytes?)\b`)
+	sizePattern = regexp.MustCompile(
+		`\b(?:size[= ] ?([\d.]+ ?(?:[kmg]i?)?b?)|([\d.]+ ?(?:[kmg]i?b?|b))|(\d+)[- ]?bytes?)\b`)
+	// linkSpeed is what would pass for a size, and is far more often a link's rate.
+	linkSpeed = regexp.MustCompile(`(size[= ]+)?\b([\d.]+ ?g|10+ ?m)(?:b|be|bps|bit)?\b`)
+	// atMost and atLeast are comparisons in words, which count only right before the time.
+	atMost  = regexp.MustCompile(`\b(?:under|below|within|sub|up to|at most|less than|no more than)[- ]*$`)
+	atLeast = regexp.MustCompile(`\b(?:above|at least|more than|no less than) *$`)
+	nth     = regexp.MustCompile(`\b([\d.]+)(?:th|%)[- ]percentile\b`)
+	// punctuation adds nothing to a claim. A full stop in a number, as in p99.9, is none.
+	punctuation = regexp.MustCompile(`[,:;()@"']|\.(?:\s|$)|(?:^|\s)=`)
 	operation   = regexp.MustCompile(`^(?:rc|uc|ud)-[a-z-]+$`)
 	half        = regexp.MustCompile(`\bhalf[- _]?(?:rtt|round[- ]?trip)\b|\brtt ?/ ?2\b|\b1/2 ?rtt\b`)
 	full        = regexp.MustCompile(`\b(?:full[- _]?)?(?:rtt|round[- ]?trip)\b`)
@@ -60,6 +69,9 @@ var (
 
 	spelling = strings.NewReplacer("µ", "u", "μ", "u", "≤", " <= ", "≥", " >= ", "<=", " <= ", ">=", " >= ", "<",
 		" <= ", ">", " >= ")
+	fillers = []string{
+		"latency", "at", "crossing", "time", "of", "is", "for", "with", "a", "the", "message", "messages", "payload",
+	}
 
 	statistics = map[string]analysis.Statistic{"p50": analysis.P50, "median": analysis.P50, "p99": analysis.P99,
 		"p999": analysis.P999, "p99.9": analysis.P999, "mean": analysis.Mean, "avg": analysis.Mean,
@@ -76,7 +88,7 @@ func Parse(text string, layers ...record.Layer) (Claim, error) {
 		return Claim{}, fmt.Errorf("a claim may have %d characters at most", maxLength)
 	}
 	c := Claim{Text: strings.Join(strings.Fields(text), " ")}
-	if err := c.parse(append(layers, points.Layers()...)); err != nil {
+	if err := c.parse(slices.Concat(layers, points.Layers(), []record.Layer{record.MPI, record.AFXDP})); err != nil {
 		return Claim{}, fmt.Errorf("the claim %q %w", c.Text, err)
 	}
 	return c, nil
@@ -95,7 +107,12 @@ func (c *Claim) parse(layers []record.Layer) error {
 	}
 	// In "1us <= rtt" the time is the lower bound.
 	reversed := containsComparison(rest[times[0][1]:])
-	rest = rest[:times[0][4]] + " " + rest[times[0][5]:]
+	rest = withSymbol(rest[:times[0][4]]) + " " + rest[times[0][5]:]
+	rest = nth.ReplaceAllString(punctuation.ReplaceAllString(rest, " "), "p$1")
+	if speed := linkSpeed.FindStringSubmatch(rest); speed != nil && speed[1] == "" {
+		return fmt.Errorf("has %q, which looks like a link's rate: give that with --link, or write size=%s",
+			speed[2], strings.ReplaceAll(speed[2], " ", ""))
+	}
 	if words := ofSwitch.FindString(rest); words != "" && !slices.Contains(strings.Fields(rest), string(Switch)) {
 		return fmt.Errorf("is about a switch, as it says %q: write 'switch <= %s', and name runs without and with "+
 			"the switch: rawlat check DIRECT SWITCHED --claim CLAIM", words, printed)
@@ -111,7 +128,7 @@ func (c *Claim) parse(layers []record.Layer) error {
 	}
 	var comparison string
 	var unknown error
-	for word := range strings.FieldsSeq(strings.ReplaceAll(rest, ",", " ")) {
+	for word := range strings.FieldsSeq(rest) {
 		var twice bool
 		layer := slices.IndexFunc(layers, func(l record.Layer) bool { return strings.EqualFold(string(l), word) })
 		switch {
@@ -133,7 +150,9 @@ func (c *Claim) parse(layers []record.Layer) error {
 			twice = set(&c.Wait, record.Wait(word))
 		case operation.MatchString(word):
 			twice = set(&c.Operation, record.Operation(word))
-		case slices.Contains([]string{"latency", "at", "crossing"}, word):
+		case word == "rdma":
+			twice = set(&c.Layer, record.Verbs)
+		case slices.Contains(fillers, word):
 		default:
 			unknown = cmp.Or(unknown, fmt.Errorf("%w %q: a claim is [LAYER] [SIZE] [COMPONENT] "+
 				"[p50|p99|p999|mean] rtt|half-rtt <= TIME, "+
@@ -152,6 +171,16 @@ func (c *Claim) parse(layers []record.Layer) error {
 		return fmt.Errorf("has %q, which only a claim about the switch can have", c.Framing)
 	}
 	return unknown
+}
+
+// withSymbol turns a comparison in words at the end of a text into its symbol. The longer phrase
+// counts, since "no more than" ends in "more than".
+func withSymbol(text string) string {
+	most, least := atMost.FindString(text), atLeast.FindString(text)
+	if len(least) > len(most) {
+		return strings.TrimSuffix(text, least) + " >= "
+	}
+	return atMost.ReplaceAllString(text, " <= ")
 }
 
 func containsComparison(text string) bool { return strings.ContainsAny(text, "<>") }

@@ -31,6 +31,15 @@ func TestParse(t *testing.T) {
 		"switch lifo <= 300ns":                   "switch lifo p50 <= 300",
 		"roce-emu p99 rtt<=0.1ms":                "roce-emu p99 rtt <= 100000",
 		"udp size=4M p50 rtt <= 5 milliseconds ": "udp 4194304 p50 rtt <= 5000000",
+
+		"switch: 450ns":                          "switch p50 <= 450",
+		"MPI latency of 1us (half RTT).":         "mpi p50 half-rtt <= 1000",
+		"sub-2us RDMA round-trip time @ 64-byte": "verbs 64 p50 rtt <= 2000",
+		"99.9th percentile rtt is under 40us":    "p999 rtt <= 40000",
+		"rtt no more than 5us":                   "p50 rtt <= 5000",
+		"rtt no less than 5us":                   "p50 rtt >= 5000",
+		"rtt at least 5us":                       "p50 rtt >= 5000",
+		"rtt = 5ms for size=10M":                 "10485760 p50 rtt <= 5000000",
 	} {
 		if c, err := Parse(text); err != nil || c.summary() != want {
 			t.Errorf("%q: got %q, %v; want %q", text, c.summary(), err, want)
@@ -46,6 +55,11 @@ func TestParse(t *testing.T) {
 		"0us rtt":                "no latency",
 		"-1us rtt":               `unknown word "-"`,
 		"udp p95 rtt <= 3us":     `unknown word "p95"`,
+		"1us half-rtt at 100G":   "--link",
+		"25GbE rtt <= 9us":       "--link",
+		"1.5KB rtt <= 9us":       "bad size",
+		"rtt 9us below 1K":       `unknown word "below"`,
+		"rtt not under 9us":      `unknown word "not"`,
 		"udp tcp rtt <= 3us":     "contradicts",
 		"half-rtt rtt <= 3us":    "contradicts",
 		"udp lifo rtt <= 3us":    "about the switch",
