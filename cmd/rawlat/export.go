@@ -26,9 +26,9 @@ func newExport() *cobra.Command {
 		Long: `Print one row for each exchange of a result file, with its round trip, components
 and segments in nanoseconds. What was not measured is left empty. A folder gives all
 its runs, with a column that names each. Of a mesh, print a row for each pair, or a
-matrix. Of a run with --stages, print its call chains.`,
+matrix. Of a run with --stages, --format folded or pprof prints its call chains.`,
 		Example: `  rawlat export run.rawlat --format csv > run.csv
-  rawlat export run.rawlat --format pprof > run.pb.gz
+  rawlat export runs/ > runs.csv
   rawlat export mesh.rawlat --matrix bandwidth --format gnuplot > bandwidth.dat`,
 		Args: orSay(cobra.ExactArgs(1), "name one result file or folder, as in: rawlat export run.rawlat"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -56,7 +56,7 @@ func execute(ctx context.Context, root *cobra.Command, args []string) status {
 	for _, command := range root.Commands() {
 		if run := command.RunE; run != nil {
 			command.RunE = func(cmd *cobra.Command, args []string) error {
-				if err := checkOutputsDiffer(cmd); err != nil {
+				if err := checkOutputNames(cmd); err != nil {
 					return cmd.FlagErrorFunc()(cmd, err)
 				}
 				began = true

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -55,12 +56,20 @@ func (f *outputFlags) labelled(produce store.Producer) store.Producer {
 
 func ownCommand() []string { return append([]string{"rawlat"}, os.Args[1:]...) }
 
-// checkOutputsDiffer refuses a command line on which two flags name one file.
-func checkOutputsDiffer(cmd *cobra.Command) error {
+// checkOutputNames refuses a name that is more likely a slip than a file's, and two flags that name one file.
+func checkOutputNames(cmd *cobra.Command) error {
 	var flags, paths []string
-	for _, name := range []string{"output", "html", "json-file", "pcap"} {
+	for _, name := range []string{"output", "html", "json-file", "pcap", "figures"} {
 		flag := cmd.Flags().Lookup(name)
 		if flag == nil || flag.Value.String() == "" {
+			continue
+		}
+		switch path := flag.Value.String(); {
+		case strings.HasPrefix(path, "-"):
+			return fmt.Errorf("--%s needs a name to write to, not %s: if that is the name, write ./%[2]s", name, path)
+		case path == "~" || strings.HasPrefix(path, "~/"):
+			return fmt.Errorf("the shell has left the ~ in --%s %s: write $HOME for it", name, path)
+		case name == "figures": // which may share the folder of --repeat
 			continue
 		}
 		for i, path := range paths {

@@ -40,9 +40,9 @@ func (f *reportFlags) registerMedia(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
 }
 
-// parsePath refuses what is more likely a forgotten name than a file.
+// parsePath refuses an empty name, as from a variable that is not set.
 func parsePath(path string) (string, error) {
-	if path == "" || path[0] == '-' {
+	if path == "" {
 		return "", errors.New("it needs a name to write to")
 	}
 	return path, nil

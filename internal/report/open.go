@@ -129,10 +129,7 @@ func byKind(path string, file *record.Reader) (Report, error) {
 		if err != nil {
 			return Report{}, err
 		}
-		// Releases before 0.2.0 saved the commands of set-ups. Only JSON, which is the whole file, still has them.
-		public := *summary
-		public.Header.Command = store.PublicCommand(record.KindRun, summary.Header.Command)
-		return Report{Result: summary, Document: compose.Run(&public)}, nil
+		return Report{Result: summary, Document: compose.Run(summary)}, nil
 	case record.KindTrace:
 		result, err := Trace(path)
 		if err != nil {

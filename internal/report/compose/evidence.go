@@ -12,7 +12,6 @@ import (
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/report/figure"
-	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -47,9 +46,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 	}
 	addHostsOfAll(d, all)
 
-	commands := distinct(runs, func(run *analysis.Summary) string {
-		return shell.Join(store.PublicCommand(run.Header.Kind, run.Header.Command))
-	})
+	commands := distinct(runs, func(run *analysis.Summary) string { return commandOf(&run.Header) })
 	commands = commands[:min(len(commands), mostCommands)]
 	if slices.ContainsFunc(runs, needsServer) {
 		commands = slices.Insert(commands, 0, "rawlat serve    # on the reflector, and the rest on the prober")

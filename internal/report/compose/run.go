@@ -11,6 +11,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -106,8 +107,11 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 
 // AddCommand adds the command that repeats a run or a mesh.
 func AddCommand(d *document.Document, h *record.Header) {
-	d.Add(document.Long, document.Verbatim{Caption: "To repeat this run", Text: shell.Join(h.Command)})
+	d.Add(document.Long, document.Verbatim{Caption: "To repeat this run", Text: commandOf(h)})
 }
+
+// commandOf leaves out the commands of set-ups, which releases before 0.2.0 saved.
+func commandOf(h *record.Header) string { return shell.Join(store.PublicCommand(h.Kind, h.Command)) }
 
 func addSetUp(d *document.Document, run *analysis.Summary) {
 	var notes document.List

@@ -117,6 +117,12 @@ func TestOnlyAFileOfItsOwnKindIsReplaced(t *testing.T) {
 			refused 'not a plain file' lab $quick -o a --figures a
 			rawlat lab $quick --force -o b.rawlat >b.rawlat 2>.said || true; says 'where rawlat prints'
 			untouched`,
+		"no name": `
+			for flags in '-o -' '-o --force' '--html --json' '--pcap -' '--figures --detail'; do
+				ends 2 rawlat lab $quick $flags; says 'needs a name'
+			done
+			ends 2 rawlat watch --json-file -- true; ends 2 rawlat report old.rawlat --figures=~/fig; says HOME
+			only notes.txt old.rawlat`,
 		"links": `
 			ln -s notes.txt link.html; ln -s notes.txt link.rawlat; ln -s absent loose; ln -s old.rawlat latest
 			refused 'so it stays' report old.rawlat --html link.html
@@ -216,6 +222,8 @@ func TestNothingLeaks(t *testing.T) {
 				lacks secret page.html
 			}
 			noSecret old.rawlat; grep -qF -e '--setup a=...' page.html
+			mkdir runs; cp old.rawlat runs; zstdcat old.rawlat | sed '1s/"started":"..../"started":"2001/' | zstd >runs/b.rawlat
+			noSecret runs; grep -q 'over 2 runs' page.html
 			zstdcat $RELEASED/01acee0/watch/alone/job.rawlat | sed 's/"command":\["[^"]*"/&,"secret"/' | zstd >watch.rawlat
 			zstdcat watch.rawlat >.said; says secret; noSecret watch.rawlat`,
 		"traces": `
