@@ -103,13 +103,17 @@ func addOpeningFigure(d *document.Document, run *analysis.Summary) {
 		return
 	}
 	measured := where(run.Series, hasMedian)
-	dots, shown := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}, spread(measured, maxRows)
-	for _, s := range shown {
-		dots.Dots = append(dots.Dots, dotOf(nameOf(s), median(s),
-			strings.TrimSpace(micros(median(s).Value)+"  "+lostNote(s))))
+	shown := spread(measured, maxRows)
+	addFigure(d, "round-trips", mediansOf(shown), shown, len(measured), "Median round trips, with "+interval(d)+".")
+}
+
+func mediansOf(all seriesList) figure.Dots {
+	return figure.Dots{
+		Axis: figure.Axis{Title: "median " + rttAxis},
+		Dots: list.Map(all, func(s *analysis.Series) figure.Dot {
+			return dotOf(nameOf(s), median(s), strings.TrimSpace(micros(median(s).Value)+"  "+lostNote(s)))
+		}),
 	}
-	addFigure(d, "round-trips", dots, shown, len(measured),
-		"Median round trips, with "+interval(d)+".")
 }
 
 func addIrregular(d *document.Document, run *analysis.Summary) {

@@ -72,8 +72,7 @@ func addOverview(d *document.Document, run *analysis.Summary) {
 	var labBoxes []string // the lab's note tells of them
 	for _, host := range run.Header.Hosts {
 		path := host.Path
-		facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
-		link := " on " + path.Interface + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
+		link := " on " + path.Interface + aboutLink(path)
 		if used := interfacesUsed(run, &host); used != "" {
 			link = " on " + used
 		}
@@ -192,6 +191,12 @@ func factsOf(host *record.Host) []record.Fact {
 		units.Pinning(host.CPUs),
 		{Name: "stamps", Value: string(host.Stamps)},
 	}, host.Facts...)
+}
+
+// aboutLink goes after the name of a host or of its interface.
+func aboutLink(path record.Path) string {
+	facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
+	return when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
 }
 
 func linkOf(path record.Path) string {

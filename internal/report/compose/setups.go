@@ -9,7 +9,6 @@ import (
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
-	"github.com/rawlat/rawlat/internal/report/figure"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -23,11 +22,7 @@ func conditionsOf(run *analysis.Summary) string {
 			ends = append(ends, *host)
 		}
 	}
-	place := strings.Join(list.Map(ends, func(host record.Host) string {
-		path := host.Path
-		facts := where([]string{path.Driver, linkOf(path), when(path.MTU > 0, fmt.Sprint("MTU ", path.MTU))}, isSet)
-		return host.Name + when(len(facts) > 0, " ("+strings.Join(facts, ", ")+")")
-	}), " to ")
+	place := strings.Join(list.Map(ends, func(host record.Host) string { return host.Name + aboutLink(host.Path) }), " to ")
 	if h.Lab != nil {
 		place = "Simulated in one machine (" + strings.Join(append([]string{h.Lab.Topology}, h.Lab.Injected...), ", ") + ")"
 	}
@@ -94,11 +89,6 @@ func AddSetUps(d *document.Document, all []SetUp) {
 		intervals = "each run's precision, or for repeats the 95% confidence interval"
 	}
 	d.Section("The set-ups", "")
-	dots := figure.Dots{Axis: figure.Axis{Title: "median " + rttAxis}}
-	for _, s := range shown {
-		dots.Dots = append(dots.Dots, dotOf(nameOf(s), median(s),
-			strings.TrimSpace(micros(median(s).Value)+"  "+lostNote(s))))
-	}
 	if split := where(shown, hasTypical); len(split) > 0 {
 		bars := barsOf(split, analysis.P50)
 		bars.Title = "typical " + rttAxis
@@ -106,6 +96,7 @@ func AddSetUps(d *document.Document, all []SetUp) {
 			", by component."+strings.Replace(whiskers(d), interval(d), intervals, 1))
 	}
 	if slices.ContainsFunc(shown, func(s *analysis.Series) bool { return !hasTypical(s) }) {
-		addFigure(d, "set-ups-round-trips", dots, shown, len(named), "Each set-up's medians, with "+intervals+".")
+		addFigure(d, "set-ups-round-trips", mediansOf(shown), shown, len(named),
+			"Each set-up's medians, with "+intervals+".")
 	}
 }
