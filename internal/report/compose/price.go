@@ -22,9 +22,18 @@ var waitWords = map[record.Wait]string{
 	record.BusyPoll: ", busy polling",
 }
 
-// bothEnds returns the CPU time of an exchange on all the hosts that know theirs.
-func bothEnds(s *analysis.Series) analysis.Nanos {
-	return s.CPU[record.Prober] + s.CPU[record.Reflector]
+// spinsToKeepRate reports whether the prober's CPU time is mostly that of keeping a schedule, and not of its way.
+func spinsToKeepRate(s *analysis.Series) bool { return s.Conditions.Rate > 0 && waitOf(s).Sleeps() }
+
+// pricedEnds returns the hosts by whose CPU time some series can be set against one another.
+func pricedEnds(all []*analysis.Series) (ends []record.Role) {
+	if !slices.ContainsFunc(all, spinsToKeepRate) {
+		ends = append(ends, record.Prober)
+	}
+	if !slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.CPU[record.Reflector] == 0 }) {
+		ends = append(ends, record.Reflector)
+	}
+	return ends
 }
 
 // addPrice sets each series' latency beside its CPU time. That is detail, unless the run compares ways of waiting.
@@ -39,8 +48,8 @@ func addPrice(d *document.Document, run *analysis.Summary) {
 	if len(waits) > 1 || waits[0] == record.BusyPoll {
 		level = document.Always
 	}
-	if len(waits) > 1 {
-		addPriceFigure(d, priced)
+	if ends := pricedEnds(priced); len(waits) > 1 && len(ends) > 0 {
+		addPriceFigure(d, priced, ends)
 	}
 	t := seriesTable("cpu", "Round trip, and CPU time for one exchange, µs", priced, func(s *analysis.Series) row {
 		cpu := func(role record.Role) document.Cell {
@@ -55,25 +64,26 @@ func addPrice(d *document.Document, run *analysis.Summary) {
 			only(len(polled) > 0, number("packets polled", strings.Join(polled, " + "))),
 		}
 	})
-	if slices.ContainsFunc(priced,
-		func(s *analysis.Series) bool { return s.Conditions.Rate > 0 && waitOf(s).Sleeps() }) {
-		t.Footnotes = append(t.Footnotes,
-			"To keep a rate, a prober that sleeps wakes up to 100 µs early and spins; its CPU time includes that.")
+	if slices.ContainsFunc(priced, spinsToKeepRate) {
+		t.Footnotes = append(t.Footnotes, "To keep a rate, a prober that sleeps wakes up to 100 µs early and spins. "+
+			"The price of sleeping is the reflector's.")
 	}
 	d.Add(level, t)
 }
 
-func addPriceFigure(d *document.Document, priced []*analysis.Series) {
-	x := figure.Axis{Title: "CPU time for one exchange, prober + reflector (µs)"}
-	if !slices.ContainsFunc(priced, func(s *analysis.Series) bool { return s.CPU[record.Reflector] > 0 }) {
-		x.Title = "the prober's CPU time for one exchange (µs)"
-	}
+func addPriceFigure(d *document.Document, priced []*analysis.Series, ends []record.Role) {
+	whose := strings.Join(list.Map(ends, func(end record.Role) string { return string(end) }), " + ")
+	x := figure.Axis{Title: "CPU time for one exchange, " + whose + " (µs)"}
 	var chart figure.Panels
 	panels, shown := panelled(priced)
 	for _, some := range panels {
 		chart = append(chart,
 			panelOf(x, figure.Axis{Title: "median " + rttAxis}, some, func(s *analysis.Series) []figure.Point {
-				return []figure.Point{pointOf(us(bothEnds(s)), median(s))}
+				var used analysis.Nanos
+				for _, end := range ends {
+					used += s.CPU[end]
+				}
+				return []figure.Point{pointOf(us(used), median(s))}
 			}))
 	}
 	addFigure(d, "cpu", chart, shown, len(priced),
