@@ -249,3 +249,21 @@ func TestAComparisonThatCouldSeeNothingSaysSo(t *testing.T) {
 		t.Errorf("of steady runs: %q", c.Warnings)
 	}
 }
+
+func TestAnOldFileIsNotSaidToHaveNothingInstalled(t *testing.T) {
+	random := seeded()
+	old := setUp{}.runs(t, random, 1)
+	told := setUp{edit: hosts(func(h *record.Host) {
+		h.Facts = []record.Fact{
+			{Name: "firewall rules", Value: "7", Installed: true}, {Name: "conntrack", Value: "none", Installed: true},
+		}
+	})}.runs(t, random, 1)
+	want := compare.Setting{Name: "reflector firewall rules", A: "not recorded", B: "7"}
+	if got := compared(t, old, told).Settings; !slices.Equal(got, []compare.Setting{want}) {
+		t.Errorf("the settings that differ are %v", got)
+	}
+	want.A, want.B = want.B, want.A
+	if got := compared(t, told, old).Settings; !slices.Equal(got, []compare.Setting{want}) {
+		t.Errorf("the other way round they are %v", got)
+	}
+}

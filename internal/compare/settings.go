@@ -23,6 +23,9 @@ type Setting struct {
 // drawnAnew differs in every run, and so is no part of a set-up.
 const drawnAnew = "UDP source port"
 
+// notRecorded is the value of a setting in a file that is older than it.
+const notRecorded = "not recorded"
+
 // settings is a run's set-up by name.
 type settings struct {
 	names  []string
@@ -66,7 +69,7 @@ func settingsOf(run *analysis.Summary) settings {
 		if path := host.Path; path.Interface != "" {
 			set("interface", path.Interface)
 			set("driver", path.Driver)
-			set("queue", cmp.Or(path.Queue, "not recorded"))
+			set("queue", cmp.Or(path.Queue, notRecorded))
 			set("MTU", fmt.Sprint(path.MTU))
 			if path.Speed > 0 {
 				set("speed", units.BitRate(path.Speed))
@@ -122,14 +125,38 @@ func mixedSettings(runs []*analysis.Summary) (mixed []string) {
 func differingSettings(a, b []*analysis.Summary) []Setting {
 	namesA, inA := valuesOf(a)
 	namesB, inB := valuesOf(b)
+	untoldA, untoldB := untold(a, b), untold(b, a)
 	differing := []Setting{}
 	for _, name := range list.Distinct(slices.Concat(namesA, namesB)) {
 		setting := Setting{
 			name, cmp.Or(strings.Join(inA[name], " or "), "none"), cmp.Or(strings.Join(inB[name], " or "), "none"),
 		}
-		if setting.A != setting.B {
-			differing = append(differing, setting)
+		switch {
+		case setting.A == setting.B:
+			continue
+		case untoldA[name] && inA[name] == nil:
+			setting.A = notRecorded
+		case untoldB[name] && inB[name] == nil:
+			setting.B = notRecorded
 		}
+		differing = append(differing, setting)
 	}
 	return differing
+}
+
+// untold has the settings of what is installed in the hosts of the other runs, where these runs have the same
+// hosts. A host that records such a fact does so even where nothing is installed, so its absence is no "none".
+func untold(runs, others []*analysis.Summary) map[string]bool {
+	names := map[string]bool{}
+	for _, other := range others {
+		for _, host := range other.Header.Hosts {
+			has := func(run *analysis.Summary) bool { return run.Header.Host(host.Role) != nil }
+			for _, fact := range host.Facts {
+				if fact.Installed && slices.ContainsFunc(runs, has) {
+					names[string(host.Role)+" "+fact.Name] = true
+				}
+			}
+		}
+	}
+	return names
 }
