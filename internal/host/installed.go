@@ -33,6 +33,23 @@ var (
 	egress  = tcHook{netlink.HANDLE_MIN_EGRESS, ebpf.AttachTCXEgress}
 )
 
+// filters lists those of every qdisc that works in the hook's direction.
+func (h tcHook) filters(device netlink.Link) (all []netlink.Filter, err error) {
+	qdiscs, err := netlink.QdiscList(device)
+	for _, qdisc := range qdiscs {
+		// The qdisc "ingress" would give its filters for either direction. One without a handle can have none.
+		parent := qdisc.Attrs().Handle
+		if qdisc.Type() == "clsact" {
+			parent = h.parent
+		} else if parent == 0 || (qdisc.Type() == "ingress") != (h == ingress) {
+			continue
+		}
+		filters, listErr := netlink.FilterList(device, parent)
+		all, err = append(all, filters...), errors.Join(err, listErr)
+	}
+	return all, err
+}
+
 // tcPrograms looks for more filters and tcx programs than the caller's own.
 func tcPrograms(device netlink.Link, hook tcHook, own int) presence {
 	names, whole := tcNames(device, hook)
@@ -45,7 +62,7 @@ func tcPrograms(device netlink.Link, hook tcHook, own int) presence {
 // tcNames lists a hook's filters and tcx programs, and reports whether those are all. Listing
 // the latter takes CAP_NET_ADMIN.
 func tcNames(device netlink.Link, hook tcHook) (names []string, whole bool) {
-	filters, listErr := netlink.FilterList(device, hook.parent)
+	filters, listErr := hook.filters(device)
 	for _, filter := range filters {
 		if program, is := filter.(*netlink.BpfFilter); is {
 			names = append(names, programName(ebpf.ProgramID(program.Id), program.Name))

@@ -27,16 +27,29 @@ func installed(name, value string) record.Fact {
 func installedOnHost() []record.Fact {
 	rules, err := readRuleset()
 	// Entries outlast the rules that made them, so they count only where no rule can be read.
-	entries, _ := strconv.Atoi(machine.text("proc/sys/net/netfilter/nf_conntrack_count"))
+	entries, unloaded := strconv.Atoi(machine.text("proc/sys/net/netfilter/nf_conntrack_count"))
 	conntrack := none
-	if rules.tracks || entries > 0 && (err != nil || rules.legacy > 0) {
+	switch unread := err != nil || rules.legacy > 0; {
+	case rules.tracks, unread && entries > 0:
 		conntrack = "on"
+	case err != nil && unloaded == nil:
+		conntrack = unknown
 	}
 	return []record.Fact{
 		installed("firewall rules", roughly(rules.nft+rules.legacy, err)),
 		installed("conntrack", conntrack),
 		installed("IPsec policies", roughly(ipsecPolicies())),
+		installed("routing rules", roughly(routingRules())),
 	}
+}
+
+// routingRules counts those of "ip rule" that a kernel does not start with.
+func routingRules() (int, error) {
+	const localRule, mainRule, defaultRule = 0, 32766, 32767 // their priorities
+	rules, err := netlink.RuleList(netlink.FAMILY_ALL)
+	return len(list.Where(rules, func(rule netlink.Rule) bool {
+		return !slices.Contains([]int{localRule, mainRule, defaultRule}, rule.Priority)
+	})), err
 }
 
 // roughly gives a count to two digits. A large firewall gains and loses a rule all the time, and
@@ -100,5 +113,11 @@ func (i *inventory) String() string {
 		return unknown
 	}
 	slices.Sort(i.found)
-	return cmp.Or(list.Names(slices.Compact(i.found)), none)
+	counted := list.Map(list.Groups(i.found, func(name string) string { return name }), func(same []string) string {
+		if len(same) == 1 {
+			return same[0]
+		}
+		return same[0] + " (" + roughly(len(same), nil) + ")"
+	})
+	return cmp.Or(list.Names(counted), none)
 }

@@ -100,6 +100,11 @@ func TestCompareListsWhatIsInstalled(t *testing.T) {
 	n.SlowXDP(n.Reflector, netlab.HostInterface, 1)
 	n.Shell(n.Middle, "tc qdisc add dev "+netlab.ReflectorPort+" clsact",
 		"tc filter add dev "+netlab.ReflectorPort+" egress u32 match ip dst 192.0.2.1")
+	n.Shell(n.Reflector, "ip rule add from 192.0.2.1 prohibit", "tc qdisc add dev lab0 ingress",
+		"tc filter add dev lab0 ingress u32 match ip dst 192.0.2.1",
+		"tc filter add dev lab0 ingress u32 match ip dst 192.0.2.2")
+	n.Shell(n.Prober, "tc qdisc add dev lab0 root handle 1: htb",
+		"tc filter add dev lab0 parent 1: u32 match ip dst 192.0.2.1")
 	steer := rig.Command(t, "unshare --mount sh -c")
 	steer.Args = append(steer.Args, "mount -t sysfs none /sys && echo 1 >/sys/class/net/lab0/queues/rx-0/rps_cpus")
 	rig.Start(t, n.Prober, steer).Expect(0)
@@ -109,6 +114,9 @@ func TestCompareListsWhatIsInstalled(t *testing.T) {
 		{Name: "reflector firewall rules", A: "1", B: "none"},
 		{Name: "reflector conntrack", A: "on", B: "none"},
 		{Name: "reflector XDP programs", A: "none", B: "BPF program on lab0"},
+		{Name: "reflector routing rules", A: "none", B: "1"},
+		{Name: "reflector tc programs", A: "none", B: "u32 filter into lab0 (2)"},
+		{Name: "prober tc programs", A: "none", B: "u32 filter out of lab0"},
 		{Name: "prober receive steering", A: "none", B: "on lab0"},
 		{Name: "observer tc programs", A: "none", B: "u32 filter out of " + netlab.ReflectorPort},
 	} {
