@@ -24,6 +24,7 @@ const (
 type Gatherer struct {
 	run       *Run
 	rawFrames bool
+	sleeps    bool // its threads do, until a message wakes them
 	segments  map[string]*segment
 	chains    chainSet
 	lost      int
@@ -41,8 +42,9 @@ func (r *Run) NewGatherer(header *record.Header, series *record.Series) *Gathere
 		return nil
 	}
 	return &Gatherer{
-		run: r, rawFrames: series.Transport == record.OverEthernet, segments: map[string]*segment{},
-		chains: newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
+		run: r, rawFrames: series.Transport == record.OverEthernet, sleeps: series.Conditions.Wait.Sleeps(),
+		segments: map[string]*segment{},
+		chains:   newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
 	}
 }
 
@@ -56,6 +58,8 @@ type segment struct {
 	usual, stalled tally
 	// rest is the stage of the time that no sample shows, and unsampled that of a segment too short to be hit.
 	rest, unsampled Name
+	// wakes means that it holds the waking of a thread, and so surely some time that no sample shows.
+	wakes bool
 }
 
 // tally is the samples in some exchanges' ways through a segment.
@@ -118,7 +122,7 @@ func (g *Gatherer) segment(l *breakdown.Layout, i int) *segment {
 	if g.segments[cut.Name] == nil && len(g.segments) < maxSegments {
 		s, e := &segment{rest: Waiting, unsampled: Unsampled}, endsOf(l, i)
 		if e.toThread {
-			s.rest = Scheduler
+			s.rest, s.wakes = Scheduler, g.sleeps && !e.fromThread
 		}
 		if e.fromThread && e.toThread {
 			s.unsampled = Program

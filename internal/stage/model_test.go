@@ -171,9 +171,13 @@ func measure(t *testing.T, seed uint64, count int, queue, stack, wakeUp []step) 
 	const rounds = 8
 	steps := slices.Concat(crossing(0, record.Request, queue, stack, wakeUp), crossing(1, record.Reply, nil, nil, nil))
 	m := &machine{random: rand.New(rand.NewPCG(seed, 0)), now: 1e9}
+	series := synth.Layer("udp", 64).Series
+	if slices.ContainsFunc(wakeUp, func(s step) bool { return s.waits && s.oneIn == 0 }) {
+		series.Conditions.Wait = record.Block
+	}
 	summary, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error {
 		err := handle(record.Entry{Header: &record.Header{
-			Kind: record.KindRun, Hosts: synth.Hosts(), Series: []record.Series{synth.Layer("udp", 64).Series},
+			Kind: record.KindRun, Hosts: synth.Hosts(), Series: []record.Series{series},
 			Plan: record.Plan{Rounds: rounds, Stamps: record.SourceEBPF, Stages: true},
 		}})
 		for index := range rounds {
@@ -243,6 +247,20 @@ func TestWaitsAreStages(t *testing.T) {
 	s := measure(t, 2, 40_000, shaper, nil, asleep)
 	checkStages(t, s, record.Prober, plain(truths{stage.Waiting: 40 * us}))
 	checkStages(t, s, record.Reflector, plain(truths{stage.Scheduler: 30 * us}))
+}
+
+// A run this short has too few samples to prove that any are missing. A thread that sleeps needs no proof.
+func TestAShortWakeUpIsNotSharedAmongOtherStages(t *testing.T) {
+	const runs = 8
+	var scheduler, copying analysis.Nanos
+	for seed := range uint64(runs) {
+		s := measure(t, seed, 1600, nil, nil, []step{{waits: true, cpu: 1, takes: 2 * us}})
+		scheduler += s.Of(record.Reflector, stage.Scheduler).Mean.Value / runs
+		copying += s.Of(record.Reflector, stage.Copy).Mean.Value / runs
+	}
+	if math.Abs(float64(scheduler)-2000) > 400 || math.Abs(float64(copying)-1000) > 300 {
+		t.Errorf("2 us of waking and 1 us of copying read as %.0f and %.0f ns", scheduler, copying)
+	}
 }
 
 // Rare stalls make half of the mean here. They must go to their causes, and leave the other stages alone.

@@ -36,7 +36,7 @@ func (s *segment) usualShares(mean float64) shares {
 	waits := expected > 0 && seen < whole*(1-unseenShare-chance/math.Sqrt(expected))
 	// The samples also stand for the time in which they halted the CPU.
 	whole /= 1 - t.halts/float64(t.exchanges)
-	if waits {
+	if waits || s.wakes && expected > 0 && seen < whole {
 		return t.divide(whole, whole-seen, s.rest)
 	}
 	if seen == 0 {
