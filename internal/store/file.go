@@ -145,6 +145,9 @@ const newSuffix = ".new"
 // Write appends. After one failure it takes no more, since whatever followed half
 // an entry would make the file corrupt rather than partial.
 func (f *File) Write(data []byte) (n int, err error) {
+	if f.failure == nil && f.isWrittenOver() {
+		f.failure = f.writtenOver()
+	}
 	if f.failure == nil {
 		n, err = f.file.Write(data)
 		f.size += int64(n)
@@ -153,6 +156,17 @@ func (f *File) Write(data []byte) (n int, err error) {
 		f.failure = f.cannotWrite(err)
 	}
 	return n, f.failure
+}
+
+var errWrittenOver = errors.New("another program has written over")
+
+func (f *File) isWrittenOver() bool {
+	info, err := f.file.Stat()
+	return err == nil && info.Size() != f.size
+}
+
+func (f *File) writtenOver() error {
+	return fmt.Errorf("%w %s, so what was measured is lost", errWrittenOver, f.name())
 }
 
 // Discard removes a file that holds nothing of worth, and leaves the older one. It does nothing
@@ -184,9 +198,9 @@ func (f *File) SetAside() (Saved, error) { return f.end(func() error { return ni
 
 func (f *File) end(settle func() error) (Saved, error) {
 	defer f.release()
-	if info, err := f.file.Stat(); err == nil && info.Size() != f.size {
+	if f.isWrittenOver() {
 		f.file.Close()
-		return Saved{}, fmt.Errorf("another program has written over %s, so what was measured is lost", f.name())
+		return Saved{}, f.writtenOver()
 	}
 	if !isAt(f.file, f.real+f.suffix) {
 		if err := f.saveAgain(); err != nil {

@@ -54,6 +54,9 @@ func (f *File) Record(ctx context.Context, produce Producer) (Saved, error) {
 		end = f.Keep
 	}
 	saved, unsaved := end()
+	if errors.Is(err, errWrittenOver) {
+		return saved, unsaved
+	}
 	if err != nil && unsaved == nil {
 		err = fmt.Errorf("%w\nThe %s that were finished are kept in %s", err, parts, saved.Name)
 	}

@@ -145,7 +145,8 @@ func (p place) create(path string) (*os.File, error) {
 	if p.Private || p.old != nil {
 		mode = 0o600
 	}
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE|os.O_EXCL, mode)
+	// With O_APPEND, a file system that writes whole cached pages back, such as 9p, repeats what they held.
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return nil, err
 	}
