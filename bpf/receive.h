@@ -81,7 +81,10 @@ struct receiver {
 	struct cost cost;  /* of these programs, for the next packet */
 	struct arrival current; /* of the packet that is on its way through generic XDP */
 	__u32 polling;
-	__u32 fed; /* the name of the packet that is being put into a veth's ring */
+	__u32 fed;    /* the name of the packet that is being put into a veth's ring */
+	__u32 sender; /* the thread that last sent one of our packets */
+	bool passed;  /* another softirq has run since the next was asked for */
+	bool behind;  /* other software ran between the asking and the poll that is running */
 };
 
 struct {
@@ -153,6 +156,15 @@ SEC("tp_btf/sched_waking") int rawlat_waking(__u64 *args)
 
 /* Polls */
 
+/* The program that stamps dev_out calls this. */
+static __always_inline void note_sender(struct net_device *device)
+{
+	struct receiver *receiver = flags_of(device) & DEVICE_POLLED ? this_receiver() : NULL;
+
+	if (receiver)
+		receiver->sender = bpf_get_current_pid_tgid();
+}
+
 SEC("tp_btf/softirq_raise") int rawlat_raise(__u64 *args)
 {
 	if ((__u32)args[0] != NET_RX_SOFTIRQ)
@@ -163,6 +175,7 @@ SEC("tp_btf/softirq_raise") int rawlat_raise(__u64 *args)
 
 	if (receiver) {
 		receiver->raised = began;
+		receiver->passed = false;
 		receiver->cost = (struct cost){};
 		tally(&receiver->cost, began);
 	}
@@ -176,8 +189,11 @@ SEC("tp_btf/softirq_entry") int rawlat_rx(__u64 *args)
 
 	__u64 began = bpf_ktime_get_ns();
 	struct receiver *receiver = this_receiver();
+	__u32 thread = bpf_get_current_pid_tgid(); /* 0 on an idle CPU */
 
 	if (receiver) {
+		/* The thread is ksoftirqd, or one that may have had softirqs off. Our own has them off only to send. */
+		receiver->behind = receiver->passed || (thread && thread != receiver->sender);
 		receiver->polling = IN_SOFTIRQ;
 		receiver->asked = receiver->raised;
 		receiver->raised = receiver->interrupted = 0;
@@ -189,15 +205,18 @@ SEC("tp_btf/softirq_entry") int rawlat_rx(__u64 *args)
 
 SEC("tp_btf/softirq_exit") int rawlat_rx_end(__u64 *args)
 {
-	struct receiver *receiver = (__u32)args[0] == NET_RX_SOFTIRQ ? this_receiver() : NULL;
+	struct receiver *receiver = this_receiver();
 
-	if (receiver)
+	if (!receiver)
+		return 0;
+	receiver->passed = true;
+	if ((__u32)args[0] == NET_RX_SOFTIRQ)
 		receiver->polling = NOT_POLLING;
 	return 0;
 }
 
-/* An interrupt that comes during the softirq adds its poll to that one's list, and raises none. */
-SEC("tp_btf/irq_handler_entry") int rawlat_irq(__u64 *args)
+/* An interrupt or a timer that comes during the softirq adds its poll to that one's list, and raises none. */
+static __always_inline int note_interrupt(void)
 {
 	struct receiver *receiver = this_receiver();
 
@@ -205,6 +224,9 @@ SEC("tp_btf/irq_handler_entry") int rawlat_irq(__u64 *args)
 		receiver->interrupted = bpf_ktime_get_ns();
 	return 0;
 }
+
+SEC("tp_btf/irq_handler_entry") int rawlat_irq(__u64 *args) { return note_interrupt(); }
+SEC("tp_btf/hrtimer_expire_entry") int rawlat_timer(__u64 *args) { return note_interrupt(); }
 
 /* This fires after each poll, which is where the next of the same softirq begins. */
 SEC("tp_btf/napi_poll") int rawlat_poll(__u64 *args)
@@ -220,6 +242,7 @@ SEC("tp_btf/napi_poll") int rawlat_poll(__u64 *args)
 	}
 	receiver->asked = receiver->interrupted ?: receiver->asked;
 	receiver->interrupted = 0;
+	receiver->behind = true;
 	receiver->previous = bpf_ktime_get_ns();
 	return 0;
 }
@@ -227,7 +250,8 @@ SEC("tp_btf/napi_poll") int rawlat_poll(__u64 *args)
 /* Returns since when an adapter's packet has been with software other than its driver, or 0 if it has not.
  *
  * An interrupt may be for a finished send, or left over from the last poll, with the packet coming later. So its time
- * is taken only where it has to be: the poll waited for a thread, or for longer than it then took, or XDP ran in it. */
+ * is taken only where it has to be: the poll waited for a thread, or behind other software for longer than it then
+ * took, or XDP ran in it. */
 static __always_inline __u64 waiting_since(struct receiver *receiver, bool xdp, __u64 now)
 {
 	__u64 woken_at = take_woken(), asked = receiver->asked, previous = receiver->previous;
@@ -242,7 +266,7 @@ static __always_inline __u64 waiting_since(struct receiver *receiver, bool xdp, 
 		return 0;
 	if (xdp)
 		return asked ?: previous;
-	return asked && previous - asked > now - previous ? asked : 0;
+	return asked && receiver->behind && previous - asked > now - previous ? asked : 0;
 }
 
 static __always_inline int hand_on(struct sk_buff *skb)

@@ -585,6 +585,7 @@ SEC("tp_btf/net_dev_start_xmit") int rawlat_xmit(__u64 *args)
 		return 0;
 	if (device->lower_level > 1)
 		*way = entry | PASSED_UPPER;
+	note_sender(device);
 	slot->after = stamp(began);
 	return 0;
 }

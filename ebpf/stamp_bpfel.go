@@ -91,6 +91,10 @@ type stampReceiver struct {
 	Current stampArrival
 	Polling uint32
 	Fed     uint32
+	Sender  uint32
+	Passed  bool
+	Behind  bool
+	_       [2]byte
 }
 
 type stampShortcut struct {
@@ -180,6 +184,7 @@ const (
 	stampProgRawlatSurvey     = "rawlat_survey"
 	stampProgRawlatTap        = "rawlat_tap"
 	stampProgRawlatTapped     = "rawlat_tapped"
+	stampProgRawlatTimer      = "rawlat_timer"
 	stampProgRawlatVeth       = "rawlat_veth"
 	stampProgRawlatWaking     = "rawlat_waking"
 	stampProgRawlatXmit       = "rawlat_xmit"
@@ -267,6 +272,7 @@ type stampProgramSpecs struct {
 	RawlatSurvey   *ebpf.ProgramSpec `ebpf:"rawlat_survey"`
 	RawlatTap      *ebpf.ProgramSpec `ebpf:"rawlat_tap"`
 	RawlatTapped   *ebpf.ProgramSpec `ebpf:"rawlat_tapped"`
+	RawlatTimer    *ebpf.ProgramSpec `ebpf:"rawlat_timer"`
 	RawlatVeth     *ebpf.ProgramSpec `ebpf:"rawlat_veth"`
 	RawlatWaking   *ebpf.ProgramSpec `ebpf:"rawlat_waking"`
 	RawlatXmit     *ebpf.ProgramSpec `ebpf:"rawlat_xmit"`
@@ -394,6 +400,7 @@ type stampPrograms struct {
 	RawlatSurvey   *ebpf.Program `ebpf:"rawlat_survey"`
 	RawlatTap      *ebpf.Program `ebpf:"rawlat_tap"`
 	RawlatTapped   *ebpf.Program `ebpf:"rawlat_tapped"`
+	RawlatTimer    *ebpf.Program `ebpf:"rawlat_timer"`
 	RawlatVeth     *ebpf.Program `ebpf:"rawlat_veth"`
 	RawlatWaking   *ebpf.Program `ebpf:"rawlat_waking"`
 	RawlatXmit     *ebpf.Program `ebpf:"rawlat_xmit"`
@@ -435,6 +442,7 @@ func (p *stampPrograms) Close() error {
 		p.RawlatSurvey,
 		p.RawlatTap,
 		p.RawlatTapped,
+		p.RawlatTimer,
 		p.RawlatVeth,
 		p.RawlatWaking,
 		p.RawlatXmit,

@@ -142,6 +142,7 @@ SEC("tp_btf/net_dev_start_xmit") int on_transmit(__u64 *args)
 
 	if (!tcp)
 		return 0;
+	note_sender(skb->dev);
 
 	__s64 length = own_header(skb, skb->transport_header, tcp, &header);
 

@@ -139,6 +139,10 @@ type traceReceiver struct {
 	Current traceArrival
 	Polling uint32
 	Fed     uint32
+	Sender  uint32
+	Passed  bool
+	Behind  bool
+	_       [2]byte
 }
 
 type traceSegment struct {
@@ -208,6 +212,7 @@ const (
 	traceProgRawlatRaise        = "rawlat_raise"
 	traceProgRawlatRx           = "rawlat_rx"
 	traceProgRawlatRxEnd        = "rawlat_rx_end"
+	traceProgRawlatTimer        = "rawlat_timer"
 	traceProgRawlatWaking       = "rawlat_waking"
 	traceProgReadClock          = "read_clock"
 	traceVarAllMatter           = "all_matter"
@@ -306,6 +311,7 @@ type traceProgramSpecs struct {
 	RawlatRaise   *ebpf.ProgramSpec `ebpf:"rawlat_raise"`
 	RawlatRx      *ebpf.ProgramSpec `ebpf:"rawlat_rx"`
 	RawlatRxEnd   *ebpf.ProgramSpec `ebpf:"rawlat_rx_end"`
+	RawlatTimer   *ebpf.ProgramSpec `ebpf:"rawlat_timer"`
 	RawlatWaking  *ebpf.ProgramSpec `ebpf:"rawlat_waking"`
 	ReadClock     *ebpf.ProgramSpec `ebpf:"read_clock"`
 }
@@ -467,6 +473,7 @@ type tracePrograms struct {
 	RawlatRaise   *ebpf.Program `ebpf:"rawlat_raise"`
 	RawlatRx      *ebpf.Program `ebpf:"rawlat_rx"`
 	RawlatRxEnd   *ebpf.Program `ebpf:"rawlat_rx_end"`
+	RawlatTimer   *ebpf.Program `ebpf:"rawlat_timer"`
 	RawlatWaking  *ebpf.Program `ebpf:"rawlat_waking"`
 	ReadClock     *ebpf.Program `ebpf:"read_clock"`
 }
@@ -499,6 +506,7 @@ func (p *tracePrograms) Close() error {
 		p.RawlatRaise,
 		p.RawlatRx,
 		p.RawlatRxEnd,
+		p.RawlatTimer,
 		p.RawlatWaking,
 		p.ReadClock,
 	)

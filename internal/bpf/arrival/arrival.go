@@ -17,7 +17,7 @@ func HandoverPrograms(edge host.Edge) []string {
 // PollPrograms returns those that follow an adapter's polls. Each that clears a CPU's state goes on before the one
 // that sets it, and comes off after it, so that no time is left over for a later round.
 func PollPrograms(edge host.Edge) []string {
-	programs := []string{"rawlat_rx_end", "rawlat_rx", "rawlat_poll", "rawlat_irq", "rawlat_raise"}
+	programs := []string{"rawlat_rx_end", "rawlat_rx", "rawlat_poll", "rawlat_irq", "rawlat_timer", "rawlat_raise"}
 	if edge.Threaded() { // this fires at every wake-up of the machine
 		return append(programs, "rawlat_waking")
 	}
