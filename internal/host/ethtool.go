@@ -3,6 +3,7 @@ package host
 import (
 	"math"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/safchain/ethtool"
@@ -19,17 +20,21 @@ func ask[Answer any](iface string, question func(*ethtool.Ethtool, string) (Answ
 		return answer, err
 	}
 	defer tool.Close()
-	growStack()
-	return question(tool, iface)
+	onFixedStack(func() { answer, err = question(tool, iface) })
+	return answer, err
 }
 
-// growStack makes room for the library's calls. It hands the kernel the address of a local variable as a plain
-// number, which would be stale if the stack had to move on the way.
-//
-//go:noinline
-func growStack() {
-	var room [8 << 10]byte
-	runtime.KeepAlive(&room)
+// onFixedStack calls f on a stack that does not move. The library hands the kernel the address of a local variable
+// as a plain number, which would be stale if the stack grew on the way, or if the collector shrank it.
+func onFixedStack(f func()) {
+	var done sync.WaitGroup
+	done.Go(func() {
+		// This makes a new stack 64 KB. Half of that is then free, and one that is over a quarter full is not shrunk.
+		var ballast [33 << 10]byte
+		f()
+		runtime.KeepAlive(&ballast)
+	})
+	done.Wait()
 }
 
 // driverOf returns the driver's name and the adapter's bus address, either of which may be empty.
@@ -41,7 +46,9 @@ func driverOf(iface string) (name, bus string) {
 // speedOf returns 0 when the driver does not say.
 func speedOf(iface string) (speed record.BitRate, halfDuplex bool) {
 	var settings ethtool.EthtoolCmd
-	megabits, err := settings.CmdGet(iface)
+	megabits, err := ask(iface, func(tool *ethtool.Ethtool, iface string) (uint32, error) {
+		return tool.CmdGet(&settings, iface)
+	})
 	if err != nil || megabits == 0 || megabits == math.MaxUint32 {
 		return 0, false
 	}

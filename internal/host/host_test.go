@@ -144,6 +144,12 @@ func TestADriverAnswersAtAnyDepthOfStack(t *testing.T) {
 		name, _ := driverOf("sw")
 		return name
 	}
+	// The collector shrinks stacks, which moves them as growing does.
+	go func() {
+		for t.Context().Err() == nil {
+			runtime.GC()
+		}
+	}()
 	for depth := range 2000 {
 		if name := askAt(depth); name != "bridge" {
 			t.Fatalf("at depth %d the driver is %q", depth, name)
