@@ -11,7 +11,6 @@ const mostHooks = 48
 
 // setHooks records what each host's stamps cost in a batch that is joined.
 func setHooks(batch *record.Batch, header *record.Header, all results) {
-	batch.Hooks = nil
 	for _, role := range record.Roles(all) {
 		hooks := all[role].Hooks
 		for _, hook := range hooks[:min(len(hooks), mostHooks)] {

@@ -68,9 +68,6 @@ func join(batch *record.Batch, all results) error {
 	batch.Columns = slices.DeleteFunc(batch.Columns, func(c record.Column) bool {
 		return !local.TimesRoundTrip(c.Place) && !slices.ContainsFunc(c.Stamps, isStamped)
 	})
-	batch.Hooks = slices.DeleteFunc(batch.Hooks, func(h record.Hook) bool {
-		return batch.Columns.At(h.Host, h.Direction, h.Point) == nil
-	})
 	batch.Sources = sources(batch.Columns, all)
 	return nil
 }
@@ -94,11 +91,6 @@ func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys [
 		batch.Merge(watched.Notices)
 		addOnce(&batch.Holds, watched.Holds)
 	}
-	for _, hook := range slices.Concat(pair.Watched.Hooks, hooksOf(pair.Further)) {
-		if hook.Host == role && !slices.ContainsFunc(batch.Hooks, func(h record.Hook) bool { return h.Place == hook.Place }) {
-			batch.Hooks = append(batch.Hooks, hook) // the first pair's stands for all
-		}
-	}
 	// A stamper has seen every packet, where an endpoint could only ask the kernel afterwards.
 	placement, seen := pair.Placement, pair.Watched.Placement
 	if len(seen.Out) > 0 {
@@ -109,13 +101,6 @@ func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys [
 	}
 	batch.Placement.Add(role, placement)
 	return columns
-}
-
-func hooksOf(all []probe.Stamps) (hooks []record.Hook) {
-	for _, stamps := range all {
-		hooks = append(hooks, stamps.Hooks...)
-	}
-	return hooks
 }
 
 func addOnce[T comparable](list *[]T, more []T) {
