@@ -13,6 +13,11 @@ import (
 // LostShare is the share of the exchanges that got no reply.
 func (s *Series) LostShare() float64 { return float64(s.Lost) / float64(max(s.Sent, 1)) }
 
+// FailedShare is the share of the probes that fell due and got no reply, whether or not they left the prober's host.
+func (s *Series) FailedShare() float64 {
+	return float64(s.Lost+s.Unsent) / float64(max(s.Sent+s.Unsent, 1))
+}
+
 // Part returns the Stats of a component or of Switch, or nil.
 func (s *Series) Part(part Component) *Stats {
 	if part == Switch {

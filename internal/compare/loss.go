@@ -11,7 +11,8 @@ import (
 	"github.com/rawlat/rawlat/internal/stats"
 )
 
-// Loss is the share of the exchanges that got no reply, on both sides. More of it is Slower.
+// Loss is the share of the exchanges that got no reply, on both sides, with those that a prober failed to send.
+// More of it is Slower.
 type Loss struct {
 	A float64 `json:"a_share"`
 	B float64 `json:"b_share"`
@@ -40,7 +41,7 @@ func (p pair) loss(level float64) Loss {
 	}
 	loss.Change = byChance
 	if loss.Any() && !plainlyAbove(b, p.a) && !plainlyAbove(a, p.b) {
-		shares := func(runs []*analysis.Series) []float64 { return list.Map(runs, (*analysis.Series).LostShare) }
+		shares := func(runs []*analysis.Series) []float64 { return list.Map(runs, (*analysis.Series).FailedShare) }
 		spread := stats.Difference(shares(p.a), shares(p.b), level)
 		loss.Change.Low, loss.Change.High = max(min(byChance.Low, spread.Low), -1),
 			min(max(byChance.High, spread.High), 1)
@@ -53,7 +54,7 @@ func (p pair) loss(level float64) Loss {
 func lostShare(level float64, runs ...*analysis.Series) stats.Estimate {
 	var lost, sent float64
 	for _, run := range runs {
-		lost, sent = lost+float64(run.Lost), sent+float64(run.Sent)
+		lost, sent = lost+float64(run.Lost+run.Unsent), sent+float64(run.Sent+run.Unsent)
 	}
 	z := distuv.UnitNormal.Quantile((1 + level) / 2)
 	share := stats.Around((lost+z*z/2)/(sent+z*z), z*math.Sqrt(lost*(sent-lost)/sent+z*z/4)/(sent+z*z))

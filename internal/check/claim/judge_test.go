@@ -84,6 +84,12 @@ func TestJudge(t *testing.T) {
 			}
 		}
 	}})}
+	// The prober's own firewall drops one probe in twenty.
+	unsent := []runs{summarize(t, synth.Run{Series: []synth.Series{udp(64, synth.Software(), 0)}, Edit: func(round *record.Round) {
+		batch := &round.Batches[0]
+		clear(batch.Columns.At(record.Prober, record.Reply, record.UserRecv)[:10])
+		batch.Failures = []record.Failure{{To: 10, Cause: record.Unsent}}
+	}})}
 	drifting, direct, switched := repeated(t, 0, 400, 800, 1200, 1600), repeated(t, 0, 20, 40), repeated(t, 1000, 1020, 1040)
 
 	for _, c := range []struct {
@@ -118,6 +124,11 @@ func TestJudge(t *testing.T) {
 		{"udp mean rtt <= 1us", one(lossy), Refuted, ""},
 		{"udp network p99 rtt <= 1s", one(lossy), Inconclusive, "less loss"},
 		{"udp rtt <= 1s", one(dead), Refuted, "100% lost"},
+		{"p99 rtt <= 1s", unsent, Inconclusive, "failed to send"},
+		{"mean rtt <= 1s", unsent, Inconclusive, "failed to send"},
+		{"network p99 rtt <= 1s", unsent, Inconclusive, "failed to send"},
+		{"p99 rtt <= 1us", unsent, Refuted, ""},
+		{"p50 rtt <= 13us", unsent, Confirmed, ""},
 		{"network p99 rtt <= 1ms", unsplit, Inconclusive, "splits more"},
 		{"network mean rtt <= 1ms", unsplit, Inconclusive, "splits more"},
 		{"network p99 rtt <= 30ms; network rtt <= 6us", unsplit, Confirmed, "at most 20.0 ms"},

@@ -47,6 +47,10 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 			f.AtMost = &f.most
 		}
 	}
+	if i := slices.IndexFunc(repeats, c.reachesUnsent); i >= 0 {
+		f.most = stats.Exactly(stats.Endless)
+		f.gap = "a run in which the prober's host sends its probes: it failed to send " + units.Count(repeats[i].Unsent)
+	}
 	boxes := repeats.boxCounts()
 	if c.Part == Switch && len(boxes) == 1 && boxes[0] > 1 {
 		f.Figure += fmt.Sprintf(", %d boxes together", boxes[0])
@@ -66,6 +70,16 @@ func (c Claim) measure(f *Finding, repeats Repeats) {
 	case c.Part == "" && s.BareRTT == nil && s.StampedShare > 0 && !s.Instrument.Known():
 		f.Needs = "bare rounds, and this run ended before it had any"
 	}
+}
+
+// reachesUnsent reports whether the claim's figure could lie among the probes that never left the prober's host.
+// They are not the path's loss, but nothing says how long they would have taken.
+func (c Claim) reachesUnsent(s *analysis.Series) bool {
+	tail := c.Statistic
+	if tail == analysis.Mean {
+		tail = analysis.P999
+	}
+	return s.Unsent > 0 && tail.ReachedBy(s.FailedShare())
 }
 
 func (c Claim) statsIn(s *analysis.Series) *analysis.Stats {
