@@ -43,7 +43,8 @@ func TestAStaleInvitationLeadsNowhere(t *testing.T) {
 
 	others := []*rig.Process{c.rank(1, 3, folder), c.rank(2, 3, folder)}
 	for _, pair := range parse(t, c.rank(0, 3, folder, "--count 100").Expect(0)).complete(t, 3, 1).Pairs {
-		if pair.Stamps != record.SourceSocket || pair.Typical.Network <= 0 {
+		// Within one kernel TCP's socket timestamp comes after hooks that only root can list, so network is a bound.
+		if pair.Stamps != record.SourceSocket || pair.Typical.Stack <= 0 || pair.Typical.Unattributed <= 0 {
 			t.Errorf("without root, pair %d-%d has %+v by %s stamps", pair.Client, pair.Server, pair.Typical, pair.Stamps)
 		}
 	}

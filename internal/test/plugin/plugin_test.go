@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
 )
@@ -35,15 +34,17 @@ func TestAnotherModulesLayerAndStamperReachReportAndCheck(t *testing.T) {
 		t.Errorf("the series is %+v, with the warnings %q", series, summary.Warnings)
 	}
 	// The layer spins for 50 us after its own point, and the tap for 200 us before its own.
+	// What the stamps cost has been taken out of that.
+	less := series.Instrument.Value.Duration()
 	for _, host := range []string{"prober", "reflector"} {
 		for name, least := range map[string]time.Duration{"opening": 50 * time.Microsecond,
 			"send stack": 200 * time.Microsecond} {
-			if stats := series.Segments.Named(host + " " + name); stats == nil || stats.Min.Duration() < least {
+			if stats := series.Segments.Named(host + " " + name); stats == nil || stats.Min.Duration() < least-less {
 				t.Errorf("%s %s is %+v, of %+v", host, name, stats, series.Segments)
 			}
 		}
 	}
-	if stack := series.Components.Of(analysis.Stack); stack == nil || stack.Min.Duration() < 400*time.Microsecond {
+	if stack := series.Components.Stack; stack == nil || stack.Min.Duration() < 400*time.Microsecond-less {
 		t.Errorf("the stack is %+v", stack)
 	}
 
