@@ -20,7 +20,7 @@ type Inspection struct {
 	Edges []Edge
 
 	devices []netlink.Link // all of them, the edges too
-	passed  []Holder       // the tunnels and switches above the edges
+	passed  []Holder       // those above the edges that take a socket timestamp of their own, or hide the packet
 }
 
 // Edge is a device by which packets leave this host, or below which they cannot be recognised.
@@ -97,6 +97,13 @@ func (in *Inspection) descend(link netlink.Link, to target) {
 		lower = underlay(to.address)
 	case kind == "bridge":
 		lower = portsToward(link, to.via(link))
+	case kind == "veth": // whose other end is in this namespace too, and leads on only if it is a switch's port
+		to = to.via(link)
+		if other, err := netlink.LinkByIndex(attrs.ParentIndex); err == nil {
+			if bridge, err := netlink.LinkByIndex(other.Attrs().MasterIndex); err == nil && bridge.Type() == "bridge" {
+				in.devices, lower = append(in.devices, other), []netlink.Link{bridge}
+			}
+		}
 	default:
 		if hasParent(link) {
 			to = to.via(link)
@@ -105,7 +112,7 @@ func (in *Inspection) descend(link netlink.Link, to target) {
 	}
 	if len(lower) == 0 {
 		in.Edges = append(in.Edges, edgeOf(link))
-	} else if tunnels[link.Type()] != "" || link.Type() == "openvswitch" {
+	} else if tunnels[link.Type()] != "" || link.Type() == "openvswitch" || link.Type() == "veth" {
 		in.passed = append(in.passed, deviceHolder(link))
 	}
 	for _, below := range lower {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -14,11 +15,13 @@ import (
 func (j *Job) addHolds(result *wire.Result) {
 	var interfaces []string
 	var reach host.Reach
-	stamped := false
+	stamped, arrived := false, 0
 	for pair := range j.loops {
 		own := &result.Pairs[pair]
 		interfaces = slices.Concat(interfaces, own.Placement.Out, own.Placement.In)
-		stamped = stamped || j.ownColumn(own, record.DevIn) != nil
+		devIn := j.ownColumn(own, record.DevIn)
+		stamped = stamped || devIn != nil
+		arrived += len(list.Where(devIn, func(stamp record.Stamp) bool { return stamp != record.Missing }))
 		// Some drivers give no transmit stamp, and bnxt_en gives a short frame one only while its ring holds others.
 		devOut, queueOut := j.ownColumn(own, record.DevOut), j.ownColumn(own, record.QueueOut)
 		if devOut != nil && !host.MostlyStamped(devOut, queueOut) {
@@ -31,8 +34,10 @@ func (j *Job) addHolds(result *wire.Result) {
 	}
 	h, flow := j.host, j.loops[0].flow
 	// Without eBPF nothing shows which way a packet took, so every way that it may have taken counts.
-	interfaces = slices.Concat(interfaces, h.interfaces(), host.MarkedRoutes(h.Peer))
-	inspection := host.Inspect(h.Peer, slices.Compact(slices.Sorted(slices.Values(interfaces)))...)
+	interfaces = list.Distinct(slices.Concat(interfaces, h.interfaces(), host.MarkedRoutes(h.Peer)))
+	j.stamps.arrived += arrived
+	interfaces = append(interfaces, j.stamps.received.Carriers(j.stamps.arrived, interfaces)...)
+	inspection := host.Inspect(h.Peer, slices.Sorted(slices.Values(interfaces))...)
 
 	// A TCP segment that has not left its kernel carries its time of departure in the field for the receive stamp,
 	// which is then not filled in until skb_clear_delivery_time.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/session/wire"
 	"github.com/rawlat/rawlat/internal/sys/hot"
@@ -135,6 +136,9 @@ func (j *Job) Prepare() error {
 		}
 	}
 	j.stamps.readCounters()
+	if j.source == record.SourceSocket || j.source == record.SourceHardware {
+		j.stamps.received = host.ReadReceived()
+	}
 	j.usage.beginPolls(j.loops)
 	var ready sync.WaitGroup
 	j.running = len(j.loops)

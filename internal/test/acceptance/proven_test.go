@@ -138,6 +138,33 @@ func TestADetourThroughAProgramIsNotNetwork(t *testing.T) {
 	wantBound(t, withoutRoot(t, n, few, "--layers udp").Summary().Series[0], "prober's tun device")
 }
 
+// Nor does any show by which device they come in.
+func TestAWayInThatTheRoutesDoNotShowIsNotNetwork(t *testing.T) {
+	for holder, build := range map[string]func(*rig.Net){
+		// As behind a load balancer, requests come through a tunnel and replies go direct.
+		"reflector's VXLAN tunnel": func(n *rig.Net) {
+			n.OverVXLAN()
+			n.Shell(n.Reflector, "ip route add 198.18.7.1 via "+n.ProberAddress.String())
+		},
+		"reflector's veth device": func(n *rig.Net) {
+			n.Shell(n.Reflector, "ip link add in0 up type veth peer in1", "ip link set in1 up",
+				"nft add table netdev t { chain c { type filter hook egress device lab0 priority 0 ; "+
+					"meta l4proto udp meta mark != 5 fwd to in0 ; } ; "+
+					"chain d { type filter hook ingress device in1 priority 0 ; "+
+					"meta l4proto udp meta mark set 5 fwd to lab0 ; } ; }")
+		},
+	} {
+		n := rig.New(t, netlab.Switched, false)
+		build(n)
+		for _, host := range []*netlab.Host{n.Prober, n.Reflector} {
+			for _, device := range []string{"all", "lab0", "top0"} {
+				_ = host.Sysctl("ipv4/conf/"+device+"/rp_filter", "0") // only one case has the last
+			}
+		}
+		wantBound(t, withoutRoot(t, n, few, "--layers udp").Summary().Series[0], holder)
+	}
+}
+
 func TestAConnectionToALocalProgramEndsHere(t *testing.T) {
 	n := rig.New(t, netlab.Direct, false)
 	servers := map[*netlab.Host]netip.Addr{n.Prober: n.ProberAddress, n.Reflector: n.ReflectorAddress}

@@ -64,6 +64,10 @@ var Plants = []Plant{
 	// The copy that it makes gets no socket timestamp.
 	{Name: "ifb-egress", Holder: "send stack", Setting: throughIFB("egress"), Put: holdInIFB},
 	{
+		Name: "inner-veth", Holder: "veth device", Setting: behindInnerVeth,
+		Put: func(n *Net) { n.HoldInTC(n.Reflector, lab0, tc.Hook{Egress: true}) },
+	},
+	{
 		Name: "vxlan-egress", Holder: "VXLAN tunnel", Setting: (*Net).OverVXLAN,
 		Put: func(n *Net) { n.HoldInTC(n.Reflector, lab0, tc.Hook{Egress: true}) },
 	},
@@ -86,6 +90,13 @@ func throughIFB(hook string) func(*Net) {
 		n.Shell(n.Reflector, "ip link add lab-ifb up type ifb", "tc qdisc add dev lab0 clsact",
 			"tc filter add dev lab0 "+hook+" u32 match u32 0 0 action mirred egress redirect dev lab-ifb")
 	}
+}
+
+// behindInnerVeth moves the reflector's address to a veth, whose other end is a port of a bridge in the same host.
+func behindInnerVeth(n *Net) {
+	n.Shell(n.Reflector, "ip link add inner0 up type bridge", "ip link set lab0 master inner0", "ip address flush lab0",
+		"ip link add top0 up type veth peer inner1", "ip link set inner1 up master inner0")
+	Must(n.t, n.Reflector.Address("top0", netip.PrefixFrom(n.ReflectorAddress, 24)))
 }
 
 func holdInIFB(n *Net) { n.HoldInTC(n.Reflector, "lab-ifb", tc.Hook{Egress: true}) }
