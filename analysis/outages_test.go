@@ -80,6 +80,24 @@ func TestARunStoppedWhileALoadRampsUpHadNoOutage(t *testing.T) {
 	}
 }
 
+func TestTheWaitForALostMessageIsAnOutageAndNoGap(t *testing.T) {
+	const wait = 5 * time.Second
+	run := synth.Run{Series: []synth.Series{synth.Layer(record.TCP, 64)}, Rounds: 4, PerRound: 100}
+	run.Edit = func(round *record.Round) {
+		batch := &round.Batches[0]
+		batch.Offset = time.Duration(round.Index) * time.Millisecond * 2
+		if round.Index == 1 {
+			batch.Columns.At(record.Prober, record.Reply, record.UserRecv)[99] = record.Missing
+			batch.CPU = map[record.Role]record.Scheduled{record.Prober: {Wall: wait}}
+		} else if round.Index > 1 {
+			batch.Offset += wait
+		}
+	}
+	if o := summarize(t, run).Outages; len(o) != 1 || o[0].Kind != analysis.OutageLost || o[0].Length < wait*9/10 {
+		t.Errorf("%+v", o)
+	}
+}
+
 func TestRandomLossIsNoOutage(t *testing.T) {
 	for _, loss := range []float64{0.01, 0.2, 0.5, 0.9} {
 		random := rand.New(rand.NewPCG(7, 7))

@@ -194,6 +194,7 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		}
 		s.exchanges = timeline.Append(s.exchanges[:0], batch, whole)
 		s.outages.Add(&g.listener, s.exchanges)
+		s.outages.EndBatch(&g.listener, batch)
 		g.course.Add(s.exchanges)
 		g.countOnTime(s.exchanges)
 		for _, warning := range batch.Warnings {

@@ -71,6 +71,7 @@ type Listener struct {
 
 	run              Outage // the losses since the latest reply
 	lastLost, widest time.Duration
+	gaveUp           time.Duration // when a closed loop's batch stopped waiting for one of those losses
 }
 
 // allowance is how long the series may go without sending for reasons of its own.
@@ -108,6 +109,15 @@ func (f *OutageFinder) Add(l *Listener, exchanges []Exchange) {
 	}
 }
 
+// EndBatch follows Add. A closed loop whose last exchange is lost has waited for it, for as long as its thread ran.
+func (f *OutageFinder) EndBatch(l *Listener, batch *record.Batch) {
+	if l.Conditions.Rate == 0 && l.run.Lost > 0 && batch.Sent > 0 {
+		ran := batch.CPU[record.Prober].Wall / time.Duration(max(l.Conditions.Pairs, 1))
+		l.gaveUp = min(batch.Offset, longestRun) + min(ran, longestRun)
+		f.covered = max(f.covered, l.gaveUp)
+	}
+}
+
 func (f *OutageFinder) lookForGap(l *Listener, e Exchange, beginsBatch bool) {
 	allowed, open := l.allowance(), l.Conditions.Rate > 0
 	if beginsBatch && (!open || f.latest != l) {
@@ -123,14 +133,14 @@ func (f *OutageFinder) lookForGap(l *Listener, e Exchange, beginsBatch bool) {
 
 func (f *OutageFinder) lose(l *Listener, e Exchange, beginsBatch bool) {
 	// Nothing is known of the time in which a series rests.
-	if l.run.Lost > 0 && beginsBatch && e.Sent-l.lastLost > l.widest+l.allowance()+betweenBatches {
+	if l.run.Lost > 0 && beginsBatch && e.Sent-l.silentUntil() > l.allowance()+betweenBatches {
 		f.endLosses(l, e.Sent)
 	}
 	if l.run.Lost > 0 && e.Unsent() != (l.run.Kind == OutageUnsent) {
 		f.endLosses(l, e.Sent)
 	}
 	if l.run.Lost == 0 {
-		l.run, l.widest = Outage{Kind: OutageLost, Series: l.ID, Offset: e.Sent}, 0
+		l.run, l.widest, l.gaveUp = Outage{Kind: OutageLost, Series: l.ID, Offset: e.Sent}, 0, 0
 	} else {
 		l.widest = max(l.widest, e.Sent-l.lastLost)
 	}
@@ -143,15 +153,20 @@ func (f *OutageFinder) lose(l *Listener, e Exchange, beginsBatch bool) {
 	l.lastLost = e.Sent
 }
 
-// endLosses judges the losses in a row before the send at next. The last of them stands for as long as any other did.
+// silentUntil is how far the losses in a row reach. The last stands for as long as any other did, or was waited for.
+func (l *Listener) silentUntil() time.Duration { return max(l.lastLost+l.widest, l.gaveUp) }
+
+// endLosses judges the losses in a row before the send at next.
 func (f *OutageFinder) endLosses(l *Listener, next time.Duration) {
 	run := l.run
 	l.run = Outage{}
-	if run.Lost < fewestLost || l.lastLost-run.Offset < shortestLoss || l.mayBeChance(run.Lost) {
+	// TCP sends a message again and again, so there one loss that was waited for is as good as many.
+	cut := run.Lost > 0 && l.Transport == record.OverTCP && l.gaveUp-run.Offset > l.allowance()
+	if !cut && (run.Lost < fewestLost || l.lastLost-run.Offset < shortestLoss || l.mayBeChance(run.Lost)) {
 		l.strayLost += run.Lost
 		return
 	}
-	run.Length = min(next, l.lastLost+l.widest) - run.Offset
+	run.Length = min(next, l.silentUntil()) - run.Offset
 	if run.Kind == OutageUnsent {
 		run.Lost = 0
 	}
@@ -185,7 +200,7 @@ func (f *OutageFinder) FinishSeries(l *Listener) {
 	f.endLosses(l, math.MaxInt64)
 	before := len(f.found)
 	f.found = slices.DeleteFunc(f.found, func(o Outage) bool {
-		return o.Kind == OutageLost && o.Series == l.ID && l.mayBeChance(o.Lost)
+		return o.Kind == OutageLost && o.Series == l.ID && l.Transport != record.OverTCP && l.mayBeChance(o.Lost)
 	})
 	f.count -= before - len(f.found)
 }
