@@ -27,6 +27,7 @@ type gatherer struct {
 	listener           timeline.Listener
 	onTime             int // probes of an open loop
 	parts              breakdown.Gatherer
+	stalls             breakdown.Stalls
 	spans              []*spanSample
 	causes             *cause.Gatherer
 	directions         breakdown.DirectionGatherer
@@ -60,6 +61,7 @@ func newGatherer(series record.Series) *gatherer {
 
 // add takes a batch, and returns its round trips without the hooks.
 func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrumented bool) breakdown.Interval {
+	g.stalls.Carry(layout)
 	g.Sent += batch.Sent
 	g.countFailures(layout.Whole, batch)
 	g.Retransmitted += len(batch.Retransmitted)

@@ -3,6 +3,7 @@ package analysis
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/list"
@@ -98,7 +99,8 @@ func (s *Series) withhold(slowUnsplit bool) {
 	for _, hop := range s.Hops {
 		parts = append(parts, hop.Request, hop.Reply, hop.Both, hop.Before, hop.After)
 	}
-	for _, part := range append(parts, s.StampedRTT) {
+	parts = append(parts, s.StampedRTT)
+	for _, part := range parts {
 		part.Miss(missing)
 	}
 	if !s.StampedRTT.At(P99).Known() {
@@ -106,6 +108,34 @@ func (s *Series) withhold(slowUnsplit bool) {
 	}
 	if !s.StampedRTT.At(P50).Known() {
 		s.Typical = nil
+	}
+	if s.Conditions.Rate > 0 {
+		s.withholdUnlike(parts)
+	}
+}
+
+// withholdUnlike removes the figures of an open loop's parts that are not those of the round trips it is quoted by.
+// Only its instrumented periods are split, and a stall or a growing queue may lie mostly in those or in the others.
+func (s *Series) withholdUnlike(parts []*Stats) {
+	// A host's own noise makes two periods differ by less.
+	const factor, least = 2, Nanos(time.Millisecond)
+	unlike := func(statistic Statistic, split Nanos) bool {
+		quoted := s.RTT.At(statistic).Value
+		return max(quoted, split) > max(factor*min(quoted, split), min(quoted, split)+least)
+	}
+	for _, statistic := range []Statistic{P50, P99, P999, Mean} {
+		if unlike(statistic, s.StampedRTT.At(statistic).Value) {
+			for _, part := range parts {
+				part.Disown(statistic)
+			}
+		}
+	}
+	// These are taken at whatever rank has the quoted figure, so they stand unless none has.
+	if s.Typical != nil && unlike(P50, s.Typical.RTT) {
+		s.Typical = nil
+	}
+	if s.Tail != nil && unlike(P99, s.Tail.RTT) {
+		s.Tail = nil
 	}
 }
 

@@ -165,6 +165,65 @@ func TestFewExchangesGiveAMedianWithTheirWholeRange(t *testing.T) {
 	}
 }
 
+func TestTheWaitForARetransmissionIsFollowedFromRoundToRound(t *testing.T) {
+	const resent, wait = 25 * time.Millisecond, 204 * time.Millisecond
+	s := steadySummary(t, synth.Steady{
+		Rate: 1000, Length: time.Second, Round: 50 * time.Millisecond,
+		Fate: func(due time.Duration) (fate synth.Fate) {
+			if due >= resent && due < resent+wait {
+				fate.Held = resent + wait - due + (due-resent)/10
+			}
+			return fate
+		},
+		Edit: func(round *record.Round) {
+			if round.Index == 0 {
+				round.Batches[0].Retransmitted = []int{25}
+			}
+		},
+	}).Series[0]
+	if s.Components.Userspace.Max > 100e3 || s.StampedShare != 1 {
+		t.Errorf("%v are split, and userspace is %+v", s.StampedShare, s.Components.Userspace)
+	}
+}
+
+func TestTheWaitForAFullSocketIsNotUserspace(t *testing.T) {
+	for role, c := range map[record.Role]struct {
+		fate    synth.Fate
+		segment string
+	}{
+		record.Prober:    {synth.Fate{Lag: time.Second}, "prober send lag + wait for a full socket"},
+		record.Reflector: {synth.Fate{}, "reflector wake-up + wait for a full socket"},
+	} {
+		s := steadySummary(t, synth.Steady{
+			Rate: 1000, Length: time.Second, Fate: func(time.Duration) synth.Fate { return c.fate },
+			Edit: func(round *record.Round) { round.Batches[0].Blocked = []record.Role{role} },
+		}).Series[0]
+		if s.Segments.Named(c.segment) == nil || s.Components.Userspace.Max > 100e3 || s.AtMost[analysis.Userspace] == nil {
+			t.Errorf("the %s was blocked: the segments are %v", role, s.Segments)
+		}
+	}
+}
+
+func TestAnOpenLoopsPartsAgreeWithItsRoundTripsOrAreWithheld(t *testing.T) {
+	// The first five seconds are instrumented, and the others bare.
+	stalled := func(from, to float64) *analysis.Series {
+		steady := synth.Steady{Rate: 1000, Length: 10 * time.Second, Fate: between(from, to, synth.Fate{Held: 1})}
+		return steadySummary(t, steady).Series[0]
+	}
+	s := stalled(1, 4)
+	if s.RTT.P50.Value > 20e3 || s.Components.Userspace.Withheld(analysis.P50) != stats.Unsplit ||
+		s.Typical != nil && s.Typical.RTT > 20e3 || s.Tail == nil {
+		t.Errorf("the round trips are %+v, userspace %+v, and a typical one %+v",
+			s.RTT.P50, s.Components.Userspace.P50, s.Typical)
+	}
+	s = stalled(6, 7)
+	least, most := s.Range(analysis.Network, analysis.P99)
+	if network := s.Components.Network; !network.P50.Known() || network.P99.Known() || network.Mean.Known() ||
+		s.Tail != nil || least.Value != 0 || most.Value != s.RTT.P99.Value {
+		t.Errorf("with a stall in a bare round network is %+v, and its p99 from %v to %v", network, least, most)
+	}
+}
+
 func TestFailuresNameTheirOutage(t *testing.T) {
 	for cause, want := range map[record.FailureCause]struct {
 		kind         analysis.OutageKind
@@ -218,6 +277,20 @@ func TestMoreLossIsSlower(t *testing.T) {
 		if d.Loss.Verdict != c.want || d.P99.B == stats.Endless && d.P99.Verdict != c.want {
 			t.Errorf("%v against %v: %+v, and p99 %+v", c.b, c.a, d.Loss, d.P99)
 		}
+	}
+}
+
+func TestProbesThatWereNotSentFailAComparison(t *testing.T) {
+	side := func(unsent int) []*analysis.Summary {
+		run := synth.Run{Series: []synth.Series{udp}, Rounds: 6, PerRound: 100, Seed: uint64(unsent)}
+		run.Edit = func(round *record.Round) {
+			clear(round.Batches[0].Columns.At(record.Prober, record.Reply, record.UserRecv)[:unsent])
+			round.Batches[0].Failures = []record.Failure{{To: 60, Cause: record.Unsent}}
+		}
+		return []*analysis.Summary{summarize(t, run)}
+	}
+	if loss := compared(t, side(0), side(60)).Series[0].Loss; loss.Verdict != compare.Slower || loss.B != 0.6 {
+		t.Errorf("%+v", loss)
 	}
 }
 

@@ -73,7 +73,7 @@ func (s *Summary) warnOfLateSends() {
 // fellBehind reports whether an open loop could not keep its rate.
 func (s *Series) fellBehind() bool {
 	asked := s.Conditions.Rate * float64(max(1, s.Conditions.Pairs))
-	answered := float64(s.Sent-s.Lost) / float64(s.Sent)
+	answered := 1 - s.FailedShare()
 	// A short Poisson schedule may be slow by chance, but then no send is late.
 	late := float64(s.Spans.Named(points.SendLag).At(Mean).Value)*s.Conditions.Rate > 1e9
 	return late && s.Rate < keptUp*asked*answered

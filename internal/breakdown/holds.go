@@ -59,6 +59,18 @@ func (s Segment) holding(held []record.Unstamped) Segment {
 	return s
 }
 
+// withFullSocket makes unattributed the segment in which messages wait for a program whose socket was full.
+// That wait is not the program's doing, and what filled the socket may lie anywhere on the path.
+func (l *Layout) withFullSocket(s Segment, ends []Mark) Segment {
+	from, to := l.Path.Stops[ends[0].Index], l.Path.Stops[ends[1].Index]
+	awaitsProgram := from.Point == record.Due || to.Host == record.Reflector && to.Point == record.UserRecv
+	if awaitsProgram && slices.Contains(l.blocked, to.Host) {
+		s.Name += " + wait for a full socket"
+		s.Component, s.holds = Unattributed, s.holds|setOf(Network, Stack, Userspace)
+	}
+	return s
+}
+
 // boxLacks returns what the observed boxes' own times lack, which then counts as their links'.
 func (l *Layout) boxLacks() []record.Unstamped {
 	all := slices.Concat(l.holds, l.doubted)

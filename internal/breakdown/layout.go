@@ -30,10 +30,12 @@ type Layout struct {
 	timed      []int64 // what the hooks timed of themselves in each segment
 
 	holds, doubted []record.Unstamped // for the whole batch; the latter only in an old file
+	blocked        []record.Role      // as the batch has it
 	waiting        []waiting          // by row; nil if nothing was sent again
-	usual          *[]int64           // nil until usualSegments is called
-	delays         [][]record.Delay   // by row; only a trace has them
-	segmentAfter   []int              // by stop
+	stalls         []stall
+	usual          *[]int64         // nil until usualSegments is called
+	delays         [][]record.Delay // by row; only a trace has them
+	segmentAfter   []int            // by stop
 }
 
 // Term is a segment's arithmetic: an interval of one clock, less the interval
@@ -87,6 +89,7 @@ func (i Interval) Stamped(row int) bool {
 func NewLayout(series *record.Series, batch *record.Batch) *Layout {
 	columns := batch.Columns
 	l := &Layout{Path: choosePath(PathsOf(series), columns), columns: columns, delays: batch.Delays}
+	l.blocked = batch.Blocked
 	defer l.placeHooks(batch.Hooks)
 	l.leaveOutOptional()
 	stops := l.Path.Stops
@@ -147,9 +150,10 @@ func (l *Layout) cut(domains []domain) {
 		t.Ends = ends
 		segment := describe(l.Path.Stops, covered)
 		held := l.holdsIn(segment, covered, ends)
-		segment = segment.holding(held)
+		plain := segment.Name
+		segment = l.withFullSocket(segment.holding(held), ends)
 		segment.Depth, segment.BothWays = depth, len(ends) > 2
-		if held != nil {
+		if segment.Name != plain {
 			l.Key, l.bounds = l.Key+segment.Name, l.bounds+segment.Name
 		}
 		l.Segments, l.Terms = append(l.Segments, segment), append(l.Terms, t)

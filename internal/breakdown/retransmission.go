@@ -19,26 +19,74 @@ const (
 	heldUp                    // that of an earlier one, since a stream delivers in order
 )
 
+// stall is the round trip of an exchange that was sent again.
+type stall struct{ began, ended record.Stamp }
+
+// heldUp reports whether an exchange began during the stall, and was not answered before its end.
+func (s stall) heldUp(from, to record.Stamp) bool {
+	return s.began <= from && from < s.ended && s.ended <= to
+}
+
 // findWaiting marks the exchanges that were sent again, and those that were under way behind one.
 func (l *Layout) findWaiting(batch *record.Batch) {
 	if len(batch.Retransmitted) == 0 {
 		return
 	}
 	l.waiting = make([]waiting, batch.Sent)
-	var began, ended record.Stamp // of the latest that was sent again
+	var latest stall
 	for row := range batch.Sent {
 		if !l.Whole.Stamped(row) {
 			continue
 		}
 		from, to := l.Whole.From[row], l.Whole.To[row]
-		if began <= from && from < ended && ended <= to {
+		if latest.heldUp(from, to) {
 			l.waiting[row] = heldUp
 		} else {
-			ended = record.Missing // so another pair's rows are not taken for this one's
+			latest = stall{} // so another pair's rows are not taken for this one's
 		}
 		if _, again := slices.BinarySearch(batch.Retransmitted, row); again {
-			l.waiting[row], began, ended = max(l.waiting[row], resent), from, to
+			l.waiting[row], latest = max(l.waiting[row], resent), stall{from, to}
+			l.stalls = append(l.stalls, latest)
 		}
+	}
+}
+
+// Stalls follows the waits for retransmission from batch to batch of one series. An open loop's rounds are cut
+// by count, so one wait may hold up several of them. The zero value is empty.
+type Stalls struct {
+	open  []stall // those that outlast the latest batch
+	usual []int64 // of the latest batch that had such
+	key   string  // of that batch's layout
+}
+
+// maxOpenStalls is more than a series has pairs.
+const maxOpenStalls = 256
+
+// Carry marks the exchanges of the series' next batch that waited for a retransmission in an earlier one.
+func (s *Stalls) Carry(l *Layout) {
+	var last record.Stamp
+	for row := range l.Whole.To {
+		if !l.Whole.Stamped(row) {
+			continue
+		}
+		from, to := l.Whole.From[row], l.Whole.To[row]
+		last = max(last, from)
+		if slices.ContainsFunc(s.open, func(earlier stall) bool { return earlier.heldUp(from, to) }) {
+			if l.waiting == nil {
+				l.waiting = make([]waiting, len(l.Whole.To))
+			}
+			l.waiting[row] = heldUp
+		}
+	}
+	s.open = list.Where(append(s.open, l.stalls...), func(one stall) bool { return one.ended > last })
+	s.open = s.open[max(0, len(s.open)-maxOpenStalls):]
+	if l.waiting == nil || len(l.Terms) == 0 {
+		return
+	}
+	if usual := l.usualSegments(); usual != nil {
+		s.usual, s.key = usual, l.Key
+	} else if s.key == l.Key { // every exchange waited
+		*l.usual = s.usual
 	}
 }
 

@@ -157,6 +157,7 @@ func (e *endpoint) Run(b *probe.Batch) error {
 	}
 	b.Live.Settle = e.settler(w, b)
 	if b.Live.Window > 0 {
+		b.Live.KeepBlocked(b.Count)
 		e.markStart(b)
 		defer e.clearStart()
 	}

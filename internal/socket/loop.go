@@ -22,7 +22,9 @@ func (w *wire) probe(b *probe.Batch, p *pace.Pacer) outcome {
 		out.followed()
 		now := probe.Now()
 		sendAt := p.SendAt(now)
-		if now >= sendAt && !out.sending() {
+		if out.sending() {
+			p.Blocked(now)
+		} else if now >= sendAt {
 			i := p.Send(now)
 			out = w.wireOf(b, i)
 			out.putRequest(b, i, now)
@@ -134,19 +136,25 @@ const mostUndrained = 32
 func (w *wire) reflect(b *probe.Batch) outcome {
 	heard, owed, sawLast := probe.Now(), b.Count, false
 	in := w // the wire of the latest request
-	for index, spins := -1, 0; ; spins++ {
+	// behind is set from when the socket was too full for a reply, until no request is left waiting.
+	for index, spins, behind := -1, 0, false; ; spins++ {
 		result, events := idle, int16(unix.POLLOUT)
-		if !in.sending() {
+		if in.sending() {
+			behind = true
+		} else {
 			events = unix.POLLIN
 			if ready := w.ready(); ready != nil {
 				in = ready.followed()
 				result = in.receive()
 			}
+			behind = behind && result != idle
 			if result == finished {
 				if index = in.answer(b); index < 0 && w.stream {
 					return garbled
 				} else if index < 0 {
 					result = idle
+				} else if behind {
+					b.Live.Block(index)
 				}
 			}
 		}

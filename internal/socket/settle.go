@@ -24,14 +24,14 @@ func (e *endpoint) markStart(b *probe.Batch) {
 	for _, flow := range e.all() {
 		if info, err := unix.GetsockoptTCPInfo(flow.fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			flow.start.Store(&streamStart{b.First, info.Bytes_received, b.Live.Rotation})
-			flow.growSendBuffer()
 		}
+		flow.growSendBuffer()
 	}
 }
 
-// growSendBuffer keeps a stream taking messages while TCP waits to retransmit one. Each takes a buffer of its own, so
-// the usual room is gone after a hundred small ones, and their wait in TCP would pass for the program's own lateness.
-// Setting the size ends the kernel's own tuning of it, so a flow that also carries large messages is left alone.
+// growSendBuffer keeps a socket taking messages while they wait in a qdisc, or for TCP to retransmit one. The usual
+// room is gone after a hundred small ones, and the rest would wait in the program, where no stamp shows what for.
+// Setting the size ends TCP's own tuning of it, so a flow that also carries large messages is left alone.
 func (e *endpoint) growSendBuffer() {
 	const size, largest = 16 << 20, 16 << 10
 	if e.spec.MaxSize <= largest && unix.SetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, size) != nil {

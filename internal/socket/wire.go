@@ -60,9 +60,10 @@ func (w *wire) sending() bool { return w.written < len(w.packet) }
 //go:nosplit
 func (w *wire) send(index int) outcome {
 	n, errno := w.transmit(w.packet[w.written:])
-	if !w.stream && (errno == unix.ECONNREFUSED || errno == unix.EHOSTUNREACH) {
-		// That may be an ICMP error about an earlier datagram, which has kept this one from being sent.
-		w.noteError(errno)
+	if !w.stream && FromICMP(errno) {
+		// That may be about an earlier datagram, and has kept this one from being sent. If it is this host's own
+		// error, it comes again.
+		w.noteICMP(errno)
 		n, errno = w.transmit(w.packet)
 	}
 	w.latest = index
@@ -129,6 +130,29 @@ func (w *wire) noteError(errno unix.Errno) {
 	w.live.Fail(w.latest, errno)
 }
 
+// FromICMP reports whether an error is one that an ICMP message can leave on a socket.
+// Some of them a host also gives of itself, as when it has no route.
+//
+//go:nosplit
+func FromICMP(errno unix.Errno) bool {
+	switch errno {
+	case unix.ECONNREFUSED, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.EHOSTDOWN, unix.ENONET, unix.ENOPROTOOPT,
+		unix.EACCES, unix.EPROTO:
+		return true
+	}
+	return false
+}
+
+// noteICMP takes an error about an earlier datagram. Unless that was refused, it is the path that lost it.
+//
+//go:nosplit
+func (w *wire) noteICMP(errno unix.Errno) {
+	w.errno = errno
+	if errno == unix.ECONNREFUSED {
+		w.noteError(errno)
+	}
+}
+
 // receive returns finished when w.in holds a message of the batch's size.
 //
 //go:nosplit
@@ -167,14 +191,12 @@ func (w *wire) receive() outcome {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 		return idle
 	case errno != 0:
-		w.errno = errno
 		if w.stream {
+			w.errno = errno
 			return failed
 		}
-		if errno == unix.ECONNREFUSED {
-			w.noteError(errno)
-		}
-		return idle // an ICMP error about an earlier datagram
+		w.noteICMP(errno)
+		return idle
 	case w.frame != nil:
 		return w.unframe(into[:n])
 	case w.format != ownFormat:

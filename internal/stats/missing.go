@@ -68,6 +68,17 @@ func (s *Stats) Miss(m Missing) {
 	}
 }
 
+// Disown withholds a statistic that the missing exchanges are known to change, by any amount. It follows Miss, and
+// does nothing to nil Stats.
+func (s *Stats) Disown(statistic Statistic) {
+	if s == nil {
+		return
+	}
+	m := &s.missing[slices.Index(statistics[:], statistic)]
+	m.ranked, m.first, m.last = true, Exactly(0), Exactly(Endless)
+	s.withhold(statistic, cmp.Or(m.withheld, Unsplit))
+}
+
 func (s *Stats) withhold(statistic Statistic, reason Reason) {
 	i := slices.Index(statistics[:], statistic)
 	s.missing[i].withheld = reason

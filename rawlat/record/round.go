@@ -41,6 +41,8 @@ type Batch struct {
 	Retransmitted []int `json:"retransmitted,omitempty"`
 	// Failures says why exchanges got no reply, where that is known. Its rows rise.
 	Failures []Failure `json:"failures,omitempty"`
+	// Blocked lists the ends whose program was kept from later messages, because its socket had no room for one.
+	Blocked []Role `json:"blocked,omitempty"`
 	// Holds is the hosts' software that lies beyond their outermost stamps, on the side of the network.
 	Holds []Unstamped `json:"holds,omitempty"`
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/rdma/counter"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
 	"github.com/rawlat/rawlat/internal/session/wire"
@@ -18,6 +19,9 @@ type stampState struct {
 
 	adapter  *rail.Adapter    // nil unless the flows are on an RDMA port
 	counters *counter.Reading // of that port, when they were last collected
+
+	received host.Received // by each device before the batch, where the loops take their own timestamps
+	arrived  int           // the packets with such a stamp that have been collected
 
 	watching wire.Watch
 	watches  [][]probe.Watch // by pair and stamper; nil while nothing is watched
@@ -198,6 +202,7 @@ func copyRows(into *wire.PairResult, b *probe.Batch, rows wire.Rows, stamped boo
 	}
 	into.First, into.Saw = b.First+uint32(rows.From), b.Live.Saw(rows.From, rows.To)
 	into.Errnos, into.Resends = b.Live.Failures(rows.From, rows.To), b.Live.Resends(rows.From, rows.To)
+	into.Blocked = b.Live.Blocked(rows.From, rows.To)
 	if b.Cookies != nil {
 		into.Cookies = live.Copy(&b.Live, b.Cookies, rows.From, rows.To)
 	}

@@ -203,7 +203,7 @@ func (r *running) explainLosses(pair *wire.PairResult) {
 	if !slices.Contains(replies, record.Missing) {
 		return
 	}
-	if errno := cmp.Or(r.hosts.routeError(), errnoOf(r.job.Err())); errno != 0 {
+	if errno := r.hosts.streamError(r.job.Err()); errno != 0 {
 		pair.Errnos = slices.Repeat([]syscall.Errno{errno}, len(replies))
 	}
 }

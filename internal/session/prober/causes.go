@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host/route"
+	"github.com/rawlat/rawlat/internal/socket"
 	"github.com/rawlat/rawlat/internal/sys/live"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -62,11 +63,17 @@ func placeLosses(batch *record.Batch, first int, replies []record.Stamp, errnos 
 	}
 }
 
-// routeError returns why this host cannot send to its peer any more, as after its address has changed, or 0.
-// A send on a TCP socket succeeds all the same, and so cannot tell.
-func (h *hosts) routeError() syscall.Errno {
-	_, err := route.To(h.local.Path.Address, h.local.Peer)
-	return errnoOf(err)
+// streamError returns why a stream's messages got no reply, or 0 if the path may have lost them. failure is what ended
+// its loop or its connecting, and may be nil. The routes say whether this host can send at all, as it cannot once its
+// address has changed. The socket does not: a send succeeds all the same, and a router's "no route" reads as its own.
+func (h *hosts) streamError(failure error) syscall.Errno {
+	if _, err := route.To(h.local.Path.Address, h.local.Peer); errnoOf(err) != 0 {
+		return errnoOf(err)
+	}
+	if errno := errnoOf(failure); causeOf(errno) == record.Refused || !socket.FromICMP(errno) {
+		return errno
+	}
+	return 0
 }
 
 // retransmitted returns, rising, the rows of one pair in which a message was sent again. Each end says only among

@@ -80,6 +80,9 @@ func addPair(batch *record.Batch, role record.Role, pair wire.PairResult, keys [
 	columns := pair.Own
 	batch.Merge(pair.Notices)
 	addOnce(&batch.Holds, pair.Holds)
+	if pair.Blocked {
+		addOnce(&batch.Blocked, []record.Role{role})
+	}
 	if pair.Transfers != nil {
 		if batch.Transfers == nil {
 			batch.Transfers = map[record.Role][]record.Transfer{}

@@ -130,10 +130,7 @@ func (sc *scheduler) missedBatch(s *series, times []record.Stamp, cause error) r
 	if s.Conditions.Rate > 0 {
 		copy(column(record.Request, record.Due), times)
 	}
-	errno := errnoOf(cause)
-	if causeOf(errno) == "" {
-		errno = sc.hosts.routeError()
-	}
+	errno := sc.hosts.streamError(cause)
 	for row := range times {
 		addFailure(&batch, row, errno)
 	}

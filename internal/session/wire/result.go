@@ -41,6 +41,8 @@ type PairResult struct {
 	// Saw has a bit for each request that a reflector answered.
 	Saw     []byte        `json:"saw,omitempty"`
 	Resends []live.Resend `json:"resends,omitempty"`
+	// Blocked means that some of the rows waited for the loop while its socket was full.
+	Blocked bool `json:"blocked,omitempty"`
 
 	// Only the prober has these.
 	First            uint32          `json:"-"` // the sequence number of the first row

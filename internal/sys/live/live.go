@@ -45,9 +45,9 @@ type Loop struct {
 	Owing      atomic.Bool  // not steady: a reply is overdue; not of a steady loop
 	Stopped    atomic.Int64 // nanoseconds in which the loop itself did not run
 
-	seen              seen
-	failures, resends marks
-	owners            []atomic.Int64 // for each row, its exchange plus one
+	seen                       seen
+	failures, resends, blocked marks
+	owners                     []atomic.Int64 // for each row, its exchange plus one
 }
 
 // MakeRing must be called before the loop starts.

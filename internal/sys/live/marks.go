@@ -57,6 +57,20 @@ func (l *Loop) Failures(from, to int) (errnos []syscall.Errno) {
 	return errnos
 }
 
+// KeepBlocked must be called before the loop of a batch of count exchanges that calls Block.
+func (l *Loop) KeepBlocked(count int) { l.blocked.rows = make([]atomic.Uint64, l.Rows(count)) }
+
+// Block notes that exchange i has waited for the loop, while that waited for room in its socket.
+//
+//go:nosplit
+func (l *Loop) Block(i int) { l.blocked.set(l, i, 1) }
+
+// Blocked reports whether Block was called for any exchange from one up to another.
+func (l *Loop) Blocked(from, to int) (some bool) {
+	l.blocked.each(l, from, to, func(int, uint32) { some = true })
+	return some
+}
+
 // Resend says that some messages were sent again, each of an exchange from First to Last.
 // TCP counts its retransmissions, and does not say which messages they were.
 type Resend struct {

@@ -42,6 +42,7 @@ type Pacer struct {
 	freeAt   record.Stamp // when a closed loop may send
 	heard    record.Stamp // since when the peer has been silent while it owed a reply
 	looked   record.Stamp // when the loop last asked SendAt
+	blocked  record.Stamp // up to when a full socket, or the backlog that it left, kept the loop from sending
 
 	due []record.Stamp // nil in a closed loop
 	schedule
@@ -177,9 +178,18 @@ func (p *Pacer) Send(now record.Stamp) int {
 	if p.Open() {
 		p.due[p.Row(i)] = p.origin + record.Stamp(p.offset)
 		p.advance()
+		if p.due[p.Row(i)] <= p.blocked {
+			p.blocked = now
+			p.live.Block(i)
+		}
 	}
 	return i
 }
+
+// Blocked notes that the socket has yet to take the latest request, so that no other can be sent.
+//
+//go:nosplit
+func (p *Pacer) Blocked(now record.Stamp) { p.blocked = now }
 
 // GoOnAt lets a closed loop send its next request at a given time, though the latest has no reply by then.
 //

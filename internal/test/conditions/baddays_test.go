@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -135,13 +136,41 @@ func TestABadDayIsCalledWhatItIs(t *testing.T) {
 		},
 		"a stream is cut beside other series": func(t *testing.T) {
 			n, _ := rig.Serving(t)
-			run := n.Run("--layers udp,tcp --pause 5ms --duration 10s --wait block").AwaitRounds(1)
+			run := n.Run("--layers udp,tcp --pause 5ms --duration 10m --every 2s --wait block").AwaitRounds(1)
 			n.Drop("tcp dport != 18700")
-			if rest := longestRest(exchanges(run.Expect(0), record.UDP)); rest > 7*time.Second {
+			rig.Eventually(t, "udp to go on", func() bool {
+				tcp, udp := exchanges(run, record.TCP), exchanges(run, record.UDP)
+				cut := slices.IndexFunc(tcp, func(e exchange) bool { return e.received == record.Missing })
+				return cut >= 0 && udp[len(udp)-1].sent > tcp[cut].sent
+			})
+			run.Send(syscall.SIGINT)
+			// Alone on the path, a stream is waited for 30 s.
+			if rest := longestRest(exchanges(run.Expect(1), record.UDP)); rest > 15*time.Second {
 				t.Errorf("udp waited for %v", rest)
 			}
-			if udp := exchanges(run, record.UDP); time.Duration(udp[len(udp)-1].sent-udp[0].sent) < 6*time.Second {
-				t.Error("udp did not go on")
+			if o := run.Summary().Outages; !slices.ContainsFunc(o, func(o analysis.Outage) bool {
+				return o.Kind == analysis.OutageLost && o.Length > 3*time.Second
+			}) {
+				t.Errorf("the outages are %+v", o)
+			}
+		},
+		"a router refuses datagrams": func(t *testing.T) {
+			n := rig.New(t, netlab.Routed, false)
+			n.Serve(n.Reflector)
+			n.Shell(n.Middle, "nft add table ip t { chain c { type filter hook forward priority 0 ; "+
+				"meta l4proto udp numgen inc mod 20 19 reject with icmp type net-prohibited ; } ; }")
+			// At this rate a send meets the error before a receive does.
+			s := n.Measure("--layers udp --rate 1M --count 2000 --wait block --stamps none").Series[0]
+			if s.Unsent > 0 || s.Lost < 90 {
+				t.Errorf("%d were lost, and %d unsent", s.Lost, s.Unsent)
+			}
+		},
+		"the prober's own link is too slow": func(t *testing.T) {
+			n, _ := rig.Serving(t)
+			n.Shell(n.Prober, "tc qdisc add dev lab0 root tbf rate 2mbit burst 3k limit 10m")
+			s := n.Measure("--layers udp --sizes 1K --rate 1k --count 900 --wait block").Series[0]
+			if c := s.Components; c.Stack == nil || c.Userspace.Max > c.Stack.Max/2 {
+				t.Errorf("the stack is %+v, and userspace %+v", c.Stack, c.Userspace)
 			}
 		},
 		"a stream of the load is reset": func(t *testing.T) {
