@@ -4,14 +4,15 @@ import "github.com/rawlat/rawlat/rawlat/record"
 
 // Warnings of trace.
 const (
-	Pipelined   record.Code = "pipelined"
-	Streaming   record.Code = "streaming"
-	EdgeTurns   record.Code = "edge-turns"
-	LostEvents  record.Code = "lost-events"
-	Unfollowed  record.Code = "unfollowed"
-	NotJoined   record.Code = "not-joined"
-	NoTurns     record.Code = "no-turns"
-	UnseenBytes record.Code = "unseen-bytes"
+	Pipelined    record.Code = "pipelined"
+	Streaming    record.Code = "streaming"
+	EdgeTurns    record.Code = "edge-turns"
+	LostEvents   record.Code = "lost-events"
+	Unfollowed   record.Code = "unfollowed"
+	NotJoined    record.Code = "not-joined"
+	NoTurns      record.Code = "no-turns"
+	UnseenBytes  record.Code = "unseen-bytes"
+	NotConnected record.Code = "not-connected"
 )
 
 // Notes of trace.

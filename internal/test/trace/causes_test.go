@@ -29,7 +29,8 @@ func pingPongWith(server, client string) func(*pair) (int, string) {
 
 // blockedRedis has another client, which no command traces, keep the server busy half of the time.
 func blockedRedis(p *pair) (int, string) {
-	p.startRedis()
+	// It runs ahead of the machine's other work, which would otherwise be the true cause of its slowest turns.
+	p.start(nil, "chrt --fifo --pid 1 %d", p.startRedis().Process.Pid).Expect(0)
 	cli := fmt.Sprintf("redis-cli -h %s -p %d", p.server, redisPort)
 	p.start(p.Prober, `%s eval 'for i=1,100000 do redis.call("set", "k"..i, 1) end' 0`, cli).Expect(0)
 	p.start(p.Prober, "%s -r 10000 -i 0.02 keys '*none*'", cli)

@@ -33,9 +33,10 @@ var workloads = []struct {
 		"-genv UCX_NET_DEVICES lab0")},
 }
 
-func (p *pair) startRedis() {
+func (p *pair) startRedis() *rig.Process {
 	testenv.Program(p.t, "redis-server")
-	p.start(p.Reflector, `%sredis-server --port %d --save "" --protected-mode no --maxclients 10100 --tcp-backlog 4096`,
+	return p.start(p.Reflector,
+		`%sredis-server --port %d --save "" --protected-mode no --maxclients 10100 --tcp-backlog 4096`,
 		p.core(p.Reflector), redisPort).Await("Ready to accept")
 }
 

@@ -191,7 +191,8 @@ func TestNATAndLoss(t *testing.T) {
 		"add rule ip t c ip length > 1000 numgen inc mod 200 == 100 drop'").Expect(0)
 	p.serve(pingPort, "-b -s 200000")
 	_, r := p.both(pingPort, "%s", p.ping(pingPort, "-b -s 200000 -n 200"))
-	if s := r.joined(t, 200); s.Segments["request transfer"].Min <= 0 || s.Retransmitted == 0 {
+	// A request whose first segment is lost has no transfer, since its first byte comes last.
+	if s := r.joined(t, 200); s.Segments["request transfer"].P50 <= 0 || s.Retransmitted == 0 {
 		t.Errorf("%+v, and %d retransmitted", s.Segments["request transfer"], s.Retransmitted)
 	}
 }

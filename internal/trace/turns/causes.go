@@ -144,12 +144,9 @@ func (s *causeSum) describe(outOf int, allTime time.Duration) Cause {
 	}
 	var what string
 	what, c.Advice = wordsFor(s.cause, s.end, c.With)
-	some := "each of " + text.When(s.turns < outOf, units.Count(s.turns)+" of the ") + turnsOf(outOf)
-	if s.turns == 1 {
-		some = text.When(outOf > 1, "1 of the ") + turnsOf(outOf)
-	}
-	c.Text = fmt.Sprintf("%s: %s in %s%s, which is %s of all the turns' time",
-		what, units.Time(c.Mean), some, where, units.Percent(c.Share))
+	some := text.When(s.turns < outOf, units.Count(s.turns)+" of the ") + turnsOf(outOf)
+	c.Text = fmt.Sprintf("%s: %s%s in %s%s, which is %s of all the turns' time",
+		what, units.Time(c.Mean), text.When(s.turns > 1, " on average"), some, where, units.Percent(c.Share))
 	if s.greeted {
 		c.Text += ", if the end that connected is the one that asks"
 	}
@@ -194,7 +191,7 @@ func wordsFor(c cause.Cause, end int, with netip.AddrPort) (what, advice string)
 			"'rawlat doctor' lists them"
 	case inTransfer:
 		return "The transfer of the " + who + "'s long messages", "send less, or look at the slowest link; " +
-			"a new connection also starts slowly"
+			"a new connection also starts slowly, and an untraced sender's pauses are in this too"
 	case inNetwork:
 		return "The way between the two hosts", "'rawlat run' measures that by itself"
 	}

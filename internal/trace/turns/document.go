@@ -50,17 +50,16 @@ func (r *Result) elapsedParts() []elapsedPart {
 	key := func(label string, colour uint32, ansi uint8, glyph string) figure.Key {
 		return figure.Key{Label: label, Colour: figure.RGB(colour), ANSI: ansi, Glyph: glyph}
 	}
-	e, failed := r.Elapsed, ""
-	if e.failed > 0 {
-		failed = "; " + units.Counted(e.failed, "attempt", "attempts") + " failed"
-	}
+	e := r.Elapsed
+	unanswered := text.When(10*e.unanswered > e.InTurns,
+		"Of that, "+units.Time(e.unanswered)+" followed a request that never had a reply, and is in no turn below.")
 	otherPorts := text.When(r.command.Port != 0, "connections on other ports, ")
 	return []elapsedPart{
 		{key("connecting", 0xd55e00, 166, "▚"), e.Connecting,
-			"A lost SYN or a full listen queue costs a second or more" + failed + "."},
+			"A lost SYN or a full listen queue costs a second or more."},
 		{key("waiting for a greeting", 0xf0e442, 185, "▞"), e.Waiting,
-			"The server had accepted the connection, and not yet spoken."},
-		{key("in turns", 0x0072b2, 25, "█"), e.InTurns, ""},
+			"The connection was made, and the server had not yet spoken."},
+		{key("in turns", 0x0072b2, 25, "█"), e.InTurns, unanswered},
 		{key("between turns", 0x8c8c26, 100, "▒"), e.Between,
 			"That is the program's own work or rest, with a connection open."},
 		{key("with no connection", 0xbbbbbb, 245, "·"), e.Unconnected,

@@ -17,7 +17,8 @@ type Elapsed struct {
 	Between     time.Duration `json:"between"` // turns, with a connection open
 	Unconnected time.Duration `json:"unconnected"`
 
-	failed int // attempts to connect
+	failed     int           // attempts to connect
+	unanswered time.Duration // of InTurns, after a connection's last request, which had no reply
 }
 
 // Total returns the whole wall time.
@@ -30,6 +31,7 @@ type state int
 
 const (
 	inTurn state = iota
+	isUnanswered
 	isConnecting
 	isWaiting
 	isOpen
@@ -76,7 +78,8 @@ func (c *calendar) elapsed() *Elapsed {
 	whole := time.Duration(c.To - c.From)
 	part := func(s state) time.Duration { return time.Duration(float64(whole) * float64(counts[s]) / moments) }
 	e := &Elapsed{
-		InTurns: part(inTurn), Connecting: part(isConnecting), Waiting: part(isWaiting), Between: part(isOpen),
+		InTurns: part(inTurn) + part(isUnanswered), unanswered: part(isUnanswered),
+		Connecting: part(isConnecting), Waiting: part(isWaiting), Between: part(isOpen),
 	}
 	e.Unconnected = whole - e.Total()
 	return e
@@ -88,6 +91,8 @@ type life struct {
 	connecting, opened record.Stamp // Missing once that state is over
 	// since is from when the time was in a turn, if more of that turn turns out to follow.
 	since record.Stamp
+	// sent is the latest send or departure, and came the latest arrival.
+	sent, came record.Stamp
 	// owed means that a request has had no reply yet, and spoke that this end has sent something.
 	owed, spoke bool
 	queued      uint32 // how far the incoming stream has come
@@ -117,14 +122,25 @@ func (l *life) ask(c *calendar, e *event.Event) {
 	switch {
 	case e.Point == event.SocketIn:
 		l.leaving = !l.owed && l.spoke && isLateGoodbye(int64(e.Received-l.queued), between(l.since, e.At))
-		l.queued = e.Received
-	case e.Point == event.UserRecv && l.leaving:
-	case e.Point == event.UserSend && !l.owed:
-		l.since, l.owed, l.spoke = e.At, true, true
-	case e.Point == event.UserRecv && l.spoke:
+		l.queued, l.came = e.Received, e.At
+	case e.Point == event.UserSend:
+		// It goes on without reading what came, such as TLS's session tickets, so it has not been waiting since.
+		ignored := e.Received != l.queued && l.came > l.since
+		if l.owed && ignored {
+			c.mark(inTurn, l.since, l.came)
+		}
+		if !l.owed || ignored {
+			l.since = e.At
+		}
+		l.sent, l.owed, l.spoke = e.At, true, true
+	case e.Point == event.DevOut && l.owed: // making a request is part of a turn, even if no reply follows
+		c.mark(inTurn, l.sent, e.At)
+		l.sent = e.At
+	case e.Point != event.UserRecv || l.leaving:
+	case l.spoke:
 		c.mark(inTurn, l.since, e.At)
 		l.since, l.owed = e.At, false
-	case e.Point == event.UserRecv:
+	default:
 		c.mark(isWaiting, l.since, e.At)
 		l.since = e.At
 	}
@@ -132,20 +148,31 @@ func (l *life) ask(c *calendar, e *event.Event) {
 
 func (l *life) answer(c *calendar, e *event.Event) {
 	switch {
-	case e.Point == event.SocketIn && !l.owed:
-		l.since, l.owed, l.spoke = cmp.Or(e.FirstIn, e.At), true, true
-	case (e.Point == event.UserSend || e.Point == event.DevOut) && l.spoke:
+	case e.Point == event.SocketIn:
+		if !l.owed {
+			l.since = cmp.Or(e.FirstIn, e.At)
+		}
+		l.came, l.owed, l.spoke = e.At, true, true
+	case e.Point == event.DevOut && !l.owed && isLateGoodbye(int64(e.Length), between(l.since, e.At)):
+	case e.Point == event.UserSend && l.owed, e.Point == event.DevOut && l.spoke:
 		c.mark(inTurn, l.since, e.At)
 		l.since, l.owed = e.At, false
 	}
 }
 
-// shut ends the time in which a connection is open. A request that had no reply was waited for until then.
+// shut ends the time in which a connection is open. A request that had no reply was waited for until then, from
+// its last bytes: the pauses of a program that only ever sends are no turn.
 func (l *life) shut(c *calendar, at record.Stamp) {
 	c.mark(isConnecting, l.connecting, at)
 	c.mark(isOpen, l.opened, at)
-	if l.owed && l.opened != record.Missing {
-		c.mark(inTurn, l.since, at)
+	switch {
+	case !l.owed || l.opened == record.Missing:
+	case !l.asks:
+		c.mark(isUnanswered, l.came, at)
+	case l.came > l.sent: // it did not read what came
+		c.mark(inTurn, l.sent, l.came)
+	default:
+		c.mark(isUnanswered, l.sent, at)
 	}
 	l.opened = record.Missing
 }
@@ -182,16 +209,9 @@ func elapsedOf(s *source) (*Elapsed, error) {
 			delete(lives, e.Connection)
 		}
 	}
-	for {
-		stretch, err := file.next()
-		if err != nil {
-			return nil, err
-		}
-		if stretch == nil {
-			break
-		}
+	err = file.each(func(stretch *record.Events) error {
 		if stretch.Host != s.index {
-			continue
+			return nil
 		}
 		for _, opened := range stretch.Opened {
 			if len(lives) < maxOpen {
@@ -199,9 +219,10 @@ func elapsedOf(s *source) (*Elapsed, error) {
 				lives[opened.ID].asks = opened.Connected || s.ofJob() // a rank waits for its peers, whoever dialled
 			}
 		}
-		if err := file.events.Unpack(stretch, visit); err != nil {
-			return nil, err
-		}
+		return file.events.Unpack(stretch, visit)
+	})
+	if err != nil {
+		return nil, err
 	}
 	for _, l := range lives {
 		l.shut(c, c.To)

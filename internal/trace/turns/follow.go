@@ -7,8 +7,9 @@ import (
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
-// A turn with this many sends is a stream, or one of several links that a program spreads its messages over.
-const streamingSends = 1000
+// A turn with this many sends is a stream of messages, or one of several links that a parallel job spreads its
+// messages over. Any other program's sends of bulkSend bytes are the pieces of one long message, such as a download.
+const streamingSends, bulkSend = 1000, 2 << 10
 
 type phase uint8
 
@@ -20,8 +21,9 @@ const (
 
 // follower cuts the events of one end of a connection into turns.
 type follower struct {
-	end  int
-	done func(*turn)
+	end   int
+	ofJob bool
+	done  func(*turn)
 
 	// How far the outgoing stream is written and has left, and the incoming one has come and is read.
 	written, departed, received, read int64
@@ -59,8 +61,8 @@ type arrival struct {
 
 func (r *receiver) last() arrival { return r.latest[(r.arrivals+len(r.latest)-1)%len(r.latest)] }
 
-func newFollower(from offsets, end int, done func(*turn)) *follower {
-	f := &follower{end: end, done: done}
+func newFollower(from offsets, end int, ofJob bool, done func(*turn)) *follower {
+	f := &follower{end: end, ofJob: ofJob, done: done}
 	f.written, f.departed, f.received, f.read = from.sent, from.sent, from.received, from.received
 	if from != (offsets{}) {
 		f.cut, f.turns = true, openingTurns
@@ -137,7 +139,11 @@ func (f *follower) userSend(e *event.Event, written, read int64, thread attentio
 	f.seesCalls, f.received, f.read = true, max(f.received, read), max(f.read, read)
 	began := f.enter(sending, read < f.received)
 	t := f.turn
-	if t == nil || written <= f.sender.lastSend { // the hook may fire twice
+	if t == nil {
+		return
+	}
+	if written <= f.sender.lastSend { // the hook may fire twice
+		f.sender.retry(e)
 		return
 	}
 	if began || f.beginsTrueReply(e.At, written) {
@@ -154,7 +160,7 @@ func (f *follower) userSend(e *event.Event, written, read int64, thread attentio
 	t.opening.noteSend(written, e.At)
 	f.sender.call(e, written, written > f.departed)
 	f.sender.read = read
-	t.streams = t.streams || f.sender.sends >= streamingSends
+	t.streams = f.sender.sends >= streamingSends && (f.ofJob || t.out().size() < bulkSend*int64(f.sender.sends))
 }
 
 func (f *follower) devOut(e *event.Event, bytes span) {

@@ -192,7 +192,7 @@ func (j *joiner) abandon(l *link) {
 }
 
 func (j *joiner) follow(l *link, s *side, from offsets) *follower {
-	return newFollower(from, l.reading.sideOf(s.index), func(t *turn) {
+	return newFollower(from, l.reading.sideOf(s.index), j.ofJob(), func(t *turn) {
 		if l.void {
 			return
 		}

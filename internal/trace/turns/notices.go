@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/internal/notice"
-	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -162,8 +161,8 @@ func (t *Trace) noteLeftOut(h *record.Header) {
 			turnsOf(rare.turns), units.Time(rare.slowest))
 	}
 	if unsplit := t.plan.unsplit; unsplit.turns > 0 {
-		h.Notef(notice.LeftOut, "Left out: %s of sizes or servers of which none was seen whole%s.",
-			turnsOf(unsplit.turns), text.When(!t.alone(), " by both hosts"))
+		h.Notef(notice.LeftOut, "Left out: %s that could not be followed from the request to the read of its reply, "+
+			"as where both ends talk at once in HTTP/2.", turnsOf(unsplit.turns))
 	}
 	if t.census.silent > 0 && len(t.plan.series) > 0 {
 		h.Notef(notice.LeftOut, "Left out: %s without a request and its reply.", connectionsOf(t.census.silent))
@@ -171,9 +170,17 @@ func (t *Trace) noteLeftOut(h *record.Header) {
 }
 
 // noteCommand says where a command's wall time is not all that it seems.
-func (t *Trace) noteCommand(n *record.Notices, s *source) {
+func (t *Trace) noteCommand(r *Result, s *source) {
+	if failed := r.Elapsed.failed; failed > 0 {
+		if t.census.connections == 0 { // that would send the reader to look for another protocol
+			r.Withdraw(notice.NoTurns)
+			r.Concerns.Withdraw(notice.NoTurns)
+		}
+		r.Warnf(notice.NotConnected, "%s of the command to connect came to nothing: refused, unanswered or given up",
+			units.Counted(failed, "attempt", "attempts"))
+	}
 	if traced := s.tracedCommand(); traced.To < s.command.To {
-		n.Notef(notice.LeftOut, "Left out of the command's time: the %s that it ran on after the trace.",
+		r.Notef(notice.LeftOut, "Left out of the command's time: the %s that it ran on after the trace.",
 			units.Time(between(traced.To, s.command.To)))
 	}
 }

@@ -55,7 +55,7 @@ func (t *Trace) Summarize() (*Result, error) {
 			return nil, err
 		} else if elapsed != nil {
 			r.Elapsed, r.command = elapsed, s.header.Trace
-			t.noteCommand(&r.Notices, s)
+			t.noteCommand(r, s)
 		}
 	}
 	t.noteCost(r, d.setAside)

@@ -36,6 +36,9 @@ type sender struct {
 	behindOthers bool
 	signs        event.Signs   // of the latest segment
 	pause        time.Duration // before the next was written
+	// windowed counts down the segments since the window was last full. A send buffer that fills meanwhile does so
+	// because of the window.
+	windowed int
 
 	// A segment passes a bond, bridge, VLAN or tunnel, and then the device under it, whose stamp is the one wanted.
 	upperDevice uint16
@@ -52,6 +55,13 @@ func (s *sender) call(e *event.Event, offset int64, backlog bool) {
 	case !backlog && !s.signs.Has(event.BufferFull):
 		s.pause = between(s.waitingSince, e.At)
 		s.waitingSince, s.behindOthers = e.At, e.Signs.Has(event.Unacknowledged)
+	}
+}
+
+// retry takes a send that begins where the one before did. If that was a while ago, it had found no room.
+func (s *sender) retry(e *event.Event) {
+	if s.waitingSince != record.Missing && between(s.waitingSince, e.At) > longWait {
+		s.signs |= event.BufferFull
 	}
 }
 
@@ -77,13 +87,18 @@ func (s *sender) depart(t *turn, e *event.Event, bytes span) {
 	t.lastOut = e.At
 	t.opening.noteDeparture(bytes, e.At)
 	s.waitingSince, s.behindOthers, s.signs, s.upperDevice, s.resending = e.At, false, e.Signs, e.Device, false
+	s.windowed--
+	if e.Signs.Has(event.WindowFull) {
+		const remembered = 4
+		s.windowed = remembered
+	}
 }
 
 func (s *sender) holder(e *event.Event) (why hold, known bool) {
 	// Behind a slow link the window is full too, but a larger one would only make the queue longer.
 	idlePath := e.Signs.Has(event.NoBacklog)
 	switch {
-	case idlePath && s.signs.Has(event.WindowFull):
+	case idlePath && (s.signs.Has(event.WindowFull) || s.signs.Has(event.BufferFull) && s.windowed > 0):
 		return byWindow, true
 	case s.behindOthers && e.Signs.Has(event.Nagle):
 		return byNagle, true
@@ -126,8 +141,10 @@ func holdsOf(from, to *turn) (held [holdKinds]time.Duration) {
 		return to.awaited
 	}
 	held = from.held
-	if to != nil { // a receiver that has no room left knows that the sender waits, whatever the path's queue
-		held[byWindow] = max(held[byWindow], to.awaited[byWindow])
+	// A receiver that has no room left knows that the sender waits, whatever the path's queue, unless that had
+	// nothing to send.
+	if to != nil {
+		held[byWindow] = max(held[byWindow], to.awaited[byWindow]-held[byPause])
 	}
 	return held
 }

@@ -107,6 +107,19 @@ func (r *reader) next() (*record.Events, error) {
 	}
 }
 
+// each visits the rest of the stretches.
+func (r *reader) each(visit func(*record.Events) error) error {
+	for {
+		stretch, err := r.next()
+		if err != nil || stretch == nil {
+			return err
+		}
+		if err := visit(stretch); err != nil {
+			return err
+		}
+	}
+}
+
 // ErrNoTrace is the error for a file of another kind, and for a pipe, which is left unread.
 var ErrNoTrace = errors.New("a trace is read several times, so it must be a plain file: save it first")
 
@@ -135,18 +148,15 @@ func survey(path string) ([]*source, error) {
 			ends: map[uint64]ends{}, takenUp: map[endKey]offsets{}, devices: map[deviceID]*record.Device{},
 		})
 	}
-	for {
-		stretch, err := file.next()
-		if err != nil {
-			return nil, err
-		}
-		if stretch == nil {
-			break
-		}
+	err = file.each(func(stretch *record.Events) error {
 		if uint(stretch.Host) >= uint(len(sources)) {
-			return nil, errors.New("the file is corrupt: it has events of a host that its header lacks")
+			return errors.New("the file is corrupt: it has events of a host that its header lacks")
 		}
 		sources[stretch.Host].note(stretch)
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	for _, s := range sources {
 		s.trailer = file.Trailer

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/cause"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/trace/event"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -93,6 +94,37 @@ func TestAStreamIsRefused(t *testing.T) {
 	p.close()
 	if result, count := w.check(t, w.save(t, 0)...); count != 0 || !result.Has(notice.Streaming) {
 		t.Errorf("%d turns; %q", count, result.Warnings)
+	}
+}
+
+// TLS sends a file in records of 16 KiB.
+func TestALongDownloadIsOneTurn(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0)
+	p.message(client, 1, 100)
+	p.message(server, 2*streamingSends, 16<<10)
+	p.close()
+	paths := w.save(t, 0)
+	for _, files := range [][]string{paths, paths[1:]} {
+		if r := summarize(t, files...); r.AllTurns != 1 || r.Has(notice.Streaming) {
+			t.Errorf("%d turns; %q", r.AllTurns, r.Warnings)
+		}
+	}
+}
+
+func TestAPauseAfterAFullWindowIsTheSendersOwn(t *testing.T) {
+	w := newWorld(1)
+	p := w.connect(0)
+	p.message(client, 1, 100)
+	p.message(server, 1, 8000)
+	for i := range w.events[client] {
+		w.events[client][i].Signs |= event.WindowFull
+	}
+	p.rest(20 * time.Millisecond)
+	p.message(server, 1, 8000)
+	p.close()
+	if r := summarize(t, w.save(t, 0)...); len(r.Causes) == 0 || r.Causes[0].Cause != cause.SenderPause {
+		t.Errorf("%+v", r.Causes)
 	}
 }
 
