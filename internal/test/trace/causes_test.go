@@ -44,8 +44,9 @@ var plants = map[string]plant{
 	"other-connection": {"other-connection reflector", []string{onServer}, blockedRedis},
 	"Nagle-in-reply":   {"nagle reflector", []string{onClient, onServer}, pingPongWith("-N -w 0", "-n 15")},
 	"Nagle-in-request": {"nagle prober", []string{onClient, onServer}, pingPongWith("", "-N -w 0 -n 15")},
+	// The messages are so long that one wait for a CPU does not outlast them.
 	"receive-window": {"receive-window", []string{onClient, onServer},
-		pingPongWith("-B 8192 -s 200000", "-B 8192 -s 200000 -n 3")},
+		pingPongWith("-B 8192 -s 1000000", "-B 8192 -s 1000000 -n 15")},
 	"pause": {"sender-pause reflector", []string{onServer}, pingPongWith("-w 20000000", "-n 25")},
 }
 
@@ -87,12 +88,16 @@ func TestASlowLinkIsNoFaultOfTheProgram(t *testing.T) {
 
 func TestExplainKnowsTheProgramsOwnCauses(t *testing.T) {
 	testenv.Slow(t)
-	for _, name := range []string{"own-work", "other-connection"} {
+	for name, prepare := range map[string]func(*pair) (int, string){
+		// The slowest 1% are a dozen turns. Their sleeps outlast the stalls of a busy virtual machine.
+		"own-work":         pingPongWith("-d 200000000 -e 80", "-n 1200"),
+		"other-connection": blockedRedis,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := newPair(t, false)
-			port, command := plants[name].prepare(p)
-			command = strings.NewReplacer("-n 200", "-n 1200", "-r 300 -i 0.001", "-r 1500 -i 0.0002").Replace(command)
+			port, command := prepare(p)
+			command = strings.Replace(command, "-r 300 -i 0.001", "-r 1500 -i 0.0002", 1)
 			server := p.start(p.Reflector, "rawlat trace --explain --port %d -o %s", port, onServer).Await("Tracing")
 			p.start(p.Prober, "rawlat trace --explain -o %s -- %s", onClient, command).Expect(0)
 			finish(server)
