@@ -16,7 +16,6 @@ import (
 const (
 	maxFlows  = 1 << 14 // past this, closed sockets are summed without their ports
 	dumpEvery = 100 * time.Millisecond
-	dumpTries = 4 // for a new descriptor, which shows in a dump only once it is bound
 	dnsPort   = 53
 )
 
@@ -47,7 +46,7 @@ type entry struct {
 
 type descriptor struct {
 	procs.Socket
-	polls   int
+	since   time.Time // when it was first seen
 	matched bool
 }
 
@@ -110,9 +109,13 @@ func (l *Ledger) Poll(open procs.Open, now time.Time) {
 	due := now.Sub(l.dumped) >= dumpEvery
 	for inode, socket := range open.Sockets {
 		if socket.Kind == procs.TCP || socket.Kind == procs.Internet {
-			d := l.held[inode]
-			due = due || !d.matched && d.polls < dumpTries
-			l.held[inode] = descriptor{socket, d.polls + 1, d.matched}
+			d, known := l.held[inode]
+			if !known {
+				d.since = now
+			}
+			// A socket shows in a dump only once it is bound, which a busy host may put off.
+			due = due || !d.matched && now.Sub(l.dumped) >= now.Sub(d.since)/4
+			l.held[inode] = descriptor{socket, d.since, d.matched}
 		}
 	}
 	for inode, d := range l.held {
