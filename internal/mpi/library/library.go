@@ -104,6 +104,7 @@ func (l *Library) Init() error {
 	if err := l.Check("MPI_Init", int32(native.Call(l.init, 0, 0))); err != nil {
 		return err
 	}
+	native.UseSignalStacks()
 	var rank, size int32
 	native.Call(l.setErrhandler, l.world, l.errorsReturn)
 	native.Call(l.commRank, l.world, uintptr(unsafe.Pointer(&rank)))
