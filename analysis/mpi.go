@@ -92,10 +92,10 @@ func (s *Summary) findCarriers(seen tallies) {
 		}
 		var ranks [2]carrier.Rank
 		for rank, role := range ends {
-			ranks[rank] = carrier.Rank{Host: *h.Host(role), Watch: h.MPI[rank].Watch}
+			ranks[rank] = carrier.Rank{Host: *h.Host(role), MPIRank: h.MPI[rank]}
 			ranks[rank].Watch.Transfers = cmp.Or(seen[series.ID], new([2]carrier.Tally))[rank]
 		}
-		found := carrier.Find(ranks)
+		found := carrier.Find(ranks, carrier.Traffic{Exchanges: int64(series.Sent), Size: series.Size})
 		for _, c := range found.Carriers[0] {
 			series.CarriedBy = append(series.CarriedBy, Carrier{Via: c.Via, Share: c.Share, Evidence: c.Evidence})
 			if c.Layer != "" {
@@ -122,17 +122,20 @@ func (s *Summary) takeLibrary(series *Series, found carrier.Finding) (whyNot str
 	near, far := found.Carriers[0], found.Carriers[1]
 	switch {
 	case found.Doubt != "":
-		return "the evidence leaves room for another way, since " + found.Doubt
+		return "the messages may have gone a way that was not counted, since " + found.Doubt
 	case len(near) > 1 || len(far) > 1:
-		return "no layer takes several links at once"
+		return "MPI used several links at once, and each of rawlat's layers uses one"
 	case near[0].Layer == "":
-		return "no layer of rawlat goes that way"
+		return "rawlat has no layer over " + near[0].Via + " to set it against"
 	}
 	under := s.seriesOver(series, [2]carrier.Carrier{near[0], far[0]})
 	if under == nil {
-		return fmt.Sprintf("the run has no series of %s at that size on %s", near[0].Layer, near[0].Via)
+		return fmt.Sprintf("the run has no series of %s at that size on %s to set it against", near[0].Layer, near[0].Via)
 	}
 	series.CarriedBy[0].Series = under.ID
+	if waitedForCPU(series) || waitedForCPU(under) {
+		return "the ranks waited for a CPU for so much of the time that this might pass for it"
+	}
 	// The figure is the medians' difference, so that the parts add up. Rounds taken in pairs give the better interval.
 	library := difference(series.RTT.At(P50), under.RTT.At(P50))
 	if !library.Known() {
@@ -145,6 +148,15 @@ func (s *Summary) takeLibrary(series *Series, found carrier.Finding) (whyNot str
 	}
 	series.Library = &library
 	return ""
+}
+
+// waitedForCPU reports whether a series' median includes such waiting. A few long waits leave the median alone: they
+// raise the mean by as much as they last, so that an end still runs for a whole median in each exchange.
+func waitedForCPU(s *Series) bool {
+	const leastRunning = 0.75 // of the median
+	waiting, mean, median := max(s.RunQueue[record.Prober], s.RunQueue[record.Reflector]), s.RTT.At(Mean), s.RTT.At(P50)
+	return waiting > contendedSpinning && mean.Known() && median.Known() &&
+		(1-waiting)*float64(mean.Value) < leastRunning*float64(median.Value)
 }
 
 // seriesOver finds the series that is most like one of MPI: it has the same size and

@@ -32,6 +32,10 @@ func TestTheLibrarysPartNeedsTheSameLink(t *testing.T) {
 	uncounted := record.Transfer{
 		Via: "eth1", Protocol: record.ProtocolUDP, AtMost: 1e5, Evidence: record.Unknown, Basis: "it had a UDP socket",
 	}
+	elsewhere := uncounted
+	elsewhere.Via = "eth0"
+	fewPackets := synth.Carried("mlx5_0", record.ProtocolRDMA, 0)
+	fewPackets.Packets.Sent = 10
 	for name, c := range map[string]struct {
 		transfers        []record.Transfer
 		carriers, whyNot string
@@ -46,8 +50,17 @@ func TestTheLibrarysPartNeedsTheSameLink(t *testing.T) {
 			"eth1 0.75 eth0 0.25 ", "several links", findings.Unexpected},
 		"RDMA without verbs": {[]record.Transfer{synth.Carried("mlx5_0", record.ProtocolRDMA, 2e4)}, "mlx5_0 1.00 ",
 			"no series of verbs", findings.Unexpected},
-		"beside uncounted bytes": {[]record.Transfer{overTCP("eth0", 2e4), uncounted}, "eth0 1.00 ",
+		// A batch has 12,800 bytes of payload each way.
+		"some, beside uncounted bytes": {[]record.Transfer{overTCP("eth0", 8e3), uncounted}, "eth0 1.00 ",
 			"it had a UDP socket", findings.Inconclusive},
+		"all, beside uncounted bytes": {[]record.Transfer{overTCP("eth0", 2e4), uncounted}, "eth0 1.00 ", "",
+			findings.Expected},
+		"keep-alives alone":                {[]record.Transfer{overTCP("eth0", 500)}, "", "do not account", findings.Inconclusive},
+		"a queue pair's keep-alives alone": {[]record.Transfer{fewPackets}, "", "do not account", findings.Inconclusive},
+		"keep-alives, and one link with room": {[]record.Transfer{overTCP("eth0", 500), uncounted}, "eth1 1.00 ",
+			"no series of udp", findings.Unexpected},
+		"two links with room": {[]record.Transfer{uncounted, elsewhere}, "", "it had a UDP socket",
+			findings.Inconclusive},
 		"no evidence": {nil, "", "do not account", findings.Inconclusive},
 	} {
 		summary, mpi := summarizeMPI(t, synth.MPI(64, 4*time.Microsecond, []string{"eth0"}, c.transfers...))
@@ -63,6 +76,65 @@ func TestTheLibrarysPartNeedsTheSameLink(t *testing.T) {
 		if l := mpi.Library; l != nil &&
 			(math.Abs(float64(l.Value)-4000) > 100 || !(l.Low <= l.Value && l.Value <= l.High)) {
 			t.Errorf("%s: the library takes %+v", name, *l)
+		}
+	}
+}
+
+func TestSharedMemoryIsToldFromALinkAtAnyCount(t *testing.T) {
+	for name, c := range map[string]struct {
+		perRound  int
+		otherHost bool
+		transfer  record.Transfer
+		want      string
+	}{
+		"a few messages over TCP":   {1, false, overTCP("lo", 90), "lo"},
+		"many beside keep-alives":   {200, false, overTCP("lo", 500), "shared memory"},
+		"containers of one machine": {200, true, overTCP("eth0", 500), "shared memory"},
+	} {
+		run := synth.MPI(64, 0, nil, c.transfer)
+		run.PerRound, run.Header.Hosts = c.perRound, synth.Hosts()
+		for rank := range run.Header.MPI {
+			run.Header.MPI[rank].Watch.SharedMemory = []record.Mapping{{ID: "sysv:7", Processes: 1}}
+			run.Header.Hosts[rank].BootID = "one"
+			if !c.otherHost {
+				run.Header.Hosts[rank].Name = "node1"
+			}
+		}
+		if _, mpi := summarizeMPI(t, run); len(mpi.CarriedBy) != 1 || mpi.CarriedBy[0].Via != c.want {
+			t.Errorf("%s: %+v", name, mpi.Carriage)
+		}
+	}
+}
+
+func TestAComparisonSaysThatMPIWentAnotherWay(t *testing.T) {
+	other := synth.MPI(64, 0, nil, overTCP("eth1", 2e4))
+	other.Header.MPI[1].Library.Version = "MPICH 4.0.2"
+	a, _ := summarizeMPI(t, synth.MPI(64, 0, nil, overTCP("eth0", 2e4)))
+	b, _ := summarizeMPI(t, other)
+	comparison, err := compare.Runs([]*analysis.Summary{a}, []*analysis.Summary{b})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if s := comparison.Settings; len(s) != 2 || s[0].Name != "rank 1 MPI library" ||
+		s[1] != (compare.Setting{Name: "mpi 64 carried by", A: "eth0", B: "eth1"}) {
+		t.Errorf("%q", s)
+	}
+}
+
+func TestWaitingForACPUDoesNotPassForTheLibrary(t *testing.T) {
+	for name, rare := range map[string]bool{"in every exchange": false, "in a few long stalls": true} {
+		run := synth.MPI(64, 4*time.Microsecond, nil, overTCP("eth0", 2e4))
+		carry := run.Edit
+		run.Edit = func(round *record.Round) {
+			carry(round)
+			batch := &round.Batches[1]
+			batch.CPU = map[record.Role]record.Scheduled{record.Prober: {Wall: 2, RunQueue: 1}}
+			if replies := batch.Columns.At(record.Prober, record.Reply, record.UserRecv); rare {
+				replies[len(replies)-1] += record.Stamp(len(replies) * 14_000)
+			}
+		}
+		if _, mpi := summarizeMPI(t, run); (mpi.Library != nil) != rare {
+			t.Errorf("%s: %+v", name, mpi.Carriage)
 		}
 	}
 }

@@ -96,7 +96,8 @@ func (s *Summary) noteUnsplit() {
 	note := "Not split: " + list.Names(names) +
 		". That takes one-packet messages with kernel or adapter stamps, and for a handshake eBPF."
 	if turnarounds != nil {
-		note += " Their median turnaround is at most " + units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
+		note += " In each, the far program typically holds a message for at most " +
+			units.Time(Nanos(slices.Max(turnarounds)).Duration()) + "."
 	}
 	s.Note(notice.NotSplit, note)
 }

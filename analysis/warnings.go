@@ -70,6 +70,9 @@ func (s *Summary) warn(trailer *record.Trailer) {
 // adviceOnWaiting names a CPU quota as the cause only where one spinning thread must spend it.
 func (s *Summary) adviceOnWaiting() string {
 	advice := "use idle cores (--cpu) or fewer pairs"
+	if s.Header.MPI != nil {
+		advice = "have the launcher bind each rank to an idle core"
+	}
 	spins := slices.ContainsFunc(s.Series, func(series *Series) bool { return series.Conditions.Wait.Spins() })
 	for _, host := range s.Header.Hosts {
 		switch quota := units.Cores(host.CPUQuota); {

@@ -109,14 +109,16 @@ func (f *runFlags) runAsRank(cmd *cobra.Command) error {
 	rank, err := mpi.Join(ctx, options)
 	if errors.Is(err, mpi.ErrLeftToProber) {
 		return nil
-	} else if err != nil {
+	} else if rank == nil {
 		return err
 	}
 	defer rank.Leave()
 	f.plugins.rdma.config.Device = cmp.Or(f.plugins.rdma.config.Device, rank.Device)
-	if rank.Probes() {
+	switch {
+	case err != nil:
+	case rank.Probes():
 		err = f.probeAsRank(ctx, cmd, rank)
-	} else {
+	default:
 		err = f.reflectAsRank(ctx, rank)
 	}
 	if rank.Broken() == nil {

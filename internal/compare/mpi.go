@@ -2,11 +2,15 @@ package compare
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // poolCarriages gives the library's part only if every run has one, over the same carrier.
@@ -42,4 +46,43 @@ func poolCarriages(runs []*analysis.Series) *analysis.Carriage {
 		pooled.Library = new(stats.BySpread(libraries))
 	}
 	return pooled
+}
+
+// setMPI adds each rank's library, and the options that choose its transport.
+func (s *settings) setMPI(ranks []record.MPIRank) {
+	for i, rank := range ranks {
+		prefix := fmt.Sprintf("rank %d ", i)
+		s.set(prefix+"MPI library", rank.Library.Version+", from "+rank.Library.Path)
+		for _, name := range slices.Sorted(maps.Keys(rank.Watch.Settings)) {
+			if name != "OMPI_COMM_WORLD_SIZE" {
+				s.set(prefix+name, rank.Watch.Settings[name])
+			}
+		}
+	}
+}
+
+// differingCarriers lists the series of MPI that the two sides sent different ways. That is
+// no part of settingsOf, since a library may choose anew in each run of one set-up.
+func differingCarriers(a, b []*analysis.Summary) (differing []Setting) {
+	ways := func(runs []*analysis.Summary, id record.SeriesID) string {
+		var all []string
+		for _, run := range runs {
+			for _, s := range run.Series {
+				if s.ID == id && s.Carriage != nil && len(s.CarriedBy) > 0 {
+					links := list.Map(s.CarriedBy, func(c analysis.Carrier) string { return c.Via })
+					all = append(all, strings.Join(slices.Sorted(slices.Values(links)), " and "))
+				}
+			}
+		}
+		return strings.Join(slices.Compact(slices.Sorted(slices.Values(all))), " or ")
+	}
+	for _, run := range a[:min(len(a), 1)] {
+		for _, s := range run.Series {
+			way := Setting{s.Name + " carried by", ways(a, s.ID), ways(b, s.ID)}
+			if way.A != way.B && way.A != "" && way.B != "" {
+				differing = append(differing, way)
+			}
+		}
+	}
+	return differing
 }

@@ -79,6 +79,7 @@ func settingsOf(run *analysis.Summary) settings {
 			set(fact.Name, fact.Value)
 		}
 	}
+	s.setMPI(run.Header.MPI)
 	for _, series := range run.Series {
 		for _, role := range []record.Role{record.Prober, record.Reflector} {
 			used, host := strings.Join(series.Placement[role].Out, ", "), run.Header.Host(role)
@@ -141,7 +142,7 @@ func differingSettings(a, b []*analysis.Summary) []Setting {
 		}
 		differing = append(differing, setting)
 	}
-	return differing
+	return append(differing, differingCarriers(a, b)...)
 }
 
 // untold has the settings of what is installed in the hosts of the other runs, where these runs have the same

@@ -3,6 +3,7 @@ package mpi
 import (
 	"context"
 	"math"
+	"time"
 
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -44,7 +45,9 @@ func (e endpoint) Run(b *probe.Batch) (err error) {
 	}
 	b.Transfers = r.meter.During(func() {
 		r.worker.Resume()
-		err = r.worker.Run(r.broken, e.token, b)
+		if err = r.worker.Run(r.broken, e.token, b); err == nil {
+			r.finishBatch(b)
+		}
 		r.worker.Pause()
 	}).Transfers
 	if err != nil {
@@ -52,4 +55,27 @@ func (e endpoint) Run(b *probe.Batch) (err error) {
 		return r.Broken()
 	}
 	return nil
+}
+
+// finishBatch keeps rank 0's library running until the message that ends a batch has reached rank 1. A library
+// that has only queued it, or that resends lost packets itself, would otherwise leave rank 1 waiting for good.
+func (r *Rank) finishBatch(b *probe.Batch) {
+	if !r.Probes() {
+		r.peer.say(word{Finished: &b.First})
+		return
+	}
+	// Rank 1 may never have been asked to start, as when the batch was stopped.
+	const limit = 3 * time.Second
+	for late := time.After(limit); !b.Stop.Load(); {
+		select {
+		case first := <-r.peer.finished:
+			if first == b.First {
+				return
+			}
+		case <-late:
+			return
+		case <-r.broken.Done():
+			return
+		}
+	}
 }

@@ -18,6 +18,7 @@ type lifeline struct {
 	// interrupted ends, with the cause, when the other rank has been told to stop.
 	interrupted context.Context
 	silent      atomic.Bool // the other rank is still there, and says nothing
+	finished    chan uint32 // word.Finished
 
 	// ended is closed after the other rank's last word or its loss. The fields below it can then be read.
 	ended   chan struct{}
@@ -29,6 +30,8 @@ type lifeline struct {
 type word struct {
 	Broken      string `json:",omitempty"` // why the sender's library can be used no more
 	Interrupted string `json:",omitempty"`
+	// Finished is rank 1's, when it has left a batch. It is that batch's first sequence number.
+	Finished *uint32 `json:",omitempty"`
 	// Last is rank 0's, after its report. Orderly then asks for MPI_Finalize.
 	Last    bool `json:",omitempty"`
 	Orderly bool `json:",omitempty"`
@@ -41,7 +44,7 @@ const (
 
 // newLifeline calls breaks when the other rank, which has the given name, fails or is lost.
 func newLifeline(conn *control.Conn, name string, breaks context.CancelCauseFunc) *lifeline {
-	l := &lifeline{conn: conn, ended: make(chan struct{})}
+	l := &lifeline{conn: conn, finished: make(chan uint32, 4), ended: make(chan struct{})}
 	var interrupt context.CancelCauseFunc
 	l.interrupted, interrupt = context.WithCancelCause(context.Background())
 	var missed atomic.Int64 // beats, since a clock would also count the time that the job was suspended
@@ -64,6 +67,11 @@ func newLifeline(conn *control.Conn, name string, breaks context.CancelCauseFunc
 				return
 			case heard.Broken != "":
 				breaks(notice.Errorf(notice.RankLost, "%s", heard.Broken))
+			case heard.Finished != nil:
+				select {
+				case l.finished <- *heard.Finished:
+				default: // nobody has waited for the last few
+				}
 			case heard.Interrupted != "":
 				interrupt(errors.New(heard.Interrupted))
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control"
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/cpu"
+	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mpi/carrier"
 	"github.com/rawlat/rawlat/internal/mpi/worker"
 	"github.com/rawlat/rawlat/rawlat/probe"
@@ -44,6 +45,7 @@ type introduction struct {
 // account is a rank's second message, after the trial.
 type account struct {
 	record.MPIRank
+	Traffic carrier.Traffic // of the trial, which only rank 0 knows
 	// Rank 1's are those that count.
 	Addresses                []address
 	ServerPort, LifelinePort uint16
@@ -71,12 +73,15 @@ func (r *Rank) meet(ctx context.Context, library record.Library, o Options) erro
 		return err
 	}
 	r.Key = ranks[0].Key
-	seen, err := r.try(ctx, ranks[0].Size)
+	seen, traffic, err := r.try(ctx, ranks[0].Size)
 	if err != nil {
 		return err
 	}
 	seen.Expect = o.Expect
-	mine := account{MPIRank: record.MPIRank{Library: library, Watch: seen}}
+	self, _ := launcher.Self()
+	mine := account{
+		MPIRank: record.MPIRank{Library: library, Launcher: string(self.Launcher), Watch: seen}, Traffic: traffic,
+	}
 	var lifelines net.Listener
 	if !r.Probes() {
 		if lifelines, err = r.listen(&mine); err != nil {
@@ -90,10 +95,8 @@ func (r *Rank) meet(ctx context.Context, library record.Library, o Options) erro
 	}
 	accounts := byRank(r, mine, theirs)
 	r.Ranks = []record.MPIRank{accounts[0].MPIRank, accounts[1].MPIRank}
-	evidence := [2]carrier.Rank{
-		{Host: ranks[0].Host, Watch: accounts[0].Watch}, {Host: ranks[1].Host, Watch: accounts[1].Watch},
-	}
-	found := carrier.Find(evidence)
+	evidence := [2]carrier.Rank{{Host: ranks[0].Host, MPIRank: r.Ranks[0]}, {Host: ranks[1].Host, MPIRank: r.Ranks[1]}}
+	found := carrier.Find(evidence, accounts[0].Traffic)
 	if carriers := found.Carriers[r.index]; len(carriers) > 0 && carriers[0].Layer == record.Verbs {
 		r.Device = carriers[0].Via
 	}
@@ -126,7 +129,7 @@ func checkRanks(ranks [2]introduction) error {
 }
 
 // try makes exchanges for a moment, and returns the evidence of where they went.
-func (r *Rank) try(ctx context.Context, size record.Size) (seen record.Watch, err error) {
+func (r *Rank) try(ctx context.Context, size record.Size) (seen record.Watch, made carrier.Traffic, err error) {
 	exchange := func(first uint32, count int) {
 		b := &probe.Batch{Role: record.Prober, Stamps: record.SourceNone, Ready: func() {}}
 		b.Schedule = probe.Schedule{Size: size, First: first, Count: count}
@@ -140,7 +143,7 @@ func (r *Rank) try(ctx context.Context, size record.Size) (seen record.Watch, er
 	opening := min(max(int(1<<20/size), 2), 64)
 	began := time.Now()
 	if exchange(0, opening); err != nil {
-		return seen, err
+		return seen, made, err
 	}
 	const moment = 50 * time.Millisecond
 	count := opening * int(max(moment/time.Since(began), 1))
@@ -148,7 +151,7 @@ func (r *Rank) try(ctx context.Context, size record.Size) (seen record.Watch, er
 	for i := range seen.Links { // the counters are those of other programs too, and have served
 		seen.Links[i].Before, seen.Links[i].After = nil, nil
 	}
-	return seen, err
+	return seen, carrier.Traffic{Exchanges: int64(count), Size: size}, err
 }
 
 // listen opens rank 1's two ports, and returns that of the lifeline.
@@ -188,7 +191,7 @@ func answer(ctx context.Context, listener net.Listener, key control.Key) (*contr
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, worker.JoinLimit,
-		fmt.Errorf("rank 0 has not called within %v", worker.JoinLimit))
+		fmt.Errorf("the wait for rank 0's call over TCP %w for %v", worker.ErrStalled, worker.JoinLimit))
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for {

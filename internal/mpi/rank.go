@@ -11,6 +11,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mpi/worker"
@@ -66,7 +68,7 @@ func wrongSize(size int) error {
 	return fmt.Errorf("--mpi takes two ranks, and this job has %d: start it with mpirun -np 2 or srun -n 2", size)
 }
 
-// Join loads the library and meets the other rank. Unless it fails, Leave must follow.
+// Join loads the library and meets the other rank. If it returns a Rank, even a broken one, Leave must follow.
 func Join(ctx context.Context, o Options) (*Rank, error) {
 	r := &Rank{meter: watch.NewMeter(), name: "the rank on " + host.Identify().Name}
 	r.broken, r.breaks = context.WithCancelCause(context.Background())
@@ -86,8 +88,8 @@ func Join(ctx context.Context, o Options) (*Rank, error) {
 		}
 		return nil, err
 	} else if err != nil {
-		r.worker.Kill()
-		return nil, fmt.Errorf("%s: %w", r.name, err)
+		r.breaks(fmt.Errorf("%s: %w", r.name, err))
+		return r, r.Broken()
 	}
 	r.worker.Pause()
 	go func() {
@@ -183,9 +185,11 @@ func (r *Rank) Reflect(ctx context.Context, serve func(context.Context) error) e
 func (r *Rank) Leave() {
 	orderly := r.Broken() == nil
 	r.breaks(errors.New("the job is over"))
-	if r.Probes() {
+	switch {
+	case r.peer == nil:
+	case r.Probes():
 		r.peer.sayLast(orderly)
-	} else {
+	default:
 		orderly = orderly && r.peer.orderly
 	}
 	if orderly {
@@ -194,8 +198,20 @@ func (r *Rank) Leave() {
 	}
 	// A launcher that sees a rank end badly kills both, and drops what it has not yet passed on of their output.
 	time.Sleep(500 * time.Millisecond)
-	if self, _ := launcher.Self(); self.Launcher == launcher.Slurm && r.peer.silent.Load() {
-		r.worker.Abort() // srun would wait for the other rank without end
+	// Only Open MPI's takes a status of 1 for that. The others would wait for a stopped rank without end.
+	if self, _ := launcher.Self(); self.Launcher != launcher.OpenMPI && r.peerMayBeStopped() {
+		r.worker.Abort()
+		if self.Launcher == launcher.MPICH && r.peer == nil {
+			// MPICH 4.0 cannot abort from within MPI_Init, but its launcher ends a job whose rank dies of a signal.
+			_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+		}
 	}
 	r.worker.Kill()
+}
+
+func (r *Rank) peerMayBeStopped() bool {
+	if r.peer == nil {
+		return errors.Is(r.Broken(), worker.ErrStalled)
+	}
+	return r.peer.silent.Load()
 }

@@ -199,7 +199,7 @@ func (w *watcher) udpOn(iface string, usages []sockets.Usage) (why string) {
 			continue
 		}
 		if usage.Owner == sockets.Job {
-			return "the job had a UDP socket, whose bytes only eBPF counts: run watch as root"
+			return "the job had a UDP socket, whose bytes only watch counts, by eBPF and as root"
 		}
 		why = "a UDP socket too brief to be seen open, which may be anyone's"
 	}

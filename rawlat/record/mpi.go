@@ -5,7 +5,8 @@ const MPI Layer = "mpi"
 
 // MPIRank is one of the two ranks of a run with the layer MPI. Rank 0 is the prober.
 type MPIRank struct {
-	Library Library `json:"library"`
+	Library  Library `json:"library"`
+	Launcher string  `json:"launcher,omitempty"` // as in Rank
 	// Watch is what the library's process had and did in a trial before the run, by which the
 	// other layers' link was chosen. What it did in the timed exchanges is in each Batch's Transfers.
 	Watch Watch `json:"watch"`

@@ -28,8 +28,8 @@ type Carrier struct {
 
 // Rank is one rank's host, and what was seen of its library there.
 type Rank struct {
-	Host  record.Host
-	Watch record.Watch
+	Host record.Host
+	record.MPIRank
 }
 
 // Finding is what the evidence of both ranks shows.
@@ -42,14 +42,18 @@ type Finding struct {
 	Advice  *findings.Advice
 }
 
-// Find weighs the evidence of rank 0 and rank 1.
-func Find(ranks [2]Rank) (found Finding) {
+// Find weighs the evidence of rank 0 and rank 1 on some traffic between them.
+func Find(ranks [2]Rank, traffic Traffic) (found Finding) {
 	parts := make([]findings.Part, len(ranks))
 	for i, rank := range ranks {
-		parts[i] = findings.Part{Host: rank.Host, Watch: rank.Watch, Finished: true}
-		parts[i].Rank = &record.Rank{Rank: i, Size: len(ranks)}
+		parts[i] = findings.Part{Host: rank.Host, Watch: rank.Watch, Library: rank.Library.Version, Finished: true}
+		parts[i].Rank = &record.Rank{Launcher: rank.Launcher, Rank: i, Size: len(ranks)}
 	}
 	job, _ := findings.Merge(parts) // which refuses only ranks that are not of one job
+	for i := range parts {
+		parts[i].Watch = traffic.sift(parts[i].Watch, job.MapsSharedMemory())
+	}
+	job, _ = findings.Merge(parts)
 	found.Verdict, found.Advice = job.Verdict, job.Advice
 	for i, part := range parts {
 		if job.Payload.SharedMemory {
@@ -61,7 +65,7 @@ func Find(ranks [2]Rank) (found Finding) {
 		}
 	}
 	if !job.Payload.Complete || len(found.Carriers[0]) == 0 || len(found.Carriers[1]) == 0 {
-		found.Doubt = doubtOf(slices.Concat(ranks[0].Watch.Transfers, ranks[1].Watch.Transfers))
+		found.Doubt = doubtOf(slices.Concat(parts[0].Transfers, parts[1].Transfers))
 	}
 	return found
 }
@@ -84,6 +88,8 @@ func carrierOf(path findings.Path, seen record.Watch) Carrier {
 	switch {
 	case slices.Equal(path.Protocols, []record.Protocol{record.ProtocolTCP}):
 		c.Layer, c.Peer = record.TCP, largest.Peer
+	case slices.Equal(path.Protocols, []record.Protocol{record.ProtocolUDP}):
+		c.Layer = record.UDP
 	case slices.Equal(path.Protocols, []record.Protocol{record.ProtocolRDMA}):
 		c.Layer, c.Operation = record.Verbs, ReliableSend
 		if largest.Datagrams && largest.Via == path.Via {

@@ -39,11 +39,13 @@ func Serve(libraryName string) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("rawlat-mpi"), 0) // or ps would call it "exe"
 	channel := os.Stdin
 	c := &child{parent: json.NewEncoder(channel)}
-	err := c.join(libraryName)
-	if err == nil {
+	var err error
+	if c.library, err = library.Load(libraryName); err == nil {
 		requests := make(chan request)
-		go c.listen(json.NewDecoder(channel), requests)
-		err = c.answer(requests)
+		go c.listen(json.NewDecoder(channel), requests) // from now on, since MPI_Init may have to be aborted
+		if err = c.join(); err == nil {
+			err = c.answer(requests)
+		}
 	}
 	if err != nil {
 		c.send(reply{Error: err.Error()})
@@ -59,10 +61,7 @@ func (c *child) send(r reply) {
 	_ = c.parent.Encode(r) // if the parent is gone, this process is about to be killed
 }
 
-func (c *child) join(libraryName string) (err error) {
-	if c.library, err = library.Load(libraryName); err != nil {
-		return err
-	}
+func (c *child) join() (err error) {
 	c.send(reply{Identity: Identity{Library: c.library.Library}})
 	if err := c.library.Init(); err != nil {
 		return err

@@ -60,13 +60,11 @@ func newLoop(l *library.Library, stack native.Stack, o order, out, in []byte) *l
 	return x
 }
 
-// run calls progressed after each second in which a prober got a reply.
+// run calls progressed after each second in which a message came.
 func (x *loop) run(progressed func()) error {
 	done := make(chan struct{})
 	defer close(done)
-	if x.pacer != nil {
-		go x.report(progressed, done)
-	}
+	go x.report(progressed, done)
 	cpu.Settle()
 	thread := cpu.Thread()
 	before, known := cpu.RunQueue(thread)
@@ -194,5 +192,6 @@ func (x *loop) reflect() outcome {
 		if x.stack.Run(&x.send) != 0 {
 			return sendFailed
 		}
+		x.answered.Add(1)
 	}
 }

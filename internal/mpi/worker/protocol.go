@@ -50,6 +50,6 @@ type reply struct {
 	Columns   record.Columns `json:",omitempty"`
 	Scheduled *record.Scheduled
 	Usage     *record.Usage
-	// Progress is no answer. It says, once a second, that a prober's loop has made more exchanges.
+	// Progress is no answer. It says, once a second, that the loop has made more exchanges.
 	Progress bool
 }

@@ -34,7 +34,7 @@ func under(run *analysis.Summary, s *analysis.Series) *analysis.Series {
 
 // way words what carried a series, as in "TCP on eth1".
 func way(s *analysis.Series) string {
-	titles := map[record.Layer]string{record.TCP: "TCP on ", record.Verbs: "RDMA on "}
+	titles := map[record.Layer]string{record.TCP: "TCP on ", record.UDP: "UDP on ", record.Verbs: "RDMA on "}
 	return listed(list.Map(s.CarriedBy, func(c analysis.Carrier) string {
 		phrase := c.Via + when(len(s.CarriedBy) > 1, " ("+wholePercent(c.Share)+")")
 		if c.Layer != nil {
@@ -140,9 +140,10 @@ func addMPI(d *document.Document, run *analysis.Summary) {
 		return append(cells, words("beside", carrier.Sweep), number("its p50", micros(median(carrier).Value)),
 			estimate("library", *s.Library, signed))
 	})
-	for _, why := range list.Keys(all, func(s *analysis.Series) string { return s.NoLibrary }) {
-		if why != "" && why != all[0].NoLibrary { // the first sentence has the first series' reason
-			t.Footnotes = append(t.Footnotes, "Where the library's part is not given, "+why+".")
+	for _, alike := range list.Groups(all, func(s *analysis.Series) string { return s.NoLibrary }) {
+		if why := alike[0].NoLibrary; why != "" && why != all[0].NoLibrary { // the first sentence has that one
+			names := list.Names(list.Map(alike, func(s *analysis.Series) string { return s.Name }))
+			t.Footnotes = append(t.Footnotes, "The library's part is not given for "+names+": "+why+".")
 		}
 	}
 	d.Add(document.Always, t)

@@ -22,7 +22,8 @@ func TestTheFirstSentenceAnswersTheMPIQuestion(t *testing.T) {
 			"300 ns less than TCP alone, which takes 10.0 µs.": synth.MPI(64, -300, nil,
 			on("eth0")),
 		"MPI takes 11.0 µs over TCP on eth0 (50%) and TCP on eth1 (50%). The library's part is not given: " +
-			"no layer takes several links at once.": synth.MPI(64, time.Microsecond, nil, on("eth0"), on("eth1")),
+			"MPI used several links at once, and each of rawlat's layers uses one.": synth.MPI(64, time.Microsecond, nil,
+			on("eth0"), on("eth1")),
 	} {
 		run.Series[0].Vary, run.Series[1].Vary = synth.Exact, synth.Exact
 		summary, err := analysis.Summarize(run.Reader())

@@ -201,12 +201,13 @@ func addNext(d *document.Document, run *analysis.Summary) {
 	privileged := slices.ContainsFunc(run.Series, func(s *analysis.Series) bool {
 		return strings.Contains(s.StampSource, string(record.SourceEBPF))
 	})
+	explainable := privileged && !plan.Explain && run.MPI == nil
 	steps := where([]string{
-		when(privileged && lost > 0 && !plan.Explain, "--explain finds which host drops probes"),
+		when(explainable && lost > 0, "--explain finds which host drops probes"),
 		when(run.Has(notice.SocketStamps), "'rawlat doctor' says what a finer split needs"),
 		when(run.Header.Lab != nil, "'rawlat run HOST' measures a real path"),
 		when(privileged && !plan.Stages, "--stages divides the stack"),
-		when(privileged && lost == 0 && !plan.Explain, "--explain says why the slowest were slow"),
+		when(explainable && lost == 0, "--explain says why the slowest were slow"),
 		when(run.Runs == 0, "--repeat 5 shows how runs differ"),
 	}, isSet)
 	steps = append([]string{"'rawlat report FILE --detail' has the rest"}, steps[:min(len(steps), 2)]...)

@@ -85,6 +85,9 @@ func BenchmarkTargetMPIPlantedDelays(b *testing.B) {
 		rig.Must(b, injector.Set(inject.Delay{Fixed: inSwitch / 2})) // a round trip crosses it twice
 		r := c.start(b, root, twoHosts+onFast+planted(plant)+rawlat+"--layers tcp --count 10000").exits(0).result()
 		r.carriedBy(b, 64, "fast0 tcp")
+		if mpi := r.series(b, "mpi", 64); mpi.Library == nil {
+			b.Fatal(mpi.NoLibrary)
+		}
 		return split{r.series(b, "mpi", 64).Library.Estimate, r.series(b, "tcp", 64).Components["network"].P50}
 	}
 	rise := func(plant string, inSwitch time.Duration) (library, network float64) {

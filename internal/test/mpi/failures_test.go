@@ -88,10 +88,10 @@ func TestAJobThatBreaksEndsAndKeepsItsRounds(t *testing.T) {
 			c.start(t, nobody,
 				launch+planted("stall")+endless).exits(1).says("MPI_Recv has not returned for 10s").kept()
 		},
-		"a rank stalls": func(t *testing.T) {
-			j := c.start(t, nobody, launch+rankOne+endless).awaitRounds()
+		"a rank stalls": func(t *testing.T) { // under a launcher that would wait for it
+			j := c.start(t, nobody, c.hydra("mpirun.mpich", "nodea,nodeb")+ucxFast+rankOne+endless).awaitRounds()
 			j.signalRankOne(syscall.SIGSTOP)
-			j.exits(1).says("rank 1 on nodeb has not answered for 10s").kept()
+			j.exits(failure).says("rank 1 on nodeb has not answered for 10s").kept()
 		},
 	})
 }
@@ -99,6 +99,12 @@ func TestAJobThatBreaksEndsAndKeepsItsRounds(t *testing.T) {
 func TestARankThatNeverJoins(t *testing.T) {
 	testenv.BeyondCI(t)
 	c := newCluster(t)
-	c.start(t, nobody, "mpirun.openmpi -np 1 -H nodea "+brief+": "+
-		"-np 1 -H nodeb sleep 80").exits(1).says("MPI_Init has not returned for 30s")
+	const absent = `sh -c '[ $(hostname) = nodea ] || exec sleep 80; exec "$@"' sh `
+	jobs := []*job{
+		c.start(t, nobody, twoHosts+absent+brief),
+		c.start(t, nobody, c.hydra("mpirun.mpich", "nodea,nodeb")+absent+brief),
+	}
+	for _, j := range jobs {
+		j.exits(failure).says("MPI_Init has not returned for 30s")
+	}
 }

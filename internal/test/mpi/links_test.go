@@ -31,6 +31,7 @@ func (c cluster) routes() []route {
 		{"Open MPI on loopback", oneHost + yielding + "--mca btl tcp,self --mca btl_tcp_if_include lo ", 64, "lo tcp"},
 		{"MPICH on the other link", c.hydra("mpirun.mpich", "nodea,nodeb") + ucxFast, 64, "fast0 tcp"},
 		{"MPICH on one host", c.hydra("mpirun.mpich", "nodea:2"), 64, "shared memory"},
+		{"MPICH on two containers of one machine", c.hydra("mpirun.mpich", "nodea,nodeb"), 64, "shared memory"},
 	}
 }
 
@@ -67,7 +68,7 @@ func TestAnUnexpectedLinkAndItsFix(t *testing.T) {
 	mended := c.start(t, nobody, twoHosts+yielding+found.Advice.Option+" "+expecting).exits(0)
 	mended.result().carriedBy(t, 64, "fast0 tcp")
 	mended.result().carriedBy(t, 256<<10, "fast0 tcp")
-	mended.report().says("over TCP on fast0", "is TCP's own", "expected fast0: yes", "Open MPI v")
+	mended.report().says("over TCP on fast0", "expected fast0: yes", "Open MPI v")
 	mended.report("--html", filepath.Join(mended.dir, "run.html"))
 
 	c.start(t, nobody, oneHost+yielding+expecting).exits(3).report().says("over shared memory", "--map-by node")
@@ -82,6 +83,19 @@ func TestTheLibraryKeepsToItself(t *testing.T) {
 	j.exits(0).says("a library's chatter").result().carriedBy(t, 64, "fast0 tcp")
 	if rests := figures(j, "longest rest"); len(rests) == 0 || rests[0] < 380 {
 		t.Errorf("the library's thread was held for %v ms", rests)
+	}
+}
+
+func TestALibrarysHabitsDoNotBreakARun(t *testing.T) {
+	testenv.Slow(t)
+	c := newCluster(t)
+	planted := c.shim(t)
+	for name, plant := range map[string]string{
+		"it sends only while it is being called": "lazy", "it handles a timer's signal on any stack": "timer",
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.start(t, nobody, twoHosts+yielding+onFast+planted(plant)+brief).exits(0).result().carriedBy(t, 64, "fast0 tcp")
+		})
 	}
 }
 

@@ -67,6 +67,7 @@ type job struct {
 	testing.TB
 	cmd            *exec.Cmd
 	dir            string
+	began          time.Time
 	stdout, stderr strings.Builder
 }
 
@@ -83,7 +84,7 @@ func (c cluster) start(t testing.TB, as twolink.User, line string) *job {
 
 func start(t testing.TB, dir string, cmd *exec.Cmd) *job {
 	t.Helper()
-	j := &job{TB: t, cmd: cmd, dir: dir}
+	j := &job{TB: t, cmd: cmd, dir: dir, began: time.Now()}
 	cmd.Stdout, cmd.Stderr = &j.stdout, &j.stderr
 	rig.Must(t, cmd.Start())
 	return j
@@ -96,12 +97,11 @@ const (
 
 func (j *job) exits(status int) *job {
 	j.Helper()
-	began := time.Now()
 	_ = j.cmd.Wait() // ProcessState has the outcome
 	got := j.cmd.ProcessState.ExitCode()
-	hung := time.Since(began) > hang*2/3 && !testenv.InGuest()
+	hung := time.Since(j.began) > hang*5/6 && !testenv.InGuest()
 	if hung || got != status && status != anyStatus && (status != failure || got == 0) {
-		j.Fatalf("exit status %d after %v, want %d, of %s", got, time.Since(began), status, j)
+		j.Fatalf("exit status %d after %v, want %d, of %s", got, time.Since(j.began), status, j)
 	}
 	return j
 }
@@ -155,6 +155,7 @@ type series struct {
 	RTT        stats            `json:"rtt_ns"`
 	Components map[string]stats `json:"components_ns"`
 	Library    *estimate        `json:"library_ns"`
+	NoLibrary  string           `json:"no_library"`
 	CarriedBy  []struct {
 		Via, Series string
 		Layer       *string
@@ -215,11 +216,11 @@ func (r result) carriedBy(t testing.TB, size int, want string) {
 		return
 	}
 	i := slices.IndexFunc(r.Series, func(s series) bool { return s.ID == sole.Series })
-	if i < 0 || mpi.Library == nil {
+	if i < 0 || mpi.Library == nil && !strings.Contains(mpi.NoLibrary, "waited for a CPU") { // as on a busy machine
 		t.Fatalf("MPI is set against the series %q, and library_ns is %v", sole.Series, mpi.Library)
 	}
 	if under := r.Series[i]; under.Layer != *sole.Layer || under.Size != size ||
-		mpi.Library.Estimate != mpi.RTT.P50-under.RTT.P50 {
+		mpi.Library != nil && mpi.Library.Estimate != mpi.RTT.P50-under.RTT.P50 {
 		t.Errorf("library_ns is %v, of %v less %s's %v", mpi.Library, mpi.RTT, under.ID, under.RTT)
 	}
 	for _, host := range r.Header.Hosts {

@@ -22,6 +22,7 @@ type Part struct {
 	record.Watch
 	Host     record.Host
 	Command  []string
+	Library  string // its MPI library's name and version, where that is known
 	Finished bool
 }
 
@@ -46,7 +47,8 @@ type Job struct {
 	// Rank is set when the findings are those of one rank among others.
 	Rank *record.Rank `json:"-"`
 
-	setUp float64 // the bytes that may be set-up, not payload
+	setUp  float64  // the bytes that may be set-up, not payload
+	common []string // the IDs of the memory that several hosts all map
 }
 
 // Host is the findings on one host.
@@ -186,6 +188,7 @@ func gather(parts []Part) *Job {
 		hosts[id].parts = append(hosts[id].parts, part)
 		job.Duration, job.Status = max(job.Duration, part.Duration), cmp.Or(job.Status, part.Status)
 	}
+	job.common = job.mappedByAll()
 	for _, h := range job.Hosts {
 		for _, part := range h.parts {
 			if part.Rank != nil {
@@ -196,7 +199,7 @@ func gather(parts []Part) *Job {
 		}
 		h.joinTransfers()
 		h.joinLinks()
-		h.joinMappings()
+		h.joinMappings(job.common)
 	}
 	return job
 }

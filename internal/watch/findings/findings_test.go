@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
@@ -94,6 +95,40 @@ func TestAdvice(t *testing.T) {
 		part.Expect, part.PML = strings.Fields(c.expect), c.used
 		part.Settings = map[string]string{"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_pml": c.pml, "OMPI_MCA_btl": c.btl}
 		if got := cmp.Or(Of(part).Advice, &Advice{}).Option; got != c.want {
+			t.Errorf("%s: %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAdviceIsInTheLaunchersWords(t *testing.T) {
+	const openMPI, mpich = "Open MPI v5.0.8", "MPICH 4.0.2"
+	for name, c := range map[string]struct {
+		by                    launcher.Name
+		library, expect, host string
+		want                  string
+	}{
+		"Open MPI under srun": {launcher.Slurm, openMPI, "a", "two",
+			"OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self,vader OMPI_MCA_btl_tcp_if_include=a"},
+		"its RDMA under srun": {launcher.Slurm, openMPI, "roce", "two", "OMPI_MCA_pml=ucx UCX_NET_DEVICES=roce:1"},
+		"MPICH": {launcher.MPICH, mpich, "a", "two",
+			"UCX_TLS=tcp,self,sm UCX_NET_DEVICES=a FI_PROVIDER=tcp FI_TCP_IFACE=a"},
+		"MPICH's RDMA":         {launcher.MPICH, mpich, "roce", "two", "UCX_TLS=ib,self,sm UCX_NET_DEVICES=roce:1"},
+		"MPICH on one host":    {launcher.MPICH, mpich, "a", "one", "-ppn 1 -hosts HOST1,HOST2"},
+		"srun on one host":     {launcher.Slurm, openMPI, "a", "one", "--nodes=2 --distribution=cyclic"},
+		"RDMA within one host": {launcher.OpenMPI, openMPI, "roce", "one", "--map-by node --host HOST1,HOST2"},
+	} {
+		var parts []Part
+		for rank, host := range []string{"one", c.host} {
+			part := partWith(c.expect, sent("b", 1e6))
+			if c.host == "one" {
+				part.Transfers, part.SharedMemory = nil, []record.Mapping{{ID: "1", Processes: 1}}
+			}
+			part.Host.Name, part.Library = host, c.library
+			part.Rank = &record.Rank{Launcher: string(c.by), Rank: rank, Size: 2}
+			parts = append(parts, part)
+		}
+		job, _ := Merge(parts)
+		if got := cmp.Or(job.Advice, &Advice{}).Option; got != c.want {
 			t.Errorf("%s: %q, want %q", name, got, c.want)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -70,17 +71,43 @@ func (h *Host) joinLinks() {
 	}
 }
 
+// onOneKernel reports whether there are several hosts, and all are containers or namespaces of one machine.
+func (j *Job) onOneKernel() bool {
+	kernels := list.Keys(j.Hosts, func(h *Host) string { return h.parts[0].Host.BootID })
+	return len(j.Hosts) > 1 && len(kernels) == 1 && kernels[0] != ""
+}
+
+// mappedByAll returns the IDs of the mappings that all of several hosts have. Containers
+// of one machine can, and UCX then sends through memory as if they were one host.
+func (j *Job) mappedByAll() (ids []string) {
+	if !j.onOneKernel() {
+		return nil
+	}
+	hosts := map[string]int{}
+	for i, h := range j.Hosts {
+		for _, part := range h.parts {
+			for _, mapping := range part.SharedMemory {
+				if hosts[mapping.ID] == i {
+					hosts[mapping.ID]++
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Keys(hosts)), func(id string) bool { return hosts[id] < len(j.Hosts) })
+}
+
 // joinMappings looks for a file that two processes mapped. One is enough if the
 // file is an MPI library's and the host has several ranks, since a brief job may
 // end between polls, or if a rank has neighbours that were not watched.
-func (h *Host) joinMappings() {
+func (h *Host) joinMappings(common []string) {
 	processes := map[string]int{}
 	files, several := map[string]bool{}, h.localRanks() > 1
 	for _, part := range h.parts {
 		unseenNeighbours := part.Rank != nil && part.Rank.Local > len(h.parts)
 		for _, mapping := range part.SharedMemory {
 			processes[mapping.ID] += mapping.Processes
-			if processes[mapping.ID] > 1 || unseenNeighbours || several && isMPIs(mapping.Name) {
+			if processes[mapping.ID] > 1 || unseenNeighbours || several && isMPIs(mapping.Name) ||
+				slices.Contains(common, mapping.ID) {
 				files[mapping.Name] = true
 			}
 		}

@@ -136,7 +136,8 @@ func (j *Job) weigh() {
 			doubt += r.most - r.least
 		}
 	}
-	j.Payload.SharedMemory = j.MapsSharedMemory() && most <= j.setUp && j.wholeOnOneHost()
+	oneMachine := j.wholeOnOneHost() || len(j.common) > 0 && !j.Partial
+	j.Payload.SharedMemory = j.MapsSharedMemory() && most <= j.setUp && oneMachine
 
 	slices.SortStableFunc(paths, func(a, b Path) int { return cmp.Compare(b.weight, a.weight) })
 	j.Payload.Paths = []Path{}

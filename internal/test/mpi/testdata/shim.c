@@ -7,14 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
 
 typedef void *handle;
 static int (*send)(void *, int, handle, int, int, handle);
 static int (*receive)(void *, int, handle, int, int, handle, void *);
-static enum { NONE, DELAY, CRASH, STALL, FORGE, THREAD, LOOP } plant;
-static const char *names[] = {"", "delay", "crash", "stall", "forge", "thread", "loop"};
+static enum { NONE, DELAY, CRASH, STALL, FORGE, THREAD, LAZY, TIMER, LOOP } plant;
+static const char *names[] = {"", "delay", "crash", "stall", "forge", "thread", "lazy", "timer", "loop"};
 static long longest_rest;
 
 // rawlat ends a batch with a message of this size, and the tests measure with larger ones.
@@ -38,6 +39,14 @@ static void *progress(void *unused)
 	}
 }
 
+// A profiler's tick, which takes more stack than a goroutine has to spare.
+static void tick(int unused)
+{
+	volatile char frames[20000];
+	for (size_t i = 0; i < sizeof frames; i += 8)
+		frames[i] = -1;
+}
+
 int MPI_Init(void *argc, void *argv)
 {
 	send = dlsym(RTLD_DEFAULT, "PMPI_Send");
@@ -52,7 +61,12 @@ int MPI_Init(void *argc, void *argv)
 		printf("a library's chatter on stdout\n");
 		fflush(stdout);
 	}
-	return ((int (*)(void *, void *))dlsym(RTLD_DEFAULT, "PMPI_Init"))(argc, argv);
+	int result = ((int (*)(void *, void *))dlsym(RTLD_DEFAULT, "PMPI_Init"))(argc, argv);
+	if (plant == TIMER) {
+		signal(SIGALRM, tick);
+		setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 20000}}, NULL);
+	}
+	return result;
 }
 
 int MPI_Finalize(void)
@@ -88,8 +102,40 @@ static void loop(handle type, int peer, int tag, handle world)
 		fprintf(stderr, "median in C: %ld ns\n", times[EXCHANGES / 2]);
 }
 
+// The message that ends a batch, where the library has only queued it. It leaves after some further calls.
+static struct {
+	char bytes[END];
+	handle type;
+	int calls;
+} queued;
+
+static void flush(int peer, int tag, handle world)
+{
+	if (queued.calls > 0)
+		send(queued.bytes, END, queued.type, peer, tag, world);
+	queued.calls = 0;
+}
+
+int MPI_Iprobe(int peer, int tag, handle world, int *found, void *status)
+{
+	if (queued.calls > 1)
+		queued.calls--;
+	else
+		flush(peer, tag, world);
+	return ((int (*)(int, int, handle, int *, void *))dlsym(RTLD_DEFAULT, "PMPI_Iprobe"))(peer, tag, world, found,
+											      status);
+}
+
 int MPI_Send(void *buffer, int count, handle type, int peer, int tag, handle world)
 {
+	if (plant == LAZY) {
+		flush(peer, tag, world);
+		if (count == END) {
+			memcpy(queued.bytes, buffer, END);
+			queued.type = type, queued.calls = 20;
+			return 0;
+		}
+	}
 	if (plant == DELAY) // 10 us in a round trip
 		for (long until = now() + 5000; now() < until;)
 			continue;
