@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/rawlat/rawlat/analysis"
+	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
 	"github.com/rawlat/rawlat/internal/stats"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -22,6 +23,7 @@ func contrastOf(run *analysis.Summary, upper, lower *analysis.Series) analysis.E
 }
 
 // addContrasts lists every contrast, and for a terminal those of each series with the one before it.
+// Ways of waiting have no such order, so each is set against the first.
 func addContrasts(d *document.Document, run *analysis.Summary) {
 	const mostShort, mostLong = 6, 200
 	byID := map[record.SeriesID]*analysis.Series{}
@@ -44,11 +46,13 @@ func addContrasts(d *document.Document, run *analysis.Summary) {
 		return c.Difference.Known() && byID[c.A] != nil && byID[c.B] != nil
 	})
 	var nearest []analysis.Contrast
-	for i, c := range all {
-		if isMPI(byID[c.B]) && !isMPI(byID[c.A]) { // its own table has the one layer that is like it
-			continue
+	ofWaits := func(c analysis.Contrast) bool { return waitOf(byID[c.A]) != waitOf(byID[c.B]) }
+	for _, ofSeries := range list.Groups(all, func(c analysis.Contrast) record.SeriesID { return c.B }) {
+		c := ofSeries[len(ofSeries)-1]
+		if ofWaits(c) {
+			c = ofSeries[slices.IndexFunc(ofSeries, ofWaits)]
 		}
-		if !slices.ContainsFunc(all[i+1:], func(later analysis.Contrast) bool { return later.B == c.B }) {
+		if !isMPI(byID[c.B]) || isMPI(byID[c.A]) { // mpi's own table has the one layer that is like it
 			nearest = append(nearest, c)
 		}
 	}
