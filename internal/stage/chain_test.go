@@ -47,6 +47,7 @@ func TestWhoseTimeASampleIs(t *testing.T) {
 		receive + "rawlat_in [bpf];bpf_skb_load_bytes":                   {hook, ""},
 		receive + "rawlat_delay [bpf]":                                   {TC, "rawlat_delay [bpf]"},
 		receive + "tpacket_rcv;sock_def_readable;try_to_wake_up":         {Tap, "tpacket_rcv"},
+		receive + "sock_def_readable;_raw_spin_unlock_irqrestore":        {Scheduler, "sock_def_readable"},
 		receive + "udp_rcv;__xfrm_policy_check;__skb_flow_dissect":       {XFRM, "__xfrm_policy_check"},
 		poll + "mlx5e_napi_poll [mlx5_core]":                             {Driver, "mlx5e_napi_poll [mlx5_core]"},
 		poll + "mlx5e_napi_poll [mlx5_core];balance [bpf]":               {XDP, "balance [bpf]"},

@@ -25,6 +25,8 @@ type Gatherer struct {
 	run       *Run
 	rawFrames bool
 	sleeps    bool // its threads do, until a message wakes them
+	// inSenders means that each message crosses the path within the call that sends it.
+	inSenders bool
 	segments  map[string]*segment
 	chains    chainSet
 	lost      int
@@ -41,10 +43,12 @@ func (r *Run) NewGatherer(header *record.Header, series *record.Series) *Gathere
 	if !header.Plan.Stages {
 		return nil
 	}
+	prober, reflector := header.Host(record.Prober), header.Host(record.Reflector)
+	oneKernel := prober != nil && reflector != nil && prober.BootID != "" && prober.BootID == reflector.BootID
 	return &Gatherer{
 		run: r, rawFrames: series.Transport == record.OverEthernet, sleeps: series.Conditions.Wait.Sleeps(),
-		segments: map[string]*segment{},
-		chains:   newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
+		inSenders: oneKernel && series.Answerer == record.ByProgram, segments: map[string]*segment{},
+		chains: newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
 	}
 }
 
@@ -95,6 +99,9 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
 			g.run.reflector.date(ticks, host, batch, pairs)
 		}
 		hosts[host], g.lost = ticks, g.lost+max(samples.Lost, 0)
+	}
+	if g.inSenders {
+		markDirections(hosts)
 	}
 	for i, cut := range l.Segments {
 		s, interval := g.segment(l, i), l.Terms[i].Outer

@@ -69,6 +69,7 @@ type machine struct {
 	next     []record.Stamp  // by timer
 	resumes  [2]record.Stamp // by CPU, after its latest sample
 	haltedIn [2]string
+	idleIn   string // the chain of a CPU that has no work
 	samples  []record.Sample
 }
 
@@ -105,7 +106,7 @@ func (m *machine) sample(timer int, chain string) (took record.Stamp) {
 func (m *machine) run(s step) {
 	for m.due(s.cpu) >= 0 || m.now < m.resumes[s.cpu] {
 		if timer := m.due(s.cpu); timer >= 0 {
-			m.sample(timer, emptyPoll)
+			m.sample(timer, m.idleIn)
 		}
 		m.now = max(m.now, m.resumes[s.cpu])
 	}
@@ -168,16 +169,23 @@ func (m *machine) batch(steps []step, count int, sampled bool) record.Batch {
 // measure runs the model, with further steps in the request.
 func measure(t *testing.T, seed uint64, count int, queue, stack, wakeUp []step) *analysis.Series {
 	t.Helper()
+	return measureOn(t, &machine{random: rand.New(rand.NewPCG(seed, 0)), idleIn: emptyPoll}, count, queue, stack, wakeUp)
+}
+
+func measureOn(t *testing.T, m *machine, count int, queue, stack, wakeUp []step) *analysis.Series {
+	t.Helper()
 	const rounds = 8
 	steps := slices.Concat(crossing(0, record.Request, queue, stack, wakeUp), crossing(1, record.Reply, nil, nil, nil))
-	m := &machine{random: rand.New(rand.NewPCG(seed, 0)), now: 1e9}
+	m.now = 1e9
+	ends := synth.Hosts()
+	ends[0].BootID, ends[1].BootID = "one", "one"
 	series := synth.Layer("udp", 64).Series
 	if slices.ContainsFunc(wakeUp, func(s step) bool { return s.waits && s.oneIn == 0 }) {
 		series.Conditions.Wait = record.Block
 	}
 	summary, err := analysis.SummarizeRun(func(handle func(record.Entry) error) error {
 		err := handle(record.Entry{Header: &record.Header{
-			Kind: record.KindRun, Hosts: synth.Hosts(), Series: []record.Series{series},
+			Kind: record.KindRun, Hosts: ends, Series: []record.Series{series},
 			Plan: record.Plan{Rounds: rounds, Stamps: record.SourceEBPF, Stages: true},
 		}})
 		for index := range rounds {
@@ -260,6 +268,17 @@ func TestAShortWakeUpIsNotSharedAmongOtherStages(t *testing.T) {
 	}
 	if math.Abs(float64(scheduler)-2000) > 400 || math.Abs(float64(copying)-1000) > 300 {
 		t.Errorf("2 us of waking and 1 us of copying read as %.0f and %.0f ns", scheduler, copying)
+	}
+}
+
+// Each CPU here is still in its latest send while the other one answers.
+func TestASendThatLingersIsInNoLaterSegment(t *testing.T) {
+	m := &machine{random: rand.New(rand.NewPCG(4, 0)), idleIn: receive + "br_handle_frame"}
+	s := measureOn(t, m, 20_000, nil, nil, nil)
+	for _, st := range s.Stages {
+		if st.Name == stage.Bridge && st.Mean.Value > 100 {
+			t.Errorf("%s holds %.0f ns of the other CPU's work", st.Segment, st.Mean.Value)
+		}
 	}
 }
 

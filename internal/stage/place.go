@@ -18,6 +18,8 @@ type ends struct {
 	fromSocket, toSocket bool
 	// toStack means that it ends where the protocols begin.
 	toStack bool
+	// direction is that of its message, at its end.
+	direction record.Direction
 }
 
 func endsOf(l *breakdown.Layout, segment int) ends {
@@ -29,6 +31,7 @@ func endsOf(l *breakdown.Layout, segment int) ends {
 	e.fromSocket = from.Point == record.SocketIn
 	e.toSocket = to.Point == record.SocketIn || to.Point == record.UserRecv
 	e.toStack = e.inKernel && to.Point == record.DevIn && from.Point == record.DriverIn
+	e.direction = to.Direction
 	return e
 }
 
@@ -84,7 +87,7 @@ func (p placer) count(into *tally, byPair [][]span, isSending func(*tick) bool) 
 	for pair, spans := range byPair {
 		within(p.ticks.byPair[pair], spans, func(t *tick, times int) {
 			switch {
-			case p.movesAnyPacket(t):
+			case p.movesAnyPacket(t), p.inKernel && p.isBehind(t):
 			case p.inKernel && t.doing&(inSoftirq|carrying) != 0:
 				p.add(&into.moving, t, t.chain.packetsPart(), times)
 			case p.toThread:
@@ -100,8 +103,12 @@ func (p placer) count(into *tally, byPair [][]span, isSending func(*tick) bool) 
 // Work for another packet counts too, since the probe waits behind it.
 func (p placer) movesAnyPacket(t *tick) bool {
 	moves := p.inKernel && t.doing&(inSoftirq|carrying) != 0 || p.fromSocket && t.doing&delivering != 0
-	return moves && t.receives
+	return moves && t.receives && !p.isBehind(t)
 }
+
+// isBehind reports whether a sample is of a CPU that has yet to return from delivering the message before, which went
+// the other way. Waking a thread can take it longer than that thread takes to answer.
+func (p placer) isBehind(t *tick) bool { return t.carries != "" && t.carries != p.direction }
 
 func (p placer) add(into *weights, t *tick, c chain, times int) {
 	packetSockets := Tap

@@ -123,9 +123,10 @@ var table = [...]row{
 		el0_interrupt el1_interrupt el1h_64_irq* el0t_64_irq* gic_handle_irq run_timer_softirq hrtimer_run_softirq
 		rcu_core* tasklet_action* tasklet_hi_action sched_balance_softirq run_rebalance_domains blk_done_softirq
 		run_timers rebalance_domains`},
+	// A wake-up runs with interrupts off, so its samples fall where the socket that called it lets go of its lock.
 	{stage: Scheduler, functions: `schedule* preempt_schedule* cond_resched* finish_task_switch try_to_wake_up ttwu_*
 		wake_up* *_wake_function pollwake ep_poll_callback prepare_to_wait* finish_wait wait_woken sk_wait_data
-		skb_wait_for_more_packets do_sched_yield *_sys_sched_yield ret_from_fork*`},
+		skb_wait_for_more_packets do_sched_yield *_sys_sched_yield ret_from_fork* sock_def_readable sock_def_wakeup`},
 	{stage: Socket, functions: `sock_* sk_* lock_sock* release_sock inet_* inet6_* sockfd_* datagram_poll*
 		skb_recv_datagram skb_try_recv_* move_addr_to_* cgroup_bpf_run_*`},
 	{stage: Syscall, functions: `do_sys_poll do_poll do_epoll_* ep_* poll_* io_* do_accept *_sys_clock_gettime

@@ -21,6 +21,8 @@ type tick struct {
 	halted record.Stamp
 	chain  chain
 	doing  doing
+	// carries is set for a softirq that is known to be at work on a request, or on a reply.
+	carries record.Direction
 }
 
 // hostTicks is one host's samples of one batch, in order of time.
@@ -59,6 +61,28 @@ func (d *Dictionary) ticksOf(coded *record.Samples, receiving []int) (*hostTicks
 		}
 	}
 	return h, err
+}
+
+// markDirections is for hosts that share a kernel, where a send call carries its own message all the way.
+// The prober's samples span whole exchanges, and tell which of the other hosts' are of its threads.
+func markDirections(hosts map[record.Role]*hostTicks) {
+	ofProber := map[record.Stamp]bool{}
+	if prober := hosts[record.Prober]; prober != nil {
+		for _, t := range prober.all {
+			ofProber[t.At] = t.Pair != record.NoPair
+		}
+	}
+	for role, host := range hosts {
+		for _, t := range host.all {
+			switch probers, known := ofProber[t.At]; {
+			case t.doing&(inSoftirq|sending) != inSoftirq|sending:
+			case probers:
+				t.carries = record.Request
+			case known, role == record.Reflector && t.Pair != record.NoPair:
+				t.carries = record.Reply
+			}
+		}
+	}
 }
 
 // rate returns the samples that a CPU gets in a nanosecond.
