@@ -32,11 +32,16 @@ func (s *Summary) noteStages() {
 	names := func(has func(*Series) bool) string {
 		return list.Names(list.Map(list.Where(s.Series, has), func(series *Series) string { return series.Name }))
 	}
-	without := names(func(series *Series) bool { return len(series.Stages) == 0 })
-	if s.Header.Plan.Stages && without != "" && !s.Header.Has(notice.NotSampled) {
-		s.Notef(notice.NotSampled, "There are no stages of %s: they divide the segments' means, "+
-			"and need sampled exchanges that the stamps split.", without)
+	note := func(split bool, why string) {
+		without := names(func(series *Series) bool {
+			return len(series.Stages) == 0 && len(series.Segments) > 0 == split
+		})
+		if s.Header.Plan.Stages && without != "" && !s.Header.Has(notice.NotSampled) {
+			s.Notef(notice.NotSampled, "There are no stages of %s: %s.", without, why)
+		}
 	}
+	note(false, "only a round trip that the stamps split has any")
+	note(true, "too few exchanges were both sampled and split, or the segments have no mean")
 	if short := names(func(series *Series) bool { return series.SamplesLost > 0 }); short != "" {
 		s.Notef(notice.NotSampled, "Some samples of %s found no room, so the stages rest on fewer exchanges.", short)
 	}

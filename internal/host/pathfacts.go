@@ -17,7 +17,7 @@ import (
 
 // This file words what is installed on the path, so that doctor names it and compare lists it.
 
-const none = "none"
+const none = record.NotInstalled
 
 func installed(name, value string) record.Fact {
 	return record.Fact{Name: name, Value: value, Installed: true}
@@ -86,7 +86,7 @@ func installedOn(ifaces ...string) []record.Fact {
 		}
 	}
 	return []record.Fact{
-		installed("tc programs", tc.String()), installed("XDP programs", xdp.String()),
+		installed(record.TCPrograms, tc.String()), installed("XDP programs", xdp.String()),
 		installed("packet taps", roughly(in.taps())), installed("receive steering", steered.String()),
 	}
 }

@@ -40,7 +40,7 @@ func TestWhoseTimeASampleIs(t *testing.T) {
 		input + "drop_some [bpf]":                                        {Netfilter, "drop_some [bpf]"},
 		receive + "hold [bpf];bpf_fib_lookup;fib_table_lookup":           {TC, "hold [bpf]"},
 		receive + "tcf_classify;cls_bpf_classify [cls_bpf];hold [bpf]":   {TC, "hold [bpf]"},
-		receive + "tcf_classify;cls_bpf_classify [cls_bpf]":              {hook, "cls_bpf_classify [cls_bpf]"},
+		receive + "tcf_classify;cls_bpf_classify [cls_bpf]":              {dispatch, "cls_bpf_classify [cls_bpf]"},
 		receive + "tcf_classify;u32_classify [cls_u32]":                  {TC, "u32_classify [cls_u32]"},
 		receive + "bpf_trace_run1;spy [bpf]":                             {"bpf spy", "spy [bpf]"},
 		receive + "bpf_trampoline_6442 [bpf];spy [bpf]":                  {"bpf spy", "spy [bpf]"},

@@ -20,7 +20,11 @@ func (d *Dictionary) Frames(c Chain) (frames []Frame) {
 	}
 	functions := d.chainOf(c.Call)
 	for i, f := range slices.Backward(functions) {
-		frames = append(frames, Frame{f.name, functions[i:].work(packetSockets).stage})
+		stage := functions[i:].work(packetSockets).stage
+		if stage == hook || stage == dispatch { // it leads to somebody else's program here
+			stage = c.Stage
+		}
+		frames = append(frames, Frame{f.name, stage})
 	}
 	return frames
 }

@@ -27,6 +27,7 @@ type Gatherer struct {
 	sleeps    bool // its threads do, until a message wakes them
 	// inSenders means that each message crosses the path within the call that sends it.
 	inSenders bool
+	filtering map[record.Role]bool // the hosts that have tc filters or programs
 	segments  map[string]*segment
 	chains    chainSet
 	lost      int
@@ -45,10 +46,17 @@ func (r *Run) NewGatherer(header *record.Header, series *record.Series) *Gathere
 	}
 	prober, reflector := header.Host(record.Prober), header.Host(record.Reflector)
 	oneKernel := prober != nil && reflector != nil && prober.BootID != "" && prober.BootID == reflector.BootID
+	filtering := map[record.Role]bool{}
+	for _, host := range header.Hosts {
+		filtering[host.Role] = slices.ContainsFunc(host.Facts, func(f record.Fact) bool {
+			return f.Name == record.TCPrograms && f.Value != record.NotInstalled
+		})
+	}
 	return &Gatherer{
 		run: r, rawFrames: series.Transport == record.OverEthernet, sleeps: series.Conditions.Wait.Sleeps(),
-		inSenders: oneKernel && series.Answerer == record.ByProgram, segments: map[string]*segment{},
-		chains: newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
+		inSenders: oneKernel && series.Answerer == record.ByProgram, filtering: filtering,
+		segments: map[string]*segment{},
+		chains:   newChainSet(min(max(maxChains/len(header.Series), fewestChains), mostChains)),
 	}
 }
 
@@ -112,7 +120,7 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
 		if !batch.Sampled {
 			s.addUnsampled(interval, split, median)
 		} else if ticks := hosts[cut.Host]; ticks != nil && len(ticks.Timers) > 0 {
-			p := placer{Gatherer: g, ticks: ticks, ends: endsOf(l, i), median: median}
+			p := placer{Gatherer: g, ticks: ticks, ends: endsOf(l, i), median: median, filters: g.filtering[cut.Host]}
 			p.place(s, interval, split, pairs)
 		}
 	}

@@ -69,7 +69,8 @@ type machine struct {
 	next     []record.Stamp  // by timer
 	resumes  [2]record.Stamp // by CPU, after its latest sample
 	haltedIn [2]string
-	idleIn   string // the chain of a CPU that has no work
+	facts    []record.Fact // of the reflector
+	idleIn   string        // the chain of a CPU that has no work
 	samples  []record.Sample
 }
 
@@ -178,7 +179,7 @@ func measureOn(t *testing.T, m *machine, count int, queue, stack, wakeUp []step)
 	steps := slices.Concat(crossing(0, record.Request, queue, stack, wakeUp), crossing(1, record.Reply, nil, nil, nil))
 	m.now = 1e9
 	ends := synth.Hosts()
-	ends[0].BootID, ends[1].BootID = "one", "one"
+	ends[0].BootID, ends[1].BootID, ends[1].Facts = "one", "one", m.facts
 	series := synth.Layer("udp", 64).Series
 	if slices.ContainsFunc(wakeUp, func(s step) bool { return s.waits && s.oneIn == 0 }) {
 		series.Conditions.Wait = record.Block
@@ -280,6 +281,14 @@ func TestASendThatLingersIsInNoLaterSegment(t *testing.T) {
 			t.Errorf("%s holds %.0f ns of the other CPU's work", st.Segment, st.Mean.Value)
 		}
 	}
+}
+
+// The kernel walks past filters of another protocol without calling any, in the function that leads to rawlat's too.
+func TestAWalkPastFiltersIsTC(t *testing.T) {
+	m := &machine{random: rand.New(rand.NewPCG(5, 0)), idleIn: emptyPoll}
+	m.facts = []record.Fact{{Name: record.TCPrograms, Value: "u32 filter into eth0 (about 300)"}}
+	s := measureOn(t, m, 20_000, nil, []step{{chain: receive + "tc_run;tcf_classify", takes: 2 * us}}, nil)
+	checkStages(t, s, record.Reflector, plain(truths{stage.TC: 2 * us}))
 }
 
 // Rare stalls make half of the mean here. They must go to their causes, and leave the other stages alone.

@@ -40,7 +40,8 @@ type placer struct {
 	*Gatherer
 	ticks *hostTicks
 	ends
-	median time.Duration
+	median  time.Duration
+	filters bool // the host has tc filters or programs that are not rawlat's
 }
 
 func (p placer) place(s *segment, interval breakdown.Interval, split []bool, pairs []rows) {
@@ -117,7 +118,10 @@ func (p placer) add(into *weights, t *tick, c chain, times int) {
 	}
 	weight := t.weight * float64(times)
 	w := c.work(packetSockets)
-	if w.stage == hook {
+	if w.stage == dispatch && p.filters {
+		w.stage = TC
+	}
+	if w.stage == hook || w.stage == dispatch {
 		into.hooks += weight
 		return
 	}

@@ -47,10 +47,12 @@ var Order = [...]Name{
 	Unsampled,
 }
 
-// Two names of the table are no stages.
+// Three names of the table are no stages.
 const (
 	helper Name = "(helper)" // works for whatever called it
 	hook   Name = "(hook)"   // rawlat's own stamping, which no figure holds
+	// dispatch leads to tc's filters. It is TC in a host that has some, and else a part of rawlat's hooks.
+	dispatch Name = "(dispatch)"
 )
 
 // row gives a stage to some functions. They are patterns, in which one * stands for anything. A
@@ -67,8 +69,7 @@ var table = [...]row{
 	{stage: hook, functions: `traceiter_* bpf_trace_* bpf_prog_enter* bpf_prog_exit* bpf_prog_run_clear_cb
 		skb_tstamp_tx skb_complete_tx_timestamp sock_queue_err_skb sock_recv_errqueue sock_dequeue_err_skb
 		ip_recv_error ipv6_recv_error sock_recv_timestamp`},
-	// Before Linux 6.6 it takes all these to reach rawlat's tc programs.
-	{stage: hook, callees: TC, functions: `tc_run tcx_run tcf_classify cls_bpf_classify sch_handle_*`},
+	{stage: dispatch, callees: TC, functions: `tc_run tcx_run tcf_classify cls_bpf_classify sch_handle_*`},
 	// Later rows would take these by their prefixes.
 	{stage: helper, functions: `raw_spin_* raw_read_* raw_write_* raw_callee_save_* nf_ip_checksum nf_ip6_checksum
 		nf_checksum nf_reset_ct rt_spin_* rt_mutex_*`},

@@ -69,6 +69,12 @@ type Fact struct {
 	Installed bool `json:"installed,omitempty"`
 }
 
+// TCPrograms names the Fact of a host's tc filters and programs.
+const TCPrograms = "tc programs"
+
+// NotInstalled is the Value of an Installed fact where the host has no such thing.
+const NotInstalled = "none"
+
 // BitRate is a speed in bits per second.
 type BitRate float64
 
