@@ -65,6 +65,9 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 			if r.Name != "" {
 				text.Printf(stdout, "%s== %s\n", text.When(i > 0, "\n"), text.Clean(r.Name))
 			}
+			if r.Document.Screen > 0 {
+				r.Document.Screen -= len(written) // each takes a line below
+			}
 			err = document.Terminal(stdout, r.Document, p.Detail)
 		}
 	}

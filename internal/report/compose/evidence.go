@@ -30,6 +30,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 	for _, e := range all {
 		runs = append(runs, e.Runs...)
 	}
+	d.Warnings = ofBothSides(d.Warnings)
 	d.Subtitle = "Checked on " + checked.UTC().Format(moment) + "."
 	if len(runs) > 0 {
 		started := slices.SortedFunc(slices.Values(list.Map(runs, func(run *analysis.Summary) time.Time {
@@ -80,7 +81,7 @@ func addHostsOfAll(d *document.Document, all []Evidence) {
 			}
 			seen = append(seen, path)
 			suffix := when(len(seen) > 1, fmt.Sprint("-", len(seen)))
-			d.Add(document.Page, hostTables("path"+suffix+"-hosts", "The hosts of "+e.Name, &run.Header)...)
+			d.Add(document.Page, hostTables("path"+suffix+"-hosts", "The hosts, as recorded in "+e.Name, &run.Header)...)
 			d.Add(document.Page, rdmaPorts("rdma-ports"+suffix, run))
 		}
 	}

@@ -40,7 +40,7 @@ func addRoundTrips(d *document.Document, run *analysis.Summary) {
 			number("exchanges", units.Count(rtt.Count)).At(document.Page),
 		}
 	})
-	t.Footnotes = append(t.Footnotes, whyWithheld(all)...)
+	t.Footnotes = append(t.Footnotes, whyWithheld(all, run.Runs > 1)...)
 	if slices.ContainsFunc(all, func(s *analysis.Series) bool { return s.RTT.Withheld(analysis.P999) == stats.Lost }) {
 		t.Footnotes = append(t.Footnotes, ofAnswered)
 	}
@@ -69,7 +69,7 @@ func percentiles(stats *analysis.Stats) (cells row) {
 }
 
 // whyWithheld returns the footnote for a table in which a percentile is withheld.
-func whyWithheld(all []*analysis.Series) []string {
+func whyWithheld(all []*analysis.Series, repeated bool) []string {
 	var needs []string
 	for _, statistic := range tabulated {
 		if slices.ContainsFunc(all,
@@ -85,7 +85,7 @@ func whyWithheld(all []*analysis.Series) []string {
 	})
 	return []string{
 		withheld + " withheld: " + strings.Join(needs, ", ") + " exchanges" +
-			when(halved, " in the bare half of --count") + ".",
+			when(halved, " in the bare half of --count") + when(repeated, ", in each run") + ".",
 	}
 }
 

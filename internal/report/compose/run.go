@@ -18,8 +18,8 @@ import (
 
 // sections is the parts of a run's report, in order. Each adds nothing if the run lacks its data.
 var sections = []func(*document.Document, *analysis.Summary){
-	addHeadline, addAnswer, addOverview, addMPI,
-	addOpeningFigure, addRoundTrips, addGlance, addBreakdown, addIrregular, addOutages, addDirections,
+	addHeadline, addAnswer, addOverview, addOpeningFigure, addMPI,
+	addRoundTrips, addGlance, addBreakdown, addIrregular, addOutages, addDirections,
 	addHops, addContrasts, addPrice, addJourneys, addStages, addTail, addSlowest, addCauses,
 	addSizes, addConditions, addSchedule, addFlows, addTimeline,
 	addCausesOverTime, addCounters, addInstrument, addSetUp, addSeriesDetail,

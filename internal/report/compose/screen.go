@@ -63,8 +63,7 @@ func addHeadline(d *document.Document, run *analysis.Summary) {
 		sentence = "In the simulated lab, t" + strings.TrimPrefix(sentence, "T")
 	}
 	if j := lead.Typical; j != nil && j.RTT > 0 && !asStamped(lead) {
-		most := slices.MaxFunc(glanceParts, func(a, b glancePart) int { return cmp.Compare(a.in(j), b.in(j)) })
-		sentence += " The largest part, " + wholePercent(float64(most.in(j)/j.RTT)) + ", is " + most.phrase
+		sentence += largestPart(j)
 		if len(lead.Hops) == 1 {
 			sentence += "; the switch takes " + when(lead.AtMost[inSwitch] != nil, "at least ") + spelled(j.InSwitch())
 		}
@@ -72,6 +71,17 @@ func addHeadline(d *document.Document, run *analysis.Summary) {
 	}
 	// The table may have no room for the slowest exchange, and its percentiles hide a stall.
 	d.Add(document.Short, document.List{Items: []document.Item{{Text: sentence + " " + slowestFinding(run)}}})
+}
+
+// largestPart calls a part the largest only if that holds wherever the unattributed time belongs.
+func largestPart(j *analysis.Journey) string {
+	share := func(p glancePart) string { return wholePercent(float64(p.in(j) / j.RTT)) }
+	known, unknown := slices.Clone(glanceParts[:len(glanceParts)-1]), glanceParts[len(glanceParts)-1]
+	slices.SortStableFunc(known, func(a, b glancePart) int { return cmp.Compare(b.in(j), a.in(j)) })
+	if known[0].in(j) < known[1].in(j)+unknown.in(j) {
+		return " Of that, " + share(known[0]) + " is " + known[0].phrase + ", and " + share(unknown) + " " + unknown.phrase
+	}
+	return " The largest part, " + share(known[0]) + ", is " + known[0].phrase
 }
 
 // glancePart is a column of the first screen's split. Those are the components, with userspace in two.
@@ -88,7 +98,7 @@ var glanceParts = []glancePart{
 		return s.Component == analysis.Userspace && !isWakeUp(s)
 	}},
 	{
-		"unattributed", "where the timestamps cannot tell the parts apart", "more of those, which no timestamp divides",
+		"unattributed", "where the timestamps cannot tell the parts apart", "time that the timestamps cannot divide",
 		within(analysis.Unattributed),
 	},
 }
@@ -144,12 +154,24 @@ func addGlance(d *document.Document, run *analysis.Summary) {
 		terms = percentileTerms + " "
 		t.Footnotes = append(t.Footnotes, whyNoPercentile(run.Series)...)
 	}
-	for _, p := range glanceParts {
-		terms += when(slices.ContainsFunc(split, p.isIn), p.head+": "+p.meaning+". ")
-	}
-	terms += when(len(distinct(split, hidingNetwork)) > 0, "A range or ≤ is a bound: some network is unattributed.")
+	terms += partTerms(split)
 	t.Whole, t.Footnotes = true, append(t.Footnotes, terms, takenOut(split))
 	d.Add(document.Short, t)
+}
+
+// partTerms explains the columns that some series have.
+func partTerms(split seriesList) (terms string) {
+	bounded := len(distinct(split, hidingNetwork)) > 0
+	farKernel := slices.ContainsFunc(split, func(s *analysis.Series) bool {
+		return slices.ContainsFunc(s.Segments, func(s analysis.Segment) bool {
+			return s.Component == analysis.Stack && s.Host != record.Prober
+		})
+	})
+	for _, p := range glanceParts {
+		meaning := cmp.Or(when(p.head == "stack" && !farKernel, "the prober's kernel"), p.meaning)
+		terms += when(slices.ContainsFunc(split, p.isIn) || p.head == "network" && bounded, p.head+": "+meaning+". ")
+	}
+	return terms + when(bounded, "A range or ≤ is a bound: some network is unattributed.")
 }
 
 // hasGlance is false for a trace, which has a first screen of its own, and for a split that includes the hooks.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -51,6 +52,38 @@ func TestTheFirstScreenFitsOnABadDayToo(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAPartIsCalledLargestOnlyIfTheUnattributedCannotChangeThat(t *testing.T) {
+	for unattributed, want := range map[analysis.Nanos]string{
+		5:  "The largest part, 53%, is in the network",
+		30: "Of that, 42% is in the network, and 25% where the timestamps cannot",
+	} {
+		step := func(c analysis.Component, mean analysis.Nanos) analysis.Step {
+			return analysis.Step{Segment: analysis.Segment{Component: c}, Mean: mean}
+		}
+		journey := analysis.Journey{RTT: 90 + unattributed, Steps: []analysis.Step{
+			step(analysis.Network, 50), step(analysis.Stack, 40), step(analysis.Unattributed, unattributed),
+		}}
+		if got := largestPart(&journey); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAPlainRunsPageHasNoHeadingOfMPI(t *testing.T) {
+	run := synth.Run{Series: []synth.Series{synth.Layer(record.UDP, 64)}, Rounds: 6, PerRound: 40}
+	if page, err := document.HTML(Run(summaryOf(t, run))); err != nil || bytes.Contains(page, []byte("<h2>MPI")) {
+		t.Errorf("the page has a section on MPI, or failed: %v", err)
+	}
+}
+
+func TestAWarningOfBothSidesComesOnceInATicket(t *testing.T) {
+	d := document.Document{Warnings: []string{"A, in 3 of 3 runs: busy", "B: busy"}}
+	AddEvidence(&d, nil, time.Now())
+	if want := []string{"A, in 3 of 3 runs and B: busy"}; !slices.Equal(d.Warnings, want) {
+		t.Errorf("got %q, want %q", d.Warnings, want)
+	}
 }
 
 func TestAJourneyComesBackTheWayItWent(t *testing.T) {

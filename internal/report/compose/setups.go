@@ -88,7 +88,7 @@ func AddSetUps(d *document.Document, all []SetUp) {
 	if !d.Repeated {
 		intervals = "each run's precision, or for repeats the 95% confidence interval"
 	}
-	d.Section("The set-ups", "")
+	d.Section("Side by side", "")
 	if split := where(shown, hasTypical); len(split) > 0 {
 		bars := barsOf(split, analysis.P50)
 		bars.Title = "typical " + rttAxis
