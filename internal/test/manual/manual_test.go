@@ -54,6 +54,8 @@ func newStage(t *testing.T) *stage {
 	write(filepath.Join(s.files, "hosts.txt"), far+"\n"+middle+"\n")
 	for _, line := range []string{
 		"rawlat run node2 -o run.rawlat",
+		// A brief run would be over before any sample fell in it.
+		testenv.Binary(t) + " run node2 --layers udp --stages --count 8000 --rounds 2 -o stages.rawlat",
 		"rawlat run node2 --layers udp --repeat 2 -o before && cp -r before direct && cp -r before runs",
 		"rawlat run node2 --layers udp --repeat 2 -o after && cp -r after switched",
 		"rawlat mesh --hosts hosts.txt -o mesh.rawlat",
