@@ -202,7 +202,7 @@ func addBreakdown(d *document.Document, run *analysis.Summary) {
 	means := journeyTable("breakdown", "Where the time goes", split, analysis.P50, func(s *analysis.Series) row {
 		wakeUp := glanceParts[2]
 		return row{
-			only(wakeUp.isIn(s), number("(wake-ups)", "("+micros(wakeUp.in(s.Typical))+")")),
+			only(wakeUp.isIn(s), number("(wake-up)", "("+micros(wakeUp.in(s.Typical))+")")),
 			number("stamps", s.StampSource), number("stamped", units.Percent(s.StampedShare)),
 		}
 	})

@@ -16,6 +16,7 @@ const (
 	// Ethernet allows a clock to run this far off its rate. Ten times that is no rate, but a step or a damaged file.
 	clockTolerance = 100e-6
 	mostSamples    = 128
+	fewestSlopes   = 6 // the extremes of fewer do not bound their median with a confidence of 95%
 )
 
 // passage is one packet's stamps on the two clocks, as the time on the first and the second's lead.
@@ -79,11 +80,11 @@ type drift struct{ rate, uncertainty float64 }
 // drift returns a rate of 0 unless the turns show another beyond doubt.
 func (k *clocks) drift() drift {
 	slopes := slices.Concat(k.requests.slopes(), k.replies.slopes())
-	if len(slopes) < 2 {
+	if len(slopes) < fewestSlopes {
 		return drift{0, clockTolerance}
 	}
 	slices.Sort(slopes)
-	// These ranks bound the median with a confidence of 95%. Where there are too few for that, the extremes do.
+	// These ranks bound the median with a confidence of 95%.
 	n := len(slopes)
 	rank := max(0, int(float64(n)/2-0.98*math.Sqrt(float64(n))))
 	low, median, high := slopes[rank], (slopes[n/2]+slopes[(n-1)/2])/2, slopes[n-1-rank]

@@ -131,10 +131,9 @@ func (r *Result) addTurns(d *document.Document, level document.Level) {
 		turnaround := turn.Segments[stops[serverReads].Segment]
 		t.Add(document.Words("at", units.Time(turn.Start)),
 			document.Words("server", text.When(several, turn.Server.String())),
-
 			document.Number("bytes", units.Count(turn.Request)+"/"+units.Count(turn.Reply)),
 			micros("total", turn.RTT), of(analysis.Network), of(analysis.Transfer), of(analysis.Stack),
-			micros("wake-ups", turn.Components[analysis.Userspace]-turnaround), micros("turnaround", turnaround),
+			micros("wake-up", turn.Components[analysis.Userspace]-turnaround), micros("turnaround", turnaround),
 			of(analysis.Unattributed), micros("then between", turn.Between).At(document.Long),
 			document.Words("waited for", string(turn.Cause)).At(document.Long))
 	}

@@ -283,6 +283,17 @@ func TestClockRatesAreTakenOut(t *testing.T) {
 	}
 }
 
+func TestAFewTurnsThatGrowQuickerAreNoClockRate(t *testing.T) {
+	k := newClocks()
+	for i := range record.Stamp(3) { // the requests quicken and the replies slow down, each by 300 ppm
+		k.requests.add(passage{i * 30e6, 30e3 - i*9e3})
+		k.replies.add(passage{i * 30e6, -10e3 - i*9e3})
+	}
+	if got, want := k.drift(), (drift{0, clockTolerance}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
 func TestAWorkerIsReadBothWays(t *testing.T) {
 	w := newWorld(1)
 	p := w.connect(0)
