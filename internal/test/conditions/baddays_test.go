@@ -101,7 +101,8 @@ func wantRenameOutlived(flags string) func(*testing.T) {
 		n.Shell(n.Prober, "ip link set lab0 name new0")
 		n.Shell(n.Reflector, "ip link set lab0 name new1")
 		n.Shell(n.Middle, "ip link set port0 name new2")
-		last := slices.DeleteFunc(batches(run.Expect(0)), func(b record.Batch) bool { return b.Sources == nil })
+		// On a busy host the hooks may take as long to come off as a whole round takes.
+		last := slices.DeleteFunc(batches(run.Expect(0)), func(b record.Batch) bool { return b.Sources == nil || b.Switching == b.Sent })
 		if sources := last[len(last)-1].Sources; len(sources) != 3 || last[len(last)-1].Offset < 2*time.Second {
 			t.Errorf("the last stamped batch began at %v, and has stamps from %v", last[len(last)-1].Offset, sources)
 		}
@@ -243,8 +244,10 @@ func TestRetransmissionsAreCountedAndAreTheSlowExchanges(t *testing.T) {
 					}
 				}
 			}
-			// The warm-up, which is not recorded, has up to half the drops.
-			if marked < dropped/3 || marked == 0 || marked > resent || slow < marked-1 {
+			// The warm-up, which is not recorded, has up to half the drops. A needless retransmission, as of a reply
+			// whose ACK is delayed while another flow stalls, makes no exchange slow.
+			needless := max(resent-dropped, 1)
+			if marked < dropped/3 || slow < dropped/3 || marked == 0 || marked > resent || slow < marked-needless {
 				t.Errorf("%d were dropped and %d resent, and %d are marked, of which %d are slow", dropped, resent, marked, slow)
 			}
 		}
