@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rawlat/rawlat/internal/mpi"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/process"
 	"github.com/rawlat/rawlat/internal/report/live"
 	"github.com/rawlat/rawlat/internal/report/text"
@@ -52,6 +54,8 @@ type measurement struct {
 	annotate func(*record.Header)
 	// farEnds is the servers that this command has started, whose death may be why a run fails.
 	farEnds []*process.Far
+	// rank is set where the far end is the other rank of an MPI job.
+	rank *mpi.Rank
 }
 
 // measure reports on whatever was measured, even if the run then failed.
@@ -132,7 +136,10 @@ func (f *measureFlags) shown(cmd *cobra.Command, m measurement, title string) st
 // the error say how.
 func (m measurement) run(ctx context.Context, handle func(record.Entry) error) error {
 	died := sync.OnceValue(func() error {
-		if ctx.Err() != nil {
+		switch {
+		case m.rank != nil:
+			return m.rank.AwaitBroken(ctx)
+		case ctx.Err() != nil:
 			return nil
 		}
 		return process.Died(m.farEnds...)
@@ -144,12 +151,18 @@ func (m measurement) run(ctx context.Context, handle func(record.Entry) error) e
 			}
 			if t := entry.Trailer; t != nil && t.Stopped != "" && died() != nil {
 				t.Stopped = died().Error()
+				if m.rank != nil {
+					t.Code = notice.Of(died())
+				}
 			}
 			return handle(entry)
 		})
 	})
-	if err != nil {
-		return errors.Join(died(), err)
+	switch {
+	case err == nil:
+		return nil
+	case m.rank != nil:
+		return cmp.Or(died(), err)
 	}
-	return nil
+	return errors.Join(died(), err)
 }

@@ -148,6 +148,17 @@ func (r *Rank) fail(cause error) {
 // Broken returns why MPI can be used no more, or nil.
 func (r *Rank) Broken() error { return context.Cause(r.broken) }
 
+// AwaitBroken is Broken for a run that has failed, whose context ctx is. When the other rank dies, the run's own
+// connection may close a moment before the lifeline, so it waits for that.
+func (r *Rank) AwaitBroken(ctx context.Context) error {
+	select {
+	case <-r.broken.Done():
+	case <-ctx.Done():
+	case <-time.After(500 * time.Millisecond):
+	}
+	return r.Broken()
+}
+
 // Bind returns a context for the prober's run, which also ends when the job breaks or the other rank is interrupted.
 func (r *Rank) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
