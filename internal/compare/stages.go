@@ -74,7 +74,7 @@ func (p pair) stages() (all []stage.Stage) {
 }
 
 func (p pair) compareStage(host record.Role, name stage.Name, level float64) StageDifference {
-	of := func(run *analysis.Series) stage.Stage { return run.Profile.Of(host, name) }
+	of := func(run *analysis.Series) stage.Stage { return run.Of(host, name) }
 	inA, inB := list.Map(p.a, of), list.Map(p.b, of)
 	a, varianceA := meanOfStage(inA)
 	b, varianceB := meanOfStage(inB)
@@ -117,7 +117,8 @@ func meanOfStage(runs []stage.Stage) (mean, variance float64) {
 	own := stat.Mean(list.Map(runs, func(st stage.Stage) float64 {
 		return math.Pow(float64(st.Mean.High-st.Mean.Value)/z95, 2)
 	}), nil)
-	variance = math.Pow(stageDrift*mean, 2)
+	drift := stageDrift * mean
+	variance = drift * drift
 	if own > variance || math.IsNaN(own) && n < 2 {
 		variance = own
 	}

@@ -109,7 +109,8 @@ func readSymbols(from io.Reader) (table, error) {
 		start, _ := strconv.ParseUint(hex, 16, 64)
 		isPadding := strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_") ||
 			strings.HasPrefix(name, "$")
-		if start != 0 && name != "" && strings.Contains("tTwW", kind) && !isPadding {
+		isCode := strings.ContainsAny(kind, "tTwW")
+		if start != 0 && name != "" && isCode && !isPadding {
 			functions = append(functions, symbol{start, start + longest, plainName(name)})
 		}
 	}

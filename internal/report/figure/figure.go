@@ -58,7 +58,7 @@ type Chart interface {
 	Draw(Canvas)
 }
 
-// FullWidth, embedded in a chart, has it always laid out for Width. It then only shrinks to a column.
+// FullWidth is embedded in a chart that is always laid out for Width. It then only shrinks to a column.
 type FullWidth struct{}
 
 func (FullWidth) fullWidth() {}

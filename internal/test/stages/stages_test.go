@@ -291,7 +291,15 @@ func TestOtherConditions(t *testing.T) {
 		"--stamps socket --count 8000 --rounds 4", "--explain --count 8000 --rounds 4",
 	} {
 		t.Run(args, func(t *testing.T) {
-			s := n.Measure("--stages --layers udp", args).Series[0]
+			run := n.Measure("--stages --layers udp", args)
+			// A stall of the machine in one kind of period rightly costs an open loop its means, and so its stages.
+			for tries := 1; tries < 6 && !run.Series[0].StampedRTT.At(analysis.Mean).Known(); tries++ {
+				if len(run.Series[0].Stages) > 0 || !run.Has(notice.NotSampled) {
+					t.Fatalf("without means there are %d stages, and the notes %q", len(run.Series[0].Stages), run.Notes)
+				}
+				run = n.Measure("--stages --layers udp", args)
+			}
+			s := run.Series[0]
 			checkSums(t, s, record.Prober, record.Reflector)
 			for _, host := range []record.Role{record.Prober, record.Reflector} {
 				if s.Of(host, stage.UDP).Mean.Value <= 0 || s.Of(host, stage.IP).Mean.Value <= 0 {

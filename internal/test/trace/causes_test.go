@@ -33,8 +33,10 @@ func blockedRedis(p *pair) (int, string) {
 	p.start(nil, "chrt --fifo --pid 1 %d", p.startRedis().Process.Pid).Expect(0)
 	cli := fmt.Sprintf("redis-cli -h %s -p %d", p.server, redisPort)
 	p.start(p.Prober, `%s eval 'for i=1,100000 do redis.call("set", "k"..i, 1) end' 0`, cli).Expect(0)
-	p.start(p.Prober, "%s -r 10000 -i 0.02 keys '*none*'", cli)
-	return redisPort, cli + " -r 300 -i 0.001 get k1"
+	// It asks only while the command runs. At other times its own turns would be all that the server's trace holds.
+	p.start(p.Prober, `sh -c 'until [ -e asking ]; do sleep 0.01; done; %s -r 3000 -i 0.02 keys "*none*" & `+
+		`while [ -e asking ]; do sleep 0.01; done; kill $!'`, cli)
+	return redisPort, "sh -c 'touch asking; " + cli + " -r 300 -i 0.001 get k1; rm asking'"
 }
 
 const onClient, onServer = "client.rawlat", "server.rawlat"
