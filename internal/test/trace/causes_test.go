@@ -30,13 +30,14 @@ func pingPongWith(server, client string) func(*pair) (int, string) {
 // blockedRedis has another client, which no command traces, keep the server busy half of the time.
 func blockedRedis(p *pair) (int, string) {
 	// It runs ahead of the machine's other work, which would otherwise be the true cause of its slowest turns.
-	p.start(nil, "chrt --fifo --pid 1 %d", p.startRedis().Process.Pid).Expect(0)
+	// The command has another core, since on the server's it could not even ask while the server is busy.
+	p.shell(nil, "taskset -pc 1 %[1]d; chrt --fifo --pid 1 %[1]d", p.startRedis().Process.Pid)
 	cli := fmt.Sprintf("redis-cli -h %s -p %d", p.server, redisPort)
 	p.start(p.Prober, `%s eval 'for i=1,100000 do redis.call("set", "k"..i, 1) end' 0`, cli).Expect(0)
 	// It asks only while the command runs. At other times its own turns would be all that the server's trace holds.
 	p.start(p.Prober, `sh -c 'until [ -e asking ]; do sleep 0.01; done; %s -r 3000 -i 0.02 keys "*none*" & `+
 		`while [ -e asking ]; do sleep 0.01; done; kill $!'`, cli)
-	return redisPort, "sh -c 'touch asking; " + cli + " -r 300 -i 0.001 get k1; rm asking'"
+	return redisPort, "sh -c 'touch asking; taskset -c 0 " + cli + " -r 300 -i 0.001 get k1; rm asking'"
 }
 
 const onClient, onServer = "client.rawlat", "server.rawlat"
