@@ -2,6 +2,7 @@ package compose
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 
@@ -134,7 +135,13 @@ func glanceCells(s *analysis.Series) (cells row) {
 	for _, p := range glanceParts[1:] {
 		cells = append(cells, only(p.isIn(s), number(p.head, micros(p.in(j)))))
 	}
-	return cells
+	return append(cells, only(missesMedian(s), number("sum", micros(j.RTT))))
+}
+
+// missesMedian reports whether a series' typical parts visibly fail to add up to its median. In a short run on a
+// restless host, all the instrumented exchanges may be slower than the bare ones' median, or all quicker.
+func missesMedian(s *analysis.Series) bool {
+	return hasTypical(s) && math.Abs(float64(s.Typical.RTT/s.RTT.At(analysis.P50).Value)-1) > 0.05
 }
 
 // addGlance adds the first screen's table of the split, with the round trips if they fit.
@@ -171,6 +178,7 @@ func partTerms(split seriesList) (terms string) {
 		meaning := cmp.Or(when(p.head == "stack" && !farKernel, "the prober's kernel"), p.meaning)
 		terms += when(slices.ContainsFunc(split, p.isIn) || p.head == "network" && bounded, p.head+": "+meaning+". ")
 	}
+	terms += when(slices.ContainsFunc(split, missesMedian), "sum: of the parts, where too few split exchanges were near p50. ")
 	return terms + when(bounded, "A range or ≤ is a bound: some network is unattributed.")
 }
 

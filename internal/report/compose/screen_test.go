@@ -71,6 +71,20 @@ func TestAPartIsCalledLargestOnlyIfTheUnattributedCannotChangeThat(t *testing.T)
 	}
 }
 
+func TestPartsThatMissTheMedianAreGivenTheirSum(t *testing.T) {
+	run := summaryOf(t, synth.Run{Series: []synth.Series{synth.Layer(record.UDP, 64)}, Rounds: 6, PerRound: 40})
+	for _, factor := range []analysis.Nanos{1, 1.3} {
+		run.Series[0].Typical.RTT = factor * run.Series[0].RTT.P50.Value
+		var screen strings.Builder
+		if err := document.Terminal(&screen, Run(run), false); err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(screen.String(), "  sum\n") != (factor > 1) {
+			t.Errorf("with parts of %v times the median:\n%s", factor, &screen)
+		}
+	}
+}
+
 func TestAPlainRunsPageHasNoHeadingOfMPI(t *testing.T) {
 	run := synth.Run{Series: []synth.Series{synth.Layer(record.UDP, 64)}, Rounds: 6, PerRound: 40}
 	if page, err := document.HTML(Run(summaryOf(t, run))); err != nil || bytes.Contains(page, []byte("<h2>MPI")) {

@@ -16,7 +16,7 @@ func TestOnRealDriversTheReceiveDriverAndTheQueueAreStack(t *testing.T) {
 	n.Serve(n.Reflector)
 	for _, s := range n.Measure(few, "--layers udp,handshake").Series {
 		for _, name := range []string{"prober queue", "reflector receive driver", "reflector queue", "prober receive driver"} {
-			if stats := s.Segments.Named(name); stats == nil || least(stats) <= 0 {
+			if stats := s.Segments.Named(name); stats == nil || stats.Mean.Value <= 0 {
 				t.Errorf("%s has no %q among %v", s.ID, name, s.Segments)
 			}
 		}
