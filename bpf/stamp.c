@@ -108,8 +108,14 @@ static __always_inline __u32 slot_of(struct header header, bool ingress)
 	struct shortcut *shortcut = bpf_map_lookup_elem(&shortcuts, &place);
 
 	if (shortcut && shortcut->token == header.token) {
-		struct span *span = &shortcut->legs[header.kind == KIND_REPLY][ingress];
+		struct span *span = &shortcut->legs[0][ingress];
 
+		/* Without CAP_PERFMON, a verifier that guards against Spectre refuses an index that differs by the
+		 * path taken. The barrier keeps the compiler from making one of this. */
+		if (header.kind == KIND_REPLY) {
+			span = &shortcut->legs[1][ingress];
+			asm volatile("" : "+r"(span));
+		}
 		if (header.sequence - span->first < span->count)
 			return span->base + (header.sequence - span->first);
 	}
