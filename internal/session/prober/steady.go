@@ -53,9 +53,9 @@ type steadyBatch struct {
 	*running
 	boxes    boxCheck
 	lastSent []record.Stamp // by pair, of the latest exchange that is written
-	lastDue  record.Stamp   // of any pair's
+	lastDue  record.Stamp   // when the latest written exchange was due, over all pairs
 	period   time.Duration
-	sampled  []int // the periods that are
+	sampled  []int // the numbers of the periods that --stages samples
 }
 
 // runSteady runs a steady batch, and writes its rounds. It also returns when the latest of its exchanges was due.
@@ -101,7 +101,7 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 		Instrumented: spec.instrumented, Bare: spec.bare, RoundSize: spec.roundSize, ServerWait: wire.SilenceLimit,
 		Reliable: s.reliable(), RoundTrip: s.roundTrip, ControlRoundTrip: b.hosts.controlRoundTrip(),
 		Timeout: usual.timeout, UnderWay: usual.underWay,
-		Patience: usual.patience, Silence: s.silence, GiveUpAfter: b.patience.Layer,
+		Patience: usual.patience, SilenceBefore: s.silence, GiveUpAfter: b.patience.Layer,
 	}
 	c.Period = steady.PeriodFor(c.Length, rate, b.plan.Every)
 	if len(b.hosts.samplers) > 0 { // it needs twice the periods
@@ -203,7 +203,7 @@ func (b *steadyBatch) writeRound(round steady.Round, request wire.Collect, all r
 	}
 	// Stamps that a server did not deliver are missing, and must lower the share that is split.
 	if round.Stamped != nil && farErr == nil {
-		leaveUnstamped(&batch, round)
+		clearPartialStamps(&batch, round)
 		b.boxes.add(b.series, batch)
 		b.boxes.warn(&b.out.next)
 		if err := checkSYNsLeft(batch, all); err != nil {
@@ -215,8 +215,9 @@ func (b *steadyBatch) writeRound(round steady.Round, request wire.Collect, all r
 	return cmp.Or(b.write(record.Round{Instrumented: round.Instrumented, Batches: []record.Batch{batch}}), err, farErr)
 }
 
-// leaveUnstamped leaves only their round trips to the exchanges that only some hooks were on for, and counts those.
-func leaveUnstamped(batch *record.Batch, round steady.Round) {
+// clearPartialStamps clears all but the round trip of each exchange that only some hooks were on for, and counts it
+// as Switching.
+func clearPartialStamps(batch *record.Batch, round steady.Round) {
 	replies, row := repliesOf(batch.Columns), 0
 	for pair, rows := range round.Rows {
 		stamped := round.Stamped[pair]

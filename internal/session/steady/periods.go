@@ -53,7 +53,7 @@ func WindowFor(count int, rate float64, pairs int) int {
 
 func (d *driver) current() *period { return d.periods[len(d.periods)-1] }
 
-// advancePeriod goes on to the next period, if it is time to. sentBefore is what sent returned a tick ago.
+// advancePeriod goes on to the next period, if it is time to. sentBefore is what had been sent before the last sleep.
 func (d *driver) advancePeriod(sentBefore []int) {
 	p, elapsed := d.current(), d.elapsed()
 	// A server did not answer when this period began, and now it does. Nothing in the period can be split, so it
@@ -63,7 +63,7 @@ func (d *driver) advancePeriod(sentBefore []int) {
 		return
 	}
 	// The replies that an outage or a stall holds up are the ones most worth splitting, so the hooks wait for them.
-	// They wait only for what had been sent a tick before the planned end, which on a healthy path is answered by then.
+	// They wait only for what had been sent before the sleep that ran up to the planned end.
 	if p.awaited == nil {
 		p.awaited = sentBefore
 	}
@@ -82,8 +82,8 @@ func (d *driver) advancePeriod(sentBefore []int) {
 	}
 }
 
-// switchPeriod ends the current period, and begins one of the other kind if it can. So a stall that begins in a bare
-// period may stay bare to its end, and its exchanges are then not split.
+// switchPeriod ends the current period, and begins one of the other kind if it can. Hooks are not put on while a
+// server is behind, so a stall that begins in a bare period may stay bare to its end, and is then not split.
 func (d *driver) switchPeriod() {
 	p := d.current()
 	d.endPeriod()
@@ -116,7 +116,7 @@ func (d *driver) beginPeriod(number int, instrumented bool) {
 		}
 		return watched
 	})
-	if d.succeeded(err) {
+	if d.noteResult(err) {
 		// What was sent while the hosts began to watch may have been stamped by only some.
 		for i, pair := range d.pairs {
 			p.stamped = append(p.stamped, wire.Rows{From: pair.next(), To: watched[i].To})
@@ -144,7 +144,7 @@ func (d *driver) hooksOff() bool {
 	if !p.instrumented {
 		return true
 	}
-	off := d.succeeded(d.hosts.HooksOff())
+	off := d.noteResult(d.hosts.HooksOff())
 	p.end = d.sent() // what was sent while they came off is not bare
 	return off
 }

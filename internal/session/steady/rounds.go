@@ -110,7 +110,7 @@ func (d *driver) roundOf(p *period, end []int) Round {
 func (d *driver) write(round Round) bool {
 	if slices.ContainsFunc(round.Rows, func(rows wire.Rows) bool { return rows.Len() > 0 }) {
 		err := d.hosts.Write(round)
-		d.succeeded(err)
+		d.noteResult(err)
 		if round.CanWait && errors.Is(err, wire.ErrUnanswered) {
 			return false
 		}

@@ -19,16 +19,16 @@ const (
 	quietLimit = 3 * time.Second
 )
 
-// silence is what is known of why replies might stay away.
-type silence struct {
-	troubled record.Stamp // when a server last seemed stalled or out of reach, or the prober was stopped
-	stopped  record.Stamp // when the prober was last found to have been stopped, as by SIGSTOP
+// stalls is what is known of why replies might be late rather than lost.
+type stalls struct {
+	lastTrouble    record.Stamp // when a server last seemed stalled or out of reach, or the prober was stopped
+	lastProberStop record.Stamp // when the prober was last found to have been stopped, as by SIGSTOP
 }
 
 // quiet returns how long the series has gone without a reply, in this batch and those before it.
 // It is 0 if some pair's latest exchange is answered.
 func (d *driver) quiet() time.Duration {
-	quiet := d.Silence + d.elapsed()
+	quiet := d.SilenceBefore + d.elapsed()
 	for _, p := range d.pairs {
 		if p.answered(p.next() - 1) {
 			return 0
@@ -48,14 +48,15 @@ func (d *driver) watchSilence() {
 		return
 	}
 	// While the prober was stopped nobody was listening, so that time was no silence.
-	if d.silence.stopped != record.Missing {
-		quiet = min(quiet, d.since(d.silence.stopped))
+	if d.stalls.lastProberStop != record.Missing {
+		quiet = min(quiet, d.since(d.stalls.lastProberStop))
 	}
 	asked := d.clock.Now()
-	there := d.succeeded(d.hosts.Ping())
+	there := d.noteResult(d.hosts.Ping())
 	if d.since(asked) > overdue+2*d.ControlRoundTrip {
-		d.silence.troubled = d.clock.Now()
+		d.stalls.lastTrouble = d.clock.Now()
 	}
+	quiet = min(quiet, d.quiet()) // a reply may have come during the ping
 	// At a low rate a few losses in a row take long, and are no reason to give up.
 	const few = 20 // exchanges
 	fewLosses := time.Duration(few / d.Rate * float64(time.Second))
@@ -63,8 +64,7 @@ func (d *driver) watchSilence() {
 	case d.GiveUpAfter > 0 && quiet >= d.GiveUpAfter+fewLosses:
 		d.ending = GaveUp
 	// A flow that was opened during an outage is dead too, so a later batch tries again, after half that time.
-	// The silence is read again, since a reply may have come during the ping.
-	case d.ReopenAfter > 0 && there && min(quiet, d.quiet()) >= d.ReopenAfter && d.elapsed() >= d.ReopenAfter/2:
+	case d.ReopenAfter > 0 && there && quiet >= d.ReopenAfter && d.elapsed() >= d.ReopenAfter/2:
 		d.ending = Reopen
 	}
 }
@@ -73,10 +73,12 @@ func (d *driver) noteStops() {
 	for _, p := range d.pairs {
 		if stopped := p.Live.TakeStopped(); stopped > 0 {
 			d.hosts.ProberStopped(stopped)
-			d.silence = silence{troubled: d.clock.Now(), stopped: d.clock.Now()}
+			d.noteProberStop()
 		}
 	}
 }
+
+func (d *driver) noteProberStop() { d.stalls = stalls{d.clock.Now(), d.clock.Now()} }
 
 // lossWait is how long a silence must last, in mid-batch, before its exchanges count as lost.
 func (d *driver) lossWait() time.Duration { return max(quietLimit, d.Timeout) }
@@ -109,6 +111,8 @@ func (d *driver) pairSettled(p *pair, end int, wait time.Duration) bool {
 		return true
 	case sent == record.Missing: // it is being sent this moment
 		return false
+	case d.since(d.stalls.lastProberStop) < overdue: // the loop has yet to read what came meanwhile
+		return false
 	case d.since(sent) > wire.SilenceLimit:
 		return true
 	case d.Reliable:
@@ -120,5 +124,5 @@ func (d *driver) pairSettled(p *pair, end int, wait time.Duration) bool {
 			return d.since(p.repliedAt(later)) > d.Timeout
 		}
 	}
-	return d.since(max(sent, p.lastHeard())) > wait && d.since(d.silence.troubled) > wait
+	return d.since(max(sent, p.lastHeard())) > wait && d.since(d.stalls.lastTrouble) > wait
 }

@@ -50,8 +50,8 @@ type Loops interface {
 	Halt()
 }
 
-// Hosts is every host of the session, the prober included. A server that does not answer within a few seconds gives
-// wire.ErrUnanswered, and the batch goes on. Any other error ends it.
+// Hosts is every host of the session, the prober included. While the loops run, a server that does not answer
+// within a few seconds gives wire.ErrUnanswered, and the batch goes on. Any other error ends it.
 type Hosts interface {
 	// HooksOn attaches every host's hooks, and tells them which rows to stamp in this period. It calls rows once
 	// they are attached, since that takes long and the loops go on meanwhile.
@@ -94,8 +94,8 @@ type Config struct {
 	// Patience is how long a reliable flow's last replies are waited for, while the reflector answers otherwise.
 	Patience time.Duration
 
-	// Silence is how long the series had gone without a reply when its previous batch ended.
-	Silence time.Duration
+	// SilenceBefore is how long the series had gone without a reply when its previous batch ended.
+	SilenceBefore time.Duration
 	// GiveUpAfter and ReopenAfter, if set, are the silences that end the batch with GaveUp and with Reopen.
 	GiveUpAfter, ReopenAfter time.Duration
 }
@@ -105,7 +105,7 @@ type Ending int
 
 // The endings.
 const (
-	Finished Ending = iota // it sent its count, or was stopped
+	Finished Ending = iota // silence has not ended it: it sent its count, was stopped, or is still going on
 	GaveUp                 // no reply came for Config.GiveUpAfter
 	Reopen                 // none came for Config.ReopenAfter, though the reflector answers: the flow may be dead
 )
@@ -131,14 +131,14 @@ type driver struct {
 	began      record.Stamp
 	periods    []*period     // those not yet written whole, oldest first; the last is going on
 	nextSwitch time.Duration // after began, when the current period is planned to end
-	silence    silence
+	stalls     stalls
 
 	ending Ending
 	err    error // the first that ends the batch
 }
 
 // Run begins the loops and drives them to their end. Every exchange is written, even with an error, except for the
-// last few if they were still under way.
+// last few if they were still under way, and a round that Hosts.Write refuses as no measurement of the path.
 func Run(config Config, clock Clock, loops Loops, hosts Hosts) (Outcome, error) {
 	d := &driver{Config: config, clock: clock, loops: loops, hosts: hosts, nextSwitch: config.Period}
 	for _, b := range loops.Batches() {
@@ -178,7 +178,12 @@ func (d *driver) sleep() {
 			wait = min(wait, left)
 		}
 	}
+	began := d.clock.Now()
 	d.clock.Sleep(wait, d.loops.Done())
+	// The loops report a stop of the whole process too, but this goroutine may be the first to run after it.
+	if d.since(began) > wait+time.Second {
+		d.noteProberStop()
+	}
 }
 
 // finish stops the loops and writes all that is left.
@@ -198,7 +203,7 @@ func (d *driver) finish() {
 
 // lastRepliesSettled reports whether a batch that has sent everything need wait no longer.
 func (d *driver) lastRepliesSettled() bool {
-	if d.Reliable && d.quiet() > d.Patience && d.since(d.silence.troubled) > d.Patience {
+	if d.Reliable && d.quiet() > d.Patience && d.since(d.stalls.lastTrouble) > d.Patience {
 		return true
 	}
 	return d.settled(d.sent(), d.Timeout+pace.LastReplyGrace)
@@ -221,10 +226,11 @@ func (d *driver) allSent() bool {
 	return true
 }
 
-// succeeded reports whether a request was carried out. An error ends the batch, unless a server merely did not answer.
-func (d *driver) succeeded(err error) bool {
+// noteResult records a request that a server did not answer as trouble, and any other error as the batch's end.
+// It reports whether the request was carried out.
+func (d *driver) noteResult(err error) bool {
 	if errors.Is(err, wire.ErrUnanswered) {
-		d.silence.troubled = d.clock.Now()
+		d.stalls.lastTrouble = d.clock.Now()
 	} else {
 		d.err = cmp.Or(d.err, err)
 	}

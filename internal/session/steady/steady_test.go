@@ -373,7 +373,7 @@ func TestSilenceEndsABatch(t *testing.T) {
 	forever := span{5 * time.Second, time.Hour}
 	t.Run("without a duration it gives up", func(t *testing.T) {
 		w, c := &world{drops: forever}, configFor(100, 10*time.Minute)
-		c.GiveUpAfter, c.Silence = wire.SilenceLimit, time.Minute // which the first replies make void
+		c.GiveUpAfter, c.SilenceBefore = wire.SilenceLimit, time.Minute // which the first replies make void
 		outcome := w.mustRun(t, c)
 		if outcome.Ending != GaveUp {
 			t.Errorf("it ended with %v", outcome.Ending)
@@ -382,7 +382,7 @@ func TestSilenceEndsABatch(t *testing.T) {
 	})
 	t.Run("an earlier batch's silence counts", func(t *testing.T) {
 		w, c := &world{drops: span{0, time.Hour}}, configFor(100, 10*time.Minute)
-		c.GiveUpAfter, c.Silence = wire.SilenceLimit, 20*time.Second
+		c.GiveUpAfter, c.SilenceBefore = wire.SilenceLimit, 20*time.Second
 		w.mustRun(t, c)
 		wantBetween(t, "the end", w.time(), 10*time.Second, 11*time.Second)
 	})
