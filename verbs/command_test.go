@@ -211,7 +211,7 @@ func TestAnAdapterKeepsASteadyRate(t *testing.T) {
 			t.Errorf("%s: sent %d, lost %d, %d unstamped, and bare %+v", s.ID, s.Sent, s.Lost, s.Unstamped, s.BareRTT)
 		}
 		wire := s.Segments.Named("wire + switch")
-		if s.Conditions.Operation == UDSend && (wire == nil || (time.Duration(wire.Mean.Value)-standInWire).Abs() > 20) {
+		if s.Conditions.Operation == UDSend && (wire == nil || (time.Duration(wire.P50.Value)-standInWire).Abs() > 20) {
 			t.Errorf("the stand-in's wire is %+v", wire)
 		}
 	}
@@ -232,7 +232,7 @@ func TestBreakdownOfAnAdapter(t *testing.T) {
 	}
 	wire := ud.Segments.Named("wire + switch")
 	if t.Logf("%.0f%% of %s is split", 100*ud.StampedShare, ud.ID); ud.StampSource != "hardware" || wire == nil ||
-		(time.Duration(wire.Mean.Value)-standInWire).Abs() > 20 {
+		(time.Duration(wire.P50.Value)-standInWire).Abs() > 20 {
 		t.Errorf("the stand-in's wire is %+v among %+v", wire, ud.Segments)
 	}
 	says := func(texts []string, part string) bool { return strings.Contains(strings.Join(texts, "\n"), part) }

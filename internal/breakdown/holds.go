@@ -30,7 +30,10 @@ const maxHolds = 8
 func (l *Layout) holdsIn(segment Segment, covered []int, ends []Mark) (held []record.Unstamped) {
 	stops := l.Path.Stops
 	for _, i := range covered {
-		held = append(held, stops[i].Holds...)
+		// Where a peer gave no stamps, the segment is named after all of that host already.
+		if !stops[i].InReply || slices.ContainsFunc(ends, func(end Mark) bool { return end.Index == i }) {
+			held = append(held, stops[i].Holds...)
+		}
 	}
 	// What a host names for a whole batch lies between its own clock and the next.
 	if len(ends) > 2 {

@@ -19,6 +19,8 @@ type Inspection struct {
 	// Edges lists the lowest of them, the adapters first.
 	Edges []Edge
 
+	// looped means that the peer is in this namespace too, so that a veth pair within it is the cable between them.
+	looped  bool
 	devices []netlink.Link // all of them, the edges too
 	passed  []Holder       // those above the edges that take a socket timestamp of their own, or hide the packet
 }
@@ -67,7 +69,7 @@ type target struct {
 // Inspect follows some interfaces of the calling thread's network namespace down to their edges. Where a bridge or a
 // tunnel has several ways on, it takes that to peer, or all of them if peer is the zero address or the way is unknown.
 func Inspect(peer netip.Addr, ifaces ...string) *Inspection {
-	in := &Inspection{}
+	in := &Inspection{looped: isLocal(peer)}
 	for _, name := range ifaces {
 		if link, err := netlink.LinkByName(name); err == nil {
 			in.descend(link, target{address: peer})
@@ -111,7 +113,7 @@ func (in *Inspection) descend(link netlink.Link, to target) {
 		lower = Under(link)
 	}
 	if len(lower) == 0 {
-		in.Edges = append(in.Edges, edgeOf(link))
+		in.Edges = append(in.Edges, in.edgeOf(link))
 	} else if tunnels[link.Type()] != "" || link.Type() == "openvswitch" || link.Type() == "veth" {
 		in.passed = append(in.passed, deviceHolder(link))
 	}
@@ -119,18 +121,26 @@ func (in *Inspection) descend(link netlink.Link, to target) {
 		in.descend(below, to)
 	}
 	if len(in.Edges) == 0 { // its only routes lead back to itself
-		in.Edges = append(in.Edges, edgeOf(link))
+		in.Edges = append(in.Edges, in.edgeOf(link))
 	}
 }
 
-func edgeOf(link netlink.Link) Edge {
+func isLocal(address netip.Addr) bool {
+	if !address.IsValid() {
+		return false
+	}
+	routes, err := netlink.RouteGet(address.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}
+
+func (in *Inspection) edgeOf(link netlink.Link) Edge {
 	attrs := link.Attrs()
 	e := Edge{
 		Name: attrs.Name, Index: attrs.Index, Kind: Opaque, link: link,
 		Ethernet:   attrs.EncapType == "ether" || attrs.EncapType == "loopback",
 		GenericXDP: hasXDP(link, nl.XDP_ATTACHED_SKB),
 	}
-	leaves := attrs.NetNsID >= 0
+	leaves := attrs.NetNsID >= 0 || in.looped && link.Type() == "veth"
 	switch kind := link.Type(); {
 	case leaves && kind == "veth" && (hasXDP(link, nl.XDP_ATTACHED_DRV) || setting(e.Name, unix.ETHTOOL_GGRO) != 0):
 		e.Kind, e.PeerIndex = PolledVeth, attrs.ParentIndex

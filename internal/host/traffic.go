@@ -28,8 +28,8 @@ func ReadReceived() Received {
 }
 
 // Carriers names the devices besides the expected ones that may have carried some packets, which have come in
-// since the counters were read. Those are any that received as many while the expected ones did not, and any veth
-// with both ends in this namespace that did, since a firewall or a tc program can send packets through that and back.
+// since the counters were read. Those are any that received as many while the expected ones did not, and any that
+// did and gets its packets from another device of this host.
 func (before Received) Carriers(packets int, expected []string) (names []string) {
 	now := ReadReceived()
 	enough := func(devices ...string) bool {
@@ -40,14 +40,20 @@ func (before Received) Carriers(packets int, expected []string) (names []string)
 		return 2*sum > int64(packets)
 	}
 	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if packets > 0 && enough(name) && !slices.Contains(expected, name) && (!enough(expected...) || isHairpin(name)) {
+		if packets > 0 && enough(name) && !slices.Contains(expected, name) && (!enough(expected...) || isInner(name)) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-func isHairpin(name string) bool {
+// isInner holds of a tunnel, and of a veth with both ends in this namespace: a firewall or a tc program can send
+// packets through that and back.
+func isInner(name string) bool {
 	link, err := netlink.LinkByName(name)
-	return err == nil && link.Type() == "veth" && link.Attrs().NetNsID < 0
+	if err != nil {
+		return false
+	}
+	kind := link.Type()
+	return tunnels[kind] != "" || kind == "wireguard" || kind == "veth" && link.Attrs().NetNsID < 0
 }

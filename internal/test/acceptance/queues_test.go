@@ -151,5 +151,5 @@ func TestDeferredInterruptsAreNamed(t *testing.T) {
 	n.InSysfs(n.Reflector, "lab0", "echo 2 >napi_defer_hard_irqs; echo 2000000 >gro_flush_timeout")
 	after := n.Run(few, "--layers udp").Expect(0)
 	compared := rig.Start(t, nil, rig.Rawlat(t, "compare --format markdown", before.File(), after.File()))
-	compared.Expect(0, "reflector deferred interrupts", "napi_defer_hard_irqs 2, gro_flush_timeout 2000000")
+	compared.Expect(0, "reflector deferred interrupts", `napi\_defer\_hard\_irqs 2, gro\_flush\_timeout 2000000`)
 }
