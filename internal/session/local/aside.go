@@ -22,8 +22,8 @@ const (
 	// shortestGap is the least time between exchanges in which a loop can lend enough of its CPU.
 	shortestGap = 75 * time.Microsecond
 	// busyShare is the share of its time that a loop waits for its CPU on a busy host. Other programs would then
-	// take all the time that it lends.
-	busyShare = 0.03
+	// take all the time that it lends. Beside one of those it waits half of the time; being woken costs it a tenth.
+	busyShare = 0.25
 	// holdOff is how long a loop keeps its CPU after other programs took what it lent.
 	holdOff = 5 * time.Second
 	// longestLoan bounds the time at the lowest priority of a server that cannot see the loop that lends to it.
