@@ -192,8 +192,7 @@ func (sc *scheduler) runSlot(g *group, until time.Time, slotsLeft int) error {
 }
 
 // switchTo opens a group's flows if they must be alone on the path, and closes any others of that kind.
-// That may restart
-// a port. Each of those steps ends with a call across the path, so the path is back when this returns.
+// That may restart a port. Each of those steps ends with a call across the path, so the path is back when this returns.
 func (sc *scheduler) switchTo(g *group) {
 	sc.warnOfControl()
 	own := g.series[0].set

@@ -418,6 +418,21 @@ func TestAStoppedProberIsNoSilentPeer(t *testing.T) {
 	wantBetween(t, "the stop", w.stopped, 40*time.Second, 40*time.Second+tick)
 }
 
+func TestAReplyThatAwaitsAStoppedProberIsNotLost(t *testing.T) {
+	// The stop begins just after the last send, and the driver goes on a moment before the loop does.
+	const resumed = 50 * time.Second
+	undisturbed, c := &world{}, configFor(100, 2*time.Second)
+	undisturbed.mustRun(t, c)
+	w := &world{proberStop: span{undisturbed.rows[199].sent + roundTrip/2, resumed + overdue/2}}
+	w.onSleep = func(at time.Duration) {
+		if at < resumed && w.proberStop.holds(at+tick) {
+			w.pass(resumed - tick - at)
+		}
+	}
+	w.mustRun(t, c)
+	wantBetween(t, "answered", len(w.rows)-w.count(lost), 200, 200)
+}
+
 func TestExchangesUnderWayAtAStopAreLeftOut(t *testing.T) {
 	w, c := &world{stall: span{2990 * time.Millisecond, time.Hour}}, configFor(1000, time.Minute)
 	c.UnderWay = time.Second
