@@ -27,8 +27,8 @@ func findings(s *analysis.Summary) []string {
 			analysis.P50.Needs()), lossFinding(s))
 	} else {
 		lead := leadOf(measured)
-		sentences = append(sentences, headline(s, lead), shares(lead), stageFinding(lead), tail(lead),
-			causeFinding(lead), periodFinding(lead))
+		sentences = append(sentences, withCaveat(headline(s, lead), lead.Caveat), shares(lead), stageFinding(lead),
+			tail(lead), causeFinding(lead), periodFinding(lead))
 		sentences = append(sentences, layerCosts(s, measured, lead)...)
 		sentences = append(sentences, peakBandwidth(measured))
 		for _, c := range conditions {
@@ -88,7 +88,7 @@ func headline(run *analysis.Summary, s *analysis.Series) string {
 	if s.RTT.Withheld(analysis.P999) == stats.Lost {
 		sentence += "; that is of the answered exchanges, and " + units.Percent(s.LostShare()) + " were lost"
 	}
-	return withCaveat(sentence, s.Caveat)
+	return sentence
 }
 
 func shares(s *analysis.Series) string {

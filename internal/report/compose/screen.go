@@ -64,12 +64,12 @@ func addHeadline(d *document.Document, run *analysis.Summary) {
 		sentence = "In the simulated lab, t" + strings.TrimPrefix(sentence, "T")
 	}
 	if j := lead.Typical; j != nil && j.RTT > 0 && !asStamped(lead) {
-		sentence += largestPart(j)
+		sentence += "." + largestPart(j)
 		if len(lead.Hops) == 1 {
 			sentence += "; the switch takes " + when(lead.AtMost[inSwitch] != nil, "at least ") + spelled(j.InSwitch())
 		}
-		sentence += "."
 	}
+	sentence = withCaveat(sentence, lead.Caveat)
 	// The table may have no room for the slowest exchange, and its percentiles hide a stall.
 	d.Add(document.Short, document.List{Items: []document.Item{{Text: sentence + " " + slowestFinding(run)}}})
 }
