@@ -80,9 +80,18 @@ func (sc *scheduler) runRound(g *group, until time.Time) (round record.Round, er
 
 // addBatch measures one batch of a round, and deals with its failure.
 func (sc *scheduler) addBatch(round *record.Round, s *series, spec batchSpec) {
+	began := probe.Now()
 	batch, err := sc.measure(s, spec)
-	if batch.Sent > 0 {
+	switch {
+	case batch.Sent > 0:
 		round.Batches = append(round.Batches, batch)
+	case errors.Is(err, probe.ErrSilent):
+		// The warm-up is not recorded, so its unanswered message stands for the exchange that it held up.
+		missed := sc.missedBatch(s, []record.Stamp{began}, err)
+		missed.CPU = map[record.Role]record.Scheduled{
+			record.Prober: {Wall: time.Duration(probe.Now()-began) * time.Duration(s.pairs())},
+		}
+		round.Batches = append(round.Batches, missed)
 	}
 	if round.Instrumented && !sc.deadline.over() {
 		sc.boxes.add(s, batch)
