@@ -35,8 +35,8 @@ func blockedRedis(p *pair) (int, string) {
 	cli := fmt.Sprintf("redis-cli -h %s -p %d", p.server, redisPort)
 	p.start(p.Prober, `%s eval 'for i=1,100000 do redis.call("set", "k"..i, 1) end' 0`, cli).Expect(0)
 	// It asks only while the command runs. At other times its own turns would be all that the server's trace holds.
-	p.start(p.Prober, `sh -c 'until [ -e asking ]; do sleep 0.01; done; %s -r 3000 -i 0.02 keys "*none*" & `+
-		`while [ -e asking ]; do sleep 0.01; done; kill $!'`, cli)
+	p.start(p.Prober, `sh -c 'while :; do until [ -e asking ]; do sleep 0.01; done; %s -r 3000 -i 0.02 keys "*none*" & `+
+		`while [ -e asking ]; do sleep 0.01; done; kill $!; done'`, cli)
 	return redisPort, "sh -c 'touch asking; taskset -c 0 " + cli + " -r 300 -i 0.001 get k1; rm asking'"
 }
 
@@ -108,7 +108,7 @@ func TestExplainKnowsTheProgramsOwnCauses(t *testing.T) {
 			planted := slices.IndexFunc(causes, func(c cause) bool { return c.Cause+" "+c.Host == plants[name].want })
 			tracer := slices.IndexFunc(causes, func(c cause) bool { return c.Name == "rawlat" })
 			if planted < 0 || tracer >= 0 && tracer < planted || causes[0].Cause != "task" && planted != 0 {
-				t.Errorf("%+v", causes)
+				t.Errorf("%+v in:\n%s", causes, p.start(nil, "rawlat report %s %s", onClient, onServer).Expect(0).Out())
 			}
 		})
 	}

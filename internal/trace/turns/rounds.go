@@ -64,7 +64,8 @@ type dealer struct {
 	causes   causeTally
 	slowest  slowestTurns
 	setAside int
-	unproven bool // some turn's network holds a host's software
+	asideOf  map[*series]int // the same, by series
+	unproven bool            // some turn's network holds a host's software
 	waits    []wait
 }
 
@@ -74,7 +75,7 @@ func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
 		total += s.used
 	}
 	size := min(max((total+wantedRounds-1)/wantedRounds, smallestRound), largestRound)
-	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}}
+	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}, asideOf: map[*series]int{}}
 }
 
 func (*dealer) seen(*link, *turn)               {}
@@ -91,9 +92,10 @@ func (d *dealer) settled(x *exchange) error {
 		return nil
 	}
 	one, home := d.dealtOf(x), d.plan.of[g]
-	// A series without a tail gets no causes, and every one of a few turns is wanted.
-	if d.explains() && home != nil && home.used >= analysis.P99.Needs() && d.heldUpByTracer(x, &one) {
+	// A series without a tail gets no causes, so it keeps the turns that it needs for one.
+	if d.explains() && home != nil && home.used-d.asideOf[home] > analysis.P99.Needs() && d.heldUpByTracer(x, &one) {
 		d.setAside++
+		d.asideOf[home]++
 		return nil
 	}
 	d.waits = waitsOf(x, d.waits[:0])
