@@ -79,25 +79,29 @@ func changedStages(t testing.TB, before, after *analysis.Summary) []compare.Stag
 	})]
 }
 
-// namedStack returns the share of a series' stack that is not in the stage "other", and the stages that it is in.
-func namedStack(s *analysis.Series) (share float64, names []stage.Name) {
-	var named, all analysis.Nanos
+// namedStack returns the shares of a series' stack that are in named stages and unsampled, and those stages.
+func namedStack(s *analysis.Series) (share, unsampled float64, names []stage.Name) {
+	var named, missed, all analysis.Nanos
 	for _, segment := range list.Where(s.Segments,
 		func(s analysis.Segment) bool { return s.Component == analysis.Stack }) {
 		all += segment.Stats.Mean.Value
 		for _, st := range s.Stages {
-			if st.Segment == segment.Name && st.Name != stage.Other && st.Name != stage.Unsampled {
+			switch {
+			case st.Segment != segment.Name, st.Name == stage.Other:
+			case st.Name == stage.Unsampled:
+				missed += st.Mean.Value
+			default:
 				named, names = named+st.Mean.Value, append(names, st.Name)
 			}
 		}
 	}
-	return float64(named / all), list.Distinct(names)
+	return float64(named / all), float64(missed / all), list.Distinct(names)
 }
 
 // BenchmarkTargetNamedStack counts how much of the stack the table knows.
 func BenchmarkTargetNamedStack(b *testing.B) {
 	for _, s := range rig.Lab(b, "--layers udp,tcp --stages").Expect(0).Summary().Series {
-		share, names := namedStack(s)
+		share, _, names := namedStack(s)
 		target.AtLeast(b, string(s.Layer)+"-named-%", 100*share, 95)
 		target.AtLeast(b, string(s.Layer)+"-stages", float64(len(names)), 10)
 	}

@@ -47,8 +47,11 @@ func checkSums(t *testing.T, s *analysis.Series, hosts ...record.Role) {
 
 func checkNamed(t *testing.T, s *analysis.Series) {
 	t.Helper()
-	if share, names := namedStack(s); share < 0.95 || len(names) < 8 {
-		t.Errorf("%s: %.0f%% of the stack is in the stages %v; other is %+v", s.Name, 100*share, names,
+	// A test's run is so short that no sample may fall in a segment, which says nothing of the table.
+	share, unsampled, names := namedStack(s)
+	if share < 0.95*(1-unsampled) || unsampled > 0.25 || len(names) < 8 {
+		t.Errorf("%s: %.0f%% of the stack is unsampled, and %.0f%% in the stages %v; other is %+v",
+			s.Name, 100*unsampled, 100*share, names,
 			list.Where(s.Stages, func(st analysis.Stage) bool { return st.Name == stage.Other }))
 	}
 }
@@ -369,7 +372,7 @@ func TestOnDebianKernels(t *testing.T) {
 		if bridge := fmt.Sprint(s.Of(record.Observer, stage.Bridge).Functions); !strings.Contains(bridge, " [bridge]") {
 			t.Errorf("the bridge's functions are %s", bridge)
 		}
-		share, _ := namedStack(s)
+		share, _, _ := namedStack(s)
 		t.Logf("%s: %.1f%% named; %v", s.Name, 100*share, list.Map(s.HostStages, func(st analysis.Stage) string {
 			return fmt.Sprintf("%s %s %.0f %v\n", st.Host, st.Name, st.Mean.Value, st.Functions)
 		}))
