@@ -30,6 +30,7 @@ func warningsWith(summary *analysis.Summary, c record.Code) []string {
 }
 
 func TestAnMTUInTheSwitchIsMeasuredForEveryLayer(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	n, _ := rig.Serving(t)
 	n.Shell(n.Prober, "ip link set lab0 mtu 9000")

@@ -150,6 +150,7 @@ func TestABoxNamesItsDropsInASteadyLoop(t *testing.T) {
 }
 
 func TestTaskNamesStayTextOrStayHome(t *testing.T) {
+	testenv.Slow(t)
 	const name = "=1+1<b>\x1b[31m,\""
 	last := fmt.Sprint(slices.Max(cpu.Allowed()))
 	hog := filepath.Join(rig.OpenDir(t), name)

@@ -86,6 +86,7 @@ func TestAPeerIsSparedAndItsPaceIsShown(t *testing.T) {
 }
 
 func TestPeersThatDoNotAnswer(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	n := rig.New(t, netlab.Direct, false)
 	n.Run("--peer stamp --wait block").Expect(1, "connection refused", "UDP port 862")

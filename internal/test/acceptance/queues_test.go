@@ -46,6 +46,7 @@ func wantIn(t *testing.T, s *analysis.Series, segment string, atLeast time.Durat
 }
 
 func TestAQueueThatOthersFillIsItsHosts(t *testing.T) {
+	testenv.Slow(t)
 	for _, role := range []record.Role{record.Prober, record.Reflector} {
 		t.Run(string(role), func(t *testing.T) {
 			n, _ := rig.Serving(t)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
+	"github.com/rawlat/rawlat/internal/test/testenv"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -43,6 +44,7 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 }
 
 func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {
+	testenv.Slow(t)
 	rig.Together(t, map[string]func(*testing.T){
 		// 1,066 bytes a frame at 4 Mbit/s let 469 of 1,000 through, and 64 KiB of them take 131 ms.
 		"an overloaded link": func(t *testing.T) {

@@ -91,6 +91,7 @@ func TestALossyCableIsNamedUnderTCP(t *testing.T) {
 }
 
 func TestKilledStoppedAndAbsentHostsAreNamedGaps(t *testing.T) {
+	testenv.Slow(t)
 	// No step may reach the deadline by attaching and detaching hooks, which can take seconds.
 	const deadline, absent, killed, stopped = 8 * time.Second, 2, 4, 7
 	c := newCluster(t, 9, oneSwitch).serve()
@@ -139,6 +140,7 @@ func TestInterruptKeepsFinishedStepsAndFreesTheServers(t *testing.T) {
 }
 
 func TestEveryLayerAndSize(t *testing.T) {
+	testenv.Slow(t)
 	c := newCluster(t, 3, oneSwitch).serve()
 	// A handshake has one series, whatever the sizes.
 	r := parse(t, c.mesh("--layers eth,udp,tcp,handshake,roce-emu --sizes 64,1K --count 50 --json").Expect(0, "roce-emu"))
