@@ -98,12 +98,12 @@ func Cable(a *Host, aName string, b *Host, bName string) error {
 		if err := netlink.LinkAdd(veth); err != nil {
 			return fmt.Errorf("making a veth pair: %w", err)
 		}
-		return up(aName)
+		return plugIn(aName)
 	})
 	if err != nil {
 		return err
 	}
-	if err := b.Do(func() error { return errors.Join(up(bName), awaitCarrier(bName)) }); err != nil {
+	if err := b.Do(func() error { return errors.Join(plugIn(bName), awaitCarrier(bName)) }); err != nil {
 		return err
 	}
 	return a.Do(func() error { return awaitCarrier(aName) })
@@ -173,6 +173,13 @@ func up(name string) error {
 		return err
 	}
 	return netlink.LinkSetUp(link)
+}
+
+// plugIn brings up a cable's end without duplicate address detection. That would keep its link-local address
+// from use for two seconds, and a router that has none cannot ask for its neighbours.
+func plugIn(name string) error {
+	_ = sysctl("ipv6/conf/"+name+"/accept_dad", "0") // the kernel may lack IPv6, or /proc/sys be read-only
+	return up(name)
 }
 
 func awaitCarrier(name string) error {
