@@ -320,8 +320,9 @@ func testCommand(t *testing.T) {
 	}
 	t.Run("link lost in mid-run", func(t *testing.T) {
 		var out bytes.Buffer
-		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --pause 1ms --wait "+
-			"block --stamps none -o cut.rawlat --json")
+		// A layer fails after 30 s of silence, which the default 20 rounds only just fill.
+		cmd := command(t, "rawlat run "+rxe1+" --device rxe0 --operations rc-send --count 100 --rounds 50 "+
+			"--pause 1ms --wait block --stamps none -o cut.rawlat --json")
 		cmd.Stdout = &out
 		must(t, cmd.Start())
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
