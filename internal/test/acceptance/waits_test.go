@@ -135,11 +135,12 @@ func TestWaysOfWaitingUnderConditions(t *testing.T) {
 
 func TestWaysOfWaitingCountLoss(t *testing.T) {
 	testenv.Root(t)
-	summary := rig.Lab(t, "--layers eth,udp --wait epoll,uring --rounds 2 --count 400 --timeout 5ms --inject "+
+	// The drops are random. Of 24 that are expected, chance gives under 4 or over 60 once in ten million.
+	summary := rig.Lab(t, "--layers eth,udp --wait epoll,uring --rounds 2 --count 1200 --timeout 5ms --inject "+
 		"drop=1/50").Expect(0).Summary()
 	for _, s := range summary.Series {
-		if s.Sent != 400 || s.Lost < 2 || s.Lost > 40 {
-			t.Errorf("%s lost %d of %d, where one in 25 was dropped", s.ID, s.Lost, s.Sent)
+		if s.Sent != 1200 || s.Lost < 4 || s.Lost > 60 {
+			t.Errorf("%s lost %d of %d, where one in 50 was dropped", s.ID, s.Lost, s.Sent)
 		}
 	}
 }
