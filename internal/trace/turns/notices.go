@@ -186,7 +186,7 @@ func (t *Trace) noteCommand(r *Result, s *source) {
 }
 
 // noteCost says what the trace did to the program.
-func (t *Trace) noteCost(r *Result, setAside int) {
+func (t *Trace) noteCost(r *Result, bySeries map[*series]int) {
 	for _, s := range t.distinctSources() {
 		if s.cost != nil && s.cost.Failure != "" {
 			r.Warnf(notice.TraceCost, "%s could not measure what its hooks cost, so the figures include that: %s",
@@ -198,6 +198,10 @@ func (t *Trace) noteCost(r *Result, setAside int) {
 			"While it was traced, each of the program's turns took some %s longer than is shown, "+
 				"in rawlat's hooks. "+
 				"Its own figures and its wall time include that.", units.Time(r.Series[0].Instrument.Value.Duration()))
+	}
+	setAside := 0
+	for _, turns := range bySeries {
+		setAside += turns
 	}
 	if setAside > 0 {
 		r.Notef(notice.LeftOut, "Left out: %s that rawlat itself held up, by taking a CPU to write the file.",

@@ -63,8 +63,7 @@ type dealer struct {
 	// What it finds besides.
 	causes   causeTally
 	slowest  slowestTurns
-	setAside int
-	asideOf  map[*series]int // the same, by series
+	setAside map[*series]int // turns that rawlat itself held up
 	unproven bool            // some turn's network holds a host's software
 	waits    []wait
 }
@@ -75,7 +74,7 @@ func newDealer(t *Trace, handle func(record.Entry) error) *dealer {
 		total += s.used
 	}
 	size := min(max((total+wantedRounds-1)/wantedRounds, smallestRound), largestRound)
-	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}, asideOf: map[*series]int{}}
+	return &dealer{Trace: t, handle: handle, size: size, rows: map[*series][]dealt{}, setAside: map[*series]int{}}
 }
 
 func (*dealer) seen(*link, *turn)               {}
@@ -93,9 +92,8 @@ func (d *dealer) settled(x *exchange) error {
 	}
 	one, home := d.dealtOf(x), d.plan.of[g]
 	// A series without a tail gets no causes, so it keeps the turns that it needs for one.
-	if d.explains() && home != nil && home.used-d.asideOf[home] > analysis.P99.Needs() && d.heldUpByTracer(x, &one) {
-		d.setAside++
-		d.asideOf[home]++
+	if d.explains() && home != nil && home.used-d.setAside[home] > analysis.P99.Needs() && d.heldUpByTracer(x, &one) {
+		d.setAside[home]++
 		return nil
 	}
 	d.waits = waitsOf(x, d.waits[:0])
