@@ -32,6 +32,7 @@ type gatherer struct {
 	causes             *cause.Gatherer
 	directions         breakdown.DirectionGatherer
 	flows              flowGatherer
+	pairs              pairGatherer
 	slowest            breakdown.SlowestGatherer
 	stages             *stage.Gatherer
 	usage              usageGatherer
@@ -64,6 +65,9 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	g.stalls.Carry(layout)
 	g.Sent += batch.Sent
 	g.countFailures(layout.Whole, batch)
+	if g.Conditions.Pairs > 1 {
+		g.pairs.add(layout.Whole, batch)
+	}
 	g.Retransmitted += len(batch.Retransmitted)
 	// The first release to count them was also the first to record usage.
 	g.RetransmittedUnknown = g.RetransmittedUnknown && len(batch.Usage)+len(batch.Retransmitted) == 0
@@ -159,6 +163,7 @@ func (g *gatherer) finish() *Series {
 	g.usage.finish(g.Series)
 	g.Explanation = g.causes.Finish()
 	g.Flows, g.FlowGroups = g.flows.finish()
+	g.Stragglers = g.pairs.stragglers()
 	g.withhold(g.slowUnsplit)
 	g.Profile = g.stages.Finish(g.Segments)
 	return g.Series

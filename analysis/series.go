@@ -72,6 +72,8 @@ type Series struct {
 	// Flows and FlowGroups are set for a run with Plan.Flows.
 	Flows      []Flow      `json:"flows,omitempty"`
 	FlowGroups []FlowGroup `json:"flow_groups,omitempty"`
+	// Stragglers is the pairs that the figures above do not do justice to.
+	Stragglers []Straggler `json:"stragglers,omitempty"`
 
 	Typical *Journey `json:"typical"` // the exchanges near p50
 	Tail    *Journey `json:"tail"`    // the exchanges near p99

@@ -45,6 +45,7 @@ func (s *Summary) warn(trailer *record.Trailer) {
 			return fmt.Sprintf("%s: %.200s", units.Count(series.Unsent), series.sendError), series.Unsent > 0
 		})
 	s.warnOfFlows()
+	s.warnOfStragglers()
 	s.warnOf(notice.WaitForCPU,
 		"the round trips include waiting for a CPU, which is not the network's doing; "+s.adviceOnWaiting(),
 		func(series *Series) (string, bool) {

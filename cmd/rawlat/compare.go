@@ -98,6 +98,10 @@ func (f *compareFlags) run(cmd *cobra.Command, pathA, pathB string) error {
 			return fmt.Errorf("%s ended in an outage in %s, so --fail-on-slower cannot pass it: see what 'rawlat report' says of B",
 				run.Series[i].Name, pathB)
 		}
+		if i := slices.IndexFunc(run.Series, (*analysis.Series).Straggles); i >= 0 {
+			return fmt.Errorf("in %s of %s, %s, so --fail-on-slower cannot pass it: see what 'rawlat report' says of B",
+				run.Series[i].Name, pathB, run.Series[i].Stragglers[0])
+		}
 	}
 	if has(compare.TooFewExchanges) {
 		return errors.New("--fail-on-slower cannot pass a series that has too few exchanges for a median: " +

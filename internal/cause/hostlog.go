@@ -23,7 +23,7 @@ type hostLog struct {
 // raisedWithin is the longest time from an interrupt to the softirq that it raised.
 const raisedWithin = record.Stamp(20 * time.Microsecond)
 
-func newHostLog(role record.Role, batch *record.Batch, pairs [][2]int) *hostLog {
+func newHostLog(role record.Role, batch *record.Batch, pairs []record.Rows) *hostLog {
 	h := &hostLog{role: role}
 	if activity := batch.Activity[role]; activity != nil {
 		h.events, _ = activity.Decode() // damaged events explain nothing
@@ -35,7 +35,7 @@ func newHostLog(role record.Role, batch *record.Batch, pairs [][2]int) *hostLog 
 		return h
 	}
 	h.checkWaits(batch.Columns, pairs)
-	h.dropCarriers(h.stampsAt(batch.Columns, [2]int{0, batch.Sent}, record.DevIn))
+	h.dropCarriers(h.stampsAt(batch.Columns, record.Rows{To: batch.Sent}, record.DevIn))
 	h.dropStrangers(len(pairs), batch.Placement[role].CPUs)
 	var waits []int64
 	latest := record.Missing
@@ -56,10 +56,10 @@ func newHostLog(role record.Role, batch *record.Batch, pairs [][2]int) *hostLog 
 var byThread = []record.Point{record.UserSend, record.SendDone, record.PollStart, record.UserRecv}
 
 // stampsAt returns, in order, the host's stamps at some points in some rows.
-func (h *hostLog) stampsAt(columns record.Columns, rows [2]int, points ...record.Point) (stamps []record.Stamp) {
+func (h *hostLog) stampsAt(columns record.Columns, rows record.Rows, points ...record.Point) (stamps []record.Stamp) {
 	for _, column := range columns {
 		if column.Host == h.role && slices.Contains(points, column.Point) {
-			stamps = append(stamps, column.Stamps[rows[0]:rows[1]]...)
+			stamps = append(stamps, column.Stamps[rows.From:rows.To]...)
 		}
 	}
 	slices.Sort(stamps)
@@ -73,7 +73,7 @@ const setAside = record.EventKind(-1)
 
 // checkWaits holds a thread's events against its own stamps, which show that it ran. A wait whose
 // end the kernel did not report ends at the next one. Any other event that holds one is wrong.
-func (h *hostLog) checkWaits(columns record.Columns, pairs [][2]int) {
+func (h *hostLog) checkWaits(columns record.Columns, pairs []record.Rows) {
 	stamps := make([][]record.Stamp, len(pairs))
 	for i := range h.events {
 		e := &h.events[i]

@@ -64,7 +64,7 @@ type inquiry struct {
 	batch  *record.Batch
 	first  record.Stamp       // of the batch
 	flight breakdown.Interval // the round trip without an open loop's lag
-	pairs  [][2]int           // the rows of each
+	pairs  []record.Rows
 	logs   map[record.Role]*hostLog
 
 	// These are of the exchange at hand.
@@ -92,15 +92,7 @@ func (j *judge) open(l *breakdown.Layout, batch *record.Batch) *inquiry {
 	if q.flight.From == nil {
 		q.flight = l.Whole
 	}
-	const mostPairs = 255
-	row := 0
-	for _, rows := range batch.PairRows[:min(len(batch.PairRows), mostPairs)] {
-		rows = min(max(rows, 0), batch.Sent-row)
-		q.pairs, row = append(q.pairs, [2]int{row, row + rows}), row+rows
-	}
-	if row < batch.Sent || q.pairs == nil {
-		q.pairs = append(q.pairs, [2]int{row, batch.Sent})
-	}
+	q.pairs = batch.Pairs()
 	for _, role := range j.roles {
 		if q.logs[role] == nil {
 			q.logs[role] = newHostLog(role, batch, q.pairs)
@@ -112,7 +104,7 @@ func (j *judge) open(l *breakdown.Layout, batch *record.Batch) *inquiry {
 }
 
 func (q *inquiry) pairOf(row int) int {
-	return slices.IndexFunc(q.pairs, func(rows [2]int) bool { return row < rows[1] })
+	return slices.IndexFunc(q.pairs, func(rows record.Rows) bool { return row < rows.To })
 }
 
 // termsOf splits an exchange into q.values. It returns nil for one that has no breakdown.

@@ -89,12 +89,13 @@ const (
 	Framing          record.Code = "framing"
 )
 
-// Warnings and notes about flows, and about far ends that run no rawlat.
+// Warnings and notes about flows and pairs, and about far ends that run no rawlat.
 const (
 	NextHops   record.Code = "several-next-hops"
 	Flows      record.Code = "flows-untold"
 	SlowFlows  record.Code = "slow-flows"
 	LossyFlows record.Code = "lossy-flows"
+	Stragglers record.Code = "straggling-pairs"
 	FarStamps  record.Code = "far-stamps"
 	Paced      record.Code = "paced"
 )

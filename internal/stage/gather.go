@@ -90,7 +90,7 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
 		return nil
 	}
 	split := splitRows(l, batch)
-	pairs := rowsByPair(batch)
+	pairs := batch.Pairs()
 	hosts := map[record.Role]*hostTicks{}
 	for host, samples := range batch.Samples {
 		if samples == nil {

@@ -21,7 +21,7 @@ type leadFinder struct {
 }
 
 // date sets when the samples of a host's measuring threads halted them.
-func (f *leadFinder) date(h *hostTicks, host record.Role, batch *record.Batch, pairs []rows) {
+func (f *leadFinder) date(h *hostTicks, host record.Role, batch *record.Batch, pairs []record.Rows) {
 	const remembered = 4096
 	f.sinceStamp = f.sinceStamp[max(len(f.sinceStamp)-remembered, 0):]
 	for _, ofTimer := range list.Groups(h.all, func(t *tick) int { return t.Timer }) {
@@ -32,7 +32,7 @@ func (f *leadFinder) date(h *hostTicks, host record.Role, batch *record.Batch, p
 		sends = batch.Columns.At(host, record.Reply, record.UserSend)
 	}
 	for pair := 0; sends != nil && pair < len(pairs); pair++ {
-		stamps := slices.Sorted(slices.Values(sends[pairs[pair].from:pairs[pair].to]))
+		stamps := slices.Sorted(slices.Values(sends[pairs[pair].From:pairs[pair].To]))
 		for _, t := range h.byPair[pair] {
 			if after, _ := slices.BinarySearch(stamps, t.halted); after > 0 {
 				f.sinceStamp = append(f.sinceStamp, t.halted-stamps[after-1])

@@ -44,12 +44,12 @@ type placer struct {
 	filters bool // the host has tc filters or programs that are not rawlat's
 }
 
-func (p placer) place(s *segment, interval breakdown.Interval, split []bool, pairs []rows) {
+func (p placer) place(s *segment, interval breakdown.Interval, split []bool, pairs []record.Rows) {
 	// A sample's own halt is no stall, and nor are a few.
 	limit := stalledAbove(p.median) + 3*p.ticks.Cost
 	usual, stalled := make([][]span, len(pairs)), make([][]span, len(pairs))
 	for pair, rows := range pairs {
-		for row := rows.from; row < rows.to; row++ {
+		for row := rows.From; row < rows.To; row++ {
 			way := spanOf(interval, row)
 			switch {
 			case !split[row] || way.from < p.ticks.From || way.to > p.ticks.Until:

@@ -93,22 +93,6 @@ func (h *hostTicks) rate() (rate float64) {
 	return rate / float64(len(list.Keys(h.Timers, func(t record.Timer) int { return t.CPU })))
 }
 
-// rows is the exchanges of one pair.
-type rows struct{ from, to int }
-
-func rowsByPair(batch *record.Batch) []rows {
-	var all []rows
-	from := 0
-	for _, count := range batch.PairRows {
-		to := from + min(max(count, 0), batch.Sent-from)
-		all, from = append(all, rows{from, to}), to
-	}
-	if all == nil {
-		return []rows{{0, batch.Sent}}
-	}
-	return all
-}
-
 // span is one exchange's way through a segment.
 type span struct{ from, to record.Stamp }
 

@@ -59,9 +59,9 @@ type Batch struct {
 	Counters []CounterChange `json:"counters,omitempty"`
 
 	// Activity is what else each host did, in an instrumented round of a run with Plan.Explain.
-	// With that or with Samples, PairRows is the exchanges of each pair, if there are several.
 	Activity map[Role]*Activity `json:"activity,omitempty"`
-	PairRows []int              `json:"pair_rows,omitempty"`
+	// PairRows counts the exchanges of each pair, if there are several. An old file has it only with Activity.
+	PairRows []int `json:"pair_rows,omitempty"`
 	// Delays is, by row, what the turns of a trace show of their own causes. No file holds it.
 	Delays [][]Delay `json:"-"`
 
@@ -73,6 +73,29 @@ type Batch struct {
 	// Hooks is what the stamps cost. It is empty in a bare round, and in a file of a release that did not measure that.
 	Hooks   []Hook  `json:"hooks,omitempty"`
 	Columns Columns `json:"columns"`
+}
+
+// Rows is the exchanges from one up to, but not including, another. The first is 0.
+type Rows struct {
+	From int `json:"from"`
+	To   int `json:"to"`
+}
+
+// Len returns the number of exchanges.
+func (r Rows) Len() int { return r.To - r.From }
+
+// Pairs returns the rows of each pair. Those that PairRows does not account for make up a last one.
+func (b *Batch) Pairs() (pairs []Rows) {
+	const most = 255
+	from := 0
+	for _, count := range b.PairRows[:min(len(b.PairRows), most)] {
+		to := from + min(max(count, 0), b.Sent-from)
+		pairs, from = append(pairs, Rows{from, to}), to
+	}
+	if from < b.Sent || pairs == nil {
+		pairs = append(pairs, Rows{from, b.Sent})
+	}
+	return pairs
 }
 
 // Failure is exchanges in a row that got no reply, for one known reason.

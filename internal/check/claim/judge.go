@@ -125,7 +125,7 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 					"runs drift, so one decides only a distant limit: for a close call, check several")
 			}
 		}
-		if needs := cmp.Or(c.unanswered(evidence.Runs), c.unmeasured(evidence.Runs)); needs != "" {
+		if needs := cmp.Or(c.unanswered(evidence.Runs), c.unmeasured(evidence.Runs), c.straggling(evidence.Runs)); needs != "" {
 			judgment.Verdict, judgment.Needs = worse(judgment.Verdict, Inconclusive), needs
 		}
 		if len(judgment.Series) == 0 {

@@ -43,6 +43,17 @@ func (c Claim) unmeasured(runs []*analysis.Summary) string {
 		", which the claim covers"
 }
 
+// straggling says which pairs are missing from the figures that a claim covers, or returns "".
+func (c Claim) straggling(runs []*analysis.Summary) string {
+	for _, repeats := range c.pick(gather(runs, func(*analysis.Series) bool { return true }), packetSize(runs)) {
+		if i := slices.IndexFunc(repeats, (*analysis.Series).Straggles); i >= 0 && !c.AtLeast {
+			return fmt.Sprintf("a run in which every pair of %s keeps up, or --count, which gives each an equal share: %s",
+				repeats[i].Name, repeats[i].Stragglers[0])
+		}
+	}
+	return ""
+}
+
 func (c Claim) silentIn(run *analysis.Summary, packet record.Size) (names []string) {
 	all := list.Map(run.Series, func(s *analysis.Series) Repeats { return Repeats{s} })
 	for _, covered := range c.pick(all, packet) {

@@ -140,7 +140,7 @@ func warningsOf(file *record.Reader) []string {
 	return warnings
 }
 
-// table has, after the leading columns, the components, the switch, the segments and the cause.
+// table has, after the leading columns, the components, the switch, the segments, the cause and the pair.
 type table struct {
 	*bufio.Writer
 	components []analysis.Component
@@ -180,7 +180,7 @@ func (t *table) writeHead() {
 	for _, name := range t.segments {
 		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
 	}
-	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause")
+	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause", "pair")
 	if t.named {
 		head = append(head, "run")
 	}
@@ -209,6 +209,7 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 		end = append(csvLine("", inert(t.name)), '\n')
 	}
 	culprits, index := t.causes.Explain(series, round, batch), 0
+	pairs := batch.Pairs()
 	for exchange := range exchanges {
 		row = strconv.AppendInt(row[:common], int64(exchange.Start), 10)
 		row = append(append(append(row, ','), exchange.Outcome...), ',')
@@ -234,6 +235,11 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 			row = append(row, csvLine("", inert(c.Host), inert(c.Name), string(c.Cause))...)
 		} else {
 			row = append(row, ",,,"...)
+		}
+		row = append(row, ',')
+		if series.Conditions.Pairs > 1 && batch.PairRows != nil {
+			pair := slices.IndexFunc(pairs, func(rows record.Rows) bool { return index < rows.To })
+			row = strconv.AppendInt(row, int64(pair+1), 10)
 		}
 		row, index = append(row, end...), index+1
 		if _, err := t.Write(row); err != nil {

@@ -44,7 +44,7 @@ func (s *stampState) readCounters() {
 }
 
 // checkRows checks the rows that a request names for each pair.
-func (j *Job) checkRows(all []wire.Rows) error {
+func (j *Job) checkRows(all []record.Rows) error {
 	if len(all) > wire.MaxPairs || len(j.loops) > 0 && len(all) != len(j.loops) {
 		return errors.New("the rows asked for are not those of the batch's pairs")
 	}
@@ -63,7 +63,7 @@ func (j *Job) checkRows(all []wire.Rows) error {
 }
 
 // Packets describes some rows of each pair to a Stamper, or returns nil if none can recognise them.
-func (j *Job) Packets(rows []wire.Rows) (flows []probe.Flow) {
+func (j *Job) Packets(rows []record.Rows) (flows []probe.Flow) {
 	for pair, l := range j.loops {
 		part := &probe.Batch{Schedule: l.batch.Schedule, Role: l.batch.Role, Stamps: l.batch.Stamps}
 		part.First += uint32(rows[pair].From)
@@ -187,7 +187,7 @@ func (j *Job) Collect(request wire.Collect) (*wire.Result, error) {
 }
 
 // copyRows takes rows out of a loop's columns. Without stamped it takes only those that time the round trip.
-func copyRows(into *wire.PairResult, b *probe.Batch, rows wire.Rows, stamped bool) error {
+func copyRows(into *wire.PairResult, b *probe.Batch, rows record.Rows, stamped bool) error {
 	for _, column := range b.Columns {
 		if len(column.Stamps) != b.Live.Rows(b.Count) {
 			return errors.New("the layer made a column that does not fit the batch")
@@ -221,7 +221,7 @@ func TimesRoundTrip(place record.Place) bool {
 }
 
 // addWatched adds the stampers' stamps of some rows of a period.
-func (j *Job) addWatched(result *wire.Result, period watchedPeriod, rows []wire.Rows) {
+func (j *Job) addWatched(result *wire.Result, period watchedPeriod, rows []record.Rows) {
 	for pair, byStamper := range period.stamps {
 		into := &result.Pairs[pair]
 		for k, all := range byStamper {
@@ -236,7 +236,7 @@ func (j *Job) addWatched(result *wire.Result, period watchedPeriod, rows []wire.
 }
 
 // cutRows returns some rows of a watch that began at exchange first. Rows that are named by keys stay whole.
-func cutRows(all probe.Stamps, first int, rows wire.Rows) probe.Stamps {
+func cutRows(all probe.Stamps, first int, rows record.Rows) probe.Stamps {
 	if all.Keys != nil {
 		return all
 	}

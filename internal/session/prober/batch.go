@@ -250,7 +250,7 @@ func (b *batcher) measure(s *series, spec batchSpec) (record.Batch, error) {
 	if spec.depth != wire.RoundTripOnly {
 		request.Watch = &wire.Watch{}
 		for _, pair := range request.Pairs {
-			request.Watch.Rows = append(request.Watch.Rows, wire.Rows{To: pair.Count})
+			request.Watch.Rows = append(request.Watch.Rows, record.Rows{To: pair.Count})
 		}
 	}
 	if spec.sampled {
@@ -343,7 +343,7 @@ func (r *running) attend(limit time.Duration) {
 // rowsMade returns the exchanges to keep of loops that have ended, and notes in the series how they went.
 // If the loops were stopped, the exchanges of the last underWay without a reply are neither answered nor lost.
 // stuck reports that a loop was stopped after waiting longer than that for a message of its warm-up.
-func (r *running) rowsMade(underWay, took time.Duration) (rows []wire.Rows, stuck bool) {
+func (r *running) rowsMade(underWay, took time.Duration) (rows []record.Rows, stuck bool) {
 	s, now, exchanges := r.series, probe.Now(), 0
 	for _, loop := range r.job.Batches() {
 		sends, replies := sendsOf(loop.Columns), repliesOf(loop.Columns)
@@ -359,7 +359,7 @@ func (r *running) rowsMade(underWay, took time.Duration) (rows []wire.Rows, stuc
 			made--
 		}
 		stuck = stuck || loop.Stop.Load() && 0 < made && made <= loop.Warmup && replies[made-1] == record.Missing
-		rows = append(rows, wire.Rows{From: loop.Warmup, To: max(made, loop.Warmup)})
+		rows = append(rows, record.Rows{From: loop.Warmup, To: max(made, loop.Warmup)})
 		r.warnStopped(loop.Live.TakeStopped())
 	}
 	s.spent = took * time.Duration(len(rows)) / time.Duration(max(exchanges, 1))

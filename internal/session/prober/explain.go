@@ -64,11 +64,6 @@ func (later laterDrops) addActivity(batch *record.Batch, header *record.Header, 
 				"the %s had more events than there was room for, so some slow exchanges may go unexplained", role)
 		}
 	}
-	if batch.Activity != nil && len(pairs) > 1 {
-		for _, pair := range pairs {
-			batch.PairRows = append(batch.PairRows, len(sendsOf(pair.Own)))
-		}
-	}
 }
 
 // countDrops counts the drops of exchanges that were lost. That leaves out the warm-up's, and those of a copy such as

@@ -113,7 +113,7 @@ func (h *hosts) detach(call caller) error {
 
 // forBoxes describes a job's packets to the boxes. Where NAT rewrites the reflector's address, as for a
 // container's published ports, a box may see either address, so it knows a handshake by the port alone.
-func (h *hosts) forBoxes(job *local.Job, rows []wire.Rows) []probe.Flow {
+func (h *hosts) forBoxes(job *local.Job, rows []record.Rows) []probe.Flow {
 	if len(h.boxes) == 0 {
 		return nil
 	}

@@ -30,6 +30,9 @@ func join(batch *record.Batch, all results) error {
 		batch.Sent += len(sendsOf(pair.Own))
 		batch.Late += pair.Late
 		batch.Duplicates += pair.Duplicates
+		if len(own) > 1 {
+			batch.PairRows = append(batch.PairRows, len(sendsOf(pair.Own)))
+		}
 	}
 	for _, role := range slices.Sorted(maps.Keys(all)) {
 		result := all[role]

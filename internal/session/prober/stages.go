@@ -107,9 +107,6 @@ func (h *hosts) addSamples(batch *record.Batch, s *series, all results, period i
 		}
 		batch.Samples[role] = result.Samples
 	}
-	if pairs := all[record.Prober].Pairs; batch.Samples != nil && len(pairs) > 1 {
-		batch.PairRows = list.Map(pairs, func(pair wire.PairResult) int { return len(sendsOf(pair.Own)) })
-	}
 }
 
 // addBatches measures a series' part of a round. With stages, the second half of an instrumented one is sampled.

@@ -141,11 +141,11 @@ func (b *steadyBatch) call(server *wire.Client, request wire.Request) (wire.Resp
 	return server.Call(ctx, request)
 }
 
-func (b *steadyBatch) HooksOn(period int, rows func() []wire.Rows) error {
+func (b *steadyBatch) HooksOn(period int, rows func() []record.Rows) error {
 	return b.aside(func() error { return b.hooksOn(period, rows) })
 }
 
-func (b *steadyBatch) hooksOn(period int, rows func() []wire.Rows) error {
+func (b *steadyBatch) hooksOn(period int, rows func() []record.Rows) error {
 	if _, err := b.hosts.attach(b.call, hooksFor(b.series), b.plan.Explain); err != nil {
 		return err
 	}

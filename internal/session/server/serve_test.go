@@ -309,8 +309,8 @@ func FuzzSession(f *testing.F) {
 		{Connect: &wire.Connect{Flow: 1, Address: []byte{0, 9}}},
 		{Attach: &wire.Attach{}}, oneBatch(func(*probe.Schedule) {}), {Collect: &wire.Collect{Last: true}}, {Detach: true},
 		{Start: &wire.Start{Window: 64, Pairs: oneBatch(func(*probe.Schedule) {}).Start.Pairs}},
-		{Watch: &wire.Watch{Rows: []wire.Rows{{To: 9}}}},
-		{Collect: &wire.Collect{Rows: []wire.Rows{{To: 9}}, Stamped: true}}, {Collect: &wire.Collect{Last: true}},
+		{Watch: &wire.Watch{Rows: []record.Rows{{To: 9}}}},
+		{Collect: &wire.Collect{Rows: []record.Rows{{To: 9}}, Stamped: true}}, {Collect: &wire.Collect{Last: true}},
 		{Release: []wire.FlowID{1}},
 	} {
 		must(f, json.NewEncoder(&seed).Encode(q))

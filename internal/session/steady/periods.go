@@ -16,7 +16,7 @@ type period struct {
 	instrumented bool
 	// stamped is, by pair, the rows that every host's hooks were on for. It is nil in a bare period, and in an
 	// instrumented one if a server did not answer, so that nobody knows.
-	stamped []wire.Rows
+	stamped []record.Rows
 	// awaited is set while it lasts past its planned end: by pair, the rows before this must be settled first.
 	awaited []int
 
@@ -108,18 +108,18 @@ func (d *driver) beginPeriod(number int, instrumented bool) {
 	}
 	// The hooks get room for a period that runs to twice its length, and then waits for replies.
 	room := min(int(d.Rate*(2*d.Period+quietLimit).Seconds())+100, wire.MaxRows/len(d.pairs))
-	var watched []wire.Rows
-	err := d.hosts.HooksOn(number, func() []wire.Rows {
+	var watched []record.Rows
+	err := d.hosts.HooksOn(number, func() []record.Rows {
 		for _, pair := range d.pairs {
 			from := pair.next()
-			watched = append(watched, wire.Rows{From: from, To: min(from+room, pair.Count)})
+			watched = append(watched, record.Rows{From: from, To: min(from+room, pair.Count)})
 		}
 		return watched
 	})
 	if d.noteResult(err) {
 		// What was sent while the hosts began to watch may have been stamped by only some.
 		for i, pair := range d.pairs {
-			p.stamped = append(p.stamped, wire.Rows{From: pair.next(), To: watched[i].To})
+			p.stamped = append(p.stamped, record.Rows{From: pair.next(), To: watched[i].To})
 		}
 	}
 }

@@ -13,9 +13,9 @@ import (
 type Round struct {
 	Period       int
 	Instrumented bool
-	Rows         []wire.Rows // by pair
+	Rows         []record.Rows // by pair
 	// Stamped is, by pair, the rows of the whole period that every hook was on for. It is nil if none is known to be.
-	Stamped []wire.Rows
+	Stamped []record.Rows
 	Load    record.BitRate
 	// CanWait means that if a server does not answer, Write is to write nothing and return wire.ErrUnanswered.
 	// Otherwise it writes the round without that server's stamps.
@@ -100,7 +100,7 @@ func divideUp(a, b int) int { return (a + b - 1) / b }
 func (d *driver) roundOf(p *period, end []int) Round {
 	round := Round{Period: p.number, Instrumented: p.instrumented, Stamped: p.stamped, Load: p.load}
 	for i, pair := range d.pairs {
-		round.Rows = append(round.Rows, wire.Rows{From: pair.written, To: end[i]})
+		round.Rows = append(round.Rows, record.Rows{From: pair.written, To: end[i]})
 	}
 	return round
 }
@@ -108,7 +108,7 @@ func (d *driver) roundOf(p *period, end []int) Round {
 // write writes a round of the oldest period, and frees its rows. It reports false if the round is kept back.
 // After any other error the rows are freed all the same, since Hosts.Write has written what it could.
 func (d *driver) write(round Round) bool {
-	if slices.ContainsFunc(round.Rows, func(rows wire.Rows) bool { return rows.Len() > 0 }) {
+	if slices.ContainsFunc(round.Rows, func(rows record.Rows) bool { return rows.Len() > 0 }) {
 		err := d.hosts.Write(round)
 		d.noteResult(err)
 		if round.CanWait && errors.Is(err, wire.ErrUnanswered) {

@@ -55,7 +55,7 @@ type Loops interface {
 type Hosts interface {
 	// HooksOn attaches every host's hooks, and tells them which rows to stamp in this period. It calls rows once
 	// they are attached, since that takes long and the loops go on meanwhile.
-	HooksOn(period int, rows func() []wire.Rows) error
+	HooksOn(period int, rows func() []record.Rows) error
 	// HooksOff takes every host's hooks off. The hosts keep the period's stamps until its rounds are written.
 	HooksOff() error
 	// Ping asks whether the reflector is running and within reach.

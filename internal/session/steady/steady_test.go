@@ -150,7 +150,7 @@ func (w *world) Ping() error                         { return w.call(roundTrip) 
 func (w *world) LoadRate() record.BitRate            { return 0 }
 func (w *world) ProberStopped(stopped time.Duration) { w.stopped += stopped }
 
-func (w *world) HooksOn(_ int, rows func() []wire.Rows) error {
+func (w *world) HooksOn(_ int, rows func() []record.Rows) error {
 	if err := w.call(attachTime); err != nil {
 		return err
 	}

@@ -226,28 +226,19 @@ type Pair struct {
 	Rotation live.Rotation `json:"rotation,omitzero"`
 }
 
-// Rows is the exchanges of one pair from one up to, but not including, another. A batch's first is 0.
-type Rows struct {
-	From int `json:"from"`
-	To   int `json:"to"`
-}
-
-// Len returns the number of exchanges.
-func (r Rows) Len() int { return r.To - r.From }
-
 // Watch has the hooks that are attached stamp some exchanges, until the next Watch or Detach or the batch's end.
 type Watch struct {
-	Period int          `json:"period"`          // of a steady batch; any other has only period 0
-	Rows   []Rows       `json:"rows"`            // by pair
-	Flows  []probe.Flow `json:"flows,omitempty"` // for a box, which has no endpoint to describe them
+	Period int           `json:"period"`          // of a steady batch; any other has only period 0
+	Rows   []record.Rows `json:"rows"`            // by pair
+	Flows  []probe.Flow  `json:"flows,omitempty"` // for a box, which has no endpoint to describe them
 	// Sample has some hosts sample their kernels meanwhile.
 	Sample map[SamplerID]sampler.Order `json:"sample,omitempty"`
 }
 
 // Collect asks for some rows of the running batch, all of one period.
 type Collect struct {
-	Period int    `json:"period"`
-	Rows   []Rows `json:"rows"` // by pair; none if the request is only to end the batch
+	Period int           `json:"period"`
+	Rows   []record.Rows `json:"rows"` // by pair; none if the request is only to end the batch
 	// Stamped asks for every stamp. Without it a result has only those that time the round trip.
 	Stamped bool `json:"stamped,omitempty"`
 	// Last ends the batch first.

@@ -35,3 +35,16 @@ func TestARetransmissionIsCountedAndItsWaitIsNoNetwork(t *testing.T) {
 	}
 	rig.Start(t, nil, rig.Rawlat(t, "compare --fail-on-slower", clean.File(), run.File())).Expect(3, "retransmitted")
 }
+
+func TestAPairThatIsLeftBehindFailsTheGates(t *testing.T) {
+	n, _ := rig.Serving(t)
+	const flags = "--layers udp --wait block --pairs 3 --duration 1s"
+	clean := n.Run(flags).Expect(0)
+	checkClaim(t, clean, "rtt <= 10ms").Expect(0)
+	// Each loss costs that pair a timeout, so it makes too few exchanges to show in the share of loss.
+	n.Drop("udp dport 18702 numgen inc mod 30 0")
+	run := n.Run(flags).Expect(0, "pair 2 made")
+	checkClaim(t, run, "rtt <= 10ms").Expect(4, "pair 2 made")
+	gate := rig.Start(t, nil, rig.Rawlat(t, "compare --fail-on-slower", run.File(), n.Run(flags).Expect(0).File()))
+	gate.Expect(1, "pair 2 made")
+}
