@@ -76,11 +76,12 @@ func (j Judgment) addSizes(d *document.Document, name string) {
 	if len(j.bySize) == 0 {
 		return
 	}
+	judged := list.Map(j.Series, func(f Finding) string { return f.Name })
 	sizes := compose.AgainstSize{
 		Name: name, What: j.bySize[0].Figure, Limit: analysis.Nanos(j.Limit), LimitLabel: "claimed: " + j.bound(),
 		Caption: "The claim's figure at every size that was measured, with " +
 			cmp.Or(text.When(d.Repeated, "its 95% confidence interval"), "its run's precision") +
-			". The verdict is only on the series in the table above.",
+			"." + text.When(len(judged) > 0, " The verdict on “"+j.Claim+"” is on "+list.Names(judged)+"."),
 	}
 	for _, f := range j.bySize {
 		point := compose.SizedTime{Line: cmp.Or(f.sweep, string(f.Layer)), Size: f.Size, Time: f.Measured}

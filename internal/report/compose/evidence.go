@@ -26,10 +26,8 @@ type Evidence struct {
 // repeat it: the dates, the hosts and the commands. A terminal gets none of that.
 func AddEvidence(d *document.Document, command []string, checked time.Time, all ...Evidence) {
 	const moment, mostCommands = "2 January 2006, 15:04 MST", 10
-	var runs []*analysis.Summary
-	for _, e := range all {
-		runs = append(runs, e.Runs...)
-	}
+	named := eachRunOnce(all)
+	runs := list.Map(named, func(s SetUp) *analysis.Summary { return s.Summary })
 	d.Warnings = ofBothSides(d.Warnings)
 	d.Subtitle = "Checked on " + checked.UTC().Format(moment) + "."
 	if len(runs) > 0 {
@@ -39,7 +37,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 		first, last := started[0].Format(moment), started[len(started)-1].Format(moment)
 		d.Subtitle = titleOf(&runs[0].Header) + ": " + counted(len(runs), "run") + ", started " + first +
 			when(last != first, " to "+last) + ". " + d.Subtitle
-		d.Conditions = "rawlat's runs began on " + first + "."
+		d.Conditions = "rawlat's measurement in " + conditionsOfAll(named)
 		d.Section("Hosts and path", pathOf(&runs[0].Header))
 	}
 	if slices.ContainsFunc(runs, func(run *analysis.Summary) bool { return run.Header.Lab != nil }) {
@@ -56,6 +54,21 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 	d.Add(document.Page, document.Verbatim{
 		Caption: "The commands", Text: strings.Join(append(commands, shell.Join(command)), "\n"),
 	})
+}
+
+// eachRunOnce names each run after its file or folder. It leaves out copies, as a verdict does.
+func eachRunOnce(all []Evidence) (named []SetUp) {
+	for _, e := range all {
+		for _, run := range e.Runs {
+			h := &run.Header
+			if h.Started.IsZero() || !slices.ContainsFunc(named, func(other SetUp) bool {
+				return h.Started.Equal(other.Header.Started) && h.Plan == other.Header.Plan
+			}) {
+				named = append(named, SetUp{e.Name, run})
+			}
+		}
+	}
+	return named
 }
 
 // needsServer reports whether a run's command leaves it to the user to start the far end.
