@@ -7,7 +7,10 @@ import (
 
 	"github.com/rawlat/rawlat/analysis"
 	"github.com/rawlat/rawlat/internal/compare"
+	"github.com/rawlat/rawlat/internal/list"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/stats"
+	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
 )
 
@@ -20,7 +23,26 @@ func Gather(runs []*analysis.Summary) []Repeats {
 	return gather(runs, func(s *analysis.Series) bool { return s.RTT != nil })
 }
 
+// gather also puts the way of waiting into the names if the runs differ in it, which no one run can know.
 func gather(runs []*analysis.Summary, counts func(*analysis.Series) bool) []Repeats {
+	waits := map[record.Wait]bool{}
+	for _, run := range runs {
+		for _, s := range run.Series {
+			waits[s.Conditions.Wait] = true
+		}
+	}
+	delete(waits, "")
+	groups := group(runs, counts)
+	for _, repeats := range groups {
+		if s := *repeats[0]; len(waits) > 1 && s.Conditions.Wait != "" {
+			s.Name, s.Sweep = units.SeriesName(s.Layer, s.Size, s.Conditions), units.SeriesName(s.Layer, 0, s.Conditions)
+			repeats[0] = &s
+		}
+	}
+	return groups
+}
+
+func group(runs []*analysis.Summary, counts func(*analysis.Series) bool) []Repeats {
 	type key struct {
 		record.Layer
 		record.Size
@@ -62,24 +84,59 @@ func (r Repeats) Across(figure func(*analysis.Series) analysis.Estimate) analysi
 	return across
 }
 
-// Mixture warns of runs that are taken for repeats and were made in several set-ups, or returns "".
+// Mixture warns of runs that are checked together and were made in several set-ups, or returns "".
 func Mixture(runs []*analysis.Summary) string {
+	runOf := map[*analysis.Series]*analysis.Summary{}
+	for _, run := range runs {
+		for _, s := range run.Series {
+			runOf[s] = run
+		}
+	}
+	// Only runs that share a series are averaged.
+	var tried [][]*analysis.Summary
+	for _, repeats := range group(runs, func(s *analysis.Series) bool { return s.Sent > 0 }) {
+		sharing := list.Map(repeats, func(s *analysis.Series) *analysis.Summary { return runOf[s] })
+		if slices.ContainsFunc(tried, func(other []*analysis.Summary) bool { return slices.Equal(other, sharing) }) {
+			continue
+		}
+		tried = append(tried, sharing)
+		if names := differences(sharing); names != "" {
+			return "the runs are averaged as repeats, but are not of one set-up, as they differ in " + names +
+				": check each set-up alone"
+		}
+	}
+	if names := differences(runs); names != "" {
+		return "the runs are not of one set-up, as they differ in " + names +
+			": each series has the figure of its own runs"
+	}
+	return ""
+}
+
+// differences names the conditions and the settings in which runs differ, or returns "" if their settings are alike.
+func differences(runs []*analysis.Summary) string {
 	const mostNames = 5
 	if len(runs) < 2 {
 		return ""
 	}
-	// If any two runs differ, the first differs from the rest. Runs with no series in common are never averaged.
+	// If any two runs differ, the first differs from the rest.
 	comparison, err := compare.Runs(runs[:1], runs[1:])
 	if err != nil || len(comparison.Settings) == 0 {
 		return ""
 	}
 	var names []string
-	for _, setting := range comparison.Settings[:min(len(comparison.Settings), mostNames)] {
-		names = append(names, setting.Name)
+	for _, run := range runs[1:] {
+		for _, s := range run.Series {
+			likes := list.Where(runs[0].Series, func(like *analysis.Series) bool {
+				return like.Layer == s.Layer && like.Size == s.Size
+			})
+			apart := list.Map(likes, func(like *analysis.Series) []string { return like.Conditions.Differences(s.Conditions) })
+			if len(apart) > 0 {
+				names = append(names, slices.MinFunc(apart, func(a, b []string) int { return len(a) - len(b) })...)
+			}
+		}
 	}
-	return "the runs are averaged as repeats, but are not of one set-up, as they differ in " +
-		strings.Join(names, ", ") +
-		": check each set-up alone"
+	names = append(list.Distinct(names), list.Map(comparison.Settings, func(s compare.Setting) string { return s.Name })...)
+	return strings.Join(names[:min(len(names), mostNames)], ", ") + text.When(len(names) > mostNames, " and more")
 }
 
 // boxCounts returns the distinct numbers of boxes in the runs that observed any.

@@ -35,10 +35,16 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 			return run.Header.Started.UTC()
 		})), time.Time.Compare)
 		first, last := started[0].Format(moment), started[len(started)-1].Format(moment)
-		d.Subtitle = titleOf(&runs[0].Header) + ": " + counted(len(runs), "run") + ", started " + first +
+		title := func(run *analysis.Summary) string { return titleOf(&run.Header) }
+		places := list.Map(list.Groups(runs, title), func(same []*analysis.Summary) string {
+			return title(same[0]) + ": " + counted(len(same), "run")
+		})
+		d.Subtitle = strings.Join(places, ". ") + cmp.Or(when(len(places) > 1, ". They"), ",") + " started " + first +
 			when(last != first, " to "+last) + ". " + d.Subtitle
 		d.Conditions = "rawlat's measurement in " + conditionsOfAll(named)
-		d.Section("Hosts and path", pathOf(&runs[0].Header))
+		paths := distinct(runs, func(run *analysis.Summary) string { return pathOf(&run.Header) })
+		d.Section("Hosts and path", cmp.Or(when(len(paths) > 1, "The runs took "+counted(len(paths), "different path")+"."),
+			strings.Join(paths, "")))
 	}
 	if slices.ContainsFunc(runs, func(run *analysis.Summary) bool { return run.Header.Lab != nil }) {
 		d.Subtitle += " The lab's network is simulated inside one machine, with no NIC or cable."

@@ -66,3 +66,11 @@ func TestACheckedFigureHasTheConditionsOfEachSetUp(t *testing.T) {
 	mustSay(t, d.Conditions, "A: Simulated in one machine (switched); Linux 6.12.0;", "200 exchanges in 2 runs",
 		"C: node1 (ixgbe")
 }
+
+func TestATicketCountsTheRunsOfEachPlace(t *testing.T) {
+	var d document.Document
+	AddEvidence(&d, nil, time.Now(), Evidence{"runs", []*analysis.Summary{
+		runWith(t, 1, inLab("switched")), runWith(t, 2, inLab("direct")), runWith(t, 3, inLab("switched")),
+	}})
+	mustSay(t, d.Subtitle, "Latency in the switched lab: 2 runs. Latency in the direct lab: 1 run. They started ")
+}
