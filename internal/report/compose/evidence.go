@@ -50,6 +50,10 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 		d.Subtitle += " The lab's network is simulated inside one machine, with no NIC or cable."
 	}
 	addHostsOfAll(d, all)
+	alike := list.Groups(named, func(s SetUp) string { return fmt.Sprint(mpiFacts("", s.Summary)) })
+	for _, same := range alike[:min(len(alike), mostCommands)] {
+		d.Add(document.Page, mpiFacts(same[0].Name, same[0].Summary))
+	}
 
 	commands := distinct(runs, func(run *analysis.Summary) string { return commandOf(&run.Header) })
 	commands = commands[:min(len(commands), mostCommands)]
@@ -58,7 +62,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 	}
 	d.Section("To repeat this", "")
 	d.Add(document.Page, document.Verbatim{
-		Caption: "The commands", Text: strings.Join(append(commands, shell.Join(command)), "\n"),
+		Caption: "The commands", Text: strings.Join(append(commands, checkCommand(command)), "\n"),
 	})
 }
 
@@ -80,10 +84,21 @@ func eachRunOnce(all []Evidence) (named []SetUp) {
 // needsServer reports whether a run's command leaves it to the user to start the far end.
 func needsServer(run *analysis.Summary) bool {
 	words := run.Header.Command
-	return slices.Contains(words, "run") && !slices.ContainsFunc(words, func(word string) bool {
-		flag, _, _ := strings.Cut(word, "=")
-		return flag == "--ssh" || flag == "--peer" || flag == "--mpi"
+	return slices.Contains(words, "run") && !hasFlag(words, "--ssh", "--peer", "--mpi")
+}
+
+// checkCommand returns a check's own command. What came through a pipe has no name, so the reader must give it one.
+func checkCommand(words []string) string {
+	if slices.Contains(words, "-") || slices.Contains(words, "/dev/stdin") {
+		return commented(shell.Join(words)+" <FILE", "For FILE name what was checked, which goes on standard input.")
+	}
+	named := list.Map(words, func(word string) string {
+		return cmp.Or(when(strings.HasPrefix(word, "/dev/fd/") || strings.HasPrefix(word, "/proc/self/fd/"), "FILE"), word)
 	})
+	if !slices.Equal(named, words) {
+		return commented(shell.Join(named), "For FILE name what was checked, which came through a pipe.")
+	}
+	return shell.Join(words)
 }
 
 // addHostsOfAll shows the hosts once for each way in which the runs had them linked.

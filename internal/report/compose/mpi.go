@@ -3,6 +3,7 @@ package compose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -118,6 +119,35 @@ func describeLibraries(h *record.Header) []string {
 	return list.Map(alike, func(ranks []record.MPIRank) string {
 		return ranks[0].Library.Version + ", from " + ranks[0].Library.Path + ": " + ranks[0].Library.Reason
 	})
+}
+
+// rankSettings lists the variables that chose the ranks' transport: once, unless the ranks differ in them.
+func rankSettings(ranks []record.MPIRank) (lines []string) {
+	alike := !slices.ContainsFunc(ranks, func(rank record.MPIRank) bool {
+		return !maps.Equal(rank.Watch.Settings, ranks[0].Watch.Settings)
+	})
+	for i, rank := range ranks {
+		for _, name := range slices.Sorted(maps.Keys(rank.Watch.Settings)) {
+			if name != "OMPI_COMM_WORLD_SIZE" { // which the launcher sets
+				who := cmp.Or(when(alike, "Each rank"), fmt.Sprint("Rank ", i))
+				lines = append(lines, who+" had "+name+"="+rank.Watch.Settings[name])
+			}
+		}
+	}
+	return list.Distinct(lines)
+}
+
+// mpiFacts has what a figure of MPI depends on besides the hosts.
+func mpiFacts(name string, run *analysis.Summary) document.List {
+	facts := document.List{Caption: "MPI, as recorded in " + name}
+	facts.Add("library", describeLibraries(&run.Header)...)
+	facts.Add("launcher", distinct(run.Header.MPI, func(rank record.MPIRank) string { return rank.Launcher })...)
+	measured := where(run.Series, func(s *analysis.Series) bool { return isMPI(s) && s.Sent > 0 })
+	for _, same := range list.Groups(measured, way) {
+		names := list.Map(same, func(s *analysis.Series) string { return s.Name })
+		facts.Add("transport", cmp.Or(way(same[0]), "unknown")+", for "+list.Names(names))
+	}
+	return facts
 }
 
 func addMPI(d *document.Document, run *analysis.Summary) {

@@ -11,6 +11,7 @@ import (
 	"github.com/rawlat/rawlat/internal/control/shell"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/report/document"
+	"github.com/rawlat/rawlat/internal/report/text"
 	"github.com/rawlat/rawlat/internal/store"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -109,8 +110,36 @@ func AddCommand(d *document.Document, h *record.Header) {
 	d.Add(document.Long, document.Verbatim{Caption: "To repeat this run", Text: commandOf(h)})
 }
 
-// commandOf leaves out the commands of set-ups, which releases before 0.2.0 saved.
-func commandOf(h *record.Header) string { return shell.Join(store.PublicCommand(h.Kind, h.Command)) }
+// commandOf returns the command that repeats a run, under comments on what the reader must fill in.
+// It leaves out the commands of set-ups, which releases before 0.2.0 saved.
+func commandOf(h *record.Header) string {
+	words := store.PublicCommand(h.Kind, h.Command)
+	var notes []string
+	if hasFlag(words, "--setup") {
+		notes = append(notes, "Write each set-up's command in place of its ...: result files leave those out.")
+	}
+	if len(h.MPI) > 0 && len(words) > 0 {
+		words = slices.Insert(words, 0, "LAUNCHER")
+		hosts := list.Map(endsOf(h), func(host record.Host) string { return host.Name })
+		notes = append(notes,
+			"For LAUNCHER write mpirun or its like, with options that the file does not hold:",
+			"they must start two ranks, on "+listed(hosts)+"."+when(h.MPI[0].Launcher != "", " The launcher was "+h.MPI[0].Launcher+"'s."))
+		notes = append(notes, rankSettings(h.MPI)...)
+	}
+	return commented(shell.Join(words), notes...)
+}
+
+func commented(command string, notes ...string) string {
+	lines := list.Map(notes, func(note string) string { return "# " + text.Clean(note) })
+	return strings.Join(append(lines, command), "\n")
+}
+
+func hasFlag(words []string, flags ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool {
+		flag, _, _ := strings.Cut(word, "=")
+		return slices.Contains(flags, flag)
+	})
+}
 
 func addSetUp(d *document.Document, run *analysis.Summary) {
 	var notes document.List
