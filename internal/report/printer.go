@@ -40,11 +40,16 @@ func (p *Printer) ForPeople() bool { return !p.JSON && cmp.Or(p.Format, Text) ==
 // Print prints reports and their warnings, and writes their page and figures. Repeats of
 // one set-up are pooled into one report, which stands for them all unless Detail is set.
 func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
-	shown, pooled := reports, pool(reports)
-	if pooled != nil {
-		shown = []Report{*pooled}
+	setUps := setUpsOf(reports)
+	var shown []Report
+	var sideBySide []compose.SetUp
+	for _, s := range setUps {
+		shown = append(shown, s.Report)
 		if p.Detail {
-			shown = append(shown, reports...)
+			shown = append(shown, s.repeats...)
+		}
+		if run, ok := s.Result.(*analysis.Summary); ok {
+			sideBySide = append(sideBySide, compose.SetUp{Name: s.title, Summary: run})
 		}
 	}
 	var documents []document.Document
@@ -52,8 +57,8 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 		r.Document.Title = text.When(r.Name != "", r.Name+": ") + r.Document.Title
 		documents = append(documents, r.Document)
 	}
-	if setUps := setUpsOf(reports); pooled == nil && len(setUps) > 1 {
-		documents = slices.Insert(documents, 0, compose.SetUps(setUps))
+	if len(sideBySide) > 1 {
+		documents = slices.Insert(documents, 0, compose.SetUps(sideBySide))
 	}
 	// The files come first, as a reader such as head may end this process.
 	p.Files.Private = slices.ContainsFunc(reports, func(r Report) bool { return r.Private })
@@ -71,13 +76,11 @@ func (p *Printer) Print(stdout, stderr io.Writer, reports ...Report) error {
 			err = document.Terminal(stdout, r.Document, p.Detail)
 		}
 	}
-	if pooled != nil {
-		shown = shown[:1] // it has the warnings of all
-	}
-	err = cmp.Or(err, text.Warn(stderr, warningsOf(shown)))
+	// A pooled report has the warnings of all its runs.
+	err = cmp.Or(err, text.Warn(stderr, warningsOf(list.Map(setUps, func(s setUp) Report { return s.Report }))))
 	switch {
 	case p.JSON:
-		err = cmp.Or(WriteJSON(stdout, jsonOf(reports, pooled)), err)
+		err = cmp.Or(WriteJSON(stdout, jsonOf(reports, setUps)), err)
 	case p.Format == Markdown:
 		_, err = io.WriteString(stdout, document.Markdown(documents, p.Detail))
 	case p.Format == LaTeX:
@@ -112,20 +115,30 @@ func warningsOf(reports []Report) []string {
 }
 
 // jsonOf returns the one document that --json prints.
-func jsonOf(reports []Report, pooled *Report) any {
+func jsonOf(reports []Report, setUps []setUp) any {
 	if len(reports) == 1 {
 		return reports[0].Result
 	}
-	var several struct {
+	type repeats struct {
 		Files  []string `json:"files"`
 		Pooled any      `json:"pooled,omitempty"`
-		Runs   []any    `json:"runs"`
+	}
+	var several struct {
+		repeats
+		SetUps []repeats `json:"set_ups,omitempty"`
+		Runs   []any     `json:"runs"`
 	}
 	for _, r := range reports {
 		several.Files, several.Runs = append(several.Files, r.Name), append(several.Runs, r.Result)
 	}
-	if pooled != nil {
-		several.Pooled = pooled.Result
+	for _, s := range setUps {
+		switch {
+		case s.repeats == nil:
+		case len(setUps) == 1:
+			several.Pooled = s.Result
+		default:
+			several.SetUps = append(several.SetUps, repeats{list.Map(s.repeats, func(r Report) string { return r.Name }), s.Result})
+		}
 	}
 	return several
 }

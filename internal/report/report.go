@@ -83,25 +83,65 @@ func (s Side) setUps() (all []compose.SetUp) {
 	return all
 }
 
-// setUpsOf sorts the runs among some reports into set-ups: the repeats that share a folder and a label, and
-// otherwise each file. A set-up is named by its label, or else by that folder or file.
-func setUpsOf(reports []Report) (all []compose.SetUp) {
-	reports = list.Where(reports, func(r Report) bool { _, isRun := r.Result.(*analysis.Summary); return isRun })
-	runOf := func(r Report) *analysis.Summary { return r.Result.(*analysis.Summary) }
-	kin := func(r Report) [2]string { return [2]string{filepath.Dir(r.Name), runOf(r).Header.Label} }
+// setUp is the reports on repeats, or any other report alone.
+type setUp struct {
+	Report           // which stands for them all
+	repeats []Report // if it is pooled
+	title   string   // in a figure beside others
+}
+
+// setUpsOf pools the repeats among some reports. Unless all are repeats, those of a set-up must share a folder.
+// A set-up's title is its label, or else its folder or its files.
+func setUpsOf(reports []Report) (all []setUp) {
+	if pooled := pool(reports); pooled != nil {
+		return []setUp{{Report: *pooled, repeats: reports}}
+	}
+	kin := func(r Report) [2]string { return [2]string{filepath.Dir(r.Name), labelOf(r)} }
 	for _, group := range list.Groups(reports, kin) {
-		label := runOf(group[0]).Header.Label
-		if pooled := pool(group); pooled != nil {
-			name := cmp.Or(label, filepath.Base(filepath.Dir(group[0].Name)))
-			all = append(all, compose.SetUp{Name: name, Summary: runOf(*pooled)})
-			continue
-		}
-		for _, r := range group {
-			name := cmp.Or(text.When(len(group) == 1, label), strings.TrimSuffix(r.Name, store.Extension))
-			all = append(all, compose.SetUp{Name: name, Summary: runOf(r)})
+		folder, label := filepath.Dir(group[0].Name), labelOf(group[0])
+		parts := repeatsAmong(group)
+		for _, part := range parts {
+			names := list.Map(part, func(r Report) string { return r.Name })
+			s := setUp{Report: part[0], title: strings.TrimSuffix(names[0], store.Extension)}
+			if pooled := pool(part); pooled != nil {
+				s.Report, s.repeats = *pooled, part
+				s.Name, s.title = list.Names(names), fmt.Sprintf("%s and %d more", s.title, len(part)-1)
+				if folder != "." && len(part) == len(list.Where(reports, func(r Report) bool { return kin(r)[0] == folder })) {
+					s.Name, s.title = folder, filepath.Base(folder)
+				}
+			}
+			s.title = cmp.Or(text.When(len(parts) == 1, label), s.title)
+			all = append(all, s)
 		}
 	}
+	place := func(s setUp) int {
+		first := append(slices.Clip(s.repeats), s.Report)[0]
+		return slices.IndexFunc(reports, func(r Report) bool { return r.Name == first.Name })
+	}
+	slices.SortStableFunc(all, func(a, b setUp) int { return place(a) - place(b) })
 	return all
+}
+
+// repeatsAmong sorts reports into parts that can each be pooled, or hold one report.
+func repeatsAmong(reports []Report) (parts [][]Report) {
+	if pool(reports) != nil {
+		return [][]Report{reports}
+	}
+	for _, r := range reports {
+		if i := slices.IndexFunc(parts, func(part []Report) bool { return pool([]Report{part[0], r}) != nil }); i >= 0 {
+			parts[i] = append(parts[i], r)
+		} else {
+			parts = append(parts, []Report{r})
+		}
+	}
+	return parts
+}
+
+func labelOf(r Report) string {
+	if run, ok := r.Result.(*analysis.Summary); ok {
+		return run.Header.Label
+	}
+	return ""
 }
 
 func anyTrace(sides ...[]*analysis.Summary) bool {
