@@ -24,7 +24,7 @@ func TestATicketOfMPINamesWhatItDependsOn(t *testing.T) {
 	run.Header.MPI = []record.MPIRank{rank, rank}
 	run.Series[0].Carriage = &analysis.Carriage{CarriedBy: []analysis.Carrier{{Via: "eth1", Layer: new(record.TCP)}}}
 	mustSay(t, ticketOf("rawlat check runs", run), "Open MPI v4.1.4", "TCP on eth1", "# For LAUNCHER write",
-		"on node1 and node2. The launcher was Open MPI's.", "# Each rank had OMPI_MCA_btl=tcp,self", "LAUNCHER rawlat run --mpi")
+		"on node1 and node2. This run's launcher: Open MPI.", "# Each rank had OMPI_MCA_btl=tcp,self", "LAUNCHER rawlat run --mpi")
 }
 
 func TestATicketSaysWhatToFillIn(t *testing.T) {
@@ -35,4 +35,10 @@ func TestATicketSaysWhatToFillIn(t *testing.T) {
 	if got := ticketOf("rawlat check osu.txt"); strings.Contains(got, "FILE") {
 		t.Errorf("there is nothing to fill in, but:\n%s", got)
 	}
+}
+
+func TestALaunchedMeshNeedsItsLauncherAgain(t *testing.T) {
+	nodes := []record.Node{{Host: record.Host{Name: "n1"}}, {Host: record.Host{Name: "n2"}}}
+	h := record.Header{Command: []string{"rawlat", "mesh"}, Mesh: &record.Mesh{Launcher: "srun", Nodes: nodes}}
+	mustSay(t, commandOf(&h), "2 ranks, on n1, n2. This run's launcher: srun.", "LAUNCHER rawlat mesh")
 }

@@ -118,15 +118,26 @@ func commandOf(h *record.Header) string {
 	if hasFlag(words, "--setup") {
 		notes = append(notes, "Write each set-up's command in place of its ...: result files leave those out.")
 	}
-	if len(h.MPI) > 0 && len(words) > 0 {
+	if launcher, ranks := launchOf(h); ranks != "" && len(words) > 0 {
 		words = slices.Insert(words, 0, "LAUNCHER")
-		hosts := list.Map(endsOf(h), func(host record.Host) string { return host.Name })
 		notes = append(notes,
-			"For LAUNCHER write mpirun or its like, with options that the file does not hold:",
-			"they must start two ranks, on "+listed(hosts)+"."+when(h.MPI[0].Launcher != "", " The launcher was "+h.MPI[0].Launcher+"'s."))
+			"For LAUNCHER write mpirun, srun or the like, with options that the file does not hold.",
+			"It must start "+ranks+"."+when(launcher != "", " This run's launcher: "+launcher+"."))
 		notes = append(notes, rankSettings(h.MPI)...)
 	}
 	return commented(shell.Join(words), notes...)
+}
+
+// launchOf names a run's launcher, if that is known, and the ranks that it started, if there were any.
+func launchOf(h *record.Header) (name, ranks string) {
+	switch {
+	case len(h.MPI) > 0:
+		return h.MPI[0].Launcher, "2 ranks, on " + listed(distinct(endsOf(h), func(host record.Host) string { return host.Name }))
+	case h.Mesh != nil && h.Mesh.Launcher != "" && !hasFlag(h.Command, "--rank"):
+		hosts := distinct(h.Mesh.Nodes, func(node record.Node) string { return node.Name })
+		return h.Mesh.Launcher, counted(len(h.Mesh.Nodes), "rank") + ", on " + list.Names(hosts)
+	}
+	return "", ""
 }
 
 func commented(command string, notes ...string) string {
