@@ -54,6 +54,7 @@ func TestCommands(t *testing.T) {
 
 func layers() synth.Run {
 	run := synth.Run{Rounds: 6, PerRound: 400}
+	run.Header.Started = time.Date(2026, 1, 2, 3, 0, 0, 0, time.UTC) // or it would pass for a copy of the first sweep
 	for i, layer := range []record.Layer{record.Eth, record.UDP, record.TCP, record.RoCEEmu} {
 		series := synth.Layer(layer, 64)
 		series.Path = synth.Delayed(synth.Observed(), record.Prober, record.QueueOut, time.Duration(i)*time.Microsecond)

@@ -19,8 +19,11 @@ func Pooled(pooled *analysis.Summary, runs []*analysis.Summary, names []string) 
 	for i, run := range runs {
 		cells := row{words("file", names[i])}
 		for _, s := range shown {
-			own := run.Series[slices.IndexFunc(run.Series, func(other *analysis.Series) bool { return other.ID == s.ID })]
-			cells = append(cells, number(s.Name, micros(own.RTT.At(analysis.P50).Value)))
+			own := number(s.Name, "") // a file that was taken for a copy may hold other series
+			if j := slices.IndexFunc(run.Series, func(other *analysis.Series) bool { return other.ID == s.ID }); j >= 0 {
+				own = number(s.Name, micros(run.Series[j].RTT.At(analysis.P50).Value))
+			}
+			cells = append(cells, own)
 		}
 		t.Add(cells...)
 	}
