@@ -137,7 +137,8 @@ func jsonOf(reports []Report, setUps []setUp) any {
 		case len(setUps) == 1:
 			several.Pooled = s.Result
 		default:
-			several.SetUps = append(several.SetUps, repeats{list.Map(s.repeats, func(r Report) string { return r.Name }), s.Result})
+			files := list.Map(s.repeats, func(r Report) string { return r.Name })
+			several.SetUps = append(several.SetUps, repeats{files, s.Result})
 		}
 	}
 	return several

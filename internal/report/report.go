@@ -106,7 +106,8 @@ func setUpsOf(reports []Report) (all []setUp) {
 			if pooled := pool(part); pooled != nil {
 				s.Report, s.repeats = *pooled, part
 				s.Name, s.title = list.Names(names), fmt.Sprintf("%s and %d more", s.title, len(part)-1)
-				if folder != "." && len(part) == len(list.Where(reports, func(r Report) bool { return kin(r)[0] == folder })) {
+				inFolder := list.Where(reports, func(r Report) bool { return filepath.Dir(r.Name) == folder })
+				if folder != "." && len(part) == len(inFolder) {
 					s.Name, s.title = folder, filepath.Base(folder)
 				}
 			}

@@ -129,7 +129,9 @@ func differences(runs []*analysis.Summary) string {
 			likes := list.Where(runs[0].Series, func(like *analysis.Series) bool {
 				return like.Layer == s.Layer && like.Size == s.Size
 			})
-			apart := list.Map(likes, func(like *analysis.Series) []string { return like.Conditions.Differences(s.Conditions) })
+			apart := list.Map(likes, func(like *analysis.Series) []string {
+				return like.Conditions.Differences(s.Conditions)
+			})
 			if len(apart) > 0 {
 				names = append(names, slices.MinFunc(apart, func(a, b []string) int { return len(a) - len(b) })...)
 			}

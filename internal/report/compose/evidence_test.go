@@ -24,7 +24,8 @@ func TestATicketOfMPINamesWhatItDependsOn(t *testing.T) {
 	run.Header.MPI = []record.MPIRank{rank, rank}
 	run.Series[0].Carriage = &analysis.Carriage{CarriedBy: []analysis.Carrier{{Via: "eth1", Layer: new(record.TCP)}}}
 	mustSay(t, ticketOf("rawlat check runs", run), "Open MPI v4.1.4", "TCP on eth1", "# For LAUNCHER write",
-		"on node1 and node2. This run's launcher: Open MPI.", "# Each rank had OMPI_MCA_btl=tcp,self", "LAUNCHER rawlat run --mpi")
+		"on node1 and node2. This run's launcher: Open MPI.", "# Each rank had OMPI_MCA_btl=tcp,self",
+		"LAUNCHER rawlat run --mpi")
 }
 
 func TestATicketSaysWhatToFillIn(t *testing.T) {

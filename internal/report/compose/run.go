@@ -132,7 +132,8 @@ func commandOf(h *record.Header) string {
 func launchOf(h *record.Header) (name, ranks string) {
 	switch {
 	case len(h.MPI) > 0:
-		return h.MPI[0].Launcher, "2 ranks, on " + listed(distinct(endsOf(h), func(host record.Host) string { return host.Name }))
+		hosts := distinct(endsOf(h), func(host record.Host) string { return host.Name })
+		return h.MPI[0].Launcher, "2 ranks, on " + listed(hosts)
 	case h.Mesh != nil && h.Mesh.Launcher != "" && !hasFlag(h.Command, "--rank"):
 		hosts := distinct(h.Mesh.Nodes, func(node record.Node) string { return node.Name })
 		return h.Mesh.Launcher, counted(len(h.Mesh.Nodes), "rank") + ", on " + list.Names(hosts)

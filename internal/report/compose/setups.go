@@ -51,8 +51,12 @@ func setUpOf(run *analysis.Summary, apart []string) string {
 		}),
 		ofSeries("with ", func(s *analysis.Series) string { return strings.TrimPrefix(setting(s), " with ") }),
 		ofSeries("spacing: ", func(s *analysis.Series) string { return when(s.Conditions.Poisson, "Poisson") }),
-		ofSeries("flows: ", func(s *analysis.Series) string { return when(s.Conditions.Flows > 1, fmt.Sprint(s.Conditions.Flows)) }),
-		ofSeries("DSCP ", func(s *analysis.Series) string { return when(s.Conditions.DSCP > 0, fmt.Sprint(s.Conditions.DSCP)) }),
+		ofSeries("flows: ", func(s *analysis.Series) string {
+			return when(s.Conditions.Flows > 1, fmt.Sprint(s.Conditions.Flows))
+		}),
+		ofSeries("DSCP ", func(s *analysis.Series) string {
+			return when(s.Conditions.DSCP > 0, fmt.Sprint(s.Conditions.DSCP))
+		}),
 		ofSeries("stamps: ", func(s *analysis.Series) string { return s.StampSource }),
 	}, isSet), "; ")
 }
