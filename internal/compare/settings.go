@@ -70,6 +70,9 @@ func settingsOf(run *analysis.Summary) settings {
 			set("interface", path.Interface)
 			set("driver", path.Driver)
 			set("queue", cmp.Or(path.Queue, notRecorded))
+			if address := path.Address.Unmap(); address.IsValid() {
+				set("IP", map[bool]string{true: "IPv4", false: "IPv6"}[address.Is4()])
+			}
 			set("MTU", fmt.Sprint(path.MTU))
 			if path.Speed > 0 {
 				set("speed", units.BitRate(path.Speed))
