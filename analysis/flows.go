@@ -84,7 +84,7 @@ func (g *flowGatherer) add(whole breakdown.Interval, batch *record.Batch) {
 		f.Sent++
 		if !whole.Stamped(row) {
 			f.Lost++
-		} else if rtt := whole.At(row); rtt >= 0 && !batch.Sampled {
+		} else if rtt := whole.At(row); rtt >= 0 && !batch.SetAside() {
 			f.Add(rtt)
 		}
 	}

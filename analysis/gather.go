@@ -21,6 +21,7 @@ type gatherer struct {
 	*Series
 	paths              []*record.StampPath
 	instrumented, bare roundTrips
+	disturbed          roundTrips // without the hooks
 	all                stats.Sample
 	instrument         breakdown.Instrument
 	course             timeline.Course
@@ -56,7 +57,7 @@ func newGatherer(series record.Series) *gatherer {
 		scheduled: map[record.Role]record.Scheduled{},
 	}
 	g.Counters = []record.CounterChange{}
-	g.instrumented, g.bare = newRoundTrips(), newRoundTrips()
+	g.instrumented, g.bare, g.disturbed = newRoundTrips(), newRoundTrips(), newRoundTrips()
 	return g
 }
 
@@ -80,7 +81,6 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	g.Counters = counter.Add(g.Counters, batch.Counters...)
 	g.Late += batch.Late
 	g.Duplicates += batch.Duplicates
-	g.Switching += min(batch.Switching, batch.Sent)
 	g.elapsed += batch.Elapsed
 	g.loadBits += float64(batch.Load) * batch.Elapsed.Seconds()
 	for role, cpu := range batch.CPU {
@@ -95,9 +95,10 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 			}
 		}
 	}
-	if batch.Sampled {
-		return g.addSampled(batch, layout)
+	if batch.SetAside() {
+		return g.addSetAside(batch, layout)
 	}
+	g.Switching += min(batch.Switching, batch.Sent)
 	g.usage.add(batch, instrumented)
 	g.addSpans(layout, batch)
 	g.causes.Add(layout, batch, instrumented)
@@ -114,6 +115,22 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	g.StampSource = cmp.Or(g.StampSource, source)
 	g.parts.Add(layout, batch, source)
 	g.slowest.Add(layout, batch)
+	return whole
+}
+
+// addSetAside takes what holds of a batch although rawlat slowed it: its losses, and its place among all rounds.
+func (g *gatherer) addSetAside(batch *record.Batch, layout *breakdown.Layout) breakdown.Interval {
+	g.addRoundTrips(newRoundTrips(), layout.Whole, batch)
+	whole := g.instrument.Without(layout)
+	if batch.Sampled {
+		g.Sampled += batch.Sent
+	} else {
+		g.Disturbed += batch.Sent
+		g.disturbed.add(whole, batch)
+	}
+	g.flows.add(whole, batch)
+	g.directions.AddLosses(layout, batch)
+	g.causes.Add(layout, batch, true)
 	return whole
 }
 

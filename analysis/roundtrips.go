@@ -13,21 +13,41 @@ type roundTrips struct{ coarse, fine *stats.Sample }
 
 func newRoundTrips() roundTrips { return roundTrips{&stats.Sample{}, new(stats.NewSample(maxMoments))} }
 
+func (r roundTrips) add(whole breakdown.Interval, batch *record.Batch) {
+	for row := range batch.Sent {
+		if whole.Stamped(row) && whole.At(row) >= 0 {
+			r.coarse.Add(whole.At(row))
+			r.fine.Add(whole.At(row))
+		}
+	}
+	r.coarse.EndRound(batch.Offset)
+	r.fine.EndRound(batch.Offset)
+}
+
+// join ends two samples, and returns them as one. Each value of the other counts less a constant.
+func (r roundTrips) join(other roundTrips, constant Nanos) roundTrips {
+	return roundTrips{stats.Join(r.coarse, other.coarse, constant), stats.Join(r.fine, other.fine, constant)}
+}
+
 func (g *gatherer) addRoundTrips(into roundTrips, whole breakdown.Interval, batch *record.Batch) {
+	into.add(whole, batch)
 	for row := range batch.Sent {
 		if !whole.Stamped(row) {
 			g.Lost++
 		} else if rtt := whole.At(row); rtt < 0 {
 			g.backwards++
 		} else {
-			into.coarse.Add(rtt)
-			into.fine.Add(rtt)
 			g.all.Add(rtt)
 		}
 	}
-	into.coarse.EndRound(batch.Offset)
-	into.fine.EndRound(batch.Offset)
 	g.all.EndRound(batch.Offset)
+}
+
+// stalledOften reports whether stalls reach the p99. None is ever set aside, so they would weigh too much if the
+// disturbed exchanges were left out, and beside them the disturbance is slight.
+func (g *gatherer) stalledOften() bool {
+	all := g.all.Histogram()
+	return P99.ReachedBy(1 - float64(all.CountBelow(float64(record.Stall)))/float64(max(all.Count, 1)))
 }
 
 // finishRoundTrips sets the round trips to quote, which are those of the path with nothing attached.
@@ -39,13 +59,14 @@ func (g *gatherer) finishRoundTrips(cost breakdown.Cost) {
 	}
 	quoted := g.bare
 	g.RTT = g.BareRTT
+	if g.Disturbed > 0 && g.stalledOften() {
+		quoted, g.Disturbed = quoted.join(g.disturbed, 0), 0
+		g.RTT = quoted.coarse.Stats()
+	}
 	// A stall of an open loop may fall in a round of either kind, so it needs them all.
 	if g.InstrumentedRTT != nil && (g.Conditions.Rate > 0 || g.bare.coarse.Count() < stats.Few) {
 		less := cost.Deductible(g.BareRTT.At(P50).Value)
-		quoted = roundTrips{
-			coarse: stats.Join(g.bare.coarse, g.instrumented.coarse, less.Value),
-			fine:   stats.Join(g.bare.fine, g.instrumented.fine, less.Value),
-		}
+		quoted = quoted.join(g.instrumented, less.Value)
 		share := Nanos(g.InstrumentedRTT.Count) / Nanos(g.AllRTT.Count)
 		g.RTT = quoted.coarse.Stats().Less(less.Scaled(share, -share*less.Value)) // for the interval alone
 	}

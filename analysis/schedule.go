@@ -49,7 +49,7 @@ func (g *gatherer) finishSchedule() {
 
 func (s *Summary) warnOfLateSends() {
 	warning := "rawlat itself sent late, and the round trips include that, as they count from when a probe was due"
-	if s.Header.Has(notice.NoSpareCore) {
+	if s.Has(notice.NoSpareCore) || s.Header.Has(notice.NoSpareCore) {
 		warning += "; the prober has no spare core, so collecting the stamps delays probes"
 	}
 	s.warnOf(notice.LateSends, warning, func(series *Series) (string, bool) {

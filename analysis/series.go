@@ -35,6 +35,8 @@ type Series struct {
 	Switching int `json:"switching,omitempty"`
 	// Sampled counts those that were sent while the hosts sampled their kernels. Of the times, only AllRTT has them.
 	Sampled int `json:"sampled,omitempty"`
+	// Disturbed counts those that are left out of RTT because rawlat was at work on a loop's CPU. AllRTT has them.
+	Disturbed int `json:"disturbed,omitempty"`
 
 	// StampSource is a record.Source, or several joined by "+" where the hosts differ.
 	StampSource string `json:"stamp_source"`

@@ -1,11 +1,9 @@
 package analysis
 
 import (
-	"github.com/rawlat/rawlat/internal/breakdown"
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/stage"
-	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // The types of a run with Plan.Stages.
@@ -15,17 +13,6 @@ type (
 	// Stage is the Mean time that one part of a Host's kernel takes in an exchange, with its Name and Functions.
 	Stage = stage.Stage
 )
-
-// addSampled takes what holds of a batch although the sampler slowed it: its losses, and its place among all rounds.
-func (g *gatherer) addSampled(batch *record.Batch, layout *breakdown.Layout) breakdown.Interval {
-	g.Sampled += batch.Sent
-	g.addRoundTrips(newRoundTrips(), layout.Whole, batch)
-	whole := g.instrument.Without(layout)
-	g.flows.add(whole, batch)
-	g.directions.AddLosses(layout, batch)
-	g.causes.Add(layout, batch, true)
-	return whole
-}
 
 // noteStages says which series lack stages or samples. The header says so of the hosts.
 func (s *Summary) noteStages() {

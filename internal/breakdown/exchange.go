@@ -19,6 +19,7 @@ const (
 	OutOfOrder Outcome = "out_of_order" // so do these, but one is negative
 	Unstamped  Outcome = "unstamped"    // only the round trip is known
 	Sampled    Outcome = "sampled"      // only the round trip is given, which the sampler may have slowed
+	Disturbed  Outcome = "disturbed"    // likewise, and rawlat's own work may have slowed it
 	Lost       Outcome = "lost"
 )
 
@@ -74,6 +75,8 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 			}
 			if batch.Sampled && exchange.Outcome != Lost {
 				exchange.Outcome = Sampled
+			} else if batch.Disturbed && exchange.Outcome != Lost {
+				exchange.Outcome = Disturbed
 			}
 			if exchange.Outcome == Stamped || exchange.Outcome == OutOfOrder {
 				layout.takeOutTimed(values)

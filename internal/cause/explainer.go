@@ -40,7 +40,7 @@ func (e *Explainer) Learn(series *record.Series, round *record.Round, batch *rec
 // Explain returns the culprits of a batch's exchanges above p99, by row.
 func (e *Explainer) Explain(series *record.Series, round *record.Round, batch *record.Batch) map[int]Culprit {
 	t := e.tails[series.ID]
-	if t == nil || !round.Instrumented || batch.Sampled {
+	if t == nil || !round.Instrumented || batch.SetAside() {
 		return nil
 	}
 	if e.judges[series.ID] == nil {

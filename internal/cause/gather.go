@@ -57,7 +57,7 @@ func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch, instrumented bo
 	if l.Whole.From == nil || l.Whole.To == nil {
 		return
 	}
-	if batch.Sampled { // the sampler makes its tail, at a period of its own
+	if batch.SetAside() { // rawlat makes its tail, at a period of its own
 		g.addDrops(batch)
 		return
 	}

@@ -86,7 +86,7 @@ type tally struct {
 
 // Add takes an instrumented batch. It fails only for samples that are damaged.
 func (g *Gatherer) Add(l *breakdown.Layout, batch *record.Batch) error {
-	if g == nil {
+	if g == nil || batch.Disturbed {
 		return nil
 	}
 	split := splitRows(l, batch)

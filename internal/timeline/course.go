@@ -26,8 +26,9 @@ type Course struct {
 
 type stretch struct {
 	Stretch
-	end  time.Duration // of its width
-	rtts stats.CoarseHistogram
+	end       time.Duration // of its width
+	disturbed int
+	rtts      stats.CoarseHistogram
 }
 
 // NewCourse returns the course of one of so many series.
@@ -55,6 +56,10 @@ func (c *Course) Add(exchanges []Exchange) {
 		if s.Sent-s.Lost == 1 {
 			s.Answered = e.Due
 		}
+		if e.disturbed {
+			s.disturbed++
+			continue
+		}
 		if stats.Nanos(e.rtt) > s.Max {
 			s.Max = stats.Nanos(e.rtt)
 		}
@@ -80,6 +85,7 @@ func (c *Course) begin(at time.Duration) {
 				into.Answered = s.Answered
 			}
 			into.To, into.Sent, into.Lost, into.Max = s.To, into.Sent+s.Sent, into.Lost+s.Lost, max(into.Max, s.Max)
+			into.disturbed += s.disturbed
 			into.rtts.Merge(&s.rtts)
 		}
 		c.stretches = joined
@@ -90,7 +96,7 @@ func (c *Course) begin(at time.Duration) {
 func (c *Course) Finish() []Stretch {
 	all := make([]Stretch, len(c.stretches))
 	for i, s := range c.stretches {
-		answered := s.Sent - s.Lost
+		answered := s.Sent - s.Lost - s.disturbed
 		s.P50, s.P99 = stats.Unknown, stats.Unknown
 		if answered == 0 {
 			s.Max = stats.Unknown

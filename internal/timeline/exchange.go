@@ -16,6 +16,7 @@ type Exchange struct {
 	Due, Sent time.Duration   // equal in a closed loop
 	rtt       time.Duration   // from due, or noReply
 	failure   *record.Failure // why there was no reply, if that is known
+	disturbed bool            // by rawlat's own work, so that its time is in no percentile
 }
 
 const noReply = -1
@@ -37,7 +38,7 @@ func Append(all []Exchange, batch *record.Batch, whole breakdown.Interval) []Exc
 		if len(failures) > 0 && row >= failures[0].To {
 			failures = failures[1:]
 		}
-		e := Exchange{Due: batch.Offset + time.Duration(due-first), rtt: noReply}
+		e := Exchange{Due: batch.Offset + time.Duration(due-first), rtt: noReply, disturbed: batch.Disturbed}
 		e.Sent = e.Due
 		if sends != nil && sends[row] > due {
 			e.Sent += time.Duration(sends[row] - due)

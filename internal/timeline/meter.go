@@ -32,7 +32,7 @@ type Reading struct {
 
 type reading struct {
 	stats.Histogram
-	lost int
+	lost, disturbed int
 }
 
 // NewMeter returns a Meter for a run with this header. every must be positive.
@@ -65,12 +65,13 @@ func (m *Meter) Add(round *record.Round) []Reading {
 			if n := max(m.next, int((e.Due-m.origin)/m.every)); n != current {
 				into, current, latest = m.readingOf(n, index), n, max(latest, n)
 			}
-			if e.Unsent() {
-				continue
-			}
-			if e.rtt == noReply {
+			switch {
+			case e.Unsent():
+			case e.rtt == noReply:
 				into.lost++
-			} else {
+			case e.disturbed:
+				into.disturbed++
+			default:
 				into.Add(int64(e.rtt))
 			}
 		}
@@ -101,7 +102,7 @@ func (m *Meter) readBefore(end int) (readings []Reading) {
 		}
 		for _, index := range slices.Sorted(maps.Keys(bySeries)) {
 			r, s := bySeries[index], empty
-			s.Sent, s.Lost = r.Count+r.lost, r.lost
+			s.Sent, s.Lost = r.Count+r.lost+r.disturbed, r.lost
 			if r.Count > 0 {
 				s.P50, s.P99 = stats.Nanos(r.Statistic(stats.P50)), stats.Nanos(r.Statistic(stats.P99))
 				s.Max = stats.Nanos(r.Max)

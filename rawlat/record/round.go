@@ -70,10 +70,20 @@ type Batch struct {
 	Sampled bool              `json:"sampled,omitempty"`
 	Samples map[Role]*Samples `json:"samples,omitempty"`
 
+	// Disturbed marks the exchanges of an open loop that were sent while rawlat switched hooks or collected stamps
+	// on a CPU that a loop needed. None of them took over Stall, which that work does not cause.
+	Disturbed bool `json:"disturbed,omitempty"`
+
 	// Hooks is what the stamps cost. It is empty in a bare round, and in a file of a release that did not measure that.
 	Hooks   []Hook  `json:"hooks,omitempty"`
 	Columns Columns `json:"columns"`
 }
+
+// Stall is a round trip too long to be put down to the work that a Disturbed batch met.
+const Stall = 20 * time.Millisecond
+
+// SetAside reports whether rawlat's own doing slowed the batch's exchanges, so that only their losses count.
+func (b *Batch) SetAside() bool { return b.Sampled || b.Disturbed }
 
 // Rows is the exchanges from one up to, but not including, another. The first is 0.
 type Rows struct {

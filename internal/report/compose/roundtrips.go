@@ -85,7 +85,8 @@ func whyWithheld(all []*analysis.Series, repeated bool) []string {
 	})
 	return []string{
 		withheld + " withheld: " + strings.Join(needs, ", ") + " exchanges" +
-			when(halved, " in the bare half of --count") + when(repeated, ", in each run") + ".",
+			when(halved, " in the bare half of --count") +
+			when(slices.ContainsFunc(all, isDisturbed), " besides those set aside") + when(repeated, ", in each run") + ".",
 	}
 }
 

@@ -34,6 +34,8 @@ func perSecond(rate float64) string {
 	return units.Count(int(math.Round(rate)))
 }
 
+func isDisturbed(s *analysis.Series) bool { return s.Disturbed > 0 }
+
 func hasSchedule(s *analysis.Series) bool { return s.Schedule != nil }
 
 func addSchedule(d *document.Document, run *analysis.Summary) {
@@ -47,6 +49,15 @@ func addSchedule(d *document.Document, run *analysis.Summary) {
 		}
 	})
 	t.Footnotes = append(t.Footnotes, "On time is within a tenth of the interval. Round trips include the lateness.")
+	if some := where(run.Series, isDisturbed); len(some) > 0 {
+		sent, _ := totals(some)
+		aside := 0
+		for _, s := range some {
+			aside += s.Disturbed
+		}
+		t.Footnotes = append(t.Footnotes, "Set aside from the times: the "+units.Percent(float64(aside)/float64(sent))+
+			" sent while rawlat collected stamps on a loop's core.")
+	}
 	d.Add(document.Always, t)
 }
 

@@ -85,7 +85,8 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 	d.Section("Over time", "")
 	addFigure(d, "timeline", chart, shown, len(drawable),
 		"Round trips as the run went on. A point stands for the time up to the next, "+
-			"and a line breaks where its series had no reply or rested."+
+			"and a line breaks where its series had no reply or rested"+
+			when(slices.ContainsFunc(shown, isDisturbed), ", or rawlat's own work was set aside")+"."+
 			when(slices.ContainsFunc(closed, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil }),
 				" A closed loop's percentiles are of the rounds without stamps."))
 }

@@ -32,7 +32,7 @@ const (
 
 // aside is a job's state for that.
 type aside struct {
-	possible  bool        // as CanLend has it
+	possible  bool        // as mayLend has it
 	work      chan func() // to the thread, once it is started
 	thread    int
 	notBefore time.Time // other programs took the CPU when it was last lent
@@ -42,9 +42,9 @@ type aside struct {
 	read   time.Time
 }
 
-// CanLend reports whether a steady loop can lend its CPU, given the mean gap between its exchanges.
+// mayLend reports whether a steady loop can lend its CPU, given the mean gap between its exchanges.
 // One that sleeps anyway has none to lend.
-func CanLend(traits probe.Traits, wait record.Wait, gap time.Duration) bool {
+func mayLend(traits probe.Traits, wait record.Wait, gap time.Duration) bool {
 	return traits.Lends && wait == record.Spin && gap >= shortestGap && canRegainPriority()
 }
 

@@ -86,7 +86,7 @@ func (h *Host) NewJob(start wire.Start) (*Job, error) {
 		b.Live.MakeRing(start.Window)
 		b.Live.Rotation, b.Live.Gap = pair.Rotation, float64(start.Gap)
 		j.loops = append(j.loops, &loop{flow: f, batch: b})
-		j.stamps.adapter, j.aside.possible = traits.Adapter, CanLend(traits, b.Wait, start.Gap)
+		j.stamps.adapter, j.aside.possible = traits.Adapter, mayLend(traits, b.Wait, start.Gap)
 	}
 	if exchanges > wire.MaxBatch && !j.Steady() || bytes > wire.MaxInFlight {
 		return nil, errors.New("the batch is past this host's limits on exchanges or bytes")

@@ -13,7 +13,6 @@ import (
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/rdma/rail"
-	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/units"
 	"github.com/rawlat/rawlat/rawlat/probe"
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -28,7 +27,6 @@ func describeRun(header *record.Header, h *hosts, plan *Plan, all []*series) {
 	}
 	warnOfSameHost(header, h, all)
 	warnOfNextHops(header, plan, all)
-	noteSpareCore(header, h, all)
 	notePlainBuild(header)
 	if h.reflector == nil && plan.Pause > time.Millisecond {
 		header.Notef(notice.Paced, "To spare the far end, each exchange follows a pause of %s. Caches and cores go cold "+
@@ -169,17 +167,6 @@ func warnOfNextHops(header *record.Header, plan *Plan, all []*series) {
 		default:
 			header.Warn(notice.NextHops, has+", which the figures may mix: --flows 16 tells them apart")
 		}
-	}
-}
-
-// noteSpareCore says when an open loop's stamps have to be collected on its own core, which it cannot lend for that.
-func noteSpareCore(header *record.Header, h *hosts, all []*series) {
-	cannotLend := func(s *series) bool {
-		return s.steady() && s.Conditions.Wait.Spins() && !local.CanLend(s.set.traits, s.Conditions.Wait, s.interval())
-	}
-	if slices.ContainsFunc(all, cannotLend) && !local.HasSpareCPU(h.local.CPUs, h.takenFor(h.local.Host)) {
-		header.Notef(notice.NoSpareCore, "%s has no core to spare, so collecting and writing the stamps "+
-			"delays some probes.", h.local.Name)
 	}
 }
 

@@ -65,6 +65,12 @@ func (h *hosts) takenFor(host record.Host) (cpus []int) {
 	return cpus
 }
 
+// haveSpareCPUs reports whether each end may run on a CPU that no loop needs.
+func (h *hosts) haveSpareCPUs() bool {
+	own := h.local.CPUs
+	return len(own) > 0 && local.HasSpareCPU(own, h.takenFor(h.local.Host)) && (h.reflector == nil || !h.reflector.NoSpareCPU)
+}
+
 // caller makes a request of a server, and decides how long to wait for it.
 type caller func(*wire.Client, wire.Request) (wire.Response, error)
 

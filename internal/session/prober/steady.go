@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rawlat/rawlat/internal/host"
+	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/session/local"
 	"github.com/rawlat/rawlat/internal/session/steady"
 	"github.com/rawlat/rawlat/internal/session/wire"
@@ -102,6 +103,7 @@ func (b *batcher) steadyConfig(s *series, spec steadySpec, usual batchSpec) stea
 		Reliable: s.reliable(), RoundTrip: s.roundTrip, ControlRoundTrip: b.hosts.controlRoundTrip(),
 		Timeout: usual.timeout, UnderWay: usual.underWay,
 		Patience: usual.patience, SilenceBefore: s.silence, GiveUpAfter: b.patience.Layer,
+		NoSpareCPU: !b.hosts.haveSpareCPUs(),
 	}
 	c.Period = steady.PeriodFor(c.Length, rate, b.plan.Every)
 	if len(b.hosts.samplers) > 0 { // it needs twice the periods
@@ -211,8 +213,25 @@ func (b *steadyBatch) writeRound(round steady.Round, request wire.Collect, all r
 		}
 	}
 	batch.Load, batch.Sampled = round.Load, slices.Contains(b.sampled, round.Period)
+	markDisturbance(&batch, round.Disturbance)
 	b.setTimes(&batch, all[record.Prober].Pairs)
 	return cmp.Or(b.write(record.Round{Instrumented: round.Instrumented, Batches: []record.Batch{batch}}), err, farErr)
+}
+
+// markDisturbance sets a batch aside that rawlat's own work may have slowed, unless it also holds a stall.
+func markDisturbance(batch *record.Batch, disturbance steady.Disturbance) {
+	due, stalled := batch.Columns.At(record.Prober, record.Request, record.Due), false
+	for row, reply := range repliesOf(batch.Columns) {
+		stalled = stalled || reply != record.Missing && time.Duration(reply-due[row]) > record.Stall
+	}
+	switch {
+	case stalled || batch.Sampled:
+	case disturbance == steady.Disturbed:
+		batch.Disturbed = true
+	case disturbance == steady.Restless:
+		batch.Notef(notice.NoSpareCore, "With no core to spare, collecting the stamps delayed some probes, "+
+			"and took too much of the time for those to be set aside.")
+	}
 }
 
 // clearPartialStamps clears all but the round trip of each exchange that only some hooks were on for, and counts it

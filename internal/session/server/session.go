@@ -72,6 +72,7 @@ func (s *session) reflect(conn *control.Conn, hello *wire.Hello, resources Resou
 		taken = hello.Needs
 	}
 	h.CPUs, welcome.Crowded = cpu.Choose(hello.Threads, resources.CPUs, taken, path.Interface)
+	welcome.NoSpareCPU = welcome.Crowded || !local.HasSpareCPU(h.CPUs, taken)
 	welcome.Translated, welcome.End = h.Translated, wire.End{Address: path.Address, MAC: route.MAC(path.Interface)}
 	s.host = h
 	return nil

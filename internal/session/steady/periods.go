@@ -20,7 +20,11 @@ type period struct {
 	// awaited is set while it lasts past its planned end: by pair, the rows before this must be settled first.
 	awaited []int
 
-	// These are set when it ends. It begins where the one before ended.
+	begin []int // by pair, its first row
+	// calm is, by pair, the rows after rawlat's latest work in it, and before its hooks began to come off.
+	calm []record.Rows
+
+	// These are set when it ends.
 	end   []int // by pair, the first row that is not in it
 	ended record.Stamp
 	load  record.BitRate
@@ -78,7 +82,7 @@ func (d *driver) advancePeriod(sentBefore []int) {
 		d.switchPeriod()
 	}
 	for d.nextSwitch <= d.elapsed() {
-		d.nextSwitch += d.Period
+		d.planSwitch()
 	}
 }
 
@@ -96,13 +100,23 @@ func (d *driver) switchPeriod() {
 	case d.hooksOff():
 		d.beginPeriod(p.number+1, false)
 	default: // a server may still have its hooks on
-		d.periods = append(d.periods, &period{number: p.number + 1, instrumented: true})
+		d.addPeriod(p.number+1, true)
 	}
+	d.noteWork()
+}
+
+// addPeriod begins a period where the one before has ended.
+func (d *driver) addPeriod(number int, instrumented bool) *period {
+	p := &period{number: number, instrumented: instrumented, begin: d.sent(), calm: make([]record.Rows, len(d.pairs))}
+	if len(d.periods) > 0 {
+		p.begin = d.current().end
+	}
+	d.periods = append(d.periods, p)
+	return p
 }
 
 func (d *driver) beginPeriod(number int, instrumented bool) {
-	p := &period{number: number, instrumented: instrumented}
-	d.periods = append(d.periods, p)
+	p := d.addPeriod(number, instrumented)
 	if !instrumented {
 		return
 	}
@@ -136,6 +150,9 @@ func (d *driver) endPeriod() {
 		}
 	}
 	p.end, p.ended, p.load = d.sent(), d.clock.Now(), d.hosts.LoadRate()
+	for i, row := range p.end {
+		p.calm[i].To = row
+	}
 }
 
 // hooksOff takes the hooks off after a period has ended, and reports whether they are known to be off.

@@ -15,8 +15,9 @@ type Round struct {
 	Instrumented bool
 	Rows         []record.Rows // by pair
 	// Stamped is, by pair, the rows of the whole period that every hook was on for. It is nil if none is known to be.
-	Stamped []record.Rows
-	Load    record.BitRate
+	Stamped     []record.Rows
+	Load        record.BitRate
+	Disturbance Disturbance
 	// CanWait means that if a server does not answer, Write is to write nothing and return wire.ErrUnanswered.
 	// Otherwise it writes the round without that server's stamps.
 	CanWait bool
@@ -29,15 +30,15 @@ const stampLag = 100 * time.Millisecond
 func (d *driver) writeSettled() {
 	for len(d.periods) > 1 && d.err == nil {
 		p := d.periods[0]
-		end := d.roundEnd(p)
+		round, end := d.nextRound(p)
 		if d.since(p.ended) < stampLag || !d.settled(end, d.lossWait()) {
 			return
 		}
-		round := d.roundOf(p, end)
 		round.CanWait = d.worthWaitingFor(p, end)
 		if round.CanWait && d.hosts.Behind() || !d.write(round) {
 			return
 		}
+		d.noteWork()
 	}
 }
 
@@ -72,38 +73,29 @@ func (d *driver) writeRest(underWay time.Duration) {
 		}
 	}
 	for len(d.periods) > 0 {
-		p := d.periods[0]
-		d.write(d.roundOf(p, d.roundEnd(p)))
+		round, _ := d.nextRound(d.periods[0])
+		d.write(round)
 	}
 }
 
-// roundEnd returns, by pair, where the next round of a period that has ended is to end.
-// What is left of the period is cut into equal rounds, of about RoundSize.
-func (d *driver) roundEnd(p *period) []int {
-	left := 0
-	for i, pair := range d.pairs {
-		left += p.end[i] - pair.written
-	}
+// nextRound returns the next round of a period that has ended, and by pair where it ends.
+// What is left of the period's part is cut into equal rounds, of about RoundSize.
+func (d *driver) nextRound(p *period) (round Round, end []int) {
+	partEnd, disturbance := d.nextPart(p)
+	left := d.unwritten(partEnd)
 	// A server collects at most MaxRows at once, and rounding up each pair's share may add a row for each pair.
 	fewest := divideUp(left, wire.MaxRows-wire.MaxPairs)
 	// A remainder under a quarter of RoundSize is spread over the other rounds.
 	rounds := max((left+d.RoundSize*3/4)/d.RoundSize, fewest, 1)
-	end := make([]int, len(d.pairs))
+	round = Round{Period: p.number, Instrumented: p.instrumented, Stamped: p.stamped, Load: p.load, Disturbance: disturbance}
 	for i, pair := range d.pairs {
-		end[i] = pair.written + divideUp(p.end[i]-pair.written, rounds)
+		end = append(end, pair.written+divideUp(partEnd[i]-pair.written, rounds))
+		round.Rows = append(round.Rows, record.Rows{From: pair.written, To: end[i]})
 	}
-	return end
+	return round, end
 }
 
 func divideUp(a, b int) int { return (a + b - 1) / b }
-
-func (d *driver) roundOf(p *period, end []int) Round {
-	round := Round{Period: p.number, Instrumented: p.instrumented, Stamped: p.stamped, Load: p.load}
-	for i, pair := range d.pairs {
-		round.Rows = append(round.Rows, record.Rows{From: pair.written, To: end[i]})
-	}
-	return round
-}
 
 // write writes a round of the oldest period, and frees its rows. It reports false if the round is kept back.
 // After any other error the rows are freed all the same, since Hosts.Write has written what it could.

@@ -8,7 +8,8 @@
 //   - It cuts time into periods, instrumented and bare by turns, and has every host's hooks go on and off (periods.go).
 //   - It watches for silence, and asks after the reflector to tell a stall from loss (silence.go).
 //   - It has the exchanges of periods that have ended written as rounds, once each has its reply or is known to be
-//     lost. That frees their rows of the rings (rounds.go).
+//     lost. That frees their rows of the rings (rounds.go). What was sent during such work gets rounds of its own
+//     if the work had to share a CPU with a loop (calm.go).
 //
 // The words that it uses:
 //
@@ -83,6 +84,8 @@ type Config struct {
 	// ServerWait is how long a round is kept back for the stamps of a server that is out of reach.
 	// After that it is written without them.
 	ServerWait time.Duration
+	// NoSpareCPU means that an end's loops have to share their CPUs with the rest of rawlat.
+	NoSpareCPU bool
 
 	// Reliable means that replies come in order, and that none is lost while the connection lasts.
 	Reliable         bool
@@ -131,6 +134,7 @@ type driver struct {
 	began      record.Stamp
 	periods    []*period     // those not yet written whole, oldest first; the last is going on
 	nextSwitch time.Duration // after began, when the current period is planned to end
+	switches   int           // that have been planned
 	stalls     stalls
 
 	ending Ending
@@ -140,7 +144,8 @@ type driver struct {
 // Run begins the loops and drives them to their end. Every exchange is written, even with an error, except for the
 // last few if they were still under way, and a round that Hosts.Write refuses as no measurement of the path.
 func Run(config Config, clock Clock, loops Loops, hosts Hosts) (Outcome, error) {
-	d := &driver{Config: config, clock: clock, loops: loops, hosts: hosts, nextSwitch: config.Period}
+	d := &driver{Config: config, clock: clock, loops: loops, hosts: hosts}
+	d.planSwitch()
 	for _, b := range loops.Batches() {
 		d.pairs = append(d.pairs, newPair(b))
 	}
@@ -170,13 +175,17 @@ func Run(config Config, clock Clock, loops Loops, hosts Hosts) (Outcome, error) 
 	return outcome, d.err
 }
 
-// sleep waits for a tick, or less if the period's end or the deadline comes first.
+// sleep waits for a tick, or less if something falls due first.
 func (d *driver) sleep() {
 	wait := tick
 	for _, at := range []time.Duration{d.nextSwitch, d.Deadline} {
 		if left := at - d.elapsed(); left > 0 {
 			wait = min(wait, left)
 		}
+	}
+	// The sooner the last period is written, the more of this one is calm.
+	if left := stampLag - d.since(d.periods[0].ended); len(d.periods) > 1 && left > 0 {
+		wait = min(wait, left)
 	}
 	began := d.clock.Now()
 	d.clock.Sleep(wait, d.loops.Done())

@@ -25,13 +25,14 @@ func (s span) holds(t time.Duration) bool { return s.from <= t && t < s.to }
 
 // world is a clock, one timed loop with the real pacer, a path and the hosts, all simulated.
 type world struct {
-	drops       span                   // probes sent in it are lost
-	stall       span                   // replies due in it come at its end
-	controlDown span                   // no server answers in it
-	proberStop  span                   // the loop does not run in it
-	loses       func(row int) bool     // besides
-	failWrite   func(Round) error      // may be nil
-	onSleep     func(at time.Duration) // may be nil
+	drops       span                            // probes sent in it are lost
+	stall       span                            // replies due in it come at its end
+	controlDown span                            // no server answers in it
+	proberStop  span                            // the loop does not run in it
+	writeTime   time.Duration                   // of a round
+	loses       func(row int) bool              // besides
+	failWrite   func(Round) error               // may be nil
+	onSleep     func(at, lasting time.Duration) // may be nil
 
 	start, now record.Stamp
 	batch      *probe.Batch
@@ -42,6 +43,7 @@ type world struct {
 
 	behind  bool
 	hooks   []span // when they were on everywhere
+	work    []span // when the hosts were kept busy
 	rounds  []written
 	rows    []exchange
 	stopped time.Duration
@@ -63,6 +65,7 @@ type exchange struct {
 	due, sent, replied time.Duration // the last is 0 for a lost one
 	instrumented       bool
 	split              bool
+	disturbance        Disturbance
 }
 
 func (w *world) time() time.Duration { return time.Duration(w.now - w.start) }
@@ -71,7 +74,7 @@ func (w *world) Now() record.Stamp { return w.now }
 
 func (w *world) Sleep(d time.Duration, _ <-chan struct{}) {
 	if w.onSleep != nil {
-		w.onSleep(w.time())
+		w.onSleep(w.time(), d)
 	}
 	w.pass(d)
 }
@@ -141,6 +144,7 @@ func (w *world) call(takes time.Duration) error {
 			return wire.ErrUnanswered
 		}
 	}
+	w.work = append(w.work, span{w.time(), w.time() + takes})
 	w.pass(takes)
 	return nil
 }
@@ -165,13 +169,14 @@ func (w *world) HooksOff() error {
 	err := w.call(0)
 	if n := len(w.hooks); err == nil && n > 0 {
 		w.hooks[n-1].to = min(w.hooks[n-1].to, w.time())
+		w.work = append(w.work, span{w.time(), w.time() + attachTime})
 		w.pass(attachTime)
 	}
 	return err
 }
 
 func (w *world) Write(round Round) error {
-	err := w.call(roundTrip)
+	err := w.call(max(roundTrip, w.writeTime))
 	if err != nil && round.CanWait {
 		return err
 	}
@@ -180,7 +185,7 @@ func (w *world) Write(round Round) error {
 	for row := round.Rows[0].From; row < round.Rows[0].To; row++ {
 		e := exchange{
 			due: time.Duration(due[w.pacer.Row(row)] - w.start), sent: time.Duration(p.sentAt(row) - w.start),
-			instrumented: round.Instrumented,
+			instrumented: round.Instrumented, disturbance: round.Disturbance,
 		}
 		if p.answered(row) {
 			e.replied = time.Duration(p.repliedAt(row) - w.start)
@@ -406,7 +411,7 @@ func TestSilenceEndsABatch(t *testing.T) {
 func TestAStoppedProberIsNoSilentPeer(t *testing.T) {
 	w, c := &world{proberStop: span{2 * time.Second, 42 * time.Second}}, configFor(100, time.Minute)
 	c.GiveUpAfter = wire.SilenceLimit
-	w.onSleep = func(at time.Duration) { // the driver is stopped with it
+	w.onSleep = func(at, _ time.Duration) { // the driver is stopped with it
 		if w.proberStop.holds(at + tick) {
 			w.pass(w.proberStop.to - at)
 		}
@@ -424,9 +429,9 @@ func TestAReplyThatAwaitsAStoppedProberIsNotLost(t *testing.T) {
 	undisturbed, c := &world{}, configFor(100, 2*time.Second)
 	undisturbed.mustRun(t, c)
 	w := &world{proberStop: span{undisturbed.rows[199].sent + roundTrip/2, resumed + overdue/2}}
-	w.onSleep = func(at time.Duration) {
-		if at < resumed && w.proberStop.holds(at+tick) {
-			w.pass(resumed - tick - at)
+	w.onSleep = func(at, lasting time.Duration) {
+		if at < resumed && w.proberStop.holds(at+lasting) {
+			w.pass(resumed - lasting - at)
 		}
 	}
 	w.mustRun(t, c)
@@ -436,7 +441,7 @@ func TestAReplyThatAwaitsAStoppedProberIsNotLost(t *testing.T) {
 func TestExchangesUnderWayAtAStopAreLeftOut(t *testing.T) {
 	w, c := &world{stall: span{2990 * time.Millisecond, time.Hour}}, configFor(1000, time.Minute)
 	c.UnderWay = time.Second
-	w.onSleep = func(at time.Duration) { w.batch.Stop.Store(at >= 3*time.Second) }
+	w.onSleep = func(at, _ time.Duration) { w.batch.Stop.Store(at >= 3*time.Second) }
 	w.mustRun(t, c)
 	wantBetween(t, "lost", w.count(lost), 0, 0)
 	wantBetween(t, "rows", len(w.rows), 2900, 2990)

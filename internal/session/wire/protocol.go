@@ -139,8 +139,9 @@ type Welcome struct {
 	Session    uint64      `json:"session,omitempty"` // for Resume, if the prober asked for a Hold
 	Host       record.Host `json:"host"`
 	End        End         `json:"end,omitzero"`
-	Translated bool        `json:"translated,omitempty"` // it sees the prober at another address than Hello.From
-	Crowded    bool        `json:"crowded,omitempty"`    // its threads must share cores
+	Translated bool        `json:"translated,omitempty"`   // it sees the prober at another address than Hello.From
+	Crowded    bool        `json:"crowded,omitempty"`      // its threads must share cores
+	NoSpareCPU bool        `json:"no_spare_cpu,omitempty"` // they leave it none for other work
 	Stampers
 }
 

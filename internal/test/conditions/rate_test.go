@@ -31,7 +31,7 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 			}
 			s := run.Summary().Series[0]
 			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil ||
-				s.InstrumentedRTT.Count+s.BareRTT.Count != 800 || s.StampedShare < 0.8 {
+				s.InstrumentedRTT.Count+s.BareRTT.Count+s.Disturbed != 800 || s.StampedShare < 0.8 {
 				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost,
 					s.InstrumentedRTT, s.StampedShare, s.BareRTT)
 			}
