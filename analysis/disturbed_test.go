@@ -38,6 +38,14 @@ func TestDisturbedExchangesCountOnlyAsSentOrLost(t *testing.T) {
 	}
 }
 
+func TestSettingAsideNeverRaisesTheP99OfAShortStall(t *testing.T) {
+	// It holds up 220 exchanges: of all, 20 lie beyond the p99, and of those that are kept, 70.
+	run := disturbedRun(between(6, 6.22, synth.Fate{Held: 1}))
+	if s := steadySummary(t, run).Series[0]; s.RTT.P99.Value > 1.01*s.AllRTT.P99.Value {
+		t.Errorf("the p99 is %v, and that of all exchanges %v", s.RTT.P99.Value, s.AllRTT.P99.Value)
+	}
+}
+
 func TestAStallKeepsItsWeightBesideDisturbedExchanges(t *testing.T) {
 	// A tenth of the exchanges wait for up to 2 s, so 1 in 100 waits over 1.8 s.
 	s := steadySummary(t, disturbedRun(between(6, 8, synth.Fate{Held: 1}))).Series[0]

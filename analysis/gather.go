@@ -26,7 +26,7 @@ type gatherer struct {
 	instrument         breakdown.Instrument
 	course             timeline.Course
 	listener           timeline.Listener
-	onTime             int // probes of an open loop
+	onTime             frequency // probes of an open loop
 	parts              breakdown.Gatherer
 	stalls             breakdown.Stalls
 	spans              []*spanSample

@@ -52,21 +52,31 @@ type pairGatherer struct {
 	brief bool
 }
 
+// slowerBy tells a pair that is always somewhat slow, and one that now and then waits long, from a noisy host.
+var slowerBy = [...]float64{farBehind, 10 * farBehind, 100 * farBehind}
+
+const farBehind = 4
+
 type pairSample struct {
 	sent, lost int
 	lostInARow int // since its latest reply
 	// lacks is how many more exchanges the foremost pair made, over the batches in which this one was far behind.
 	lacks, lacksInLatest int
 	rtts                 stats.Histogram
+	// slow counts, for each of slowerBy, the exchanges that were lost or took that many times the foremost's pace.
+	slow [len(slowerBy)]frequency
+	// crawled means that in a batch in which it fell behind, most of its exchanges were slow.
+	crawled bool
 }
 
 func (g *pairGatherer) add(whole breakdown.Interval, batch *record.Batch) {
-	const farBehind, brief = 4, 100 * time.Millisecond
+	const brief, several = 100 * time.Millisecond, 5
 	if batch.PairRows == nil {
 		return
 	}
 	pairs := batch.Pairs()
 	foremost := slices.MaxFunc(pairs, func(a, b record.Rows) int { return cmp.Compare(a.Len(), b.Len()) })
+	usual := pace(whole, foremost)
 	g.brief = batch.Elapsed < brief
 	for i, rows := range pairs {
 		if i == len(g.pairs) {
@@ -74,19 +84,48 @@ func (g *pairGatherer) add(whole breakdown.Interval, batch *record.Batch) {
 		}
 		p := g.pairs[i]
 		p.sent, p.lacksInLatest = p.sent+rows.Len(), 0
-		if rows.Len()*farBehind < foremost.Len() || pace(whole, rows) > farBehind*pace(whole, foremost) {
+		if rows.Len()*farBehind < foremost.Len() || pace(whole, rows) > farBehind*usual {
 			p.lacksInLatest = max(foremost.Len()-rows.Len()-1, 0) // equal shares may differ by one
 			p.lacks += p.lacksInLatest
 		}
+		slowBefore := p.slow[0].hits
+		if rows.Len() == 0 { // it spent the whole batch in its warm-up
+			p.count(math.Inf(1), usual)
+		}
 		for row := rows.From; row < rows.To; row++ {
 			if !whole.Stamped(row) {
+				p.count(math.Inf(1), usual)
 				p.lost, p.lostInARow = p.lost+1, p.lostInARow+1
 				continue
 			}
 			p.lostInARow = 0
+			p.count(float64(whole.At(row)), usual)
 			p.rtts.Add(max(whole.At(row), 0))
 		}
+		slow := p.slow[0].hits - slowBefore
+		p.crawled = p.crawled || p.lacksInLatest > 0 && slow >= several && 2*slow > rows.Len()
 	}
+}
+
+func (p *pairSample) count(took, usual float64) {
+	for i, factor := range slowerBy {
+		p.slow[i].tries++
+		if took > factor*usual {
+			p.slow[i].hits++
+		}
+	}
+}
+
+// worseThan reports whether a pair is slow far more often than another. On a path that loses evenly, each pair in
+// turn falls behind for a batch, and the exchanges that it then lacks would have been like any other's.
+func (p *pairSample) worseThan(best *pairSample) bool {
+	for i := range slowerBy {
+		evidence, own, other := evidenceOfCut([]frequency{p.slow[i], best.slow[i]}, 1)
+		if evidence > beyondChance && own > farBehind*other {
+			return true
+		}
+	}
+	return p.crawled && !best.crawled
 }
 
 // pace returns the mean time from one send of a pair to its next, or 0 if there are not two.
@@ -105,9 +144,11 @@ func (p *pairSample) silent() bool {
 }
 
 func (g *pairGatherer) stragglers() (all []Straggler) {
-	total, most := 0, 0
+	total, best := 0, &pairSample{}
 	for _, p := range g.pairs {
-		total, most = total+p.sent, max(most, p.sent)
+		if total += p.sent; p.sent > best.sent {
+			best = p
+		}
 	}
 	// If none is still answered, the whole series is in an outage.
 	goesOn := slices.ContainsFunc(g.pairs, func(p *pairSample) bool { return p.lostInARow == 0 })
@@ -116,11 +157,12 @@ func (g *pairGatherer) stragglers() (all []Straggler) {
 		if g.brief {
 			lacks -= p.lacksInLatest
 		}
-		s := Straggler{Pair: i + 1, Sent: p.sent, Lost: p.lost, P50: stats.Unknown, MostSent: most, Silent: goesOn && p.silent()}
+		s := Straggler{Pair: i + 1, Sent: p.sent, Lost: p.lost, P50: stats.Unknown, MostSent: best.sent}
+		s.Silent = goesOn && p.silent()
 		if p.sent > p.lost {
 			s.P50 = Nanos(p.rtts.Quantile(0.5))
 		}
-		if s.Silent || P99.ReachedBy(float64(lacks)/float64(max(total, 1))) {
+		if s.Silent || P99.ReachedBy(float64(lacks)/float64(max(total, 1))) && p.worseThan(best) {
 			all = append(all, s)
 		}
 	}

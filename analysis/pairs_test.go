@@ -14,7 +14,14 @@ import (
 
 func TestPairsThatTheFiguresMakeLightOfAreNamed(t *testing.T) {
 	const rounds, last = 10, 9
-	behind := []int{495, 10, 495}
+	// leaveBehind gives one pair ten exchanges, of which some take 20 ms.
+	leaveBehind := func(b *record.Batch, pair, slow int) {
+		b.PairRows = []int{495, 495, 495}
+		b.PairRows[pair] = 10
+		for row := range slow {
+			b.Columns.At(record.Prober, record.Reply, record.UserRecv)[495*pair+row] += 20e6
+		}
+	}
 	loseFrom := func(b *record.Batch, from, to int) {
 		clear(b.Columns.At(record.Prober, record.Reply, record.UserRecv)[from:to])
 	}
@@ -24,16 +31,18 @@ func TestPairsThatTheFiguresMakeLightOfAreNamed(t *testing.T) {
 		silent bool
 	}{
 		"all keep up":                {edit: func(int, *record.Batch) {}},
-		"one is always behind":       {want: []int{2}, edit: func(_ int, b *record.Batch) { b.PairRows = behind }},
+		"one is always behind":       {want: []int{2}, edit: func(_ int, b *record.Batch) { leaveBehind(b, 1, 10) }},
+		"each in turn waits once":    {edit: func(round int, b *record.Batch) { leaveBehind(b, round%3, 1) }},
 		"one never ends its warm-up": {want: []int{3}, edit: func(_ int, b *record.Batch) { b.PairRows = []int{500, 500, 0} }},
 		"one is behind in the last batch": {want: []int{2}, edit: func(round int, b *record.Batch) {
 			if round == last {
-				b.PairRows, b.Elapsed = behind, time.Second
+				leaveBehind(b, 1, 10)
+				b.Elapsed = time.Second
 			}
 		}},
 		"the run is cut off as a batch begins": {edit: func(round int, b *record.Batch) {
 			if round == last {
-				b.PairRows = behind
+				leaveBehind(b, 1, 10)
 			}
 		}},
 		"one is slow, and makes half as many": {want: []int{3}, edit: func(_ int, b *record.Batch) {
@@ -41,6 +50,7 @@ func TestPairsThatTheFiguresMakeLightOfAreNamed(t *testing.T) {
 			for _, column := range b.Columns {
 				column.Stamps[b.Sent-1] += 1e9
 			}
+			loseFrom(b, 900, 905)
 		}},
 		"one stops answering": {want: []int{1}, silent: true, edit: func(round int, b *record.Batch) {
 			if round == last {

@@ -43,11 +43,19 @@ func (g *gatherer) addRoundTrips(into roundTrips, whole breakdown.Interval, batc
 	g.all.EndRound(batch.Offset)
 }
 
-// stalledOften reports whether stalls reach the p99. None is ever set aside, so they would weigh too much if the
-// disturbed exchanges were left out, and beside them the disturbance is slight.
-func (g *gatherer) stalledOften() bool {
-	all := g.all.Histogram()
-	return P99.ReachedBy(1 - float64(all.CountBelow(float64(record.Stall)))/float64(max(all.Count, 1)))
+// withDisturbedIfNeeded takes the disturbed exchanges back in if stalls would otherwise weigh too much: none is ever
+// set aside, so their share has grown. A disturbance only adds time, so the p99 of all exchanges bounds the true one.
+func (g *gatherer) withDisturbedIfNeeded(kept roundTrips) roundTrips {
+	own := kept.coarse.Histogram()
+	if g.Disturbed == 0 || own.Max <= int64(record.Stall) {
+		return kept
+	}
+	all := kept.join(g.disturbed, 0)
+	if own.Quantile(0.99) < all.coarse.Histogram().Quantile(0.99) {
+		return kept
+	}
+	g.Disturbed = 0
+	return all
 }
 
 // finishRoundTrips sets the round trips to quote, which are those of the path with nothing attached.
@@ -59,16 +67,15 @@ func (g *gatherer) finishRoundTrips(cost breakdown.Cost) {
 	}
 	quoted := g.bare
 	g.RTT = g.BareRTT
-	if g.Disturbed > 0 && g.stalledOften() {
-		quoted, g.Disturbed = quoted.join(g.disturbed, 0), 0
-		g.RTT = quoted.coarse.Stats()
-	}
 	// A stall of an open loop may fall in a round of either kind, so it needs them all.
 	if g.InstrumentedRTT != nil && (g.Conditions.Rate > 0 || g.bare.coarse.Count() < stats.Few) {
 		less := cost.Deductible(g.BareRTT.At(P50).Value)
-		quoted = quoted.join(g.instrumented, less.Value)
+		quoted = g.withDisturbedIfNeeded(quoted.join(g.instrumented, less.Value))
 		share := Nanos(g.InstrumentedRTT.Count) / Nanos(g.AllRTT.Count)
 		g.RTT = quoted.coarse.Stats().Less(less.Scaled(share, -share*less.Value)) // for the interval alone
+	} else if g.Disturbed > 0 {
+		quoted = g.withDisturbedIfNeeded(quoted)
+		g.RTT = quoted.coarse.Stats()
 	}
 	g.Distribution, g.Timeline = quoted.fine.Histogram().Distribution(), quoted.fine.Timeline()
 	g.Drift, g.Humps = quoted.coarse.Drift(), quoted.coarse.Histogram().Humps()

@@ -5,6 +5,7 @@ import (
 	"github.com/rawlat/rawlat/internal/points"
 	"github.com/rawlat/rawlat/internal/timeline"
 	"github.com/rawlat/rawlat/internal/units"
+	"github.com/rawlat/rawlat/rawlat/record"
 )
 
 // Schedule is how well an open loop kept to its rate. Its round trips count from
@@ -25,14 +26,18 @@ const (
 	harmlessLag = 0.1
 )
 
-func (g *gatherer) countOnTime(exchanges []timeline.Exchange) {
-	if g.Conditions.Rate == 0 {
+func (g *gatherer) countOnTime(batch *record.Batch, exchanges []timeline.Exchange) {
+	if g.Conditions.Rate == 0 || batch.Disturbed {
 		return
 	}
 	tolerance := timeline.Gap(g.Conditions) / 10
 	for _, e := range exchanges {
-		if e.Sent-e.Due <= tolerance && !e.Unsent() {
-			g.onTime++
+		if e.Unsent() {
+			continue
+		}
+		g.onTime.tries++
+		if e.Sent-e.Due <= tolerance {
+			g.onTime.hits++
 		}
 	}
 }
@@ -42,7 +47,7 @@ func (g *gatherer) finishSchedule() {
 	if g.Conditions.Rate > 0 && g.elapsed > 0 && g.Sent > 0 && lag != nil {
 		g.Schedule = &Schedule{
 			Asked: g.Conditions.Rate * float64(max(1, g.Conditions.Pairs)), Sent: float64(g.Sent) / g.elapsed.Seconds(),
-			Lag: lag, OnTime: float64(g.onTime) / float64(g.Sent),
+			Lag: lag, OnTime: float64(g.onTime.hits) / float64(max(g.onTime.tries, 1)),
 		}
 	}
 }

@@ -196,7 +196,7 @@ func (s *Summary) addRound(round *record.Round, gatherers map[record.SeriesID]*g
 		s.outages.Add(&g.listener, s.exchanges)
 		s.outages.EndBatch(&g.listener, batch)
 		g.course.Add(s.exchanges)
-		g.countOnTime(s.exchanges)
+		g.countOnTime(batch, s.exchanges)
 		for _, warning := range batch.Warnings {
 			s.warnOnce(batch.Codes[warning], warning)
 		}

@@ -39,6 +39,8 @@ type Exchange struct {
 type Correction struct {
 	Total    stats.Nanos // of one that is not split; may be unknown
 	Segments Segments
+	// KeepsDisturbed means that the round trips of disturbed batches are in the figures after all.
+	KeepsDisturbed bool
 }
 
 // Split returns the segments that a batch's stamps allow, without Stats and in the order of the
@@ -56,6 +58,10 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 				layout.timed[i] += int64(correction.Segments[k].Untimed.Duration())
 			}
 		}
+	}
+	ofDisturbed := Disturbed
+	if correction != nil && correction.KeepsDisturbed {
+		ofDisturbed = Unstamped
 	}
 	all := layout.Segments
 	if all != nil && len(batch.Retransmitted) > 0 {
@@ -76,7 +82,7 @@ func Split(series *record.Series, batch *record.Batch, correction *Correction) (
 			if batch.Sampled && exchange.Outcome != Lost {
 				exchange.Outcome = Sampled
 			} else if batch.Disturbed && exchange.Outcome != Lost {
-				exchange.Outcome = Disturbed
+				exchange.Outcome = ofDisturbed
 			}
 			if exchange.Outcome == Stamped || exchange.Outcome == OutOfOrder {
 				layout.takeOutTimed(values)

@@ -109,6 +109,7 @@ func poolSeries(runs []*analysis.Series) *analysis.Series {
 		p.Duplicates, p.Unstamped = p.Duplicates+s.Duplicates, p.Unstamped+s.Unstamped
 		p.Retransmitted, p.Unsent = p.Retransmitted+s.Retransmitted, p.Unsent+s.Unsent
 		p.OutOfOrder, p.Switching = p.OutOfOrder+s.OutOfOrder, p.Switching+s.Switching
+		p.Stragglers = append(p.Stragglers, s.Stragglers...)
 		p.Sampled, p.Disturbed = p.Sampled+s.Sampled, p.Disturbed+s.Disturbed
 		p.StampedShare, p.Rate = p.StampedShare+s.StampedShare/n, p.Rate+s.Rate/n
 		p.Bandwidth, p.Load = p.Bandwidth+s.Bandwidth/record.BitRate(n), p.Load+s.Load/record.BitRate(n)

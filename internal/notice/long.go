@@ -6,6 +6,7 @@ import "github.com/rawlat/rawlat/rawlat/record"
 const (
 	Outage       record.Code = "outage"
 	LateSends    record.Code = "late-sends"
+	Disturbed    record.Code = "disturbed"
 	NoSpareCore  record.Code = "no-spare-core"
 	CPUQuota     record.Code = "cpu-quota"
 	OtherAddress record.Code = "other-address"

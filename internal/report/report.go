@@ -115,6 +115,15 @@ func setUpsOf(reports []Report) (all []setUp) {
 			all = append(all, s)
 		}
 	}
+	titled := map[string]int{}
+	for _, s := range all {
+		titled[s.title]++
+	}
+	for i, s := range all {
+		if titled[s.title] > 1 { // as with before/runs and after/runs
+			all[i].title = s.Name
+		}
+	}
 	place := func(s setUp) int {
 		first := append(slices.Clip(s.repeats), s.Report)[0]
 		return slices.IndexFunc(reports, func(r Report) bool { return r.Name == first.Name })

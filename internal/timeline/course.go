@@ -12,6 +12,7 @@ type Stretch struct {
 	From, To   time.Duration // of the first and the last of them, from the start of the run
 	Answered   time.Duration // when the first was due that got a reply, which is never within an outage
 	Sent, Lost int
+	Disturbed  int // answered, but not in the times
 	// P50 and P99 are within 3%, and only an open loop has them. Each figure is unknown without enough replies.
 	P50, P99, Max stats.Nanos
 }
@@ -26,9 +27,8 @@ type Course struct {
 
 type stretch struct {
 	Stretch
-	end       time.Duration // of its width
-	disturbed int
-	rtts      stats.CoarseHistogram
+	end  time.Duration // of its width
+	rtts stats.CoarseHistogram
 }
 
 // NewCourse returns the course of one of so many series.
@@ -57,7 +57,7 @@ func (c *Course) Add(exchanges []Exchange) {
 			s.Answered = e.Due
 		}
 		if e.disturbed {
-			s.disturbed++
+			s.Disturbed++
 			continue
 		}
 		if stats.Nanos(e.rtt) > s.Max {
@@ -85,7 +85,7 @@ func (c *Course) begin(at time.Duration) {
 				into.Answered = s.Answered
 			}
 			into.To, into.Sent, into.Lost, into.Max = s.To, into.Sent+s.Sent, into.Lost+s.Lost, max(into.Max, s.Max)
-			into.disturbed += s.disturbed
+			into.Disturbed += s.Disturbed
 			into.rtts.Merge(&s.rtts)
 		}
 		c.stretches = joined
@@ -96,7 +96,7 @@ func (c *Course) begin(at time.Duration) {
 func (c *Course) Finish() []Stretch {
 	all := make([]Stretch, len(c.stretches))
 	for i, s := range c.stretches {
-		answered := s.Sent - s.Lost - s.disturbed
+		answered := s.Sent - s.Lost - s.Disturbed
 		s.P50, s.P99 = stats.Unknown, stats.Unknown
 		if answered == 0 {
 			s.Max = stats.Unknown

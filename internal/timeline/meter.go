@@ -102,7 +102,7 @@ func (m *Meter) readBefore(end int) (readings []Reading) {
 		}
 		for _, index := range slices.Sorted(maps.Keys(bySeries)) {
 			r, s := bySeries[index], empty
-			s.Sent, s.Lost = r.Count+r.lost+r.disturbed, r.lost
+			s.Sent, s.Lost, s.Disturbed = r.Count+r.lost+r.disturbed, r.lost, r.disturbed
 			if r.Count > 0 {
 				s.P50, s.P99 = stats.Nanos(r.Statistic(stats.P50)), stats.Nanos(r.Statistic(stats.P99))
 				s.Max = stats.Nanos(r.Max)

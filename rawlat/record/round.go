@@ -80,7 +80,7 @@ type Batch struct {
 }
 
 // Stall is a round trip too long to be put down to the work that a Disturbed batch met.
-const Stall = 20 * time.Millisecond
+const Stall = 10 * time.Millisecond
 
 // SetAside reports whether rawlat's own doing slowed the batch's exchanges, so that only their losses count.
 func (b *Batch) SetAside() bool { return b.Sampled || b.Disturbed }

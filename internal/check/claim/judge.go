@@ -120,12 +120,15 @@ func Judge(claims []Claim, evidence Evidence) (*Report, error) {
 			finding := c.find(repeats, crossings)
 			judgment.Series, judgment.Verdict = append(judgment.Series, finding),
 				worse(judgment.Verdict, finding.Verdict)
+			if slices.ContainsFunc(repeats, func(s *analysis.Series) bool { return s.Disturbed > 0 }) {
+				report.Note(notice.Disturbed, "the times leave out what was sent while rawlat collected stamps on a loop's core")
+			}
 			if finding.Runs == 1 {
 				report.Note(notice.OneRun,
 					"runs drift, so one decides only a distant limit: for a close call, check several")
 			}
 		}
-		if needs := cmp.Or(c.unanswered(evidence.Runs), c.unmeasured(evidence.Runs), c.straggling(evidence.Runs)); needs != "" {
+		if needs := cmp.Or(c.unanswered(evidence.Runs), c.unmeasured(evidence.Runs)); needs != "" {
 			judgment.Verdict, judgment.Needs = worse(judgment.Verdict, Inconclusive), needs
 		}
 		if len(judgment.Series) == 0 {
@@ -226,6 +229,8 @@ func (c Claim) find(repeats Repeats, crossings *compare.SwitchLatency) Finding {
 	}
 	near := limit <= (1+distant)*f.most.Value && limit >= (1-distant)*f.least.Value
 	switch {
+	case !c.AtLeast && !over && straggling(repeats) != "":
+		f.Needs = straggling(repeats)
 	case (under || over) && f.Runs == 1 && near:
 		f.Needs = "several runs, as --repeat 5 makes: one decides only a limit that is over a quarter away " +
 			"from the figure"

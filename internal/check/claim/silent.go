@@ -43,15 +43,15 @@ func (c Claim) unmeasured(runs []*analysis.Summary) string {
 		", which the claim covers"
 }
 
-// straggling says which pairs are missing from the figures that a claim covers, or returns "".
-func (c Claim) straggling(runs []*analysis.Summary) string {
-	for _, repeats := range c.pick(gather(runs, func(*analysis.Series) bool { return true }), packetSize(runs)) {
-		if i := slices.IndexFunc(repeats, (*analysis.Series).Straggles); i >= 0 && !c.AtLeast {
-			return fmt.Sprintf("a run in which every pair of %s keeps up, or --count, which gives each an equal share: %s",
-				repeats[i].Name, repeats[i].Stragglers[0])
-		}
+// straggling says which pair is missing from a series' figures, or returns "".
+func straggling(repeats Repeats) string {
+	i := slices.IndexFunc(repeats, (*analysis.Series).Straggles)
+	if i < 0 {
+		return ""
 	}
-	return ""
+	straggler := repeats[i].Stragglers[0]
+	return "a run in which every pair keeps up" +
+		text.When(!straggler.Silent, ", or --count without --duration, which gives each an equal share") + ": " + straggler.String()
 }
 
 func (c Claim) silentIn(run *analysis.Summary, packet record.Size) (names []string) {

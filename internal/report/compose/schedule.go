@@ -55,7 +55,7 @@ func addSchedule(d *document.Document, run *analysis.Summary) {
 		for _, s := range some {
 			aside += s.Disturbed
 		}
-		t.Footnotes = append(t.Footnotes, "Set aside from the times: the "+units.Percent(float64(aside)/float64(sent))+
+		t.Footnotes = append(t.Footnotes, "Set aside from lateness and round trips: the "+units.Percent(float64(aside)/float64(sent))+
 			" sent while rawlat collected stamps on a loop's core.")
 	}
 	d.Add(document.Always, t)

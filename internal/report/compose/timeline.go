@@ -86,9 +86,13 @@ func addTimeline(d *document.Document, run *analysis.Summary) {
 	addFigure(d, "timeline", chart, shown, len(drawable),
 		"Round trips as the run went on. A point stands for the time up to the next, "+
 			"and a line breaks where its series had no reply or rested"+
-			when(slices.ContainsFunc(shown, isDisturbed), ", or rawlat's own work was set aside")+"."+
+			when(slices.ContainsFunc(shown, skipsDisturbed), ", or rawlat's own work was set aside")+"."+
 			when(slices.ContainsFunc(closed, func(s *analysis.Series) bool { return s.InstrumentedRTT != nil }),
 				" A closed loop's percentiles are of the rounds without stamps."))
+}
+
+func skipsDisturbed(s *analysis.Series) bool {
+	return slices.ContainsFunc(s.Course, func(stretch analysis.Stretch) bool { return stretch.Disturbed > 0 })
 }
 
 // silences reports whether an outage is one of a series.

@@ -70,7 +70,9 @@ func (t *table) survey(in io.ReadSeeker) (surveyed, error) {
 		return surveyed{}, err
 	}
 	for _, s := range summary.Series {
-		t.corrections[s.ID] = &breakdown.Correction{Total: s.Instrument.Value, Segments: s.Segments}
+		t.corrections[s.ID] = &breakdown.Correction{
+			Total: s.Instrument.Value, Segments: s.Segments, KeepsDisturbed: s.Disturbed == 0,
+		}
 	}
 	t.warnings = warningsOf(file)
 	t.length, err = in.Seek(0, io.SeekCurrent)
