@@ -142,11 +142,12 @@ func warningsOf(file *record.Reader) []string {
 	return warnings
 }
 
-// table has, after the leading columns, the components, the switch, the segments, the cause and the pair.
+// table has, after the leading columns, the components, the switch, the segments and the cause.
 type table struct {
 	*bufio.Writer
 	components []analysis.Component
 	segments   []string
+	paired     bool // some batch says which of several pairs made each exchange
 	named      bool // a last column names each row's run
 	surveyed        // the run that is being read
 }
@@ -161,6 +162,7 @@ func (t *table) learn(header *record.Header, series *record.Series, round *recor
 		t.causes = cause.NewExplainer(header)
 	}
 	t.causes.Learn(series, round, batch)
+	t.paired = t.paired || tellsPairs(series, batch)
 	found, _ := breakdown.Split(series, batch, nil)
 	for _, segment := range found {
 		if !slices.Contains(t.segments, segment.Name) {
@@ -182,7 +184,10 @@ func (t *table) writeHead() {
 	for _, name := range t.segments {
 		head = append(head, "segment_"+notWord.ReplaceAllString(strings.ToLower(name), "_")+"_ns")
 	}
-	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause", "pair")
+	head = append(head, "instrument_ns", "cause_host", "cause_name", "cause")
+	if t.paired {
+		head = append(head, "pair")
+	}
 	if t.named {
 		head = append(head, "run")
 	}
@@ -238,8 +243,10 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 		} else {
 			row = append(row, ",,,"...)
 		}
-		row = append(row, ',')
-		if series.Conditions.Pairs > 1 && batch.PairRows != nil {
+		if t.paired {
+			row = append(row, ',')
+		}
+		if tellsPairs(series, batch) {
 			pair := slices.IndexFunc(pairs, func(rows record.Rows) bool { return index < rows.To })
 			row = strconv.AppendInt(row, int64(pair+1), 10)
 		}
@@ -249,6 +256,10 @@ func (t *table) writeBatch(_ *record.Header, series *record.Series, round *recor
 		}
 	}
 	return nil
+}
+
+func tellsPairs(series *record.Series, batch *record.Batch) bool {
+	return series.Conditions.Pairs > 1 && batch.PairRows != nil
 }
 
 // batchFields returns the start of every row of a batch.

@@ -110,14 +110,37 @@ func BenchmarkTargetCollectingMakesNoTail(b *testing.B) {
 	if len(allowed) < 2 {
 		testenv.Skip(b, "it needs two cores")
 	}
+	slow := map[string][]float64{}
 	p99 := func(flags string) func() float64 {
 		return func() float64 {
 			lab := rig.Command(b, "taskset -c", host.FormatCPUs(allowed[:2]), testenv.Binary(b),
 				"lab --layers udp --rate 10k --duration 4s --wait spin", flags)
-			microseconds := float64(rig.Start(b, nil, lab).Expect(0).Summary().Series[0].RTT.P99.Value) / 1e3
+			run := rig.Start(b, nil, lab).Expect(0)
+			microseconds := float64(run.Summary().Series[0].RTT.P99.Value) / 1e3
+			slow[flags] = append(slow[flags], slowPercent(run))
 			b.Logf("p99 is %.0f us with %s", microseconds, flags)
 			return microseconds
 		}
 	}
-	target.AtMost(b, "p99-to-unstamped", target.Ratio(5, p99("--stamps auto"), p99("--stamps none")), 1.3)
+	ratio := target.Ratio(5, p99("--stamps auto"), p99("--stamps none"))
+	// Where the host's own noise delays about 1% of the exchanges, p99 lies on a cliff, and these say more.
+	for _, stamps := range []string{"auto", "none"} {
+		shares := slices.Sorted(slices.Values(slow["--stamps "+stamps]))
+		target.Show(b, "%-over-100us/"+stamps, shares[len(shares)/2])
+	}
+	target.AtMost(b, "p99-to-unstamped", ratio, 1.3)
+}
+
+// slowPercent is the share of the exchanges that took over 100 us, of those that are not set aside.
+func slowPercent(run *rig.Process) float64 {
+	slow, all := 0, 0
+	for _, batch := range slices.DeleteFunc(batches(run), func(b record.Batch) bool { return b.Disturbed }) {
+		due := batch.Columns.At(record.Prober, record.Request, record.Due)
+		for row, reply := range batch.Columns.At(record.Prober, record.Reply, record.UserRecv) {
+			if all++; time.Duration(reply-due[row]) > 100*time.Microsecond {
+				slow++
+			}
+		}
+	}
+	return percent(slow, all)
 }

@@ -1,10 +1,12 @@
 package conditions
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/rawlat/rawlat/internal/host/cpu"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/test/rig"
 	"github.com/rawlat/rawlat/internal/test/testenv"
@@ -41,6 +43,26 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 		}
 	}
 	rig.Together(t, tests)
+}
+
+func TestOnOneCoreWhatIsSentWhileHooksSwitchIsSetAside(t *testing.T) {
+	lab := rig.Command(t, "taskset -c", fmt.Sprint(cpu.Allowed()[0]), testenv.Binary(t), "lab --layers udp --rate 500 --duration 3s")
+	run := rig.Start(t, nil, lab).Expect(0)
+	aside := 0
+	for _, batch := range batches(run) {
+		if batch.Disturbed {
+			aside += batch.Sent
+		}
+	}
+	// On a busy host every such round may hold a stall, or last too long, and so stay.
+	summary := run.Summary()
+	s := summary.Series[0]
+	if stays := s.AllRTT.Max.Duration() > record.Stall || summary.Has(notice.NoSpareCore); aside == 0 && !stays || aside > s.Sent*2/3 {
+		t.Errorf("%d of %d are set aside, and the slowest took %v", aside, s.Sent, s.AllRTT.Max)
+	}
+	if s.RTT.Count+s.Disturbed+s.Lost != s.Sent {
+		t.Errorf("of %d, %d are timed, %d disturbed and %d lost", s.Sent, s.RTT.Count, s.Disturbed, s.Lost)
+	}
 }
 
 func TestConditionsBuildUpAsTheyWouldForAnySender(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -62,6 +63,21 @@ func TestExportOfKnownExchanges(t *testing.T) {
 				t.Errorf("row %d has %q for %s, want %q", i, got, column, cell)
 			}
 		}
+	}
+}
+
+func TestExportNamesEachRowsPairAndWhatIsSetAside(t *testing.T) {
+	udp := synth.Layer(record.UDP, 64)
+	udp.Conditions.Pairs = 3
+	run := synth.Run{Series: []synth.Series{udp}, Rounds: 2, PerRound: 3, Edit: func(round *record.Round) {
+		round.Batches[0].PairRows, round.Batches[0].Disturbed = []int{1, 0, 2}, round.Index == 1
+	}}
+	var got []string
+	for _, row := range rowsOf(t, rawlat(t, "export", run.File(t, t.TempDir(), "run.rawlat"))) {
+		got = append(got, row["pair"]+" "+row["outcome"])
+	}
+	if want := []string{"1 stamped", "3 stamped", "3 stamped", "1 disturbed", "3 disturbed", "3 disturbed"}; !slices.Equal(got, want) {
+		t.Errorf("the rows are %q", got)
 	}
 }
 
