@@ -15,8 +15,9 @@ import (
 
 // A steady loop's rows are collected and written while it runs, which takes a few percent of a CPU. Where every CPU
 // has a spinning loop, the scheduler would give that work whole time slices, and the probes that fall due in them
-// would make the tail. So the work is done aside: on a thread of the lowest priority, which the loop preempts at
-// once, while the loop lends it its CPU by sleeping from each exchange until just before the next.
+// would go out late and in bursts. So the work is done aside: on a thread of the lowest priority, which the loop
+// preempts at once, while the loop lends it its CPU by sleeping from each exchange until just before the next.
+// That keeps the rate, but waking still slows those exchanges: package steady sets them aside.
 
 const (
 	// shortestGap is the least time between exchanges in which a loop can lend enough of its CPU.

@@ -23,7 +23,7 @@ const (
 	// aftermath is how long after the work a loop may still be catching up, or Go collecting the garbage.
 	aftermath = 20 * time.Millisecond
 	// leastCalm is the share of a period that must be calm for the rest to be set aside.
-	leastCalm = 1.0 / 3
+	leastCalm = 0.1
 )
 
 // planSwitch sets the next time to switch periods. Where a period's beginning is set aside, the times are uneven,

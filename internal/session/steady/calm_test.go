@@ -34,7 +34,7 @@ func TestNothingSentDuringRawlatsWorkIsCalledCalm(t *testing.T) {
 }
 
 func TestNothingIsSetAsideBesideASpareCPUOrWhereLittleWouldBeLeft(t *testing.T) {
-	spare, busy := &world{}, &world{writeTime: 200 * time.Millisecond}
+	spare, busy := &world{}, &world{writeTime: 300 * time.Millisecond}
 	spare.mustRun(t, configFor(200, 4*time.Second))
 	withNoSpareCPU(t, busy, 4*time.Second)
 	if spare.share(Calm) != 1 || busy.share(Restless) < 0.5 {

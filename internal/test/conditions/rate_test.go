@@ -33,7 +33,7 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 			}
 			s := run.Summary().Series[0]
 			if s.Sent != 800 || s.Lost > 0 || s.BareRTT == nil || s.StampedRTT == nil ||
-				s.InstrumentedRTT.Count+s.BareRTT.Count+s.Disturbed != 800 || s.StampedShare < 0.8 {
+				s.InstrumentedRTT.Count+s.BareRTT.Count+disturbed(run) != 800 || s.StampedShare < 0.8 {
 				t.Fatalf("sent %d, lost %d, %+v instrumented of which %v are split, and %+v bare", s.Sent, s.Lost,
 					s.InstrumentedRTT, s.StampedShare, s.BareRTT)
 			}
@@ -45,19 +45,24 @@ func TestAScheduleIsUnbrokenWhileHooksGoOnAndOff(t *testing.T) {
 	rig.Together(t, tests)
 }
 
+// disturbed counts the exchanges that a run's file marks so.
+func disturbed(run *rig.Process) (count int) {
+	for _, batch := range batches(run) {
+		if batch.Disturbed {
+			count += batch.Sent
+		}
+	}
+	return count
+}
+
 func TestOnOneCoreWhatIsSentWhileHooksSwitchIsSetAside(t *testing.T) {
 	lab := rig.Command(t, "taskset -c", fmt.Sprint(cpu.Allowed()[0]), testenv.Binary(t), "lab --layers udp --rate 500 --duration 3s")
 	run := rig.Start(t, nil, lab).Expect(0)
-	aside := 0
-	for _, batch := range batches(run) {
-		if batch.Disturbed {
-			aside += batch.Sent
-		}
-	}
+	aside := disturbed(run)
 	// On a busy host every such round may hold a stall, or last too long, and so stay.
 	summary := run.Summary()
 	s := summary.Series[0]
-	if stays := s.AllRTT.Max.Duration() > record.Stall || summary.Has(notice.NoSpareCore); aside == 0 && !stays || aside > s.Sent*2/3 {
+	if stays := s.AllRTT.Max.Duration() > record.Stall || summary.Has(notice.NoSpareCore); aside == 0 && !stays || aside > s.Sent*9/10 {
 		t.Errorf("%d of %d are set aside, and the slowest took %v", aside, s.Sent, s.AllRTT.Max)
 	}
 	if s.RTT.Count+s.Disturbed+s.Lost != s.Sent {
