@@ -58,7 +58,8 @@ func TestKernelTraces(t *testing.T) {
 		t.Fatalf("%d series; %s", len(result.Series), strings.Join(append(result.Warnings, result.Notes...), "\n"))
 	}
 	for _, s := range result.Series {
-		if s.Sent != requests || *s.JoinedShare != 1 || len(s.Segments) != 10 || s.StampedShare != 1 ||
+		// A slow guest's TCP may send something again, and the wait for that is one more segment.
+		if s.Sent != requests || *s.JoinedShare != 1 || len(s.Segments) != 10+min(s.Retransmitted, 1) || s.StampedShare != 1 ||
 			!s.Instrument.Known() {
 			t.Errorf("%d turns of %d bytes, %v joined, %d segments; %q", s.Sent, s.Size, *s.JoinedShare,
 				len(s.Segments), result.Warnings)
