@@ -3,6 +3,7 @@ package ebpf
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 
@@ -93,6 +94,12 @@ func (h *hooks) hookEdge(edge host.Edge) error {
 	h.names[edge.Index], h.arrivals[edge.Name] = edge.Name, arrival
 	if err := h.links.TC(h.object, in, tc.Hook{Interface: edge.Index}); err != nil {
 		return err
+	}
+	if keep := h.site.Keep; keep != nil {
+		qdisc := func() (io.Closer, error) { return bpf.KeepQdisc(h.object, in, edge.Index) }
+		if err := keep(fmt.Sprint("clsact ", edge.Index), qdisc); err != nil {
+			return err
+		}
 	}
 	err := h.links.TC(h.object, out, tc.Hook{Interface: edge.Index, Egress: true})
 	if !errors.Is(err, tc.ErrNoEgress) {

@@ -78,6 +78,15 @@ func (l *Links) TC(o *Object, name string, hook tc.Hook) error {
 	return nil
 }
 
+// KeepQdisc is tc.KeepQdisc with one of an object's programs.
+func KeepQdisc(o *Object, name string, index int) (io.Closer, error) {
+	program, err := o.Program(name)
+	if err != nil {
+		return nil, err
+	}
+	return tc.KeepQdisc(index, program)
+}
+
 // Cgroup attaches programs to a cgroup, given as its open folder.
 func (l *Links) Cgroup(o *Object, group *os.File, names ...string) error {
 	for _, name := range names {

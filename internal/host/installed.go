@@ -15,6 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/rawlat/rawlat/internal/sys/tc"
 )
 
 // This file looks for the things that Inspection.Outside and the facts of the path ask about,
@@ -45,7 +47,7 @@ func (h tcHook) filters(device netlink.Link) (all []netlink.Filter, err error) {
 			continue
 		}
 		filters, listErr := netlink.FilterList(device, parent)
-		all, err = append(all, filters...), errors.Join(err, listErr)
+		all, err = append(all, slices.DeleteFunc(filters, tc.IsIdle)...), errors.Join(err, listErr)
 	}
 	return all, err
 }

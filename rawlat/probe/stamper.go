@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"io"
 	"net/netip"
 
 	"github.com/rawlat/rawlat/rawlat/record"
@@ -33,6 +34,9 @@ type Site struct {
 	// Survey asks a box's Stamper to look at every interface if it can, and to give in Stamps.Placement
 	// those by which the packets first come in and last go out. Interfaces is then a guess, and may be empty.
 	Survey bool
+	// Keep, unless it is nil, holds something from round to round. It calls open unless it has a thing of that name,
+	// and closes what that returns, if anything, when the session ends.
+	Keep func(name string, open func() (io.Closer, error)) error
 }
 
 // Hooks is a Stamper that is attached.

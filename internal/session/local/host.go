@@ -5,6 +5,7 @@ package local
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -31,10 +32,11 @@ type Host struct {
 	session probe.Token
 	flows   map[wire.FlowID]*Flow
 
-	links     []link          // where its hooks go
-	stamper   probe.Stamper   // the source of its stamps; nil unless that is eBPF
-	further   []probe.Stamper // the plugins'
-	hooks     []probe.Hooks   // in the order of stampers, while they are attached
+	links     []link               // where its hooks go
+	stamper   probe.Stamper        // the source of its stamps; nil unless that is eBPF
+	further   []probe.Stamper      // the plugins'
+	hooks     []probe.Hooks        // in the order of stampers, while they are attached
+	kept      map[string]io.Closer // for the stampers; one may be nil
 	explainer *explainer
 	sampling  *sampling
 }
@@ -56,7 +58,7 @@ func (l link) currentName() string {
 // NewHost describes this host's end of a path. facts may be nil.
 func NewHost(role record.Role, path record.Path, facts *FactCache) *Host {
 	h := &Host{Host: facts.Describe(path.Interface), session: probe.Token(rand.Uint64()), flows: map[wire.FlowID]*Flow{}}
-	h.Role, h.Path = role, path
+	h.Role, h.Path, h.kept = role, path, map[string]io.Closer{}
 	h.HookOn([]string{path.Interface})
 	return h
 }
@@ -132,7 +134,7 @@ func (h *Host) Attach(request wire.Attach) error {
 	}
 	site := probe.Site{
 		Role: h.Role, Peer: h.Peer, Interfaces: h.interfaces(), Matches: request.Matches,
-		Survey: request.Survey && h.Role.Observes(),
+		Survey: request.Survey && h.Role.Observes(), Keep: h.keep,
 	}
 	for _, stamper := range h.stampers() {
 		hooks, err := stamper.Attach(site)
@@ -145,6 +147,18 @@ func (h *Host) Attach(request wire.Attach) error {
 		h.hooks = append(h.hooks, hooks)
 	}
 	return nil
+}
+
+// keep is probe.Site.Keep.
+func (h *Host) keep(name string, open func() (io.Closer, error)) error {
+	if _, has := h.kept[name]; has {
+		return nil
+	}
+	thing, err := open()
+	if err == nil {
+		h.kept[name] = thing
+	}
+	return err
 }
 
 // interfaces names all that the probes may take: those of the path, of the route's next hops, and of each flow.
@@ -187,5 +201,12 @@ func (h *Host) Detach() (err error) {
 func (h *Host) Close() error {
 	defer h.explainer.close()
 	defer h.sampling.close()
-	return errors.Join(h.Detach(), h.Release(slices.Collect(maps.Keys(h.flows))))
+	err := h.Detach()
+	for _, thing := range h.kept {
+		if thing != nil {
+			err = errors.Join(err, thing.Close())
+		}
+	}
+	clear(h.kept)
+	return errors.Join(err, h.Release(slices.Collect(maps.Keys(h.flows))))
 }

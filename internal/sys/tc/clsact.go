@@ -22,6 +22,8 @@ const (
 	namePrefix = "rawlat-"
 	// ownQdisc ends the name of a filter whose qdisc some rawlat added.
 	ownQdisc = "+qdisc"
+	// noPacket is a protocol that no packet has.
+	noPacket = unix.ETH_P_LOOP
 )
 
 type clsactFilter struct {
@@ -43,26 +45,50 @@ func attachClsact(hook Hook, program *ebpf.Program) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := namePrefix + rand.Text()
-	owner, err := claim(name)
-	if err != nil {
-		return nil, err
-	}
-	if ours || added {
-		name += ownQdisc
-	}
-	filter := &netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{
-			LinkIndex: hook.Interface, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL, Priority: 1,
-		},
-		Fd: program.FD(), Name: name, DirectAction: true,
-	}
+	filter := netlink.FilterAttrs{Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL, Priority: 1}
 	if hook.Egress {
 		filter.Parent = netlink.HANDLE_MIN_EGRESS
 	}
 	if hook.Last {
 		filter.Priority = 0xff00
 	}
+	attached, err := addFilter(link, filter, program, ours || added)
+	if err != nil && added {
+		_ = netlink.QdiscDel(clsactOn(link))
+	}
+	return attached, err
+}
+
+// KeepQdisc keeps a qdisc that Attach has added from going with its filters, until the result is closed. That is nil
+// if there is none. The kernel stops an interface to add or remove a qdisc, and drops what is sent meanwhile, so
+// hooks that go on and off would make loss. The program never runs.
+func KeepQdisc(index int, program *ebpf.Program) (io.Closer, error) {
+	link, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return nil, err
+	}
+	defer lock(link)()
+	if ours, err := sweep(link); err != nil || !ours {
+		return nil, err
+	}
+	idle := netlink.FilterAttrs{Parent: netlink.HANDLE_MIN_INGRESS, Protocol: noPacket, Priority: 0xff80}
+	return addFilter(link, idle, program, true)
+}
+
+// IsIdle reports whether KeepQdisc made a filter, which then sees no packet.
+func IsIdle(filter netlink.Filter) bool { return IsOwn(filter) && filter.Attrs().Protocol == noPacket }
+
+func addFilter(link netlink.Link, attrs netlink.FilterAttrs, program *ebpf.Program, onOwnQdisc bool) (io.Closer, error) {
+	name := namePrefix + rand.Text()
+	owner, err := claim(name)
+	if err != nil {
+		return nil, err
+	}
+	if onOwnQdisc {
+		name += ownQdisc
+	}
+	attrs.LinkIndex = link.Attrs().Index
+	filter := &netlink.BpfFilter{FilterAttrs: attrs, Fd: program.FD(), Name: name, DirectAction: true}
 	// A priority that another kind of classifier holds is refused with EINVAL.
 	for range 64 {
 		if err = netlink.FilterAdd(filter); !errors.Is(err, unix.EINVAL) {
@@ -71,9 +97,6 @@ func attachClsact(hook Hook, program *ebpf.Program) (io.Closer, error) {
 		filter.Priority++
 	}
 	if err != nil {
-		if added {
-			_ = netlink.QdiscDel(clsactOn(link))
-		}
 		return nil, errors.Join(fmt.Errorf("adding a clsact filter: %w", err), owner.Close())
 	}
 	return &clsactFilter{link, owner}, nil

@@ -70,6 +70,13 @@ func TestKernelNothingStaysAttached(t *testing.T) {
 	wantNone("kill -9 and another run")
 }
 
+func TestKernelSwitchingHooksLosesNoProbe(t *testing.T) {
+	n, _ := rig.Serving(t)
+	if s := n.Measure("--layers udp --wait block --rate 300 --count 1200 --every 500ms").Series[0]; s.Lost+s.Unsent > 0 {
+		t.Errorf("%d of %d were lost, and %d not sent", s.Lost, s.Sent, s.Unsent)
+	}
+}
+
 // neighbour attaches somebody else's filter, which counts packets and lets no later one see them.
 func neighbour(t *testing.T, host *netlab.Host) (seen func() uint64) {
 	counter, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1})
