@@ -286,6 +286,10 @@ func TestWaits(t *testing.T) {
 	})
 }
 
+func hasStack(s *analysis.Series, host record.Role) bool {
+	return s.Of(host, stage.UDP).Mean.Value > 0 && s.Of(host, stage.IP).Mean.Value > 0
+}
+
 func TestOtherConditions(t *testing.T) {
 	testenv.Slow(t)
 	n, _ := rig.Serving(t)
@@ -296,16 +300,22 @@ func TestOtherConditions(t *testing.T) {
 		t.Run(args, func(t *testing.T) {
 			run := n.Measure("--stages --layers udp", args)
 			// A stall of the machine in one kind of period rightly costs an open loop its means, and so its stages.
-			for tries := 1; tries < 6 && !run.Series[0].StampedRTT.At(analysis.Mean).Known(); tries++ {
-				if len(run.Series[0].Stages) > 0 || !run.Has(notice.NotSampled) {
-					t.Fatalf("without means there are %d stages, and the notes %q", len(run.Series[0].Stages), run.Notes)
+			// And loops that other tests keep off the CPU make so few exchanges that a stage may get no sample.
+			for tries := 1; tries < 6; tries++ {
+				s := run.Series[0]
+				hasMeans := s.StampedRTT.At(analysis.Mean).Known()
+				if !hasMeans && (len(s.Stages) > 0 || !run.Has(notice.NotSampled)) {
+					t.Fatalf("without means there are %d stages, and the notes %q", len(s.Stages), run.Notes)
+				}
+				if hasMeans && (hasStack(s, record.Prober) && hasStack(s, record.Reflector) || !run.Has(notice.WaitForCPU)) {
+					break
 				}
 				run = n.Measure("--stages --layers udp", args)
 			}
 			s := run.Series[0]
 			checkSums(t, s, record.Prober, record.Reflector)
 			for _, host := range []record.Role{record.Prober, record.Reflector} {
-				if s.Of(host, stage.UDP).Mean.Value <= 0 || s.Of(host, stage.IP).Mean.Value <= 0 {
+				if !hasStack(s, host) {
 					t.Errorf("the %s's stages are %+v", host, s.HostStages)
 				}
 			}
