@@ -24,9 +24,10 @@ lab-vm: build
 	scripts/lab-vm
 
 # RAWLAT_TEST_STRICT=1 adds the slow tests, and makes a skip a failure. Most tests wait more than they
-# compute, so packages run three at a time, the longest first. Those that then boot timed guests run alone.
+# compute, so packages run three at a time, the longest first. Those that then boot timed guests run alone,
+# and so do those of --stages, whose samples would be of other tests' work too.
 # They share one build of the program, in a folder that any user may read. "make lint" is what runs go vet.
-LONGEST := $(addprefix github.com/rawlat/rawlat/,internal/test/acceptance verbs)
+LONGEST := $(addprefix github.com/rawlat/rawlat/,internal/test/acceptance internal/test/stages verbs)
 OTHERS = $(filter-out $(LONGEST),$(shell go list ./...))
 STRICT := $(filter 1,$(RAWLAT_TEST_STRICT))
 GOTEST := go test -vet=off -count 1
