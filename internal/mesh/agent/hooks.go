@@ -28,13 +28,30 @@ func (h *hookCost) handle(entry record.Entry) {
 			h.instrument.Add(breakdown.NewLayout(&h.series, batch), batch, entry.Round.Instrumented)
 			continue
 		}
+		step := *h.known
+		if disproves(breakdown.NewLayout(&h.series, batch), batch.Sent, step) {
+			step = 0
+		}
 		timed := func(c record.Cost) record.Cost {
-			return record.Cost{Timed: c.Timed + time.Duration(c.Untimed)**h.known}
+			return record.Cost{Timed: c.Timed + time.Duration(c.Untimed)*step}
 		}
 		for k, hook := range batch.Hooks {
 			batch.Hooks[k].Before, batch.Hooks[k].After = timed(hook.Before), timed(hook.After)
 		}
 	}
+}
+
+// disproves reports whether some exchange took no longer than its hooks alone would, if each step cost so much.
+// The trial that measured the step then met a busy moment.
+func disproves(l *breakdown.Layout, rows int, step time.Duration) bool {
+	cost := l.Cost()
+	hooks := cost.Timed + time.Duration(cost.Untimed)*step
+	for row := range rows {
+		if l.Whole.Stamped(row) && time.Duration(l.Whole.At(row)) <= hooks {
+			return true
+		}
+	}
+	return false
 }
 
 // step returns what the task's bare rounds showed, or nil if it had none.
