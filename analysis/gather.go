@@ -95,6 +95,7 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 			}
 		}
 	}
+	g.addToAll(layout.Whole, batch)
 	if batch.SetAside() {
 		return g.addSetAside(batch, layout)
 	}
@@ -107,10 +108,10 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	g.flows.add(whole, batch)
 	g.directions.Add(layout, batch, instrumented)
 	if !instrumented {
-		g.addRoundTrips(g.bare, layout.Whole, batch)
+		g.bare.add(layout.Whole, batch)
 		return whole
 	}
-	g.addRoundTrips(g.instrumented, layout.Whole, batch)
+	g.instrumented.add(layout.Whole, batch)
 	source := sourceOf(batch)
 	g.StampSource = cmp.Or(g.StampSource, source)
 	g.parts.Add(layout, batch, source)
@@ -118,9 +119,8 @@ func (g *gatherer) add(batch *record.Batch, layout *breakdown.Layout, instrument
 	return whole
 }
 
-// addSetAside takes what holds of a batch although rawlat slowed it: its losses, and its place among all rounds.
+// addSetAside takes what holds of a batch although rawlat slowed it: whose exchanges were lost, and why.
 func (g *gatherer) addSetAside(batch *record.Batch, layout *breakdown.Layout) breakdown.Interval {
-	g.addRoundTrips(newRoundTrips(), layout.Whole, batch)
 	whole := g.instrument.Without(layout)
 	if batch.Sampled {
 		g.Sampled += batch.Sent

@@ -29,8 +29,8 @@ func (r roundTrips) join(other roundTrips, constant Nanos) roundTrips {
 	return roundTrips{stats.Join(r.coarse, other.coarse, constant), stats.Join(r.fine, other.fine, constant)}
 }
 
-func (g *gatherer) addRoundTrips(into roundTrips, whole breakdown.Interval, batch *record.Batch) {
-	into.add(whole, batch)
+// addToAll takes a batch of any kind: its losses, and its round trips as they ran.
+func (g *gatherer) addToAll(whole breakdown.Interval, batch *record.Batch) {
 	for row := range batch.Sent {
 		if !whole.Stamped(row) {
 			g.Lost++

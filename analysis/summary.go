@@ -54,6 +54,11 @@ type Summary struct {
 	exchanges []timeline.Exchange // of the latest batch
 }
 
+// IsCopyOf reports whether two summaries are of one run, as when its file is given twice.
+func (s *Summary) IsCopyOf(other *Summary) bool {
+	return !s.Header.Started.IsZero() && s.Header.Started.Equal(other.Header.Started) && s.Header.Plan == other.Header.Plan
+}
+
 // Summarize reads the rest of a run's result file. Its memory grows with the
 // number of series, and not with the number of exchanges.
 func Summarize(file *record.Reader) (*Summary, error) {

@@ -139,10 +139,7 @@ func (s *Sides) admit(side string, runs []*analysis.Summary) []*analysis.Summary
 	var kept []*analysis.Summary
 	var concerns []string
 	for _, run := range runs {
-		if !slices.ContainsFunc(kept, func(other *analysis.Summary) bool {
-			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) &&
-				run.Header.Plan == other.Header.Plan
-		}) {
+		if !slices.ContainsFunc(kept, run.IsCopyOf) {
 			kept, concerns = append(kept, run), append(concerns, run.Concerns.Warnings...)
 		}
 	}

@@ -51,10 +51,7 @@ func group(runs []*analysis.Summary, counts func(*analysis.Series) bool) []Repea
 	var groups []Repeats
 	index := map[key]int{}
 	for i, run := range runs {
-		if slices.ContainsFunc(runs[:i], func(other *analysis.Summary) bool {
-			return !run.Header.Started.IsZero() && run.Header.Started.Equal(other.Header.Started) &&
-				run.Header.Plan == other.Header.Plan
-		}) {
+		if slices.ContainsFunc(runs[:i], run.IsCopyOf) {
 			continue
 		}
 		for _, series := range run.Series {

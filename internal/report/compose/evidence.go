@@ -70,10 +70,7 @@ func AddEvidence(d *document.Document, command []string, checked time.Time, all 
 func eachRunOnce(all []Evidence) (named []SetUp) {
 	for _, e := range all {
 		for _, run := range e.Runs {
-			h := &run.Header
-			if h.Started.IsZero() || !slices.ContainsFunc(named, func(other SetUp) bool {
-				return h.Started.Equal(other.Header.Started) && h.Plan == other.Header.Plan
-			}) {
+			if !slices.ContainsFunc(named, func(other SetUp) bool { return run.IsCopyOf(other.Summary) }) {
 				named = append(named, SetUp{e.Name, run})
 			}
 		}

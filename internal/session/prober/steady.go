@@ -220,12 +220,15 @@ func (b *steadyBatch) writeRound(round steady.Round, request wire.Collect, all r
 
 // markDisturbance sets a batch aside that rawlat's own work may have slowed, unless it also holds a stall.
 func markDisturbance(batch *record.Batch, disturbance steady.Disturbance) {
+	if disturbance == steady.Calm || batch.Sampled {
+		return
+	}
 	due, stalled := batch.Columns.At(record.Prober, record.Request, record.Due), false
 	for row, reply := range repliesOf(batch.Columns) {
 		stalled = stalled || reply != record.Missing && time.Duration(reply-due[row]) > record.Stall
 	}
 	switch {
-	case stalled || batch.Sampled:
+	case stalled:
 	case disturbance == steady.Disturbed:
 		batch.Disturbed = true
 	case disturbance == steady.Restless:
