@@ -110,6 +110,16 @@ func TestUnsplitExchangesWithholdAComponentsTailAndMean(t *testing.T) {
 	}
 }
 
+func TestTheNoteOnMissingStagesNamesItsCause(t *testing.T) {
+	for wait, cause := range map[record.Stamp]string{0: "too few exchanges", 20e6: "that were not split"} {
+		run := stalling(600, wait, true, nil)
+		run.Header.Plan.Stages = true
+		if notes := summarize(t, run).Notes; !mentions(notes, cause) {
+			t.Errorf("with stalls of %d ns the notes are %q", wait, notes)
+		}
+	}
+}
+
 func TestMostlySlowAndUnsplitExchangesLeaveNoTypicalOne(t *testing.T) {
 	run := stalling(2, 20e6, true, nil)
 	everySecond, everyThird := run.Edit, stalling(3, 20e6, false, nil).Edit

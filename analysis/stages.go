@@ -4,6 +4,7 @@ import (
 	"github.com/rawlat/rawlat/internal/list"
 	"github.com/rawlat/rawlat/internal/notice"
 	"github.com/rawlat/rawlat/internal/stage"
+	"github.com/rawlat/rawlat/internal/stats"
 )
 
 // The types of a run with Plan.Stages.
@@ -16,20 +17,27 @@ type (
 
 // noteStages says which series lack stages or samples. The header says so of the hosts.
 func (s *Summary) noteStages() {
-	names := func(has func(*Series) bool) string {
-		return list.Names(list.Map(list.Where(s.Series, has), func(series *Series) string { return series.Name }))
+	names := func(some []*Series) string {
+		return list.Names(list.Map(some, func(series *Series) string { return series.Name }))
 	}
-	note := func(split bool, why string) {
-		without := names(func(series *Series) bool {
-			return len(series.Stages) == 0 && len(series.Segments) > 0 == split
-		})
-		if s.Header.Plan.Stages && without != "" && !s.Header.Has(notice.NotSampled) {
-			s.Notef(notice.NotSampled, "There are no stages of %s: %s.", without, why)
+	if s.Header.Plan.Stages && !s.Header.Has(notice.NotSampled) {
+		without := list.Where(s.Series, func(series *Series) bool { return len(series.Stages) == 0 })
+		for _, alike := range list.Groups(without, whyNoStages) {
+			s.Notef(notice.NotSampled, "There are no stages of %s: %s.", names(alike), whyNoStages(alike[0]))
 		}
 	}
-	note(false, "only a round trip that the stamps split has any")
-	note(true, "too few exchanges were both sampled and split, or the segments have no mean")
-	if short := names(func(series *Series) bool { return series.SamplesLost > 0 }); short != "" {
+	short := names(list.Where(s.Series, func(series *Series) bool { return series.SamplesLost > 0 }))
+	if short != "" {
 		s.Notef(notice.NotSampled, "Some samples of %s found no room, so the stages rest on fewer exchanges.", short)
 	}
+}
+
+func whyNoStages(s *Series) string {
+	switch {
+	case len(s.Segments) == 0:
+		return "only a round trip that the stamps split has any"
+	case s.StampedRTT.Withheld(Mean) == stats.Unsplit:
+		return "they divide the mean, and the exchanges that were not split would change it; measure for longer"
+	}
+	return "too few exchanges were both sampled and split; measure for longer"
 }

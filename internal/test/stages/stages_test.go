@@ -45,6 +45,26 @@ func checkSums(t *testing.T, s *analysis.Series, hosts ...record.Role) {
 	}
 }
 
+// withMeans measures again where a stall of the machine has rightly cost a run its means, and so its stages.
+// That stall may lie in one kind of an open loop's periods. Or it may be one exchange in a short closed loop that lacks
+// a stamp: some kernels fire no tracepoint while one of their own agents runs, and a queue's timer may expire then.
+func withMeans(t *testing.T, measure func() *analysis.Summary) *analysis.Summary {
+	t.Helper()
+	for range 6 {
+		run := measure()
+		s := run.Series[0]
+		if s.StampedRTT.At(analysis.Mean).Known() {
+			return run
+		}
+		if len(s.Stages) > 0 || !run.Has(notice.NotSampled) || s.Conditions.Rate == 0 && s.StampedShare < 0.99 {
+			t.Fatalf("without means, the share %v is split into %d stages, and the notes are %q",
+				s.StampedShare, len(s.Stages), run.Notes)
+		}
+	}
+	t.Fatal("no run has means")
+	return nil
+}
+
 func checkNamed(t *testing.T, s *analysis.Series) {
 	t.Helper()
 	// A test's run is so short that no sample may fall in a segment, which says nothing of the table.
@@ -282,7 +302,8 @@ func TestWaits(t *testing.T) {
 	})
 	t.Run("in a queue", func(t *testing.T) {
 		n.Shell(n.Prober, "tc qdisc add dev lab0 root tbf rate 4mbit burst 1600 limit 1000000")
-		mostOf(t, n.Measure("--stages --layers udp --count 2000 --rounds 6").Series[0], "prober queue", stage.Waiting)
+		run := withMeans(t, func() *analysis.Summary { return n.Measure("--stages --layers udp --count 2000 --rounds 6") })
+		mostOf(t, run.Series[0], "prober queue", stage.Waiting)
 	})
 }
 
@@ -298,19 +319,15 @@ func TestOtherConditions(t *testing.T) {
 		"--stamps socket --count 8000 --rounds 4", "--explain --count 8000 --rounds 4",
 	} {
 		t.Run(args, func(t *testing.T) {
-			run := n.Measure("--stages --layers udp", args)
-			// A stall of the machine in one kind of period rightly costs an open loop its means, and so its stages.
-			// And loops that other tests keep off the CPU make so few exchanges that a stage may get no sample.
-			for tries := 1; tries < 6; tries++ {
+			measure := func() *analysis.Summary { return n.Measure("--stages --layers udp", args) }
+			run := withMeans(t, measure)
+			// Loops that other tests keep off the CPU make so few exchanges that a stage may get no sample.
+			for range 5 {
 				s := run.Series[0]
-				hasMeans := s.StampedRTT.At(analysis.Mean).Known()
-				if !hasMeans && (len(s.Stages) > 0 || !run.Has(notice.NotSampled)) {
-					t.Fatalf("without means there are %d stages, and the notes %q", len(s.Stages), run.Notes)
-				}
-				if hasMeans && (hasStack(s, record.Prober) && hasStack(s, record.Reflector) || !run.Has(notice.WaitForCPU)) {
+				if hasStack(s, record.Prober) && hasStack(s, record.Reflector) || !run.Has(notice.WaitForCPU) {
 					break
 				}
-				run = n.Measure("--stages --layers udp", args)
+				run = withMeans(t, measure)
 			}
 			s := run.Series[0]
 			checkSums(t, s, record.Prober, record.Reflector)
