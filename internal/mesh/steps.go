@@ -23,7 +23,7 @@ func (c *coordinator) measureAll(ctx context.Context, plan schedule) error {
 			}
 			if !p.calibrated && len(pairs) > 0 {
 				p.calibrated = true
-				c.calibrate(ctx, p, pairs[0])
+				c.calibrate(ctx, p, pairs)
 			}
 			step, err := c.step(ctx, p, pairs, false)
 			if err != nil {
