@@ -231,19 +231,25 @@ func checkExports(t *testing.T, file string, s *analysis.Series) {
 	}
 	parsed, err := profile.ParseData([]byte(export("pprof")))
 	rig.Must(t, err)
-	sends := false
+	sends, isSystemCall := false, func(name string) bool { return strings.Contains(name, "sys_") }
 	for _, sample := range parsed.Sample {
 		profiled += sample.Value[0]
 		if sample.HasLabel("stage", "udp") && sample.HasLabel("host", "prober") {
 			inUDP += sample.Value[0]
-			sends = sends || sample.Location[0].Line[0].Function.Name == "udp_sendmsg"
+			// pprof wants a callee before its caller. No one function is sure to be the innermost of a sample.
+			names := list.Map(sample.Location, func(at *profile.Location) string { return at.Line[0].Function.Name })
+			callee := slices.Index(names, "udp_sendmsg")
+			sends = sends || callee >= 0 && slices.ContainsFunc(names[callee:], isSystemCall)
 		}
 	}
 	near := func(got int64, want analysis.Nanos) bool { return math.Abs(float64(got)/float64(want)-1) < 0.02 }
 	mean, udp := s.StampedRTT.Mean.Value, s.Of(record.Prober, stage.UDP).Mean.Value
-	if !near(folded, mean) || !near(profiled, mean) || !near(inUDP, udp) || !sends {
+	if !near(folded, mean) || !near(profiled, mean) || !near(inUDP, udp) {
 		t.Errorf("of %.0f ns, the folded stacks hold %d and the profile %d; of %.0f in udp, %d", mean, folded, profiled,
 			udp, inUDP)
+	}
+	if !sends {
+		t.Error("in no chain of the prober's udp does a system call lead to udp_sendmsg")
 	}
 	rows := rig.Start(t, nil, rig.Rawlat(t, "export", file)).Expect(0).Out()
 	if got := len(regexp.MustCompile(`(?m)^udp/64,.*,sampled,`).FindAllString(rows, -1)); got != s.Sampled {
