@@ -34,6 +34,10 @@ func middleTrial(pairs []pairing, trial func(pairing) *time.Duration) *time.Dura
 		if step := trial(pairs[i]); step != nil {
 			steps, pairs = append(steps, *step), append(pairs, pairs[i])
 		}
+		// The median lies between any two, so a third trial could add little to two that agree.
+		if len(steps) == 2 && 2*slices.Max(steps) <= 3*slices.Min(steps) {
+			break
+		}
 	}
 	if len(steps) == 0 {
 		return nil

@@ -14,6 +14,7 @@ func TestNoOneTrialSetsTheCostOfTheHooks(t *testing.T) {
 		clients []int
 		want    time.Duration
 	}{
+		"two that agree":     {1, []time.Duration{90, 80}, []int{0, 0}, 80},
 		"a busy moment":      {1, []time.Duration{340, 80, 90}, []int{0, 0, 0}, 90},
 		"an odd node":        {4, []time.Duration{900, 80, 90}, []int{0, 2, 4}, 90},
 		"a dead first pair":  {2, []time.Duration{failed, 340, 80}, []int{0, 2, 2}, 80},
