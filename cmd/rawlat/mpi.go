@@ -100,6 +100,7 @@ func (f *runFlags) runAsRank(cmd *cobra.Command) error {
 		return err
 	}
 	options := f.mpi.Options
+	options.Warn = func(warning string) { _ = text.Warn(cmd.ErrOrStderr(), []string{warning}) }
 	options.Size, options.Oversubscribe = 64, plan.Oversubscribe
 	if plan.Sizes != nil {
 		options.Size = slices.Min(plan.Sizes)

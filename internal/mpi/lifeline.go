@@ -32,7 +32,7 @@ type word struct {
 	Interrupted string `json:",omitempty"`
 	// Finished is rank 1's, when it has left a batch. It is that batch's first sequence number.
 	Finished *uint32 `json:",omitempty"`
-	// Last is rank 0's, after its report. Orderly then asks for MPI_Finalize.
+	// Last is rank 0's, after its report. With Orderly the sender is ready for MPI_Finalize, and rank 1 answers alike.
 	Last    bool `json:",omitempty"`
 	Orderly bool `json:",omitempty"`
 }

@@ -11,8 +11,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rawlat/rawlat/internal/host"
 	"github.com/rawlat/rawlat/internal/host/launcher"
 	"github.com/rawlat/rawlat/internal/mpi/worker"
@@ -28,6 +26,8 @@ type Options struct {
 	Size    record.Size // of the messages whose link the other layers are to take
 	// Oversubscribe lets two ranks spin on one core.
 	Oversubscribe bool
+	// Warn shows what goes wrong after the report.
+	Warn func(text string)
 }
 
 // Rank is this process as a member of the job.
@@ -38,6 +38,7 @@ type Rank struct {
 	name   string // as an error calls it
 	worker *worker.Worker
 	meter  *watch.Meter
+	warn   func(text string)
 	peer   *lifeline // nil until the ranks have met
 
 	// broken ends, with the cause, when either rank's library can be used no more.
@@ -70,7 +71,7 @@ func wrongSize(size int) error {
 
 // Join loads the library and meets the other rank. If it returns a Rank, even a broken one, Leave must follow.
 func Join(ctx context.Context, o Options) (*Rank, error) {
-	r := &Rank{meter: watch.NewMeter(), name: "the rank on " + host.Identify().Name}
+	r := &Rank{meter: watch.NewMeter(), warn: o.Warn, name: "the rank on " + host.Identify().Name}
 	r.broken, r.breaks = context.WithCancelCause(context.Background())
 	var err error
 	if r.worker, err = worker.Start(o.Library); err != nil {
@@ -82,7 +83,10 @@ func Join(ctx context.Context, o Options) (*Rank, error) {
 		err = r.meet(ctx, identity.Library, o)
 	}
 	if _, agreed := errors.AsType[refusal](err); agreed {
-		r.worker.Finalize()
+		// With no lifeline to say that the other rank rests too, it is given time.
+		_ = r.worker.Rest()
+		time.Sleep(200 * time.Millisecond)
+		r.finalize()
 		if r.index > 0 {
 			err = ErrLeftToProber
 		}
@@ -123,7 +127,7 @@ func (r *Rank) initialize(ctx context.Context) (worker.Identity, error) {
 		return identity, fmt.Errorf("%s (%s) could not join the job: %w; if it is the wrong one, %s", library.Version,
 			library.Path, err, fix)
 	case identity.Size == 1 && (!launched || self.Size > 1):
-		r.worker.Finalize()
+		r.finalize()
 		return identity, fmt.Errorf("%s (%s) believes that this rank is alone, so it is not the launcher's library: %s",
 			library.Version, library.Path, fix)
 	case identity.Size != 2:
@@ -190,39 +194,4 @@ func (r *Rank) Reflect(ctx context.Context, serve func(context.Context) error) e
 	stop()
 	<-served
 	return r.peer.loss
-}
-
-// Leave ends this rank's part in the job, within seconds whatever has become of the other.
-func (r *Rank) Leave() {
-	orderly := r.Broken() == nil
-	r.breaks(errors.New("the job is over"))
-	switch {
-	case r.peer == nil:
-	case r.Probes():
-		r.peer.sayLast(orderly)
-	default:
-		orderly = orderly && r.peer.orderly
-	}
-	if orderly {
-		r.worker.Finalize()
-		return
-	}
-	// A launcher that sees a rank end badly kills both, and drops what it has not yet passed on of their output.
-	time.Sleep(500 * time.Millisecond)
-	// Only Open MPI's takes a status of 1 for that. The others would wait for a stopped rank without end.
-	if self, _ := launcher.Self(); self.Launcher != launcher.OpenMPI && r.peerMayBeStopped() {
-		r.worker.Abort()
-		if self.Launcher == launcher.MPICH && r.peer == nil {
-			// MPICH 4.0 cannot abort from within MPI_Init, but its launcher ends a job whose rank dies of a signal.
-			_ = unix.Kill(os.Getpid(), unix.SIGKILL)
-		}
-	}
-	r.worker.Kill()
-}
-
-func (r *Rank) peerMayBeStopped() bool {
-	if r.peer == nil {
-		return errors.Is(r.Broken(), worker.ErrStalled)
-	}
-	return r.peer.silent.Load()
 }

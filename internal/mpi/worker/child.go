@@ -25,6 +25,7 @@ type child struct {
 	stack   native.Stack
 	out, in buffer
 	loop    atomic.Pointer[loop] // the latest batch
+	resting bool
 
 	sending sync.Mutex
 	parent  *json.Encoder
@@ -106,6 +107,8 @@ func (c *child) answer(requests <-chan request) error {
 			l := c.loop.Load()
 			err = l.run(func() { c.send(reply{Progress: true}) })
 			answer.Columns, answer.Scheduled, answer.Usage = l.batch.Columns, l.batch.Scheduled, l.batch.Usage
+		case r.Rest:
+			c.resting = true
 		case r.Finalize:
 			return c.library.Finalize()
 		}
@@ -123,7 +126,7 @@ func (c *child) await(requests <-chan request) (r request, open bool) {
 		case r, open = <-requests:
 			return r, open
 		case <-time.After(time.Millisecond):
-			if c.library.Size == 2 {
+			if c.library.Size == 2 && !c.resting {
 				c.library.Progress()
 			}
 		}

@@ -25,6 +25,7 @@ type request struct {
 	Swap     json.RawMessage `json:",omitempty"` // trade this for the other rank's
 	Prepare  *order          // set a batch up
 	Begin    bool            // start its loop
+	Rest     bool            // call the library no more while idle
 	Finalize bool
 
 	// These two take effect while the worker is busy, and get no reply.

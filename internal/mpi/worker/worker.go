@@ -194,19 +194,29 @@ func (w *Worker) Pause() { _ = w.process.Process.Signal(unix.SIGSTOP) }
 // Resume undoes Pause.
 func (w *Worker) Resume() { _ = w.process.Process.Signal(unix.SIGCONT) }
 
-// Finalize leaves the job in good order, and ends the worker.
-func (w *Worker) Finalize() { w.endBy(request{Finalize: true}) }
+// Rest ends the calls that keep an idle library going. Both ranks must rest before either calls Finalize. With UCX,
+// a rank that answers the other's farewell too early gets no answer to its own, and both stay in MPI_Finalize for good.
+func (w *Worker) Rest() error {
+	w.Resume()
+	w.ask(request{Rest: true})
+	_, err := w.await(context.Background(), "the library's process", exitLimit, always)
+	return err
+}
 
-// Abort has the launcher end both ranks.
-func (w *Worker) Abort() { w.endBy(request{Abort: true}) }
+// Finalize leaves the job in good order, and ends the worker. After an error, Kill must follow.
+func (w *Worker) Finalize() error { return w.endBy("MPI_Finalize", request{Finalize: true}) }
 
-func (w *Worker) endBy(r request) {
+// Abort has the launcher end both ranks. Kill must follow.
+func (w *Worker) Abort() { _ = w.endBy("MPI_Abort", request{Abort: true}) }
+
+func (w *Worker) endBy(call string, r request) error {
 	w.Resume()
 	w.ask(r)
 	select {
 	case <-w.Ended:
+		return nil
 	case <-time.After(exitLimit):
-		w.Kill()
+		return fmt.Errorf("%s %w for %v", call, ErrStalled, exitLimit)
 	}
 }
 

@@ -93,11 +93,19 @@ func TestALibrarysHabitsDoNotBreakARun(t *testing.T) {
 	planted := c.shim(t)
 	for name, plant := range map[string]string{
 		"it sends only while it is being called": "lazy", "it handles a timer's signal on any stack": "timer",
+		"it must not be called while the other rank is in MPI_Finalize": "parting",
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.start(t, nobody, twoHosts+yielding+onFast+planted(plant)+brief).exits(0).result().carriedBy(t, 64, "fast0 tcp")
 		})
 	}
+}
+
+func TestALibraryThatNeverLeavesIsNamed(t *testing.T) {
+	testenv.Slow(t)
+	c := newCluster(t)
+	c.start(t, nobody, twoHosts+yielding+onFast+c.shim(t)("stay")+brief).exits(anyStatus).
+		says("MPI_Finalize has not returned for 5s").result().carriedBy(t, 64, "fast0 tcp")
 }
 
 // figures returns those that the shim has printed after a label.

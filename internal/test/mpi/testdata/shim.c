@@ -14,8 +14,9 @@
 typedef void *handle;
 static int (*send)(void *, int, handle, int, int, handle);
 static int (*receive)(void *, int, handle, int, int, handle, void *);
-static enum { NONE, DELAY, CRASH, STALL, FORGE, THREAD, LAZY, TIMER, LOOP } plant;
-static const char *names[] = {"", "delay", "crash", "stall", "forge", "thread", "lazy", "timer", "loop"};
+static enum { NONE, DELAY, CRASH, STALL, FORGE, THREAD, LAZY, TIMER, PARTING, STAY, LOOP } plant;
+static const char *names[] = {"", "delay", "crash", "stall", "forge", "thread", "lazy", "timer",
+			      "parting", "stay", "loop"};
 static long longest_rest;
 
 // rawlat ends a batch with a message of this size, and the tests measure with larger ones.
@@ -69,8 +70,20 @@ int MPI_Init(void *argc, void *argv)
 	return result;
 }
 
+// A file beside the shim, which tells a rank that the other is in MPI_Finalize.
+static const char *parted(void)
+{
+	static char path[4096];
+	snprintf(path, sizeof path, "%s.parted", getenv("LD_PRELOAD"));
+	return path;
+}
+
 int MPI_Finalize(void)
 {
+	if (plant == PARTING)
+		fclose(fopen(parted(), "w"));
+	while (plant == STAY)
+		pause();
 	if (plant == THREAD)
 		fprintf(stderr, "longest rest: %ld ms\n", longest_rest / 1000000);
 	return ((int (*)(void))dlsym(RTLD_DEFAULT, "PMPI_Finalize"))();
@@ -118,6 +131,11 @@ static void flush(int peer, int tag, handle world)
 
 int MPI_Iprobe(int peer, int tag, handle world, int *found, void *status)
 {
+	if (plant == PARTING) {
+		usleep(50000);
+		if (access(parted(), F_OK) == 0)
+			abort();
+	}
 	if (queued.calls > 1)
 		queued.calls--;
 	else
