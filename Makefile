@@ -47,10 +47,12 @@ race:
 bench:
 	go test -p 1 -run '^$$' -bench 'Target|Figure' -v -benchtime 1x -timeout 2h ./...
 
+# The linter caches a finding with its file's full path, and looks there for a nolint comment even from
+# another checkout, after the first is gone. So each checkout has its own cache.
 lint:
 	go vet ./...
 	go vet -tags static,manual,plain,record ./cmd/... ./verbs/... ./internal/sys/... ./internal/test/compat
-	golangci-lint run
+	GOLANGCI_LINT_CACHE="$${XDG_CACHE_HOME:-$$HOME/.cache}/golangci-lint$$PWD" golangci-lint run
 
 generate:
 	go generate ./...
